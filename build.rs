@@ -1,0 +1,46 @@
+//! Builds what `cere` embeds. `cargo install` installs executables only, so the plugin, the preloaded libraries and the
+//! loader travel inside it.
+
+#[path = "pass/llvm_config.rs"]
+mod llvm_config;
+
+use std::env::var_os;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// Each crate's folder, and the file that it builds.
+const PAYLOADS: [(&str, &str); 4] = [
+    ("pass", "libcere_pass.so"),
+    ("capture", "libcere_capture.so"),
+    ("reads", "libcere_reads.so"),
+    ("replay", "cere-replay"),
+];
+
+fn main() {
+    println!("cargo::rustc-env=CERE_LLVM_MAJOR={}", llvm_config::MAJOR);
+    println!("cargo::rustc-env=CERE_BUILT_LLVM_BIN={}", llvm_config::query("--bindir"));
+
+    // The outer cargo holds the lock on its own folder. This one is beside it, and is shared by all profiles.
+    let out = PathBuf::from(var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+    let target = out.ancestors().nth(4).unwrap_or(&out).join("payloads");
+    let mut cargo = Command::new(var_os("CARGO").expect("cargo sets CARGO"));
+    cargo.args(["build", "--locked", "--profile", "payload", "--target-dir"]).arg(&target);
+    // Codelets travel to other machines, so flags such as `-C target-cpu=native` must not reach them; nor must clippy.
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", "").env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("CARGO_BUILD_TARGET");
+    for (folder, _) in PAYLOADS {
+        cargo.arg(format!("--package=cere-{folder}"));
+        println!("cargo::rerun-if-changed={folder}");
+    }
+    ["process", "dumps-format", "Cargo.toml", "Cargo.lock"]
+        .iter()
+        .for_each(|path| println!("cargo::rerun-if-changed={path}"));
+    assert!(cargo.status().expect("cargo runs").success(), "the embedded parts did not build");
+
+    let mut hash = blake3::Hasher::new();
+    for (_, file) in PAYLOADS {
+        let bytes = std::fs::read(target.join("payload").join(file)).expect("cargo built it");
+        hash.update(&bytes);
+        std::fs::write(out.join(file), bytes).expect("OUT_DIR is writable");
+    }
+    println!("cargo::rustc-env=CERE_PAYLOADS_HASH={}", &hash.finalize().to_hex()[..16]);
+}

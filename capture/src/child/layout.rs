@@ -1,0 +1,100 @@
+//! Decides what becomes of each of the application's mappings.
+
+use cere_dumps_format::dump::{Mapping, Role};
+use cere_process::maps::Area;
+use cere_process::{Access, Addr, Span, SpanSet, heap, sys};
+
+/// The most that the stack may grow during a captured call, when its limit is higher.
+const MAX_STACK_BYTES: u64 = 1 << 30;
+/// The kernel keeps this much free below a stack.
+const STACK_GAP: u64 = 1 << 20;
+/// On a stack that the program made itself, the bottom is unknown. This much holds what the hook leaves there.
+const HOOK_LEFTOVERS: u64 = 256;
+
+/// A mapping whose pages are stored only if the call touches them.
+pub struct Tracked {
+    pub span: Span,
+    /// The part that is mapped now. Only the stack has more: the room that it may grow into.
+    pub mapped: Span,
+    pub access: Access,
+    /// Private and without a file, so that a page which is not in memory has never been touched.
+    pub anonymous: bool,
+}
+
+#[derive(Default)]
+pub struct Layout {
+    pub mappings: Vec<Mapping>,
+    pub tracked: Vec<Tracked>,
+    /// Read-only parts of loaded objects that no file holds as they are, such as relocated constants.
+    pub saved_whole: SpanSet,
+    /// Device memory, which the child must not touch.
+    pub forbidden: Vec<Span>,
+    /// The main stack's position in `mappings`, and its present start.
+    stack: Option<(usize, Addr)>,
+}
+
+impl Layout {
+    pub fn of(areas: &[Area]) -> Self {
+        let (mut layout, library) = (Self::default(), crate::arch::own_object());
+        let is_object = |file: &Area| areas.iter().any(|area| area.inode == file.inode && area.access.executable());
+        let is_kernels = |area: &Area| area.name.starts_with(b"[vvar") || area.name == b"[vsyscall]";
+        for area in areas.iter().filter(|area| !heap::OWN.contains(area.span.start) && !is_kernels(area)) {
+            if area.name == b"[vdso]" {
+                layout.saved_whole.insert(area.span);
+                layout.list(area, area.span, area.access, Role::Vdso);
+            } else if area.device || !area.access.readable() {
+                layout.forbidden.extend(area.device.then_some(area.span));
+                layout.list(area, area.span, Access::NONE, Role::Data);
+            } else if let Some(ours) = area.span.overlap(library).filter(|_| area.access != Access::READ) {
+                // Symbol look-ups read this library's tables, and a replay needs nothing else of it. The kernel may
+                // have merged its zeroed data with a neighbour's.
+                layout.track(area, Span::new(area.span.start, ours.start));
+                layout.list(area, ours, Access::NONE, Role::Data);
+                layout.track(area, Span::new(ours.end, area.span.end));
+            } else if area.access.writable() || area.shared || area.inode == 0 || !is_object(area) {
+                layout.track(area, area.span);
+            } else if area.modified || area.name.ends_with(b" (deleted)") {
+                layout.saved_whole.insert(area.span);
+                layout.list(area, area.span, area.access, Role::Data);
+            } else {
+                layout.list(area, area.span, area.access, Role::Image { offset: area.offset, inode: area.inode });
+            }
+        }
+        layout
+    }
+
+    fn list(&mut self, area: &Area, span: Span, access: Access, role: Role) {
+        self.mappings.push(Mapping { span, access, role, huge_pages: area.huge_pages, name: area.name.clone() });
+    }
+
+    fn track(&mut self, area: &Area, mapped: Span) {
+        if mapped.is_empty() {
+            return;
+        }
+        let mut span = mapped;
+        if area.name == b"[stack]" {
+            let limit = sys::stack_limit().unwrap_or_default().min(mapped.len() + MAX_STACK_BYTES);
+            let floor = self.mappings.last().map_or(Addr(0), |below| below.span.end) + STACK_GAP;
+            span.start = (mapped.end - limit).page_up().max(floor).min(mapped.start);
+            self.stack = Some((self.mappings.len(), mapped.start));
+        }
+        self.tracked.push(Tracked { span, mapped, access: area.access, anonymous: area.inode == 0 && !area.shared });
+        self.list(area, span, area.access, Role::Data);
+    }
+
+    /// The lowest address of the stack that `pointer` is in.
+    pub fn stack_bottom(&self, pointer: Addr) -> Addr {
+        let main = self.stack.map(|(index, _)| self.mappings[index].span).filter(|span| span.contains(pointer));
+        main.map_or(pointer - HOOK_LEFTOVERS, |span| span.start)
+    }
+
+    /// The mappings, with a stack that has grown only as far as the call took it.
+    pub fn mappings_after(&self, touched: &SpanSet) -> Vec<Mapping> {
+        let mut mappings = self.mappings.clone();
+        if let Some((index, start)) = self.stack {
+            let span = &mut mappings[index].span;
+            span.start = touched.within(*span).next().map_or(start, |lowest| lowest.start.min(start));
+        }
+        mappings
+    }
+}

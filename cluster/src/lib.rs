@@ -1,0 +1,7 @@
+//! The choices that `cere` makes, as pure functions: which regions to examine, which invocations stand for a region,
+//! and which regions stand for the run.
+#![forbid(unsafe_code)]
+
+pub mod hot;
+pub mod invocations;
+pub mod select;

@@ -1,0 +1,99 @@
+//! What each process of a run leaves in the run's folder, as it goes, so that no way of ending loses it.
+//!
+//! `NAME.process` says who it is. `NAME.tally` is a fixed table of words, and `NAME.journal` a growing list of them:
+//! a [`Timing`] for each invocation, or stacks. `NAME.objects` lists the files that the stacks' addresses are in.
+
+use crate::Cycles;
+use crate::plan::{MAX_REGIONS, ProcessKey};
+use cere_process::{Addr, Span};
+use serde::{Deserialize, Serialize};
+
+crate::record!(ProcessKey, b"CEREPROC", "process record");
+
+/// The most words in one journal: 2 GiB.
+pub const MAX_WORDS: u64 = 1 << 28;
+
+/// The first words of a tally.
+#[derive(Clone, Copy)]
+pub enum Header {
+    Started,
+    /// The clock when the process last reported.
+    LastSeen,
+    JournalWords,
+    /// An `errno`, when the library had to give up.
+    Failure,
+    /// Cycles spent in the library's own input and output.
+    Overhead,
+    /// Not zero once the exit handlers have run. Until then, counts lag behind in every run but a trace.
+    Exited,
+}
+
+/// The words that follow, for each region of the plan.
+#[derive(Clone, Copy)]
+pub enum Count {
+    Invocations,
+    /// Invocations that the hook saw start and has not seen end, or that were still open at exit.
+    Unfinished,
+    /// Sampled invocations that read or wrote a file.
+    WithIo,
+    /// Not zero when a thread other than the first entered.
+    OtherThread,
+}
+
+impl Count {
+    pub const fn word(self, region: usize) -> usize {
+        8 + 4 * region + self as usize
+    }
+}
+
+/// One finished invocation. Inner ones end first, so the journal is in post-order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    /// The region's position in the plan.
+    pub region: usize,
+    /// How many watched regions enclose it.
+    pub depth: usize,
+    pub cycles: Cycles,
+}
+
+impl Timing {
+    const CYCLES: u64 = (1 << 48) - 1;
+
+    pub fn pack(self) -> u64 {
+        (self.region as u64) << 54 | (self.depth.min(63) as u64) << 48 | self.cycles.0.min(Self::CYCLES)
+    }
+
+    pub fn unpack(word: u64) -> Self {
+        const { assert!(MAX_REGIONS == 1 << 10) };
+        Self { region: (word >> 54) as usize, depth: (word >> 48 & 63) as usize, cycles: Cycles(word & Self::CYCLES) }
+    }
+}
+
+/// The word before a sampled stack's addresses, which go from the innermost frame outwards.
+pub struct StackHeading {
+    pub frames: usize,
+    /// The processor time that the sample stands for.
+    pub milliseconds: u64,
+}
+
+impl StackHeading {
+    pub fn pack(self) -> u64 {
+        self.milliseconds << 16 | self.frames as u64
+    }
+
+    pub fn unpack(word: u64) -> Self {
+        Self { frames: (word & 0xffff) as usize, milliseconds: word >> 16 }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LoadedObject {
+    pub path: Vec<u8>,
+    pub span: Span,
+    /// What was added to the file's addresses.
+    pub bias: Addr,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LoadedObjects(pub Vec<LoadedObject>);
+crate::record!(LoadedObjects, b"CEREOBJS", "list of loaded objects");

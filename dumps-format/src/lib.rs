@@ -1,0 +1,19 @@
+//! The types that the plugin, the preloaded library, the loader and `cere` hand each other, and their files.
+//! `docs/formats.md` describes the stored ones.
+
+#[cfg(feature = "store")]
+pub mod codelet;
+pub mod dump;
+pub mod envelope;
+mod error;
+pub mod journal;
+pub mod plan;
+pub mod region;
+pub mod replay;
+#[cfg(feature = "store")]
+pub mod store;
+pub mod trace;
+
+pub use error::{Error, Problem};
+pub use region::RegionId;
+pub use trace::{Cycles, Invocation};

@@ -1,0 +1,113 @@
+//! What `cere` asks of a build and of a run. These files live for one step only.
+
+use crate::{Invocation, RegionId};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+
+/// Names the folder that a build's wrappers and plugin share. Without it, a wrapper is the plain compiler.
+pub const BUILD_FOLDER: &str = "CERE_BUILD_FOLDER";
+/// Names the folder that a run's processes share.
+pub const RUN_FOLDER: &str = "CERE_RUN_FOLDER";
+/// The source files of one compiler call as they were typed, one a line: from the wrapper to the plugin.
+pub const TYPED_SOURCES: &str = "CERE_TYPED_SOURCES";
+/// The plan's name in either folder.
+pub const PLAN_FILE: &str = "plan";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BuildPlan {
+    /// List every site and label it in the debug information. The code stays as it is.
+    Survey,
+    Outline(BTreeSet<RegionId>),
+}
+crate::record!(BuildPlan, b"CEREBPLN", "build plan");
+
+/// Every unit calls these weak symbols of the preloaded library, with its switches and their number, when it is
+/// loaded and unloaded.
+pub const ATTACH: &str = "cere_attach";
+pub const DETACH: &str = "cere_detach";
+
+/// The application's word for each outlined region. Its probe does this:
+///
+/// ```text
+/// if !armed { return body(arguments) }       // idle, or a recursive entry
+/// armed = 0
+/// if --countdown == 0 { hook(switch, &arguments, thunk) } else { body(arguments) }
+/// armed = enabled
+/// ```
+///
+/// Counting in line costs a few cycles, so the invocations that nobody asked for run as in the plain program, and the
+/// same way in the application and in a replay. `thunk(&arguments)` calls the body and stores what it returns.
+#[repr(C)]
+pub struct Switch {
+    pub armed: u64,
+    pub countdown: u64,
+    pub enabled: u64,
+    pub hook: u64,
+    pub region: RegionId,
+    /// For the library: the region's position in the plan.
+    pub index: u64,
+    /// For the library: a word to set when another thread enters.
+    pub stranger: u64,
+}
+
+/// The most regions that one run watches.
+pub const MAX_REGIONS: usize = 1024;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunPlan {
+    pub regions: Vec<RegionId>,
+    pub task: Task,
+}
+crate::record!(RunPlan, b"CERERPLN", "run plan");
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Task {
+    /// Record stacks at intervals of processor time.
+    Sample,
+    /// Count invocations, and look for input and output in some.
+    Census,
+    /// Time every invocation.
+    Trace,
+    Capture(CapturePlan),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CapturePlan {
+    pub targets: Vec<Target>,
+    /// The command of every process that the traces saw.
+    pub known_commands: BTreeSet<u64>,
+    pub max_dump_bytes: u64,
+}
+
+/// One invocation to capture. Its files are named by its position in the plan.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Target {
+    pub region: RegionId,
+    pub process: ProcessKey,
+    /// Counted within that process.
+    pub invocation: Invocation,
+    /// A spare is captured only when this earlier target has failed.
+    pub spare_for: Option<usize>,
+    pub timeout_seconds: u64,
+}
+
+/// Recognises a process from one run to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessKey {
+    /// A hash of the executable's path, and how many processes of the run started it earlier.
+    pub program: (u64, u32),
+    /// The same for the path and the arguments together.
+    pub command: (u64, u32),
+}
+
+impl CapturePlan {
+    /// The stages of a pipeline start in any order, so arguments decide. They may hold a temporary name that no trace
+    /// saw, and then the order of starting does.
+    pub fn same_process(&self, traced: ProcessKey, live: ProcessKey) -> bool {
+        if self.known_commands.contains(&live.command.0) {
+            traced.command == live.command
+        } else {
+            traced.program == live.program
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The LLVM plugin that clang and flang load during `cere`'s builds.
+//!
+//! It works after the first simplifications and before inlining: values are in registers, and each loop still
+//! belongs to the function that the programmer wrote it in. A survey build lists and labels every loop and function.
+//! An outlined build turns the planned ones into functions behind a probe.
+
+mod label;
+mod llvm;
+mod outline;
+mod probe;
+mod refusal;
+mod sites;
+
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, PLAN_FILE};
+use cere_dumps_format::region::{Unit, digest};
+use llvm::Module;
+use std::cell::RefCell;
+use std::ffi::{c_char, c_void};
+use std::path::{Path, PathBuf};
+
+/// LLVM's `PassPluginLibraryInfo`.
+#[repr(C)]
+pub struct PluginInfo {
+    api_version: u32,
+    name: *const c_char,
+    version: *const c_char,
+    register: extern "C" fn(*mut c_void),
+    before_code_generation: *const c_void,
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn llvmGetPassPluginInfo() -> PluginInfo {
+    extern "C" fn register(builder: *mut c_void) {
+        llvm::register(builder);
+    }
+    let (name, version) = (c"cere".as_ptr(), c"1".as_ptr());
+    PluginInfo { api_version: 2, name, version, register, before_code_generation: std::ptr::null() }
+}
+
+thread_local! {
+    static NAME_LINES: RefCell<sites::NameLines> = RefCell::default();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cere_before_simplification(module: llvm::RawModule) {
+    NAME_LINES.set(sites::name_lines(Module(module)));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cere_after_simplification(module: llvm::RawModule) {
+    let module = Module(module);
+    let Some(folder) = std::env::var_os(BUILD_FOLDER).map(PathBuf::from) else { return };
+    // Bitcode that is compiled a second time has been here already.
+    if module.is_for_x86_64()
+        && !probe::is_announced(module)
+        && let Err(error) = run(module, &folder)
+    {
+        eprintln!("cere: {error}");
+        std::process::exit(1);
+    }
+}
+
+fn run(module: Module, folder: &Path) -> Result<(), cere_dumps_format::Error> {
+    let mut found = sites::find(module, &NAME_LINES.take());
+    let switches = match BuildPlan::load(&folder.join(PLAN_FILE))? {
+        BuildPlan::Survey => {
+            label::apply(module, &found);
+            Vec::new()
+        }
+        BuildPlan::Outline(planned) => {
+            found.retain(|one| planned.contains(&one.site.place.id()));
+            outline::apply(module, &mut found)
+        }
+    };
+    probe::announce(module, &switches);
+
+    let typed_path = sites::typed_path(module);
+    let absolute_path = sites::absolute(Path::new(&typed_path));
+    let unit = Unit { typed_path, absolute_path, sites: found.into_iter().map(|one| one.site).collect() };
+    unit.save(&folder.join(format!("{:016x}.unit", digest(&unit.seal()))))
+}

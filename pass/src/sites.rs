@@ -1,0 +1,95 @@
+//! Finds every loop and function of a unit, and gives each its place.
+
+use crate::llvm::{Block, Function, Location, Loop, Module, Scope, Value};
+use crate::refusal;
+use cere_dumps_format::plan::TYPED_SOURCES;
+use cere_dumps_format::region::{Kind, Place, Site};
+use std::collections::HashMap;
+use std::path::Path;
+
+pub struct Found {
+    pub site: Site,
+    pub function: Function,
+    /// A loop's blocks with the header first, or all of a function's.
+    pub blocks: Vec<Block>,
+}
+
+/// The line in each loop's name, by function and by where the statement starts.
+pub type NameLines = HashMap<(Function, u32, u32), u32>;
+
+/// CERE names a loop after the first instruction of its header in unoptimised code, which simplification may remove.
+pub fn name_lines(module: Module) -> NameLines {
+    let named = |function: Function, one: Loop| {
+        let (start, first) = (one.start?, locations(&one.blocks).next()?);
+        Some(((function, start.line(), start.column()), first.line()))
+    };
+    let of_function = |function: Function| function.loops().into_iter().filter_map(move |one| named(function, one));
+    module.definitions().into_iter().flat_map(of_function).collect()
+}
+
+fn locations(blocks: &[Block]) -> impl Iterator<Item = Location> {
+    let all = blocks.iter().flat_map(|block| block.instructions()).filter_map(Value::location);
+    all.filter(|location| location.line() != 0)
+}
+
+pub fn absolute(path: &Path) -> String {
+    let resolved = path.canonicalize().or_else(|_| std::path::absolute(path));
+    resolved.as_deref().unwrap_or(path).to_string_lossy().into()
+}
+
+/// The source file as the build's command spelt it. flang does not pass that on, so the wrapper does.
+pub fn typed_path(module: Module) -> String {
+    let typed = std::env::var(TYPED_SOURCES).unwrap_or_default();
+    let files: Vec<_> = module.definitions().into_iter().filter_map(|function| Scope::of(function)?.file()).collect();
+    let is_here = |source: &&str| {
+        let name = Path::new(source).file_name();
+        files
+            .iter()
+            .any(|file| file.path().file_name() == name && absolute(&file.path()) == absolute(Path::new(source)))
+    };
+    let own = module.source_file();
+    if typed.lines().any(|source| source == own) { own } else { typed.lines().find(is_here).map_or(own, str::to_owned) }
+}
+
+/// Each function comes before its loops, and each loop before those inside it.
+pub fn find(module: Module, name_lines: &NameLines) -> Vec<Found> {
+    let mut paths = HashMap::new();
+    let mut path_of = |scope: Scope| match scope.file() {
+        Some(file) => paths.entry(file).or_insert_with(|| absolute(&file.path())).clone(),
+        None => String::new(),
+    };
+    let mut found = Vec::new();
+    for function in module.definitions() {
+        // Without a scope there are no lines: the compiler made the function, or the programmer said `nodebug`.
+        let Some(scope) = Scope::of(function) else { continue };
+        let last_line = |blocks: &[Block], scope: Scope, least: u32| {
+            let here = locations(blocks).filter(|at| at.inlined_at().is_none() && at.scope().file() == scope.file());
+            here.map(Location::line).fold(least, u32::max)
+        };
+
+        let (blocks, line): (Vec<_>, _) = (function.blocks().collect(), scope.line());
+        let own =
+            Place { kind: Kind::Function, file: path_of(scope), function: function.name(), line, column: 0, repeat: 0 };
+        let (end_line, refusal) = (last_line(&blocks, scope, line), refusal::of_function(function));
+        let site = Site { place: own.clone(), end_line, name_line: line, parent: None, refusal };
+        found.push(Found { site, function, blocks });
+
+        let (mut ids, mut repeats) = (HashMap::new(), HashMap::new());
+        for Loop { blocks, parent_header, start, end } in function.loops() {
+            let start = start.filter(|start| start.line() != 0).or_else(|| locations(&blocks).next());
+            let (line, column, scope) = start.map_or((line, 0, scope), |at| (at.line(), at.column(), at.scope()));
+            let repeat = *repeats.entry((line, column)).and_modify(|count| *count += 1).or_insert(0);
+            let place = Place { kind: Kind::Loop, file: path_of(scope), line, column, repeat, ..own.clone() };
+            ids.insert(blocks[0], place.id());
+            let site = Site {
+                place,
+                end_line: last_line(&blocks, scope, end.map_or(line, Location::line).max(line)),
+                name_line: name_lines.get(&(function, line, column)).copied().unwrap_or(line),
+                parent: Some(parent_header.map_or_else(|| own.id(), |header| ids[&header])),
+                refusal: refusal::of_loop(function, &blocks),
+            };
+            found.push(Found { site, function, blocks });
+        }
+    }
+    found
+}

@@ -1,0 +1,227 @@
+use crate::sys::{self, Result};
+use crate::{Addr, Span};
+use core::arch::x86_64::{__cpuid_count, _mm_clflush, _mm_lfence, _mm_mfence, _rdtsc};
+use core::arch::{asm, global_asm};
+use serde::{Deserialize, Serialize};
+
+pub const CACHE_LINE: usize = 64;
+pub(crate) const AUDIT_ARCHITECTURE: u32 = 0xc000_003e;
+/// What glibc registers its restartable sequences with.
+pub const RSEQ_SIGNATURE: u64 = 0x5305_3053;
+
+global_asm!(
+    ".pushsection .text.cere_system_call, \"ax\", @progbits",
+    ".globl cere_system_call, cere_system_call_site, cere_signal_return",
+    ".hidden cere_system_call, cere_system_call_site, cere_signal_return",
+    "cere_system_call:",
+    "mov rax, rdi",
+    "mov rdi, [rsi]",
+    "mov rdx, [rsi + 16]",
+    "mov r10, [rsi + 24]",
+    "mov r8, [rsi + 32]",
+    "mov r9, [rsi + 40]",
+    "mov rsi, [rsi + 8]",
+    "syscall",
+    "cere_system_call_site:",
+    "ret",
+    "cere_signal_return:",
+    "mov rax, {sigreturn}",
+    "syscall",
+    ".popsection",
+    sigreturn = const libc::SYS_rt_sigreturn,
+);
+
+unsafe extern "C" {
+    #[link_name = "cere_system_call"]
+    pub(crate) fn system_call(number: i64, arguments: &[u64; 6]) -> i64;
+    fn cere_system_call_site();
+    fn cere_signal_return();
+}
+
+/// The address that seccomp sees for all of our own calls.
+pub(crate) fn system_call_site() -> Addr {
+    Addr::of(cere_system_call_site as *const ())
+}
+
+pub(crate) fn signal_return() -> usize {
+    cere_signal_return as *const () as usize
+}
+
+/// Assembly that leaves the time-stamp counter in `rax`, after all earlier instructions and before all later ones.
+/// It overwrites `rdx`. The application and the loader both time a region with it.
+#[macro_export]
+macro_rules! read_clock {
+    () => {
+        "lfence\n rdtsc\n lfence\n shl rdx, 32\n or rax, rdx"
+    };
+}
+
+/// Assembly that zeroes every register but `rdi` and `rsp`. A region can copy leftovers of registers into its result,
+/// as a struct's padding; starting every call from the same registers makes even those bytes repeat.
+#[macro_export]
+macro_rules! clear_registers {
+    () => {
+        ".irp register, eax, ebx, ecx, edx, esi, ebp, r8d, r9d, r10d, r11d, r12d, r13d, r14d, r15d
+         xor \\register, \\register
+         .endr
+         .irp number, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+         xorps xmm\\number, xmm\\number
+         .endr"
+    };
+}
+
+pub fn clock() -> u64 {
+    // SAFETY: every x86-64 processor has both instructions.
+    unsafe {
+        _mm_lfence();
+        _rdtsc()
+    }
+}
+
+/// # Safety
+/// `span` must be readable.
+pub(crate) unsafe fn flush(span: Span) {
+    let quick = has_clflushopt();
+    for line in (span.start.0..span.end.0).step_by(CACHE_LINE) {
+        // SAFETY: the caller vouches for the address, and the processor has the instruction.
+        unsafe {
+            if quick { asm!("clflushopt [{}]", in(reg) line, options(nostack)) } else { _mm_clflush(line as *const u8) }
+        }
+    }
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { _mm_mfence() }
+}
+
+/// Asks once: in a virtual machine `cpuid` takes microseconds.
+fn has_clflushopt() -> bool {
+    use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    static LEAF: AtomicU32 = AtomicU32::new(0);
+    if LEAF.load(Relaxed) == 0 {
+        LEAF.store(__cpuid_count(7, 0).ebx | 1, Relaxed);
+    }
+    LEAF.load(Relaxed) & 1 << 23 != 0
+}
+
+/// The address of this thread's control block, which thread-local storage hangs from.
+pub fn thread_pointer() -> Addr {
+    let pointer;
+    // SAFETY: the ABI keeps the block's own address in its first word.
+    unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
+    Addr(pointer)
+}
+
+/// Runs with another thread's local storage while it lives.
+pub struct BorrowedThread(Addr);
+
+impl BorrowedThread {
+    /// # Safety
+    /// Until it is dropped, no Rust code and no C library of ours may use thread-local storage or `errno`.
+    pub unsafe fn enter(pointer: Addr) -> Result<Self> {
+        let own = thread_pointer();
+        Self::set(pointer)?;
+        Ok(Self(own))
+    }
+
+    fn set(pointer: Addr) -> Result<()> {
+        const ARCH_SET_FS: u64 = 0x1002;
+        // SAFETY: by the contract of `enter`.
+        unsafe { sys::call(libc::SYS_arch_prctl, [ARCH_SET_FS, pointer.0]) }.map(drop)
+    }
+}
+
+impl Drop for BorrowedThread {
+    fn drop(&mut self) {
+        let _ = Self::set(self.0);
+    }
+}
+
+/// Rounding modes, flush-to-zero and the sticky flags of SSE, and the x87 control word.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(C)]
+pub struct FloatControl {
+    pub sse: u32,
+    pub x87: u16,
+}
+
+impl FloatControl {
+    pub fn current() -> Self {
+        let mut control = Self::default();
+        // SAFETY: stores into the two fields.
+        unsafe { asm!("stmxcsr [{0}]", "fnstcw [{0} + 4]", in(reg) &raw mut control, options(nostack)) };
+        control
+    }
+}
+
+/// The instruction-set extensions of a processor, as bits in the order of [`EXTENSIONS`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Features(pub u64);
+
+/// Name, `cpuid` leaf, register (`ebx`, `ecx`, `edx`) and bit. Dumps store positions in this list: only append to it.
+#[rustfmt::skip]
+const EXTENSIONS: [(&str, u32, usize, u32); 31] = [
+    ("sse3", 1, 1, 0), ("pclmul", 1, 1, 1), ("ssse3", 1, 1, 9), ("fma", 1, 1, 12), ("sse4.1", 1, 1, 19),
+    ("sse4.2", 1, 1, 20), ("movbe", 1, 1, 22), ("popcnt", 1, 1, 23), ("aes", 1, 1, 25), ("avx", 1, 1, 28),
+    ("f16c", 1, 1, 29), ("bmi", 7, 0, 3), ("avx2", 7, 0, 5), ("bmi2", 7, 0, 8), ("rtm", 7, 0, 11),
+    ("avx512f", 7, 0, 16), ("avx512dq", 7, 0, 17), ("adx", 7, 0, 19), ("avx512cd", 7, 0, 28), ("sha", 7, 0, 29),
+    ("avx512bw", 7, 0, 30), ("avx512vl", 7, 0, 31), ("avx512vbmi", 7, 1, 1), ("gfni", 7, 1, 8), ("vaes", 7, 1, 9),
+    ("avx512vnni", 7, 1, 11), ("avx512fp16", 7, 2, 23), ("amx", 7, 2, 24), ("lzcnt", 0x8000_0001, 1, 5),
+    ("sse4a", 0x8000_0001, 1, 6), ("fma4", 0x8000_0001, 1, 16),
+];
+
+impl Features {
+    pub fn current() -> Self {
+        let mut bits = 0;
+        for leaf in [1, 7, 0x8000_0001] {
+            let answer = __cpuid_count(leaf, 0);
+            for (index, &(_, _, register, bit)) in EXTENSIONS.iter().enumerate().filter(|(_, entry)| entry.1 == leaf) {
+                bits |= u64::from([answer.ebx, answer.ecx, answer.edx][register] >> bit & 1) << index;
+            }
+        }
+        Self(bits)
+    }
+
+    /// The names of the extensions that `other` lacks.
+    pub fn beyond(self, other: Self) -> impl Iterator<Item = &'static str> {
+        let extra = self.0 & !other.0;
+        EXTENSIONS.iter().enumerate().filter(move |(index, _)| extra >> index & 1 == 1).map(|(_, entry)| entry.0)
+    }
+}
+
+/// Machine code that jumps to `target` from anywhere.
+pub fn jump_to(target: Addr) -> [u8; 13] {
+    let mut code = [0x49, 0xbb, 0, 0, 0, 0, 0, 0, 0, 0, 0x41, 0xff, 0xe3]; // movabs r11, target; jmp r11
+    code[2..10].copy_from_slice(&target.0.to_le_bytes());
+    code
+}
+
+/// The registers of the code that a signal interrupted.
+#[repr(transparent)]
+pub struct Context(libc::ucontext_t);
+
+impl Context {
+    fn register(&self, which: i32) -> u64 {
+        self.0.uc_mcontext.gregs[which as usize] as u64
+    }
+
+    pub fn instruction(&self) -> Addr {
+        Addr(self.register(libc::REG_RIP))
+    }
+
+    pub fn stack(&self) -> Addr {
+        Addr(self.register(libc::REG_RSP))
+    }
+
+    pub fn frame(&self) -> Addr {
+        Addr(self.register(libc::REG_RBP))
+    }
+
+    /// After a trap by seccomp: the call's number and arguments.
+    pub fn trapped_call(&self) -> (u64, [u64; 6]) {
+        let arguments = [libc::REG_RDI, libc::REG_RSI, libc::REG_RDX, libc::REG_R10, libc::REG_R8, libc::REG_R9];
+        (self.register(libc::REG_RAX), arguments.map(|which| self.register(which)))
+    }
+
+    pub fn return_from_call(&mut self, result: i64) {
+        self.0.uc_mcontext.gregs[libc::REG_RAX as usize] = result;
+    }
+}

@@ -1,0 +1,81 @@
+//! What a call left in memory, in a form that the application, the capturing child and the loader all compute alike.
+
+use crate::sys::{self, Result};
+use crate::{Addr, PAGE, Span, SpanSet};
+use alloc::vec;
+use alloc::vec::Vec;
+use serde::{Deserialize, Serialize};
+
+/// The memory that holds a call's result: every writable page that it touched or mapped, and that outlives it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watched {
+    pub existing: SpanSet,
+    /// Mapped by the call. It may be huge and barely used, so only its resident pages are read.
+    pub fresh: SpanSet,
+    /// Bytes that are no part of the result: the dead stack, the kernel's rseq area and the probes' switches.
+    pub masked: SpanSet,
+}
+
+/// A 128-bit hash of each watched page that is not all zeros, by address.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint(Vec<(Addr, [u8; 16])>);
+
+impl Watched {
+    /// Reads this process's memory. Fails, without a fault, where a watched page is not mapped.
+    pub fn fingerprint(&self) -> Result<Fingerprint> {
+        let mut readable = self.existing.clone();
+        for span in self.fresh.iter() {
+            sys::residency(span, |page, resident| readable.extend(resident.then_some(page)))?;
+        }
+        let mut buffer = vec![0; 32 * PAGE as usize];
+        let mut hashes = Vec::with_capacity((readable.bytes() / PAGE) as usize);
+        for piece in readable.iter().flat_map(|span| span.pieces(32 * PAGE)) {
+            let bytes = &mut buffer[..piece.len() as usize];
+            sys::peek(piece.start, bytes)?;
+            for mask in self.masked.within(piece) {
+                bytes[(mask.start - piece.start) as usize..(mask.end - piece.start) as usize].fill(0);
+            }
+            let pages = piece.pages().zip(bytes.chunks(PAGE as usize)).filter(|(_, page)| !is_zero(page));
+            hashes.extend(pages.map(|(at, page)| (at.start, xxhash_rust::xxh3::xxh3_128(page).to_le_bytes())));
+        }
+        Ok(Fingerprint(hashes))
+    }
+}
+
+impl Fingerprint {
+    /// The first page on which the two differ.
+    pub fn difference(&self, other: &Self) -> Option<Span> {
+        let same = self.0.iter().zip(&other.0).take_while(|(ours, theirs)| ours == theirs).count();
+        [self, other].into_iter().filter_map(|print| print.0.get(same)).map(|page| Span::page_of(page.0)).min()
+    }
+}
+
+pub fn is_zero(bytes: &[u8]) -> bool {
+    bytes.chunks(256).all(|chunk| chunk.iter().fold(0, |any, byte| any | byte) == 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ForeignMemory, heap};
+
+    #[test]
+    fn one_changed_byte_shows_unless_it_is_masked() {
+        let (old, new) = (heap::pages(3 * PAGE).unwrap(), heap::pages(1 << 30).unwrap());
+        // SAFETY: both ranges are this test's alone.
+        let memory = unsafe { ForeignMemory::claim() };
+        let set = |span| SpanSet::from_iter([span]);
+        let watched = Watched { existing: set(old), fresh: set(new), masked: set(Span::at(old.start + 100, 8)) };
+        let before = watched.fingerprint().unwrap();
+
+        memory.write(old.start + 107, &[1]);
+        memory.touch(Span::page_of(new.start));
+        assert_eq!(watched.fingerprint().unwrap().difference(&before), None);
+        for address in [new.end - 1, old.start + 108] {
+            memory.write(address, &[1]);
+            assert_eq!(watched.fingerprint().unwrap().difference(&before), Some(Span::page_of(address)));
+        }
+        memory.unmap(old).unwrap();
+        assert!(watched.fingerprint().is_err());
+    }
+}

@@ -1,0 +1,122 @@
+//! Sets of addresses.
+
+use crate::{Addr, Span};
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+use serde::{Deserialize, Serialize};
+
+/// A set of addresses, kept as disjoint spans that do not touch.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SpanSet {
+    end_by_start: BTreeMap<Addr, Addr>,
+}
+
+impl SpanSet {
+    pub fn insert(&mut self, mut span: Span) {
+        if span.is_empty() {
+            return;
+        }
+        while let Some((&start, &end)) = self.end_by_start.range(..=span.end).next_back()
+            && end >= span.start
+        {
+            self.end_by_start.remove(&start);
+            span = Span::new(span.start.min(start), span.end.max(end));
+        }
+        self.end_by_start.insert(span.start, span.end);
+    }
+
+    pub fn remove(&mut self, span: Span) {
+        while !span.is_empty()
+            && let Some((&start, &end)) = self.end_by_start.range(..span.end).next_back()
+            && end > span.start
+        {
+            self.end_by_start.remove(&start);
+            if start < span.start {
+                self.end_by_start.insert(start, span.start);
+            }
+            if end > span.end {
+                self.end_by_start.insert(span.end, end);
+            }
+        }
+    }
+
+    pub fn contains(&self, address: Addr) -> bool {
+        self.end_by_start.range(..=address).next_back().is_some_and(|(_, &end)| address < end)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Span> + '_ {
+        self.end_by_start.iter().map(|(&start, &end)| Span::new(start, end))
+    }
+
+    /// The parts of `span` that are in the set, in order.
+    pub fn within(&self, span: Span) -> impl Iterator<Item = Span> + '_ {
+        let first = self.end_by_start.range(..=span.start).next_back().map_or(span.start, |(&start, _)| start);
+        let near = self.end_by_start.range(first..span.end.max(first));
+        near.filter_map(move |(&start, &end)| Span::new(start, end).overlap(span))
+    }
+
+    /// The parts of `span` that are not in the set, in order.
+    pub fn gaps(&self, span: Span) -> Vec<Span> {
+        let mut gaps = Vec::new();
+        let mut start = span.start;
+        for held in self.within(span).chain([Span::new(span.end, span.end)]) {
+            if start < held.start {
+                gaps.push(Span::new(start, held.start));
+            }
+            start = held.end;
+        }
+        gaps
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.iter().map(Span::len).sum()
+    }
+
+    pub fn span_count(&self) -> usize {
+        self.end_by_start.len()
+    }
+}
+
+impl Extend<Span> for SpanSet {
+    fn extend<I: IntoIterator<Item = Span>>(&mut self, spans: I) {
+        spans.into_iter().for_each(|span| self.insert(span));
+    }
+}
+
+impl FromIterator<Span> for SpanSet {
+    fn from_iter<I: IntoIterator<Item = Span>>(spans: I) -> Self {
+        let mut set = Self::default();
+        set.extend(spans);
+        set
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_set_agrees_with_a_bitmap_after_any_edits() {
+        let (mut set, mut bits, mut seed) = (SpanSet::default(), [false; 80], 7u64);
+        let mut draw = |below: u64| {
+            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            (seed >> 33) % below
+        };
+        for _ in 0..3000 {
+            let (span, add) = (Span::at(Addr(draw(64)), draw(12)), draw(2) == 0);
+            if add {
+                set.insert(span)
+            } else {
+                set.remove(span)
+            }
+            bits[span.start.0 as usize..span.end.0 as usize].fill(add);
+            assert!((0..80).all(|at| set.contains(Addr(at)) == bits[at as usize]));
+            assert_eq!(set.span_count(), bits.split(|&bit| !bit).filter(|run| !run.is_empty()).count());
+
+            let window = Span::at(Addr(draw(60)), draw(20));
+            let held = bits[window.start.0 as usize..window.end.0 as usize].iter().filter(|&&bit| bit).count() as u64;
+            assert_eq!(set.within(window).map(Span::len).sum::<u64>(), held);
+            assert_eq!(set.gaps(window).into_iter().map(Span::len).sum::<u64>(), window.len() - held);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! System calls that leave `errno` alone, made from the one place that the sandbox lets through.
+
+use crate::{Addr, PAGE, Span, arch};
+use alloc::ffi::CString;
+use alloc::vec::Vec;
+use core::ffi::{CStr, c_long};
+pub use syscalls::Errno;
+
+pub type Result<T> = core::result::Result<T, Errno>;
+
+/// Makes a system call; arguments left out are zero.
+///
+/// # Safety
+/// The call, with these arguments, must not invalidate memory that Rust code still uses.
+pub unsafe fn call<const N: usize>(number: c_long, arguments: [u64; N]) -> Result<u64> {
+    let mut all = [0; 6];
+    all[..N].copy_from_slice(&arguments);
+    // SAFETY: the caller vouches for the call.
+    match unsafe { arch::system_call(number, &all) } {
+        error @ -4095..0 => Err(Errno::new(-error as i32)),
+        value => Ok(value as u64),
+    }
+}
+
+/// The name of a system call, for messages.
+pub fn name(number: u64) -> &'static str {
+    syscalls::Sysno::new(number as usize).map_or("an unknown system call", |call| call.name())
+}
+
+pub fn exit(code: u8) -> ! {
+    loop {
+        // SAFETY: nothing runs afterwards.
+        let _ = unsafe { call(libc::SYS_exit_group, [code.into()]) };
+    }
+}
+
+pub fn process_id() -> u64 {
+    // SAFETY: takes no memory.
+    unsafe { call(libc::SYS_getpid, []) }.unwrap_or_default()
+}
+
+/// The soft limit on the main thread's stack, in bytes.
+pub fn stack_limit() -> Result<u64> {
+    let mut limits = [0u64; 2];
+    // SAFETY: the kernel writes two words.
+    unsafe { call(libc::SYS_getrlimit, [libc::RLIMIT_STACK.into(), limits.as_mut_ptr() as u64]) }?;
+    Ok(limits[0])
+}
+
+/// Calls `each` with every page of `span` and whether it is in memory. Fails when one is not mapped.
+pub fn residency(span: Span, mut each: impl FnMut(Span, bool)) -> Result<()> {
+    let mut flags = [0u8; 512];
+    for piece in span.pieces(flags.len() as u64 * PAGE) {
+        // SAFETY: the kernel writes one byte a page, and the piece has no more pages than `flags` has bytes.
+        unsafe { call(libc::SYS_mincore, [piece.start.0, piece.len(), flags.as_mut_ptr() as u64]) }?;
+        piece.pages().zip(flags).for_each(|(page, flag)| each(page, flag & 1 == 1));
+    }
+    Ok(())
+}
+
+/// Copies from this process's own memory. An unreadable address is an error, not a fault.
+pub fn peek(from: Addr, into: &mut [u8]) -> Result<()> {
+    let length = into.len() as u64;
+    let (local, remote) = ([into.as_mut_ptr() as u64, length], [from.0, length]);
+    let arguments = [process_id(), local.as_ptr() as u64, 1, remote.as_ptr() as u64, 1];
+    // SAFETY: the kernel writes only into `into`.
+    let copied = unsafe { call(libc::SYS_process_vm_readv, arguments) }?;
+    if copied == length { Ok(()) } else { Err(Errno::EFAULT) }
+}
+
+/// An open file, closed when dropped. Files that it creates are for their owner alone.
+pub struct File(u64);
+
+impl File {
+    pub const STDOUT: core::mem::ManuallyDrop<Self> = core::mem::ManuallyDrop::new(Self(1));
+    pub const STDERR: core::mem::ManuallyDrop<Self> = core::mem::ManuallyDrop::new(Self(2));
+
+    pub fn open(path: &[u8], flags: i32) -> Result<Self> {
+        Self::open_c(&CString::new(path).map_err(|_| Errno::EINVAL)?, flags)
+    }
+
+    pub fn open_c(path: &CStr, flags: i32) -> Result<Self> {
+        let arguments = [libc::AT_FDCWD as u64, path.as_ptr() as u64, (flags | libc::O_CLOEXEC) as u64, 0o600];
+        // SAFETY: the kernel only reads the path.
+        unsafe { call(libc::SYS_openat, arguments) }.map(Self)
+    }
+
+    pub fn create(path: &[u8]) -> Result<Self> {
+        Self::open(path, libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC)
+    }
+
+    pub fn read_whole(path: &[u8]) -> Result<Vec<u8>> {
+        let (file, mut bytes, mut filled) = (Self::open(path, libc::O_RDONLY)?, Vec::new(), 0);
+        loop {
+            if filled == bytes.len() {
+                bytes.resize((2 * filled).max(1 << 16), 0);
+            }
+            match file.read(&mut bytes[filled..])? {
+                0 => break,
+                count => filled += count,
+            }
+        }
+        bytes.truncate(filled);
+        Ok(bytes)
+    }
+
+    pub fn read(&self, into: &mut [u8]) -> Result<usize> {
+        // SAFETY: the kernel writes only into `into`.
+        unsafe { call(libc::SYS_read, [self.0, into.as_mut_ptr() as u64, into.len() as u64]) }.map(|n| n as usize)
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        self.write_memory(Span::at(Addr::of(bytes.as_ptr()), bytes.len() as u64))
+    }
+
+    /// Writes what this process holds in `span`. An unreadable address is an error, not a fault.
+    pub fn write_memory(&self, mut span: Span) -> Result<()> {
+        while !span.is_empty() {
+            // SAFETY: the kernel only reads.
+            span.start = span.start + unsafe { call(libc::SYS_write, [self.0, span.start.0, span.len()]) }?;
+        }
+        Ok(())
+    }
+
+    /// Claims disk space, so that a full disk is an error here and not a signal at a later store.
+    pub fn allocate(&self, offset: u64, bytes: u64) -> Result<()> {
+        // SAFETY: neither call takes memory.
+        unsafe {
+            match call(libc::SYS_fallocate, [self.0, 0, offset, bytes]) {
+                Err(Errno::EOPNOTSUPP) => call(libc::SYS_ftruncate, [self.0, offset + bytes]),
+                done => done,
+            }
+        }
+        .map(drop)
+    }
+
+    pub(crate) fn descriptor(&self) -> u64 {
+        self.0
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        // SAFETY: takes no memory, and the descriptor is ours.
+        let _ = unsafe { call(libc::SYS_close, [self.0]) };
+    }
+}

@@ -1,0 +1,126 @@
+//! The loader. `cere export` appends dumps to this executable, and the result is a codelet.
+//!
+//! Each invocation is replayed by a worker, a new process of this same executable, because each needs the
+//! application's addresses to itself and may crash.
+
+mod arch;
+mod space;
+mod traps;
+mod vdso;
+mod warm;
+mod worker;
+
+use anyhow::{Context, Result, bail, ensure};
+use cere_dumps_format::codelet::{Codelet, Member};
+use cere_dumps_format::replay::{Replayed, Report, WRONG_RESULT, Warmup};
+use cere_dumps_format::{Cycles, Invocation};
+use clap::Parser;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+use worker::Outcome;
+
+#[global_allocator]
+static ALLOCATOR: cere_process::heap::Private = cere_process::heap::Private;
+
+const ITSELF: &str = "/proc/self/exe";
+const PLACEMENT_ATTEMPTS: u64 = 12;
+
+/// Replays a region of a program from its captured memory, checks the result against the program's own, and times it.
+///
+/// Exit codes: 0 verified, 1 failed, 2 wrong usage, 4 the replay computed a wrong result.
+#[derive(Parser)]
+#[command(name = "codelet", version)]
+struct Options {
+    /// Timed calls of each invocation [default: 10, or as many as fit in 10 s]
+    #[arg(long, value_name = "N", env = "CERE_REPLAY_REPETITIONS", value_parser = clap::value_parser!(u64).range(1..=10_000_000))]
+    repetitions: Option<u64>,
+    /// Stop repeating an invocation after this long
+    #[arg(long, value_name = "MILLISECONDS")]
+    budget: Option<u64>,
+    /// The state of the caches before each call: COLD, WORKLOAD or PAGETRACE
+    #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "WORKLOAD")]
+    warmup: Warmup,
+    /// Replay this invocation alone
+    #[arg(long, value_name = "N")]
+    invocation: Option<Invocation>,
+    /// Threads to replay with. A serial region takes only 1
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1))]
+    threads: u32,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    /// A call is stopped after ten times this many seconds
+    #[arg(long, env = "TIMEOUT_SECONDS", default_value_t = 60, hide = true, value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: u32,
+    /// Be the worker for the member at this position
+    #[arg(long, hide = true)]
+    worker: Option<usize>,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    run(options).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run(options: Options) -> Result<ExitCode> {
+    let codelet = Codelet::open(Path::new(ITSELF)).map_err(unreadable)?;
+    if let Some(position) = options.worker {
+        worker::run(codelet, position, options);
+    }
+    let members = &codelet.index.members;
+    let wanted = |(_, member): &(usize, &Member)| options.invocation.is_none_or(|only| only == member.invocation);
+    let chosen: Vec<_> = members.iter().enumerate().filter(wanted).collect();
+    let held: Vec<_> = members.iter().map(|member| member.invocation.to_string()).collect();
+    ensure!(!chosen.is_empty(), "this codelet holds only these invocations: {}", held.join(", "));
+
+    let (mut invocations, mut reason) = (Vec::new(), None);
+    for (position, &Member { invocation, weight, ref dump }) in chosen {
+        if options.warmup == Warmup::Pagetrace && !dump.history.complete {
+            eprintln!("note: the page trace before invocation {invocation} is partial, so its caches start colder");
+        }
+        match in_worker(position)? {
+            Outcome::Timed { median, total, repetitions } => {
+                invocations.push(Replayed { invocation, weight, cycles: median, repetitions, total_cycles: total });
+            }
+            Outcome::Wrong(why) => reason = reason.or(Some(format!("the replay of invocation {invocation} {why}"))),
+            Outcome::Failed(why) => bail!("{why}"),
+            Outcome::AddressesTaken => bail!("the addresses that the program used are taken in every new process here"),
+        }
+    }
+    let verified = reason.is_none();
+    let predicted = invocations.iter().map(|one| one.weight * one.cycles.float()).sum::<f64>();
+    let predicted_cycles = verified.then_some(Cycles(predicted.round() as u64));
+    let region = codelet.index.region.clone();
+    let report = Report { region, verified, reason, warmup: options.warmup, predicted_cycles, invocations };
+    let text = if options.json { serde_json::to_string(&report)? } else { report.to_string() };
+    writeln!(std::io::stdout(), "{text}")?;
+    Ok(if verified { ExitCode::SUCCESS } else { ExitCode::from(WRONG_RESULT) })
+}
+
+fn unreadable(error: cere_dumps_format::Error) -> anyhow::Error {
+    anyhow::anyhow!("this codelet cannot be read ({}). Copy or export it again, and do not strip it", error.problem)
+}
+
+/// Starts workers until one finds the application's addresses free.
+fn in_worker(position: usize) -> Result<Outcome> {
+    for attempt in 1..=PLACEMENT_ATTEMPTS {
+        let mut command = Command::new(ITSELF);
+        command.args(std::env::args_os().skip(1)).arg(format!("--worker={position}"));
+        let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output().context("cannot start a worker")?;
+        match serde_json::from_slice(&output.stdout) {
+            Ok(Outcome::AddressesTaken) => {
+                // The kernel puts libraries below the stack's limit. That moves them where randomisation is off, too.
+                let (_, most) = getrlimit(Resource::RLIMIT_STACK)?;
+                setrlimit(Resource::RLIMIT_STACK, most.min(attempt << 40), most)?;
+            }
+            Ok(outcome) => return Ok(outcome),
+            Err(_) => bail!("the worker ended without a result ({})", output.status),
+        }
+    }
+    Ok(Outcome::AddressesTaken)
+}

@@ -1,0 +1,189 @@
+//! The application's address space, rebuilt in this process.
+//!
+//! Every mapping is reserved at its own address without access, and only the dump's pages are opened: a replay that
+//! strays from the captured call faults, and never reads zeros. After the first call it is known which pages change,
+//! and a reset writes only those back.
+
+use anyhow::{Context, Result, anyhow};
+use cere_dumps_format::codelet::Codelet;
+use cere_dumps_format::dump::{Dump, Role, Snapshot};
+use cere_process::calls::{Call, HeapChange};
+use cere_process::sys::{self, Errno};
+use cere_process::{Access, Addr, ForeignMemory, Span, SpanSet, maps};
+
+/// Each open run costs two of the kernel's 65,530 mappings.
+const MAX_RUNS: usize = 25_000;
+const HUGE_PAGE: u64 = 2 << 20;
+const MADV_COLLAPSE: i32 = 25;
+
+pub struct Space {
+    snapshot: &'static Snapshot,
+    memory: ForeignMemory,
+    open: SpanSet,
+    /// Pages outside the dump that are open all the same, to stay under [`MAX_RUNS`]. None may become resident.
+    bridges: SpanSet,
+    /// What the region maps and unmaps.
+    disturbed: SpanSet,
+    /// The entry bytes of what a call may change, and where in `backup` each run starts.
+    backup: Vec<u8>,
+    changing: Vec<(Span, usize)>,
+}
+
+fn layout_error(errno: Errno) -> anyhow::Error {
+    anyhow!("cannot lay out the program's memory: {errno}")
+}
+
+impl Space {
+    /// `None` when something of this process is in the way. This process must have left its first stack.
+    pub fn restore(codelet: &Codelet, dump: &'static Dump) -> Result<Option<Self>> {
+        let snapshot = &dump.snapshot;
+        // SAFETY: used on our abandoned stack, and on addresses that `occupy` has shown to be free.
+        let memory = unsafe { ForeignMemory::claim() };
+        let own = maps::read().map_err(anyhow::Error::msg).context("cannot read /proc/self/maps")?;
+        let named = |name: &[u8]| own.iter().find(|area| area.name == name).map(|area| area.span);
+        named(b"[stack]").into_iter().try_for_each(|stack| memory.unmap(stack)).map_err(layout_error)?;
+
+        let disturbed = disturbed_by_calls(snapshot);
+        let needed: SpanSet = snapshot.mappings.iter().map(|mapping| mapping.span).chain(disturbed.iter()).collect();
+        for span in needed.iter() {
+            match memory.occupy(span, Access::NONE) {
+                Err(Errno::EEXIST) => return Ok(None),
+                occupied => occupied.map_err(layout_error)?,
+            }
+            // Kernels without huge pages reject the advice.
+            let _ = memory.advise(span, libc::MADV_NOHUGEPAGE);
+        }
+
+        let stored: SpanSet = snapshot.saved.iter().chain(snapshot.images().map(|image| image.span)).collect();
+        let mut open: SpanSet = stored.iter().chain(snapshot.absent.iter()).collect();
+        let bridges = bridges_between(&open, snapshot);
+        open.extend(bridges.iter());
+        let mut space = Self { snapshot, memory, open, bridges, disturbed, backup: Vec::new(), changing: Vec::new() };
+        space.protect(&needed, |_| Access::READ_WRITE)?;
+        codelet.unpack(dump, |page, bytes| memory.write(page.start, bytes)).map_err(crate::unreadable)?;
+        if let Some(captured) = snapshot.mappings.iter().find(|mapping| mapping.role == Role::Vdso) {
+            crate::vdso::redirect(memory, captured.span, named(b"[vdso]"));
+        }
+
+        let writable = snapshot.mappings.iter().filter(|mapping| mapping.access.writable()).map(|mapping| mapping.span);
+        let exposed: SpanSet = writable.chain(space.disturbed.iter()).flat_map(|span| stored.within(span)).collect();
+        space.backup.reserve_exact(exposed.bytes() as usize);
+        for span in exposed.iter() {
+            space.changing.push((span, space.backup.len()));
+            memory.read(span, |bytes| space.backup.extend_from_slice(bytes));
+        }
+        space.protect(&needed, |access| access)?;
+        Ok(Some(space))
+    }
+
+    pub fn memory(&self) -> ForeignMemory {
+        self.memory
+    }
+
+    /// Sets the access of the open pages in `area`, given each one's original.
+    fn protect(&self, area: &SpanSet, access: impl Fn(Access) -> Access) -> Result<()> {
+        for mapping in &self.snapshot.mappings {
+            let mut runs = area.within(mapping.span).flat_map(|part| self.open.within(part));
+            runs.try_for_each(|run| self.memory.protect(run, access(mapping.access))).map_err(layout_error)?;
+        }
+        Ok(())
+    }
+
+    /// After a call: how memory differs from what the application's own call left.
+    pub fn wrong_result(&self) -> Option<String> {
+        let mut strayed = None;
+        for span in self.bridges.iter().flat_map(|bridge| self.disturbed.gaps(bridge)) {
+            let _ = sys::residency(span, |page, resident| strayed = strayed.or(resident.then_some(page.start)));
+        }
+        if let Some(address) = strayed {
+            return Some(format!("touched {}, which the captured call did not", self.snapshot.describe(address)));
+        }
+        match self.snapshot.watched.fingerprint().map(|own| own.difference(&self.snapshot.result)) {
+            Ok(page) => page.map(|page| {
+                format!("left other bytes than the application near {}", self.snapshot.describe(page.start))
+            }),
+            Err(errno) => Some(format!("left memory that cannot be read back: {errno}")),
+        }
+    }
+
+    /// After the first call, which has shown that the region stays within the dump.
+    pub fn prepare_for_timing(&mut self) {
+        let mut changed: Vec<(Span, usize)> = Vec::new();
+        for &(run, offset) in &self.changing {
+            for page in run.pages() {
+                let at = offset + (page.start - run.start) as usize;
+                if self.disturbed.contains(page.start)
+                    || self.memory.read(page, |now| *now != self.backup[at..][..now.len()])
+                {
+                    match changed.last_mut() {
+                        Some((last, _)) if last.end == page.start => last.end = page.end,
+                        _ => changed.push((page, at)),
+                    }
+                }
+            }
+        }
+        self.changing = changed;
+
+        // Where the application had huge pages, ask for them too. If there are none to be had, the times will show it.
+        for mapping in self.snapshot.mappings.iter().filter(|mapping| mapping.huge_pages && mapping.access.writable()) {
+            let aligned = Span::new(Addr(mapping.span.start.0.next_multiple_of(HUGE_PAGE)), mapping.span.end);
+            for huge in aligned.pieces(HUGE_PAGE).filter(|piece| piece.len() == HUGE_PAGE) {
+                let meets = |set: &SpanSet| set.within(huge).next().is_some();
+                if meets(&self.snapshot.working_set) && !meets(&self.snapshot.absent) && !meets(&self.disturbed) {
+                    self.bridges.remove(huge);
+                    let _ = self.memory.protect(huge, mapping.access);
+                    let _ = self.memory.advise(huge, libc::MADV_HUGEPAGE).and(self.memory.advise(huge, MADV_COLLAPSE));
+                }
+            }
+        }
+    }
+
+    /// Back to the state at entry. Absent pages become absent again: their faults are part of the region's time.
+    pub fn reset(&self) -> Result<()> {
+        self.disturbed.iter().try_for_each(|span| self.memory.replace(span, Access::NONE)).map_err(layout_error)?;
+        self.protect(&self.disturbed, |_| Access::READ_WRITE)?;
+        for &(run, offset) in &self.changing {
+            self.memory.write(run.start, &self.backup[offset..][..run.len() as usize]);
+        }
+        self.protect(&self.disturbed, |access| access)?;
+        self.snapshot
+            .absent
+            .iter()
+            .try_for_each(|span| self.memory.advise(span, libc::MADV_DONTNEED))
+            .map_err(layout_error)
+    }
+}
+
+fn disturbed_by_calls(snapshot: &Snapshot) -> SpanSet {
+    let (mut kernel, mut disturbed) = (snapshot.kernel, SpanSet::default());
+    for recorded in snapshot.calls.iter().filter(|recorded| recorded.result >= 0) {
+        let result = Addr(recorded.result as u64);
+        match recorded.call {
+            Call::Break(_) => {
+                if let HeapChange::Grew(span) | HeapChange::Shrank(span) = kernel.heap_change(result) {
+                    disturbed.insert(span);
+                }
+                kernel.heap_end = result;
+            }
+            Call::Map { bytes, .. } => disturbed.insert(Span::at(result, bytes)),
+            Call::Remap { from, bytes } => disturbed.extend([from, Span::at(result, bytes)]),
+            Call::Unmap(span) | Call::Protect(span, _) | Call::Discard(span) => disturbed.insert(span),
+            Call::SignalMask { .. } | Call::Nothing => {}
+        }
+    }
+    disturbed
+}
+
+/// The smallest gaps whose opening brings the runs down to [`MAX_RUNS`].
+fn bridges_between(open: &SpanSet, snapshot: &Snapshot) -> SpanSet {
+    let excess = open.span_count().saturating_sub(MAX_RUNS);
+    if excess == 0 {
+        return SpanSet::default();
+    }
+    let inner_gaps = |within: Span| {
+        open.gaps(within).into_iter().filter(move |gap| gap.start > within.start && gap.end < within.end)
+    };
+    let mut gaps: Vec<_> = snapshot.mappings.iter().flat_map(|mapping| inner_gaps(mapping.span)).collect();
+    gaps.sort_by_key(|gap| gap.len());
+    gaps.into_iter().take(excess).collect()
+}

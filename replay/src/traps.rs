@@ -1,0 +1,165 @@
+//! The sandbox around replayed code. No system call of its reaches the kernel: each must be the next one that the
+//! captured call made, and gets the same answer, so `malloc` hands out the same addresses.
+
+use crate::worker::Outcome;
+use anyhow::{Context as _, Result};
+use cere_dumps_format::dump::Snapshot;
+use cere_process::arch::{Context, Features, clock};
+use cere_process::calls::{Call, HeapChange, KernelState, Recorded};
+use cere_process::sandbox::{self, OwnCalls};
+use cere_process::signal::{self, Info};
+use cere_process::{Access, Addr, ForeignMemory, Span, sys};
+use std::sync::Mutex;
+use std::time::Duration;
+
+/// All that the loader itself needs from here on. None opens a file or a socket.
+const OWN_CALLS: [i64; 11] = [
+    libc::SYS_mmap,
+    libc::SYS_munmap,
+    libc::SYS_madvise,
+    libc::SYS_mprotect,
+    libc::SYS_mremap,
+    libc::SYS_getpid,
+    libc::SYS_arch_prctl,
+    libc::SYS_mincore,
+    libc::SYS_process_vm_readv,
+    libc::SYS_write,
+    libc::SYS_exit_group,
+];
+
+struct Traps {
+    snapshot: &'static Snapshot,
+    memory: ForeignMemory,
+    kernel: KernelState,
+    /// The position of the expected call. `None` while the cost of a trap is measured.
+    next: Option<usize>,
+    /// Whether a call has started since the watchdog last looked.
+    progressed: bool,
+}
+
+static TRAPS: Mutex<Option<Traps>> = Mutex::new(None);
+
+fn with_traps<T>(action: impl FnOnce(&mut Traps) -> T) -> Option<T> {
+    TRAPS.try_lock().ok()?.as_mut().map(action)
+}
+
+/// Shuts this process in. Returns the cycles that trapping adds to one call of the region: the application paid for its
+/// system calls, and not for a signal around each.
+pub fn install(snapshot: &'static Snapshot, memory: ForeignMemory, timeout: Duration) -> Result<u64> {
+    if let Ok(mut traps) = TRAPS.lock() {
+        *traps = Some(Traps { snapshot, memory, kernel: snapshot.kernel, next: None, progressed: true });
+    }
+    signal::set_blocked(0);
+    let shut_in = || {
+        signal::handle(libc::SIGALRM, on_signal, libc::SA_ONSTACK)?;
+        signal::start_timer(libc::CLOCK_MONOTONIC, libc::SIGALRM, timeout)?;
+        sandbox::enter(on_signal, OwnCalls::Only(&OWN_CALLS), None)
+    };
+    shut_in()
+        .map_err(anyhow::Error::msg)
+        .context("cannot install the seccomp filter that keeps a replay from files and the network")?;
+    if snapshot.calls.is_empty() {
+        return Ok(0);
+    }
+    let least_cycles = |action: fn() -> u64| {
+        let once = |_| {
+            let started = clock();
+            std::hint::black_box(action());
+            clock() - started
+        };
+        (0..32).map(once).min().unwrap_or_default()
+    };
+    let (trapped, direct) = (least_cycles(|| std::process::id().into()), least_cycles(sys::process_id));
+    Ok(trapped.saturating_sub(direct) * snapshot.calls.len() as u64)
+}
+
+/// Before each call of the region.
+pub fn rewind() {
+    with_traps(|traps| (traps.kernel, traps.next, traps.progressed) = (traps.snapshot.kernel, Some(0), true));
+}
+
+/// After a call of the region.
+pub fn calls_left_out() -> Option<String> {
+    let fewer = with_traps(|traps| traps.next != Some(traps.snapshot.calls.len()))?;
+    fewer.then(|| "made fewer system calls than the application".into())
+}
+
+extern "C" fn on_signal(signal: i32, info: &Info, context: &mut Context) {
+    let handle = |traps: &mut Traps| match signal {
+        libc::SIGSYS => traps.answer(context).err(),
+        libc::SIGALRM => (!std::mem::take(&mut traps.progressed))
+            .then(|| Outcome::Failed("a call did not end: raise TIMEOUT_SECONDS".into())),
+        _ => Some(traps.explain_crash(signal, info.address())),
+    };
+    match with_traps(handle) {
+        Some(Some(outcome)) => outcome.deliver(),
+        None if signal != libc::SIGALRM => sys::exit(1),
+        _ => {}
+    }
+}
+
+impl Traps {
+    fn answer(&mut self, context: &mut Context) -> Result<(), Outcome> {
+        let Some(position) = self.next else { return Ok(()) };
+        let (number, arguments) = context.trapped_call();
+        let expected =
+            self.snapshot.calls.get(position).filter(|recorded| Some(recorded.call) == Call::decode(number, arguments));
+        let unexpected =
+            || Outcome::Wrong(format!("made the system call `{}`, which the application did not", sys::name(number)));
+        let &recorded = expected.ok_or_else(unexpected)?;
+        if recorded.result >= 0 {
+            self.repeat(recorded).map_err(|errno| {
+                Outcome::Failed(format!("cannot repeat the region's `{}`: {errno}", sys::name(number)))
+            })?;
+        }
+        self.next = Some(position + 1);
+        context.return_from_call(recorded.result);
+        Ok(())
+    }
+
+    /// Every address here was reserved for the application before the first call.
+    fn repeat(&mut self, Recorded { call, result }: Recorded) -> sys::Result<()> {
+        let (memory, result) = (self.memory, Addr(result as u64));
+        match call {
+            Call::Break(_) => {
+                let change = self.kernel.heap_change(result);
+                self.kernel.heap_end = result;
+                match change {
+                    HeapChange::Grew(span) => memory.replace(span, Access::READ_WRITE),
+                    HeapChange::Shrank(span) => memory.unmap(span),
+                    HeapChange::Same => Ok(()),
+                }
+            }
+            Call::Map { bytes, access } => memory.replace(Span::at(result, bytes), access),
+            Call::Unmap(span) => memory.unmap(span),
+            Call::Protect(span, access) => memory.protect(span, access),
+            Call::Discard(span) => memory.replace(span, Access::READ_WRITE),
+            Call::Remap { from, bytes } => {
+                let to = Span::at(result, bytes);
+                if to.start == from.start && to.end > from.end {
+                    memory.unmap(Span::new(from.end, to.end))?;
+                }
+                memory.relocate(from, to)
+            }
+            Call::SignalMask { how, new, old } => {
+                self.kernel.mask_signals(memory, how, new, old);
+                Ok(())
+            }
+            Call::Nothing => Ok(()),
+        }
+    }
+
+    fn explain_crash(&self, signal: i32, address: Addr) -> Outcome {
+        let place = self.snapshot.describe(address);
+        let lacking: Vec<_> = self.snapshot.features.beyond(Features::current()).collect();
+        match signal {
+            libc::SIGILL if !lacking.is_empty() => Outcome::Failed(format!(
+                "the region needs an instruction that this processor lacks; the capturing one also had: {}. \
+                 Build and capture for an older processor",
+                lacking.join(", ")
+            )),
+            libc::SIGSEGV => Outcome::Wrong(format!("touched {place}, which the captured call did not")),
+            _ => Outcome::Wrong(format!("got signal {signal} at {place}")),
+        }
+    }
+}

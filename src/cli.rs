@@ -1,0 +1,246 @@
+//! The command line.
+
+use cere_dumps_format::Invocation;
+use cere_dumps_format::replay::Warmup;
+use clap::{Args, Parser, Subcommand};
+use std::path::PathBuf;
+
+pub const DEFAULT_MAX_DUMP_BYTES: u64 = 512 << 20;
+
+/// Cuts the hot loops out of a C, C++ or Fortran program as codelets: executables that replay a loop from its captured
+/// memory, and prove that they compute the same result.
+#[derive(Parser)]
+#[command(
+    name = "cere",
+    version,
+    after_help = "Start with:\n  \
+    cere extract --build-cmd \"make CC=cerec\" --clean-cmd \"make clean\" --run-cmd \"./app input\"\n\n\
+    A REGION is a full name, FILE:LINE, or any part of a name that is unique."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print the result as one JSON document
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Do the whole job: find the hot regions, capture them, and check their replays
+    Extract(Extract),
+    /// Write a region's codelet as one executable that needs nothing else
+    Export {
+        #[arg(long)]
+        region: String,
+        /// Where to write it
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+        #[command(flatten)]
+        limit: Limit,
+    },
+    /// Save the build and run commands in cere.json
+    Configure(Configure),
+    /// Measure the run's length, and where its time goes
+    Profile {
+        /// Accepted; one run measures both
+        #[arg(long)]
+        app: bool,
+        /// Accepted; one run measures both
+        #[arg(long)]
+        regions: bool,
+        /// Build and measure again
+        #[arg(short, long)]
+        force: bool,
+    },
+    /// List the regions with their share of the run, and write regions.csv
+    Regions {
+        /// List every loop, without running the application
+        #[arg(long = "static")]
+        without_running: bool,
+        /// Add each region's cycles, estimated from its share
+        #[arg(long, conflicts_with = "without_running")]
+        estimate_cycles: bool,
+    },
+    /// Time every invocation of some regions
+    Trace {
+        #[command(flatten)]
+        regions: RegionList,
+        /// Only build
+        #[arg(long)]
+        norun: bool,
+        /// Print the cycles of this invocation
+        #[arg(short, long, value_name = "N", conflicts_with = "norun")]
+        read: Option<Invocation>,
+        /// Trace again
+        #[arg(short, long)]
+        force: bool,
+    },
+    /// Choose the invocations that stand for a region
+    Selectinv {
+        #[arg(long)]
+        region: String,
+        /// Write each cluster's members to a file
+        #[arg(long)]
+        dump_clusters: bool,
+        /// Accepted; the same trace always gives the same choice
+        #[arg(short, long)]
+        force: bool,
+    },
+    /// Save the memory that invocations touch
+    Capture(Capture),
+    /// Replay a region, verify its result, and time it
+    Replay(Replay),
+    /// Compare regions' replayed times with their times in the application
+    CheckMatching {
+        #[command(flatten)]
+        regions: RegionList,
+        /// Write each cluster's members to a file
+        #[arg(long)]
+        dump_clusters: bool,
+        #[command(flatten)]
+        matching: Matching,
+    },
+    /// Link cerec, cerec++ and ceref into a folder, for use by hand
+    Wrappers {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Say what this machine lacks, and how to mend it
+    Doctor,
+}
+
+#[derive(Args)]
+pub struct Extract {
+    /// Builds the application with cerec, cerec++ or ceref [default: as in cere.json]
+    #[arg(long, value_name = "COMMAND")]
+    pub build_cmd: Option<String>,
+    /// Runs it, the same way each time [default: as in cere.json]
+    #[arg(long, value_name = "COMMAND")]
+    pub run_cmd: Option<String>,
+    /// Removes what the build made [default: as in cere.json, or remove what the wrappers wrote]
+    #[arg(long, value_name = "COMMAND")]
+    pub clean_cmd: Option<String>,
+    #[command(flatten)]
+    pub matching: Matching,
+}
+
+#[derive(Args)]
+pub struct Configure {
+    /// Builds the application with cerec, cerec++ or ceref
+    #[arg(long, value_name = "COMMAND")]
+    pub build_cmd: String,
+    /// Runs it, the same way each time
+    #[arg(long, value_name = "COMMAND")]
+    pub run_cmd: String,
+    /// Removes what the build made [default: remove what the wrappers wrote]
+    #[arg(long, value_name = "COMMAND")]
+    pub clean_cmd: Option<String>,
+    /// Accepted; every trace can cover several regions
+    #[arg(long)]
+    pub multiple_trace: bool,
+    /// Accepted; parallel regions are refused
+    #[arg(long)]
+    pub omp: bool,
+    /// Where `cere regions` writes its table
+    #[arg(long, value_name = "FILE", default_value_os_t = crate::config::default_regions_file())]
+    pub regions_infos: PathBuf,
+}
+
+#[derive(Args)]
+#[group(required = true)]
+pub struct RegionList {
+    /// One region, or several separated by `;`
+    #[arg(long)]
+    pub region: Option<String>,
+    /// A file with one region a line
+    #[arg(long, value_name = "FILE")]
+    pub regions_file: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Limit {
+    /// Refuse an invocation that touches more memory than this
+    #[arg(long, value_name = "BYTES", default_value_t = DEFAULT_MAX_DUMP_BYTES)]
+    pub max_dump_bytes: u64,
+}
+
+#[derive(Args)]
+pub struct Matching {
+    /// The largest error, in percent, at which a region matches
+    #[arg(long, alias = "max_error", value_name = "PERCENT", default_value_t = 15.0, value_parser = percent)]
+    pub max_error: f64,
+    /// Exit with 3 when a region does not match
+    #[arg(long)]
+    pub strict: bool,
+    /// Reuse no earlier measurement
+    #[arg(short, long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub limit: Limit,
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    text.trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|value| (0.0..=100.0).contains(value))
+        .ok_or("give a number from 0 to 100")
+}
+
+#[derive(Args)]
+pub struct Capture {
+    /// One region, or several separated by `;`
+    #[arg(long)]
+    pub region: String,
+    /// Such as `3,7`, or `1,2;5` for two regions [default: the representatives, and the first]
+    #[arg(long, value_name = "LIST", value_parser = invocation_lists)]
+    pub invocation: Option<InvocationLists>,
+    /// Only build
+    #[arg(long)]
+    pub norun: bool,
+    /// Capture again what already has a dump
+    #[arg(short, long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub limit: Limit,
+}
+
+#[derive(Clone)]
+pub struct InvocationLists(pub Vec<Vec<Invocation>>);
+
+fn invocation_lists(text: &str) -> Result<InvocationLists, String> {
+    text.split(';').map(|list| list.split(',').map(str::parse).collect()).collect::<Result<_, _>>().map(InvocationLists)
+}
+
+#[derive(Args)]
+pub struct Replay {
+    #[arg(long)]
+    pub region: String,
+    /// Replay this invocation [default: the representatives]
+    #[arg(long, value_name = "N")]
+    pub invocation: Option<Invocation>,
+    /// Timed calls of each invocation [default: 10]
+    #[arg(long, visible_alias = "repetitions", value_name = "N", value_parser = clap::value_parser!(u64).range(1..=10_000_000))]
+    pub invitro_callcount: Option<u64>,
+    /// The state of the caches before each call: COLD, WORKLOAD or PAGETRACE
+    #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "WORKLOAD")]
+    pub warmup: Warmup,
+    /// The timing library. Only the built-in one exists
+    #[arg(long, value_name = "LIBRARY", allow_hyphen_values = true, value_parser = ["-lcere_rdtsc"])]
+    pub plugin_instr: Option<String>,
+    /// Accepted; a replay is never linked
+    #[arg(long = "static")]
+    pub statically: bool,
+    /// Verify the result, and report no time
+    #[arg(long)]
+    pub noinstrumentation: bool,
+    /// Only write the codelet, to .cere/replays/REGION.codelet
+    #[arg(long)]
+    pub norun: bool,
+    /// Accepted; every replay measures again
+    #[arg(short, long)]
+    pub force: bool,
+    #[command(flatten)]
+    pub limit: Limit,
+}

@@ -1,0 +1,62 @@
+//! `cere.json`.
+
+use crate::files;
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+const FILE: &str = "cere.json";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Config {
+    pub build_cmd: String,
+    pub run_cmd: String,
+    #[serde(default)]
+    pub clean_cmd: String,
+    /// Every trace covers several regions, so this changes nothing.
+    #[serde(default)]
+    pub multiple_trace: bool,
+    #[serde(default)]
+    pub omp: bool,
+    #[serde(default = "default_regions_file")]
+    pub regions_infos: PathBuf,
+}
+
+pub fn default_regions_file() -> PathBuf {
+    "regions.csv".into()
+}
+
+impl Config {
+    pub fn new(build_cmd: String, run_cmd: String) -> Self {
+        let regions_infos = default_regions_file();
+        Self { build_cmd, run_cmd, clean_cmd: String::new(), multiple_trace: false, omp: false, regions_infos }
+    }
+
+    pub fn exists(folder: &Path) -> bool {
+        folder.join(FILE).exists()
+    }
+
+    pub fn load(folder: &Path) -> Result<Self> {
+        ensure!(
+            Self::exists(folder),
+            "{} has no {FILE}: start with `cere extract --build-cmd … --run-cmd …` or `cere configure`",
+            folder.display()
+        );
+        let path = folder.join(FILE);
+        let parsed = serde_json::from_str::<Self>(&files::read_text(&path)?);
+        let config = parsed
+            .with_context(|| format!("{} is not valid; mend it, or run `cere configure` again", path.display()))?;
+        config.check()?;
+        Ok(config)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        ensure!(!self.build_cmd.trim().is_empty(), "the build command is empty: give --build-cmd");
+        ensure!(!self.run_cmd.trim().is_empty(), "the run command is empty: give --run-cmd");
+        Ok(())
+    }
+
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        files::write_text(&folder.join(FILE), &(serde_json::to_string(self)? + "\n"))
+    }
+}

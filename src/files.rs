@@ -1,0 +1,59 @@
+//! The text files that users and their scripts read and write.
+
+use anyhow::{Context, Result};
+use cere_dumps_format::Cycles;
+use cere_dumps_format::envelope::write_atomically;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// CERE's files differ in this, by which part of it wrote them.
+#[derive(Clone, Copy)]
+pub enum LineEnd {
+    Lf,
+    CrLf,
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The entries of a file in which each ends in a NUL. A missing file has none.
+pub fn read_paths(path: &Path) -> Vec<PathBuf> {
+    let bytes = std::fs::read(path).unwrap_or_default();
+    let entries: std::collections::BTreeSet<_> =
+        bytes.split(|&byte| byte == 0).filter(|entry| !entry.is_empty()).collect();
+    entries.into_iter().map(|entry| OsStr::from_bytes(entry).into()).collect()
+}
+
+pub fn write_text(path: &Path, text: &str) -> Result<()> {
+    Ok(write_atomically(path, 0o666, |file| file.write_all(text.as_bytes()))?)
+}
+
+/// `header` is the first line, as it is. A cell that a spreadsheet would take for a formula gets an apostrophe.
+pub fn write_csv(
+    path: &Path,
+    line_end: LineEnd,
+    header: &str,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> Result<()> {
+    let terminator = match line_end {
+        LineEnd::Lf => csv::Terminator::Any(b'\n'),
+        LineEnd::CrLf => csv::Terminator::CRLF,
+    };
+    let as_text = |cell: String| if cell.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell };
+    Ok(write_atomically(path, 0o666, |file| {
+        let mut writer = csv::WriterBuilder::new().terminator(terminator).from_writer(file);
+        writer.write_record(header.split(','))?;
+        rows.into_iter().try_for_each(|row| writer.write_record(row.into_iter().map(as_text)))?;
+        writer.flush()
+    })?)
+}
+
+/// The one-row table that CERE's timing library writes.
+pub fn write_cycles(path: &Path, name: &str, calls: u64, cycles: Cycles) -> Result<()> {
+    let row = vec![name.to_owned(), calls.to_string(), cycles.to_string()];
+    write_csv(path, LineEnd::Lf, "Codelet Name,Call Count,CPU_CLK_UNHALTED_CORE", [row])
+}

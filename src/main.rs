@@ -1,0 +1,34 @@
+//! The `cere` command. Under the names `cerec`, `cerec++` and `ceref` it is a compiler wrapper.
+#![deny(unsafe_code)]
+
+mod catalogue;
+mod cli;
+mod commands;
+mod config;
+mod files;
+mod log;
+mod machine;
+mod payloads;
+mod project;
+mod shell;
+mod stamps;
+mod steps;
+mod table;
+mod toolchain;
+mod wrapper;
+
+use clap::Parser;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let mut arguments = std::env::args_os();
+    if let Some(driver) = arguments.next().and_then(|program| toolchain::Driver::of_wrapper(program.as_ref())) {
+        let Err(error) = wrapper::run(driver, arguments.collect());
+        eprintln!("{}: {error:#}", driver.wrapper());
+        return ExitCode::FAILURE;
+    }
+    commands::run(cli::Cli::parse()).unwrap_or_else(|error| {
+        log::error("CERE", format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}

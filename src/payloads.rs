@@ -1,0 +1,93 @@
+//! The plugin, the preloaded libraries and the loader, which this executable carries inside it.
+
+use crate::toolchain::Driver;
+use anyhow::{Context, Result, ensure};
+use cere_dumps_format::envelope::write_atomically;
+use cere_dumps_format::region::digest;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+pub const HASH: &str = env!("CERE_PAYLOADS_HASH");
+pub const LOADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cere-replay"));
+
+pub struct Library(&'static str, &'static [u8]);
+
+macro_rules! library {
+    ($file:literal) => {
+        Library($file, include_bytes!(concat!(env!("OUT_DIR"), "/", $file)))
+    };
+}
+
+pub static PLUGIN: Library = library!("libcere_pass.so");
+pub static CAPTURE: Library = library!("libcere_capture.so");
+pub static READS: Library = library!("libcere_reads.so");
+
+impl Library {
+    pub fn unpack(&self) -> Result<PathBuf> {
+        let path = cache()?.join(self.0);
+        if std::fs::read(&path).ok().as_deref() != Some(self.1) {
+            write_atomically(&path, 0o700, |file| file.write_all(self.1))?;
+        }
+        Ok(path)
+    }
+
+    /// The value of `LD_PRELOAD` that adds this library to the user's own.
+    pub fn preload(&self) -> Result<std::ffi::OsString> {
+        let own = std::env::var_os("LD_PRELOAD").filter(|own| !own.is_empty());
+        let all: Vec<_> = own.into_iter().chain([self.unpack()?.into()]).collect();
+        Ok(all.join(":".as_ref()))
+    }
+}
+
+/// The user's cache, or the temporary folder where that is read-only or cannot be named in `LD_PRELOAD`.
+fn cache() -> Result<PathBuf> {
+    let user = nix::unistd::geteuid().as_raw();
+    let home_cache =
+        std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let usable = |root: &PathBuf| {
+        root.is_absolute()
+            && !root.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte))
+            && std::fs::DirBuilder::new().recursive(true).mode(0o700).create(root).is_ok()
+            && root.symlink_metadata().is_ok_and(|folder| folder.uid() == user)
+            && std::fs::create_dir_all(root.join(HASH)).is_ok()
+    };
+    let mut roots = home_cache
+        .map(|cache| cache.join("cere"))
+        .into_iter()
+        .chain([std::env::temp_dir().join(format!("cere-{user}"))]);
+    let root = roots
+        .find(usable)
+        .context("found no folder to unpack into: set XDG_CACHE_HOME to a writable one without spaces")?;
+    Ok(root.join(HASH))
+}
+
+/// A folder that holds the wrappers and stays the same between builds, since build systems remember its path.
+pub fn wrappers_folder() -> Result<PathBuf> {
+    let itself = std::env::current_exe()?;
+    let folder = cache()?.with_file_name(format!("bin-{:016x}", digest(itself.as_os_str().as_bytes())));
+    link_wrappers(&folder)?;
+    Ok(folder)
+}
+
+pub fn link_wrappers(folder: &Path) -> Result<()> {
+    let itself = std::env::current_exe()?;
+    std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    for link in Driver::ALL.map(|driver| folder.join(driver.wrapper())) {
+        let is_right = || link.read_link().is_ok_and(|target| target == itself);
+        if link.is_symlink() && !is_right() {
+            std::fs::remove_file(&link).with_context(|| format!("cannot replace {}", link.display()))?;
+        }
+        ensure!(
+            link.is_symlink() || !link.exists(),
+            "{} exists and is no link: move it, or name another folder",
+            link.display()
+        );
+        if let Err(error) = std::os::unix::fs::symlink(&itself, &link)
+            && !is_right()
+        {
+            return Err(error).with_context(|| format!("cannot create {}", link.display()));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,94 @@
+//! The working folder: its configuration, its lock, and where results are kept.
+
+use crate::config::Config;
+use crate::{log, shell};
+use anyhow::{Context, Result, bail};
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::store::Store;
+use cere_dumps_format::{Invocation, Problem};
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use tempfile::TempDir;
+
+pub struct Project {
+    pub folder: PathBuf,
+    pub build_folder: PathBuf,
+    pub run_folder: PathBuf,
+    pub config: Config,
+    _lock: File,
+}
+
+fn folder_in(variable: &str, default: &Path) -> Result<PathBuf> {
+    let given = std::env::var_os(variable).filter(|value| !value.is_empty()).map_or(default.to_owned(), PathBuf::from);
+    given.canonicalize().with_context(|| format!("cannot enter {} (see {variable})", given.display()))
+}
+
+/// Where `cere.json` and `.cere` are.
+pub fn working_folder() -> Result<PathBuf> {
+    folder_in("CERE_WORKING_PATH", Path::new("."))
+}
+
+impl Project {
+    pub fn open(folder: PathBuf, config: Config) -> Result<Self> {
+        let state = folder.join(".cere");
+        let lock = std::fs::create_dir_all(&state).and_then(|()| File::create(state.join("lock")));
+        let lock = lock.with_context(|| format!("cannot write in {}", state.display()))?;
+        // Some network file systems have no locks. That is no reason to stop.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            bail!("another cere command is at work in {}: wait for it to end", folder.display());
+        }
+        log::also_to(File::create(folder.join("cere.log")).context("cannot write cere.log")?);
+        shell::end_children_when_interrupted()?;
+        // What a killed command left.
+        let _ = std::fs::remove_dir_all(state.join("tmp"));
+        let (build_folder, run_folder) = (folder_in("CERE_BUILD_PATH", &folder)?, folder_in("CERE_RUN_PATH", &folder)?);
+        Ok(Self { folder, build_folder, run_folder, config, _lock: lock })
+    }
+
+    /// A path under `.cere`.
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.folder.join(".cere").join(relative)
+    }
+
+    pub fn dump_path(&self, region: &str, invocation: Invocation) -> PathBuf {
+        self.path(format!("dumps/{region}/{invocation}/dump"))
+    }
+
+    pub fn store(&self) -> Store {
+        Store(self.path("blocks"))
+    }
+
+    /// A folder for the owner alone, removed when dropped.
+    pub fn scratch(&self) -> Result<TempDir> {
+        use std::os::unix::fs::PermissionsExt;
+        let root = self.path("tmp");
+        let made = std::fs::create_dir_all(&root)
+            .and_then(|()| tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir_in(&root));
+        made.with_context(|| format!("cannot write in {}", root.display()))
+    }
+
+    /// A step's record. A damaged one is made again; a newer release's is never overwritten.
+    pub fn recall<T: Record>(&self, name: &str) -> Result<Option<T>> {
+        match T::load(&self.path("state").join(name)) {
+            Ok(record) => Ok(Some(record)),
+            Err(error) if error.is_missing_file() => Ok(None),
+            Err(error) if matches!(error.problem, Problem::Io(_) | Problem::Version { .. }) => Err(error.into()),
+            Err(error) => {
+                log::warn("CERE", format_args!("{error}; that step will run again"));
+                Ok(None)
+            }
+        }
+    }
+
+    pub fn remember(&self, name: &str, record: &impl Record) -> Result<()> {
+        Ok(record.save(&self.path("state").join(name))?)
+    }
+}
+
+/// The files in `folder` with that extension, by name.
+pub fn files_ending_in(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    let mut paths = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|own| own == extension));
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,67 @@
+//! Tells whether files are still what they were.
+
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// A larger file counts as changed whenever its time has.
+const MAX_HASHED_BYTES: u64 = 64 << 20;
+
+/// When a file last changed, by the kernel's own record, which `touch` and `cp -p` cannot set back.
+pub type Changed = (i64, i64);
+
+pub fn changed(path: &Path) -> Option<Changed> {
+    path.metadata().ok().filter(std::fs::Metadata::is_file).map(|file| (file.ctime(), file.ctime_nsec()))
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Stamp {
+    changed: Changed,
+    content: Option<[u8; 32]>,
+}
+
+fn content(path: &Path) -> Option<[u8; 32]> {
+    let file = std::fs::File::open(path)
+        .ok()
+        .filter(|file| file.metadata().is_ok_and(|file| file.len() <= MAX_HASHED_BYTES))?;
+    Some(blake3::Hasher::new().update_reader(file).ok()?.finalize().into())
+}
+
+impl Stamp {
+    fn holds(&self, path: &Path) -> bool {
+        changed(path)
+            .is_some_and(|now| now == self.changed || (self.content.is_some() && content(path) == self.content))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Stamps(BTreeMap<OsString, Stamp>);
+
+impl Stamps {
+    /// Passes over what is no regular file.
+    pub fn of(paths: impl IntoIterator<Item = PathBuf>) -> Self {
+        let stamp = |path: PathBuf| Some((Stamp { changed: changed(&path)?, content: content(&path) }, path));
+        Self(paths.into_iter().filter_map(stamp).map(|(stamp, path)| (path.into(), stamp)).collect())
+    }
+
+    pub fn first_changed(&self) -> Option<&Path> {
+        self.0.iter().find(|(path, stamp)| !stamp.holds(path.as_ref())).map(|(path, _)| path.as_ref())
+    }
+
+    pub fn unchanged(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().filter(|(path, stamp)| stamp.holds(path.as_ref())).map(|(path, _)| path.as_ref())
+    }
+
+    /// For use right after our own build or run: what that changed is an output, and no input.
+    pub fn forget_changed(&mut self) {
+        self.0.retain(|path, stamp| stamp.holds(path.as_ref()));
+    }
+
+    /// The same for the same names and contents.
+    pub fn digest(&self) -> u64 {
+        let identity = |(path, stamp): (&OsString, &Stamp)| format!("{path:?}{:?}", stamp.content.ok_or(stamp.changed));
+        cere_dumps_format::region::digest(self.0.iter().map(identity).collect::<String>().as_bytes())
+    }
+}

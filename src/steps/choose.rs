@@ -1,0 +1,100 @@
+//! Counts the invocations of everything that is hot, and chooses the regions to examine.
+
+use super::profile::Profile;
+use super::{Origin, Steps};
+use crate::machine::TSC_HZ;
+use anyhow::Result;
+use cere_cluster::hot::{self, Candidate, MIN_CYCLES, MIN_SHARE};
+use cere_dumps_format::journal::Count;
+use cere_dumps_format::plan::{MAX_REGIONS, RunPlan, Task};
+use cere_dumps_format::region::Kind;
+use cere_dumps_format::{RegionId, record};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Serialize, Deserialize)]
+pub struct Choice {
+    origin: Origin,
+    pub examined: BTreeSet<RegionId>,
+    pub refused: Vec<Refused>,
+}
+record!(Choice, b"CERECHOI", "choice of regions");
+
+#[derive(Serialize, Deserialize)]
+pub struct Refused {
+    pub region: RegionId,
+    pub reason: String,
+    /// Of the samples.
+    pub share: f64,
+    /// `None` when no probe could count them.
+    pub invocations: Option<u64>,
+}
+
+impl Steps {
+    /// The regions that an earlier `extract` examined, if that still holds.
+    pub fn known_choice(&self) -> Result<BTreeSet<RegionId>> {
+        let known = self.project.recall::<Choice>("choice")?.filter(|known| known.origin.basis == self.inputs.basis);
+        Ok(known.map(|known| known.examined).unwrap_or_default())
+    }
+
+    pub fn choose(&mut self, profile: &Profile, afresh: bool) -> Result<Choice> {
+        if let Some(known) =
+            self.project.recall::<Choice>("choice")?.filter(|known| !afresh && self.still_holds(&known.origin))
+        {
+            return Ok(known);
+        }
+        let shares = hot::inclusive_shares(&profile.stacks);
+        let hot = self.candidates(profile, &shares);
+        let mut reasons: BTreeMap<_, _> =
+            hot.iter().filter_map(|&id| Some((id, self.catalogue[id].site.refusal.clone()?))).collect();
+        let probed: BTreeSet<_> = hot.iter().copied().filter(|id| !reasons.contains_key(id)).collect();
+
+        let mut counts = BTreeMap::new();
+        if !probed.is_empty() {
+            reasons.extend(self.build_outlined(&probed, true)?);
+            let plan = RunPlan { regions: probed.into_iter().collect(), task: Task::Census };
+            let run = self.run(&plan, "Census", "Counting the candidates' invocations")?;
+            for (index, &region) in plan.regions.iter().enumerate() {
+                reasons.extend(run.objection(index).map(|reason| (region, reason)));
+                counts.insert(region, (run.count(index, Count::Invocations), run.count(index, Count::WithIo) > 0));
+            }
+        }
+        let candidate = |&id: &RegionId| {
+            let (invocations, does_io) = counts.get(&id).copied().unwrap_or_default();
+            let (kind, outermost_loop) = (self.catalogue[id].site.place.kind, self.catalogue.is_outermost_loop(id));
+            (id, Candidate { kind, outermost_loop, usable: !reasons.contains_key(&id), invocations, does_io })
+        };
+        let run_cycles = profile.milliseconds as f64 * *TSC_HZ as f64 / 1e3;
+        let chosen = hot::choose(&profile.stacks, &hot.iter().map(candidate).collect(), run_cycles);
+
+        let too_short = format!(
+            "an invocation takes under {MIN_CYCLES} cycles, too short to time, and nothing around it can stand in"
+        );
+        let refuse = |&region: &RegionId| match reasons.get(&region) {
+            Some(reason) => Refused { region, reason: reason.clone(), share: shares[&region], invocations: None },
+            None => Refused {
+                region,
+                reason: too_short.clone(),
+                share: shares[&region],
+                invocations: Some(counts[&region].0),
+            },
+        };
+        let refused = chosen.unusable.iter().chain(&chosen.too_short).map(refuse).collect();
+        let choice = Choice { origin: self.origin(), examined: chosen.examined, refused };
+        self.project.remember("choice", &choice)?;
+        Ok(choice)
+    }
+
+    /// The hot loops, and the hot functions but for those that hold no hot loop and were inlined: a probe in each small
+    /// accessor would slow the census many times over.
+    fn candidates(&self, profile: &Profile, shares: &BTreeMap<RegionId, f64>) -> Vec<RegionId> {
+        let mut hot: Vec<_> = shares.keys().copied().filter(|id| shares[id] >= MIN_SHARE).collect();
+        let parents: BTreeSet<_> = hot.iter().filter_map(|&id| self.catalogue[id].site.parent).collect();
+        hot.retain(|&id| {
+            self.catalogue[id].site.place.kind == Kind::Loop || profile.called.contains(&id) || parents.contains(&id)
+        });
+        hot.sort_by(|a, b| shares[b].total_cmp(&shares[a]));
+        hot.truncate(MAX_REGIONS);
+        hot
+    }
+}

@@ -1,0 +1,76 @@
+//! The steps from sources to matched codelets. Each runs the earlier ones that it needs, and reuses what still holds.
+//!
+//! ```text
+//! build 1, run 1   survey, profile   every loop; where the time goes
+//! build 2, run 2   choose            invocations of the hot loops; the regions to examine
+//! build 3, run 3   trace             cycles of every invocation; clusters
+//!          run 4   capture           dumps of the representatives
+//!                  replay, matching  verified times against the application's
+//! ```
+//!
+//! A result names the *basis* that it was made on: a hash of the commands, the compilers, every file that the build
+//! read, and the files that the run command names. A time also names its processor.
+
+pub mod build;
+pub mod capture;
+pub mod choose;
+pub mod matching;
+pub mod profile;
+pub mod replay;
+pub mod run;
+mod symbols;
+pub mod trace;
+
+use crate::catalogue::Catalogue;
+use crate::machine::CPU;
+use crate::project::Project;
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+/// A project whose sources have been surveyed.
+pub struct Steps {
+    pub project: Project,
+    pub catalogue: Catalogue,
+    survey_id: u64,
+    inputs: run::Inputs,
+    /// Whether times taken on another processor will do. They do for choosing what to replay, and not for comparing.
+    pub any_processor: bool,
+}
+
+/// Where a measurement comes from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    basis: u64,
+    processor: String,
+}
+
+impl Steps {
+    /// `afresh` builds again even if nothing seems to have changed.
+    pub fn start(project: Project, afresh: bool) -> Result<Self> {
+        // Before any build, which may rewrite files that the run command names.
+        let known_inputs = run::Inputs::recall(&project)?;
+        let survey = build::survey(&project, afresh)?;
+        let inputs = run::Inputs::settle(&project, known_inputs, survey.id)?;
+        Ok(Self { project, catalogue: survey.catalogue, survey_id: survey.id, inputs, any_processor: false })
+    }
+
+    fn origin(&self) -> Origin {
+        Origin { basis: self.inputs.basis, processor: CPU.clone() }
+    }
+
+    fn still_holds(&self, origin: &Origin) -> bool {
+        origin.basis == self.inputs.basis && (self.any_processor || origin.processor == *CPU)
+    }
+}
+
+/// A hash of `parts` and of the values of the environment variables that they mention.
+fn key_of(parts: &[String]) -> u64 {
+    let mentioned = parts.iter().flat_map(|part| part.split('$').skip(1)).map(|rest| {
+        let name = rest
+            .trim_start_matches(['{', '('])
+            .split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
+            .next();
+        name.filter(|name| !name.is_empty()).and_then(std::env::var_os)
+    });
+    cere_dumps_format::region::digest(format!("{parts:?}{:?}", mentioned.collect::<Vec<_>>()).as_bytes())
+}

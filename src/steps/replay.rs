@@ -1,0 +1,106 @@
+//! Puts dumps together into a codelet, and runs it. `cere` replays by the very executable that it exports.
+
+use super::Steps;
+use super::capture::{Captures, Request};
+use super::trace::Trace;
+use crate::{files, payloads, shell};
+use anyhow::{Context, Result, bail};
+use cere_cluster::invocations::Member;
+use cere_dumps_format::dump::{Dump, Failure};
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::replay::{Report, WRONG_RESULT};
+use cere_dumps_format::{Cycles, Invocation, RegionId, codelet};
+use serde::Serialize;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use tempfile::TempDir;
+
+/// An invocation that has a dump, and stands for others.
+#[derive(Clone, Copy, Serialize)]
+pub struct Representative {
+    pub invocation: Invocation,
+    pub weight: f64,
+    /// In the traced run.
+    pub cycles: Cycles,
+    /// Known once the dump has been read.
+    pub dump_bytes: u64,
+}
+
+impl Representative {
+    pub fn new(Member { invocation, cycles }: Member, weight: f64) -> Self {
+        Self { invocation, weight, cycles, dump_bytes: 0 }
+    }
+
+    /// One for each cluster, or why some cluster has none. Input and output explains a region best, so it goes first.
+    pub fn all(region: RegionId, trace: &Trace, captures: &Captures) -> Result<Vec<Self>, Failure> {
+        let mut outcomes: Vec<_> = Request::representatives(region, trace)
+            .map(|request| captures.outcome(&request))
+            .zip(&trace.clusters)
+            .collect();
+        outcomes.sort_by_key(|(outcome, _)| !outcome.as_ref().is_err_and(Failure::is_io));
+        let captured = |(outcome, cluster): (Result<Invocation, Failure>, &cere_cluster::invocations::Cluster)| {
+            let invocation = outcome?;
+            let member = cluster.spare.filter(|spare| spare.invocation == invocation).unwrap_or(cluster.representative);
+            Ok(Self::new(member, cluster.weight(member)))
+        };
+        outcomes.into_iter().map(captured).collect()
+    }
+}
+
+/// A codelet in a scratch folder.
+pub struct Assembled {
+    pub path: PathBuf,
+    _folder: TempDir,
+}
+
+impl Steps {
+    /// Also fills in each representative's `dump_bytes`.
+    pub fn assemble(&self, region: RegionId, representatives: &mut [Representative]) -> Result<Assembled> {
+        let (name, folder) = (&self.catalogue[region].name, self.project.scratch()?);
+        let path = folder.path().join("codelet");
+        let listed = representatives.iter().map(|one| one.invocation.to_string()).collect::<Vec<_>>().join(",");
+        let mut write = || {
+            let member = |one: &mut Representative| {
+                let dump = Dump::load(&self.project.dump_path(name, one.invocation))?;
+                one.dump_bytes = dump.snapshot.saved.bytes();
+                Ok(codelet::Member { invocation: one.invocation, weight: one.weight, dump })
+            };
+            let members = representatives.iter_mut().map(member).collect::<Result<_, _>>()?;
+            codelet::write(&path, payloads::LOADER, name, members, &self.project.store())
+        };
+        match write() {
+            Err(error) if error.path != path => {
+                bail!("{error}. Mend it with `cere capture --force --region {name} --invocation {listed}`")
+            }
+            written => written?,
+        }
+        Ok(Assembled { path, _folder: folder })
+    }
+
+    /// Writes CERE's files for a replay. The prediction is the region's only when `whole`.
+    pub fn write_replay_files(&self, report: &Report, whole: bool) -> Result<()> {
+        let name = &report.region;
+        for one in &report.invocations {
+            let path = self.project.path(format!("replays/{name}_{}.csv", one.invocation));
+            files::write_cycles(&path, name, one.repetitions, one.total_cycles)?;
+        }
+        let path = self.project.path(format!("replays/{name}"));
+        match report.predicted_cycles {
+            Some(predicted) if whole => files::write_text(&path, &format!("{:?}\n", predicted.float())),
+            None if path.exists() => Ok(std::fs::remove_file(path)?),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Runs a codelet. A wrong result is a report, not an error.
+pub fn run(codelet: &Path, options: &[String]) -> Result<Report> {
+    let mut command = Command::new(codelet);
+    let output = shell::finish(command.arg("--json").args(options).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    if !output.status.success() && output.status.code() != Some(WRONG_RESULT.into()) {
+        bail!("the replay failed ({}): {}", output.status, said.trim().trim_start_matches("error: "));
+    }
+    said.lines().for_each(|line| crate::log::warn("Replay", line.trim_start_matches("note: ")));
+    serde_json::from_slice(&output.stdout).context("the codelet's answer is unreadable")
+}

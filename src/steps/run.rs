@@ -1,0 +1,203 @@
+//! Runs the application with the library preloaded, and reads what its processes left.
+
+use super::{Steps, key_of};
+use crate::log::{self, Progress};
+use crate::project::{Project, files_ending_in};
+use crate::stamps::Stamps;
+use crate::{payloads, shell};
+use anyhow::{Context, Result, bail, ensure};
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::journal::{Count, Header, MAX_WORDS};
+use cere_dumps_format::plan::{MAX_REGIONS, PLAN_FILE, ProcessKey, RUN_FOLDER, RunPlan, Task};
+use cere_dumps_format::{Cycles, record};
+use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use tempfile::TempDir;
+
+/// The files that the run command names, and the basis that results are made on.
+#[derive(Serialize, Deserialize)]
+pub struct Inputs {
+    pub basis: u64,
+    key: u64,
+    files: Stamps,
+    /// False until a run has worked, so that a mistyped command invalidates nothing.
+    proven: bool,
+}
+record!(Inputs, b"CEREINPT", "list of inputs");
+
+impl Inputs {
+    pub fn recall(project: &Project) -> Result<Option<Self>> {
+        let known = project.recall::<Self>("inputs")?;
+        if let Some(path) = known.as_ref().and_then(|known| known.files.first_changed()) {
+            log::info("Run", format_args!("{} has changed", path.display()));
+            return Ok(None);
+        }
+        Ok(known)
+    }
+
+    pub fn settle(project: &Project, known: Option<Self>, survey_id: u64) -> Result<Self> {
+        let command = &project.config.run_cmd;
+        let key = key_of(&[command.clone(), format!("{survey_id} {:?}", project.run_folder)]);
+        if let Some(mut known) = known.filter(|known| known.key == key) {
+            known.forget_outputs(project)?;
+            return Ok(known);
+        }
+        let files = Stamps::of(named_files(command, &project.run_folder));
+        Ok(Self { basis: key_of(&[format!("{key} {}", files.digest())]), key, files, proven: false })
+    }
+
+    /// After our own build or run: the executable and the output files are named in the command too.
+    pub fn forget_outputs(&mut self, project: &Project) -> Result<()> {
+        self.files.forget_changed();
+        if self.proven { project.remember("inputs", self) } else { Ok(()) }
+    }
+}
+
+/// Every word of `command` that could be a path, under `folder` and under each folder that the command names.
+fn named_files(command: &str, folder: &Path) -> Vec<PathBuf> {
+    let words = shlex::split(command).unwrap_or_else(|| vec![command.to_owned()]);
+    let parts = words
+        .iter()
+        .flat_map(|word| word.split([' ', '=', '<', '>', '|', ';', '&', '(', ')', ',']).chain([word.as_str()]));
+    let parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
+    let folders = parts.iter().map(|part| folder.join(part)).filter(|path| path.is_dir()).chain([folder.to_owned()]);
+    folders.flat_map(|folder| parts.iter().map(move |part| folder.join(part))).collect()
+}
+
+pub struct Run {
+    pub folder: TempDir,
+    /// Those that hold code compiled by the wrappers, in order of starting.
+    pub processes: Vec<Process>,
+}
+
+pub struct Process {
+    pub key: ProcessKey,
+    path: PathBuf,
+    tally: Vec<u64>,
+}
+
+fn read_words(path: &Path, most: u64) -> Result<Vec<u64>> {
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(most * 8).read_to_end(&mut bytes));
+    read.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect())
+}
+
+impl Process {
+    pub fn header(&self, which: Header) -> u64 {
+        self.tally[which as usize]
+    }
+
+    pub fn count(&self, region: usize, which: Count) -> u64 {
+        self.tally[which.word(region)]
+    }
+
+    pub fn file(&self, extension: &str) -> PathBuf {
+        self.path.with_extension(extension)
+    }
+
+    pub fn journal(&self) -> Result<Vec<u64>> {
+        match self.header(Header::JournalWords) {
+            0 => Ok(Vec::new()),
+            words => read_words(&self.file("journal"), words),
+        }
+    }
+}
+
+impl Run {
+    /// The summed lifetimes of the application's processes.
+    pub fn cycles(&self) -> Cycles {
+        let lifetime = |one: &Process| {
+            one.header(Header::LastSeen).saturating_sub(one.header(Header::Started) + one.header(Header::Overhead))
+        };
+        Cycles(self.processes.iter().map(lifetime).sum())
+    }
+
+    pub fn count(&self, region: usize, which: Count) -> u64 {
+        self.processes.iter().map(|process| process.count(region, which)).sum()
+    }
+
+    /// Why the probes' figures for a region cannot be trusted.
+    pub fn objection(&self, region: usize) -> Option<String> {
+        if self.count(region, Count::OtherThread) > 0 {
+            Some("it runs in a thread other than the first, and only serial regions can be replayed".into())
+        } else if self.count(region, Count::Unfinished) > 0 {
+            Some("an invocation never returned: an exception, `longjmp`, `fork` or `exit` left it".into())
+        } else {
+            None
+        }
+    }
+}
+
+impl Steps {
+    pub(super) fn run(&mut self, plan: &RunPlan, module: &str, what: &str) -> Result<Run> {
+        ensure!(
+            plan.regions.len() <= MAX_REGIONS,
+            "one run can watch {MAX_REGIONS} regions, and {} were named",
+            plan.regions.len()
+        );
+        let (project, _progress) = (&self.project, Progress::start(module, what));
+        let (folder, text) = (project.scratch()?, &project.config.run_cmd);
+        plan.save(&folder.path().join(PLAN_FILE))?;
+        let mut command = shell::script(text, &project.run_folder);
+        command.env(RUN_FOLDER, folder.path()).env("LD_PRELOAD", payloads::CAPTURE.preload()?);
+        let log = project.path(format!("logs/{}.log", module.to_lowercase()));
+        let status = shell::logged(&mut command, &log)?;
+        self.inputs.proven |= status.success();
+        self.inputs.forget_outputs(project)?;
+        if !status.success() {
+            let hint = match plan.task {
+                Task::Sample => "mend it, or end it in `|| true` if that status is normal",
+                _ => "check that it can run again and again, and end it in `|| true` if that status is normal",
+            };
+            bail!("the run command `{text}` failed ({status}): {hint}. {}", shell::tail(&log));
+        }
+
+        let words = Count::Invocations.word(plan.regions.len());
+        let read = |path: PathBuf| {
+            let tally = read_words(&path, words as u64)?;
+            ensure!(tally.len() == words, "the application could not write its records: is the disk full?");
+            let process = Process { key: ProcessKey::load(&path.with_extension("process"))?, path, tally };
+            match Errno::from_raw(process.header(Header::Failure) as i32) {
+                Errno::UnknownErrno => Ok(process),
+                Errno::EOVERFLOW => bail!(
+                    "a trace holds at most {MAX_WORDS} invocations: name an enclosing region, or use a smaller input"
+                ),
+                errno => bail!("the application could not write its records: {}", errno.desc()),
+            }
+        };
+        let mut processes =
+            files_ending_in(folder.path(), "tally")?.into_iter().map(read).collect::<Result<Vec<_>>>()?;
+        processes.sort_by_key(|process| process.header(Header::Started));
+        ensure!(
+            !processes.is_empty(),
+            "the run command `{text}` started no program that the wrappers compiled. Check that it runs what the build \
+             makes, linked dynamically, and that it does not clear LD_PRELOAD"
+        );
+        Ok(Run { folder, processes })
+    }
+
+    /// Warns when a run printed something else than the plain one.
+    pub(super) fn compare_output(&self, module: &str) {
+        let lines = |name: &str| {
+            let file = std::fs::File::open(self.project.path(format!("logs/{name}.log"))).ok()?;
+            Some(BufReader::new(file).split(b'\n').map_while(Result::ok).map(Some).chain([None]))
+        };
+        let Some((plain, ours)) = lines("profile").zip(lines(&module.to_lowercase())) else { return };
+        if let Some((index, (plain, ours))) = plain.zip(ours).enumerate().find(|(_, (plain, ours))| plain != ours) {
+            let show = |line: Option<Vec<u8>>| {
+                String::from_utf8_lossy(&line.unwrap_or_default()).trim().chars().take(100).collect::<String>()
+            };
+            let (number, plain, ours) = (index + 1, show(plain), show(ours));
+            log::warn(
+                module,
+                format_args!(
+                    "the outlined build's output differs from the plain build's, first in line {number}: {ours:?} for {plain:?}. \
+                     That is harmless if it prints times; compare the logs in .cere/logs"
+                ),
+            );
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Lets `cerec` link Fortran objects, as CERE's makefiles expect.
+
+use super::arguments::Call;
+use std::ffi::OsString;
+use std::path::Path;
+
+/// What flang adds to a link. clang already searches the folder that holds it.
+pub const RUNTIME: [&str; 2] = ["-lflang_rt.runtime", "-lm"];
+
+pub fn needs_runtime(call: &Call) -> bool {
+    let archives = call.libraries.iter().flat_map(|library| {
+        let name = OsString::from_iter(["lib".as_ref(), library.as_os_str(), ".a".as_ref()]);
+        call.library_folders.iter().map(move |folder| folder.join(&name))
+    });
+    call.linker_inputs().map(Path::to_owned).chain(archives).any(|path| refers_to_runtime(&path))
+}
+
+/// All of the runtime's entry points share a prefix, which stands as text in objects, archives and bitcode alike.
+#[allow(unsafe_code)]
+fn refers_to_runtime(path: &Path) -> bool {
+    // SAFETY: the file is only searched, and the linker is about to rely on its staying as it is.
+    let mapped = std::fs::File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
+    mapped.is_ok_and(|bytes| memchr::memmem::find(&bytes, b"_FortranA").is_some())
+}

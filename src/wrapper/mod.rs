@@ -1,0 +1,74 @@
+//! `cerec`, `cerec++` and `ceref`: add a few flags, and become clang or flang.
+//!
+//! Nothing passes through bitcode files or a second process, so whatever the compiler accepts, the wrapper does.
+
+mod arguments;
+mod fortran;
+
+use crate::toolchain::Driver;
+use anyhow::{Context, Result};
+use arguments::Call;
+use cere_dumps_format::plan::{BUILD_FOLDER, TYPED_SOURCES};
+use std::convert::Infallible;
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
+use std::os::unix::{ffi::OsStrExt, process::CommandExt};
+use std::path::Path;
+use std::process::Command;
+
+/// In the build's folder: a link to the plugin, the files that were written, and the flags that were left out.
+pub const PLUGIN: &str = "plugin.so";
+pub const OUTPUTS: &str = "outputs";
+pub const DROPPED: &str = "dropped";
+
+/// A static executable cannot load our library, and a stripped one has lost its regions' labels.
+const IN_THE_WAY: [&str; 8] =
+    ["-static", "--static", "-static-pie", "-s", "-Wl,-s", "-Wl,--strip-all", "-Wl,-S", "-Wl,--strip-debug"];
+
+pub fn run(driver: Driver, mut given: Vec<OsString>) -> Result<Infallible> {
+    let call = Call::parse(&given);
+    let driver = if driver == Driver::C && call.has_fortran() { Driver::Fortran } else { driver };
+    let compiler = driver.path()?;
+    let (mut command, mut added) = (Command::new(&compiler), Vec::<OsString>::new());
+    if driver != Driver::Fortran && call.links() && fortran::needs_runtime(&call) {
+        added.extend(fortran::RUNTIME.map(OsString::from));
+    }
+
+    if let Some(folder) = std::env::var_os(BUILD_FOLDER) {
+        let folder = Path::new(&folder);
+        if call.compiles() {
+            let mut plugin = OsString::from("-fpass-plugin=");
+            plugin.push(folder.join(PLUGIN));
+            added.push(plugin);
+            added.extend((!call.has_line_tables).then(|| "-gline-tables-only".into()));
+            added.extend(call.splits_debug_information.then(|| "-gno-split-dwarf".into()));
+            command.env(TYPED_SOURCES, call.sources().collect::<Vec<_>>().join(OsStr::new("\n")));
+        }
+        if call.links() {
+            // Lazy binding would make the first call differ from the rest, and tie a dump to this processor's state size.
+            added.push("-Wl,-z,now".into());
+            let (dropped, kept): (Vec<_>, Vec<_>) = call
+                .flags_and_values()
+                .partition(|&(word, is_flag)| is_flag && IN_THE_WAY.iter().any(|flag| word == *flag));
+            if !dropped.is_empty() {
+                append(&folder.join(DROPPED), dropped.into_iter().map(|(flag, _)| flag))?;
+                given = kept.into_iter().map(|(word, _)| word.to_owned()).collect();
+            }
+        }
+        let outputs: Vec<_> = call.outputs().into_iter().map(std::path::absolute).collect::<Result<_, _>>()?;
+        append(&folder.join(OUTPUTS), outputs.iter().map(|path| path.as_os_str()))?;
+    }
+
+    // Ours go last, to win over `-g0` and to follow the objects; but what follows `--` is a file.
+    let end = given.iter().position(|word| word == "--").unwrap_or(given.len());
+    given.splice(end..end, added);
+    Err(command.args(given).exec()).with_context(|| format!("cannot run {}", compiler.display()))
+}
+
+/// Adds entries that each end in a NUL, in one write, because compilers run in parallel.
+fn append<'a>(path: &Path, entries: impl Iterator<Item = &'a OsStr>) -> Result<()> {
+    let bytes: Vec<u8> = entries.flat_map(|entry| entry.as_bytes().iter().copied().chain([0])).collect();
+    let written =
+        std::fs::File::options().append(true).create(true).open(path).and_then(|mut file| file.write_all(&bytes));
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
