@@ -127,7 +127,9 @@ pub fn choose(stacks: &[Stack], candidates: &BTreeMap<RegionId, Candidate>, run_
 
     let mut choice = Choice::default();
     choice.examined.extend(votes.iter().filter_map(|((owner, _), _)| *owner));
-    choice.examined.extend(hot(sum_by_region(votes.iter().filter_map(|&((_, io), share)| Some((io?, share))))));
+    // A region with I/O is examined however little its inner regions leave it, so that its call gets named.
+    let passed = paths.iter().filter_map(|(path, share)| Some((chooser.vote(path, &BTreeSet::new()).1?, *share)));
+    choice.examined.extend(hot(sum_by_region(passed)));
     let starts = |orphans_only: bool| {
         let counted = paths.iter().zip(&votes).filter(move |(_, ((owner, _), _))| !orphans_only || owner.is_none());
         hot(sum_by_region(counted.filter_map(|((path, share), _)| Some((path[chooser.start(path)?], *share)))))
@@ -184,7 +186,7 @@ mod tests {
 
     #[test]
     fn a_loop_with_io_is_kept_beside_its_inner_loop() {
-        assert_eq!(chosen(&[("Ax", 1.0)], &[('A', 1200), ('x', 2400)], "", "A"), ["Ax", "", ""]);
+        assert_eq!(chosen(&[("Ax", 0.995), ("A", 0.005)], &[('A', 1200), ('x', 2400)], "", "A"), ["Ax", "", ""]);
     }
 
     #[test]

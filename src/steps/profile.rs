@@ -58,6 +58,7 @@ impl Steps {
         let run = self.run(&RunPlan { regions: Vec::new(), task: Task::Sample }, MODULE, "Sampling the application")?;
         let (mut symbols, mut weights, mut called) =
             (Symbols::default(), BTreeMap::<Vec<RegionId>, u64>::new(), BTreeSet::new());
+        let mut elsewhere = BTreeMap::<Vec<u8>, u64>::new();
         for process in &run.processes {
             let objects = LoadedObjects::load(&process.file("objects")).unwrap_or_default().0;
             let journal = process.journal()?;
@@ -66,12 +67,18 @@ impl Steps {
                 && let Some(addresses) = rest.split_off(..heading.frames)
             {
                 let mut regions = Vec::new();
-                for &address in addresses.iter().rev() {
-                    let here = symbols.regions_at(&objects, Addr(address));
+                let mut entered = None;
+                for address in addresses.iter().rev().copied().map(Addr) {
+                    let Some(object) = objects.iter().rfind(|object| object.span.contains(address)) else { continue };
+                    let here = symbols.regions_at(object, address);
+                    entered = if here.is_empty() { entered.or(Some(object)) } else { None };
                     called.extend(here.first());
                     for &region in here.iter().filter(|&&region| self.catalogue.get(region).is_some()) {
                         regions.extend((!regions.contains(&region)).then_some(region));
                     }
+                }
+                if let Some(object) = entered.filter(|_| !regions.is_empty()) {
+                    *elsewhere.entry(object.path.clone()).or_default() += heading.milliseconds;
                 }
                 *weights.entry(regions).or_default() += heading.milliseconds;
             }
@@ -85,6 +92,19 @@ impl Steps {
                 weights.keys().any(|regions| !regions.is_empty()),
                 "no sample fell in code that this build compiled. If the build strips the program, take that step out"
             );
+            // Most often the run has found the system's copy of the library that the build makes.
+            for (path, share) in
+                elsewhere.iter().map(|(path, weight)| (String::from_utf8_lossy(path), 100 * weight / milliseconds))
+            {
+                if share >= 50 {
+                    log::info(
+                        MODULE,
+                        format_args!(
+                            "{share}% of the run is in code of {path} that the wrappers did not compile, so its loops are no regions"
+                        ),
+                    );
+                }
+            }
         }
         let stacks = weights
             .into_iter()

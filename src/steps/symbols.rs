@@ -19,8 +19,7 @@ struct File {
 
 impl Symbols {
     /// The regions around the instruction at `address`, outermost first: its real function, and what that inlines.
-    pub fn regions_at(&mut self, objects: &[LoadedObject], address: Addr) -> &[RegionId] {
-        let Some(object) = objects.iter().rfind(|object| object.span.contains(address)) else { return &[] };
+    pub fn regions_at(&mut self, object: &LoadedObject, address: Addr) -> &[RegionId] {
         let open = || {
             addr2line::Loader::new(OsStr::from_bytes(&object.path))
                 .ok()

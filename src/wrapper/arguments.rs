@@ -158,8 +158,14 @@ impl Call {
         }
     }
 
-    pub fn flags_and_values(&self) -> impl Iterator<Item = (&OsStr, bool)> {
-        self.words.iter().map(|(word, is_flag)| (word.as_os_str(), *is_flag))
+    pub fn has_flag(&self, flag: &str) -> bool {
+        self.words.iter().any(|(word, is_flag)| *is_flag && word == flag)
+    }
+
+    /// The command line, with its response files expanded.
+    pub fn words_without(&self, flags: &[&str]) -> Vec<OsString> {
+        let kept = self.words.iter().filter(|(word, is_flag)| !(*is_flag && flags.iter().any(|flag| word == flag)));
+        kept.map(|(word, _)| word.clone()).collect()
     }
 }
 

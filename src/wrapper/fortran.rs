@@ -3,9 +3,22 @@
 use super::arguments::Call;
 use std::ffi::OsString;
 use std::path::Path;
+use std::process::Command;
 
 /// What flang adds to a link. clang already searches the folder that holds it.
 pub const RUNTIME: [&str; 2] = ["-lflang_rt.runtime", "-lm"];
+
+pub const GNU_RUNTIME: &str = "-lgfortran";
+
+/// CERE compiled Fortran with gfortran, so its makefiles name that runtime. flang's objects do not use it.
+pub fn asks_for_absent_gnu_runtime(call: &Call, compiler: &Path) -> bool {
+    let is_installed = |file: &str| {
+        let answer = Command::new(compiler.with_file_name("clang")).arg(format!("-print-file-name={file}")).output();
+        answer.is_ok_and(|answer| answer.stdout.starts_with(b"/"))
+            || call.library_folders.iter().any(|folder| folder.join(file).exists())
+    };
+    call.has_flag(GNU_RUNTIME) && !["libgfortran.so", "libgfortran.a"].into_iter().any(is_installed)
+}
 
 pub fn needs_runtime(call: &Call) -> bool {
     let archives = call.libraries.iter().flat_map(|library| {

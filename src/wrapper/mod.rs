@@ -30,8 +30,15 @@ pub fn run(driver: Driver, mut given: Vec<OsString>) -> Result<Infallible> {
     let driver = if driver == Driver::C && call.has_fortran() { Driver::Fortran } else { driver };
     let compiler = driver.path()?;
     let (mut command, mut added) = (Command::new(&compiler), Vec::<OsString>::new());
-    if driver != Driver::Fortran && call.links() && fortran::needs_runtime(&call) {
+    let mut unwanted = Vec::new();
+    if call.links() && driver != Driver::Fortran && fortran::needs_runtime(&call) {
         added.extend(fortran::RUNTIME.map(OsString::from));
+    }
+    if call.links()
+        && (driver == Driver::Fortran || !added.is_empty())
+        && fortran::asks_for_absent_gnu_runtime(&call, &compiler)
+    {
+        unwanted.push(fortran::GNU_RUNTIME);
     }
 
     if let Some(folder) = std::env::var_os(BUILD_FOLDER) {
@@ -47,18 +54,17 @@ pub fn run(driver: Driver, mut given: Vec<OsString>) -> Result<Infallible> {
         if call.links() {
             // Lazy binding would make the first call differ from the rest, and tie a dump to this processor's state size.
             added.push("-Wl,-z,now".into());
-            let (dropped, kept): (Vec<_>, Vec<_>) = call
-                .flags_and_values()
-                .partition(|&(word, is_flag)| is_flag && IN_THE_WAY.iter().any(|flag| word == *flag));
-            if !dropped.is_empty() {
-                append(&folder.join(DROPPED), dropped.into_iter().map(|(flag, _)| flag))?;
-                given = kept.into_iter().map(|(word, _)| word.to_owned()).collect();
-            }
+            let dropped: Vec<_> = IN_THE_WAY.into_iter().filter(|flag| call.has_flag(flag)).collect();
+            append(&folder.join(DROPPED), dropped.iter().map(OsStr::new))?;
+            unwanted.extend(dropped);
         }
         let outputs: Vec<_> = call.outputs().into_iter().map(std::path::absolute).collect::<Result<_, _>>()?;
         append(&folder.join(OUTPUTS), outputs.iter().map(|path| path.as_os_str()))?;
     }
 
+    if !unwanted.is_empty() {
+        given = call.words_without(&unwanted);
+    }
     // Ours go last, to win over `-g0` and to follow the objects; but what follows `--` is a file.
     let end = given.iter().position(|word| word == "--").unwrap_or(given.len());
     given.splice(end..end, added);

@@ -60,6 +60,7 @@ pub struct Tracker {
 
 impl Tracker {
     pub fn start(memory: ForeignMemory, layout: &Layout, max_bytes: u64) -> Result<Self, Failure> {
+        let thread = arch::thread_pointer();
         let move_aside = |tracked: &super::layout::Tracked| {
             let (span, access, anonymous) = (tracked.span, tracked.access, tracked.anonymous);
             let aside = heap::reserve(span)?;
@@ -95,7 +96,7 @@ impl Tracker {
             .try_for_each(|hidden| stand_in(memory, hidden, faults.is_none()))
             .map_err(failed_to("map memory"))?;
         // The C library's `ioctl` reads the stack guard from the thread's control block.
-        tracker.load(Span::at(arch::thread_pointer(), 64))?;
+        tracker.load(Span::at(thread, 64))?;
         if let Some(faults) = &faults {
             for hidden in &tracker.hidden {
                 let registered = faults.register(hidden.span.start.pointer(), hidden.span.len() as usize);
