@@ -93,6 +93,7 @@ impl Catalogue {
                     && (own.ends_with(file) || Some(own) == resolved.as_deref())
             };
             found = matching(&is_here);
+            narrow(&mut found, |&id| self[id].site.place.line == line);
             narrow(&mut found, |&id| preferred.contains(&id) || self[id].site.place.kind == Kind::Loop);
         } else if found.is_empty() && !text.is_empty() {
             found = matching(&|region| region.name.contains(text));

@@ -95,8 +95,9 @@ impl Chooser<'_> {
             path[up.map_or(0, |at| at + 1)..].iter().copied().filter(|region| open(region) && self.is_ideal(*region))
         };
         let down = below().find(|region| self.candidates[region].kind == Kind::Loop).or_else(|| below().next());
-        let above = up.map(|at| path[at]);
-        (down.or(above), above.filter(|&region| down.is_some() && !self.is_rare(region)))
+        let passed = path[up.unwrap_or(0)..].iter().copied().take_while(|&region| Some(region) != down);
+        let with_io = passed.filter(|&region| down.is_some() && self.fits(region) && !self.is_rare(region)).last();
+        (down.or(up.map(|at| path[at])), with_io.filter(|region| self.candidates[region].does_io))
     }
 }
 
@@ -187,6 +188,11 @@ mod tests {
     #[test]
     fn a_loop_with_io_is_kept_beside_its_inner_loop() {
         assert_eq!(chosen(&[("Ax", 0.995), ("A", 0.005)], &[('A', 1200), ('x', 2400)], "", "A"), ["Ax", "", ""]);
+    }
+
+    #[test]
+    fn so_is_one_inside_a_time_step_loop() {
+        assert_eq!(chosen(&[("Axy", 1.0)], &[('A', 1), ('x', 1200), ('y', 2400)], "", "Ax"), ["xy", "", ""]);
     }
 
     #[test]

@@ -66,6 +66,8 @@ fn extract_loop(module: Module, header: Block) -> Option<Function> {
     if !pads.is_empty() {
         // Inlined into a caller that catches, the host would compare this pad's type number with the caller's own.
         keep_apart(module, host);
+        // The code generator deletes a `resume` that no landing pad of its own function leads to.
+        host.resume_by_call();
     }
     body.carry_argument_facts();
     Some(body)

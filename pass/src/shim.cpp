@@ -6,6 +6,7 @@
 #include "llvm/Analysis/ValueTracking.h"
 #include "llvm/IR/DebugInfoMetadata.h"
 #include "llvm/IR/Dominators.h"
+#include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Transforms/Utils/BasicBlockUtils.h"
@@ -77,6 +78,17 @@ Function *cere_extract(BasicBlock **blocks, size_t count) {
   CodeExtractorAnalysisCache cache(*blocks[0]->getParent());
   CodeExtractor extractor(ArrayRef(blocks, count), nullptr, false, nullptr, nullptr, nullptr, false, true);
   return extractor.extractCodeRegion(cache);
+}
+
+void cere_resume_by_call(Function *function) {
+  for (BasicBlock &block : *function)
+    if (auto *resume = dyn_cast<ResumeInst>(block.getTerminator())) {
+      IRBuilder<> code(resume);
+      auto unwind = function->getParent()->getOrInsertFunction("_Unwind_Resume", code.getVoidTy(), code.getPtrTy());
+      code.CreateCall(unwind, code.CreateExtractValue(resume->getValue(), 0))->setDoesNotReturn();
+      code.CreateUnreachable();
+      resume->eraseFromParent();
+    }
 }
 
 void cere_carry_argument_facts(Function *body) {

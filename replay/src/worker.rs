@@ -46,7 +46,9 @@ pub fn run(codelet: Codelet, position: usize, options: Options) -> ! {
         replay(Box::leak(job)).unwrap_or_else(|error| Outcome::Failed(format!("{error:#}"))).deliver()
     }
     let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL);
-    // The application's stack may belong exactly where ours is.
+    // The application's stack may belong exactly where ours is, so ours will go, and the environment with it.
+    // SAFETY: this process has one thread, and holds no reference into the environment.
+    unsafe { libc::clearenv() };
     match heap::pages(1 << 20) {
         Ok(stack) => arch::continue_on(stack, body, Box::new(Job { codelet, position, options })),
         Err(errno) => Outcome::Failed(format!("out of memory: {errno}")).deliver(),

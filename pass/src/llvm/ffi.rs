@@ -39,6 +39,7 @@ shim! {
     cere_split_predecessors(block: RawBlock, from: *const RawBlock, count: usize, created: *mut RawBlock);
     cere_is_address_taken(block: RawBlock) -> bool;
     cere_extract(blocks: *const RawBlock, count: usize) -> RawValue;
+    cere_resume_by_call(function: RawValue);
     cere_carry_argument_facts(body: RawValue);
     cere_function_like(model: RawValue, signature: Type) -> RawValue;
     cere_take_place(stand_in: RawValue, original: RawValue);

@@ -149,6 +149,11 @@ impl Function {
         present(cere_extract(blocks.as_ptr().cast(), blocks.len())).map(Self)
     }
 
+    /// Replaces each `resume` by the call that it stands for.
+    pub fn resume_by_call(self) {
+        cere_resume_by_call(self.0);
+    }
+
     /// For a function with one call: states on its parameters what can be proved of that call's arguments.
     pub fn carry_argument_facts(self) {
         cere_carry_argument_facts(self.0);

@@ -1,0 +1,27 @@
+//! Each crate uses only the ones below it.
+
+use crate::sandbox::repository;
+
+#[test]
+fn crates_depend_only_downwards() {
+    let both = ["cere-dumps-format", "cere-process"];
+    let allowed: [(&str, &[&str]); 7] = [
+        ("process", &[]),
+        ("dumps-format", &["cere-process"]),
+        ("reads", &["cere-process"]),
+        ("pass", &["cere-dumps-format"]),
+        ("cluster", &["cere-dumps-format"]),
+        ("capture", &both),
+        ("replay", &both),
+    ];
+    for (folder, allowed) in allowed {
+        let manifest = std::fs::read_to_string(repository().join(folder).join("Cargo.toml")).unwrap();
+        let used: Vec<_> = manifest
+            .lines()
+            .filter_map(|line| line.split(['.', ' ']).next())
+            .filter(|name| name.starts_with("cere-"))
+            .collect();
+        assert_eq!(used, allowed, "{folder}");
+        assert_eq!(manifest.contains("llvm-sys"), folder == "pass", "{folder}");
+    }
+}

@@ -1,0 +1,10 @@
+//! Runs `cere` as a user would. Started as root, everything runs as `nobody`.
+
+mod commands;
+mod extract;
+mod faults;
+mod layering;
+mod replay;
+mod sandbox;
+mod traps;
+mod wrappers;

@@ -1,0 +1,115 @@
+//! One small program for each thing that breaks a naive outliner, capture or replay, under both page trackers.
+//!
+//! A program states what it expects after each `REGION` marker: `verified N [within BYTES]` or `any N`, with its number
+//! of invocations; or a status and some words of its reason. Every run must print what the plain build prints.
+
+use crate::sandbox::{Sandbox, markers, program, region_at};
+
+fn holds(name: &str, deny_userfaultfd: bool) {
+    let (mut sandbox, source) = (Sandbox::with_program(name, ""), program(name));
+    sandbox.deny_userfaultfd = deny_userfaultfd;
+    let places: Vec<_> = markers(&source).iter().map(|(line, _)| format!("{name}:{line}")).collect();
+    let result =
+        sandbox.json(&format!("CERE_REPLAY_REPETITIONS=2 cere check-matching --json --region '{}'", places.join(";")));
+
+    for (line, expectation) in markers(&source) {
+        let (region, (status, rest)) = (region_at(&result, line), expectation.split_once(' ').unwrap());
+        if let "verified" | "any" = status {
+            let (invocations, bytes) = rest.split_once(" within ").unwrap_or((rest, "1000000000"));
+            assert!(status == "any" || region["verified"] == true, "{region:#}");
+            assert_eq!(region["invocations"].to_string(), invocations, "{region:#}");
+            let is_small = |one: &serde_json::Value| one["dump_bytes"].as_u64() <= bytes.parse().ok();
+            assert!(region["representatives"].as_array().unwrap().iter().all(is_small), "{region:#}");
+        } else {
+            assert!(region["status"] == status && region["verified"] == false, "{region:#}");
+            assert!(region["reason"].as_str().unwrap().contains(rest), "{region:#}");
+        }
+    }
+    sandbox.assert_output_unchanged();
+}
+
+macro_rules! traps {
+    ($($test:ident: $program:literal,)*) => {$(
+        mod $test {
+            #[test]
+            fn with_userfaultfd() {
+                super::holds($program, false);
+            }
+
+            #[test]
+            fn with_mprotect() {
+                super::holds($program, true);
+            }
+        }
+    )*};
+}
+
+traps! {
+    the_stack_may_grow: "stack_growth.c",
+    realloc_keeps_untouched_pages: "realloc.c",
+    discarded_pages_read_as_zeros: "discarded_pages.c",
+    the_heap_may_grow_and_shrink: "heap_trim.c",
+    advice_about_forks_is_undone_and_kept: "fork_advice.c",
+    a_region_may_block_signals: "blocks_signals.c",
+    a_shared_mapping_is_written_once: "shared_mapping.c",
+    a_mapped_file_is_captured: "mapped_file.c",
+    input_and_output_happen_once: "reads_and_writes.c",
+    the_program_sees_no_child: "no_sigchld.c",
+    waiting_for_a_lock_is_refused: "held_lock.c",
+    a_second_thread_is_refused: "other_thread.c",
+    pages_may_outnumber_the_mapping_limit: "scattered_pages.c",
+    a_vast_reservation_costs_nothing: "vast_reservation.c",
+    thread_storage_and_rounding_are_restored: "thread_storage.c",
+    padding_from_the_dead_stack_repeats: "padding.c",
+    the_clock_may_be_read_but_not_stored: "clock.c",
+    regions_nest: "nested.c",
+    recursion_counts_outermost_entries: "recursion.c",
+    arguments_that_alias_stay_so: "aliasing.c",
+    what_cannot_move_is_refused: "unsafe_to_outline.c",
+    a_region_that_never_returns_is_refused: "never_returns.c",
+    a_forked_child_is_a_process_of_its_own: "forks.c",
+    exceptions_reach_their_handlers: "exceptions.cpp",
+    fortran_is_captured: "module_state.f90",
+}
+
+#[test]
+fn a_spare_stands_in_for_a_representative_that_does_io() {
+    let sandbox = Sandbox::new();
+    // Once the trace has chosen it, the representative is told to print, through a file that no command names.
+    let source = r#"#include <stdio.h>
+        int main(void) {
+          int noisy = 0, number; volatile long sum = 0; FILE *file = fopen("noisy", "r");
+          if (file && fscanf(file, "%d", &number) == 1) noisy = number;
+          for (int call = 1; call <= 20000; call++)
+            for (int i = 0; i < 2000; i++) { sum += i; if (call == noisy && i == 0) fputs("x", stderr); }
+        }"#;
+    sandbox.write("main.c", source);
+    sandbox.configure("cerec -O2 main.c -o app", "./app");
+    let chosen = sandbox.json("cere selectinv --json --region main.c:6")["representatives"][0]["invocation"].clone();
+    sandbox.write("noisy", &chosen.to_string());
+    let result = sandbox.json("cere check-matching --json --region main.c:6");
+    let region = region_at(&result, 6);
+    assert!(
+        region["verified"] == true && region["representatives"][0]["invocation"].as_u64() > chosen.as_u64(),
+        "{region:#}"
+    );
+}
+
+#[test]
+fn what_is_proved_of_a_pointer_reaches_the_outlined_loop() {
+    let sandbox = Sandbox::new();
+    let source = "void scale(double *restrict to, const double from[static 8], unsigned char n) {\n\
+                    int count = n; for (int i = 0; i < count; i++) to[i] = 2 * from[i];\n}\nint main(void) {}\n";
+    sandbox.write("main.c", source);
+    sandbox.configure("cerec -O2 -S -emit-llvm main.c", "true");
+    sandbox.ok("cere trace --norun --region main.c:2");
+    let code = sandbox.read("main.ll");
+    let body = code
+        .lines()
+        .find(|line| line.starts_with("define internal") && line.contains("range(i32 0, 256)"))
+        .expect(&code);
+    assert!(
+        body.matches("noalias").count() == 1 && body.contains("align 8 captures(none) dereferenceable(64)"),
+        "{body}"
+    );
+}
