@@ -1,7 +1,8 @@
 //! The command line.
 
+use cere_cluster::hot::MIN_SHARE;
 use cere_dumps_format::Invocation;
-use cere_dumps_format::replay::Warmup;
+use cere_dumps_format::replay::WarmupChoice;
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
 
@@ -101,6 +102,10 @@ pub enum Command {
         #[command(flatten)]
         matching: Matching,
     },
+    /// Select the matching regions that cover the most of the run
+    SelectMaxCov(Selection),
+    /// Select the matching regions that are cheapest to replay, within two points of the most coverage
+    SelectIlp(Selection),
     /// Link cerec, cerec++ and ceref into a folder, for use by hand
     Wrappers {
         #[arg(value_name = "DIR")]
@@ -122,7 +127,7 @@ pub struct Extract {
     #[arg(long, value_name = "COMMAND")]
     pub clean_cmd: Option<String>,
     #[command(flatten)]
-    pub matching: Matching,
+    pub selection: Selection,
 }
 
 #[derive(Args)]
@@ -166,10 +171,32 @@ pub struct Limit {
 }
 
 #[derive(Args)]
+pub struct State {
+    /// The state before each timed call: AUTO (the one that matches the application), WORKLOAD, DISTANT, EVICTED,
+    /// SCRUBBED, DISTANT_SCRUBBED, COLD or PAGETRACE
+    #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "AUTO")]
+    pub warmup: WarmupChoice,
+}
+
+#[derive(Args)]
+pub struct Selection {
+    /// Examine the regions that own at least this percentage of the run
+    #[arg(long, alias = "min_coverage", value_name = "PERCENT", default_value_t = 100.0 * MIN_SHARE, value_parser = percent)]
+    pub min_coverage: f64,
+    #[command(flatten)]
+    pub matching: Matching,
+}
+
+#[derive(Args)]
 pub struct Matching {
     /// The largest error, in percent, at which a region matches
     #[arg(long, alias = "max_error", value_name = "PERCENT", default_value_t = 15.0, value_parser = percent)]
     pub max_error: f64,
+    /// Runs of the application to take pairs from; more narrow the noise
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub runs: u32,
+    #[command(flatten)]
+    pub state: State,
     /// Exit with 3 when a region does not match
     #[arg(long)]
     pub strict: bool,
@@ -223,9 +250,8 @@ pub struct Replay {
     /// Timed calls of each invocation [default: 10]
     #[arg(long, visible_alias = "repetitions", value_name = "N", value_parser = clap::value_parser!(u64).range(1..=10_000_000))]
     pub invitro_callcount: Option<u64>,
-    /// The state of the caches before each call: COLD, WORKLOAD or PAGETRACE
-    #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "WORKLOAD")]
-    pub warmup: Warmup,
+    #[command(flatten)]
+    pub state: State,
     /// The timing library. Only the built-in one exists
     #[arg(long, value_name = "LIBRARY", allow_hyphen_values = true, value_parser = ["-lcere_rdtsc"])]
     pub plugin_instr: Option<String>,

@@ -20,6 +20,9 @@ pub struct Config {
     pub omp: bool,
     #[serde(default = "default_regions_file")]
     pub regions_infos: PathBuf,
+    /// Kept as they are.
+    #[serde(flatten)]
+    pub unknown: serde_json::Map<String, serde_json::Value>,
 }
 
 pub fn default_regions_file() -> PathBuf {
@@ -29,7 +32,15 @@ pub fn default_regions_file() -> PathBuf {
 impl Config {
     pub fn new(build_cmd: String, run_cmd: String) -> Self {
         let regions_infos = default_regions_file();
-        Self { build_cmd, run_cmd, clean_cmd: String::new(), multiple_trace: false, omp: false, regions_infos }
+        Self {
+            build_cmd,
+            run_cmd,
+            clean_cmd: String::new(),
+            multiple_trace: false,
+            omp: false,
+            regions_infos,
+            unknown: Default::default(),
+        }
     }
 
     pub fn exists(folder: &Path) -> bool {

@@ -38,6 +38,9 @@ impl Project {
             bail!("another cere command is at work in {}: wait for it to end", folder.display());
         }
         log::also_to(File::create(folder.join("cere.log")).context("cannot write cere.log")?);
+        config.unknown.keys().for_each(|key| {
+            log::warn("CERE", format_args!("cere.json has the key {key:?}, which means nothing to cere"))
+        });
         shell::end_children_when_interrupted()?;
         // What a killed command left.
         let _ = std::fs::remove_dir_all(state.join("tmp"));

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 const MAX_HASHED_BYTES: u64 = 64 << 20;
 
 /// When a file last changed, by the kernel's own record, which `touch` and `cp -p` cannot set back.
-pub type Changed = (i64, i64);
+type Changed = (i64, i64);
 
-pub fn changed(path: &Path) -> Option<Changed> {
+fn changed(path: &Path) -> Option<Changed> {
     path.metadata().ok().filter(std::fs::Metadata::is_file).map(|file| (file.ctime(), file.ctime_nsec()))
 }
 
@@ -48,6 +48,11 @@ impl Stamps {
 
     pub fn first_changed(&self) -> Option<&Path> {
         self.0.iter().find(|(path, stamp)| !stamp.holds(path.as_ref())).map(|(path, _)| path.as_ref())
+    }
+
+    pub fn includes(&self, file: &Path) -> bool {
+        let resolved = file.canonicalize().ok();
+        resolved.is_some() && self.0.keys().any(|path| Path::new(path).canonicalize().ok() == resolved)
     }
 
     pub fn unchanged(&self) -> impl Iterator<Item = &Path> {

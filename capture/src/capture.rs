@@ -42,7 +42,7 @@ impl Capturer {
     }
 
     pub fn adopt(&mut self, process: ProcessKey) {
-        let is_ours = |&target: &usize| self.plan.same_process(self.plan.targets[target].process, process);
+        let is_ours = |&target: &usize| self.plan.traced.same_process(self.plan.targets[target].process, process);
         self.own = (0..self.plan.targets.len()).filter(is_ours).collect();
     }
 

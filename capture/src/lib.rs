@@ -6,6 +6,7 @@
 mod arch;
 mod capture;
 mod child;
+mod pairing;
 mod probes;
 mod report;
 mod sampler;

@@ -2,6 +2,7 @@
 
 use crate::arch::{self, Call};
 use crate::capture::{Capturer, Pending};
+use crate::pairing::Pairer;
 use crate::report::Report;
 use crate::switch::SwitchRef;
 use cere_dumps_format::journal::{Count, Timing};
@@ -27,6 +28,7 @@ enum Purpose {
     Census { own_reads: u64 },
     Trace,
     Capture(Capturer),
+    Pair(Pairer),
 }
 
 struct Region {
@@ -70,6 +72,7 @@ impl Probes {
         let regions = plan.regions.iter().map(|&id| Region { id, switches: Vec::new(), invocations: 0 }).collect();
         let purpose = match plan.task {
             Task::Capture(plan) => Purpose::Capture(Capturer::new(plan)),
+            Task::Pair(plan) => Purpose::Pair(Pairer::new(plan)),
             Task::Census => Purpose::Census { own_reads: 0 },
             Task::Trace | Task::Sample => Purpose::Trace,
         };
@@ -82,8 +85,10 @@ impl Probes {
     pub fn restart(&mut self, report: &Report) {
         arch::watch_this_thread();
         self.open.clear();
-        if let Purpose::Capture(capturer) = &mut self.purpose {
-            capturer.adopt(report.process);
+        match &mut self.purpose {
+            Purpose::Capture(capturer) => capturer.adopt(report.process),
+            Purpose::Pair(pairer) => pairer.adopt(report.process),
+            Purpose::Census { .. } | Purpose::Trace => {}
         }
         for index in 0..self.regions.len() {
             self.regions[index].invocations = 0;
@@ -121,15 +126,15 @@ impl Probes {
 
     fn schedule(&mut self, index: usize, report: &Report) {
         let region = &mut self.regions[index];
-        let ahead = match &self.purpose {
+        let (id, done) = (region.id, region.invocations);
+        let next = match &self.purpose {
             // Every one at first, and then ever fewer: about 32 for each factor of e.
-            Purpose::Census { .. } => (region.invocations / 32).max(1),
-            Purpose::Trace => 1,
-            Purpose::Capture(capturer) => {
-                capturer.next_stop(region.id, region.invocations).map_or(NEVER, |stop| stop - region.invocations)
-            }
+            Purpose::Census { .. } => Some(done + (done / 32).max(1)),
+            Purpose::Trace => Some(done + 1),
+            Purpose::Capture(capturer) => capturer.next_stop(id, done),
+            Purpose::Pair(pairer) => pairer.next_stop(id, done),
         };
-        region.hook_after(ahead);
+        region.hook_after(next.map_or(NEVER, |stop| stop - done));
         let stranger = Addr::of(report.count(index, Count::OtherThread));
         region.switches.iter().for_each(|(switch, _)| switch.stranger().store(stranger.0, Relaxed));
     }
@@ -152,6 +157,10 @@ impl Probes {
         let (baseline, capture) = match &mut self.purpose {
             Purpose::Census { own_reads } => (file_calls(own_reads), None),
             Purpose::Trace => (report.overhead(), None),
+            Purpose::Pair(pairer) => {
+                pairer.enter(id, invocation, Addr::of(call));
+                (0, None)
+            }
             Purpose::Capture(capturer) => {
                 let switches: Vec<_> =
                     self.regions.iter().flat_map(|region| &region.switches).map(|known| known.0).collect();
@@ -168,6 +177,7 @@ impl Probes {
         report.count(region, Count::Unfinished).store(0, Relaxed);
         match &mut self.purpose {
             Purpose::Census { own_reads } => {
+                report.count(region, Count::Sampled).fetch_add(1, Relaxed);
                 report.count(region, Count::WithIo).fetch_add((file_calls(own_reads) > baseline).into(), Relaxed);
             }
             Purpose::Trace => {
@@ -177,6 +187,13 @@ impl Probes {
             Purpose::Capture(capturer) => {
                 capture.into_iter().for_each(|pending| capturer.confirm(pending, &report.folder));
                 self.schedule(region, report);
+            }
+            Purpose::Pair(pairer) => {
+                if pairer.leave(Addr::of(call), Cycles(now.saturating_sub(call.started))) {
+                    self.regions.iter_mut().for_each(Region::catch_up);
+                    let counts = self.regions.iter().map(|region| (region.id, region.invocations));
+                    pairer.pause(counts, &report.folder).unwrap_or_else(|errno| report.fail(errno));
+                }
             }
         }
         report.note_time(now);

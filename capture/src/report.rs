@@ -6,7 +6,7 @@ use cere_dumps_format::plan::ProcessKey;
 use cere_dumps_format::region::digest;
 use cere_process::arch::clock;
 use cere_process::heap::SharedWords;
-use cere_process::sys::{Errno, File, Result};
+use cere_process::sys::{self, Errno, File, Result};
 use cere_process::{Addr, maps};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -92,7 +92,7 @@ impl Report {
 
     pub fn note_exit(&self) {
         self.note_time(clock());
-        self.header(Header::Exited).store(1, Relaxed);
+        self.header(Header::ProcessorTime).store(sys::processor_time().as_nanos() as u64, Relaxed);
     }
 
     /// Cycles spent so far in growing the journal.

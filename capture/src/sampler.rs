@@ -41,6 +41,15 @@ impl Sampler {
         signal::start_timer(libc::CLOCK_PROCESS_CPUTIME_ID, self.signal, INTERVAL)
     }
 
+    /// glibc is about to take its signal. Its handler ignores the old timer.
+    fn change_signal(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.signal, LAST_SIGNAL) == LAST_SIGNAL {
+            return Ok(());
+        }
+        signal::handle(self.signal, on_timer, libc::SA_RESTART)?;
+        signal::start_timer(libc::CLOCK_PROCESS_CPUTIME_ID, self.signal, INTERVAL)
+    }
+
     fn sample(&mut self, context: &Context, milliseconds: u64, report: &mut Report) {
         let frames = self.unwinder.stack(context);
         report.push(StackHeading { frames: frames.len(), milliseconds }.pack());
@@ -52,6 +61,22 @@ impl Sampler {
             self.reported_objects = objects.0.len();
             report.save("objects", objects).unwrap_or_else(|errno| report.fail(errno));
         }
+    }
+}
+
+/// Stands before the C library's own.
+///
+/// # Safety
+/// As for that one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C-unwind" fn pthread_cancel(thread: libc::pthread_t) -> i32 {
+    if let Some(Session { report, watcher: Watcher::Sampler(sampler) }) = &mut *crate::session() {
+        sampler.change_signal().unwrap_or_else(|errno| report.fail(errno));
+    }
+    // SAFETY: the next definition of this name has this signature, and gets the caller's own argument.
+    unsafe {
+        let next = libc::dlsym(libc::RTLD_NEXT, c"pthread_cancel".as_ptr());
+        std::mem::transmute::<*mut libc::c_void, unsafe extern "C-unwind" fn(libc::pthread_t) -> i32>(next)(thread)
     }
 }
 

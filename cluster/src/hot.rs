@@ -8,7 +8,7 @@ use cere_dumps_format::RegionId;
 use cere_dumps_format::region::Kind;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The share of the run that makes a region worth examining.
+/// By default, the share of the run that makes a region worth examining.
 pub const MIN_SHARE: f64 = 0.01;
 /// The probe's own cost is a few percent of this.
 pub const MIN_CYCLES: f64 = 2000.0;
@@ -102,13 +102,13 @@ impl Chooser<'_> {
 }
 
 /// `run_cycles` is the processor time that the stacks' shares are shares of.
-pub fn choose(stacks: &[Stack], candidates: &BTreeMap<RegionId, Candidate>, run_cycles: f64) -> Choice {
+pub fn choose(stacks: &[Stack], candidates: &BTreeMap<RegionId, Candidate>, run_cycles: f64, min_share: f64) -> Choice {
     let chooser = Chooser { candidates, inclusive: inclusive_shares(stacks), run_cycles };
     let hot_part =
         |stack: &Stack| stack.regions.iter().copied().filter(|region| candidates.contains_key(region)).collect();
     let paths: Vec<(Vec<_>, f64)> = stacks.iter().map(|stack| (hot_part(stack), stack.share)).collect();
     let hot = |shares: BTreeMap<_, f64>| {
-        shares.into_iter().filter(|&(_, share)| share >= MIN_SHARE).map(|(region, _)| region)
+        shares.into_iter().filter(|&(_, share)| share >= min_share).map(|(region, _)| region)
     };
 
     // The smallest owner gives its stacks up first, and they may lift the next one over the threshold.
@@ -117,7 +117,7 @@ pub fn choose(stacks: &[Stack], candidates: &BTreeMap<RegionId, Candidate>, run_
         let votes: Vec<_> = paths.iter().map(|(path, share)| (chooser.vote(path, &too_small), *share)).collect();
         let owned = sum_by_region(votes.iter().filter_map(|&((owner, _), share)| Some((owner?, share))));
         let needed = |region| {
-            if chooser.is_rare(region) { MIN_SHARE.max(MIN_REMAINDER * chooser.inclusive[&region]) } else { MIN_SHARE }
+            if chooser.is_rare(region) { min_share.max(MIN_REMAINDER * chooser.inclusive[&region]) } else { min_share }
         };
         let lacking = owned.iter().filter(|&(&region, &share)| share < needed(region));
         match lacking.min_by(|a, b| chooser.inclusive[a.0].total_cmp(&chooser.inclusive[b.0])) {
@@ -154,7 +154,7 @@ mod tests {
             let (usable, does_io) = (!unusable.contains(letter), with_io.contains(letter));
             (id(letter), Candidate { kind, outermost_loop: letter.is_uppercase(), usable, invocations, does_io })
         };
-        let choice = choose(&stacks, &invocations.iter().map(candidate).collect(), 1e9);
+        let choice = choose(&stacks, &invocations.iter().map(candidate).collect(), 1e9, MIN_SHARE);
         [choice.examined, choice.unusable, choice.too_short]
             .map(|set| set.iter().map(|region| region.0 as u8 as char).collect())
     }

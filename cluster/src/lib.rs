@@ -4,4 +4,6 @@
 
 pub mod hot;
 pub mod invocations;
+pub mod pairs;
+pub mod sampling;
 pub mod select;

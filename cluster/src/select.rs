@@ -1,8 +1,9 @@
 //! Which of the matching regions stand for the run.
 
 use cere_dumps_format::{Cycles, RegionId};
+use good_lp::{Expression, ProblemVariables, ResolutionError, Solution, SolverModel, microlp, variable};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The time that a traced run spent with exactly these regions active, outermost first.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -11,17 +12,52 @@ pub struct Nest {
     pub cycles: Cycles,
 }
 
-/// The matching regions with no other inside them. Of two that each enclose the other, in a recursion, the one that is
-/// inside for longer is the inner.
-pub fn innermost(nests: &[Nest], matching: &BTreeSet<RegionId>) -> BTreeSet<RegionId> {
-    let time_inside = |outer: RegionId, inner: RegionId| {
-        let encloses =
-            |nest: &&Nest| nest.regions.iter().skip_while(|&&region| region != outer).any(|&region| region == inner);
-        nests.iter().filter(encloses).map(|nest| nest.cycles).sum::<Cycles>()
-    };
-    let is_outer =
-        |&region: &RegionId| matching.iter().any(|&other| time_inside(region, other) > time_inside(other, region));
-    matching.iter().copied().filter(|region| !is_outer(region)).collect()
+/// The share of the run that the cheapest set may give up.
+pub const SLACK: f64 = 0.02;
+
+/// Each matching region with the time that is its own: inside it, and in no matching region further in. Together they
+/// cover as much as can be covered.
+pub fn widest(nests: &[Nest], matching: &BTreeSet<RegionId>) -> BTreeMap<RegionId, Cycles> {
+    let mut own = BTreeMap::new();
+    for nest in nests.iter().filter(|nest| nest.cycles.0 > 0) {
+        if let Some(&owner) = nest.regions.iter().rfind(|region| matching.contains(region)) {
+            *own.entry(owner).or_default() += nest.cycles;
+        }
+    }
+    own
+}
+
+/// The set with the least replay cost whose coverage is within [`SLACK`] of the best.
+///
+/// An integer program: a nest counts as covered, once, if any of its regions is taken. That is exact for any nesting,
+/// with shared callees and with recursion.
+pub fn cheapest(
+    nests: &[Nest],
+    costs: &BTreeMap<RegionId, Cycles>,
+    run: Cycles,
+) -> Result<BTreeSet<RegionId>, ResolutionError> {
+    let best = covered(nests, &costs.keys().copied().collect()).float() / run.float();
+    // Nothing at all is within two points of a small best, and is no answer.
+    let needed = (best - SLACK).max(best / 2.0);
+    let mut shares = BTreeMap::<BTreeSet<RegionId>, f64>::new();
+    for nest in nests {
+        let key = nest.regions.iter().copied().filter(|region| costs.contains_key(region)).collect();
+        *shares.entry(key).or_default() += nest.cycles.float() / run.float();
+    }
+    let Some(least) = costs.values().min().map(|cost| cost.float().max(1.0)) else { return Ok(BTreeSet::new()) };
+
+    let mut variables = ProblemVariables::new();
+    let taken: BTreeMap<_, _> = costs.keys().map(|&region| (region, variables.add(variable().binary()))).collect();
+    let counted: Vec<_> = shares.iter().map(|_| variables.add(variable().min(0).max(1))).collect();
+    let cost: Expression = costs.iter().map(|(region, cost)| cost.float() / least * taken[region]).sum();
+    let coverage: Expression = shares.values().zip(&counted).map(|(&share, &counts)| 100.0 * share * counts).sum();
+    let only_if_taken = shares
+        .keys()
+        .zip(&counted)
+        .map(|(regions, &counts)| regions.iter().map(|region| taken[region]).sum::<Expression>().geq(counts));
+    let solution =
+        variables.minimise(cost).using(microlp).with(coverage.geq(100.0 * needed)).with_all(only_if_taken).solve()?;
+    Ok(taken.into_iter().filter(|&(_, is_taken)| solution.value(is_taken) > 0.5).map(|(region, _)| region).collect())
 }
 
 /// The time inside any of `selected`, counted once.
@@ -50,16 +86,49 @@ mod tests {
         regions.iter().copied().map(RegionId).collect()
     }
 
+    fn cheapest_of(nests: &[Nest], costs: &[(u64, u64)]) -> BTreeSet<RegionId> {
+        cheapest(nests, &costs.iter().map(|&(region, cost)| (RegionId(region), Cycles(cost))).collect(), Cycles(1000))
+            .unwrap()
+    }
+
     #[test]
-    fn an_outer_region_is_selected_only_when_nothing_inside_it_matches() {
+    fn a_failing_region_s_time_goes_to_its_caller() {
         let nests = nests(&[(&[1], 10), (&[1, 2], 20), (&[1, 2, 3], 40), (&[4], 5)]);
-        assert_eq!(innermost(&nests, &set(&[1, 3, 4])), set(&[3, 4]));
-        assert_eq!(innermost(&nests, &set(&[1, 4])), set(&[1, 4]));
+        assert_eq!(widest(&nests, &set(&[1, 3])), [(RegionId(1), Cycles(30)), (RegionId(3), Cycles(40))].into());
         assert_eq!(covered(&nests, &set(&[2, 3, 4])), Cycles(65));
     }
 
     #[test]
-    fn mutual_recursion_leaves_one_region() {
-        assert_eq!(innermost(&nests(&[(&[1, 2], 30), (&[2, 1], 5)]), &set(&[1, 2])), set(&[2]));
+    fn a_time_step_loop_is_taken_only_when_its_inner_regions_fall_short() {
+        let nests = nests(&[(&[1], 15), (&[1, 2], 600), (&[1, 3], 385)]);
+        assert_eq!(cheapest_of(&nests, &[(1, 1000), (2, 3), (3, 2)]), set(&[2, 3]));
+        assert_eq!(cheapest_of(&nests, &[(1, 1000), (2, 3)]), set(&[1]));
+        assert_eq!(cheapest_of(&nests, &[]), set(&[]));
+    }
+
+    #[test]
+    fn the_solver_agrees_with_trying_every_set_under_any_recursion() {
+        use rand::{Rng, SeedableRng, seq::SliceRandom};
+        let mut random = rand_xoshiro::Xoshiro256Plus::seed_from_u64(5);
+        for _ in 0..200 {
+            let mut nest = |_| {
+                let (mut regions, depth): (Vec<_>, _) = ((0..7).map(RegionId).collect(), random.gen_range(1..4));
+                regions.shuffle(&mut random);
+                Nest { regions: regions[..depth].to_vec(), cycles: Cycles(3 * random.gen_range(1..28)) }
+            };
+            let nests: Vec<_> = (0..12).map(&mut nest).collect();
+            let costs: Vec<_> =
+                (0..7).map(|region| (region, 10u64.pow(random.gen_range(3..9)) * random.gen_range(1..10))).collect();
+            let cost =
+                |chosen: &BTreeSet<RegionId>| chosen.iter().map(|region| costs[region.0 as usize].1).sum::<u64>();
+            let enough =
+                |chosen: &BTreeSet<_>| covered(&nests, chosen).0 + 20 >= nests.iter().map(|nest| nest.cycles.0).sum();
+            let every_set =
+                (0..128).map(|bits: u64| (0..7).filter(|region| bits >> region & 1 == 1).map(RegionId).collect());
+            let chosen = cheapest_of(&nests, &costs);
+            assert!(
+                enough(&chosen) && Some(cost(&chosen)) == every_set.filter(enough).map(|chosen| cost(&chosen)).min()
+            );
+        }
     }
 }

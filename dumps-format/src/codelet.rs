@@ -3,6 +3,7 @@
 use crate::dump::{BlockId, Dump};
 use crate::envelope::{Record, write_atomically};
 use crate::error::InFile;
+use crate::replay::Warmup;
 use crate::store::{Store, expand};
 use crate::{Error, Invocation, Problem};
 use cere_process::{PAGE, Span};
@@ -25,13 +26,22 @@ pub struct Member {
 pub struct Index {
     pub region: String,
     pub members: Vec<Member>,
+    /// The state in which the replay matched the application.
+    pub warmup: Warmup,
     /// Where in the file each block is.
     blocks: BTreeMap<BlockId, Range<u64>>,
 }
 crate::record!(Index, b"CERECDLT", "codelet");
 
 /// Writes a codelet that only its owner may read or run: it holds the program's memory.
-pub fn write(path: &Path, loader: &[u8], region: &str, members: Vec<Member>, store: &Store) -> Result<(), Error> {
+pub fn write(
+    path: &Path,
+    loader: &[u8],
+    region: &str,
+    warmup: Warmup,
+    members: Vec<Member>,
+    store: &Store,
+) -> Result<(), Error> {
     let needed: std::collections::BTreeSet<_> = members.iter().flat_map(|member| member.dump.blocks.clone()).collect();
     let mut unreadable = None;
     let written = write_atomically(path, 0o700, |file| {
@@ -46,7 +56,7 @@ pub fn write(path: &Path, loader: &[u8], region: &str, members: Vec<Member>, sto
             blocks.insert(block, end..end + bytes.len() as u64);
             end += bytes.len() as u64;
         }
-        file.write_all(&Index { region: region.to_owned(), members, blocks }.seal())?;
+        file.write_all(&Index { region: region.to_owned(), members, warmup, blocks }.seal())?;
         file.write_all(&end.to_le_bytes())?;
         file.write_all(TRAILER_MAGIC)
     });

@@ -24,8 +24,8 @@ pub enum Header {
     Failure,
     /// Cycles spent in the library's own input and output.
     Overhead,
-    /// Not zero once the exit handlers have run. Until then, counts lag behind in every run but a trace.
-    Exited,
+    /// In nanoseconds; zero until the exit handlers have run. Until then, counts lag behind in every run but a trace.
+    ProcessorTime,
 }
 
 /// The words that follow, for each region of the plan.
@@ -34,7 +34,8 @@ pub enum Count {
     Invocations,
     /// Invocations that the hook saw start and has not seen end, or that were still open at exit.
     Unfinished,
-    /// Sampled invocations that read or wrote a file.
+    /// In a census: the invocations that were looked at, and those of them that read or wrote a file.
+    Sampled,
     WithIo,
     /// Not zero when a thread other than the first entered.
     OtherThread,
@@ -42,7 +43,7 @@ pub enum Count {
 
 impl Count {
     pub const fn word(self, region: usize) -> usize {
-        8 + 4 * region + self as usize
+        8 + 5 * region + self as usize
     }
 }
 

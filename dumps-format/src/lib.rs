@@ -13,6 +13,7 @@ pub mod replay;
 #[cfg(feature = "store")]
 pub mod store;
 pub mod trace;
+pub mod worker;
 
 pub use error::{Error, Problem};
 pub use region::RegionId;

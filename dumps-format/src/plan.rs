@@ -1,6 +1,6 @@
 //! What `cere` asks of a build and of a run. These files live for one step only.
 
-use crate::{Invocation, RegionId};
+use crate::{Cycles, Invocation, RegionId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -69,13 +69,14 @@ pub enum Task {
     /// Time every invocation.
     Trace,
     Capture(CapturePlan),
+    /// Time some invocations, and pause after each while `cere` times a replay on the same core.
+    Pair(PairPlan),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CapturePlan {
     pub targets: Vec<Target>,
-    /// The command of every process that the traces saw.
-    pub known_commands: BTreeSet<u64>,
+    pub traced: TracedCommands,
     pub max_dump_bytes: u64,
 }
 
@@ -91,6 +92,32 @@ pub struct Target {
     pub timeout_seconds: u64,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PairPlan {
+    pub samples: Vec<Sample>,
+    pub traced: TracedCommands,
+    /// For how many cycles after a pause the application is not itself.
+    pub recovery: Cycles,
+}
+
+/// An invocation that may be paired.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sample {
+    pub region: RegionId,
+    pub process: ProcessKey,
+    /// Counted within that process.
+    pub invocation: Invocation,
+    /// Of the samples with the same slot, the first undisturbed one is taken.
+    pub slot: usize,
+    /// Take it even just after a pause: it is too long to notice one, or there is no other.
+    pub urgent: bool,
+}
+
+/// Named pipes in a pairing run's folder. A process writes three words to the first: a sample's position in the plan,
+/// its cycles, and its core. It then waits for one byte from the second.
+pub const PAIR_REQUESTS: &str = "requests";
+pub const PAIR_REPLIES: &str = "replies";
+
 /// Recognises a process from one run to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessKey {
@@ -100,14 +127,14 @@ pub struct ProcessKey {
     pub command: (u64, u32),
 }
 
-impl CapturePlan {
+/// The command of every process that the traces saw.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TracedCommands(pub BTreeSet<u64>);
+
+impl TracedCommands {
     /// The stages of a pipeline start in any order, so arguments decide. They may hold a temporary name that no trace
     /// saw, and then the order of starting does.
     pub fn same_process(&self, traced: ProcessKey, live: ProcessKey) -> bool {
-        if self.known_commands.contains(&live.command.0) {
-            traced.command == live.command
-        } else {
-            traced.program == live.program
-        }
+        if self.0.contains(&live.command.0) { traced.command == live.command } else { traced.program == live.program }
     }
 }

@@ -6,34 +6,63 @@ use serde::{Deserialize, Serialize};
 /// The exit code of a replay that computed a wrong result.
 pub const WRONG_RESULT: u8 = 4;
 
-/// The state of the caches before each timed call.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
+/// The state of the caches and of the branch predictor before each timed call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Warmup {
-    /// The region's data and code are evicted.
-    Cold,
-    /// The region's data has just been read.
+    /// The region's data has just been read, and the predictor has seen this call.
     #[default]
     Workload,
-    /// Evicted, and then the pages that the application used before the invocation are read in order.
+    /// Other data has pushed the region's out of the core's own caches, into the shared one.
+    Distant,
+    /// The data is in no cache.
+    Evicted,
+    /// As `Workload`, and the predictor has forgotten the call.
+    Scrubbed,
+    DistantScrubbed,
+    /// Neither the data nor the code is in any cache.
+    Cold,
+    /// Cold, and then the pages that the application used before the invocation are read in order.
     Pagetrace,
 }
 
 impl Warmup {
+    pub const ALL: [Self; 7] = [
+        Self::Workload,
+        Self::Distant,
+        Self::Evicted,
+        Self::Scrubbed,
+        Self::DistantScrubbed,
+        Self::Cold,
+        Self::Pagetrace,
+    ];
+
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Cold => "COLD",
-            Self::Workload => "WORKLOAD",
-            Self::Pagetrace => "PAGETRACE",
-        }
+        ["WORKLOAD", "DISTANT", "EVICTED", "SCRUBBED", "DISTANT_SCRUBBED", "COLD", "PAGETRACE"][self as usize]
     }
 }
 
-impl std::str::FromStr for Warmup {
-    type Err = &'static str;
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let named = |mode: &Self| mode.name().eq_ignore_ascii_case(text.trim());
-        [Self::Cold, Self::Workload, Self::Pagetrace].into_iter().find(named).ok_or("use COLD, WORKLOAD or PAGETRACE")
+/// A warm-up that the user names, or `AUTO`: the one that matches the application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WarmupChoice(pub Option<Warmup>);
+
+impl WarmupChoice {
+    pub fn name(self) -> &'static str {
+        self.0.map_or("AUTO", Warmup::name)
+    }
+
+    /// What matching may pick from, the default first. Those that scrub come last, so as not to spoil the others.
+    pub fn states(self) -> Vec<Warmup> {
+        self.0.map_or_else(|| Warmup::ALL[..=Warmup::DistantScrubbed as usize].to_vec(), |only| vec![only])
+    }
+}
+
+impl std::str::FromStr for WarmupChoice {
+    type Err = String;
+    fn from_str(text: &str) -> Result<Self, String> {
+        let all = || [None].into_iter().chain(Warmup::ALL.map(Some)).map(Self);
+        let found = all().find(|choice| choice.name().eq_ignore_ascii_case(text.trim()));
+        found.ok_or_else(|| format!("use one of {}", all().map(Self::name).collect::<Vec<_>>().join(", ")))
     }
 }
 

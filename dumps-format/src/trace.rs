@@ -15,6 +15,14 @@ impl Cycles {
     pub fn float(self) -> f64 {
         self.0 as f64
     }
+
+    /// Zero for no times.
+    pub fn median(times: &[Self]) -> Self {
+        let mut sorted = times.to_vec();
+        sorted.sort_unstable();
+        let middle = sorted.get(sorted.len().saturating_sub(1) / 2).zip(sorted.get(sorted.len() / 2));
+        middle.map_or(Self(0), |(low, high)| Self(low.0.midpoint(high.0)))
+    }
 }
 
 impl std::ops::AddAssign for Cycles {

@@ -20,6 +20,8 @@ fn of_either(function: Function, blocks: &[Block]) -> Option<&'static str> {
         Some("its code also stands in a library, where no probe would count it")
     } else if instructions(blocks).any(|one| FRAME_BOUND.iter().any(|name| one.calls(name))) {
         Some("it asks for its own frame or return address")
+    } else if instructions(blocks).any(Value::awaits_immediate) {
+        Some("its inline assembly needs a constant that only inlining supplies")
     } else {
         None
     }

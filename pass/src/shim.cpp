@@ -7,8 +7,10 @@
 #include "llvm/IR/DebugInfoMetadata.h"
 #include "llvm/IR/Dominators.h"
 #include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/Module.h"
 #include "llvm/Passes/PassBuilder.h"
+#include "llvm/Transforms/IPO/SCCP.h"
 #include "llvm/Transforms/Utils/BasicBlockUtils.h"
 #include "llvm/Transforms/Utils/CodeExtractor.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
@@ -50,8 +52,12 @@ extern "C" {
 void cere_register(PassBuilder &builder) {
   builder.registerPipelineStartEPCallback(
       [](ModulePassManager &passes, auto...) { passes.addPass(Stage(cere_before_simplification)); });
-  builder.registerPipelineEarlySimplificationEPCallback(
-      [](ModulePassManager &passes, auto...) { passes.addPass(Stage(cere_after_simplification)); });
+  builder.registerPipelineEarlySimplificationEPCallback([](ModulePassManager &passes, OptimizationLevel level, auto...) {
+    // This would come next anyway. Going first, it gets constant arguments into a loop before the loop moves out.
+    if (level != OptimizationLevel::O0)
+      passes.addPass(IPSCCPPass(IPSCCPOptions(false)));
+    passes.addPass(Stage(cere_after_simplification));
+  });
 }
 
 void cere_each_loop(Function *function, void *context,
@@ -73,6 +79,18 @@ void cere_split_predecessors(BasicBlock *block, BasicBlock **from, size_t count,
 }
 
 bool cere_is_address_taken(BasicBlock *block) { return block->hasAddressTaken(); }
+
+bool cere_awaits_immediate(Instruction *instruction) {
+  auto *call = dyn_cast<CallBase>(instruction);
+  if (!call || !call->isInlineAsm())
+    return false;
+  unsigned argument = 0;
+  for (auto &constraint : cast<InlineAsm>(call->getCalledOperand())->ParseConstraints())
+    if (constraint.hasArg() && !isa<Constant>(call->getArgOperand(argument++)) &&
+        all_of(constraint.Codes, [](StringRef code) { return StringRef("insIJKLMNOeZ").contains(code); }))
+      return true;
+  return false;
+}
 
 Function *cere_extract(BasicBlock **blocks, size_t count) {
   CodeExtractorAnalysisCache cache(*blocks[0]->getParent());

@@ -51,6 +51,17 @@ pub fn typed_path(module: Module) -> String {
     if typed.lines().any(|source| source == own) { own } else { typed.lines().find(is_here).map_or(own, str::to_owned) }
 }
 
+/// By depth, and then as they stand in the function: of flang's two versions of a loop, the usual one is first.
+fn loops_in_order(function: Function) -> Vec<Loop> {
+    let positions: HashMap<_, _> = function.blocks().zip(0..).collect();
+    let (mut loops, mut depths) = (function.loops(), HashMap::new());
+    for one in &loops {
+        depths.insert(one.blocks[0], one.parent_header.map_or(0, |header| depths[&header] + 1));
+    }
+    loops.sort_by_key(|one| (depths[&one.blocks[0]], positions[&one.blocks[0]]));
+    loops
+}
+
 /// Each function comes before its loops, and each loop before those inside it.
 pub fn find(module: Module, name_lines: &NameLines) -> Vec<Found> {
     let mut paths = HashMap::new();
@@ -75,7 +86,7 @@ pub fn find(module: Module, name_lines: &NameLines) -> Vec<Found> {
         found.push(Found { site, function, blocks });
 
         let (mut ids, mut repeats) = (HashMap::new(), HashMap::new());
-        for Loop { blocks, parent_header, start, end } in function.loops() {
+        for Loop { blocks, parent_header, start, end } in loops_in_order(function) {
             let start = start.filter(|start| start.line() != 0).or_else(|| locations(&blocks).next());
             let (line, column, scope) = start.map_or((line, 0, scope), |at| (at.line(), at.column(), at.scope()));
             let repeat = *repeats.entry((line, column)).and_modify(|count| *count += 1).or_insert(0);

@@ -39,6 +39,28 @@ pub fn process_id() -> u64 {
     unsafe { call(libc::SYS_getpid, []) }.unwrap_or_default()
 }
 
+pub fn processor_time() -> core::time::Duration {
+    let mut time = [0u64; 2];
+    // SAFETY: the kernel writes two words.
+    let _ = unsafe { call(libc::SYS_clock_gettime, [libc::CLOCK_PROCESS_CPUTIME_ID as u64, time.as_mut_ptr() as u64]) };
+    core::time::Duration::new(time[0], time[1] as u32)
+}
+
+/// The core that this thread is on.
+pub fn core() -> u32 {
+    let mut core = 0u32;
+    // SAFETY: the kernel writes one integer.
+    let _ = unsafe { call(libc::SYS_getcpu, [&raw mut core as u64]) };
+    core
+}
+
+pub fn move_to_core(core: u32) -> Result<()> {
+    let mut mask = [0u64; 128];
+    *mask.get_mut(core as usize / 64).ok_or(Errno::EINVAL)? = 1 << (core % 64);
+    // SAFETY: the kernel only reads the mask.
+    unsafe { call(libc::SYS_sched_setaffinity, [0, size_of_val(&mask) as u64, mask.as_ptr() as u64]) }.map(drop)
+}
+
 /// The soft limit on the main thread's stack, in bytes.
 pub fn stack_limit() -> Result<u64> {
     let mut limits = [0u64; 2];
@@ -72,6 +94,7 @@ pub fn peek(from: Addr, into: &mut [u8]) -> Result<()> {
 pub struct File(u64);
 
 impl File {
+    pub const STDIN: core::mem::ManuallyDrop<Self> = core::mem::ManuallyDrop::new(Self(0));
     pub const STDOUT: core::mem::ManuallyDrop<Self> = core::mem::ManuallyDrop::new(Self(1));
     pub const STDERR: core::mem::ManuallyDrop<Self> = core::mem::ManuallyDrop::new(Self(2));
 
@@ -120,6 +143,12 @@ impl File {
             span.start = span.start + unsafe { call(libc::SYS_write, [self.0, span.start.0, span.len()]) }?;
         }
         Ok(())
+    }
+
+    /// Waits until no other open file has the lock. Closing releases it.
+    pub fn lock(&self) -> Result<()> {
+        // SAFETY: takes no memory.
+        unsafe { call(libc::SYS_flock, [self.0, libc::LOCK_EX as u64]) }.map(drop)
     }
 
     /// Claims disk space, so that a full disk is an error here and not a signal at a later store.

@@ -26,14 +26,15 @@ unsafe fn note(folder: c_int, path: *const c_char) {
         }
         entry[length - 1] = b'/';
     }
-    // A file that opened has a path shorter than `PATH_MAX`. One appending write cannot mix with another process's.
+    // A file that opened, or is only absent, has a path shorter than `PATH_MAX`. One appending write cannot mix with another process's.
     entry[length..length + path.len()].copy_from_slice(path);
     if let Some(Ok(list)) = list.map(|list| File::open_c(list, libc::O_WRONLY | libc::O_APPEND)) {
         let _ = list.write(&entry[..=length + path.len()]);
     }
 }
 
-/// Defines a function that calls the C library's own of that name, and notes the path if it was opened for reading.
+/// Defines a function that calls the C library's own of that name, and notes the path if it was opened for reading,
+/// or would have been if it existed.
 /// The optional `mode` of `open` is passed on like any other argument, which the x86-64 calling convention allows.
 macro_rules! interpose {
     ($($name:ident),* = $signature:tt -> $result:ty, $check:tt) => {
@@ -61,13 +62,17 @@ macro_rules! interpose {
     };
 }
 
+fn is_absent() -> bool {
+    std::io::Error::last_os_error().raw_os_error() == Some(libc::ENOENT)
+}
+
 fn only_reads(flags: c_int) -> bool {
     flags & (libc::O_ACCMODE | libc::O_DIRECTORY) == libc::O_RDONLY
 }
 
 interpose!(open, open64, __open_2, __open64_2 = (path: *const c_char, flags: c_int, mode: c_int) -> c_int,
-    {file => file >= 0 && only_reads(flags), libc::AT_FDCWD, path});
+    {file => only_reads(flags) && (file >= 0 || is_absent()), libc::AT_FDCWD, path});
 interpose!(openat, openat64 = (folder: c_int, path: *const c_char, flags: c_int, mode: c_int) -> c_int,
-    {file => file >= 0 && only_reads(flags), folder, path});
+    {file => only_reads(flags) && (file >= 0 || is_absent()), folder, path});
 interpose!(fopen, fopen64 = (path: *const c_char, mode: *const c_char) -> *mut libc::FILE,
-    {file => !file.is_null() && *mode == b'r' as c_char, libc::AT_FDCWD, path});
+    {file => (!file.is_null() || is_absent()) && *mode == b'r' as c_char, libc::AT_FDCWD, path});

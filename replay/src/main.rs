@@ -10,22 +10,23 @@ mod vdso;
 mod warm;
 mod worker;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use cere_dumps_format::codelet::{Codelet, Member};
-use cere_dumps_format::replay::{Replayed, Report, WRONG_RESULT, Warmup};
+use cere_dumps_format::replay::{Replayed, Report, WRONG_RESULT, Warmup, WarmupChoice};
+use cere_dumps_format::worker::{Fault, Timing, Worker};
 use cere_dumps_format::{Cycles, Invocation};
 use clap::Parser;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use std::io::Write;
 use std::path::Path;
-use std::process::{Command, ExitCode, Stdio};
-use worker::Outcome;
+use std::process::ExitCode;
+use std::time::Duration;
 
 #[global_allocator]
 static ALLOCATOR: cere_process::heap::Private = cere_process::heap::Private;
 
 const ITSELF: &str = "/proc/self/exe";
-const PLACEMENT_ATTEMPTS: u64 = 12;
+const DEFAULT_REPETITIONS: u64 = 10;
+const DEFAULT_BUDGET: Duration = Duration::from_secs(10);
 
 /// Replays a region of a program from its captured memory, checks the result against the program's own, and times it.
 ///
@@ -39,9 +40,10 @@ struct Options {
     /// Stop repeating an invocation after this long
     #[arg(long, value_name = "MILLISECONDS")]
     budget: Option<u64>,
-    /// The state of the caches before each call: COLD, WORKLOAD or PAGETRACE
-    #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "WORKLOAD")]
-    warmup: Warmup,
+    /// The state of the caches before each call: AUTO (the one that matched the application), WORKLOAD, SCRUBBED,
+    /// DISTANT, DISTANT_SCRUBBED, EVICTED, COLD or PAGETRACE
+    #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "AUTO")]
+    warmup: WarmupChoice,
     /// Replay this invocation alone
     #[arg(long, value_name = "N")]
     invocation: Option<Invocation>,
@@ -57,6 +59,9 @@ struct Options {
     /// Be the worker for the member at this position
     #[arg(long, hide = true)]
     worker: Option<usize>,
+    /// How often that worker has found its addresses taken
+    #[arg(long, hide = true, default_value_t = 0)]
+    attempt: u64,
 }
 
 fn main() -> ExitCode {
@@ -68,10 +73,11 @@ fn main() -> ExitCode {
 }
 
 fn run(options: Options) -> Result<ExitCode> {
-    let codelet = Codelet::open(Path::new(ITSELF)).map_err(unreadable)?;
     if let Some(position) = options.worker {
-        worker::run(codelet, position, options);
+        worker::run(worker::Job { position, attempt: options.attempt, timeout: options.timeout });
     }
+    let codelet = Codelet::open(Path::new(ITSELF)).map_err(unreadable)?;
+    let warmup = options.warmup.0.unwrap_or(codelet.index.warmup);
     let members = &codelet.index.members;
     let wanted = |(_, member): &(usize, &Member)| options.invocation.is_none_or(|only| only == member.invocation);
     let chosen: Vec<_> = members.iter().enumerate().filter(wanted).collect();
@@ -80,23 +86,29 @@ fn run(options: Options) -> Result<ExitCode> {
 
     let (mut invocations, mut reason) = (Vec::new(), None);
     for (position, &Member { invocation, weight, ref dump }) in chosen {
-        if options.warmup == Warmup::Pagetrace && !dump.history.complete {
+        if warmup == Warmup::Pagetrace && !dump.history.complete {
             eprintln!("note: the page trace before invocation {invocation} is partial, so its caches start colder");
         }
-        match in_worker(position)? {
-            Outcome::Timed { median, total, repetitions } => {
-                invocations.push(Replayed { invocation, weight, cycles: median, repetitions, total_cycles: total });
+        match time(position, warmup, &options) {
+            Ok(times) => {
+                let (cycles, repetitions) = (Cycles::median(&times), times.len() as u64);
+                invocations.push(Replayed {
+                    invocation,
+                    weight,
+                    cycles,
+                    repetitions,
+                    total_cycles: times.into_iter().sum(),
+                });
             }
-            Outcome::Wrong(why) => reason = reason.or(Some(format!("the replay of invocation {invocation} {why}"))),
-            Outcome::Failed(why) => bail!("{why}"),
-            Outcome::AddressesTaken => bail!("the addresses that the program used are taken in every new process here"),
+            Err(wrong @ Fault::Wrong(_)) => reason = reason.or(Some(wrong.about(invocation))),
+            Err(failed) => anyhow::bail!(failed.about(invocation)),
         }
     }
     let verified = reason.is_none();
     let predicted = invocations.iter().map(|one| one.weight * one.cycles.float()).sum::<f64>();
     let predicted_cycles = verified.then_some(Cycles(predicted.round() as u64));
     let region = codelet.index.region.clone();
-    let report = Report { region, verified, reason, warmup: options.warmup, predicted_cycles, invocations };
+    let report = Report { region, verified, reason, warmup, predicted_cycles, invocations };
     let text = if options.json { serde_json::to_string(&report)? } else { report.to_string() };
     writeln!(std::io::stdout(), "{text}")?;
     Ok(if verified { ExitCode::SUCCESS } else { ExitCode::from(WRONG_RESULT) })
@@ -106,21 +118,10 @@ fn unreadable(error: cere_dumps_format::Error) -> anyhow::Error {
     anyhow::anyhow!("this codelet cannot be read ({}). Copy or export it again, and do not strip it", error.problem)
 }
 
-/// Starts workers until one finds the application's addresses free.
-fn in_worker(position: usize) -> Result<Outcome> {
-    for attempt in 1..=PLACEMENT_ATTEMPTS {
-        let mut command = Command::new(ITSELF);
-        command.args(std::env::args_os().skip(1)).arg(format!("--worker={position}"));
-        let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output().context("cannot start a worker")?;
-        match serde_json::from_slice(&output.stdout) {
-            Ok(Outcome::AddressesTaken) => {
-                // The kernel puts libraries below the stack's limit. That moves them where randomisation is off, too.
-                let (_, most) = getrlimit(Resource::RLIMIT_STACK)?;
-                setrlimit(Resource::RLIMIT_STACK, most.min(attempt << 40), most)?;
-            }
-            Ok(outcome) => return Ok(outcome),
-            Err(_) => bail!("the worker ended without a result ({})", output.status),
-        }
-    }
-    Ok(Outcome::AddressesTaken)
+fn time(position: usize, warmup: Warmup, options: &Options) -> Result<Vec<Cycles>, Fault> {
+    let repetitions = options.repetitions.unwrap_or(DEFAULT_REPETITIONS);
+    let budget = options.budget.map(Duration::from_millis).or(options.repetitions.is_none().then_some(DEFAULT_BUDGET));
+    let mut worker = Worker::start(Path::new(ITSELF), position, Some(options.timeout))?;
+    let times = worker.time(Timing { warmup, core: None, rehearsals: 0, repetitions, budget })?;
+    worker.finish().map(|()| times)
 }

@@ -1,9 +1,10 @@
 //! The sandbox around replayed code. No system call of its reaches the kernel: each must be the next one that the
 //! captured call made, and gets the same answer, so `malloc` hands out the same addresses.
 
-use crate::worker::Outcome;
+use crate::worker::end_with;
 use anyhow::{Context as _, Result};
 use cere_dumps_format::dump::Snapshot;
+use cere_dumps_format::worker::Fault;
 use cere_process::arch::{Context, Features, clock};
 use cere_process::calls::{Call, HeapChange, KernelState, Recorded};
 use cere_process::sandbox::{self, OwnCalls};
@@ -13,7 +14,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 /// All that the loader itself needs from here on. None opens a file or a socket.
-const OWN_CALLS: [i64; 11] = [
+const OWN_CALLS: [i64; 13] = [
     libc::SYS_mmap,
     libc::SYS_munmap,
     libc::SYS_madvise,
@@ -23,6 +24,8 @@ const OWN_CALLS: [i64; 11] = [
     libc::SYS_arch_prctl,
     libc::SYS_mincore,
     libc::SYS_process_vm_readv,
+    libc::SYS_sched_setaffinity,
+    libc::SYS_read,
     libc::SYS_write,
     libc::SYS_exit_group,
 ];
@@ -33,8 +36,8 @@ struct Traps {
     kernel: KernelState,
     /// The position of the expected call. `None` while the cost of a trap is measured.
     next: Option<usize>,
-    /// Whether a call has started since the watchdog last looked.
-    progressed: bool,
+    /// How often the watchdog has seen the present call. `None` between calls.
+    sightings: Option<u32>,
 }
 
 static TRAPS: Mutex<Option<Traps>> = Mutex::new(None);
@@ -47,11 +50,11 @@ fn with_traps<T>(action: impl FnOnce(&mut Traps) -> T) -> Option<T> {
 /// system calls, and not for a signal around each.
 pub fn install(snapshot: &'static Snapshot, memory: ForeignMemory, timeout: Duration) -> Result<u64> {
     if let Ok(mut traps) = TRAPS.lock() {
-        *traps = Some(Traps { snapshot, memory, kernel: snapshot.kernel, next: None, progressed: true });
+        *traps = Some(Traps { snapshot, memory, kernel: snapshot.kernel, next: None, sightings: None });
     }
     signal::set_blocked(0);
     let shut_in = || {
-        signal::handle(libc::SIGALRM, on_signal, libc::SA_ONSTACK)?;
+        signal::handle(libc::SIGALRM, on_signal, libc::SA_ONSTACK | libc::SA_RESTART)?;
         signal::start_timer(libc::CLOCK_MONOTONIC, libc::SIGALRM, timeout)?;
         sandbox::enter(on_signal, OwnCalls::Only(&OWN_CALLS), None)
     };
@@ -75,41 +78,47 @@ pub fn install(snapshot: &'static Snapshot, memory: ForeignMemory, timeout: Dura
 
 /// Before each call of the region.
 pub fn rewind() {
-    with_traps(|traps| (traps.kernel, traps.next, traps.progressed) = (traps.snapshot.kernel, Some(0), true));
+    with_traps(|traps| (traps.kernel, traps.next, traps.sightings) = (traps.snapshot.kernel, Some(0), Some(0)));
 }
 
-/// After a call of the region.
-pub fn calls_left_out() -> Option<String> {
-    let fewer = with_traps(|traps| traps.next != Some(traps.snapshot.calls.len()))?;
-    fewer.then(|| "made fewer system calls than the application".into())
+/// After each call of the region: whether it made all of the recorded calls.
+pub fn all_were_made() -> bool {
+    let end_call = |traps: &mut Traps| {
+        traps.sightings = None;
+        traps.next == Some(traps.snapshot.calls.len())
+    };
+    with_traps(end_call) == Some(true)
 }
 
 extern "C" fn on_signal(signal: i32, info: &Info, context: &mut Context) {
     let handle = |traps: &mut Traps| match signal {
         libc::SIGSYS => traps.answer(context).err(),
-        libc::SIGALRM => (!std::mem::take(&mut traps.progressed))
-            .then(|| Outcome::Failed("a call did not end: raise TIMEOUT_SECONDS".into())),
+        libc::SIGALRM => traps
+            .sightings
+            .as_mut()
+            .is_some_and(|seen| std::mem::replace(seen, 1) == 1)
+            .then(|| Fault::Failed("a call did not end: raise TIMEOUT_SECONDS".into())),
         _ => Some(traps.explain_crash(signal, info.address())),
     };
     match with_traps(handle) {
-        Some(Some(outcome)) => outcome.deliver(),
+        Some(Some(fault)) => end_with(fault),
         None if signal != libc::SIGALRM => sys::exit(1),
         _ => {}
     }
 }
 
 impl Traps {
-    fn answer(&mut self, context: &mut Context) -> Result<(), Outcome> {
+    fn answer(&mut self, context: &mut Context) -> Result<(), Fault> {
         let Some(position) = self.next else { return Ok(()) };
         let (number, arguments) = context.trapped_call();
         let expected =
             self.snapshot.calls.get(position).filter(|recorded| Some(recorded.call) == Call::decode(number, arguments));
         let unexpected =
-            || Outcome::Wrong(format!("made the system call `{}`, which the application did not", sys::name(number)));
+            || Fault::Wrong(format!("made the system call `{}`, which the application did not", sys::name(number)));
         let &recorded = expected.ok_or_else(unexpected)?;
         if recorded.result >= 0 {
             self.repeat(recorded).map_err(|errno| {
-                Outcome::Failed(format!("cannot repeat the region's `{}`: {errno}", sys::name(number)))
+                Fault::Failed(format!("cannot repeat the region's `{}`: {errno}", sys::name(number)))
             })?;
         }
         self.next = Some(position + 1);
@@ -149,17 +158,17 @@ impl Traps {
         }
     }
 
-    fn explain_crash(&self, signal: i32, address: Addr) -> Outcome {
+    fn explain_crash(&self, signal: i32, address: Addr) -> Fault {
         let place = self.snapshot.describe(address);
         let lacking: Vec<_> = self.snapshot.features.beyond(Features::current()).collect();
         match signal {
-            libc::SIGILL if !lacking.is_empty() => Outcome::Failed(format!(
+            libc::SIGILL if !lacking.is_empty() => Fault::Failed(format!(
                 "the region needs an instruction that this processor lacks; the capturing one also had: {}. \
                  Build and capture for an older processor",
                 lacking.join(", ")
             )),
-            libc::SIGSEGV => Outcome::Wrong(format!("touched {place}, which the captured call did not")),
-            _ => Outcome::Wrong(format!("got signal {signal} at {place}")),
+            libc::SIGSEGV => Fault::Wrong(format!("touched {place}, which the captured call did not")),
+            _ => Fault::Wrong(format!("got signal {signal} at {place}")),
         }
     }
 }

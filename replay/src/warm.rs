@@ -1,36 +1,67 @@
-//! Puts the caches in the state that a timed call starts from.
+//! Puts the caches and the branch predictor in the state that a timed call starts from.
 
-use anyhow::Result;
+use crate::arch::scrub_predictor;
 use cere_dumps_format::dump::Dump;
 use cere_dumps_format::replay::Warmup;
-use cere_process::{ForeignMemory, Span, heap};
+use cere_process::arch::{clock, core_cache_bytes};
+use cere_process::{Addr, ForeignMemory, Span, heap, sys};
 
 pub struct Warmer {
-    evicted: Vec<Span>,
-    read: Vec<Span>,
+    dump: &'static Dump,
+    memory: ForeignMemory,
+    /// Twice the core's own cache, since replacement is not strictly by age.
+    pushing_bytes: u64,
+    /// Pages of our own, whose only job is to push others out.
+    filler: Span,
 }
 
 impl Warmer {
-    pub fn new(mode: Warmup, Dump { snapshot, history, .. }: &Dump, memory: ForeignMemory) -> Result<Self> {
-        let everything = || snapshot.working_set.iter().chain(snapshot.images().map(|image| image.span)).collect();
-        Ok(match mode {
-            Warmup::Workload => Self { evicted: Vec::new(), read: snapshot.working_set.iter().collect() },
-            Warmup::Cold => Self { evicted: everything(), read: Vec::new() },
-            Warmup::Pagetrace => {
-                // The pages that are not in the dump only push others out, and any page can do that.
-                let bytes = history.pages.iter().map(|span| span.len()).sum::<u64>();
-                let stand_ins = heap::pages(bytes.max(1)).map_err(anyhow::Error::msg)?;
-                let mut stand_ins = stand_ins.pages().inspect(|page| memory.write(page.start, &[1]));
-                let pages = history.pages.iter().flat_map(|span| span.pages());
-                let or_stand_in =
-                    |page: Span| if snapshot.working_set.contains(page.start) { Some(page) } else { stand_ins.next() };
-                Self { evicted: everything(), read: pages.filter_map(or_stand_in).collect() }
-            }
-        })
+    pub fn new(dump: &'static Dump, memory: ForeignMemory) -> Self {
+        Self { dump, memory, pushing_bytes: 2 * core_cache_bytes(), filler: Span::at(Addr(0), 0) }
     }
 
-    pub fn warm(&self, memory: ForeignMemory) {
-        self.evicted.iter().for_each(|&span| memory.evict(span));
-        self.read.iter().for_each(|&span| memory.touch(span));
+    fn filler(&mut self, bytes: u64) -> sys::Result<Span> {
+        if self.filler.len() < bytes {
+            self.filler = heap::pages(bytes)?;
+            // Pages that are only read would all be one page.
+            self.filler.pages().for_each(|page| self.memory.write(page.start, &[1]));
+        }
+        Ok(Span::at(self.filler.start, bytes))
+    }
+
+    pub fn warm(&mut self, state: Warmup) -> sys::Result<()> {
+        let (Dump { snapshot, history, .. }, memory) = (self.dump, self.memory);
+        // A cache keeps what is used again, so one pass leaves much of the reset's backup in it.
+        let read = || (0..2).flat_map(|_| snapshot.working_set.iter()).for_each(|span| memory.touch(span));
+        match state {
+            Warmup::Workload | Warmup::Scrubbed => read(),
+            Warmup::Distant | Warmup::DistantScrubbed => {
+                let filler = self.filler(self.pushing_bytes)?;
+                read();
+                memory.touch(filler);
+            }
+            Warmup::Evicted => snapshot.working_set.iter().for_each(|span| memory.evict(span)),
+            Warmup::Cold => snapshot
+                .working_set
+                .iter()
+                .chain(snapshot.images().map(|image| image.span))
+                .for_each(|span| memory.evict(span)),
+            Warmup::Pagetrace => {
+                let mut stand_ins = self.filler(history.pages.iter().map(|span| span.len()).sum())?.pages();
+                self.warm(Warmup::Cold)?;
+                let or_stand_in =
+                    |page: Span| if snapshot.working_set.contains(page.start) { Some(page) } else { stand_ins.next() };
+                history
+                    .pages
+                    .iter()
+                    .flat_map(|span| span.pages())
+                    .filter_map(or_stand_in)
+                    .for_each(|page| memory.touch(page));
+            }
+        }
+        if let Warmup::Scrubbed | Warmup::DistantScrubbed = state {
+            scrub_predictor(clock());
+        }
+        Ok(())
     }
 }

@@ -1,20 +1,30 @@
-//! `extract` and `check-matching`.
+//! `extract`, the two selectors, and `check-matching`.
 
 use super::{listed_regions, open};
-use crate::cli::{Extract, Matching, RegionList};
+use crate::cli::{Extract, Matching, RegionList, Selection};
 use crate::config::Config;
+use crate::files::{self, LineEnd};
 use crate::machine::TSC_HZ;
 use crate::project::{Project, working_folder};
 use crate::steps::Steps;
-use crate::steps::matching::{Status, Verdict, hundredths};
+use crate::steps::profile::Profile;
+use crate::steps::verdict::{Status, Verdict, hundredths};
 use crate::{log, table};
-use anyhow::Result;
-use cere_cluster::{hot, select};
-use cere_dumps_format::Cycles;
+use anyhow::{Context, Result};
+use cere_cluster::hot;
+use cere_cluster::select::{self, Nest};
+use cere_dumps_format::{Cycles, RegionId};
 use serde::Serialize;
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 const FINDING: u8 = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    Widest,
+    Cheapest,
+}
 
 #[derive(Serialize)]
 struct Extraction {
@@ -23,9 +33,21 @@ struct Extraction {
     matched_coverage: f64,
     replay_gain: Option<f64>,
     regions: Vec<Verdict>,
+    #[serde(skip)]
+    nests: Vec<Nest>,
 }
 
-pub fn extract(Extract { build_cmd, run_cmd, clean_cmd, matching }: Extract, json: bool) -> Result<ExitCode> {
+impl Extraction {
+    fn percent(&self, cycles: Cycles) -> f64 {
+        hundredths(100.0 * cycles.float() / self.app_cycles.float().max(1.0))
+    }
+
+    fn those(&self, test: impl Fn(&Verdict) -> bool) -> BTreeSet<RegionId> {
+        self.regions.iter().filter(|one| test(one)).map(|one| one.id).collect()
+    }
+}
+
+pub fn extract(Extract { build_cmd, run_cmd, clean_cmd, selection }: Extract, json: bool) -> Result<ExitCode> {
     let folder = working_folder()?;
     let mut config = match (&build_cmd, &run_cmd) {
         // The old clean command belongs to the old build; the other settings stay.
@@ -41,15 +63,66 @@ pub fn extract(Extract { build_cmd, run_cmd, clean_cmd, matching }: Extract, jso
     given.into_iter().for_each(|(setting, value)| value.into_iter().for_each(|value| *setting = value));
     config.check()?;
 
-    let mut steps = Steps::start(Project::open(folder, config)?, matching.force)?;
-    let profile = steps.profile(matching.force)?;
+    let mut steps = Steps::start(Project::open(folder, config)?, selection.matching.force)?;
+    let profile = steps.profile(selection.matching.force)?;
     // Only commands that have worked replace those in cere.json.
     if Config::load(&steps.project.folder).ok().as_ref() != Some(&steps.project.config) {
         steps.project.config.save(&steps.project.folder)?;
     }
-    let choice = steps.choose(&profile, matching.force)?;
+    let extraction = examine(&mut steps, &profile, Goal::Cheapest, &selection)?;
+    table::print_result(json, &extraction, |all| summary(&steps, all))?;
+    Ok(exit_code(&extraction.regions, &selection.matching))
+}
+
+/// The same job as `extract`, with the log lines and the file of CERE's selectors.
+pub fn select(goal: Goal, selection: &Selection, json: bool) -> Result<ExitCode> {
+    let mut steps = open(selection.matching.force)?;
+    let profile = steps.profile(selection.matching.force)?;
+    let all = examine(&mut steps, &profile, goal, selection)?;
+
+    let (module, thresholds): (_, Vec<f64>) = match goal {
+        Goal::Widest => ("Max-cov selector", (1..=20).rev().map(|step| 5.0 * f64::from(step)).collect()),
+        Goal::Cheapest => ("ILP selector", (1..20).map(|step| 5.0 * f64::from(step)).chain([99.9]).collect()),
+    };
+    let row = |threshold: f64| {
+        let within =
+            all.those(|one| one.error.is_some_and(|error| error <= threshold) && !one.is_slowed_by_outlining());
+        vec![threshold.to_string(), all.percent(select::covered(&all.nests, &within)).to_string()]
+    };
+    let rows = [vec!["0".into(), "0".into()]].into_iter().chain(thresholds.into_iter().map(row));
+    files::write_csv(&steps.project.path("report/table_error.csv"), LineEnd::CrLf, "Error,Exec Time", rows)?;
+
+    let selected: Vec<_> = all.regions.iter().filter(|one| one.selected).collect();
+    let (own, width) =
+        (select::widest(&all.nests, &all.those(|one| one.selected)), selected.iter().map(|one| one.name.len()).max());
+    let line = |one: &&Verdict| {
+        let coverage = if goal == Goal::Widest { all.percent(own[&one.id]) } else { one.coverage };
+        format!("\n> {:1$} {coverage:.1}", one.name, width.unwrap_or(0))
+    };
+    match width {
+        Some(_) => log::info(
+            module,
+            format_args!(
+                "Solved with coverage >= {:.1}{}",
+                all.matched_coverage,
+                selected.iter().map(line).collect::<String>()
+            ),
+        ),
+        None => log::warn(module, "Solution impossible: no region matches"),
+    }
+    table::print_result(json, &all, |all| summary(&steps, all))?;
+    Ok(exit_code(&all.regions, &selection.matching))
+}
+
+fn examine(
+    steps: &mut Steps,
+    profile: &Profile,
+    goal: Goal,
+    Selection { min_coverage, matching }: &Selection,
+) -> Result<Extraction> {
+    let choice = steps.choose(profile, min_coverage / 100.0, matching.force)?;
     let traces = steps.trace(&choice.examined, matching.force, true)?;
-    let mut regions = steps.check_matching(&traces, &matching)?;
+    let mut regions = steps.check_matching(&traces, matching)?;
 
     let sampled = hot::inclusive_shares(&profile.stacks);
     for untraced in regions.iter_mut().filter(|one| one.invivo_cycles.is_none()) {
@@ -63,24 +136,30 @@ pub fn extract(Extract { build_cmd, run_cmd, clean_cmd, matching }: Extract, jso
     );
     regions.sort_by(|a, b| b.coverage.total_cmp(&a.coverage).then(a.name.cmp(&b.name)));
 
-    let nests: Vec<_> = traces.values().flat_map(|trace| trace.nests.clone()).collect();
-    let selected = select::innermost(
-        &nests,
-        &regions.iter().filter(|one| one.status == Status::Matching).map(|one| one.id).collect(),
-    );
-    regions.iter_mut().for_each(|one| one.selected = selected.contains(&one.id));
+    let nests = traces.values().flat_map(|trace| trace.nests.clone()).collect();
     let app_cycles = traces.values().next().map_or(profile.app_cycles, |trace| trace.app_cycles);
-    let replayed: Cycles =
-        regions.iter().filter(|one| one.selected).flat_map(|one| &one.representatives).map(|one| one.cycles).sum();
-    let extraction = Extraction {
-        tsc_hz: *TSC_HZ,
-        app_cycles,
-        matched_coverage: hundredths(100.0 * select::covered(&nests, &selected).float() / app_cycles.float().max(1.0)),
-        replay_gain: (replayed.0 > 0).then(|| hundredths(app_cycles.float() / replayed.float())),
-        regions,
+    let mut all = Extraction { tsc_hz: *TSC_HZ, app_cycles, matched_coverage: 0.0, replay_gain: None, regions, nests };
+    let cost = |one: &Verdict| one.representatives.iter().map(|representative| representative.cycles).sum::<Cycles>();
+    let selected = match goal {
+        Goal::Widest => {
+            select::widest(&all.nests, &all.those(|one| one.status == Status::Matching)).into_keys().collect()
+        }
+        Goal::Cheapest => {
+            let costs = all
+                .regions
+                .iter()
+                .filter(|one| one.status == Status::Matching)
+                .map(|one| (one.id, cost(one)))
+                .collect();
+            select::cheapest(&all.nests, &costs, app_cycles)
+                .context("the solver failed; `cere select-max-cov` needs none")?
+        }
     };
-    table::print_result(json, &extraction, |all| summary(&steps, all))?;
-    Ok(exit_code(&extraction.regions, &matching))
+    all.regions.iter_mut().for_each(|one| one.selected = selected.contains(&one.id));
+    let replayed: Cycles = all.regions.iter().filter(|one| one.selected).map(cost).sum();
+    all.matched_coverage = all.percent(select::covered(&all.nests, &selected));
+    all.replay_gain = (replayed.0 > 0).then(|| hundredths(app_cycles.float() / replayed.float()));
+    Ok(all)
 }
 
 pub fn check_matching(list: &RegionList, dump_clusters: bool, options: &Matching, json: bool) -> Result<ExitCode> {
@@ -112,13 +191,24 @@ fn render(steps: &Steps, verdicts: &[Verdict]) -> String {
             or_dash(one.invocations.map(|count| count.to_string())),
             or_dash(one.verified.then(|| one.representatives.len().to_string())),
             or_dash(one.error.map(|error| format!("{error:.1}"))),
+            or_dash(one.noise.map(|noise| format!("±{noise:.1}"))),
             if one.verified { "yes" } else { "no" }.into(),
             one.status.name().into(),
             one.name.clone(),
         ]
     };
-    let headings =
-        ["", "place", ">run %", ">invocations", ">representatives", ">error %", "verified", "status", "region"];
+    let headings = [
+        "",
+        "place",
+        ">run %",
+        ">invocations",
+        ">representatives",
+        ">error %",
+        ">noise",
+        "verified",
+        "status",
+        "region",
+    ];
     let reasons: String =
         verdicts.iter().filter_map(|one| Some(format!("\n{}: {}", place(one), one.reason.as_ref()?))).collect();
     table::render(headings, verdicts.iter().map(row)) + if reasons.is_empty() { "" } else { "\n" } + &reasons

@@ -15,6 +15,7 @@ use crate::steps::trace::Traces;
 use crate::{files, log, payloads, table};
 use anyhow::{Context, Result, bail, ensure};
 use cere_dumps_format::RegionId;
+use extract::Goal;
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
@@ -24,6 +25,8 @@ pub fn run(Cli { command, json }: Cli) -> Result<ExitCode> {
         Command::CheckMatching { regions, dump_clusters, matching } => {
             return extract::check_matching(&regions, dump_clusters, &matching, json);
         }
+        Command::SelectMaxCov(options) => return extract::select(Goal::Widest, &options, json),
+        Command::SelectIlp(options) => return extract::select(Goal::Cheapest, &options, json),
         Command::Replay(options) => return replay::replay(&options, json),
         Command::Export { region, output, limit } => return replay::export(&region, &output, &limit, json),
         Command::Doctor => return doctor::doctor(json),
@@ -53,8 +56,15 @@ fn configure(
     Configure { build_cmd, run_cmd, clean_cmd, multiple_trace, omp, regions_infos }: Configure,
     json: bool,
 ) -> Result<()> {
-    let config =
-        Config { build_cmd, run_cmd, clean_cmd: clean_cmd.unwrap_or_default(), multiple_trace, omp, regions_infos };
+    let config = Config {
+        build_cmd,
+        run_cmd,
+        clean_cmd: clean_cmd.unwrap_or_default(),
+        multiple_trace,
+        omp,
+        regions_infos,
+        unknown: Default::default(),
+    };
     config.check()?;
     config.save(&working_folder()?)?;
     log::info("Configure", "Saved cere.json");

@@ -7,7 +7,7 @@ use crate::steps::Steps;
 use crate::steps::capture::{Again, Request};
 use crate::steps::replay::{self, Assembled, Representative};
 use crate::table;
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use cere_cluster::invocations::Member;
 use cere_dumps_format::Invocation;
 use cere_dumps_format::envelope::write_atomically;
@@ -42,7 +42,10 @@ fn codelet(region: &str, only: Option<Invocation>, limit: &Limit) -> Result<(Ste
         }
     }
     .map_err(|failure| anyhow!("{name} has no verified codelet: {failure}"))?;
-    let assembled = steps.assemble(region, &mut representatives)?;
+    if let Some(reason) = steps.occasional_io(region)?.filter(|_| only.is_none()) {
+        bail!("{name} has no verified codelet: {reason}");
+    }
+    let assembled = steps.assemble(region, &mut representatives, steps.matched_state(region)?)?;
     Ok((steps, name, assembled))
 }
 
@@ -71,7 +74,7 @@ pub fn replay(options: &Replay, json: bool) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let repetitions = if options.noinstrumentation { Some(1) } else { options.invitro_callcount };
-    let mut arguments = vec![format!("--warmup={}", options.warmup.name())];
+    let mut arguments = vec![format!("--warmup={}", options.state.warmup.name())];
     arguments.extend(repetitions.map(|count| format!("--repetitions={count}")));
     let progress = Progress::start(MODULE, format_args!("Replaying {name}"));
     let report = replay::run(&codelet.path, &arguments)?;
@@ -105,7 +108,12 @@ pub fn replay(options: &Replay, json: bool) -> Result<ExitCode> {
 pub fn export(region: &str, output: &Path, limit: &Limit, json: bool) -> Result<ExitCode> {
     let is_special = output.metadata().is_ok_and(|existing| !existing.is_file());
     ensure!(!is_special, "{} is no regular file: give -o the name of the file to write", output.display());
-    let (_steps, name, codelet) = codelet(region, None, limit)?;
+    let (steps, name, codelet) = codelet(region, None, limit)?;
+    ensure!(
+        !steps.belongs_to_application(output)?,
+        "{} is one of the application's own files: give -o another name",
+        output.display()
+    );
     let report = replay::run(&codelet.path, &["--repetitions=1".into(), "--warmup=WORKLOAD".into()])?;
     if report.verified {
         install(&codelet, output)?;

@@ -2,7 +2,7 @@
 
 use super::{find_region, listed_regions, open, print_only_as_json, traced};
 use crate::cli::RegionList;
-use crate::steps::matching::hundredths;
+use crate::steps::verdict::hundredths;
 use crate::table;
 use anyhow::{Result, ensure};
 use cere_cluster::invocations::Cluster;

@@ -4,7 +4,7 @@ use super::{Steps, key_of};
 use crate::catalogue::Catalogue;
 use crate::log::{self, Progress};
 use crate::project::{Project, files_ending_in};
-use crate::stamps::{self, Stamps};
+use crate::stamps::Stamps;
 use crate::toolchain::Driver;
 use crate::{files, payloads, shell, wrapper};
 use anyhow::{Result, bail, ensure};
@@ -14,6 +14,7 @@ use cere_dumps_format::region::Unit;
 use cere_dumps_format::{RegionId, record};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 const MODULE: &str = "Build";
@@ -26,10 +27,35 @@ pub struct Survey {
     /// The same for the same commands and inputs.
     pub id: u64,
     key: u64,
-    inputs: Stamps,
+    pub inputs: Stamps,
+    /// What the build looked for and did not find, such as a header that would hide another.
+    absent: Vec<OsString>,
+    /// The source files beside those that were compiled, which a wildcard would take.
+    neighbours: BTreeSet<OsString>,
     pub catalogue: Catalogue,
 }
 record!(Survey, b"CERESURV", "survey");
+
+fn neighbours(catalogue: &Catalogue) -> BTreeSet<OsString> {
+    let kinds: BTreeSet<_> = catalogue
+        .iter()
+        .map(|(_, region)| Path::new(&region.unit))
+        .map(|unit| (unit.parent(), unit.extension()))
+        .collect();
+    let of_kind = |(folder, extension): (Option<&Path>, _)| {
+        let files = folder.and_then(|folder| std::fs::read_dir(folder).ok()).into_iter().flatten().flatten();
+        files.map(|entry| entry.path()).filter(move |path| path.extension() == extension)
+    };
+    kinds.into_iter().flat_map(of_kind).map(OsString::from).collect()
+}
+
+impl Survey {
+    fn first_change(&self) -> Option<PathBuf> {
+        let appeared = || self.absent.iter().map(PathBuf::from).find(|path| path.is_file());
+        let added = || neighbours(&self.catalogue).difference(&self.neighbours).next().map(PathBuf::from);
+        self.inputs.first_changed().map(Path::to_owned).or_else(appeared).or_else(added)
+    }
+}
 
 /// What stands in the build folder now.
 #[derive(Serialize, Deserialize)]
@@ -50,7 +76,7 @@ pub type Refusals = BTreeMap<RegionId, String>;
 
 struct Outcome {
     units: Vec<Unit>,
-    /// What the build read and did not write.
+    /// What the build read or looked for, and did not write.
     inputs: Vec<PathBuf>,
     products: Stamps,
 }
@@ -66,7 +92,7 @@ fn key(project: &Project) -> u64 {
 pub fn survey(project: &Project, afresh: bool) -> Result<Survey> {
     let key = key(project);
     if let Some(known) = project.recall::<Survey>("survey")?.filter(|_| !afresh) {
-        match known.inputs.first_changed() {
+        match known.first_change() {
             None if known.key == key => return Ok(known),
             None => log::info(MODULE, "The commands, the flags or the compiler have changed"),
             Some(path) => log::info(MODULE, format_args!("{} has changed", path.display())),
@@ -87,9 +113,19 @@ pub fn survey(project: &Project, afresh: bool) -> Result<Survey> {
             shell::tail(&project.path("logs/build.log"))
         );
     }
-    let (inputs, catalogue) = (Stamps::of(inputs), Catalogue::of(units));
+    let absent = inputs.iter().filter(|path| !path.exists()).map(OsString::from).collect();
+    // A source counts even if the build touches it.
+    let inputs = Stamps::of(inputs.into_iter().chain(units.iter().map(|unit| unit.absolute_path.clone().into())));
+    let catalogue = Catalogue::of(units);
     let sites: Vec<_> = catalogue.iter().map(|(id, _)| id).collect();
-    let survey = Survey { id: key_of(&[format!("{key} {} {sites:?}", inputs.digest())]), key, inputs, catalogue };
+    let survey = Survey {
+        id: key_of(&[format!("{key} {} {sites:?}", inputs.digest())]),
+        key,
+        inputs,
+        absent,
+        neighbours: neighbours(&catalogue),
+        catalogue,
+    };
     project.remember("survey", &survey)?;
     note_built(project, survey.id, BuildPlan::Survey, false, products, Refusals::new())?;
     Ok(survey)
@@ -108,6 +144,12 @@ fn note_built(
 }
 
 impl Steps {
+    /// Whether the build or the run reads `file`, or the build makes it.
+    pub fn belongs_to_application(&self, file: &Path) -> Result<bool> {
+        let is_product = self.project.recall::<Built>("built")?.is_some_and(|built| built.products.includes(file));
+        Ok(is_product || self.sources.includes(file) || self.inputs.files.includes(file))
+    }
+
     fn built(&self) -> Result<Option<Built>> {
         let intact = |built: &Built| {
             built.survey_id == Some(self.survey_id)
@@ -208,16 +250,23 @@ fn build(project: &Project, plan: &BuildPlan, what: &str) -> Result<Outcome> {
     }
 
     std::fs::write(&reads, "")?;
-    let started = stamps::changed(&reads);
+    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    let started = modified(&reads);
     let (mut command, log) = (script(&project.config.build_cmd), project.path("logs/build.log"));
     command.env(BUILD_FOLDER, folder).env("CERE_READS_LIST", &reads).env("LD_PRELOAD", payloads::READS.preload()?);
     // A cached object would come without its probes.
     let status = shell::logged(command.env("CCACHE_DISABLE", "1"), &log)?;
     let products = Stamps::of(files::read_paths(&folder.join(wrapper::OUTPUTS)));
     project.remember("built", &unfinished(products.clone()))?;
+    let advice = match plan {
+        BuildPlan::Survey => "mend it and try again",
+        BuildPlan::Outline(_) => {
+            "it worked before the regions were outlined, so check that it can run twice, or name other regions"
+        }
+    };
     ensure!(
         status.success(),
-        "the build command `{}` failed ({status}); mend it and try again. {}",
+        "the build command `{}` failed ({status}); {advice}. {}",
         project.config.build_cmd,
         shell::tail(&log)
     );
@@ -235,7 +284,7 @@ fn build(project: &Project, plan: &BuildPlan, what: &str) -> Result<Outcome> {
             .into_iter()
             .chain(own_files.iter().map(PathBuf::as_path))
             .any(|root| path.starts_with(root));
-        !is_volatile && stamps::changed(path) < started
+        !is_volatile && (modified(path) < started || modified(path) > Some(std::time::SystemTime::now()))
     };
     let units = files_ending_in(folder, "unit")?.iter().map(|path| Unit::load(path)).collect::<Result<_, _>>()?;
     Ok(Outcome { units, inputs: files::read_paths(&reads).into_iter().filter(is_input).collect(), products })

@@ -2,7 +2,7 @@
 
 use super::Steps;
 use super::run::Run;
-use super::trace::{Trace, Traces};
+use super::trace::{Trace, Traces, traced_commands};
 use crate::log::{self, Progress};
 use crate::machine::TSC_HZ;
 use anyhow::Result;
@@ -52,6 +52,8 @@ pub enum Again {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Captures {
     basis: u64,
+    /// Goes up with every run that captures the region.
+    pub revision: u64,
     outcomes: BTreeMap<Invocation, Result<(), Failure>>,
     /// The traced and the captured run's invocations, when they differ.
     pub differing_counts: Option<(u64, u64)>,
@@ -105,9 +107,7 @@ impl Steps {
 
         let regions: BTreeSet<_> = open.iter().map(|request| request.region).collect();
         let (targets, numbers) = targets(&open, traces)?;
-        let known_commands =
-            traces.values().flat_map(|trace| &trace.processes).map(|process| process.0.command.0).collect();
-        let plan = CapturePlan { targets: targets.clone(), known_commands, max_dump_bytes: max_bytes };
+        let plan = CapturePlan { targets: targets.clone(), traced: traced_commands(traces), max_dump_bytes: max_bytes };
         self.build_outlined(&regions, false)?;
         let plan = RunPlan { regions: regions.into_iter().collect(), task: Task::Capture(plan) };
         let what = format!(
@@ -135,6 +135,7 @@ impl Steps {
                 };
                 captures.outcomes.insert(numbers[position], outcome);
             }
+            captures.revision += 1;
             captures.differing_counts = differing_counts(&run, index, &traces[&region]);
             if let Some((traced, now)) = captures.differing_counts {
                 log::warn(
@@ -201,6 +202,6 @@ fn collect(folder: &Path, target: usize, packer: &mut Packer) -> Result<Option<R
 
 fn differing_counts(run: &Run, region: usize, trace: &Trace) -> Option<(u64, u64)> {
     let (traced, now) = (trace.invocations(), run.count(region, Count::Invocations));
-    let counts_are_final = run.processes.iter().all(|process| process.header(Header::Exited) != 0);
+    let counts_are_final = run.processes.iter().all(|process| process.header(Header::ProcessorTime) != 0);
     (now > traced || (now < traced && counts_are_final)).then_some((traced, now))
 }

@@ -1,98 +1,47 @@
-//! Compares each region's replay with its traced time in the application.
+//! Decides whether each region's replay matches the application, and says why not.
 
-use super::Steps;
 use super::capture::{Again, Captures, Request};
-use super::replay::{self, Representative};
+use super::pairing::{Entrant, Measured};
+use super::profile::Profile;
+use super::replay::Representative;
 use super::trace::{Trace, Traces};
+use super::verdict::{Status, Verdict, error, hundredths};
+use super::{Origin, Steps};
 use crate::cli::Matching;
-use crate::files::{self, LineEnd};
-use crate::log::{self, Progress};
+use crate::machine::TSC_HZ;
 use anyhow::Result;
+use cere_cluster::pairs::{Estimate, estimate};
 use cere_dumps_format::dump::Failure;
-use cere_dumps_format::region::Kind;
-use cere_dumps_format::{Cycles, RegionId};
-use serde::Serialize;
+use cere_dumps_format::replay::{Replayed, Report, Warmup, WarmupChoice};
+use cere_dumps_format::worker::Fault;
+use cere_dumps_format::{Cycles, RegionId, record};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
-const MODULE: &str = "Check-matching";
-/// For each representative: enough calls for a steady median of a short one, and no long wait for a long one.
-const REPETITIONS: u64 = 30;
-const BUDGET_MILLISECONDS: u64 = 250;
+/// A region with fewer milliseconds of samples has too rough a share to compare with.
+const MIN_SAMPLED_MILLISECONDS: f64 = 100.0;
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Matching,
-    Mismatch,
-    Io,
-    Refused,
+/// A region's pairs, and what they were taken from.
+#[derive(Serialize, Deserialize)]
+struct Match {
+    origin: Origin,
+    /// Identifies the trace and the dumps.
+    source: (Cycles, u64),
+    warmup: WarmupChoice,
+    runs: u32,
+    measured: Measured,
 }
-
-impl Status {
-    pub fn name(self) -> &'static str {
-        ["matching", "mismatch", "io", "refused"][self as usize]
-    }
-}
-
-/// One region in the JSON of `extract` and `check-matching`.
-#[derive(Serialize)]
-pub struct Verdict {
-    #[serde(skip)]
-    pub id: RegionId,
-    pub name: String,
-    pub kind: Kind,
-    pub file: String,
-    pub line: u32,
-    pub end_line: u32,
-    pub function: String,
-    pub coverage: f64,
-    pub invocations: Option<u64>,
-    pub status: Status,
-    pub reason: Option<String>,
-    pub verified: bool,
-    pub selected: bool,
-    pub invivo_cycles: Option<Cycles>,
-    pub predicted_cycles: Option<Cycles>,
-    pub error: Option<f64>,
-    /// Only paired matching could tell.
-    pub noise: Option<f64>,
-    pub representatives: Vec<Representative>,
-    /// Each representative's replayed cycles.
-    #[serde(skip)]
-    replayed: Vec<Cycles>,
-}
-
-pub fn hundredths(value: f64) -> f64 {
-    (value * 100.0).round() / 100.0
-}
-
-fn error(predicted: Cycles, real: Cycles) -> f64 {
-    hundredths(100.0 * predicted.0.abs_diff(real.0) as f64 / predicted.max(real).float().max(1.0))
-}
+record!(Match, b"CEREMTCH", "matching record");
 
 impl Steps {
-    pub fn refusal(&self, id: RegionId, coverage: f64, invocations: Option<u64>, reason: Option<String>) -> Verdict {
-        let (region, place) = (&self.catalogue[id], &self.catalogue[id].site.place);
-        Verdict {
-            id,
-            name: region.name.clone(),
-            kind: place.kind,
-            file: place.file.clone(),
-            line: place.line,
-            end_line: region.site.end_line,
-            function: place.function.clone(),
-            coverage: hundredths(coverage),
-            invocations,
-            status: Status::Refused,
-            reason,
-            verified: false,
-            selected: false,
-            invivo_cycles: None,
-            predicted_cycles: None,
-            error: None,
-            noise: None,
-            representatives: Vec::new(),
-            replayed: Vec::new(),
-        }
+    /// The state in which the region's replay came closest to the application.
+    pub fn matched_state(&self, region: RegionId) -> Result<Warmup> {
+        let known = self.project.recall::<Match>(&format!("matches/{region}"))?;
+        let measured = known
+            .filter(|known| self.still_holds(&known.origin))
+            .map(|known| known.measured)
+            .filter(|one| one.fault.is_none());
+        Ok(measured.map(|one| one.states[estimate(&one.clusters).state]).unwrap_or_default())
     }
 
     pub fn check_matching(&mut self, traces: &Traces, options: &Matching) -> Result<Vec<Verdict>> {
@@ -100,148 +49,189 @@ impl Steps {
             traces.iter().flat_map(|(&region, trace)| Request::representatives(region, trace)).collect();
         let again = if options.force { Again::All } else { Again::Missing };
         let captures = self.capture(&requests, traces, again, options.limit.max_dump_bytes)?;
+        let source = |region: RegionId| (traces[&region].app_cycles, captures[&region].revision);
 
-        let progress = Progress::start("Replay", format_args!("Replaying {}", log::count(traces.len(), "region")));
-        let judge = |(position, (&region, trace)): (usize, (&RegionId, &Trace))| {
-            progress.say(format!("Replaying {} of {}: {}", position + 1, traces.len(), self.catalogue[region].name));
-            self.judge(region, trace, &captures[&region], options.max_error)
-        };
-        let verdicts = traces.iter().enumerate().map(judge).collect::<Result<Vec<_>>>()?;
+        let (mut verdicts, mut measured, mut entrants) = (Vec::new(), BTreeMap::new(), Vec::new());
+        for (&region, trace) in traces {
+            let reusable = |known: &Match| {
+                let same = (known.source, known.warmup) == (source(region), options.state.warmup);
+                same && self.still_holds(&known.origin) && known.runs >= options.runs && known.measured.fault.is_none()
+            };
+            match (
+                self.admit(region, trace, &captures[&region])?,
+                self.project.recall::<Match>(&format!("matches/{region}"))?,
+            ) {
+                (Err(verdict), _) => verdicts.push(*verdict),
+                (Ok(_), Some(known)) if reusable(&known) => drop(measured.insert(region, known.measured)),
+                (Ok(mut representatives), _) => {
+                    let codelet = self.assemble(region, &mut representatives, Warmup::default())?;
+                    entrants.push(Entrant::new(region, codelet, representatives));
+                }
+            }
+        }
+        if !entrants.is_empty() {
+            self.pair(&mut entrants, traces, &options.state.warmup.states(), options.runs)?;
+        }
+        for Entrant { region, result, .. } in entrants {
+            let record = Match {
+                origin: self.origin(),
+                source: source(region),
+                warmup: options.state.warmup,
+                runs: options.runs,
+                measured: result,
+            };
+            self.project.remember(&format!("matches/{region}"), &record)?;
+            measured.insert(region, record.measured);
+        }
+
+        let profile = self.known_profile()?;
+        for (region, measured) in measured {
+            verdicts.push(self.judge(
+                region,
+                &traces[&region],
+                &captures[&region],
+                measured,
+                profile.as_ref(),
+                options.max_error,
+            )?);
+        }
+        verdicts.sort_by(|a, b| a.name.cmp(&b.name));
         self.write_matching_files(&verdicts, traces)?;
         Ok(verdicts)
     }
 
-    fn judge(&self, region: RegionId, trace: &Trace, captures: &Captures, max_error: f64) -> Result<Verdict> {
-        if trace.refusal.is_some() {
-            return Ok(self.refusal(region, 0.0, None, trace.refusal.clone()));
-        }
-        let traced = Verdict {
+    fn traced(&self, region: RegionId, trace: &Trace) -> Verdict {
+        Verdict {
             invivo_cycles: Some(trace.total),
             ..self.refusal(region, trace.coverage(), Some(trace.invocations()), None)
-        };
-        let mut representatives = match Representative::all(region, trace, captures) {
-            Ok(representatives) => representatives,
-            Err(failure) => {
-                let status = match failure {
-                    Failure::NotRepeatable(_) => Status::Mismatch,
-                    _ if failure.is_io() => Status::Io,
-                    _ => Status::Refused,
-                };
-                return Ok(Verdict { status, reason: Some(failure.to_string()), ..traced });
-            }
-        };
-        let codelet = self.assemble(region, &mut representatives)?;
-        let own_repetitions = [format!("--repetitions={REPETITIONS}"), format!("--budget={BUDGET_MILLISECONDS}")];
-        let options = if std::env::var_os("CERE_REPLAY_REPETITIONS").is_some() { &[][..] } else { &own_repetitions };
-        let report = match replay::run(&codelet.path, options) {
-            Ok(report) => report,
-            Err(error) => return Ok(Verdict { reason: Some(format!("{error:#}")), representatives, ..traced }),
-        };
-        self.write_replay_files(&report, true)?;
-        let Some(predicted) = report.predicted_cycles else {
-            return Ok(Verdict { status: Status::Mismatch, reason: report.reason, representatives, ..traced });
-        };
-
-        let error = error(predicted, trace.total);
-        let reason = (error > max_error).then(|| {
-            let ratio = predicted.float() / trace.total.float();
-            let cause = captures
-                .differing_counts
-                .map(|(first, second)| format!("; the program is not repeatable ({first} invocations, then {second})"));
-            format!(
-                "with {} warm-up the replay takes {ratio:.2} times the application's cycles{}",
-                report.warmup.name(),
-                cause.unwrap_or_default()
-            )
-        });
-        Ok(Verdict {
-            status: if reason.is_some() { Status::Mismatch } else { Status::Matching },
-            reason,
-            verified: true,
-            predicted_cycles: Some(predicted),
-            error: Some(error),
-            representatives,
-            replayed: report.invocations.iter().map(|one| one.cycles).collect(),
-            ..traced
-        })
+        }
     }
 
-    fn write_matching_files(&self, verdicts: &[Verdict], traces: &Traces) -> Result<()> {
-        let number = |value: f64| format!("{value:?}");
-        let cycles = |value: Option<Cycles>| number(value.unwrap_or_default().float());
-        let region_row = |one: &Verdict| {
-            let trace = &traces[&one.id];
-            let own_share = 100.0 * trace.nests.iter().map(|nest| nest.cycles).sum::<Cycles>().float()
-                / trace.app_cycles.float().max(1.0);
-            vec![
-                one.name.clone(),
-                cycles(one.invivo_cycles),
-                cycles(one.predicted_cycles),
-                number(one.error.unwrap_or(100.0)),
-                number(hundredths(own_share)),
-            ]
+    /// The region's representatives, or the verdict on one that has no codelet.
+    fn admit(
+        &self,
+        region: RegionId,
+        trace: &Trace,
+        captures: &Captures,
+    ) -> Result<Result<Vec<Representative>, Box<Verdict>>> {
+        if trace.refusal.is_some() {
+            return Ok(Err(Box::new(self.refusal(region, 0.0, None, trace.refusal.clone()))));
+        }
+        let (status, reason) = match (Representative::all(region, trace, captures), self.occasional_io(region)?) {
+            (Err(failure), _) if failure.is_io() => (Status::Io, failure.to_string()),
+            (_, Some(reason)) => (Status::Io, reason),
+            (Err(failure @ Failure::NotRepeatable(_)), None) => (Status::Mismatch, failure.to_string()),
+            (Err(failure), None) => (Status::Refused, failure.to_string()),
+            (Ok(representatives), None) => return Ok(Ok(representatives)),
         };
-        let header = "Codelet Name,Invivo,Invitro,Error,Exec Time";
-        files::write_csv(
-            &self.project.path("replays/matching_error.csv"),
-            LineEnd::CrLf,
-            header,
-            verdicts.iter().map(region_row),
-        )?;
+        Ok(Err(Box::new(Verdict { status, reason: Some(reason), ..self.traced(region, trace) })))
+    }
 
-        let invocation_rows = verdicts.iter().flat_map(|verdict| {
-            verdict.representatives.iter().zip(&verdict.replayed).zip(1u32..).map(|((one, &replayed), cluster)| {
-                let figures =
-                    [one.weight, replayed.float(), one.cycles.float(), error(replayed, one.cycles)].map(number);
-                [verdict.name.clone(), one.invocation.to_string(), cluster.to_string()]
-                    .into_iter()
-                    .chain(figures)
-                    .collect()
-            })
-        });
-        let header = "Codelet Name,Invocation,Cluster,Part,Invitro,Invivo,Error";
-        files::write_csv(&self.project.path("replays/invocations_error.csv"), LineEnd::CrLf, header, invocation_rows)?;
-
-        let invalid = |one: &Verdict| {
-            let message = match one.status {
-                _ if one.verified => return None,
-                Status::Io => "IO not replayable",
-                _ if one.invivo_cycles.is_none() => "Tracing region failed",
-                _ if one.representatives.is_empty() => "Dumping region failed",
-                _ => "Replaying region failed",
-            };
-            Some(format!("{} {message}\n", one.name))
+    fn judge(
+        &self,
+        region: RegionId,
+        trace: &Trace,
+        captures: &Captures,
+        measured: Measured,
+        plain: Option<&Profile>,
+        max_error: f64,
+    ) -> Result<Verdict> {
+        let traced = Verdict { representatives: measured.representatives.clone(), ..self.traced(region, trace) };
+        if let Some((invocation, fault)) = &measured.fault {
+            let status = if matches!(fault, Fault::Wrong(_)) { Status::Mismatch } else { Status::Refused };
+            return Ok(Verdict { status, reason: Some(fault.about(*invocation)), ..traced });
+        }
+        let found = estimate(&measured.clusters);
+        let weighted = |side: fn(&(Cycles, Cycles)) -> Cycles| {
+            let parts = measured
+                .clusters
+                .iter()
+                .zip(&found.clusters)
+                .map(|(cluster, times)| cluster.weight * side(times).float());
+            Cycles(parts.sum::<f64>().round() as u64)
         };
-        files::write_text(
-            &self.project.path("replays/invalid_regions"),
-            &verdicts.iter().filter_map(invalid).collect::<String>(),
-        )
+        let (real, predicted) = (weighted(|times| times.0), weighted(|times| times.1));
+        let mut verdict = Verdict {
+            verified: true,
+            invivo_cycles: Some(real),
+            predicted_cycles: Some(predicted),
+            error: Some(error(predicted, real)),
+            noise: measured.paired.then(|| hundredths(found.noise)),
+            pairs: if measured.paired { found.pairs } else { 0 },
+            warmup: Some(measured.states[found.state]),
+            tried: measured.states.iter().copied().zip(found.tried.iter().copied().map(hundredths)).collect(),
+            outlined_ratio: plain.and_then(|plain| outlined_ratio(region, real.min(trace.total), plain)),
+            paired: found.clusters.clone(),
+            ..traced
+        };
+        verdict.reason = if verdict.is_slowed_by_outlining() {
+            Some(format!(
+                "outlined, it takes {:.1} times as long as in the plain build: the compiler probably made use of its caller's \
+                 constants there. Take a region around the call",
+                verdict.outlined_ratio.unwrap_or_default()
+            ))
+        } else {
+            (verdict.error > Some(max_error)).then(|| explain(&verdict, &measured, &found, captures, max_error))
+        };
+        verdict.status = if verdict.reason.is_some() { Status::Mismatch } else { Status::Matching };
+        self.write_replay_files(&replay_report(&verdict, &measured, &found), true)?;
+        Ok(verdict)
     }
 }
 
-impl Verdict {
-    /// The lines that CERE's users' scripts look for.
-    pub fn log(&self) {
-        log::info(MODULE, format_args!("Results for region: {}", self.name));
-        let outcome = if self.status == Status::Matching { "MATCHING" } else { "NOT MATCHING" };
-        let [predicted, real] =
-            [self.predicted_cycles, self.invivo_cycles].map(|cycles| cycles.unwrap_or_default().float());
-        let (off, coverage) = (self.error.unwrap_or(100.0), self.coverage);
-        log::info(
-            MODULE,
-            format_args!(
-                "{outcome}: In vitro = {predicted:?} & invivo = {real:?} (error = {off:?}%, coverage = {coverage:?}%)"
-            ),
-        );
-        for (one, &replayed) in self.representatives.iter().zip(&self.replayed) {
-            let (number, vitro, vivo, off, part) =
-                (one.invocation, replayed.float(), one.cycles.float(), error(replayed, one.cycles), one.weight);
-            log::info(
-                MODULE,
-                format_args!(
-                    "Invocation {number}: In vitro cycles = {vitro:?} & in vivo cycles = {vivo:?} (error = {off:?}%, part = {part:?})"
-                ),
-            );
+fn outlined_ratio(region: RegionId, outlined: Cycles, plain: &Profile) -> Option<f64> {
+    let share: f64 = plain.stacks.iter().filter(|stack| stack.regions.contains(&region)).map(|stack| stack.share).sum();
+    let milliseconds = share * plain.milliseconds as f64;
+    (milliseconds >= MIN_SAMPLED_MILLISECONDS)
+        .then(|| hundredths(outlined.float() / (milliseconds / 1e3 * *TSC_HZ as f64)))
+}
+
+/// What was tried, and the likely cause.
+fn explain(verdict: &Verdict, measured: &Measured, found: &Estimate, captures: &Captures, max_error: f64) -> String {
+    let ratio =
+        verdict.predicted_cycles.unwrap_or_default().float() / verdict.invivo_cycles.unwrap_or_default().float();
+    let tried: Vec<_> = verdict.tried.iter().map(|(state, ratio)| format!("{} {ratio:.2}", state.name())).collect();
+    let tried =
+        if tried.is_empty() { "no other state was tried".into() } else { format!("tried {}", tried.join(", ")) };
+    let straddles = found.tried.iter().any(|&tried| tried < 1.0) && found.tried.iter().any(|&tried| tried > 1.0);
+    let cause = match (captures.differing_counts, verdict.error.zip(verdict.noise)) {
+        (Some((first, second)), _) => format!("The program is not repeatable: {first} invocations, then {second}"),
+        (None, None) => "The matching run reached none of the traced invocations, so nothing was paired".into(),
+        (None, Some((error, noise))) if error - noise <= max_error => {
+            "That may be noise: `--runs 3` takes more pairs".into()
         }
+        _ if straddles => {
+            "In the application its caches and branch history are partly warm, between these states".into()
+        }
+        _ if ratio < 1.0 => {
+            "The application probably meets colder caches or less predictable branches than the replay".into()
+        }
+        _ => "The application probably has warmer caches or a luckier placement of pages than the replay".into(),
+    };
+    format!(
+        "with {} warm-up the replay takes {ratio:.2} times the application's cycles ({tried}). {cause}",
+        measured.states[found.state].name()
+    )
+}
+
+fn replay_report(verdict: &Verdict, measured: &Measured, found: &Estimate) -> Report {
+    let replayed = |member: usize| {
+        let (one, pairs) = (measured.representatives[member], &measured.clusters[member].pairs);
+        let total_cycles = pairs.iter().map(|pair| pair.replays[found.state]).sum();
+        Replayed {
+            invocation: one.invocation,
+            weight: one.weight,
+            cycles: found.clusters[member].1,
+            repetitions: pairs.len() as u64,
+            total_cycles,
+        }
+    };
+    Report {
+        region: verdict.name.clone(),
+        verified: true,
+        reason: None,
+        warmup: measured.states[found.state],
+        predicted_cycles: verdict.predicted_cycles,
+        invocations: (0..measured.clusters.len()).map(replayed).collect(),
     }
 }

@@ -5,7 +5,7 @@
 //! build 2, run 2   choose            invocations of the hot loops; the regions to examine
 //! build 3, run 3   trace             cycles of every invocation; clusters
 //!          run 4   capture           dumps of the representatives
-//!                  replay, matching  verified times against the application's
+//!          run 5   pairing, matching verified replays, timed in pairs with the application
 //! ```
 //!
 //! A result names the *basis* that it was made on: a hash of the commands, the compilers, every file that the build
@@ -14,16 +14,20 @@
 pub mod build;
 pub mod capture;
 pub mod choose;
-pub mod matching;
+mod inputs;
+mod matching;
+mod pairing;
 pub mod profile;
 pub mod replay;
 pub mod run;
 mod symbols;
 pub mod trace;
+pub mod verdict;
 
 use crate::catalogue::Catalogue;
 use crate::machine::CPU;
 use crate::project::Project;
+use crate::stamps::Stamps;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +36,8 @@ pub struct Steps {
     pub project: Project,
     pub catalogue: Catalogue,
     survey_id: u64,
-    inputs: run::Inputs,
+    sources: Stamps,
+    inputs: inputs::Inputs,
     /// Whether times taken on another processor will do. They do for choosing what to replay, and not for comparing.
     pub any_processor: bool,
 }
@@ -48,10 +53,17 @@ impl Steps {
     /// `afresh` builds again even if nothing seems to have changed.
     pub fn start(project: Project, afresh: bool) -> Result<Self> {
         // Before any build, which may rewrite files that the run command names.
-        let known_inputs = run::Inputs::recall(&project)?;
+        let known_inputs = inputs::Inputs::recall(&project)?;
         let survey = build::survey(&project, afresh)?;
-        let inputs = run::Inputs::settle(&project, known_inputs, survey.id)?;
-        Ok(Self { project, catalogue: survey.catalogue, survey_id: survey.id, inputs, any_processor: false })
+        let inputs = inputs::Inputs::settle(&project, known_inputs, survey.id)?;
+        Ok(Self {
+            project,
+            catalogue: survey.catalogue,
+            survey_id: survey.id,
+            sources: survey.inputs,
+            inputs,
+            any_processor: false,
+        })
     }
 
     fn origin(&self) -> Origin {

@@ -8,15 +8,15 @@ use anyhow::{Context, Result, bail};
 use cere_cluster::invocations::Member;
 use cere_dumps_format::dump::{Dump, Failure};
 use cere_dumps_format::envelope::Record;
-use cere_dumps_format::replay::{Report, WRONG_RESULT};
+use cere_dumps_format::replay::{Report, WRONG_RESULT, Warmup};
 use cere_dumps_format::{Cycles, Invocation, RegionId, codelet};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
 /// An invocation that has a dump, and stands for others.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Representative {
     pub invocation: Invocation,
     pub weight: f64,
@@ -55,7 +55,12 @@ pub struct Assembled {
 
 impl Steps {
     /// Also fills in each representative's `dump_bytes`.
-    pub fn assemble(&self, region: RegionId, representatives: &mut [Representative]) -> Result<Assembled> {
+    pub fn assemble(
+        &self,
+        region: RegionId,
+        representatives: &mut [Representative],
+        warmup: Warmup,
+    ) -> Result<Assembled> {
         let (name, folder) = (&self.catalogue[region].name, self.project.scratch()?);
         let path = folder.path().join("codelet");
         let listed = representatives.iter().map(|one| one.invocation.to_string()).collect::<Vec<_>>().join(",");
@@ -66,7 +71,7 @@ impl Steps {
                 Ok(codelet::Member { invocation: one.invocation, weight: one.weight, dump })
             };
             let members = representatives.iter_mut().map(member).collect::<Result<_, _>>()?;
-            codelet::write(&path, payloads::LOADER, name, members, &self.project.store())
+            codelet::write(&path, payloads::LOADER, name, warmup, members, &self.project.store())
         };
         match write() {
             Err(error) if error.path != path => {

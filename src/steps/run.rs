@@ -1,70 +1,19 @@
 //! Runs the application with the library preloaded, and reads what its processes left.
 
-use super::{Steps, key_of};
+use super::Steps;
 use crate::log::{self, Progress};
-use crate::project::{Project, files_ending_in};
-use crate::stamps::Stamps;
+use crate::machine::TSC_HZ;
+use crate::project::files_ending_in;
 use crate::{payloads, shell};
 use anyhow::{Context, Result, bail, ensure};
+use cere_dumps_format::Cycles;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::journal::{Count, Header, MAX_WORDS};
 use cere_dumps_format::plan::{MAX_REGIONS, PLAN_FILE, ProcessKey, RUN_FOLDER, RunPlan, Task};
-use cere_dumps_format::{Cycles, record};
 use nix::errno::Errno;
-use serde::{Deserialize, Serialize};
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
-
-/// The files that the run command names, and the basis that results are made on.
-#[derive(Serialize, Deserialize)]
-pub struct Inputs {
-    pub basis: u64,
-    key: u64,
-    files: Stamps,
-    /// False until a run has worked, so that a mistyped command invalidates nothing.
-    proven: bool,
-}
-record!(Inputs, b"CEREINPT", "list of inputs");
-
-impl Inputs {
-    pub fn recall(project: &Project) -> Result<Option<Self>> {
-        let known = project.recall::<Self>("inputs")?;
-        if let Some(path) = known.as_ref().and_then(|known| known.files.first_changed()) {
-            log::info("Run", format_args!("{} has changed", path.display()));
-            return Ok(None);
-        }
-        Ok(known)
-    }
-
-    pub fn settle(project: &Project, known: Option<Self>, survey_id: u64) -> Result<Self> {
-        let command = &project.config.run_cmd;
-        let key = key_of(&[command.clone(), format!("{survey_id} {:?}", project.run_folder)]);
-        if let Some(mut known) = known.filter(|known| known.key == key) {
-            known.forget_outputs(project)?;
-            return Ok(known);
-        }
-        let files = Stamps::of(named_files(command, &project.run_folder));
-        Ok(Self { basis: key_of(&[format!("{key} {}", files.digest())]), key, files, proven: false })
-    }
-
-    /// After our own build or run: the executable and the output files are named in the command too.
-    pub fn forget_outputs(&mut self, project: &Project) -> Result<()> {
-        self.files.forget_changed();
-        if self.proven { project.remember("inputs", self) } else { Ok(()) }
-    }
-}
-
-/// Every word of `command` that could be a path, under `folder` and under each folder that the command names.
-fn named_files(command: &str, folder: &Path) -> Vec<PathBuf> {
-    let words = shlex::split(command).unwrap_or_else(|| vec![command.to_owned()]);
-    let parts = words
-        .iter()
-        .flat_map(|word| word.split([' ', '=', '<', '>', '|', ';', '&', '(', ')', ',']).chain([word.as_str()]));
-    let parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
-    let folders = parts.iter().map(|part| folder.join(part)).filter(|path| path.is_dir()).chain([folder.to_owned()]);
-    folders.flat_map(|folder| parts.iter().map(move |part| folder.join(part))).collect()
-}
 
 pub struct Run {
     pub folder: TempDir,
@@ -107,12 +56,19 @@ impl Process {
 }
 
 impl Run {
-    /// The summed lifetimes of the application's processes.
+    /// The summed lifetimes of the application's processes. One that lives beside another, as a parent or a stage of a
+    /// pipeline, mostly waits for it, and so counts with its processor time.
     pub fn cycles(&self) -> Cycles {
-        let lifetime = |one: &Process| {
-            one.header(Header::LastSeen).saturating_sub(one.header(Header::Started) + one.header(Header::Overhead))
+        let life = |one: &Process| one.header(Header::Started)..one.header(Header::LastSeen);
+        let cycles = |one: &Process| {
+            let (own, nanoseconds) = (life(one), one.header(Header::ProcessorTime));
+            let lifetime = own.end.saturating_sub(own.start + one.header(Header::Overhead));
+            let overlaps =
+                |other: &Process| other.key != one.key && life(other).start < own.end && own.start < life(other).end;
+            let computing = (nanoseconds as f64 * *TSC_HZ as f64 / 1e9) as u64;
+            if nanoseconds > 0 && self.processes.iter().any(overlaps) { lifetime.min(computing) } else { lifetime }
         };
-        Cycles(self.processes.iter().map(lifetime).sum())
+        Cycles(self.processes.iter().map(cycles).sum())
     }
 
     pub fn count(&self, region: usize, which: Count) -> u64 {
@@ -133,13 +89,17 @@ impl Run {
 
 impl Steps {
     pub(super) fn run(&mut self, plan: &RunPlan, module: &str, what: &str) -> Result<Run> {
+        self.run_in(self.project.scratch()?, plan, module, what)
+    }
+
+    pub(super) fn run_in(&mut self, folder: TempDir, plan: &RunPlan, module: &str, what: &str) -> Result<Run> {
         ensure!(
             plan.regions.len() <= MAX_REGIONS,
             "one run can watch {MAX_REGIONS} regions, and {} were named",
             plan.regions.len()
         );
         let (project, _progress) = (&self.project, Progress::start(module, what));
-        let (folder, text) = (project.scratch()?, &project.config.run_cmd);
+        let text = &project.config.run_cmd;
         plan.save(&folder.path().join(PLAN_FILE))?;
         let mut command = shell::script(text, &project.run_folder);
         command.env(RUN_FOLDER, folder.path()).env("LD_PRELOAD", payloads::CAPTURE.preload()?);

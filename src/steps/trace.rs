@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use cere_cluster::invocations::{Cluster, cluster};
 use cere_cluster::select::Nest;
 use cere_dumps_format::journal::{Count, Timing};
-use cere_dumps_format::plan::{ProcessKey, RunPlan, Task};
+use cere_dumps_format::plan::{ProcessKey, RunPlan, Task, TracedCommands};
+use cere_dumps_format::region::Place;
 use cere_dumps_format::{Cycles, Invocation, RegionId, record, trace};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -34,6 +35,10 @@ pub struct Trace {
 record!(Trace, b"CERETRAC", "trace record");
 
 pub type Traces = BTreeMap<RegionId, Trace>;
+
+pub(super) fn traced_commands(traces: &Traces) -> TracedCommands {
+    TracedCommands(traces.values().flat_map(|trace| &trace.processes).map(|process| process.0.command.0).collect())
+}
 
 impl Trace {
     pub fn invocations(&self) -> u64 {
@@ -110,13 +115,14 @@ impl Steps {
             tree.add(journal.into_iter().map(Timing::unpack));
         }
         let (nests, mut traces) = (tree.nests(&plan.regions), Traces::new());
+        let app_cycles = run.cycles().max(nests.iter().map(|nest| nest.cycles).sum());
         for (index, (&region, times)) in plan.regions.iter().zip(times).enumerate() {
-            let never_ran = || times.is_empty().then(|| "the run never enters it".to_owned());
+            let never_ran = || times.is_empty().then(|| self.why_never_entered(region));
             let refusal = refusals.remove(&region).or_else(|| run.objection(index)).or_else(never_ran);
             let times = if refusal.is_some() { Vec::new() } else { times };
             let trace = Trace {
                 origin: self.origin(),
-                app_cycles: run.cycles(),
+                app_cycles,
                 total: times.iter().copied().sum(),
                 processes: run
                     .processes
@@ -141,6 +147,14 @@ impl Steps {
             traces.insert(region, trace);
         }
         Ok(traces)
+    }
+
+    fn why_never_entered(&self, region: RegionId) -> String {
+        let place = &self.catalogue[region].site.place;
+        let is_copy = |other: &Place| other != place && *other == Place { repeat: other.repeat, ..place.clone() };
+        let copy = self.catalogue.iter().find(|(_, other)| is_copy(&other.site.place));
+        let hint = copy.map(|(_, copy)| format!("; the compiler made another copy of this loop, {}", copy.name));
+        format!("the run never enters it{}", hint.unwrap_or_default())
     }
 
     fn compare_with_plain(&self, run: &Run) -> Result<()> {

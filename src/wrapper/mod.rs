@@ -6,7 +6,7 @@ mod arguments;
 mod fortran;
 
 use crate::toolchain::Driver;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use arguments::Call;
 use cere_dumps_format::plan::{BUILD_FOLDER, TYPED_SOURCES};
 use std::convert::Infallible;
@@ -26,6 +26,11 @@ const IN_THE_WAY: [&str; 8] =
     ["-static", "--static", "-static-pie", "-s", "-Wl,-s", "-Wl,--strip-all", "-Wl,-S", "-Wl,--strip-debug"];
 
 pub fn run(driver: Driver, mut given: Vec<OsString>) -> Result<Infallible> {
+    let mode = std::env::var("CERE_MODE").unwrap_or_default();
+    ensure!(
+        matches!(mode.trim(), "" | "original"),
+        "CERE_MODE builds are not supported: unset it, and use the `cere` commands"
+    );
     let call = Call::parse(&given);
     let driver = if driver == Driver::C && call.has_fortran() { Driver::Fortran } else { driver };
     let compiler = driver.path()?;
@@ -55,7 +60,8 @@ pub fn run(driver: Driver, mut given: Vec<OsString>) -> Result<Infallible> {
             // Lazy binding would make the first call differ from the rest, and tie a dump to this processor's state size.
             added.push("-Wl,-z,now".into());
             let dropped: Vec<_> = IN_THE_WAY.into_iter().filter(|flag| call.has_flag(flag)).collect();
-            append(&folder.join(DROPPED), dropped.iter().map(OsStr::new))?;
+            let is_trial = call.outputs().iter().any(|output| output.ends_with("conftest"));
+            append(&folder.join(DROPPED), dropped.iter().filter(|_| !is_trial).map(OsStr::new))?;
             unwanted.extend(dropped);
         }
         let outputs: Vec<_> = call.outputs().into_iter().map(std::path::absolute).collect::<Result<_, _>>()?;

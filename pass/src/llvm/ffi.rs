@@ -38,6 +38,7 @@ shim! {
     cere_each_loop(function: RawValue, context: *mut c_void, each: EachLoop);
     cere_split_predecessors(block: RawBlock, from: *const RawBlock, count: usize, created: *mut RawBlock);
     cere_is_address_taken(block: RawBlock) -> bool;
+    cere_awaits_immediate(instruction: RawValue) -> bool;
     cere_extract(blocks: *const RawBlock, count: usize) -> RawValue;
     cere_resume_by_call(function: RawValue);
     cere_carry_argument_facts(body: RawValue);

@@ -250,6 +250,11 @@ impl Value {
         self.opcode() == Opcode::LLVMCall && LLVMGetTailCallKind(self.0) == LLVMTailCallKind::LLVMTailCallKindMustTail
     }
 
+    /// Whether this is inline assembly with an operand that must be a constant, and becomes one only by inlining.
+    pub fn awaits_immediate(self) -> bool {
+        cere_awaits_immediate(self.0)
+    }
+
     /// Where an `invoke` goes when its callee throws.
     pub fn landing_block(self) -> Option<Block> {
         (self.opcode() == Opcode::LLVMInvoke).then(|| Block(LLVMGetUnwindDest(self.0)))

@@ -102,6 +102,11 @@ fn has_clflushopt() -> bool {
     LEAF.load(Relaxed) & 1 << 23 != 0
 }
 
+/// The size of a core's own largest cache.
+pub fn core_cache_bytes() -> u64 {
+    u64::from(__cpuid_count(0x8000_0006, 0).ecx >> 16).max(256) << 10
+}
+
 /// The address of this thread's control block, which thread-local storage hangs from.
 pub fn thread_pointer() -> Addr {
     let pointer;

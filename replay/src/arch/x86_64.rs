@@ -62,6 +62,35 @@ pub unsafe fn call_region(entry: &Entry) -> sys::Result<Cycles> {
     }
 }
 
+/// Fills the branch predictor's history tables with noise: 256 branches, each taken at random, over and over. They are
+/// few enough to leave most of the region's code and branch targets in place.
+pub fn scrub_predictor(seed: u64) {
+    // SAFETY: touches only the registers that it names.
+    unsafe {
+        asm!(
+            "2:",
+            ".rept 8",
+            "imul {seed}, {multiplier}",
+            "inc {seed}",
+            "mov {bits}, {seed}",
+            ".rept 32",
+            "add {bits}, {bits}",
+            "jc 3f",
+            "nop",
+            "3:",
+            ".endr",
+            ".endr",
+            "dec {rounds}",
+            "jnz 2b",
+            seed = inout(reg) seed => _,
+            multiplier = in(reg) 0x5851_f42d_4c95_7f2d_u64,
+            bits = out(reg) _,
+            rounds = inout(reg) 500_u64 => _,
+            options(nomem, nostack),
+        );
+    }
+}
+
 /// Leaves the stack that the kernel gave this process, for good.
 pub fn continue_on<T>(stack: Span, body: extern "C" fn(Box<T>) -> !, argument: Box<T>) -> ! {
     // SAFETY: `body` never returns, so no frame of the old stack is used again.

@@ -1,0 +1,69 @@
+//! A folder in which shell commands run, with `cere` and its wrappers on `PATH`.
+
+use anyhow::{Context, Result, ensure};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+#[derive(Clone)]
+pub struct Folder {
+    pub path: PathBuf,
+    tools: PathBuf,
+}
+
+impl Folder {
+    pub fn root(path: &Path) -> Result<Self> {
+        std::fs::create_dir_all(path)?;
+        let root = Self { path: path.canonicalize()?, tools: path.canonicalize()?.join("tools") };
+        root.run("rm -rf tools && mkdir tools")?;
+        std::fs::copy(std::env::current_exe()?.with_file_name("cere"), root.tools.join("cere"))
+            .context("build cere first")?;
+        root.run("cere wrappers tools")?;
+        Ok(root)
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self { path: self.path.join(name), ..self.clone() }
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> Result<()> {
+        Ok(std::fs::write(self.path.join(name), bytes)?)
+    }
+
+    /// The standard output.
+    pub fn run(&self, script: &str) -> Result<String> {
+        let search_path = format!("{}:{}", self.tools.display(), std::env::var("PATH")?);
+        let output = Command::new("sh")
+            .args(["-c", script])
+            .current_dir(&self.path)
+            .env("PATH", search_path)
+            .stdin(Stdio::null())
+            .output()?;
+        ensure!(
+            output.status.success(),
+            "`{script}` failed in {}:\n{}",
+            self.path.display(),
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(String::from_utf8_lossy(&output.stdout).into())
+    }
+
+    pub fn seconds(&self, script: &str) -> Result<f64> {
+        let started = Instant::now();
+        self.run(script).map(|_| started.elapsed().as_secs_f64())
+    }
+
+    /// Makes `run` the run command, in a form that notes how long it takes.
+    pub fn configure(&self, build: &str, clean: &str, run: &str) -> Result<()> {
+        let timed = format!("started=$(date +%s%N) && ({run}) && echo $(($(date +%s%N) - started)) > nanoseconds");
+        self.write(
+            "cere.json",
+            serde_json::json!({ "build_cmd": build, "clean_cmd": clean, "run_cmd": timed }).to_string(),
+        )
+    }
+
+    /// How long the application ran in the last run that `cere` made.
+    pub fn last_run_seconds(&self) -> Result<f64> {
+        Ok(self.run("cat nanoseconds")?.trim().parse::<f64>()? / 1e9)
+    }
+}
