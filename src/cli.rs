@@ -172,8 +172,8 @@ pub struct Limit {
 
 #[derive(Args)]
 pub struct State {
-    /// The state before each timed call: AUTO (the one that matches the application), WORKLOAD, DISTANT, EVICTED,
-    /// SCRUBBED, DISTANT_SCRUBBED, COLD or PAGETRACE
+    /// The state before each timed call: AUTO (the one that matches the application), WORKLOAD, DISTANT,
+    /// HALF_EVICTED, EVICTED, SCRUBBED, DISTANT_SCRUBBED, COLD or PAGETRACE
     #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "AUTO")]
     pub warmup: WarmupChoice,
 }

@@ -98,10 +98,12 @@ fn main() -> Result<()> {
         println!("{json}");
         return Ok(());
     }
-    println!(
-        "| Program | Run (s) | Covered (%) | Median error (%) | Gain | Extract | Idle | Tracing | Capture |\n|{}",
-        "---|".repeat(9)
-    );
+    if !all.is_empty() {
+        println!(
+            "| Program | Run (s) | Covered (%) | Median error (%) | Gain | Extract | Idle | Tracing | Capture |\n|{}",
+            "---|".repeat(9)
+        );
+    }
     for Figures {
         program,
         run_seconds,

@@ -16,7 +16,7 @@ pub struct Program {
 }
 
 const FORTRAN_BUILD: &str = "make -j2 -f bench.mk";
-const FORTRAN_CLEAN: &str = "rm -f driver *.o";
+const FORTRAN_CLEAN: &str = "rm -f driver *.o *.mod";
 
 pub const ALL: [Program; 6] = [
     Program {
@@ -106,7 +106,7 @@ fn music(folder: &Folder) -> Result<()> {
 
 /// Random 3-SAT, a little past the threshold.
 fn formula(folder: &Folder) -> Result<()> {
-    let (variables, clauses, mut random) = (250, 1100, Random(1));
+    let (variables, clauses, mut random) = (260, 1140, Random(1));
     let mut text = format!("p cnf {variables} {clauses}\n");
     for _ in 0..clauses {
         let [a, b, c] = [0; 3].map(|_| format!("{}{}", ["", "-"][random.below(2)], 1 + random.below(variables)));
@@ -169,8 +169,20 @@ fn fortran_project(folder: &Folder, driver: &str, own: &[&str]) -> Result<()> {
     let object = |file: &PathBuf| format!("{}.o", file.file_stem().unwrap_or_default().display());
     let mut makefile =
         format!("driver: {}\n\tceref $^ -o $@\n", files.iter().map(object).collect::<Vec<_>>().join(" "));
+    // The modules come first, in the order in which one uses the other.
+    let modules: Vec<_> = ["la_constants.o", "la_xisnan.o"]
+        .into_iter()
+        .filter(|module| files.iter().any(|file| object(file) == *module))
+        .collect();
     for file in &files {
-        writeln!(makefile, "{}: {}\n\tceref -O2 -c $<", object(file), file.strip_prefix(&folder.path)?.display())?;
+        let earlier: Vec<_> = modules.iter().copied().take_while(|module| *module != object(file)).collect();
+        writeln!(
+            makefile,
+            "{}: {} {}\n\tceref -O2 -c $<",
+            object(file),
+            file.strip_prefix(&folder.path)?.display(),
+            earlier.join(" ")
+        )?;
     }
     folder.write("bench.mk", makefile)
 }

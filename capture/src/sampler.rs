@@ -9,7 +9,7 @@ use crate::unwind::Unwinder;
 use crate::{Session, Watcher};
 use cere_dumps_format::journal::StackHeading;
 use cere_process::arch::{Context, clock};
-use cere_process::signal::{self, Info};
+use cere_process::signal::{self, Info, Timer};
 use cere_process::sys::Result;
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ const INTERVAL: Duration = Duration::from_millis(1);
 
 pub struct Sampler {
     signal: i32,
+    timer: Option<Timer>,
     unwinder: Unwinder,
     /// How many loaded objects the report lists.
     reported_objects: usize,
@@ -30,7 +31,7 @@ impl Sampler {
         // glibc before 2.34 takes its signal at start-up; later ones at the first `pthread_cancel`.
         let signal = if signal::has_handler(GLIBC_CANCEL_SIGNAL) { LAST_SIGNAL } else { GLIBC_CANCEL_SIGNAL };
         signal::handle(signal, on_timer, libc::SA_RESTART)?;
-        let mut sampler = Self { signal, unwinder: Unwinder::new(), reported_objects: 0 };
+        let mut sampler = Self { signal, timer: None, unwinder: Unwinder::new(), reported_objects: 0 };
         sampler.restart()?;
         Ok(sampler)
     }
@@ -38,16 +39,18 @@ impl Sampler {
     /// A forked child inherits the handler, and neither the timer nor the report.
     pub fn restart(&mut self) -> Result<()> {
         self.reported_objects = 0;
-        signal::start_timer(libc::CLOCK_PROCESS_CPUTIME_ID, self.signal, INTERVAL)
+        self.timer = Some(signal::start_timer(libc::CLOCK_PROCESS_CPUTIME_ID, self.signal, INTERVAL)?);
+        Ok(())
     }
 
-    /// glibc is about to take its signal. Its handler ignores the old timer.
+    /// glibc is about to take its signal.
     fn change_signal(&mut self) -> Result<()> {
         if std::mem::replace(&mut self.signal, LAST_SIGNAL) == LAST_SIGNAL {
             return Ok(());
         }
+        self.timer.into_iter().for_each(Timer::stop);
         signal::handle(self.signal, on_timer, libc::SA_RESTART)?;
-        signal::start_timer(libc::CLOCK_PROCESS_CPUTIME_ID, self.signal, INTERVAL)
+        self.restart()
     }
 
     fn sample(&mut self, context: &Context, milliseconds: u64, report: &mut Report) {

@@ -97,7 +97,12 @@ impl Chooser<'_> {
         let down = below().find(|region| self.candidates[region].kind == Kind::Loop).or_else(|| below().next());
         let passed = path[up.unwrap_or(0)..].iter().copied().take_while(|&region| Some(region) != down);
         let with_io = passed.filter(|&region| down.is_some() && self.fits(region) && !self.is_rare(region)).last();
-        (down.or(up.map(|at| path[at])), with_io.filter(|region| self.candidates[region].does_io))
+        // With nothing ideal below, a frequent region with I/O says more than a rare one around it.
+        let frequent = path[up.unwrap_or(0)..]
+            .iter()
+            .copied()
+            .find(|region| open(region) && self.fits(*region) && !self.is_rare(*region));
+        (down.or(frequent).or(up.map(|at| path[at])), with_io.filter(|region| self.candidates[region].does_io))
     }
 }
 
@@ -193,6 +198,11 @@ mod tests {
     #[test]
     fn so_is_one_inside_a_time_step_loop() {
         assert_eq!(chosen(&[("Axy", 1.0)], &[('A', 1), ('x', 1200), ('y', 2400)], "", "Ax"), ["xy", "", ""]);
+    }
+
+    #[test]
+    fn an_innermost_loop_with_io_is_still_the_region() {
+        assert_eq!(chosen(&[("Ax", 1.0)], &[('A', 1), ('x', 1200)], "", "Ax"), ["x", "", ""]);
     }
 
     #[test]

@@ -116,8 +116,9 @@ fn split<'a>(mut sorted: &'a [Cycles], centres: &[f64]) -> Vec<&'a [Cycles]> {
 fn describe(group: &[Cycles], trace: &[Cycles]) -> Cluster {
     let (range, middle) = (group[0]..=group[group.len() - 1], median(group));
     let nearest_from = |first: usize| {
-        let members = trace.iter().enumerate().skip(first).filter(|(_, cycles)| range.contains(cycles));
-        let nearest = members.min_by_key(|(_, cycles)| cycles.0.abs_diff(middle.0));
+        let members = || trace.iter().enumerate().skip(first).filter(|(_, cycles)| range.contains(cycles));
+        let exact = members().find(|&(_, &cycles)| cycles == middle);
+        let nearest = exact.or_else(|| members().min_by_key(|(_, cycles)| cycles.0.abs_diff(middle.0)));
         nearest.map(|(index, &cycles)| Member { invocation: Invocation::at(index), cycles })
     };
     let representative = nearest_from(0).expect("a group has members");

@@ -14,6 +14,8 @@ pub struct Nest {
 
 /// The share of the run that the cheapest set may give up.
 pub const SLACK: f64 = 0.02;
+const COST_RANGE: f64 = 1e7;
+const NEGLIGIBLE_LOSS: f64 = 1e-5;
 
 /// Each matching region with the time that is its own: inside it, and in no matching region further in. Together they
 /// cover as much as can be covered.
@@ -29,34 +31,43 @@ pub fn widest(nests: &[Nest], matching: &BTreeSet<RegionId>) -> BTreeMap<RegionI
 
 /// The set with the least replay cost whose coverage is within [`SLACK`] of the best.
 ///
-/// An integer program: a nest counts as covered, once, if any of its regions is taken. That is exact for any nesting,
+/// An integer program: a nest is lost, once, unless one of its regions is taken. That is exact for any nesting,
 /// with shared callees and with recursion.
 pub fn cheapest(
     nests: &[Nest],
     costs: &BTreeMap<RegionId, Cycles>,
     run: Cycles,
 ) -> Result<BTreeSet<RegionId>, ResolutionError> {
-    let best = covered(nests, &costs.keys().copied().collect()).float() / run.float();
-    // Nothing at all is within two points of a small best, and is no answer.
-    let needed = (best - SLACK).max(best / 2.0);
-    let mut shares = BTreeMap::<BTreeSet<RegionId>, f64>::new();
+    let mut times = BTreeMap::<BTreeSet<RegionId>, f64>::new();
     for nest in nests {
         let key = nest.regions.iter().copied().filter(|region| costs.contains_key(region)).collect();
-        *shares.entry(key).or_default() += nest.cycles.float() / run.float();
+        *times.entry(key).or_default() += nest.cycles.float();
     }
-    let Some(least) = costs.values().min().map(|cost| cost.float().max(1.0)) else { return Ok(BTreeSet::new()) };
+    times.remove(&BTreeSet::new());
+    // Nothing at all is within two points of a small best, and is no answer.
+    let slack = (SLACK * run.float()).min(times.values().sum::<f64>() / 2.0);
+    if slack == 0.0 {
+        return Ok(BTreeSet::new());
+    }
 
+    // The solver works in floating point, so it gets coefficients of a modest range: a loss as a share of the slack,
+    // and a cost as a multiple of a small one.
+    let unit = costs.values().map(|cost| cost.float()).fold(0.0, f64::max) / COST_RANGE;
     let mut variables = ProblemVariables::new();
     let taken: BTreeMap<_, _> = costs.keys().map(|&region| (region, variables.add(variable().binary()))).collect();
-    let counted: Vec<_> = shares.iter().map(|_| variables.add(variable().min(0).max(1))).collect();
-    let cost: Expression = costs.iter().map(|(region, cost)| cost.float() / least * taken[region]).sum();
-    let coverage: Expression = shares.values().zip(&counted).map(|(&share, &counts)| 100.0 * share * counts).sum();
-    let only_if_taken = shares
-        .keys()
-        .zip(&counted)
-        .map(|(regions, &counts)| regions.iter().map(|region| taken[region]).sum::<Expression>().geq(counts));
-    let solution =
-        variables.minimise(cost).using(microlp).with(coverage.geq(100.0 * needed)).with_all(only_if_taken).solve()?;
+    let (mut loss, mut rules) = (Expression::from(0), Vec::new());
+    for (regions, &time) in &times {
+        let takers: Expression = regions.iter().map(|region| taken[region]).sum();
+        if time > slack {
+            rules.push(takers.geq(1));
+        } else if time / slack > NEGLIGIBLE_LOSS {
+            let lost = variables.add(variable().min(0));
+            loss += time / slack * lost;
+            rules.push((takers + lost).geq(1));
+        }
+    }
+    let cost: Expression = costs.iter().map(|(region, cost)| (cost.float() / unit).max(1.0) * taken[region]).sum();
+    let solution = variables.minimise(cost).using(microlp).with_all(rules).with(loss.leq(1)).solve()?;
     Ok(taken.into_iter().filter(|&(_, is_taken)| solution.value(is_taken) > 0.5).map(|(region, _)| region).collect())
 }
 
@@ -104,6 +115,25 @@ mod tests {
         assert_eq!(cheapest_of(&nests, &[(1, 1000), (2, 3), (3, 2)]), set(&[2, 3]));
         assert_eq!(cheapest_of(&nests, &[(1, 1000), (2, 3)]), set(&[1]));
         assert_eq!(cheapest_of(&nests, &[]), set(&[]));
+    }
+
+    #[test]
+    fn times_and_costs_of_every_size_are_solved() {
+        use rand::{Rng, SeedableRng};
+        let mut random = rand_xoshiro::Xoshiro256Plus::seed_from_u64(6);
+        for round in 0..2000 {
+            let count = 2 + round % 30;
+            let mut nest = |_| {
+                let regions = (0..random.gen_range(1..5)).map(|_| RegionId(random.gen_range(0..count))).collect();
+                Nest { regions, cycles: Cycles(10f64.powf(random.gen_range(0.0..10.0)) as u64) }
+            };
+            let nests: Vec<_> = (0..2 * count).map(&mut nest).collect();
+            let costs = (0..count)
+                .map(|region| (RegionId(region), Cycles(10f64.powf(random.gen_range(3.0..11.0)) as u64)))
+                .collect();
+            let run = nests.iter().map(|nest| nest.cycles).sum();
+            assert!(covered(&nests, &cheapest(&nests, &costs, run).unwrap()).float() >= 0.9799 * run.float());
+        }
     }
 
     #[test]

@@ -15,6 +15,8 @@ pub enum Warmup {
     Workload,
     /// Other data has pushed the region's out of the core's own caches, into the shared one.
     Distant,
+    /// Half of its lines have left the shared cache too, as when other programs compete for it.
+    HalfEvicted,
     /// The data is in no cache.
     Evicted,
     /// As `Workload`, and the predictor has forgotten the call.
@@ -27,9 +29,10 @@ pub enum Warmup {
 }
 
 impl Warmup {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Workload,
         Self::Distant,
+        Self::HalfEvicted,
         Self::Evicted,
         Self::Scrubbed,
         Self::DistantScrubbed,
@@ -38,7 +41,8 @@ impl Warmup {
     ];
 
     pub fn name(self) -> &'static str {
-        ["WORKLOAD", "DISTANT", "EVICTED", "SCRUBBED", "DISTANT_SCRUBBED", "COLD", "PAGETRACE"][self as usize]
+        ["WORKLOAD", "DISTANT", "HALF_EVICTED", "EVICTED", "SCRUBBED", "DISTANT_SCRUBBED", "COLD", "PAGETRACE"]
+            [self as usize]
     }
 }
 

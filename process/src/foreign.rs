@@ -102,7 +102,7 @@ impl ForeignMemory {
         }
     }
 
-    /// Drops every line of `span` from all caches.
+    /// Drops every line of `span` from all caches, by the next [`crate::arch::finish_evictions`].
     pub fn evict(self, span: Span) {
         // SAFETY: by the contract of `claim`, the span is readable.
         unsafe { crate::arch::flush(span) }

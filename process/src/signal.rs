@@ -53,15 +53,26 @@ pub fn has_handler(signal: i32) -> bool {
     action.handler > libc::SIG_IGN
 }
 
+/// Runs until it is stopped, or the process ends or becomes another.
+#[derive(Clone, Copy)]
+pub struct Timer(i32);
+
+impl Timer {
+    pub fn stop(self) {
+        // SAFETY: takes no memory.
+        let _ = unsafe { sys::call(libc::SYS_timer_delete, [self.0 as u64]) };
+    }
+}
+
 /// Sends `signal` to this process after `delay` on `clock`, and then at that interval.
-pub fn start_timer(clock: i32, signal: i32, delay: Duration) -> Result<()> {
+pub fn start_timer(clock: i32, signal: i32, delay: Duration) -> Result<Timer> {
     let (mut event, mut timer) = ([0i32; 16], 0i32);
     [event[2], event[3]] = [signal, libc::SIGEV_SIGNAL];
     let times = [[delay.as_secs(), delay.subsec_nanos().into()]; 2];
     // SAFETY: the kernel reads a `sigevent` and an `itimerspec`, which these arrays spell out, and writes `timer`.
     unsafe {
         sys::call(libc::SYS_timer_create, [clock as u64, event.as_ptr() as u64, &raw mut timer as u64])?;
-        sys::call(libc::SYS_timer_settime, [timer as u64, 0, times.as_ptr() as u64]).map(drop)
+        sys::call(libc::SYS_timer_settime, [timer as u64, 0, times.as_ptr() as u64]).map(|_| Timer(timer))
     }
 }
 

@@ -40,8 +40,8 @@ struct Options {
     /// Stop repeating an invocation after this long
     #[arg(long, value_name = "MILLISECONDS")]
     budget: Option<u64>,
-    /// The state of the caches before each call: AUTO (the one that matched the application), WORKLOAD, SCRUBBED,
-    /// DISTANT, DISTANT_SCRUBBED, EVICTED, COLD or PAGETRACE
+    /// The state before each call: AUTO (the one that matched the application), WORKLOAD, DISTANT, HALF_EVICTED,
+    /// EVICTED, SCRUBBED, DISTANT_SCRUBBED, COLD or PAGETRACE
     #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "AUTO")]
     warmup: WarmupChoice,
     /// Replay this invocation alone

@@ -37,7 +37,7 @@ impl Space {
     /// `None` when something of this process is in the way. This process must have left its first stack.
     pub fn restore(codelet: &Codelet, dump: &'static Dump) -> Result<Option<Self>> {
         let snapshot = &dump.snapshot;
-        // SAFETY: used on our abandoned stack, and on addresses that `occupy` has shown to be free.
+        // SAFETY: used on our abandoned stack, on addresses that `occupy` has shown to be free, and for mere advice.
         let memory = unsafe { ForeignMemory::claim() };
         let own = maps::read().map_err(anyhow::Error::msg).context("cannot read /proc/self/maps")?;
         let named = |name: &[u8]| own.iter().find(|area| area.name == name).map(|area| area.span);
@@ -60,6 +60,8 @@ impl Space {
         open.extend(bridges.iter());
         let mut space = Self { snapshot, memory, open, bridges, disturbed, backup: Vec::new(), changing: Vec::new() };
         space.protect(&needed, |_| Access::READ_WRITE)?;
+        // One call a run is far quicker than one fault a page. Kernels before 5.14 reject it, and fault.
+        stored.iter().for_each(|span| _ = memory.advise(span, libc::MADV_POPULATE_WRITE));
         codelet.unpack(dump, |page, bytes| memory.write(page.start, bytes)).map_err(crate::unreadable)?;
         if let Some(captured) = snapshot.mappings.iter().find(|mapping| mapping.role == Role::Vdso) {
             crate::vdso::redirect(memory, captured.span, named(b"[vdso]"));
@@ -68,6 +70,8 @@ impl Space {
         let writable = snapshot.mappings.iter().filter(|mapping| mapping.access.writable()).map(|mapping| mapping.span);
         let exposed: SpanSet = writable.chain(space.disturbed.iter()).flat_map(|span| stored.within(span)).collect();
         space.backup.reserve_exact(exposed.bytes() as usize);
+        let _ = memory
+            .advise(Span::at(Addr::of(space.backup.as_ptr()), exposed.bytes()).whole_pages(), libc::MADV_HUGEPAGE);
         for span in exposed.iter() {
             space.changing.push((span, space.backup.len()));
             memory.read(span, |bytes| space.backup.extend_from_slice(bytes));

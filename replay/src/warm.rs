@@ -3,8 +3,8 @@
 use crate::arch::scrub_predictor;
 use cere_dumps_format::dump::Dump;
 use cere_dumps_format::replay::Warmup;
-use cere_process::arch::{clock, core_cache_bytes};
-use cere_process::{Addr, ForeignMemory, Span, heap, sys};
+use cere_process::arch::{clock, core_cache_bytes, finish_evictions};
+use cere_process::{Addr, ForeignMemory, PAGE, Span, heap, sys};
 
 pub struct Warmer {
     dump: &'static Dump,
@@ -35,10 +35,16 @@ impl Warmer {
         let read = || (0..2).flat_map(|_| snapshot.working_set.iter()).for_each(|span| memory.touch(span));
         match state {
             Warmup::Workload | Warmup::Scrubbed => read(),
-            Warmup::Distant | Warmup::DistantScrubbed => {
+            Warmup::Distant | Warmup::HalfEvicted | Warmup::DistantScrubbed => {
                 let filler = self.filler(self.pushing_bytes)?;
                 read();
                 memory.touch(filler);
+                if state == Warmup::HalfEvicted {
+                    let halves = snapshot.working_set.iter().flat_map(|span| span.pieces(PAGE / 2));
+                    // Each page's first or second half, in turn, so that every set of the cache loses as much.
+                    let is_evicted = |half: &Span| (half.start.0 / PAGE + half.start.0 / (PAGE / 2)) % 2 == 0;
+                    halves.filter(is_evicted).for_each(|half| memory.evict(half));
+                }
             }
             Warmup::Evicted => snapshot.working_set.iter().for_each(|span| memory.evict(span)),
             Warmup::Cold => snapshot
@@ -59,6 +65,7 @@ impl Warmer {
                     .for_each(|page| memory.touch(page));
             }
         }
+        finish_evictions();
         if let Warmup::Scrubbed | Warmup::DistantScrubbed = state {
             scrub_predictor(clock());
         }

@@ -85,8 +85,8 @@ pub fn select(goal: Goal, selection: &Selection, json: bool) -> Result<ExitCode>
         Goal::Cheapest => ("ILP selector", (1..20).map(|step| 5.0 * f64::from(step)).chain([99.9]).collect()),
     };
     let row = |threshold: f64| {
-        let within =
-            all.those(|one| one.error.is_some_and(|error| error <= threshold) && !one.is_slowed_by_outlining());
+        let within = all
+            .those(|one| one.error.is_some_and(|error| error <= threshold) && !one.is_slowed_by_outlining(threshold));
         vec![threshold.to_string(), all.percent(select::covered(&all.nests, &within)).to_string()]
     };
     let rows = [vec!["0".into(), "0".into()]].into_iter().chain(thresholds.into_iter().map(row));

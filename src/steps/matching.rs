@@ -164,7 +164,7 @@ impl Steps {
             paired: found.clusters.clone(),
             ..traced
         };
-        verdict.reason = if verdict.is_slowed_by_outlining() {
+        verdict.reason = if verdict.is_slowed_by_outlining(max_error) {
             Some(format!(
                 "outlined, it takes {:.1} times as long as in the plain build: the compiler probably made use of its caller's \
                  constants there. Take a region around the call",

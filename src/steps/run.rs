@@ -27,11 +27,16 @@ pub struct Process {
     tally: Vec<u64>,
 }
 
-fn read_words(path: &Path, most: u64) -> Result<Vec<u64>> {
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(most * 8).read_to_end(&mut bytes));
-    read.with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect())
+fn read_words(path: &Path, count: u64) -> Result<Vec<u64>> {
+    let read = || {
+        let (mut file, mut words) =
+            (BufReader::with_capacity(1 << 16, std::fs::File::open(path)?), Vec::with_capacity(count as usize));
+        let mut word = [0; 8];
+        (0..count)
+            .try_for_each(|_| file.read_exact(&mut word).map(|()| words.push(u64::from_ne_bytes(word))))
+            .map(|()| words)
+    };
+    read().with_context(|| format!("cannot read {}: is the disk full?", path.display()))
 }
 
 impl Process {
@@ -118,7 +123,6 @@ impl Steps {
         let words = Count::Invocations.word(plan.regions.len());
         let read = |path: PathBuf| {
             let tally = read_words(&path, words as u64)?;
-            ensure!(tally.len() == words, "the application could not write its records: is the disk full?");
             let process = Process { key: ProcessKey::load(&path.with_extension("process"))?, path, tally };
             match Errno::from_raw(process.header(Header::Failure) as i32) {
                 Errno::UnknownErrno => Ok(process),

@@ -159,8 +159,8 @@ impl Steps {
 
 impl Verdict {
     /// Its codelet is then not the code that the plain application runs, however well it replays.
-    pub fn is_slowed_by_outlining(&self) -> bool {
-        self.outlined_ratio > Some(MAX_OUTLINED_RATIO)
+    pub fn is_slowed_by_outlining(&self, max_error: f64) -> bool {
+        self.outlined_ratio.is_some_and(|ratio| ratio > MAX_OUTLINED_RATIO && 100.0 * (1.0 - 1.0 / ratio) > max_error)
     }
 
     /// The lines that CERE's users' scripts look for.

@@ -134,6 +134,34 @@ fn a_result_is_reused_only_while_what_made_it_is_unchanged() {
 }
 
 #[test]
+fn files_that_appear_or_are_named_indirectly_count_as_changes() {
+    let sandbox = Sandbox::new();
+    let source = "#include <stdio.h>\n#include <count.h>\nint main(void) {\n  volatile int sum = 0;\n  \
+                  for (int call = 0; call < COUNT || getchar() != EOF; call++)\n    for (int i = 0; i < 99; i++) sum++;\n}\n";
+    [("main.c", source), ("second/count.h", "#define COUNT 10"), ("data/a.txt", "a"), ("b", "b")]
+        .iter()
+        .for_each(|(name, text)| sandbox.write(name, text));
+    sandbox.configure(
+        "touch main.c && cerec -Ifirst -Isecond *.c -o app",
+        "cat data/*.txt $HOME/project/b optional 2> /dev/null | ./app",
+    );
+    let after = |change: &str| {
+        sandbox.json(&format!("{change}; cere trace --json --region main.c:6"))["regions"][0]["invocations"].clone()
+    };
+    assert_eq!(after("mkdir first"), 12);
+    assert_eq!(after("printf c > data/c.txt"), 13);
+    assert_eq!(after("printf bb > b"), 14);
+    assert_eq!(after("printf o > optional"), 15);
+    assert_eq!(after("echo '#define COUNT 20' > first/count.h"), 25);
+    assert_eq!(after("sed -i 's/call = 0/call = -100/' main.c"), 125);
+    sandbox.fails(
+        "echo broken > extra.c; cere trace --region main.c:6",
+        1,
+        &["extra.c has changed", "the build command"],
+    );
+}
+
+#[test]
 fn doctor_names_what_is_missing_and_its_remedy() {
     let mut sandbox = Sandbox::new();
     assert_eq!(sandbox.json("cere doctor --json")["ready"], true);

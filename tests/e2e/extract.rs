@@ -118,3 +118,30 @@ fn a_run_that_is_too_short_lists_no_regions() {
     assert!(done.stderr.contains("too short"), "{}", done.stderr);
     assert_eq!(serde_json::from_str::<Value>(&done.stdout).unwrap()["regions"], serde_json::json!([]));
 }
+
+#[test]
+fn a_region_that_writes_only_now_and_then_is_io() {
+    let sandbox = Sandbox::new();
+    let source = "#include <stdio.h>\nint main(void) {\n  volatile long sum = 0;\n  for (int call = 0; call < 3000; call++)\n    \
+                  for (int i = 0; i < 100000; i++) if ((sum += i, i == 7) && call % 5 == 0) fputs(\"x\", stderr);\n}\n";
+    sandbox.write("main.c", source);
+    sandbox.configure("cerec -O2 main.c -o app", "./app");
+    assert_eq!(region_at(&sandbox.json("cere extract --json"), 5)["status"], "io");
+    sandbox.fails("cere export --region main.c:5 -o codelet", 1, &["no verified codelet", "`write`"]);
+}
+
+#[test]
+fn a_waiting_parent_and_a_cancelled_thread_hide_no_time() {
+    let sandbox = Sandbox::new();
+    let source = "#include <pthread.h>\n#include <sys/wait.h>\n#include <unistd.h>\nvoid *idle(void *no) { pause(); return no; }\n\
+                  int main(void) {\n  if (fork()) return wait(0) < 0;\n  pthread_t thread; volatile long sum = 0;\n  \
+                  pthread_create(&thread, 0, idle, 0), pthread_cancel(thread), pthread_join(thread, 0);\n  \
+                  for (int call = 0; call < 3000; call++)\n    for (int i = 0; i < 100000; i++) sum += i;\n}\n";
+    sandbox.write("main.c", source);
+    sandbox.configure("cerec -O2 -pthread main.c -o app", "./app");
+    let result = sandbox.json("cere extract --json");
+    assert!(
+        region_at(&result, 10)["verified"] == true && number(&region_at(&result, 10)["coverage"]) > 60.0,
+        "{result:#}"
+    );
+}

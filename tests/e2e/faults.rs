@@ -45,6 +45,7 @@ fn unknown_regions_and_invocations_are_named_with_what_exists() {
         sandbox.fails(&format!("cere {command} --region tree"), 1, &["no invocation 10", "from 1 to 9"]);
     }
     sandbox.fails("cere capture --region tree --invocation 0", 2, &["numbered from 1"]);
+    sandbox.fails("cere export --region tree -o ./simulation.c", 1, &["application's own files"]);
     sandbox.fails("cere trace", 2, &["--region"]);
     sandbox.fails("cere export --region tree -o /dev/null", 1, &["no regular file"]);
 }
@@ -111,6 +112,8 @@ fn a_missing_or_broken_configuration_is_explained() {
     sandbox.fails("cere profile", 1, &["has no cere.json", "cere configure"]);
     sandbox.write("cere.json", "\u{feff}{\"build_cmd\": \"make\",\n \"run_cmd\" \"./app\"}");
     sandbox.fails("cere extract", 1, &["cere.json is not valid", "line 2"]);
+    sandbox.write("cere.json", r#"{"build_cmd": "CERE_MODE=dump cerec a.c", "run_cmd": "./app", "clean-cmd": "true"}"#);
+    sandbox.fails("cere extract", 1, &["the key \"clean-cmd\"", "CERE_MODE builds are not supported"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod commands;
 mod extract;
 mod faults;
 mod layering;
+mod matching;
 mod replay;
 mod sandbox;
 mod traps;

@@ -11,7 +11,8 @@ fn exported() -> Sandbox {
 #[test]
 fn every_warm_up_verifies_and_options_are_checked() {
     let sandbox = exported();
-    for mode in ["COLD", "WORKLOAD", "PAGETRACE"] {
+    for mode in ["COLD", "WORKLOAD", "PAGETRACE", "DISTANT", "HALF_EVICTED", "EVICTED", "SCRUBBED", "DISTANT_SCRUBBED"]
+    {
         for command in [
             format!("./codelet --json --warmup {}", mode.to_lowercase()),
             format!("CERE_WARMUP={mode} cere replay --json --region nested.c:8"),
@@ -32,7 +33,7 @@ fn every_warm_up_verifies_and_options_are_checked() {
         1
     );
     sandbox.fails("./codelet --invocation 999", 1, &["holds only these invocations", &first.to_string()]);
-    sandbox.fails("./codelet --warmup tepid", 2, &["COLD, WORKLOAD or PAGETRACE"]);
+    sandbox.fails("./codelet --warmup tepid", 2, &["use one of AUTO, WORKLOAD"]);
     sandbox.fails("./codelet --repetitions 0", 2, &["--repetitions"]);
 }
 

@@ -9,8 +9,7 @@ fn holds(name: &str, deny_userfaultfd: bool) {
     let (mut sandbox, source) = (Sandbox::with_program(name, ""), program(name));
     sandbox.deny_userfaultfd = deny_userfaultfd;
     let places: Vec<_> = markers(&source).iter().map(|(line, _)| format!("{name}:{line}")).collect();
-    let result =
-        sandbox.json(&format!("CERE_REPLAY_REPETITIONS=2 cere check-matching --json --region '{}'", places.join(";")));
+    let result = sandbox.json(&format!("cere check-matching --json --region '{}'", places.join(";")));
 
     for (line, expectation) in markers(&source) {
         let (region, (status, rest)) = (region_at(&result, line), expectation.split_once(' ').unwrap());
@@ -69,6 +68,7 @@ traps! {
     a_region_that_never_returns_is_refused: "never_returns.c",
     a_forked_child_is_a_process_of_its_own: "forks.c",
     exceptions_reach_their_handlers: "exceptions.cpp",
+    assembly_that_needs_a_constant_is_refused: "immediate.c",
     fortran_is_captured: "module_state.f90",
 }
 
@@ -112,4 +112,23 @@ fn what_is_proved_of_a_pointer_reaches_the_outlined_loop() {
         body.matches("noalias").count() == 1 && body.contains("align 8 captures(none) dereferenceable(64)"),
         "{body}"
     );
+}
+
+#[test]
+fn a_constant_argument_reaches_the_outlined_loop() {
+    let sandbox = Sandbox::new();
+    sandbox.write("main.c", "unsigned all[999];\nstatic void wrap(unsigned m) {\n  for (int i = 0; i < 999; i++) all[i] %= m;\n}\nvoid f(void) { wrap(1024); }\n");
+    sandbox.configure("cerec -O2 -S -emit-llvm main.c", "true");
+    sandbox.ok("cere trace --norun --region main.c:3");
+    assert!(sandbox.read("main.ll").contains("__cere_switch") && !sandbox.read("main.ll").contains("urem"));
+}
+
+#[test]
+fn the_version_of_a_fortran_loop_that_usually_runs_has_the_plain_name() {
+    let sandbox = Sandbox::new();
+    let source = "program p\n  real :: a(999) = 1\n  call s(a)\n  print *, a(9)\ncontains\n  subroutine s(x)\n    real :: x(:)\n    \
+                  do i = 1, size(x)\n      x(i) = x(i) + i\n    end do\n  end subroutine\nend\n";
+    sandbox.write("a.f90", source);
+    sandbox.configure("ceref -O3 a.f90 -o app", "./app");
+    assert_eq!(sandbox.json("cere trace --json --region __cere__a__QFPs_8")["regions"][0]["invocations"], 1);
 }

@@ -206,6 +206,7 @@ impl Child {
             [&mut watched.existing, &mut watched.fresh].into_iter().for_each(|set| set.remove(pages));
         }
         let result = watched.fingerprint().map_err(failed_to("read the result"))?;
+        self.tracker.drop_copies();
 
         let saved: SpanSet = working_set.iter().chain(self.layout.saved_whole.iter()).collect();
         let write = || {

@@ -234,6 +234,13 @@ impl Tracker {
         })
     }
 
+    /// Frees the call's own copies, whose memory then serves for writing the dump. No tracked page may be read again.
+    pub fn drop_copies(&self) {
+        for hidden in &self.hidden {
+            let _ = self.memory.advise(hidden.span, libc::MADV_DONTNEED);
+        }
+    }
+
     /// Leaves every touched page readable.
     pub fn stop(&mut self) -> sys::Result<()> {
         self.protect_all(|hidden| hidden.access)

@@ -78,6 +78,8 @@ pub fn clock() -> u64 {
     }
 }
 
+/// Takes effect by [`finish_evictions`].
+///
 /// # Safety
 /// `span` must be readable.
 pub(crate) unsafe fn flush(span: Span) {
@@ -88,6 +90,9 @@ pub(crate) unsafe fn flush(span: Span) {
             if quick { asm!("clflushopt [{}]", in(reg) line, options(nostack)) } else { _mm_clflush(line as *const u8) }
         }
     }
+}
+
+pub fn finish_evictions() {
     // SAFETY: every x86-64 processor has the instruction.
     unsafe { _mm_mfence() }
 }

@@ -1,0 +1,80 @@
+//! Paired matching and the selectors. How close the times come is for `bench/` to say.
+
+use crate::sandbox::{Sandbox, region_at};
+use serde_json::Value;
+
+#[test]
+fn every_error_comes_with_its_noise_and_more_runs_give_more_pairs() {
+    let sandbox = Sandbox::with_program("simulation.c", "300");
+    let matched = |options: &str| {
+        region_at(&sandbox.json(&format!("cere check-matching --json --region main_19 {options}")), 19).clone()
+    };
+    let once = matched("");
+    assert!(
+        once["noise"].as_f64() > Some(0.0)
+            && once["pairs"].as_u64() >= Some(5)
+            && once["tried"].as_object().unwrap().len() == 6,
+        "{once:#}"
+    );
+    let runs = sandbox.outputs().len();
+
+    let strict = matched("--max-error 0");
+    assert_eq!((&strict["error"], sandbox.outputs().len()), (&once["error"], runs), "the pairs are reused");
+    let reason = strict["reason"].as_str().unwrap_or_default();
+    assert!(
+        strict["error"] == 0.0 || (strict["status"] == "mismatch" && reason.contains("(tried WORKLOAD ")),
+        "{strict:#}"
+    );
+
+    assert!(matched("--runs 3")["pairs"].as_u64() > once["pairs"].as_u64());
+    assert_eq!(sandbox.outputs().len(), runs + 3);
+    sandbox.assert_output_unchanged();
+}
+
+#[test]
+fn a_codelet_replays_in_the_state_that_matched() {
+    let sandbox = Sandbox::with_program("simulation.c", "30");
+    let result = sandbox
+        .json("cere check-matching --json --region tree --warmup evicted && cere export --region tree -o codelet");
+    assert_eq!(region_at(&result, 12)["warmup"], "EVICTED");
+    for (command, state) in
+        [("./codelet", "EVICTED"), ("cere replay --region tree", "EVICTED"), ("./codelet --warmup cold", "COLD")]
+    {
+        assert_eq!(sandbox.json(&format!("{command} --json"))["warmup"], state);
+    }
+}
+
+#[test]
+fn a_program_that_ends_early_in_the_matching_run_gets_no_noise_figure() {
+    let sandbox = Sandbox::new();
+    let source = "#include <unistd.h>\nint main(void) {\n  volatile int sum = 0;\n  for (int call = 0; call < 50 && access(\"stop\", 0); call++)\n    \
+                  for (int i = 0; i < 9999; i++) sum++;\n}\n";
+    sandbox.write("main.c", source);
+    sandbox.configure("cerec -O2 main.c -o app", "./app");
+    let result = sandbox.json(
+        "cere capture --region main.c:5 > /dev/null && touch stop && cere check-matching --json --region main.c:5",
+    );
+    let region = region_at(&result, 5);
+    assert!(region["verified"] == true && region["noise"].is_null() && region["pairs"] == 0, "{region:#}");
+}
+
+#[test]
+fn the_selectors_share_their_measurements_and_log_as_cere_does() {
+    let sandbox = Sandbox::with_program("simulation.c", "1000");
+    for (command, thresholds) in [("select-max-cov", "0,0\r\n100,"), ("select-ilp", "0,0\r\n5,")] {
+        let done = sandbox.ok(&format!("cere {command} --json --max-error 100"));
+        let result: Value = serde_json::from_str(&done.stdout).unwrap();
+        let (_, listed) = done.stderr.split_once("Solved with coverage >= ").expect(&done.stderr);
+        let names: Vec<_> = listed.lines().filter_map(|line| line.strip_prefix("> ")?.split(' ').next()).collect();
+        let selected = result["regions"].as_array().unwrap().iter().filter(|region| region["selected"] == true);
+        assert_eq!(names, selected.map(|region| region["name"].as_str().unwrap()).collect::<Vec<_>>());
+        assert!(names.len() == 3 && !names.contains(&"__cere__simulation_main_18"), "{names:?}");
+        let table = sandbox.read(".cere/report/table_error.csv");
+        assert!(
+            table.starts_with(&format!("Error,Exec Time\r\n{thresholds}")) && table.lines().count() == 22,
+            "{table}"
+        );
+    }
+    assert!(sandbox.builds() <= 3 && sandbox.outputs().len() <= 5);
+    assert!(sandbox.ok("cere select-ilp --min-coverage 100").stderr.contains("Solution impossible"));
+}
