@@ -84,7 +84,9 @@ impl Capturer {
             Ok(Side::Application(status)) => {
                 let written = File::read_whole(&folder.path(&format!("{target}.capture"))).unwrap_or_default();
                 match Captured::unseal(&written) {
-                    Ok(Captured::Unconfirmed(snapshot)) => {
+                    Ok(Captured::Unconfirmed(mut snapshot)) => {
+                        // Without this the replay is still right, and only reads more memory than the application.
+                        snapshot.never_written = maps::zero_pages(&snapshot.working_set).unwrap_or_default();
                         return Some(Pending { target, snapshot: Box::new(snapshot) });
                     }
                     Ok(Captured::Failed(failure)) => failure,

@@ -54,6 +54,8 @@ pub struct Snapshot {
     pub absent: SpanSet,
     /// The saved pages that the call touched.
     pub working_set: SpanSet,
+    /// The saved pages that had only ever been read. They are all the kernel's one page of zeros, which stays cached.
+    pub never_written: SpanSet,
     pub calls: Vec<Recorded>,
     pub watched: Watched,
     pub result: Fingerprint,

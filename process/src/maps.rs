@@ -1,7 +1,8 @@
 //! The kernel's list of this process's mappings.
 
-use crate::sys::{File, Result};
-use crate::{Access, Addr, Span};
+use crate::fingerprint::is_zero;
+use crate::sys::{self, File, Result};
+use crate::{Access, Addr, PAGE, Span, SpanSet};
 use alloc::vec::Vec;
 
 /// One line of `/proc/self/maps`, with what `smaps` adds to it.
@@ -34,6 +35,25 @@ pub fn read() -> Result<Vec<Area>> {
 /// The mappings with every flag. The kernel walks all page tables for this.
 pub fn read_in_detail() -> Result<Vec<Area>> {
     Ok(parse(&File::read_whole(b"/proc/self/smaps")?))
+}
+
+/// Those of `pages` that are the kernel's shared page of zeros: present, of no file, not ours alone, and zero.
+/// A child of this process shares every page, so there must be none.
+pub fn zero_pages(pages: &SpanSet) -> Result<SpanSet> {
+    const PRESENT: u64 = 1 << 63;
+    const OF_A_FILE: u64 = 1 << 61;
+    const EXCLUSIVE: u64 = 1 << 56;
+    let (table, mut found) = (File::open(b"/proc/self/pagemap", libc::O_RDONLY)?, SpanSet::default());
+    let (mut entries, mut bytes) = ([[0; 8]; 512], [0; PAGE as usize]);
+    for piece in pages.iter().flat_map(|span| span.pieces(512 * PAGE)) {
+        let entries = &mut entries[..(piece.len() / PAGE) as usize];
+        table.read_at(piece.start.0 / PAGE * 8, entries.as_flattened_mut())?;
+        for (page, &mut entry) in piece.pages().zip(entries) {
+            let is_shared = u64::from_ne_bytes(entry) & (PRESENT | OF_A_FILE | EXCLUSIVE) == PRESENT;
+            found.extend((is_shared && sys::peek(page.start, &mut bytes).is_ok() && is_zero(&bytes)).then_some(page));
+        }
+    }
+    Ok(found)
 }
 
 fn parse(text: &[u8]) -> Vec<Area> {
@@ -80,6 +100,17 @@ fn heading(line: &[u8]) -> Option<Area> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_page_that_was_only_read_is_the_zero_page() {
+        let span = crate::heap::pages(3 * PAGE).unwrap();
+        // SAFETY: the range is this test's alone.
+        let memory = unsafe { crate::ForeignMemory::claim() };
+        let read = Span::page_of(span.start + PAGE);
+        memory.write(span.start, &[0]);
+        memory.touch(read);
+        assert_eq!(zero_pages(&[span].into_iter().collect()).unwrap().iter().collect::<Vec<_>>(), [read]);
+    }
 
     #[test]
     fn a_path_keeps_its_spaces_and_flags_go_to_their_own_area() {

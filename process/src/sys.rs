@@ -132,6 +132,12 @@ impl File {
         unsafe { call(libc::SYS_read, [self.0, into.as_mut_ptr() as u64, into.len() as u64]) }.map(|n| n as usize)
     }
 
+    pub fn read_at(&self, offset: u64, into: &mut [u8]) -> Result<usize> {
+        let arguments = [self.0, into.as_mut_ptr() as u64, into.len() as u64, offset];
+        // SAFETY: the kernel writes only into `into`.
+        unsafe { call(libc::SYS_pread64, arguments) }.map(|count| count as usize)
+    }
+
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         self.write_memory(Span::at(Addr::of(bytes.as_ptr()), bytes.len() as u64))
     }

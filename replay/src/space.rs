@@ -67,6 +67,7 @@ impl Space {
             crate::vdso::redirect(memory, captured.span, named(b"[vdso]"));
         }
 
+        let stored: SpanSet = stored.iter().flat_map(|span| snapshot.never_written.gaps(span)).collect();
         let writable = snapshot.mappings.iter().filter(|mapping| mapping.access.writable()).map(|mapping| mapping.span);
         let exposed: SpanSet = writable.chain(space.disturbed.iter()).flat_map(|span| stored.within(span)).collect();
         space.backup.reserve_exact(exposed.bytes() as usize);
@@ -133,7 +134,11 @@ impl Space {
             let aligned = Span::new(Addr(mapping.span.start.0.next_multiple_of(HUGE_PAGE)), mapping.span.end);
             for huge in aligned.pieces(HUGE_PAGE).filter(|piece| piece.len() == HUGE_PAGE) {
                 let meets = |set: &SpanSet| set.within(huge).next().is_some();
-                if meets(&self.snapshot.working_set) && !meets(&self.snapshot.absent) && !meets(&self.disturbed) {
+                if meets(&self.snapshot.working_set)
+                    && !meets(&self.snapshot.absent)
+                    && !meets(&self.snapshot.never_written)
+                    && !meets(&self.disturbed)
+                {
                     self.bridges.remove(huge);
                     let _ = self.memory.protect(huge, mapping.access);
                     let _ = self.memory.advise(huge, libc::MADV_HUGEPAGE).and(self.memory.advise(huge, MADV_COLLAPSE));
@@ -150,11 +155,12 @@ impl Space {
             self.memory.write(run.start, &self.backup[offset..][..run.len() as usize]);
         }
         self.protect(&self.disturbed, |access| access)?;
-        self.snapshot
-            .absent
-            .iter()
-            .try_for_each(|span| self.memory.advise(span, libc::MADV_DONTNEED))
-            .map_err(layout_error)
+        let mut empty = self.snapshot.absent.iter().chain(self.snapshot.never_written.iter());
+        empty.try_for_each(|span| self.memory.advise(span, libc::MADV_DONTNEED)).map_err(layout_error)?;
+        for span in self.snapshot.never_written.iter() {
+            self.memory.advise(span, libc::MADV_POPULATE_READ).unwrap_or_else(|_| self.memory.touch(span));
+        }
+        Ok(())
     }
 }
 

@@ -32,6 +32,7 @@ pub struct Survey {
     absent: Vec<OsString>,
     /// The source files beside those that were compiled, which a wildcard would take.
     neighbours: BTreeSet<OsString>,
+    pub build_seconds: f64,
     pub catalogue: Catalogue,
 }
 record!(Survey, b"CERESURV", "survey");
@@ -98,7 +99,9 @@ pub fn survey(project: &Project, afresh: bool) -> Result<Survey> {
             Some(path) => log::info(MODULE, format_args!("{} has changed", path.display())),
         }
     }
+    let started = std::time::Instant::now();
     let Outcome { mut units, inputs, products } = build(project, &BuildPlan::Survey, "Building the plain application")?;
+    let build_seconds = started.elapsed().as_secs_f64();
     // The programs by which `configure` and CMake try the compiler.
     let is_trial = |path: &str| {
         ["/conftest.", "/CMakeScratch/", "/CMakeTmp/", "CompilerId", "CompilerABI"]
@@ -124,6 +127,7 @@ pub fn survey(project: &Project, afresh: bool) -> Result<Survey> {
         inputs,
         absent,
         neighbours: neighbours(&catalogue),
+        build_seconds,
         catalogue,
     };
     project.remember("survey", &survey)?;

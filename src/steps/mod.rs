@@ -37,6 +37,7 @@ pub struct Steps {
     pub catalogue: Catalogue,
     survey_id: u64,
     sources: Stamps,
+    build_seconds: f64,
     inputs: inputs::Inputs,
     /// Whether times taken on another processor will do. They do for choosing what to replay, and not for comparing.
     pub any_processor: bool,
@@ -61,6 +62,7 @@ impl Steps {
             catalogue: survey.catalogue,
             survey_id: survey.id,
             sources: survey.inputs,
+            build_seconds: survey.build_seconds,
             inputs,
             any_processor: false,
         })

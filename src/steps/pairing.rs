@@ -21,8 +21,11 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 const MODULE: &str = "Match";
-/// The replays of one run may take as long as the run itself, and at least this long.
-const MIN_BUDGET_SECONDS: f64 = 2.0;
+/// The replays may take as long as the run and this many builds, which keeps `extract` under eight builds and runs.
+const BUDGET_IN_BUILDS: f64 = 3.0;
+const MIN_BUDGET_SECONDS: f64 = 3.0;
+/// The most that a long build adds.
+const MAX_EXTRA_SECONDS: f64 = 20.0;
 /// How long the application needs to refill its caches after a pause. An invocation that is longer hardly notices.
 const RECOVERY_SECONDS: f64 = 0.003;
 /// Workers whose dumps exceed this together are started for each pair, and ended after it.
@@ -186,6 +189,7 @@ impl Steps {
         // Small regions get more than their share, since each needs enough pairs of its own.
         let claim = |entrant: &Entrant| traces[&entrant.region].coverage().sqrt();
         let (claims, hz) = (entrants.iter().map(claim).sum::<f64>(), *TSC_HZ as f64);
+        let extra = (BUDGET_IN_BUILDS * self.build_seconds).min(MAX_EXTRA_SECONDS);
         let (mut samples, mut roles) = (Vec::new(), Vec::new());
         for (position, entrant) in entrants.iter_mut().enumerate() {
             let (region, trace) = (entrant.region, &traces[&entrant.region]);
@@ -198,7 +202,7 @@ impl Steps {
                 .iter()
                 .zip(&entrant.result.representatives)
                 .map(|(cluster, one)| Priced { cluster, cost: cost(one) });
-            let budget = trace.app_cycles.float().max(MIN_BUDGET_SECONDS * hz) * claim(entrant) / claims;
+            let budget = (trace.app_cycles.float() + extra * hz).max(MIN_BUDGET_SECONDS * hz) * claim(entrant) / claims;
             let (counts, tries_all) = sampling::allot(&priced.collect::<Vec<_>>(), states.len(), budget);
             entrant.result.states = states[..if tries_all { states.len() } else { 1 }].to_vec();
 

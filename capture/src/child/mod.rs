@@ -224,6 +224,7 @@ impl Child {
             saved,
             absent,
             working_set,
+            never_written: SpanSet::default(),
             calls: std::mem::take(&mut self.emulator.calls),
             watched,
             result,
