@@ -43,7 +43,7 @@ impl Config {
         }
     }
 
-    pub fn exists(folder: &Path) -> bool {
+    fn exists(folder: &Path) -> bool {
         folder.join(FILE).exists()
     }
 

@@ -42,7 +42,7 @@ impl Warmer {
                 if state == Warmup::HalfEvicted {
                     let halves = snapshot.working_set.iter().flat_map(|span| span.pieces(PAGE / 2));
                     // Each page's first or second half, in turn, so that every set of the cache loses as much.
-                    let is_evicted = |half: &Span| (half.start.0 / PAGE + half.start.0 / (PAGE / 2)) % 2 == 0;
+                    let is_evicted = |half: &Span| (half.start.0 / PAGE + half.start.0 / (PAGE / 2)).is_multiple_of(2);
                     halves.filter(is_evicted).for_each(|half| memory.evict(half));
                 }
             }

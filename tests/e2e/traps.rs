@@ -85,12 +85,15 @@ fn a_spare_stands_in_for_a_representative_that_does_io() {
         }"#;
     sandbox.write("main.c", source);
     sandbox.configure("cerec -O2 main.c -o app", "./app");
-    let chosen = sandbox.json("cere selectinv --json --region main.c:6")["representatives"][0]["invocation"].clone();
+    let clusters = sandbox.json("cere selectinv --json --region main.c:6")["representatives"].take();
+    let (largest, chosen) =
+        clusters.as_array().unwrap().iter().enumerate().max_by_key(|(_, one)| one["members"].as_u64()).unwrap();
+    let chosen = &chosen["invocation"];
     sandbox.write("noisy", &chosen.to_string());
     let result = sandbox.json("cere check-matching --json --region main.c:6");
     let region = region_at(&result, 6);
     assert!(
-        region["verified"] == true && region["representatives"][0]["invocation"].as_u64() > chosen.as_u64(),
+        region["verified"] == true && region["representatives"][largest]["invocation"].as_u64() > chosen.as_u64(),
         "{region:#}"
     );
 }

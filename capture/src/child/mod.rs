@@ -164,7 +164,7 @@ impl Child {
         let tracker = Tracker::start(memory, &layout, max_bytes)?;
         sandbox::enter(on_signal, OwnCalls::All, tracker.control()).map_err(failed_to("install its seccomp filter"))?;
         signal::handle(libc::SIGALRM, on_signal, libc::SA_ONSTACK)
-            .and_then(|()| signal::start_timer(libc::CLOCK_MONOTONIC, libc::SIGALRM, time))
+            .and_then(|()| signal::start_timer(libc::CLOCK_PROCESS_CPUTIME_ID, libc::SIGALRM, time))
             .map_err(failed_to("set its timeout"))?;
         let emulator = Emulator::new(memory, kernel, &layout);
         let (mission, target, folder) = (job.mission, job.target, job.folder.clone());
