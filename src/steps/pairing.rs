@@ -21,7 +21,8 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 const MODULE: &str = "Match";
-/// The replays may take as long as the run and this many builds, which keeps `extract` under eight builds and runs.
+/// The replays are planned to take as long as the run and this many builds. Every cluster gets a pair regardless, so
+/// long invocations overrun that.
 const BUDGET_IN_BUILDS: f64 = 3.0;
 const MIN_BUDGET_SECONDS: f64 = 3.0;
 /// The most that a long build adds.
