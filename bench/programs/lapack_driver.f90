@@ -1,7 +1,7 @@
 ! Solves a dense system, and finds a symmetric matrix's eigenvectors.
 program driver
   implicit none
-  integer, parameter :: n = 1400, m = 750
+  integer, parameter :: n = 1700, m = 900
   real(8), allocatable :: a(:, :), b(:), s(:, :), w(:), work(:)
   integer, allocatable :: pivots(:)
   integer :: info, seed(4) = [1, 2, 3, 5]

@@ -20,7 +20,7 @@ program driver
         gradient(i) = gradient(i) + 2 * stretch + 4 * stretch**3 + 1d-4 * sin(i * 1d-3)
         gradient(i - 1) = gradient(i - 1) - 2 * stretch - 4 * stretch**3
       end do
-    else if (task(1:5) /= 'NEW_X' .or. isave(30) >= 600) then
+    else if (task(1:5) /= 'NEW_X' .or. isave(30) >= 1300) then
       exit
     end if
   end do

@@ -43,9 +43,10 @@ pub fn measure(program: &Program, root: &Folder, rounds: u32) -> Result<Figures>
     let &Program { name, build, clean, run, .. } = program;
     eprintln!("{name}: fetching and building");
     ["lapack", name].into_iter().try_for_each(|package| programs::fetch(root, package))?;
-    root.run(&format!("rm -rf {name} {name}-plain && cp -a sources/{name} {name}"))?;
+    root.run(&format!("rm -rf {name} {name}-plain && cp -a sources/{name}/. {name}"))?;
     let (folder, plain) = (root.child(name), root.child(&format!("{name}-plain")));
     (program.prepare)(&folder)?;
+    folder.run(&format!("({clean}\n) || true"))?;
     let build_seconds = folder.seconds(build)?;
     root.run(&format!("cp -a {name} {name}-plain"))?;
 

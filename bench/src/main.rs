@@ -19,6 +19,9 @@ struct Options {
     folder: PathBuf,
     /// Measure only these: program names, or `synthetic`
     only: Vec<String>,
+    /// Measure this project, which has a cere.json, in place of Debian's programs
+    #[arg(long, value_name = "DIR")]
+    project: Option<PathBuf>,
     /// How often each ratio is taken; the median counts
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -81,10 +84,12 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let is_known = |name: &String| name == "synthetic" || programs::ALL.iter().any(|program| program.name == name);
     ensure!(options.only.iter().all(is_known), "the programs are {:?}", programs::ALL.map(|program| program.name));
-    let wanted = |name: &str| options.only.is_empty() || options.only.iter().any(|only| only == name);
+    let everything = options.only.is_empty() && options.project.is_none();
+    let wanted = |name: &str| everything || options.only.iter().any(|only| only == name);
     let root = folder::Folder::root(&options.folder)?;
 
-    let chosen = programs::ALL.iter().filter(|program| wanted(program.name));
+    let project = options.project.as_ref().map(|project| programs::of_project(&root, project)).transpose()?;
+    let chosen = programs::ALL.iter().filter(|program| wanted(program.name)).chain(&project);
     let all =
         chosen.map(|program| applications::measure(program, &root, options.rounds)).collect::<Result<Vec<_>>>()?;
     let mut rows = if all.is_empty() { Vec::new() } else { summary(&all) };

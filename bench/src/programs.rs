@@ -1,10 +1,10 @@
 //! The Debian source packages that are measured: how each is fetched, built and given an input.
 
 use crate::folder::Folder;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub struct Program {
     pub name: &'static str,
@@ -51,6 +51,19 @@ pub const ALL: [Program; 6] = [
     Program { name: "lbfgsb", prepare: lbfgsb, build: FORTRAN_BUILD, clean: FORTRAN_CLEAN, run: "./driver" },
 ];
 
+/// A user's own project, as its `cere.json` describes it. It is copied, and then treated like a fetched package.
+pub fn of_project(root: &Folder, project: &Path) -> Result<Program> {
+    let project = project.canonicalize().with_context(|| format!("cannot enter {}", project.display()))?;
+    let config = std::fs::read(project.join("cere.json")).context("the project needs a cere.json")?;
+    let config: serde_json::Value = serde_json::from_slice(&config)?;
+    let [build, clean, run] =
+        ["build_cmd", "clean_cmd", "run_cmd"].map(|key| &*config[key].as_str().unwrap_or_default().to_owned().leak());
+    root.run("mkdir -p sources && rm -rf sources/project")?;
+    std::os::unix::fs::symlink(project, root.path.join("sources/project"))?;
+    let prepare = |folder: &Folder| folder.run("rm -rf .cere").map(drop);
+    Ok(Program { name: "project", prepare, build, clean, run })
+}
+
 /// Fetches a package once, with lists of our own, so that it needs no root and leaves the system's alone.
 pub fn fetch(root: &Folder, package: &str) -> Result<()> {
     root.run(&format!(
@@ -80,11 +93,11 @@ fn text(folder: &Folder) -> Result<()> {
     folder.run("export LC_ALL=C && cat ../sources/lapack/SRC/*.f | head -c 16000000 > input").map(drop)
 }
 
-/// Two minutes of fading chords over noise.
+/// Four minutes of fading chords over noise.
 fn music(folder: &Folder) -> Result<()> {
     const RATE: u32 = 44_100;
     let (mut random, mut samples) = (Random(1), Vec::new());
-    for _ in 0..480 {
+    for _ in 0..960 {
         let pitches = [0; 3].map(|_| 110.0 * (random.below(48) as f64 / 12.0).exp2() * std::f64::consts::TAU);
         for time in (0..RATE / 4).map(|sample| f64::from(sample) / f64::from(RATE)) {
             let [low, middle, high] = pitches.map(|pitch| 6000.0 * (-8.0 * time).exp() * (pitch * time).sin());
@@ -117,7 +130,7 @@ fn formula(folder: &Folder) -> Result<()> {
 
 /// A sparse packing problem.
 fn linear_program(folder: &Folder) -> Result<()> {
-    let (rows, columns, mut random) = (1100, 2200, Random(1));
+    let (rows, columns, mut random) = (1750, 3500, Random(1));
     let mut text = String::from("Maximize\n");
     (0..columns).try_for_each(|column| writeln!(text, " + {} x{column}", 1 + random.below(50)))?;
     text += "Subject To\n";

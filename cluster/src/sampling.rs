@@ -4,7 +4,7 @@ use crate::invocations::Cluster;
 use cere_dumps_format::{Cycles, Invocation};
 
 /// Half pick the warm-up, and half give the error.
-const MAX_PAIRS: f64 = 100.0;
+const MAX_PAIRS: f64 = 160.0;
 const WANTED_OF_A_CLUSTER: f64 = 4.0;
 /// With fewer, the time is better spent on the default state alone.
 const MIN_PAIRS_TO_TRY_STATES: usize = 12;
@@ -73,7 +73,7 @@ mod tests {
         let allot = |cost| allot(&[Priced { cluster: &clusters[0], cost }], 5, 1000.0);
         assert_eq!(
             [1.0, 10.0, 100.0, 1e6].map(allot),
-            [(vec![100], true), (vec![20], true), (vec![10], false), (vec![1], false)]
+            [(vec![160], true), (vec![20], true), (vec![10], false), (vec![1], false)]
         );
     }
 }

@@ -9,10 +9,15 @@ use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::dump::{Dump, Role, Snapshot};
 use cere_process::calls::{Call, HeapChange};
 use cere_process::sys::{self, Errno};
-use cere_process::{Access, Addr, ForeignMemory, Span, SpanSet, maps};
+use cere_process::{Access, Addr, ForeignMemory, PAGE, Span, SpanSet, heap, maps};
 
 /// Each open run costs two of the kernel's 65,530 mappings.
 const MAX_RUNS: usize = 25_000;
+/// Fewer runs fit in the processor's table of translations, wherever their frames lie.
+const SCATTERED_RUNS: usize = 64;
+/// Frames this far apart share no cache line in a hypervisor's page table.
+const SPACING: u64 = 9 * PAGE;
+const MAX_SPACER_PAGES: u64 = 16_384;
 const HUGE_PAGE: u64 = 2 << 20;
 const MADV_COLLAPSE: i32 = 25;
 
@@ -60,8 +65,7 @@ impl Space {
         open.extend(bridges.iter());
         let mut space = Self { snapshot, memory, open, bridges, disturbed, backup: Vec::new(), changing: Vec::new() };
         space.protect(&needed, |_| Access::READ_WRITE)?;
-        // One call a run is far quicker than one fault a page. Kernels before 5.14 reject it, and fault.
-        stored.iter().for_each(|span| _ = memory.advise(span, libc::MADV_POPULATE_WRITE));
+        populate(memory, &stored, &snapshot.working_set).map_err(layout_error)?;
         codelet.unpack(dump, |page, bytes| memory.write(page.start, bytes)).map_err(crate::unreadable)?;
         if let Some(captured) = snapshot.mappings.iter().find(|mapping| mapping.role == Role::Vdso) {
             crate::vdso::redirect(memory, captured.span, named(b"[vdso]"));
@@ -162,6 +166,24 @@ impl Space {
         }
         Ok(())
     }
+}
+
+/// Gives the stored pages their memory. Scattered pages would get neighbouring frames, and be up to a fifth quicker to
+/// reach than in the application, so spacers take the frames in between for the moment.
+fn populate(memory: ForeignMemory, stored: &SpanSet, working_set: &SpanSet) -> sys::Result<()> {
+    let spacers = heap::pages(MAX_SPACER_PAGES * PAGE)?;
+    let _ = memory.advise(spacers, libc::MADV_NOHUGEPAGE);
+    let (mut unused, mut runs) = (spacers, stored.iter().peekable());
+    let is_scattered = working_set.span_count() >= SCATTERED_RUNS;
+    // One call a run is far quicker than one fault a page. Kernels before 5.14 reject it, and fault.
+    while let Some(run) = runs.next() {
+        let _ = memory.advise(run, libc::MADV_POPULATE_WRITE);
+        let gap = runs.peek().filter(|_| is_scattered).map_or(0, |next| next.start - run.end);
+        let spacer = Span::at(unused.start, gap.min(SPACING.saturating_sub(run.len())).min(unused.len()));
+        let _ = memory.advise(spacer, libc::MADV_POPULATE_WRITE);
+        unused.start = spacer.end;
+    }
+    memory.unmap(spacers)
 }
 
 fn disturbed_by_calls(snapshot: &Snapshot) -> SpanSet {

@@ -10,6 +10,7 @@ use super::{Origin, Steps};
 use crate::cli::Matching;
 use crate::machine::TSC_HZ;
 use anyhow::Result;
+use cere_cluster::hot;
 use cere_cluster::pairs::{Estimate, estimate};
 use cere_dumps_format::dump::Failure;
 use cere_dumps_format::replay::{Replayed, Report, Warmup, WarmupChoice};
@@ -179,9 +180,9 @@ impl Steps {
     }
 }
 
+/// Noise only adds time, so `outlined` is the smaller of the traced and the paired total.
 fn outlined_ratio(region: RegionId, outlined: Cycles, plain: &Profile) -> Option<f64> {
-    let share: f64 = plain.stacks.iter().filter(|stack| stack.regions.contains(&region)).map(|stack| stack.share).sum();
-    let milliseconds = share * plain.milliseconds as f64;
+    let milliseconds = hot::inclusive_shares(&plain.stacks).get(&region)? * plain.milliseconds as f64;
     (milliseconds >= MIN_SAMPLED_MILLISECONDS)
         .then(|| hundredths(outlined.float() / (milliseconds / 1e3 * *TSC_HZ as f64)))
 }
