@@ -1,7 +1,9 @@
 mod llvm_config;
 
+const SHIMS: [&str; 2] = ["src/shim.cpp", "src/llvm/copy.cpp"];
+
 fn main() {
-    println!("cargo::rerun-if-changed=src/shim.cpp");
+    SHIMS.iter().for_each(|file| println!("cargo::rerun-if-changed={file}"));
     let mut build = cc::Build::new();
     // LLVM's symbols stay undefined: the compiler that loads the plugin brings them.
     for flag in llvm_config::query("--cxxflags").split_whitespace() {
@@ -10,5 +12,5 @@ fn main() {
             None => build.flag(flag),
         };
     }
-    build.cpp(true).opt_level(1).debug(false).flag("-fvisibility=hidden").file("src/shim.cpp").compile("shim");
+    build.cpp(true).opt_level(1).debug(false).flag("-fvisibility=hidden").files(SHIMS).compile("shim");
 }

@@ -1,12 +1,16 @@
 //! The command line.
 
+use crate::commands::{hybrid, tune};
+use crate::tuning::slurm::TASK_COMMAND;
 use cere_cluster::hot::MIN_SHARE;
 use cere_dumps_format::Invocation;
+use cere_dumps_format::plan::ASSEMBLE;
 use cere_dumps_format::replay::WarmupChoice;
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
 
 pub const DEFAULT_MAX_DUMP_BYTES: u64 = 512 << 20;
+const DEFAULT_MAX_ERROR: f64 = 15.0;
 
 /// Cuts the hot loops out of a C, C++ or Fortran program as codelets: executables that replay a loop from its captured
 /// memory, and prove that they compute the same result.
@@ -31,14 +35,21 @@ pub enum Command {
     /// Do the whole job: find the hot regions, capture them, and check their replays
     Extract(Extract),
     /// Write a region's codelet as one executable that needs nothing else
-    Export {
-        #[arg(long)]
-        region: String,
-        /// Where to write it
-        #[arg(short, long, value_name = "FILE")]
-        output: PathBuf,
-        #[command(flatten)]
-        limit: Limit,
+    Export(Export),
+    /// Try a list of compiler flags on codelets, and reject those that change the result
+    Flag(tune::Flag),
+    /// Search for each region's best compiler flags
+    Tune(tune::Tune),
+    /// Build the application with each region's best flags, and time it against the plain build
+    Hybrid(hybrid::Hybrid),
+    /// Set two machines' replays side by side, and predict the application's time on the second
+    Compare {
+        /// What codelets printed with --json on the first machine
+        #[arg(value_name = "A.json")]
+        first: PathBuf,
+        /// The same from the second
+        #[arg(value_name = "B.json")]
+        second: PathBuf,
     },
     /// Save the build and run commands in cere.json
     Configure(Configure),
@@ -113,6 +124,27 @@ pub enum Command {
     },
     /// Say what this machine lacks, and how to mend it
     Doctor,
+    #[command(name = ASSEMBLE, hide = true)]
+    AssembleRegion { mid_end: String, back_end: String },
+    #[command(name = TASK_COMMAND, hide = true)]
+    SlurmTask { folder: PathBuf, task: usize },
+}
+
+#[derive(Args)]
+pub struct Export {
+    #[arg(long, required_unless_present = "codelet")]
+    pub region: Option<String>,
+    /// Where to write it
+    #[arg(short, long, value_name = "FILE", required_unless_present = "ir")]
+    pub output: Option<PathBuf>,
+    /// Write the region's IR instead: to this file, to that of -o, or to standard output
+    #[arg(long, value_name = "FILE")]
+    pub ir: Option<Option<PathBuf>>,
+    /// Take the IR from an exported codelet
+    #[arg(long, value_name = "FILE", requires = "ir", conflicts_with = "region")]
+    pub codelet: Option<PathBuf>,
+    #[command(flatten)]
+    pub limit: Limit,
 }
 
 #[derive(Args)]
@@ -187,10 +219,19 @@ pub struct Selection {
     pub matching: Matching,
 }
 
+impl Selection {
+    /// As `extract` has it by default.
+    pub fn usual(&Limit { max_dump_bytes }: &Limit) -> Self {
+        let (state, limit) = (State { warmup: WarmupChoice(None) }, Limit { max_dump_bytes });
+        let matching = Matching { max_error: DEFAULT_MAX_ERROR, runs: 1, state, strict: false, force: false, limit };
+        Self { min_coverage: 100.0 * MIN_SHARE, matching }
+    }
+}
+
 #[derive(Args)]
 pub struct Matching {
     /// The largest error, in percent, at which a region matches
-    #[arg(long, alias = "max_error", value_name = "PERCENT", default_value_t = 15.0, value_parser = percent)]
+    #[arg(long, alias = "max_error", value_name = "PERCENT", default_value_t = DEFAULT_MAX_ERROR, value_parser = percent)]
     pub max_error: f64,
     /// Runs of the application to take pairs from; more narrow the noise
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]

@@ -32,7 +32,8 @@ pub fn write_text(path: &Path, text: &str) -> Result<()> {
     Ok(write_atomically(path, 0o666, |file| file.write_all(text.as_bytes()))?)
 }
 
-/// `header` is the first line, as it is. A cell that a spreadsheet would take for a formula gets an apostrophe.
+/// `header` is the first line, as it is. A cell that a spreadsheet would take for a formula gets an apostrophe,
+/// but for plain compiler flags and negative numbers, which can call nothing and which scripts read.
 pub fn write_csv(
     path: &Path,
     line_end: LineEnd,
@@ -43,7 +44,13 @@ pub fn write_csv(
         LineEnd::Lf => csv::Terminator::Any(b'\n'),
         LineEnd::CrLf => csv::Terminator::CRLF,
     };
-    let as_text = |cell: String| if cell.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell };
+    let is_flags = |cell: &str| {
+        cell.starts_with('-')
+            && cell.chars().all(|letter| letter.is_ascii_alphanumeric() || " -_=+,.<>".contains(letter))
+    };
+    let as_text = |cell: String| {
+        if cell.starts_with(['=', '+', '-', '@']) && !is_flags(&cell) { format!("'{cell}") } else { cell }
+    };
     Ok(write_atomically(path, 0o666, |file| {
         let mut writer = csv::WriterBuilder::new().terminator(terminator).from_writer(file);
         writer.write_record(header.split(','))?;

@@ -10,11 +10,13 @@ mod log;
 mod machine;
 mod payloads;
 mod project;
+mod sheet;
 mod shell;
 mod stamps;
 mod steps;
 mod table;
 mod toolchain;
+mod tuning;
 mod wrapper;
 
 use clap::Parser;

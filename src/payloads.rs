@@ -23,6 +23,11 @@ pub static PLUGIN: Library = library!("libcere_pass.so");
 pub static CAPTURE: Library = library!("libcere_capture.so");
 pub static READS: Library = library!("libcere_reads.so");
 
+/// The loader as a file.
+pub fn loader() -> Result<PathBuf> {
+    Library("cere-replay", LOADER).unpack()
+}
+
 impl Library {
     pub fn unpack(&self) -> Result<PathBuf> {
         let path = cache()?.join(self.0);

@@ -8,6 +8,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Output, Stdio};
 use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const TAIL_LINES: usize = 15;
 const INTERRUPTED: i32 = 130;
@@ -15,9 +16,18 @@ const INTERRUPTED: i32 = 130;
 /// The process group that is running, or zero.
 static GROUP: AtomicI32 = AtomicI32::new(0);
 
+static UNDO: Mutex<Option<Command>> = Mutex::new(None);
+
+/// The command that an interruption runs before `cere` ends. While this is held, an interruption waits.
+pub fn hold_interruptions() -> MutexGuard<'static, Option<Command>> {
+    UNDO.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Finished steps are on disk, and files are written atomically, so there is nothing to save.
 pub fn end_children_when_interrupted() -> Result<()> {
     Ok(ctrlc::set_handler(|| {
+        let mut held = hold_interruptions();
+        held.take().into_iter().for_each(|mut undo| _ = undo.status());
         if let group @ 1.. = GROUP.load(SeqCst) {
             let _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
         }

@@ -5,5 +5,6 @@
 pub mod hot;
 pub mod invocations;
 pub mod pairs;
+pub mod robust;
 pub mod sampling;
 pub mod select;

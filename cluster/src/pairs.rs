@@ -4,6 +4,7 @@
 //! and clusters count by their time. Every other pair picks the warm-up state, and the error is taken from the rest, so
 //! that a lucky pick cannot flatter it.
 
+use crate::robust::{median, scatter, standard_error};
 use cere_dumps_format::Cycles;
 use serde::{Deserialize, Serialize};
 
@@ -45,18 +46,6 @@ pub struct Estimate {
     pub pairs: usize,
 }
 
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut sorted: Vec<_> = values.collect();
-    sorted.sort_by(f64::total_cmp);
-    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
-}
-
-/// A standard deviation that a few interrupted calls do not inflate.
-fn scatter(values: &[f64]) -> f64 {
-    let middle = median(values.iter().copied());
-    1.4826 * median(values.iter().map(|value| (value - middle).abs()))
-}
-
 /// One cluster in one state, from some of its pairs.
 struct Reading {
     replay: f64,
@@ -82,11 +71,8 @@ impl Paired {
         let (plain, allowed) = (ratios(false), ratios(true));
         let ratios = if scatter(&allowed) <= scatter(&plain) { allowed } else { plain };
         let deviation = scatter(&ratios).max(if pairs.len() < MIN_SCATTER_PAIRS { run_to_run } else { 0.0 });
-        let (replay, ratio) =
-            (median(pairs.iter().map(|pair| pair.replays[state].float())), median(ratios.into_iter()));
-        // A median's standard error is 1.25 times a mean's, and a scatter from few values is itself uncertain.
-        let count = pairs.len() as f64;
-        let standard_error = 1.25 * deviation / count.sqrt() * (1.0 + 1.5 / count);
+        let (replay, ratio) = (median(pairs.iter().map(|pair| pair.replays[state].float())), median(ratios));
+        let standard_error = standard_error(deviation, pairs.len());
         Reading { replay, ratio, standard_error, time: self.weight * replay / ratio.exp() }
     }
 }

@@ -1,12 +1,13 @@
 //! An exported codelet: the loader's executable, then compressed blocks, an index, and a trailer that finds the index.
 
 use crate::dump::{BlockId, Dump};
-use crate::envelope::{Record, write_atomically};
+use crate::envelope::{Record, decode, write_atomically};
 use crate::error::InFile;
-use crate::replay::Warmup;
+use crate::replay::{Application, Warmup};
+use crate::source::{MARK, Source, TABLE_HEADER};
 use crate::store::{Store, expand};
 use crate::{Error, Invocation, Problem};
-use cere_process::{PAGE, Span};
+use cere_process::{Addr, PAGE, Span};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -30,8 +31,20 @@ pub struct Index {
     pub warmup: Warmup,
     /// Where in the file each block is.
     blocks: BTreeMap<BlockId, Range<u64>>,
+    /// `None` where the members do not stand for the whole region, and in version 1.
+    pub application: Option<Application>,
 }
-crate::record!(Index, b"CERECDLT", "codelet");
+
+impl Record for Index {
+    const MAGIC: [u8; 8] = *b"CERECDLT";
+    const NOUN: &'static str = "codelet";
+    const VERSION: u32 = 2;
+
+    fn migrate(_version: u32, body: &[u8]) -> Result<Self, Problem> {
+        let (region, members, warmup, blocks) = decode(body)?;
+        Ok(Self { region, members, warmup, blocks, application: None })
+    }
+}
 
 /// Writes a codelet that only its owner may read or run: it holds the program's memory.
 pub fn write(
@@ -40,6 +53,7 @@ pub fn write(
     region: &str,
     warmup: Warmup,
     members: Vec<Member>,
+    application: Option<Application>,
     store: &Store,
 ) -> Result<(), Error> {
     let needed: std::collections::BTreeSet<_> = members.iter().flat_map(|member| member.dump.blocks.clone()).collect();
@@ -56,7 +70,7 @@ pub fn write(
             blocks.insert(block, end..end + bytes.len() as u64);
             end += bytes.len() as u64;
         }
-        file.write_all(&Index { region: region.to_owned(), members, warmup, blocks }.seal())?;
+        file.write_all(&Index { region: region.to_owned(), members, warmup, blocks, application }.seal())?;
         file.write_all(&end.to_le_bytes())?;
         file.write_all(TRAILER_MAGIC)
     });
@@ -82,9 +96,36 @@ impl Codelet {
         Ok(Self { index: index().in_file(path)?, path: path.to_owned(), bytes })
     }
 
-    /// Hands `place` each stored page of `dump` with its address, expanding one block at a time.
-    pub fn unpack(&self, dump: &Dump, mut place: impl FnMut(Span, &[u8])) -> Result<(), Error> {
-        let mut pages: Vec<_> = dump.pages.iter().zip(dump.snapshot.stored_pages()).collect();
+    /// The region's IR, and the address of each of its symbols. `None` if the application was built without.
+    pub fn source(&self, dump: &Dump) -> Result<Option<(Source, Vec<Addr>)>, Error> {
+        let words = |start: Addr, count: usize| {
+            let bytes = self.read(dump, Span::at(start, 8 * count as u64))?;
+            Ok(bytes.as_chunks().0.iter().map(|&word| Addr(u64::from_le_bytes(word))).collect::<Vec<_>>())
+        };
+        let thunk = dump.snapshot.entry.thunk;
+        let [Addr(MARK), distance] = words(thunk - 16, 2)?[..] else { return Ok(None) };
+        let table = Addr(thunk.0.wrapping_add(distance.0));
+        let [start, length] = words(table, TABLE_HEADER)?[..] else { return Ok(None) };
+        let source = Source::unseal(&self.read(dump, Span::at(start, length.0))?).in_file(&self.path)?;
+        let addresses = words(table + 8 * TABLE_HEADER as u64, source.symbols.len())?;
+        Ok((addresses.len() == source.symbols.len()).then_some((source, addresses)))
+    }
+
+    /// Empty unless the dump stores all of `span`.
+    fn read(&self, dump: &Dump, span: Span) -> Result<Vec<u8>, Error> {
+        let mut parts = BTreeMap::new();
+        self.unpack(dump, span, |page, bytes| {
+            let part = page.overlap(span).unwrap_or_default();
+            parts.insert(part.start, bytes[(part.start - page.start) as usize..][..part.len() as usize].to_vec());
+        })?;
+        let bytes: Vec<_> = parts.into_values().flatten().collect();
+        Ok(if bytes.len() as u64 == span.len() { bytes } else { Vec::new() })
+    }
+
+    /// Hands `place` each stored page of `dump` that meets `wanted`, with its address, expanding one block at a time.
+    pub fn unpack(&self, dump: &Dump, wanted: Span, mut place: impl FnMut(Span, &[u8])) -> Result<(), Error> {
+        let all = dump.pages.iter().zip(dump.snapshot.stored_pages());
+        let mut pages: Vec<_> = all.filter(|(_, page)| page.overlap(wanted).is_some()).collect();
         pages.sort_by_key(|(at, _)| at.block);
         let mut expanded = Vec::new();
         let mut unpack_block = |pages: &[(&crate::dump::PageRef, Span)]| {
@@ -102,5 +143,23 @@ impl Codelet {
             Ok::<_, Problem>(())
         };
         pages.chunk_by(|a, b| a.0.block == b.0.block).try_for_each(&mut unpack_block).in_file(&self.path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_of_version_1_opens() {
+        #[derive(Serialize, Deserialize)]
+        struct First(String, Vec<Member>, Warmup, BTreeMap<BlockId, Range<u64>>);
+        crate::record!(First, b"CERECDLT", "codelet");
+        let blocks = BTreeMap::from([(BlockId([7; 32]), 3..900)]);
+        let index = Index::unseal(&First("r".into(), Vec::new(), Warmup::Evicted, blocks.clone()).seal()).unwrap();
+        assert_eq!(
+            (&*index.region, index.warmup, index.blocks, index.application),
+            ("r", Warmup::Evicted, blocks, None)
+        );
     }
 }

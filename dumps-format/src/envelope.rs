@@ -18,6 +18,11 @@ pub trait Record: Serialize + DeserializeOwned {
     const NOUN: &'static str;
     const VERSION: u32 = 1;
 
+    /// Reads the body that an earlier version wrote.
+    fn migrate(version: u32, _body: &[u8]) -> Result<Self, Problem> {
+        Err(Problem::Version { found: version, known: Self::VERSION })
+    }
+
     fn seal(&self) -> Vec<u8> {
         let body = bincode::serde::encode_to_vec(self, bincode::config::standard()).expect("records hold plain data");
         let length = (body.len() as u64).to_le_bytes();
@@ -31,7 +36,7 @@ pub trait Record: Serialize + DeserializeOwned {
         }
         let number = |bytes: &[u8]| bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte));
         let (version, length) = (number(&header[8..12]) as u32, number(&header[12..20]));
-        if version != Self::VERSION {
+        if version > Self::VERSION {
             return Err(Problem::Version { found: version, known: Self::VERSION });
         }
         if length > MAX_BYTES as u64 {
@@ -43,8 +48,7 @@ pub trait Record: Serialize + DeserializeOwned {
         if body.len() as u64 != length || blake3::hash(body) != header[20..] {
             return Err(Problem::Checksum);
         }
-        let decoded = bincode::serde::decode_from_slice(body, bincode::config::standard().with_limit::<MAX_BYTES>());
-        decoded.map(|(record, _)| record).map_err(|error| Problem::Malformed(error.to_string()))
+        if version == Self::VERSION { decode(body) } else { Self::migrate(version, body) }
     }
 
     fn load(path: &Path) -> Result<Self, Error> {
@@ -55,6 +59,11 @@ pub trait Record: Serialize + DeserializeOwned {
     fn save(&self, path: &Path) -> Result<(), Error> {
         write_atomically(path, 0o600, |file| file.write_all(&self.seal()))
     }
+}
+
+pub fn decode<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+    let decoded = bincode::serde::decode_from_slice(body, bincode::config::standard().with_limit::<MAX_BYTES>());
+    decoded.map(|(record, _)| record).map_err(|error| Problem::Malformed(error.to_string()))
 }
 
 /// Declares a [`Record`] at version 1.

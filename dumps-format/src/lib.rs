@@ -7,12 +7,15 @@ pub mod dump;
 pub mod envelope;
 mod error;
 pub mod journal;
+pub mod machine;
 pub mod plan;
 pub mod region;
 pub mod replay;
+pub mod source;
 #[cfg(feature = "store")]
 pub mod store;
 pub mod trace;
+pub mod trial;
 pub mod worker;
 
 pub use error::{Error, Problem};

@@ -2,7 +2,8 @@
 
 use crate::{Cycles, Invocation, RegionId};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 /// Names the folder that a build's wrappers and plugin share. Without it, a wrapper is the plain compiler.
 pub const BUILD_FOLDER: &str = "CERE_BUILD_FOLDER";
@@ -10,6 +11,8 @@ pub const BUILD_FOLDER: &str = "CERE_BUILD_FOLDER";
 pub const RUN_FOLDER: &str = "CERE_RUN_FOLDER";
 /// The source files of one compiler call as they were typed, one a line: from the wrapper to the plugin.
 pub const TYPED_SOURCES: &str = "CERE_TYPED_SOURCES";
+/// Likewise the flags that steer the optimiser and leave no trace in the IR.
+pub const TYPED_FLAGS: &str = "CERE_TYPED_FLAGS";
 /// The plan's name in either folder.
 pub const PLAN_FILE: &str = "plan";
 
@@ -18,8 +21,24 @@ pub enum BuildPlan {
     /// List every site and label it in the debug information. The code stays as it is.
     Survey,
     Outline(BTreeSet<RegionId>),
+    /// No probes: each region's code is what `cere` compiles from its IR with its flags.
+    Hybrid {
+        cere: PathBuf,
+        regions: BTreeMap<RegionId, Cells>,
+    },
 }
 crate::record!(BuildPlan, b"CEREBPLN", "build plan");
+
+/// A variant's flags, as a row of a flags file has them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Cells {
+    pub mid_end: String,
+    pub back_end: String,
+}
+
+/// The command by which the plugin gets a region's assembly from `cere`. It takes the two [`Cells`], and a sealed
+/// [`crate::source::Source`] as its input.
+pub const ASSEMBLE: &str = "assemble-region";
 
 /// Every unit calls these weak symbols of the preloaded library, with its switches and their number, when it is
 /// loaded and unloaded.

@@ -46,6 +46,11 @@ impl Warmup {
     }
 }
 
+/// A short call runs untimed first, until the core has learnt it as it would in a codelet's own repetitions.
+pub fn rehearsals(cycles: Cycles) -> u64 {
+    if cycles.0 > 10_000_000 { 0 } else { (1_000_000 / cycles.0.max(1)).clamp(1, 8) }
+}
+
 /// A warm-up that the user names, or `AUTO`: the one that matches the application.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WarmupChoice(pub Option<Warmup>);
@@ -82,6 +87,31 @@ pub struct Report {
     pub predicted_cycles: Option<Cycles>,
     /// The verified ones.
     pub invocations: Vec<Replayed>,
+    /// Of the machine that replayed.
+    pub tsc_hz: Option<u64>,
+    pub processor: Option<String>,
+    /// Null where `invocations` do not stand for the whole region.
+    pub application: Option<Application>,
+}
+
+/// A region's part in the run that it was traced in.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Application {
+    pub cycles: Cycles,
+    pub shares: Vec<Share>,
+}
+
+impl Application {
+    pub fn coverage(&self) -> f64 {
+        self.shares.iter().map(|share| share.percent).sum()
+    }
+}
+
+/// The part of the traced run in which exactly these regions were active, outermost first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    pub regions: Vec<String>,
+    pub percent: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,12 +5,15 @@
 
 use crate::envelope::Record;
 use crate::replay::Warmup;
+use crate::trial::{Finding, Order};
 use crate::{Cycles, Invocation};
 use serde::{Deserialize, Serialize};
 use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Timing {
@@ -29,6 +32,8 @@ pub enum Request {
     Time(Timing),
     /// Check the result of the last call.
     Verify,
+    /// From now on, take [`Order`]s.
+    TryVariants,
 }
 crate::record!(Request, b"CEREWREQ", "request");
 
@@ -37,20 +42,39 @@ pub enum Fault {
     /// The replay did not do what the application did. The text completes "the replay of invocation N".
     Wrong(String),
     Failed(String),
+    /// As `Wrong`, by using memory that the application did not, as the same program compiled otherwise may.
+    Strayed(String),
+    /// As `Wrong`, by a crash.
+    Crashed(String),
+    /// The worker did not answer in time.
+    Late,
 }
 
 impl Fault {
+    pub fn is_wrong(&self) -> bool {
+        !matches!(self, Self::Failed(_) | Self::Late)
+    }
+
     pub fn about(&self, invocation: Invocation) -> String {
         match self {
-            Self::Wrong(how) => format!("the replay of invocation {invocation} {how}"),
+            Self::Wrong(how) | Self::Strayed(how) | Self::Crashed(how) => {
+                format!("the replay of invocation {invocation} {how}")
+            }
+            Self::Late => format!("the replay of invocation {invocation} did not end in time"),
             Self::Failed(why) => why.clone(),
         }
     }
 }
 
-/// The times that were asked for, if any. A worker also replies once unasked, when its first call is verified.
+/// A worker also replies once unasked, when its first call is verified.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Reply(pub Result<Vec<Cycles>, Fault>);
+pub enum Reply {
+    /// Those that were asked for, if any.
+    Times(Vec<Cycles>),
+    Finding(Finding),
+    /// The worker's last word.
+    Fault(Fault),
+}
 crate::record!(Reply, b"CEREWREP", "reply");
 
 pub fn send(pipe: &mut impl Write, message: &impl Record) -> std::io::Result<()> {
@@ -68,44 +92,90 @@ pub fn receive<T: Record>(pipe: &mut impl Read) -> Option<T> {
 }
 
 /// Ends the process when dropped.
-pub struct Worker(Child);
+pub struct Worker {
+    process: Child,
+    line: UnixStream,
+}
 
 impl Worker {
     /// Returns once the member at `position` is restored and verified. `timeout` overrides `TIMEOUT_SECONDS`.
     pub fn start(codelet: &Path, position: usize, timeout: Option<u32>) -> Result<Self, Fault> {
         let mut command = Command::new(codelet);
-        command.arg(format!("--worker={position}")).args(timeout.map(|seconds| format!("--timeout={seconds}")));
-        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let mut worker = Self(child.map_err(|error| Fault::Failed(format!("cannot start the codelet: {error}")))?);
-        worker.reply().map(|_| worker)
+        command.args(timeout.map(|seconds| format!("--timeout={seconds}")));
+        Self::spawn(command, position)
+    }
+
+    /// A worker that takes orders. It runs `loader`, whichever one the codelet was exported with.
+    pub fn start_for_variants(loader: &Path, codelet: &Path, position: usize) -> Result<Self, Fault> {
+        let mut command = Command::new(loader);
+        command.arg("--dumps").arg(codelet);
+        let mut worker = Self::spawn(command, position)?;
+        worker.times(&Request::TryVariants).map(|_| worker)
+    }
+
+    fn spawn(mut command: Command, position: usize) -> Result<Self, Fault> {
+        let mut spawn = move || {
+            let (line, theirs) = UnixStream::pair()?;
+            command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+            Ok::<_, std::io::Error>(Self { process: command.arg(format!("--worker={position}")).spawn()?, line })
+        };
+        let mut worker = spawn().map_err(|error| Fault::Failed(format!("cannot start the codelet: {error}")))?;
+        worker.reply(None).map(|_| worker)
     }
 
     pub fn time(&mut self, timing: Timing) -> Result<Vec<Cycles>, Fault> {
-        self.ask(&Request::Time(timing))
+        self.times(&Request::Time(timing))
     }
 
     /// Verifies the last timed call.
     pub fn finish(mut self) -> Result<(), Fault> {
-        self.ask(&Request::Verify).map(drop)
+        self.times(&Request::Verify).map(drop)
     }
 
-    fn ask(&mut self, request: &Request) -> Result<Vec<Cycles>, Fault> {
+    /// After a fault, the worker is of no more use.
+    pub fn order(&mut self, order: &Order, patience: Duration) -> Result<Finding, Fault> {
+        match self.ask(order, Some(patience))? {
+            Reply::Finding(finding) => Ok(finding),
+            other => Err(out_of_turn(&other)),
+        }
+    }
+
+    fn times(&mut self, request: &Request) -> Result<Vec<Cycles>, Fault> {
+        match self.ask(request, None)? {
+            Reply::Times(times) => Ok(times),
+            other => Err(out_of_turn(&other)),
+        }
+    }
+
+    fn ask(&mut self, request: &impl Record, patience: Option<Duration>) -> Result<Reply, Fault> {
         // If the worker has gone, the reply says how.
-        let _ = self.0.stdin.as_mut().map(|pipe| send(pipe, request));
-        self.reply()
+        let _ = send(&mut self.line, request);
+        self.reply(patience)
     }
 
-    fn reply(&mut self) -> Result<Vec<Cycles>, Fault> {
-        self.0.stdout.as_mut().and_then(receive).map(|Reply(answer)| answer).unwrap_or_else(|| {
-            let status = self.0.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
-            Err(Fault::Failed(format!("the replay ended without a result ({status})")))
-        })
+    fn reply(&mut self, patience: Option<Duration>) -> Result<Reply, Fault> {
+        let asked = Instant::now();
+        self.line.set_read_timeout(patience).map_err(|error| Fault::Failed(error.to_string()))?;
+        match receive(&mut self.line) {
+            Some(Reply::Fault(fault)) => Err(fault),
+            Some(reply) => Ok(reply),
+            // The kernel's timer may be a tick early.
+            None if patience.is_some_and(|patience| asked.elapsed() > patience.mul_f64(0.9)) => Err(Fault::Late),
+            None => {
+                let status = self.process.wait().map_or_else(|error| error.to_string(), |status| status.to_string());
+                Err(Fault::Failed(format!("the replay ended without a result ({status})")))
+            }
+        }
     }
+}
+
+fn out_of_turn(reply: &Reply) -> Fault {
+    Fault::Failed(format!("the replay answered out of turn: {reply:?}"))
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }

@@ -2,18 +2,24 @@
 //!
 //! It works after the first simplifications and before inlining: values are in registers, and each loop still
 //! belongs to the function that the programmer wrote it in. A survey build lists and labels every loop and function.
-//! An outlined build turns the planned ones into functions behind a probe.
+//! An outlined build turns the planned ones into functions behind a probe, and saves their IR. From that IR the
+//! plugin also makes variants, and builds the best ones into a hybrid.
 
+mod hybrid;
 mod label;
 mod llvm;
 mod outline;
 mod probe;
 mod refusal;
 mod sites;
+mod source;
+mod stores;
+mod variant;
 
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, PLAN_FILE};
 use cere_dumps_format::region::{Unit, digest};
+use cere_dumps_format::source::RECIPE;
 use llvm::Module;
 use std::cell::RefCell;
 use std::ffi::{c_char, c_void};
@@ -44,7 +50,29 @@ thread_local! {
 
 #[unsafe(no_mangle)]
 extern "C" fn cere_before_simplification(module: llvm::RawModule) {
-    NAME_LINES.set(sites::name_lines(Module(module)));
+    match std::env::var_os(RECIPE) {
+        Some(recipe) => or_fail(variant::prepare(Module(module), recipe.as_ref())),
+        None => NAME_LINES.set(sites::name_lines(Module(module))),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cere_note_level(speed: u32, size: u32) {
+    source::note_level(speed, size);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cere_after_optimisation(module: llvm::RawModule) {
+    source::complete_tables(Module(module));
+}
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+fn or_fail(outcome: Outcome) {
+    if let Err(error) = outcome {
+        eprintln!("cere: error: {error}");
+        std::process::exit(1);
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -52,31 +80,30 @@ extern "C" fn cere_after_simplification(module: llvm::RawModule) {
     let module = Module(module);
     let Some(folder) = std::env::var_os(BUILD_FOLDER).map(PathBuf::from) else { return };
     // Bitcode that is compiled a second time has been here already.
-    if module.is_for_x86_64()
-        && !probe::is_announced(module)
-        && let Err(error) = run(module, &folder)
-    {
-        eprintln!("cere: {error}");
-        std::process::exit(1);
+    if module.is_for_x86_64() && !probe::is_announced(module) {
+        or_fail(run(module, &folder));
     }
 }
 
-fn run(module: Module, folder: &Path) -> Result<(), cere_dumps_format::Error> {
+fn run(module: Module, folder: &Path) -> Outcome {
     let mut found = sites::find(module, &NAME_LINES.take());
-    let switches = match BuildPlan::load(&folder.join(PLAN_FILE))? {
+    match &BuildPlan::load(&folder.join(PLAN_FILE))? {
         BuildPlan::Survey => {
             label::apply(module, &found);
-            Vec::new()
+            probe::announce(module, &[]);
         }
         BuildPlan::Outline(planned) => {
             found.retain(|one| planned.contains(&one.site.place.id()));
-            outline::apply(module, &mut found)
+            probe::announce(module, &outline::apply(module, &mut found));
         }
-    };
-    probe::announce(module, &switches);
+        BuildPlan::Hybrid { cere, regions } => {
+            found.retain(|one| regions.contains_key(&one.site.place.id()));
+            hybrid::apply(module, &mut found, cere, regions)?;
+        }
+    }
 
     let typed_path = sites::typed_path(module);
     let absolute_path = sites::absolute(Path::new(&typed_path));
     let unit = Unit { typed_path, absolute_path, sites: found.into_iter().map(|one| one.site).collect() };
-    unit.save(&folder.join(format!("{:016x}.unit", digest(&unit.seal()))))
+    Ok(unit.save(&folder.join(format!("{:016x}.unit", digest(&unit.seal()))))?)
 }

@@ -1,28 +1,60 @@
 //! Moves each planned region into a function of its own, and puts a probe before it.
 
 use crate::llvm::{Block, Function, Module, Value};
-use crate::probe;
 use crate::sites::Found;
+use crate::{probe, source};
+use cere_dumps_format::RegionId;
 use cere_dumps_format::region::Kind;
 use std::collections::HashSet;
 
-/// Returns the regions' switches. A region that LLVM will not move gets a refusal instead.
-pub fn apply(module: Module, planned: &mut [Found]) -> Vec<Value> {
-    // Outer loops go first, so that what is proved of their arguments reaches the inner ones. Probes come after all
-    // proofs, because a probe lets its arguments escape.
+/// A region that is a function, by birth or by outlining.
+#[derive(Clone, Copy)]
+pub struct Body {
+    pub region: RegionId,
+    kind: Kind,
+    pub function: Function,
+}
+
+/// A region that LLVM will not move gets a refusal instead.
+pub fn bodies(module: Module, planned: &mut [Found]) -> Vec<Body> {
+    // Outer loops go first, so that what is proved of their arguments reaches the inner ones.
     let mut bodies = Vec::new();
     for Found { site, function, blocks } in planned.iter_mut().filter(|one| one.site.refusal.is_none()) {
-        match site.place.kind {
-            Kind::Function => bodies.push((site.place.id(), Kind::Function, *function)),
-            Kind::Loop => match extract_loop(module, blocks[0]) {
-                Some(body) => bodies.push((site.place.id(), Kind::Loop, body)),
-                None => site.refusal = Some("LLVM cannot move it into a function".into()),
-            },
+        let (region, kind) = (site.place.id(), site.place.kind);
+        match if kind == Kind::Loop { extract_loop(module, blocks[0]) } else { Some(*function) } {
+            Some(function) => bodies.push(Body { region, kind, function }),
+            None => site.refusal = Some("LLVM cannot move it into a function".into()),
         }
     }
-    let insert_probe = |(region, kind, body): (_, _, Function)| {
-        let stand_in = body.sibling(body.signature());
-        match kind {
+    bodies
+}
+
+/// Returns the regions' switches.
+pub fn apply(module: Module, planned: &mut [Found]) -> Vec<Value> {
+    // Probes come after all proofs, because a probe lets its arguments escape, and after the IR is saved without them.
+    let with_thunk = |body: Body| {
+        let thunk = probe::thunk(module, body.function);
+        (body, thunk, source::save(module, body.function, thunk))
+    };
+    let all: Vec<_> = bodies(module, planned).into_iter().map(with_thunk).collect();
+    let insert_probe = |&(body, thunk, _): &(Body, Function, _)| {
+        let stand_in = body.stand_in(module);
+        thunk
+            .instructions()
+            .filter(|call| call.callee() == Some(stand_in))
+            .for_each(|call| call.call_instead(body.function));
+        probe::emit(module, body.region, stand_in, body.function, thunk)
+    };
+    let switches = all.iter().map(insert_probe).collect();
+    all.into_iter().for_each(|(.., saved)| saved.embed(module));
+    switches
+}
+
+impl Body {
+    /// An empty function that gets all of this one's callers.
+    pub fn stand_in(self, module: Module) -> Function {
+        let (body, stand_in) = (self.function, self.function.sibling(self.function.signature()));
+        match self.kind {
             Kind::Function => stand_in.take_place_of(body),
             Kind::Loop => {
                 body.value().users().collect::<Vec<_>>().into_iter().for_each(|call| call.call_instead(stand_in));
@@ -31,12 +63,11 @@ pub fn apply(module: Module, planned: &mut [Found]) -> Vec<Value> {
             }
         }
         keep_apart(module, body);
-        probe::emit(module, region, stand_in, body)
-    };
-    bodies.into_iter().map(insert_probe).collect()
+        stand_in
+    }
 }
 
-fn keep_apart(module: Module, function: Function) {
+pub fn keep_apart(module: Module, function: Function) {
     function.remove("alwaysinline");
     function.add(module, "noinline");
 }

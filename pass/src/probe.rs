@@ -1,7 +1,7 @@
 //! The code that the plugin adds: a probe for each region, and a call that tells the preloaded library of the unit.
 //! [`Switch`] says what a probe does.
 
-use crate::llvm::{Builder, Function, Module, Value};
+use crate::llvm::{Builder, Function, Module, Type, Value};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::{ATTACH, DETACH, Switch};
 use std::mem::offset_of;
@@ -10,26 +10,33 @@ const SWITCH_WORDS: usize = size_of::<Switch>() / 8;
 const EVEN: [u64; 2] = [1, 1];
 const RARELY: [u64; 2] = [1, 100_000];
 
+/// The block of a region's arguments, and then its result.
+fn frame_fields(module: Module, body: Function) -> Vec<Type> {
+    body.parameters().iter().map(|argument| argument.held_type()).chain(module.result_type(body)).collect()
+}
+
+/// A function that calls `body` with the arguments in a frame, and stores the result there.
+pub fn thunk(module: Module, body: Function) -> Function {
+    let (fields, arguments) = (frame_fields(module, body), body.parameters().len());
+    let thunk = body.sibling(module.procedure_type(&[module.pointer_type()]));
+    let code = Builder::new(module, thunk);
+    let field = |index| code.field(module.struct_type(&fields), thunk.parameters()[0], index);
+    let loaded: Vec<_> = (0..arguments).map(|index| code.load(fields[index], field(index))).collect();
+    if let Some(value) = code.call(body, &loaded) {
+        code.store(value, field(arguments));
+    }
+    code.finish(None);
+    thunk
+}
+
 /// Fills `probe`, an empty function with the signature of `body`, and returns the region's switch.
-pub fn emit(module: Module, region: RegionId, probe: Function, body: Function) -> Value {
+pub fn emit(module: Module, region: RegionId, probe: Function, body: Function, thunk: Function) -> Value {
     let (word, pointer) = (module.word_type(), module.pointer_type());
     let mut initial = [module.word(0); SWITCH_WORDS];
     initial[offset_of!(Switch, region) / 8] = module.word(region.0);
     let switch = module.merged_global(&format!("__cere_switch_{region}"), &initial);
-
-    // The arguments, and then the result.
     let (arguments, result) = (probe.parameters(), module.result_type(body));
-    let fields: Vec<_> = arguments.iter().map(|argument| argument.held_type()).chain(result).collect();
-    let frame_type = module.struct_type(&fields);
-
-    let thunk = body.sibling(module.procedure_type(&[pointer]));
-    let code = Builder::new(module, thunk);
-    let field = |index| code.field(frame_type, thunk.parameters()[0], index);
-    let loaded: Vec<_> = (0..arguments.len()).map(|index| code.load(fields[index], field(index))).collect();
-    if let Some(value) = code.call(body, &loaded) {
-        code.store(value, field(arguments.len()));
-    }
-    code.finish(None);
+    let frame_type = module.struct_type(&frame_fields(module, body));
 
     let code = Builder::new(module, probe);
     let frame = code.local(frame_type);

@@ -19,6 +19,8 @@ using namespace llvm;
 
 extern "C" void cere_before_simplification(Module *);
 extern "C" void cere_after_simplification(Module *);
+extern "C" void cere_after_optimisation(Module *);
+extern "C" void cere_note_level(unsigned speed, unsigned size);
 
 namespace {
 struct Stage : PassInfoMixin<Stage> {
@@ -53,11 +55,14 @@ void cere_register(PassBuilder &builder) {
   builder.registerPipelineStartEPCallback(
       [](ModulePassManager &passes, auto...) { passes.addPass(Stage(cere_before_simplification)); });
   builder.registerPipelineEarlySimplificationEPCallback([](ModulePassManager &passes, OptimizationLevel level, auto...) {
+    cere_note_level(level.getSpeedupLevel(), level.getSizeLevel());
     // This would come next anyway. Going first, it gets constant arguments into a loop before the loop moves out.
     if (level != OptimizationLevel::O0)
       passes.addPass(IPSCCPPass(IPSCCPOptions(false)));
     passes.addPass(Stage(cere_after_simplification));
   });
+  builder.registerOptimizerLastEPCallback(
+      [](ModulePassManager &passes, auto...) { passes.addPass(Stage(cere_after_optimisation)); });
 }
 
 void cere_each_loop(Function *function, void *context,

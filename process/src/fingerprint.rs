@@ -21,12 +21,18 @@ pub struct Watched {
 pub struct Fingerprint(Vec<(Addr, [u8; 16])>);
 
 impl Watched {
-    /// Reads this process's memory. Fails, without a fault, where a watched page is not mapped.
-    pub fn fingerprint(&self) -> Result<Fingerprint> {
+    /// Those that need reading in this process.
+    pub fn pages(&self) -> Result<SpanSet> {
         let mut readable = self.existing.clone();
         for span in self.fresh.iter() {
             sys::residency(span, |page, resident| readable.extend(resident.then_some(page)))?;
         }
+        Ok(readable)
+    }
+
+    /// Reads this process's memory. Fails, without a fault, where a watched page is not mapped.
+    pub fn fingerprint(&self) -> Result<Fingerprint> {
+        let readable = self.pages()?;
         let mut buffer = vec![0; 32 * PAGE as usize];
         let mut hashes = Vec::with_capacity((readable.bytes() / PAGE) as usize);
         for piece in readable.iter().flat_map(|span| span.pieces(32 * PAGE)) {

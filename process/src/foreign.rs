@@ -90,6 +90,11 @@ impl ForeignMemory {
         unsafe { core::ptr::copy_nonoverlapping(bytes.as_ptr(), to.pointer(), bytes.len()) }
     }
 
+    pub fn fill(self, span: Span, byte: u8) {
+        // SAFETY: by the contract of `claim`, the span is writable and is no Rust value.
+        unsafe { core::ptr::write_bytes(span.start.pointer::<u8>(), byte, span.len() as usize) }
+    }
+
     pub fn copy(self, from: Span, to: Addr) {
         self.read(from, |bytes| self.write(to, bytes));
     }

@@ -6,18 +6,20 @@
 mod arch;
 mod space;
 mod traps;
+mod variant;
 mod vdso;
 mod warm;
 mod worker;
 
 use anyhow::{Result, ensure};
 use cere_dumps_format::codelet::{Codelet, Member};
+use cere_dumps_format::machine::{self, Stopwatch};
 use cere_dumps_format::replay::{Replayed, Report, WRONG_RESULT, Warmup, WarmupChoice};
 use cere_dumps_format::worker::{Fault, Timing, Worker};
 use cere_dumps_format::{Cycles, Invocation};
 use clap::Parser;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -62,6 +64,9 @@ struct Options {
     /// How often that worker has found its addresses taken
     #[arg(long, hide = true, default_value_t = 0)]
     attempt: u64,
+    /// The codelet whose member that worker holds
+    #[arg(long, hide = true, default_value = ITSELF)]
+    dumps: PathBuf,
 }
 
 fn main() -> ExitCode {
@@ -74,8 +79,9 @@ fn main() -> ExitCode {
 
 fn run(options: Options) -> Result<ExitCode> {
     if let Some(position) = options.worker {
-        worker::run(worker::Job { position, attempt: options.attempt, timeout: options.timeout });
+        worker::run(worker::Job { position, attempt: options.attempt, timeout: options.timeout, dumps: options.dumps });
     }
+    let stopwatch = Stopwatch::start();
     let codelet = Codelet::open(Path::new(ITSELF)).map_err(unreadable)?;
     let warmup = options.warmup.0.unwrap_or(codelet.index.warmup);
     let members = &codelet.index.members;
@@ -100,7 +106,7 @@ fn run(options: Options) -> Result<ExitCode> {
                     total_cycles: times.into_iter().sum(),
                 });
             }
-            Err(wrong @ Fault::Wrong(_)) => reason = reason.or(Some(wrong.about(invocation))),
+            Err(wrong) if wrong.is_wrong() => reason = reason.or(Some(wrong.about(invocation))),
             Err(failed) => anyhow::bail!(failed.about(invocation)),
         }
     }
@@ -108,7 +114,10 @@ fn run(options: Options) -> Result<ExitCode> {
     let predicted = invocations.iter().map(|one| one.weight * one.cycles.float()).sum::<f64>();
     let predicted_cycles = verified.then_some(Cycles(predicted.round() as u64));
     let region = codelet.index.region.clone();
-    let report = Report { region, verified, reason, warmup, predicted_cycles, invocations };
+    let (tsc_hz, processor) = (Some(stopwatch.ticks_per_second()), Some(machine::cpu_field("model name")));
+    let application = codelet.index.application.clone().filter(|_| options.invocation.is_none());
+    let report =
+        Report { region, verified, reason, warmup, predicted_cycles, invocations, tsc_hz, processor, application };
     let text = if options.json { serde_json::to_string(&report)? } else { report.to_string() };
     writeln!(std::io::stdout(), "{text}")?;
     Ok(if verified { ExitCode::SUCCESS } else { ExitCode::from(WRONG_RESULT) })

@@ -18,6 +18,9 @@ const SCATTERED_RUNS: usize = 64;
 /// Frames this far apart share no cache line in a hypervisor's page table.
 const SPACING: u64 = 9 * PAGE;
 const MAX_SPACER_PAGES: u64 = 16_384;
+/// Unoptimised code needs more stack than the application's did.
+const EXTRA_STACK: u64 = 64 << 20;
+const EVERYWHERE: Span = Span::new(Addr(0), Addr(u64::MAX));
 const HUGE_PAGE: u64 = 2 << 20;
 const MADV_COLLAPSE: i32 = 25;
 
@@ -31,6 +34,8 @@ pub struct Space {
     disturbed: SpanSet,
     /// The entry bytes of what a call may change, and where in `backup` each run starts.
     backup: Vec<u8>,
+    exposed: Vec<(Span, usize)>,
+    /// The part of that which the application's code does change.
     changing: Vec<(Span, usize)>,
 }
 
@@ -63,10 +68,11 @@ impl Space {
         let mut open: SpanSet = stored.iter().chain(snapshot.absent.iter()).collect();
         let bridges = bridges_between(&open, snapshot);
         open.extend(bridges.iter());
-        let mut space = Self { snapshot, memory, open, bridges, disturbed, backup: Vec::new(), changing: Vec::new() };
+        let (backup, exposed, changing) = Default::default();
+        let mut space = Self { snapshot, memory, open, bridges, disturbed, backup, exposed, changing };
         space.protect(&needed, |_| Access::READ_WRITE)?;
         populate(memory, &stored, &snapshot.working_set).map_err(layout_error)?;
-        codelet.unpack(dump, |page, bytes| memory.write(page.start, bytes)).map_err(crate::unreadable)?;
+        codelet.unpack(dump, EVERYWHERE, |page, bytes| memory.write(page.start, bytes)).map_err(crate::unreadable)?;
         if let Some(captured) = snapshot.mappings.iter().find(|mapping| mapping.role == Role::Vdso) {
             crate::vdso::redirect(memory, captured.span, named(b"[vdso]"));
         }
@@ -78,7 +84,7 @@ impl Space {
         let _ = memory
             .advise(Span::at(Addr::of(space.backup.as_ptr()), exposed.bytes()).whole_pages(), libc::MADV_HUGEPAGE);
         for span in exposed.iter() {
-            space.changing.push((span, space.backup.len()));
+            space.exposed.push((span, space.backup.len()));
             memory.read(span, |bytes| space.backup.extend_from_slice(bytes));
         }
         space.protect(&needed, |access| access)?;
@@ -87,6 +93,52 @@ impl Space {
 
     pub fn memory(&self) -> ForeignMemory {
         self.memory
+    }
+
+    pub fn snapshot(&self) -> &'static Snapshot {
+        self.snapshot
+    }
+
+    /// What a call can write to at some time.
+    pub fn writable(&self) -> SpanSet {
+        let mappings = self.snapshot.mappings.iter().filter(|mapping| mapping.access.writable());
+        let open = mappings.flat_map(|mapping| self.open.within(mapping.span));
+        open.flat_map(|run| self.bridges.gaps(run)).chain(self.disturbed.iter()).collect()
+    }
+
+    /// After a call: every page that it may have written, the dead stack aside.
+    pub fn result_pages(&self) -> Result<SpanSet> {
+        let watched = &self.snapshot.watched;
+        let mut pages = watched.pages().map_err(layout_error)?;
+        pages.extend(self.exposed.iter().flat_map(|&(run, _)| self.disturbed.gaps(run)));
+        watched.masked.iter().for_each(|mask| pages.remove(Span::new(mask.start.page_up(), mask.end.page_down())));
+        Ok(pages)
+    }
+
+    /// What a writable page held at entry.
+    pub fn at_entry(&self, page: Span) -> &[u8] {
+        let run = self.exposed.get(self.exposed.partition_point(|(run, _)| run.end <= page.start));
+        run.filter(|(run, _)| run.contains(page.start)).map_or(&[0; PAGE as usize], |&(run, offset)| {
+            &self.backup[offset + (page.start - run.start) as usize..][..PAGE as usize]
+        })
+    }
+
+    /// Opens the stack below the call's. Returns the dead stack, as far as the call used it and `margin` beyond.
+    pub fn deepen_stack(&mut self, margin: u64) -> Result<Span> {
+        let top = self.snapshot.entry.stack;
+        let Some(stack) = self.snapshot.mappings.iter().find(|one| one.name == b"[stack]" && one.span.contains(top))
+        else {
+            // On a stack that the program made itself, the bottom is unknown.
+            return Ok(Span::at(top, 0));
+        };
+        let dead = Span::new(stack.span.start, top.page_up());
+        self.memory.protect(dead, Access::READ_WRITE).map_err(layout_error)?;
+        self.bridges.remove(dead);
+        let below = Span::new(dead.start - EXTRA_STACK, dead.start);
+        let bottom = if self.memory.occupy(below, Access::READ_WRITE).is_ok() { below.start } else { dead.start };
+        let used =
+            self.snapshot.working_set.within(dead).chain(self.snapshot.absent.within(dead)).map(|run| run.start).min();
+        Ok(Span::new((used.unwrap_or(top) - margin).max(bottom), top))
     }
 
     /// Sets the access of the open pages in `area`, given each one's original.
@@ -118,7 +170,7 @@ impl Space {
     /// After the first call, which has shown that the region stays within the dump.
     pub fn prepare_for_timing(&mut self) {
         let mut changed: Vec<(Span, usize)> = Vec::new();
-        for &(run, offset) in &self.changing {
+        for &(run, offset) in &self.exposed {
             for page in run.pages() {
                 let at = offset + (page.start - run.start) as usize;
                 if self.disturbed.contains(page.start)
@@ -153,9 +205,18 @@ impl Space {
 
     /// Back to the state at entry. Absent pages become absent again: their faults are part of the region's time.
     pub fn reset(&self) -> Result<()> {
+        self.write_back(&self.changing)
+    }
+
+    /// The same after code that may have written anywhere.
+    pub fn reset_whole(&self) -> Result<()> {
+        self.write_back(&self.exposed)
+    }
+
+    fn write_back(&self, runs: &[(Span, usize)]) -> Result<()> {
         self.disturbed.iter().try_for_each(|span| self.memory.replace(span, Access::NONE)).map_err(layout_error)?;
         self.protect(&self.disturbed, |_| Access::READ_WRITE)?;
-        for &(run, offset) in &self.changing {
+        for &(run, offset) in runs {
             self.memory.write(run.start, &self.backup[offset..][..run.len() as usize]);
         }
         self.protect(&self.disturbed, |access| access)?;

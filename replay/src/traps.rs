@@ -3,7 +3,7 @@
 
 use crate::worker::end_with;
 use anyhow::{Context as _, Result};
-use cere_dumps_format::dump::Snapshot;
+use cere_dumps_format::dump::{Mapping, Snapshot};
 use cere_dumps_format::worker::Fault;
 use cere_process::arch::{Context, Features, clock};
 use cere_process::calls::{Call, HeapChange, KernelState, Recorded};
@@ -113,8 +113,16 @@ impl Traps {
         let (number, arguments) = context.trapped_call();
         let expected =
             self.snapshot.calls.get(position).filter(|recorded| Some(recorded.call) == Call::decode(number, arguments));
-        let unexpected =
-            || Fault::Wrong(format!("made the system call `{}`, which the application did not", sys::name(number)));
+        let unexpected = || {
+            let how = format!("made the system call `{}`, which the application did not", sys::name(number));
+            match Call::decode(number, arguments) {
+                // `abort` starts so.
+                Some(Call::SignalMask { .. }) => Fault::Crashed(how),
+                None if [libc::SYS_gettid, libc::SYS_getpid].contains(&(number as i64)) => Fault::Crashed(how),
+                Some(_) => Fault::Strayed(how),
+                None => Fault::Wrong(how),
+            }
+        };
         let &recorded = expected.ok_or_else(unexpected)?;
         if recorded.result >= 0 {
             self.repeat(recorded).map_err(|errno| {
@@ -167,8 +175,12 @@ impl Traps {
                  Build and capture for an older processor",
                 lacking.join(", ")
             )),
-            libc::SIGSEGV => Fault::Wrong(format!("touched {place}, which the captured call did not")),
-            _ => Fault::Wrong(format!("got signal {signal} at {place}")),
+            libc::SIGSEGV => {
+                let is_data = |mapping: &Mapping| mapping.access.writable() && mapping.span.contains(address);
+                let fault = if self.snapshot.mappings.iter().any(is_data) { Fault::Strayed } else { Fault::Crashed };
+                fault(format!("touched {place}, which the captured call did not"))
+            }
+            _ => Fault::Crashed(format!("got signal {signal} at {place}")),
         }
     }
 }

@@ -1,19 +1,24 @@
 //! Holds one invocation: restores and verifies it, and then times it as often as asked.
 
 use crate::space::Space;
+use crate::variant::Bench;
 use crate::warm::Warmer;
 use crate::{ITSELF, arch, traps};
 use anyhow::{Context, Result, bail};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::codelet::Codelet;
-use cere_dumps_format::dump::Dump;
+use cere_dumps_format::dump::{Dump, Entry};
+use cere_dumps_format::machine::Stopwatch;
+use cere_dumps_format::replay::Warmup;
+use cere_dumps_format::trial::{Finding, Order};
 use cere_dumps_format::worker::{self, Fault, Reply, Request, Timing};
 use cere_process::arch::clock;
-use cere_process::heap;
 use cere_process::sys::{self, File};
+use cere_process::{Addr, heap};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use std::os::unix::process::CommandExt;
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Duration;
 
 const PLACEMENT_ATTEMPTS: u64 = 12;
 
@@ -38,7 +43,7 @@ impl std::io::Write for Pipes {
 
 /// Safe in a signal handler too.
 pub fn end_with(fault: Fault) -> ! {
-    let _ = worker::send(&mut Pipes, &Reply(Err(fault)));
+    let _ = worker::send(&mut Pipes, &Reply::Fault(fault));
     sys::exit(0)
 }
 
@@ -46,6 +51,7 @@ pub struct Job {
     pub position: usize,
     pub attempt: u64,
     pub timeout: u32,
+    pub dumps: PathBuf,
 }
 
 pub fn run(job: Job) -> ! {
@@ -64,33 +70,47 @@ pub fn run(job: Job) -> ! {
 }
 
 fn serve(job: &Job) -> Result<()> {
-    let (clock_started, time_started) = (clock(), Instant::now());
-    let codelet = Box::leak(Box::new(Codelet::open(ITSELF.as_ref()).map_err(crate::unreadable)?));
+    let stopwatch = Stopwatch::start();
+    let codelet = Box::leak(Box::new(Codelet::open(&job.dumps).map_err(crate::unreadable)?));
     let dump = &codelet.index.members.get(job.position).context("no such member")?.dump;
     let Some(space) = Space::restore(codelet, dump)? else { return start_elsewhere(job) };
     // In the sandbox, no other clock is sure to work.
-    let cycles_per_second = (clock() - clock_started) as f64 / time_started.elapsed().as_secs_f64();
+    let cycles_per_second = stopwatch.ticks_per_second() as f64;
     let warmer = Warmer::new(dump, space.memory());
     let trap_cost = traps::install(&dump.snapshot, space.memory(), Duration::from_secs(10 * u64::from(job.timeout)))?;
 
-    let mut replay = Replay { dump, space, warmer, trap_cost, cycles_per_second };
-    replay.call()?;
+    let mut replay = Replay { dump, space, warmer, trap_cost, cycles_per_second, first_call: Cycles(0) };
+    replay.first_call = replay.call(dump.snapshot.entry.thunk)?;
     replay.verify("");
     replay.space.prepare_for_timing();
     let mut times = Vec::new();
-    while worker::send(&mut Pipes, &Reply(Ok(std::mem::take(&mut times)))).is_ok() {
+    while worker::send(&mut Pipes, &Reply::Times(std::mem::take(&mut times))).is_ok() {
         match worker::receive(&mut Pipes) {
             Some(Request::Time(timing)) => times = replay.time(timing)?,
             Some(Request::Verify) => replay.verify(", on a later repetition"),
+            Some(Request::TryVariants) => return try_variants(&mut replay, codelet),
             None => break,
         }
     }
     Ok(())
 }
 
+fn try_variants(replay: &mut Replay, codelet: &Codelet) -> Result<()> {
+    let answer = |reply| worker::send(&mut Pipes, &reply).ok().and_then(|()| worker::receive(&mut Pipes));
+    let Some(Order::Setup(setup)) = answer(Reply::Times(Vec::new())) else { return Ok(()) };
+    let (mut bench, mut finding) = (Bench::new(replay, codelet, setup)?, Finding::Passed(Vec::new()));
+    loop {
+        finding = match answer(Reply::Finding(finding)) {
+            Some(Order::Verify(object)) => bench.admit(object)?,
+            Some(Order::Time(sampling)) => bench.time(&sampling)?,
+            Some(Order::Setup(_)) | None => return Ok(()),
+        };
+    }
+}
+
 /// Becomes a new process, whose libraries lie at other addresses.
-fn start_elsewhere(&Job { position, attempt, timeout }: &Job) -> Result<()> {
-    if attempt == PLACEMENT_ATTEMPTS {
+fn start_elsewhere(Job { position, attempt, timeout, dumps }: &Job) -> Result<()> {
+    if *attempt == PLACEMENT_ATTEMPTS {
         bail!("the addresses that the program used are taken in every new process here");
     }
     // The kernel puts libraries below the stack's limit. That moves them where randomisation is off, too.
@@ -98,12 +118,13 @@ fn start_elsewhere(&Job { position, attempt, timeout }: &Job) -> Result<()> {
     setrlimit(Resource::RLIMIT_STACK, most.min((attempt + 1) << 40), most)?;
     let arguments =
         [format!("--worker={position}"), format!("--attempt={}", attempt + 1), format!("--timeout={timeout}")];
-    Err(std::process::Command::new(ITSELF).args(arguments).exec().into())
+    Err(std::process::Command::new(ITSELF).args(arguments).arg("--dumps").arg(dumps).exec().into())
 }
 
-struct Replay {
-    dump: &'static Dump,
-    space: Space,
+pub struct Replay {
+    pub dump: &'static Dump,
+    pub space: Space,
+    pub first_call: Cycles,
     warmer: Warmer,
     trap_cost: u64,
     cycles_per_second: f64,
@@ -111,14 +132,25 @@ struct Replay {
 
 impl Replay {
     /// Only straight after a restore or a reset.
-    fn call(&self) -> Result<Cycles> {
+    pub fn call(&self, thunk: Addr) -> Result<Cycles> {
         traps::rewind();
         // SAFETY: the memory is as at entry, and the handlers in `traps` use no thread-local storage.
-        let cycles = unsafe { arch::call_region(&self.dump.snapshot.entry) }.map_err(anyhow::Error::msg)?;
+        let cycles =
+            unsafe { arch::call_region(&Entry { thunk, ..self.dump.snapshot.entry }) }.map_err(anyhow::Error::msg)?;
         if !traps::all_were_made() {
-            end_with(Fault::Wrong("made fewer system calls than the application".into()));
+            end_with(Fault::Strayed("made fewer system calls than the application".into()));
         }
         Ok(Cycles(cycles.0.saturating_sub(self.trap_cost).max(1)))
+    }
+
+    pub fn timed_call(&mut self, thunk: Addr, warmup: Warmup) -> Result<Cycles> {
+        self.space.reset()?;
+        self.warmer.warm(warmup).map_err(anyhow::Error::msg).context("no memory for the warm-up")?;
+        self.call(thunk)
+    }
+
+    pub fn cycles_in(&self, time: Duration) -> u64 {
+        (time.as_secs_f64() * self.cycles_per_second) as u64
     }
 
     fn verify(&self, when: &str) {
@@ -130,16 +162,14 @@ impl Replay {
     fn time(&mut self, Timing { warmup, core, rehearsals, repetitions, budget }: Timing) -> Result<Vec<Cycles>> {
         // A core outside our set is no error: the pair is only less close.
         let _ = core.map(sys::move_to_core);
+        let (thunk, budget) = (self.dump.snapshot.entry.thunk, budget.map_or(u64::MAX, |time| self.cycles_in(time)));
         for _ in 0..rehearsals {
             self.space.reset()?;
-            self.call()?;
+            self.call(thunk)?;
         }
-        let budget = budget.map_or(f64::INFINITY, |time| time.as_secs_f64() * self.cycles_per_second);
         let (started, mut times) = (clock(), Vec::with_capacity(repetitions as usize));
-        while times.is_empty() || (times.len() < repetitions as usize && ((clock() - started) as f64) < budget) {
-            self.space.reset()?;
-            self.warmer.warm(warmup).map_err(anyhow::Error::msg).context("no memory for the warm-up")?;
-            times.push(self.call()?);
+        while times.is_empty() || (times.len() < repetitions as usize && clock() - started < budget) {
+            times.push(self.timed_call(thunk, warmup)?);
         }
         Ok(times)
     }

@@ -1,7 +1,7 @@
 //! `extract`, the two selectors, and `check-matching`.
 
 use super::{listed_regions, open};
-use crate::cli::{Extract, Matching, RegionList, Selection};
+use crate::cli::{Extract, Limit, Matching, RegionList, Selection};
 use crate::config::Config;
 use crate::files::{self, LineEnd};
 use crate::machine::TSC_HZ;
@@ -114,6 +114,29 @@ pub fn select(goal: Goal, selection: &Selection, json: bool) -> Result<ExitCode>
     Ok(exit_code(&all.regions, &selection.matching))
 }
 
+/// The regions whose replay is true to the application, each with the percent of the run that is its own. One whose
+/// replay costs more than that is left out, unless the selector needed it.
+pub fn worth_tuning(steps: &mut Steps, limit: &Limit) -> Result<Vec<(RegionId, f64)>> {
+    let (profile, selection) = (steps.profile(false)?, Selection::usual(limit));
+    let (all, max_error) = (examine(steps, &profile, Goal::Cheapest, &selection)?, selection.matching.max_error);
+    let may_match = |one: &Verdict| {
+        let least_error = one.error.map(|error| error - one.noise.unwrap_or(0.0));
+        least_error.is_some_and(|error| error <= max_error) && !one.is_slowed_by_outlining(max_error)
+    };
+    let own = select::widest(&all.nests, &all.those(may_match));
+    let is_worth = |one: &Verdict| {
+        let repays =
+            |&own: &Cycles| one.selected || (replay_cost(one) < own && all.percent(own) >= selection.min_coverage);
+        own.get(&one.id).is_some_and(repays)
+    };
+    let own = select::widest(&all.nests, &all.those(is_worth));
+    Ok(own.into_iter().map(|(region, cycles)| (region, all.percent(cycles))).collect())
+}
+
+fn replay_cost(region: &Verdict) -> Cycles {
+    region.representatives.iter().map(|representative| representative.cycles).sum()
+}
+
 fn examine(
     steps: &mut Steps,
     profile: &Profile,
@@ -139,7 +162,6 @@ fn examine(
     let nests = traces.values().flat_map(|trace| trace.nests.clone()).collect();
     let app_cycles = traces.values().next().map_or(profile.app_cycles, |trace| trace.app_cycles);
     let mut all = Extraction { tsc_hz: *TSC_HZ, app_cycles, matched_coverage: 0.0, replay_gain: None, regions, nests };
-    let cost = |one: &Verdict| one.representatives.iter().map(|representative| representative.cycles).sum::<Cycles>();
     let selected = match goal {
         Goal::Widest => {
             select::widest(&all.nests, &all.those(|one| one.status == Status::Matching)).into_keys().collect()
@@ -149,14 +171,14 @@ fn examine(
                 .regions
                 .iter()
                 .filter(|one| one.status == Status::Matching)
-                .map(|one| (one.id, cost(one)))
+                .map(|one| (one.id, replay_cost(one)))
                 .collect();
             select::cheapest(&all.nests, &costs, app_cycles)
                 .context("the solver failed; `cere select-max-cov` needs none")?
         }
     };
     all.regions.iter_mut().for_each(|one| one.selected = selected.contains(&one.id));
-    let replayed: Cycles = all.regions.iter().filter(|one| one.selected).map(cost).sum();
+    let replayed: Cycles = all.regions.iter().filter(|one| one.selected).map(replay_cost).sum();
     all.matched_coverage = all.percent(select::covered(&all.nests, &selected));
     all.replay_gain = (replayed.0 > 0).then(|| hundredths(app_cycles.float() / replayed.float()));
     Ok(all)

@@ -1,11 +1,14 @@
 //! One function for each command: reads its options, calls the steps, and prints.
 
 mod capture;
+mod compare;
 mod doctor;
 mod extract;
+pub mod hybrid;
 mod regions;
 mod replay;
 mod trace;
+pub mod tune;
 
 use crate::cli::{Cli, Command, Configure, RegionList};
 use crate::config::Config;
@@ -15,6 +18,7 @@ use crate::steps::trace::Traces;
 use crate::{files, log, payloads, table};
 use anyhow::{Context, Result, bail, ensure};
 use cere_dumps_format::RegionId;
+use cere_dumps_format::plan::Cells;
 use extract::Goal;
 use std::collections::BTreeSet;
 use std::process::ExitCode;
@@ -28,8 +32,14 @@ pub fn run(Cli { command, json }: Cli) -> Result<ExitCode> {
         Command::SelectMaxCov(options) => return extract::select(Goal::Widest, &options, json),
         Command::SelectIlp(options) => return extract::select(Goal::Cheapest, &options, json),
         Command::Replay(options) => return replay::replay(&options, json),
-        Command::Export { region, output, limit } => return replay::export(&region, &output, &limit, json),
+        Command::Export(options) => return replay::export(&options, json),
         Command::Doctor => return doctor::doctor(json),
+        Command::Flag(options) => tune::flag(&options, json)?,
+        Command::Tune(options) => tune::tune(&options, json)?,
+        Command::Hybrid(options) => hybrid::hybrid(&options, json)?,
+        Command::Compare { first, second } => compare::compare([&first, &second], json)?,
+        Command::AssembleRegion { mid_end, back_end } => hybrid::assemble_region(&Cells { mid_end, back_end })?,
+        Command::SlurmTask { folder, task } => crate::tuning::slurm::run_task(&folder, task)?,
         Command::Configure(options) => configure(options, json)?,
         Command::Profile { force, .. } => regions::profile(force, json)?,
         Command::Regions { without_running, estimate_cycles } => {

@@ -1,52 +1,38 @@
 //! `replay` and `export`.
 
 use super::{find_region, open, print_only_as_json, traced};
-use crate::cli::{Limit, Replay};
+use crate::cli::{Export, Limit, Replay};
 use crate::log::{self, Progress};
 use crate::steps::Steps;
-use crate::steps::capture::{Again, Request};
-use crate::steps::replay::{self, Assembled, Representative};
-use crate::table;
-use anyhow::{Result, anyhow, bail, ensure};
-use cere_cluster::invocations::Member;
-use cere_dumps_format::Invocation;
+use crate::steps::capture::Again;
+use crate::steps::replay::{self, Assembled};
+use crate::steps::trace::Traces;
+use crate::tuning::compile::Compiler;
+use crate::tuning::subject::Subject;
+use crate::{files, table};
+use anyhow::{Result, ensure};
 use cere_dumps_format::envelope::write_atomically;
 use cere_dumps_format::replay::{Report, WRONG_RESULT};
+use cere_dumps_format::{Invocation, RegionId};
 use serde_json::json;
 use std::path::Path;
 use std::process::ExitCode;
 
 const MODULE: &str = "Replay";
 
-/// The codelet of a region's representatives, or of one invocation, capturing what is missing.
 fn codelet(region: &str, only: Option<Invocation>, limit: &Limit) -> Result<(Steps, String, Assembled)> {
+    let (mut steps, region, traces) = open_traced(region)?;
+    let assembled = steps.codelet(region, &traces, only, Again::Missing, limit.max_dump_bytes)?;
+    let name = steps.catalogue[region].name.clone();
+    Ok((steps, name, assembled))
+}
+
+fn open_traced(region: &str) -> Result<(Steps, RegionId, Traces)> {
     let mut steps = open(false)?;
     steps.any_processor = true;
     let region = find_region(&steps, region)?;
-    let (name, traces) = (steps.catalogue[region].name.clone(), traced(&mut steps, &[region].into(), false)?);
-    let trace = &traces[&region];
-    let requests: Vec<_> = match only {
-        Some(invocation) => vec![Request { region, invocation, spare: None }],
-        None => Request::representatives(region, trace).collect(),
-    };
-    let captures = &steps.capture(&requests, &traces, Again::Missing, limit.max_dump_bytes)?[&region];
-    let mut representatives = match only {
-        None => Representative::all(region, trace, captures),
-        Some(invocation) => {
-            let member = Member { invocation, cycles: steps.times(region, trace)?[invocation.index()] };
-            let represented =
-                trace.clusters.iter().find(|one| one.representative == member || one.spare == Some(member));
-            captures
-                .outcome(&requests[0])
-                .map(|_| vec![Representative::new(member, represented.map_or(1.0, |one| one.weight(member)))])
-        }
-    }
-    .map_err(|failure| anyhow!("{name} has no verified codelet: {failure}"))?;
-    if let Some(reason) = steps.occasional_io(region)?.filter(|_| only.is_none()) {
-        bail!("{name} has no verified codelet: {reason}");
-    }
-    let assembled = steps.assemble(region, &mut representatives, steps.matched_state(region)?)?;
-    Ok((steps, name, assembled))
+    let traces = traced(&mut steps, &[region].into(), false)?;
+    Ok((steps, region, traces))
 }
 
 fn install(codelet: &Assembled, destination: &Path) -> Result<()> {
@@ -105,15 +91,54 @@ pub fn replay(options: &Replay, json: bool) -> Result<ExitCode> {
     Ok(exit_code(&report))
 }
 
-pub fn export(region: &str, output: &Path, limit: &Limit, json: bool) -> Result<ExitCode> {
+pub fn export(options: &Export, json: bool) -> Result<ExitCode> {
+    let (region, limit) = (options.region.as_deref().unwrap_or_default(), &options.limit);
+    let Some(ir_path) = &options.ir else {
+        return export_codelet(region, options.output.as_deref().unwrap_or(Path::new("")), limit, json);
+    };
+    ensure!(ir_path.is_none() || options.output.is_none(), "--ir writes the IR alone: name one file");
+    let output = ir_path.as_deref().or(options.output.as_deref());
+    let (steps, subject) = match &options.codelet {
+        Some(path) => {
+            ensure!(
+                output.is_none_or(|output| output.canonicalize().ok() != path.canonicalize().ok()),
+                "that would overwrite the codelet"
+            );
+            (None, Subject::open_exported(path)?)
+        }
+        None => {
+            let (mut steps, region, _) = open_traced(region)?;
+            let subject = steps.subject(region, limit.max_dump_bytes)?.0;
+            (Some(steps), subject)
+        }
+    };
+    let text = String::from_utf8(Compiler::find()?.as_text(&subject.sources[0])?)?;
+    let Some(output) = output else {
+        table::print_result(json, &json!({ "region": subject.region, "ir": text }), |_| text.trim_end().into())?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    check_output(steps.as_ref(), output)?;
+    files::write_text(output, &text)?;
+    log::info("Export", format_args!("Wrote the IR of {} to {}", subject.region, output.display()));
+    print_only_as_json(
+        json,
+        &json!({ "region": subject.region, "file": output.to_string_lossy(), "bytes": text.len() }),
+    )?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn check_output(steps: Option<&Steps>, output: &Path) -> Result<()> {
     let is_special = output.metadata().is_ok_and(|existing| !existing.is_file());
     ensure!(!is_special, "{} is no regular file: give -o the name of the file to write", output.display());
+    let is_theirs = steps.map(|steps| steps.belongs_to_application(output)).transpose()? == Some(true);
+    ensure!(!is_theirs, "{} is one of the application's own files: give -o another name", output.display());
+    Ok(())
+}
+
+fn export_codelet(region: &str, output: &Path, limit: &Limit, json: bool) -> Result<ExitCode> {
+    check_output(None, output)?;
     let (steps, name, codelet) = codelet(region, None, limit)?;
-    ensure!(
-        !steps.belongs_to_application(output)?,
-        "{} is one of the application's own files: give -o another name",
-        output.display()
-    );
+    check_output(Some(&steps), output)?;
     let report = replay::run(&codelet.path, &["--repetitions=1".into(), "--warmup=WORKLOAD".into()])?;
     if report.verified {
         install(&codelet, output)?;

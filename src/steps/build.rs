@@ -9,7 +9,7 @@ use crate::toolchain::Driver;
 use crate::{files, payloads, shell, wrapper};
 use anyhow::{Result, bail, ensure};
 use cere_dumps_format::envelope::Record;
-use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, PLAN_FILE};
+use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, Cells, PLAN_FILE};
 use cere_dumps_format::region::Unit;
 use cere_dumps_format::{RegionId, record};
 use serde::{Deserialize, Serialize};
@@ -191,7 +191,26 @@ impl Steps {
         );
         let plan = BuildPlan::Outline(planned.clone());
         let Outcome { units, products, .. } = self.rebuild(&plan, &what)?;
+        let refused = self.refusals(&planned, units)?;
+        note_built(&self.project, self.survey_id, plan, for_census, products, refused.clone())?;
+        Ok(refused)
+    }
 
+    /// Builds with each region's own flags, and returns what the compilers wrote. With no regions, that is the plain build.
+    pub(super) fn build_hybrid(&mut self, regions: &BTreeMap<RegionId, Cells>) -> Result<Vec<PathBuf>> {
+        let what = match regions.len() {
+            0 => "Building the plain application".into(),
+            count => format!("Building with {} tuned", log::count(count, "region")),
+        };
+        let plan = BuildPlan::Hybrid { cere: std::env::current_exe()?, regions: regions.clone() };
+        let Outcome { units, products, .. } = self.rebuild(&plan, &what)?;
+        if let Some((&region, reason)) = self.refusals(&regions.keys().copied().collect(), units)?.first_key_value() {
+            bail!("{} cannot have flags of its own: {reason}", self.catalogue[region].name);
+        }
+        Ok(products.unchanged().map(Path::to_owned).collect())
+    }
+
+    fn refusals(&self, planned: &BTreeSet<RegionId>, units: Vec<Unit>) -> Result<Refusals> {
         let sites: Vec<_> =
             units.into_iter().flat_map(|unit| unit.sites).map(|site| (site.place.id(), site.refusal)).collect();
         if let Some(&missing) = planned.iter().find(|&&region| sites.iter().all(|site| site.0 != region)) {
@@ -200,9 +219,7 @@ impl Steps {
                 "the build did not compile {file} again as before: give a --clean-cmd that removes all that the build makes"
             );
         }
-        let refused: Refusals = sites.into_iter().filter_map(|(region, refusal)| Some((region, refusal?))).collect();
-        note_built(&self.project, self.survey_id, plan, for_census, products, refused.clone())?;
-        Ok(refused)
+        Ok(sites.into_iter().filter_map(|(region, refusal)| Some((region, refusal?))).collect())
     }
 }
 
@@ -267,6 +284,7 @@ fn build(project: &Project, plan: &BuildPlan, what: &str) -> Result<Outcome> {
         BuildPlan::Outline(_) => {
             "it worked before the regions were outlined, so check that it can run twice, or name other regions"
         }
+        BuildPlan::Hybrid { .. } => "check that it can run twice, and each region's flags",
     };
     ensure!(
         status.success(),

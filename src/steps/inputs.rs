@@ -60,7 +60,7 @@ impl Inputs {
 
 /// The files that any word of the run command could mean, once `~`, variables and wildcards are expanded: in the run's
 /// folder, and in each folder that the command names, since it may `cd` there.
-fn named_files(project: &Project) -> Vec<PathBuf> {
+pub fn named_files(project: &Project) -> Vec<PathBuf> {
     let (command, folder) = (&project.config.run_cmd, &project.run_folder);
     let words = shlex::split(command).unwrap_or_else(|| vec![command.clone()]);
     let parts = words

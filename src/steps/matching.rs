@@ -14,7 +14,6 @@ use cere_cluster::hot;
 use cere_cluster::pairs::{Estimate, estimate};
 use cere_dumps_format::dump::Failure;
 use cere_dumps_format::replay::{Replayed, Report, Warmup, WarmupChoice};
-use cere_dumps_format::worker::Fault;
 use cere_dumps_format::{Cycles, RegionId, record};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -65,7 +64,7 @@ impl Steps {
                 (Err(verdict), _) => verdicts.push(*verdict),
                 (Ok(_), Some(known)) if reusable(&known) => drop(measured.insert(region, known.measured)),
                 (Ok(mut representatives), _) => {
-                    let codelet = self.assemble(region, &mut representatives, Warmup::default())?;
+                    let codelet = self.assemble(region, &mut representatives, Warmup::default(), None)?;
                     entrants.push(Entrant::new(region, codelet, representatives));
                 }
             }
@@ -139,7 +138,7 @@ impl Steps {
     ) -> Result<Verdict> {
         let traced = Verdict { representatives: measured.representatives.clone(), ..self.traced(region, trace) };
         if let Some((invocation, fault)) = &measured.fault {
-            let status = if matches!(fault, Fault::Wrong(_)) { Status::Mismatch } else { Status::Refused };
+            let status = if fault.is_wrong() { Status::Mismatch } else { Status::Refused };
             return Ok(Verdict { status, reason: Some(fault.about(*invocation)), ..traced });
         }
         let found = estimate(&measured.clusters);
@@ -234,5 +233,8 @@ fn replay_report(verdict: &Verdict, measured: &Measured, found: &Estimate) -> Re
         warmup: measured.states[found.state],
         predicted_cycles: verdict.predicted_cycles,
         invocations: (0..measured.clusters.len()).map(replayed).collect(),
+        tsc_hz: None,
+        processor: None,
+        application: None,
     }
 }

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use cere_cluster::pairs::{Pair, Paired};
 use cere_cluster::sampling::{self, Priced};
 use cere_dumps_format::plan::{PAIR_REPLIES, PAIR_REQUESTS, PairPlan, RunPlan, Sample, Task};
-use cere_dumps_format::replay::Warmup;
+use cere_dumps_format::replay::{Warmup, rehearsals};
 use cere_dumps_format::worker::{Fault, Timing, Worker};
 use cere_dumps_format::{Cycles, Invocation, RegionId};
 use serde::{Deserialize, Serialize};
@@ -107,11 +107,6 @@ impl Entrant {
         });
         self.result.clusters[member].pairs.extend(replays.map(|replays| Pair { traced, application, replays }));
     }
-}
-
-/// A short call runs untimed first, until the core has learnt it as it would in a codelet's own repetitions.
-fn rehearsals(cycles: Cycles) -> u64 {
-    if cycles.0 > 10_000_000 { 0 } else { (1_000_000 / cycles.0.max(1)).clamp(1, 8) }
 }
 
 /// What a sample of the plan stands for.

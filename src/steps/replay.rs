@@ -1,14 +1,15 @@
 //! Puts dumps together into a codelet, and runs it. `cere` replays by the very executable that it exports.
 
 use super::Steps;
-use super::capture::{Captures, Request};
-use super::trace::Trace;
+use super::capture::{Again, Captures, Request};
+use super::trace::{Trace, Traces};
+use crate::tuning::subject::Subject;
 use crate::{files, payloads, shell};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use cere_cluster::invocations::Member;
 use cere_dumps_format::dump::{Dump, Failure};
 use cere_dumps_format::envelope::Record;
-use cere_dumps_format::replay::{Report, WRONG_RESULT, Warmup};
+use cere_dumps_format::replay::{Application, Report, WRONG_RESULT, Warmup};
 use cere_dumps_format::{Cycles, Invocation, RegionId, codelet};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -54,12 +55,59 @@ pub struct Assembled {
 }
 
 impl Steps {
+    /// The codelet of a traced region's representatives, or of one invocation, capturing what is missing.
+    pub fn codelet(
+        &mut self,
+        region: RegionId,
+        traces: &Traces,
+        only: Option<Invocation>,
+        again: Again,
+        max_bytes: u64,
+    ) -> Result<Assembled> {
+        let (name, trace) = (self.catalogue[region].name.clone(), &traces[&region]);
+        let requests: Vec<_> = match only {
+            Some(invocation) => vec![Request { region, invocation, spare: None }],
+            None => Request::representatives(region, trace).collect(),
+        };
+        let captures = &self.capture(&requests, traces, again, max_bytes)?[&region];
+        let mut representatives = match only {
+            None => Representative::all(region, trace, captures),
+            Some(invocation) => {
+                let member = Member { invocation, cycles: self.times(region, trace)?[invocation.index()] };
+                let represented =
+                    trace.clusters.iter().find(|one| one.representative == member || one.spare == Some(member));
+                captures
+                    .outcome(&requests[0])
+                    .map(|_| vec![Representative::new(member, represented.map_or(1.0, |one| one.weight(member)))])
+            }
+        }
+        .map_err(|failure| anyhow!("{name} has no verified codelet: {failure}"))?;
+        if let Some(reason) = self.occasional_io(region)?.filter(|_| only.is_none()) {
+            bail!("{name} has no verified codelet: {reason}");
+        }
+        let application = self.application(region)?.filter(|_| only.is_none());
+        self.assemble(region, &mut representatives, self.matched_state(region)?, application)
+    }
+
+    /// A traced region's codelet with its IR. Dumps of a build that saved none are made again.
+    pub fn subject(&mut self, region: RegionId, max_bytes: u64) -> Result<(Subject, Assembled)> {
+        let traces = self.trace(&[region].into(), false, false)?;
+        for again in [Again::Missing, Again::All] {
+            let codelet = self.codelet(region, &traces, None, again, max_bytes)?;
+            if let Some(subject) = Subject::open(&codelet.path)? {
+                return Ok((subject, codelet));
+            }
+        }
+        bail!("its IR is not in its dumps")
+    }
+
     /// Also fills in each representative's `dump_bytes`.
     pub fn assemble(
         &self,
         region: RegionId,
         representatives: &mut [Representative],
         warmup: Warmup,
+        application: Option<Application>,
     ) -> Result<Assembled> {
         let (name, folder) = (&self.catalogue[region].name, self.project.scratch()?);
         let path = folder.path().join("codelet");
@@ -71,7 +119,7 @@ impl Steps {
                 Ok(codelet::Member { invocation: one.invocation, weight: one.weight, dump })
             };
             let members = representatives.iter_mut().map(member).collect::<Result<_, _>>()?;
-            codelet::write(&path, payloads::LOADER, name, warmup, members, &self.project.store())
+            codelet::write(&path, payloads::LOADER, name, warmup, members, application.clone(), &self.project.store())
         };
         match write() {
             Err(error) if error.path != path => {

@@ -103,22 +103,9 @@ impl Steps {
             "one run can watch {MAX_REGIONS} regions, and {} were named",
             plan.regions.len()
         );
-        let (project, _progress) = (&self.project, Progress::start(module, what));
-        let text = &project.config.run_cmd;
-        plan.save(&folder.path().join(PLAN_FILE))?;
-        let mut command = shell::script(text, &project.run_folder);
-        command.env(RUN_FOLDER, folder.path()).env("LD_PRELOAD", payloads::CAPTURE.preload()?);
-        let log = project.path(format!("logs/{}.log", module.to_lowercase()));
-        let status = shell::logged(&mut command, &log)?;
-        self.inputs.proven |= status.success();
-        self.inputs.forget_outputs(project)?;
-        if !status.success() {
-            let hint = match plan.task {
-                Task::Sample => "mend it, or end it in `|| true` if that status is normal",
-                _ => "check that it can run again and again, and end it in `|| true` if that status is normal",
-            };
-            bail!("the run command `{text}` failed ({status}): {hint}. {}", shell::tail(&log));
-        }
+        let _progress = Progress::start(module, what);
+        self.launch(folder.path(), plan, &module.to_lowercase())?;
+        let text = &self.project.config.run_cmd;
 
         let words = Count::Invocations.word(plan.regions.len());
         let read = |path: PathBuf| {
@@ -141,6 +128,26 @@ impl Steps {
              makes, linked dynamically, and that it does not clear LD_PRELOAD"
         );
         Ok(Run { folder, processes })
+    }
+
+    /// Runs the run command under `plan`. Returns the log of its output, which is called `name`.
+    pub(super) fn launch(&mut self, folder: &Path, plan: &RunPlan, name: &str) -> Result<PathBuf> {
+        let (project, text) = (&self.project, &self.project.config.run_cmd);
+        plan.save(&folder.join(PLAN_FILE))?;
+        let mut command = shell::script(text, &project.run_folder);
+        command.env(RUN_FOLDER, folder).env("LD_PRELOAD", payloads::CAPTURE.preload()?);
+        let log = project.path(format!("logs/{name}.log"));
+        let status = shell::logged(&mut command, &log)?;
+        self.inputs.proven |= status.success();
+        self.inputs.forget_outputs(project)?;
+        if !status.success() {
+            let hint = match plan.task {
+                Task::Sample => "mend it, or end it in `|| true` if that status is normal",
+                _ => "check that it can run again and again, and end it in `|| true` if that status is normal",
+            };
+            bail!("the run command `{text}` failed ({status}): {hint}. {}", shell::tail(&log));
+        }
+        Ok(log)
     }
 
     /// Warns when a run printed something else than the plain one.

@@ -9,6 +9,7 @@ use cere_cluster::select::Nest;
 use cere_dumps_format::journal::{Count, Timing};
 use cere_dumps_format::plan::{ProcessKey, RunPlan, Task, TracedCommands};
 use cere_dumps_format::region::Place;
+use cere_dumps_format::replay::{Application, Share};
 use cere_dumps_format::{Cycles, Invocation, RegionId, record, trace};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -89,6 +90,29 @@ impl Steps {
             traces.extend(self.measure(&missing)?);
         }
         Ok(traces)
+    }
+
+    /// The region's part in the run that traced it, with the regions around and inside it. `None` before a trace.
+    pub fn application(&self, region: RegionId) -> Result<Option<Application>> {
+        let recall = |region: RegionId| self.project.recall::<Trace>(&format!("traces/{region}"));
+        let Some(own) = recall(region)? else { return Ok(None) };
+        let mut nests = Vec::new();
+        for file in std::fs::read_dir(self.project.path("state/traces"))? {
+            let other =
+                u64::from_str_radix(&file?.file_name().to_string_lossy(), 16).ok().map(|id| recall(RegionId(id)));
+            let other = other.transpose()?.flatten().filter(|other| other.app_cycles == own.app_cycles);
+            nests.extend(other.into_iter().flat_map(|other| other.nests).filter(|nest| nest.regions.contains(&region)));
+        }
+        // Where an inner region has been traced again since, its time counts as this one's own.
+        let missing = own.total.0.saturating_sub(nests.iter().map(|nest| nest.cycles.0).sum());
+        let mut cycles = BTreeMap::<_, Cycles>::from([(vec![region], Cycles(missing))]);
+        nests.into_iter().for_each(|nest| *cycles.entry(nest.regions).or_default() += nest.cycles);
+        let share = |(regions, cycles): (Vec<RegionId>, Cycles)| Share {
+            regions: regions.into_iter().filter_map(|id| Some(self.catalogue.get(id)?.name.clone())).collect(),
+            percent: 100.0 * cycles.float() / own.app_cycles.float().max(1.0),
+        };
+        let shares = cycles.into_iter().filter(|nest| nest.1.0 > 0).map(share).collect();
+        Ok(Some(Application { cycles: own.app_cycles, shares }))
     }
 
     /// The cycles of each invocation.

@@ -16,6 +16,11 @@ const C_FAMILY: [&str; 16] =
     ["c", "i", "C", "cc", "CC", "cp", "cpp", "CPP", "cxx", "CXX", "c++", "C++", "ii", "cppm", "ll", "bc"];
 const HEADERS: [&str; 5] = ["h", "H", "hh", "hpp", "hxx"];
 const FORTRAN: [&str; 8] = ["f", "for", "fpp", "f77", "f90", "f95", "f03", "f08"];
+#[rustfmt::skip]
+const STEER_THE_OPTIMISER: [&str; 8] = [
+    "unroll-loops", "vectorize", "slp-vectorize", "tree-vectorize", "tree-slp-vectorize", "loop-interchange", "align-loops=",
+    "veclib=libmvec",
+];
 const MAX_RESPONSE_DEPTH: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,6 +161,20 @@ impl Call {
                 .collect(),
             (None, None) => vec!["a.out".into()],
         }
+    }
+
+    /// The flags that steer the optimiser or the back end, and leave no trace in the IR.
+    pub fn optimiser_flags(&self) -> Vec<&OsStr> {
+        let steers = |flag: &OsStr| {
+            let name = flag.as_bytes().strip_prefix(b"-fno-").or(flag.as_bytes().strip_prefix(b"-f"));
+            name.is_some_and(|name| STEER_THE_OPTIMISER.iter().any(|known| name.starts_with(known.as_bytes())))
+        };
+        let mut flags = Vec::new();
+        for (index, (word, _)) in self.words.iter().enumerate().filter(|(_, (_, is_flag))| *is_flag) {
+            let count = if word == "-mllvm" { 2 } else { usize::from(steers(word)) };
+            flags.extend(self.words[index..].iter().take(count).map(|(word, _)| word.as_os_str()));
+        }
+        flags
     }
 
     pub fn has_flag(&self, flag: &str) -> bool {

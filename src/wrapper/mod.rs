@@ -8,7 +8,7 @@ mod fortran;
 use crate::toolchain::Driver;
 use anyhow::{Context, Result, ensure};
 use arguments::Call;
-use cere_dumps_format::plan::{BUILD_FOLDER, TYPED_SOURCES};
+use cere_dumps_format::plan::{BUILD_FOLDER, TYPED_FLAGS, TYPED_SOURCES};
 use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
@@ -55,10 +55,12 @@ pub fn run(driver: Driver, mut given: Vec<OsString>) -> Result<Infallible> {
             added.extend((!call.has_line_tables).then(|| "-gline-tables-only".into()));
             added.extend(call.splits_debug_information.then(|| "-gno-split-dwarf".into()));
             command.env(TYPED_SOURCES, call.sources().collect::<Vec<_>>().join(OsStr::new("\n")));
+            command.env(TYPED_FLAGS, call.optimiser_flags().join(OsStr::new("\n")));
         }
         if call.links() {
             // Lazy binding would make the first call differ from the rest, and tie a dump to this processor's state size.
-            added.push("-Wl,-z,now".into());
+            // What is read-only after relocation, such as the table of a region's IR, goes into every dump.
+            added.push("-Wl,-z,now,-z,relro".into());
             let dropped: Vec<_> = IN_THE_WAY.into_iter().filter(|flag| call.has_flag(flag)).collect();
             let is_trial = call.outputs().iter().any(|output| output.ends_with("conftest"));
             append(&folder.join(DROPPED), dropped.iter().filter(|_| !is_trial).map(OsStr::new))?;

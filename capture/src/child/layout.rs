@@ -11,6 +11,11 @@ const STACK_GAP: u64 = 1 << 20;
 /// On a stack that the program made itself, the bottom is unknown. This much holds what the hook leaves there.
 const HOOK_LEFTOVERS: u64 = 256;
 
+const MAX_SMALL_DATA: u64 = 128 << 10;
+const SMALL_ZEROED: u64 = 64 << 10;
+/// Enough for the C library's, such as `errno`.
+const THREAD_VARIABLES: u64 = 1024;
+
 /// A mapping whose pages are stored only if the call touches them.
 pub struct Tracked {
     pub span: Span,
@@ -27,6 +32,8 @@ pub struct Layout {
     pub tracked: Vec<Tracked>,
     /// Read-only parts of loaded objects that no file holds as they are, such as relocated constants.
     pub saved_whole: SpanSet,
+    /// Small data of the loaded objects, and the thread's. The same region compiled otherwise may need it.
+    pub always_saved: SpanSet,
     /// Device memory, which the child must not touch.
     pub forbidden: Vec<Span>,
     /// The main stack's position in `mappings`, and its present start.
@@ -60,7 +67,22 @@ impl Layout {
                 layout.list(area, area.span, area.access, Role::Image { offset: area.offset, inode: area.inode });
             }
         }
+        let is_small_data = |area: &&Area| area.inode != 0 && area.access.writable() && !area.shared && is_object(area);
+        for data in areas.iter().filter(is_small_data).filter(|area| area.span.len() <= MAX_SMALL_DATA) {
+            // Its zeroed variables follow, in a mapping without a name.
+            let zeroed = areas.iter().find(|next| next.span.start == data.span.end && next.name.is_empty());
+            layout.always_save(Span::new(
+                data.span.start,
+                zeroed.unwrap_or(data).span.end.min(data.span.end + SMALL_ZEROED),
+            ));
+        }
+        let thread = cere_process::arch::thread_pointer();
+        layout.always_save(Span::new(thread - THREAD_VARIABLES, thread).whole_pages());
         layout
+    }
+
+    fn always_save(&mut self, span: Span) {
+        self.always_saved.extend(self.tracked.iter().filter_map(|tracked| tracked.mapped.overlap(span)));
     }
 
     fn list(&mut self, area: &Area, span: Span, access: Access, role: Role) {

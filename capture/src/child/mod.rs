@@ -208,7 +208,8 @@ impl Child {
         let result = watched.fingerprint().map_err(failed_to("read the result"))?;
         self.tracker.drop_copies();
 
-        let saved: SpanSet = working_set.iter().chain(self.layout.saved_whole.iter()).collect();
+        let always = self.layout.always_saved.iter().flat_map(|span| absent.gaps(span));
+        let saved: SpanSet = working_set.iter().chain(self.layout.saved_whole.iter()).chain(always).collect();
         let write = || {
             let file = File::create(&self.folder.path(&format!("{}.pages", self.target)))?;
             let mut parts = self.layout.mappings.iter().flat_map(|mapping| saved.within(mapping.span));

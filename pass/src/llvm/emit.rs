@@ -37,9 +37,12 @@ impl Module {
         Value(LLVMConstInt(self.word_type(), value, 0))
     }
 
+    fn record(self, fields: &[Value]) -> RawValue {
+        LLVMConstStructInContext(self.context(), fields.as_ptr().cast_mut().cast(), fields.len() as u32, 0)
+    }
+
     fn global(self, name: &str, fields: &[Value], linkage: LLVMLinkage) -> RawValue {
-        let content =
-            LLVMConstStructInContext(self.context(), fields.as_ptr().cast_mut().cast(), fields.len() as u32, 0);
+        let content = self.record(fields);
         let global = LLVMAddGlobal(self.0, LLVMTypeOf(content), c_string(name).as_ptr());
         LLVMSetInitializer(global, content);
         LLVMSetLinkage(global, linkage);
@@ -48,6 +51,35 @@ impl Module {
 
     pub fn private_global(self, name: &str, fields: &[Value]) -> Value {
         Value(self.global(name, fields, LLVMLinkage::LLVMPrivateLinkage))
+    }
+
+    pub fn private_constant(self, name: &str, fields: &[Value]) -> Value {
+        let global = self.private_global(name, fields);
+        LLVMSetGlobalConstant(global.0, 1);
+        global
+    }
+
+    /// Gives a constant other fields of the same types.
+    pub fn refill(self, constant: Value, fields: &[Value]) {
+        LLVMSetInitializer(constant.0, self.record(fields));
+    }
+
+    pub fn bytes(self, bytes: &[u8]) -> Value {
+        Value(LLVMConstStringInContext2(self.context(), bytes.as_ptr().cast(), bytes.len(), 1))
+    }
+
+    pub fn null(self) -> Value {
+        Value(LLVMConstNull(self.pointer_type()))
+    }
+
+    /// Puts `mark` and the distance from `function` to `target` just before its code.
+    pub fn point_from(self, function: Function, mark: u64, target: Value) {
+        let [to, from] = [target, function.value()].map(|end| LLVMConstPtrToInt(end.0, self.word_type()));
+        LLVMSetPrefixData(function.0, self.record(&[self.word(mark), Value(LLVMConstSub(to, from))]));
+    }
+
+    pub fn external_function(self, name: &str, signature: Type) -> Function {
+        self.function(name, signature, LLVMLinkage::LLVMExternalLinkage)
     }
 
     /// A variable on a cache line of its own, of which the linker keeps one for each executable or library.
@@ -93,6 +125,23 @@ impl Builder {
         let builder = Self { raw: LLVMCreateBuilderInContext(module.context()), module, function };
         builder.go_to(builder.new_block());
         builder
+    }
+
+    /// Inserts in front of `instruction`.
+    pub fn before(module: Module, instruction: Value) -> Self {
+        let function = Function(LLVMGetBasicBlockParent(LLVMGetInstructionParent(instruction.0)));
+        let raw = LLVMCreateBuilderInContext(module.context());
+        LLVMPositionBuilderBefore(raw, instruction.0);
+        Self { raw, module, function }
+    }
+
+    pub fn widen(&self, number: Value) -> Value {
+        Value(LLVMBuildIntCast2(self.raw, number.0, self.module.word_type(), 0, UNNAMED))
+    }
+
+    /// Where this thread's instance of `variable` is.
+    pub fn thread_address(&self, variable: Value) -> Value {
+        Value(cere_thread_address(self.raw, variable.0))
     }
 
     fn new_block(&self) -> Block {

@@ -4,14 +4,15 @@
 
 pub use llvm_sys::prelude::{
     LLVMAttributeRef as Attribute, LLVMBasicBlockRef as RawBlock, LLVMBuilderRef as RawBuilder,
-    LLVMComdatRef as Comdat, LLVMContextRef as Context, LLVMMetadataRef as Metadata, LLVMModuleRef as RawModule,
-    LLVMTypeRef as Type, LLVMUseRef as Use, LLVMValueRef as RawValue,
+    LLVMComdatRef as Comdat, LLVMContextRef as Context, LLVMMemoryBufferRef as Buffer, LLVMMetadataRef as Metadata,
+    LLVMModuleRef as RawModule, LLVMTypeRef as Type, LLVMUseRef as Use, LLVMValueRef as RawValue,
 };
 use llvm_sys::{LLVMIntPredicate, LLVMLinkage, LLVMOpcode, LLVMVisibility};
 use std::ffi::{c_char, c_void};
 
 pub type Text = *const c_char;
 pub type EachLoop = extern "C" fn(*mut c_void, *const RawBlock, usize, RawBlock, Metadata, Metadata);
+pub type EachReference = extern "C" fn(*mut c_void, RawValue, bool);
 
 macro_rules! safe {
     ($($module:path { $($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)* })*) => {$($(
@@ -47,6 +48,16 @@ shim! {
     cere_pass_arguments_as_declared(call: RawValue);
     cere_inline_scope(host: Metadata, name: Text) -> Metadata;
     cere_run_at_load_and_unload(load: RawValue, unload: RawValue);
+    cere_each_reference(global: RawValue, context: *mut c_void, each: EachReference);
+    cere_copy(module: RawModule, defined: *const RawValue, count: usize, prefix: Text) -> RawModule;
+    cere_share_between_threads(variable: RawValue);
+    cere_keep(global: RawValue);
+    cere_delete_body(function: RawValue);
+    cere_link_ir(module: RawModule, ir: *const u8, length: usize) -> bool;
+    cere_set_math_flags(instruction: RawValue, flags: u32);
+    cere_split_multiply_add(call: RawValue);
+    cere_claim_no_memory(function: RawValue);
+    cere_thread_address(builder: RawBuilder, variable: RawValue) -> RawValue;
 }
 
 safe! {
@@ -132,6 +143,51 @@ safe! {
         LLVMBuildCall2(builder: RawBuilder, signature: Type, callee: RawValue, arguments: *mut RawValue, count: u32, name: Text) -> RawValue;
         LLVMBuildRet(builder: RawBuilder, value: RawValue) -> RawValue;
         LLVMBuildRetVoid(builder: RawBuilder) -> RawValue;
+        LLVMPositionBuilderBefore(builder: RawBuilder, instruction: RawValue);
+        LLVMBuildIntCast2(builder: RawBuilder, value: RawValue, to: Type, signed: i32, name: Text) -> RawValue;
+        LLVMSetValueName2(value: RawValue, name: Text, length: usize);
+        LLVMGetNamedGlobal(module: RawModule, name: Text) -> RawValue;
+        LLVMGetNamedGlobalAlias(module: RawModule, name: Text, length: usize) -> RawValue;
+        LLVMGetFirstGlobal(module: RawModule) -> RawValue;
+        LLVMGetNextGlobal(global: RawValue) -> RawValue;
+        LLVMIsAGlobalVariable(value: RawValue) -> RawValue;
+        LLVMIsDeclaration(global: RawValue) -> i32;
+        LLVMIsGlobalConstant(variable: RawValue) -> i32;
+        LLVMSetGlobalConstant(variable: RawValue, constant: i32);
+        LLVMIsThreadLocal(variable: RawValue) -> i32;
+        LLVMGetInitializer(variable: RawValue) -> RawValue;
+        LLVMGetIntrinsicID(function: RawValue) -> u32;
+        LLVMSetPrefixData(function: RawValue, data: RawValue);
+        LLVMConstStringInContext2(context: Context, bytes: Text, length: usize, unterminated: i32) -> RawValue;
+        LLVMConstPtrToInt(value: RawValue, to: Type) -> RawValue;
+        LLVMConstSub(left: RawValue, right: RawValue) -> RawValue;
+        LLVMGetModuleFlag(module: RawModule, key: Text, length: usize) -> Metadata;
+        LLVMAppendModuleInlineAsm(module: RawModule, text: Text, length: usize);
+        LLVMDisposeModule(module: RawModule);
+        LLVMDeleteFunction(function: RawValue);
+        LLVMGetBufferStart(buffer: Buffer) -> Text;
+        LLVMGetBufferSize(buffer: Buffer) -> usize;
+        LLVMDisposeMemoryBuffer(buffer: Buffer);
+        LLVMGetAttributeCountAtIndex(function: RawValue, index: u32) -> u32;
+        LLVMGetAttributesAtIndex(function: RawValue, index: u32, into: *mut Attribute);
+        LLVMIsStringAttribute(attribute: Attribute) -> i32;
+        LLVMGetStringAttributeKind(attribute: Attribute, length: *mut u32) -> Text;
+        LLVMGetStringAttributeValue(attribute: Attribute, length: *mut u32) -> Text;
+        LLVMCreateStringAttribute(context: Context, key: Text, key_length: u32, value: Text, length: u32) -> Attribute;
+        LLVMRemoveStringAttributeAtIndex(function: RawValue, index: u32, key: Text, length: u32);
+        LLVMGetAlignment(value: RawValue) -> u32;
+        LLVMCanValueUseFastMathFlags(value: RawValue) -> i32;
+        LLVMGetFastMathFlags(instruction: RawValue) -> u32;
+        LLVMGetTypeKind(of: Type) -> llvm_sys::LLVMTypeKind;
+        LLVMGetNumContainedTypes(of: Type) -> u32;
+        LLVMGetSubtypes(of: Type, into: *mut Type);
+    }
+    llvm_sys::bit_writer {
+        LLVMWriteBitcodeToMemoryBuffer(module: RawModule) -> Buffer;
+    }
+    llvm_sys::target {
+        LLVMGetModuleDataLayout(module: RawModule) -> llvm_sys::target::LLVMTargetDataRef;
+        LLVMStoreSizeOfType(layout: llvm_sys::target::LLVMTargetDataRef, of: Type) -> u64;
     }
     llvm_sys::comdat {
         LLVMGetOrInsertComdat(module: RawModule, name: Text) -> Comdat;

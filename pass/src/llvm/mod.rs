@@ -1,11 +1,15 @@
 //! The little of LLVM's object model that the plugin uses, as Rust types.
 
+mod copy;
 mod emit;
 mod ffi;
+mod flags;
 mod location;
 
+pub use copy::Global;
 pub use emit::Builder;
 pub use ffi::{RawModule, Type, cere_register as register};
+pub use flags::CONTRACT;
 pub use llvm_sys::LLVMOpcode as Opcode;
 pub use location::{Location, Scope};
 
@@ -81,7 +85,7 @@ impl Function {
     }
 
     pub fn name(self) -> String {
-        string(|length| LLVMGetValueName2(self.0, length))
+        self.value().name()
     }
 
     pub fn signature(self) -> Type {
@@ -103,6 +107,10 @@ impl Function {
 
     pub fn blocks(self) -> impl Iterator<Item = Block> {
         linked_list(LLVMGetFirstBasicBlock(self.0), LLVMGetNextBasicBlock).map(Block)
+    }
+
+    pub fn instructions(self) -> impl Iterator<Item = Value> {
+        self.blocks().flat_map(Block::instructions)
     }
 
     pub fn has(self, attribute: &str) -> bool {
@@ -207,6 +215,10 @@ impl Block {
 }
 
 impl Value {
+    pub fn name(self) -> String {
+        string(|length| LLVMGetValueName2(self.0, length))
+    }
+
     pub fn held_type(self) -> Type {
         LLVMTypeOf(self.0)
     }

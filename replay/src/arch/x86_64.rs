@@ -1,7 +1,8 @@
 use cere_dumps_format::Cycles;
 use cere_dumps_format::dump::Entry;
 use cere_process::arch::BorrowedThread;
-use cere_process::{Span, clear_registers, read_clock, sys};
+use cere_process::{Addr, Span, clear_registers, read_clock, sys};
+use object::elf;
 use std::arch::{asm, naked_asm};
 use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
@@ -96,5 +97,43 @@ pub fn continue_on<T>(stack: Span, body: extern "C" fn(Box<T>) -> !, argument: B
     // SAFETY: `body` never returns, so no frame of the old stack is used again.
     unsafe {
         asm!("mov rsp, {}", "call {}", in(reg) stack.end.0, in(reg) body, in("rdi") Box::into_raw(argument), options(noreturn))
+    }
+}
+
+/// A symbol's address, and then code that jumps to it.
+pub fn slot(target: Addr) -> [u8; 14] {
+    let mut slot = [0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0x25, 0xf2, 0xff, 0xff, 0xff]; // jmp [rip - 14]
+    slot[..8].copy_from_slice(&target.0.to_le_bytes());
+    slot
+}
+
+/// A place in an object that refers to a symbol.
+pub struct Fixup {
+    pub at: Addr,
+    pub target: Addr,
+    /// The symbol's [`slot`], and the first of all slots.
+    pub slot: Addr,
+    pub table: Addr,
+    pub addend: i64,
+}
+
+impl Fixup {
+    /// The value to store, and its bytes. `None` if it does not fit, or the kind is unknown.
+    pub fn resolve(&self, kind: elf::RelocationType) -> Option<(i64, usize)> {
+        let from = |target: Addr, origin: Addr| target.0 as i64 + self.addend - origin.0 as i64;
+        let short = |value: i64| i32::try_from(value).ok().map(|_| (value, 4));
+        match kind {
+            elf::R_X86_64_64 => Some((from(self.target, Addr(0)), 8)),
+            elf::R_X86_64_32 | elf::R_X86_64_32S => short(from(self.target, Addr(0))),
+            elf::R_X86_64_PC32 | elf::R_X86_64_GOTPC32 => short(from(self.target, self.at)),
+            elf::R_X86_64_PC64 | elf::R_X86_64_GOTPC64 => Some((from(self.target, self.at), 8)),
+            elf::R_X86_64_PLT32 => short(from(self.target, self.at)).or(short(from(self.slot + 8, self.at))),
+            elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX => {
+                short(from(self.slot, self.at))
+            }
+            elf::R_X86_64_GOTOFF64 => Some((from(self.target, self.table), 8)),
+            elf::R_X86_64_GOT64 => Some((from(self.slot, self.table), 8)),
+            _ => None,
+        }
     }
 }

@@ -1,0 +1,63 @@
+//! A region's IR, as the outlined application carries it, and the orders by which the plugin compiles it again.
+//!
+//! The IR lies in the application's constants, so every dump and codelet holds it. The 16 bytes before a region's
+//! thunk are [`MARK`] and the distance from the thunk to a table: the sealed [`Source`]'s address, its length, and the
+//! address of each of its symbols.
+
+use serde::{Deserialize, Serialize};
+
+pub const MARK: u64 = u64::from_le_bytes(*b"CERE-IR1");
+/// The words of the table before the first symbol's.
+pub const TABLE_HEADER: usize = 2;
+/// The function of the IR that takes the place of the thunk.
+pub const ENTRY: &str = "cere_entry";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    /// Bitcode, or a user's text: the region with its direct callees, before inlining. Empty if there is a refusal.
+    pub ir: Vec<u8>,
+    pub refusal: Option<String>,
+    /// The application's own flags, as far as the IR does not hold them.
+    pub flags: Vec<String>,
+    /// Whether the application's processor may fuse a multiplication with an addition.
+    pub fuses: bool,
+    /// What the IR uses and does not define.
+    pub symbols: Vec<Symbol>,
+}
+crate::record!(Source, b"CERESRCE", "region's IR");
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Symbol {
+    pub name: String,
+    /// Its word of the table is then a function that stores the variable's address through its argument.
+    pub is_thread_local: bool,
+}
+
+/// Names the file that holds a [`Recipe`].
+pub const RECIPE: &str = "CERE_RECIPE";
+
+/// clang ignores most flags when it compiles IR. So it compiles [`PROBE_SOURCE`] instead, and the plugin gives the
+/// region's IR what the flags did to that function.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Recipe {
+    pub ir: Vec<u8>,
+    /// Whether the flags name a processor, where the application's would otherwise stay.
+    pub sets_processor: bool,
+    pub sets_tuning: bool,
+    /// Whether they take back the application's `-ffast-math`.
+    pub restores_exact_math: bool,
+    /// Call [`ON_STORE`] and [`ON_COPY`] for whatever writes memory.
+    pub reports_stores: bool,
+    /// Write the IR to this file, and optimise nothing.
+    pub stop_at: Option<std::path::PathBuf>,
+}
+crate::record!(Recipe, b"CERERCPE", "recipe");
+
+pub const PROBE: &str = "cere_probe";
+pub const PROBE_SOURCE: &str =
+    "double sqrt(double);\ndouble cere_probe(double a, double b, double c) { return sqrt(a * b + c) / c; }\n";
+
+/// `(address, bytes, width)`, where `width` is that of each floating-point number stored, or zero.
+pub const ON_STORE: &str = "cere_on_store";
+/// `(to, from, bytes)`
+pub const ON_COPY: &str = "cere_on_copy";

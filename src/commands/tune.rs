@@ -1,0 +1,282 @@
+//! `flag` and `tune`.
+
+use super::{extract, find_regions, open};
+use crate::config::Config;
+use crate::log::{self, Progress};
+use crate::project::{Project, working_folder};
+use crate::steps::Steps;
+use crate::steps::replay::Assembled;
+use crate::tuning::compile::Compiler;
+use crate::tuning::journal::Journal;
+use crate::tuning::local::Local;
+use crate::tuning::report::{DEFAULT_ID, Findings, REGIONS_FILE, Tuned};
+use crate::tuning::slurm::Slurm;
+use crate::tuning::subject::{Subject, Terms};
+use crate::tuning::{Executor, MODULE};
+use crate::{cli, sheet, table};
+use anyhow::{Context, Result, ensure};
+use cere_dumps_format::plan::Cells;
+use cere_dumps_format::region::digest;
+use cere_tune::history::{self, Effort, Entry, Job};
+use cere_tune::knobs::Space;
+use cere_tune::search::{Search, Strategy};
+use clap::{Args, ValueEnum};
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+#[derive(Args)]
+pub struct Flag {
+    /// A table with the header id,mid_end,back_end
+    #[arg(value_name = "FLAGSFILE", required_unless_present = "ir")]
+    file: Option<PathBuf>,
+    /// The least pairs of timed calls for each row; a short region gets more
+    #[arg(long, visible_alias = "repetitions", value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=100_000))]
+    invitro_callcount: u64,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args)]
+pub struct Tune {
+    /// The time for all regions together. Run again with more, and the search goes on
+    #[arg(long, value_name = "SECONDS", default_value_t = 60.0, value_parser = positive)]
+    budget: f64,
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// How to choose what to try
+    #[arg(long, value_enum, default_value = "guided")]
+    search: Method,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Method {
+    Guided,
+    Random,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Place {
+    Local,
+    Slurm,
+}
+
+#[derive(Args)]
+struct Common {
+    /// One region, or several separated by `;` [default: the matching regions that own 1% of the run]
+    #[arg(long)]
+    region: Option<String>,
+    /// An exported codelet, in place of a project
+    #[arg(long, value_name = "FILE", conflicts_with = "region")]
+    codelet: Option<PathBuf>,
+    /// Accept floating-point results within this relative error [default: exact]
+    #[arg(long, value_name = "REL", value_parser = fraction)]
+    tolerance: Option<f64>,
+    /// Compile the variants from this edit of what `cere export --ir` wrote
+    #[arg(long, value_name = "FILE")]
+    ir: Option<PathBuf>,
+    /// Where variants are compiled and timed
+    #[arg(long, value_enum, default_value = "local")]
+    executor: Place,
+    /// Options for sbatch, such as "--partition=short --exclusive"
+    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true)]
+    sbatch: Vec<String>,
+    /// The tasks of a job array
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    tasks: u32,
+    /// Reuse no earlier measurement of a variant
+    #[arg(short, long)]
+    force: bool,
+    #[command(flatten)]
+    limit: cli::Limit,
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0).ok_or("give a number of seconds above 0")
+}
+
+fn fraction(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|value| (0.0..1.0).contains(value)).ok_or("give a number from 0 to under 1, such as 1e-9")
+}
+
+/// A region to try variants on, or why there can be none.
+struct Target {
+    tuned: Tuned,
+    subject: Result<Subject>,
+    /// Its claim on the budget.
+    share: f64,
+    _codelet: Option<Assembled>,
+}
+
+struct Session<'a> {
+    options: &'a Common,
+    project: Project,
+    compiler: Compiler,
+    terms: Terms,
+    sbatch: Vec<String>,
+}
+
+impl<'a> Session<'a> {
+    fn start(options: &'a Common) -> Result<(Self, Vec<Target>)> {
+        ensure!(options.sbatch.is_empty() || options.executor == Place::Slurm, "--sbatch needs --executor slurm");
+        let sbatch = shlex::split(&options.sbatch.join(" ")).context("a quote in --sbatch is not closed")?;
+        let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let (edit, compiler) = (options.ir.as_ref().map(read).transpose()?, Compiler::find()?);
+        let (project, targets) = match &options.codelet {
+            Some(path) => {
+                let subject = Subject::open_exported(path)?;
+                let tuned = Tuned::untried(subject.region.clone(), String::new(), subject.application.clone());
+                let project = Project::open(working_folder()?, Config::new(String::new(), String::new()))?;
+                (project, vec![Target { tuned, subject: Ok(subject), share: 1.0, _codelet: None }])
+            }
+            None => {
+                let mut steps = open(false)?;
+                let targets = project_targets(&mut steps, options)?;
+                (steps.project, targets)
+            }
+        };
+        ensure!(edit.is_none() || targets.len() == 1, "--ir is one region's: name it with --region");
+        let terms =
+            Terms { tolerance: options.tolerance.filter(|&most| most > 0.0), edit, cache: project.path("variants") };
+        Ok((Self { options, project, compiler, terms, sbatch }, targets))
+    }
+
+    /// Runs the jobs that `next` asks for, until it asks for none. `purpose` tells journals apart.
+    fn try_out(
+        &self,
+        subject: &Subject,
+        purpose: &str,
+        mut next: impl FnMut(&[Entry], usize) -> Vec<Job>,
+    ) -> Result<Vec<Entry>> {
+        let Self { options, project, compiler, terms, sbatch } = self;
+        let (edit, tolerance) = (terms.edit.as_deref().map(digest), terms.tolerance);
+        let is_local = options.executor == Place::Local;
+        let key = format!(
+            "{purpose} {} {} {edit:?} {tolerance:?} {is_local} {sbatch:?}",
+            subject.identity, compiler.identity
+        );
+        let mut journal =
+            Journal::open(&project.path(format!("state/trials/{:016x}", digest(key.as_bytes()))), options.force)?;
+        let mut executor: Box<dyn Executor> = match options.executor {
+            Place::Local => Box::new(Local::new(subject, terms, compiler)),
+            Place::Slurm => Box::new(Slurm { project, subject, terms, options: sbatch, tasks: options.tasks as usize }),
+        };
+        let progress = Progress::start(MODULE, format_args!("Trying variants of {}", subject.region));
+        if !journal.history.is_empty() {
+            log::info(MODULE, format_args!("Keeping {}", log::count(journal.history.len(), "earlier trial")));
+        }
+        while let jobs @ [_, ..] = &next(&journal.history, executor.width())[..] {
+            journal.run(&mut *executor, jobs, &progress)?;
+        }
+        Ok(journal.history)
+    }
+
+    /// `work` fills in each region's results, given its share. A region that fails stops only itself, if there are others.
+    fn conclude(
+        &self,
+        targets: Vec<Target>,
+        ids: Option<Vec<String>>,
+        json: bool,
+        mut work: impl FnMut(&Subject, f64, &mut Tuned) -> Result<()>,
+    ) -> Result<()> {
+        let mut regions = Vec::new();
+        for Target { mut tuned, subject, share, _codelet } in targets {
+            tuned.reason =
+                subject.and_then(|subject| work(&subject, share, &mut tuned)).err().map(|error| format!("{error:#}"));
+            regions.push(tuned);
+        }
+        let failure = |region: &Tuned| Some(format!("{}: {}", region.name, region.reason.as_ref()?));
+        let failures: Vec<_> = regions.iter().filter_map(failure).collect();
+        ensure!(failures.len() < regions.len(), "{}", failures.join("\n"));
+
+        let findings = Findings::new(regions, self.terms.tolerance, ids);
+        // `hybrid` builds from the sources, which do not have the edit.
+        let is_buildable = self.terms.edit.is_none();
+        if is_buildable {
+            findings.write_files(&self.project)?;
+        }
+        let hint = format!("\nNext: cere hybrid --regions-file .cere/{REGIONS_FILE}");
+        table::print_result(json, &findings, |all| {
+            all.render() + if is_buildable && all.has_winner() { &hint } else { "" }
+        })
+    }
+}
+
+fn project_targets(steps: &mut Steps, options: &Common) -> Result<Vec<Target>> {
+    let shares = match &options.region {
+        Some(list) => {
+            let regions = find_regions(steps, list)?.into_iter().collect();
+            steps.any_processor = true;
+            super::traced(steps, &regions, false)?;
+            steps.trace(&regions, false, true)?.iter().map(|(&region, trace)| (region, trace.coverage())).collect()
+        }
+        None => extract::worth_tuning(steps, &options.limit)?,
+    };
+    ensure!(!shares.is_empty(), "no region matches the application: `cere extract` says why. Name one with --region");
+    let mut targets = Vec::new();
+    for (region, share) in shares {
+        let (name, unit) = (steps.catalogue[region].name.clone(), steps.catalogue[region].unit.clone());
+        let tuned = Tuned::untried(name, unit, steps.application(region)?);
+        let (subject, _codelet) = match steps.subject(region, options.limit.max_dump_bytes) {
+            Ok((subject, codelet)) => (Ok(subject), Some(codelet)),
+            Err(error) => (Err(error), None),
+        };
+        targets.push(Target { tuned, subject, share, _codelet });
+    }
+    // What a small region leaves of its budget is best spent on a large one.
+    targets.sort_by(|a, b| a.share.total_cmp(&b.share));
+    Ok(targets)
+}
+
+fn read_rows(path: &Path) -> Result<Vec<(String, Cells)>> {
+    let mut ids = BTreeSet::new();
+    let row = |(line, [id, mid_end, back_end]): (u64, [String; 3])| {
+        let place = format!("{}, line {line}", path.display());
+        ensure!(!id.is_empty() && id != DEFAULT_ID, "{place}: give the row an id, and not {DEFAULT_ID}");
+        ensure!(ids.insert(id.clone()), "{place}: an earlier row has the id `{id}` too");
+        Ok((id, Cells { mid_end, back_end }))
+    };
+    sheet::read(path, ["id", "mid_end", "back_end"], 3)?.into_iter().map(row).collect()
+}
+
+pub fn flag(options: &Flag, json: bool) -> Result<()> {
+    let rows = options.file.as_deref().map_or_else(|| Ok(vec![("ir".into(), Cells::default())]), read_rows)?;
+    let (session, targets) = Session::start(&options.common)?;
+    let skipped: BTreeSet<_> =
+        rows.iter().filter_map(|row| session.compiler.parse(&row.1).ok()).flat_map(|one| one.skipped).collect();
+    if !skipped.is_empty() {
+        let names = Vec::from_iter(skipped).join(" ");
+        log::warn(MODULE, format_args!("skipping what is an analysis or no pass in today's LLVM: {names}"));
+    }
+    let effort = Effort::Confirm(options.invitro_callcount);
+    let untried = |history: &[Entry], _| {
+        let mut tried: BTreeSet<_> = history.iter().map(|entry| &entry.job.cells).collect();
+        let new = rows.iter().filter(|row| tried.insert(&row.1));
+        new.map(|row| Job { cells: row.1.clone(), effort, again: false, genes: Vec::new() }).collect()
+    };
+    session.conclude(targets, Some(rows.iter().map(|row| row.0.clone()).collect()), json, |subject, _, tuned| {
+        tuned.fill(&rows, &session.try_out(subject, &format!("{effort:?}"), untried)?);
+        Ok(())
+    })
+}
+
+pub fn tune(options: &Tune, json: bool) -> Result<()> {
+    let (session, targets) = Session::start(&options.common)?;
+    let strategy = if options.search == Method::Guided { Strategy::Guided } else { Strategy::Random };
+    let mut seconds_left = options.budget;
+    let mut shares_left: f64 = targets.iter().filter(|target| target.subject.is_ok()).map(|target| target.share).sum();
+    session.conclude(targets, None, json, |subject, share, tuned| {
+        let seconds = seconds_left.max(0.0) * share / shares_left.max(share);
+        shares_left -= share;
+        let space = Space { has_tolerance: session.terms.tolerance.is_some(), fuses: subject.sources[0].fuses };
+        let search = Search { space, strategy, seed: options.seed, seconds };
+        let purpose = format!("{strategy:?} {} {:?}", options.seed, space.sizes());
+        let history = session.try_out(subject, &purpose, |history, width| search.next(history, width))?;
+        seconds_left -= history::seconds(&history);
+        let firsts = history.iter().filter(|entry| !entry.job.again);
+        let rows: Vec<_> = firsts.zip(1u32..).map(|(entry, id)| (id.to_string(), entry.job.cells.clone())).collect();
+        tuned.fill(&rows, &history);
+        Ok(())
+    })
+}
