@@ -1,8 +1,8 @@
 //! Extracts codelets from one real program, and times each kind of run beside a plain one.
 
 use crate::folder::Folder;
-use crate::median;
-use crate::programs::{self, Program};
+use crate::programs::Program;
+use crate::{Row, median};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -41,14 +41,9 @@ struct Region {
 
 pub fn measure(program: &Program, root: &Folder, rounds: u32) -> Result<Figures> {
     let &Program { name, build, clean, run, .. } = program;
-    eprintln!("{name}: fetching and building");
-    ["lapack", name].into_iter().try_for_each(|package| programs::fetch(root, package))?;
-    root.run(&format!("rm -rf {name} {name}-plain && cp -a sources/{name}/. {name}"))?;
-    let (folder, plain) = (root.child(name), root.child(&format!("{name}-plain")));
-    (program.prepare)(&folder)?;
-    folder.run(&format!("({clean}\n) || true"))?;
+    let (folder, plain) = (program.lay_out(root)?, root.child(&format!("{name}-plain")));
     let build_seconds = folder.seconds(build)?;
-    root.run(&format!("cp -a {name} {name}-plain"))?;
+    root.run(&format!("rm -rf {name}-plain && cp -a {name} {name}-plain"))?;
 
     eprintln!("{name}: extracting");
     folder.configure(build, clean, run)?;
@@ -101,4 +96,41 @@ pub fn measure(program: &Program, root: &Folder, rounds: u32) -> Result<Figures>
         tracing,
         capturing,
     })
+}
+
+pub fn summary(all: &[Figures]) -> Vec<Row> {
+    let mean = |figure: &dyn Fn(&Figures) -> f64| all.iter().map(figure).sum::<f64>() / all.len() as f64;
+    let geometric_mean = |figure: fn(&Figures) -> f64| crate::geometric_mean(all.iter().map(figure));
+    let least_coverage = all.iter().map(|one| one.matched_coverage).fold(f64::INFINITY, f64::min);
+    vec![
+        Row::at_least("Run time in selected regions, mean (%)", mean(&|one| one.matched_coverage), 90.0),
+        Row::at_least("Run time in selected regions, least (%)", least_coverage, 66.0),
+        Row::at_most(
+            "Error of the selected regions, median (%)",
+            median(all.iter().flat_map(|one| one.errors.clone())),
+            3.0,
+        ),
+        Row::at_least("Replay gain, geometric mean", geometric_mean(|one| one.replay_gain), 30.0),
+        Row::at_most(
+            "Extract over one build and run, worst",
+            all.iter().map(|one| one.extract).fold(0.0, f64::max),
+            8.0,
+        ),
+        Row::at_most("Idle probes over plain, geometric mean", geometric_mean(|one| one.idle), 1.03),
+        Row::at_most("Tracing run over plain, geometric mean", geometric_mean(|one| one.tracing), 1.10),
+        Row::at_most("Capture run over plain, geometric mean", geometric_mean(|one| one.capturing), 2.0),
+    ]
+}
+
+pub fn table(all: &[Figures]) -> String {
+    let headings = "| Program | Run (s) | Covered (%) | Median error (%) | Gain | Extract | Idle | Tracing | Capture |";
+    let row = |one: &Figures| {
+        let Figures { program, run_seconds, matched_coverage, replay_gain, extract, idle, tracing, capturing, .. } =
+            one;
+        let error = median(one.errors.clone());
+        format!(
+            "| {program} | {run_seconds:.1} | {matched_coverage:.1} | {error:.1} | {replay_gain:.0} | {extract:.1} | {idle:.2} | {tracing:.2} | {capturing:.2} |\n"
+        )
+    };
+    format!("{headings}\n|{}\n{}", "---|".repeat(9), all.iter().map(row).collect::<String>())
 }

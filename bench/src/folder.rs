@@ -56,9 +56,13 @@ impl Folder {
     /// Makes `run` the run command, in a form that notes how long it takes.
     pub fn configure(&self, build: &str, clean: &str, run: &str) -> Result<()> {
         let timed = format!("started=$(date +%s%N) && ({run}) && echo $(($(date +%s%N) - started)) > nanoseconds");
+        self.configure_untimed(build, clean, &timed)
+    }
+
+    pub fn configure_untimed(&self, build: &str, clean: &str, run: &str) -> Result<()> {
         self.write(
             "cere.json",
-            serde_json::json!({ "build_cmd": build, "clean_cmd": clean, "run_cmd": timed }).to_string(),
+            serde_json::json!({ "build_cmd": build, "clean_cmd": clean, "run_cmd": run }).to_string(),
         )
     }
 

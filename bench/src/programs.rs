@@ -15,6 +15,18 @@ pub struct Program {
     pub run: &'static str,
 }
 
+impl Program {
+    /// A fresh copy with its input, ready to build.
+    pub fn lay_out(&self, root: &Folder) -> Result<Folder> {
+        let (&Self { name, prepare, clean, .. }, folder) = (self, root.child(self.name));
+        eprintln!("{name}: fetching and building");
+        ["lapack", name].into_iter().try_for_each(|package| fetch(root, package))?;
+        root.run(&format!("rm -rf {name} && cp -a sources/{name}/. {name}"))?;
+        prepare(&folder)?;
+        folder.run(&format!("({clean}\n) || true")).map(|_| folder)
+    }
+}
+
 const FORTRAN_BUILD: &str = "make -j2 -f bench.mk";
 const FORTRAN_CLEAN: &str = "rm -f driver *.o *.mod";
 

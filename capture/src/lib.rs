@@ -47,6 +47,9 @@ impl Session {
             Task::Sample => Watcher::Sampler(Box::new(Sampler::start()?)),
             _ => Watcher::Probes(Box::new(Probes::start(plan, &report)?)),
         };
+        // The first `malloc` asks the kernel for randomness, which would make a region that holds it `io`.
+        // SAFETY: an option that does not exist. It only makes the allocator set itself up, without allocating.
+        unsafe { libc::mallopt(0, 0) };
         // SAFETY: the handler is a plain function that lives as long as the process.
         unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
         Ok(Some(Self { report, watcher }))

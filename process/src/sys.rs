@@ -46,6 +46,14 @@ pub fn processor_time() -> core::time::Duration {
     core::time::Duration::new(time[0], time[1] as u32)
 }
 
+/// How often this process has lost its core to another.
+pub fn preemptions() -> u64 {
+    let mut usage = [0u64; 18];
+    // SAFETY: the kernel writes one `rusage`, which is that long and ends in this count.
+    let _ = unsafe { call(libc::SYS_getrusage, [libc::RUSAGE_SELF as u64, usage.as_mut_ptr() as u64]) };
+    usage[17]
+}
+
 /// The core that this thread is on.
 pub fn core() -> u32 {
     let mut core = 0u32;

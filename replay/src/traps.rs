@@ -14,7 +14,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 /// All that the loader itself needs from here on. None opens a file or a socket.
-const OWN_CALLS: [i64; 13] = [
+const OWN_CALLS: [i64; 15] = [
     libc::SYS_mmap,
     libc::SYS_munmap,
     libc::SYS_madvise,
@@ -25,6 +25,8 @@ const OWN_CALLS: [i64; 13] = [
     libc::SYS_mincore,
     libc::SYS_process_vm_readv,
     libc::SYS_sched_setaffinity,
+    libc::SYS_clock_gettime,
+    libc::SYS_getrusage,
     libc::SYS_read,
     libc::SYS_write,
     libc::SYS_exit_group,

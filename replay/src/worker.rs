@@ -79,7 +79,8 @@ fn serve(job: &Job) -> Result<()> {
     let warmer = Warmer::new(dump, space.memory());
     let trap_cost = traps::install(&dump.snapshot, space.memory(), Duration::from_secs(10 * u64::from(job.timeout)))?;
 
-    let mut replay = Replay { dump, space, warmer, trap_cost, cycles_per_second, first_call: Cycles(0) };
+    let mut replay =
+        Replay { dump, space, warmer, trap_cost, cycles_per_second, first_call: Cycles(0), discounts_waiting: false };
     replay.first_call = replay.call(dump.snapshot.entry.thunk)?;
     replay.verify("");
     replay.space.prepare_for_timing();
@@ -96,6 +97,7 @@ fn serve(job: &Job) -> Result<()> {
 }
 
 fn try_variants(replay: &mut Replay, codelet: &Codelet) -> Result<()> {
+    replay.discounts_waiting = true;
     let answer = |reply| worker::send(&mut Pipes, &reply).ok().and_then(|()| worker::receive(&mut Pipes));
     let Some(Order::Setup(setup)) = answer(Reply::Times(Vec::new())) else { return Ok(()) };
     let (mut bench, mut finding) = (Bench::new(replay, codelet, setup)?, Finding::Passed(Vec::new()));
@@ -125,6 +127,8 @@ pub struct Replay {
     pub dump: &'static Dump,
     pub space: Space,
     pub first_call: Cycles,
+    /// Whether time in which another process had the core is left out. The application cannot do so in its pairs.
+    discounts_waiting: bool,
     warmer: Warmer,
     trap_cost: u64,
     cycles_per_second: f64,
@@ -134,13 +138,16 @@ impl Replay {
     /// Only straight after a restore or a reset.
     pub fn call(&self, thunk: Addr) -> Result<Cycles> {
         traps::rewind();
+        let before = self.discounts_waiting.then(|| (sys::preemptions(), sys::processor_time()));
         // SAFETY: the memory is as at entry, and the handlers in `traps` use no thread-local storage.
         let cycles =
             unsafe { arch::call_region(&Entry { thunk, ..self.dump.snapshot.entry }) }.map_err(anyhow::Error::msg)?;
+        let was_preempted = |&(count, _): &(u64, Duration)| sys::preemptions() > count;
+        let running = before.filter(was_preempted).map(|(_, time)| self.cycles_in(sys::processor_time() - time));
         if !traps::all_were_made() {
             end_with(Fault::Strayed("made fewer system calls than the application".into()));
         }
-        Ok(Cycles(cycles.0.saturating_sub(self.trap_cost).max(1)))
+        Ok(Cycles(cycles.0.min(running.unwrap_or(u64::MAX)).saturating_sub(self.trap_cost).max(1)))
     }
 
     pub fn timed_call(&mut self, thunk: Addr, warmup: Warmup) -> Result<Cycles> {

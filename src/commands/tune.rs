@@ -17,9 +17,9 @@ use crate::{cli, sheet, table};
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::plan::Cells;
 use cere_dumps_format::region::digest;
-use cere_tune::history::{self, Effort, Entry, Job};
+use cere_tune::history::{self, Entry, Job};
 use cere_tune::knobs::Space;
-use cere_tune::search::{Search, Strategy};
+use cere_tune::search::{self, Search, Strategy};
 use clap::{Args, ValueEnum};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -249,14 +249,10 @@ pub fn flag(options: &Flag, json: bool) -> Result<()> {
         let names = Vec::from_iter(skipped).join(" ");
         log::warn(MODULE, format_args!("skipping what is an analysis or no pass in today's LLVM: {names}"));
     }
-    let effort = Effort::Confirm(options.invitro_callcount);
-    let untried = |history: &[Entry], _| {
-        let mut tried: BTreeSet<_> = history.iter().map(|entry| &entry.job.cells).collect();
-        let new = rows.iter().filter(|row| tried.insert(&row.1));
-        new.map(|row| Job { cells: row.1.clone(), effort, again: false, genes: Vec::new() }).collect()
-    };
+    let (cells, pairs): (Vec<_>, _) = (rows.iter().map(|row| &row.1).collect(), options.invitro_callcount);
+    let next = |history: &[Entry], _| search::next_of_list(&cells, pairs, history);
     session.conclude(targets, Some(rows.iter().map(|row| row.0.clone()).collect()), json, |subject, _, tuned| {
-        tuned.fill(&rows, &session.try_out(subject, &format!("{effort:?}"), untried)?);
+        tuned.fill(&rows, &session.try_out(subject, &format!("list {pairs}"), next)?);
         Ok(())
     })
 }

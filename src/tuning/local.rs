@@ -110,7 +110,9 @@ impl<'a> Local<'a> {
     fn measure(&mut self, baseline: &Baseline, objects: &Objects, effort: Effort) -> Result<Outcome> {
         let (offsets, least_pairs, time) = match effort {
             Effort::Screen(turn) => (vec![ALIGNMENTS[usize::from(turn) % ALIGNMENTS.len()]], 2, SCREENING_TIME),
-            Effort::Confirm(pairs) => (ALIGNMENTS.into(), pairs.div_ceil(ALIGNMENTS.len() as u64), CONFIRMING_TIME),
+            Effort::Survey(pairs) | Effort::Confirm(pairs) => {
+                (ALIGNMENTS.into(), pairs.div_ceil(ALIGNMENTS.len() as u64), CONFIRMING_TIME)
+            }
         };
         let time = time / (offsets.len() * self.workers.len()) as u32;
         let (sampling, mut all) = (Sampling { offsets, least_pairs, time }, Vec::new());

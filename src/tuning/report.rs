@@ -126,7 +126,7 @@ impl Tuned {
             listed.truncate(most_rows);
         }
         let row = |one: &&Variant| {
-            let note = match (&one.same_code_as, one.speedup.is_some() && !one.confirmed) {
+            let note = match (&one.same_code_as, one.interval.is_some_and(|[low, _]| low > 1.0) && !one.confirmed) {
                 (Some(first), _) if first == DEFAULT_ID => ", same code as default".into(),
                 (Some(first), _) => format!(", same code as {first}"),
                 (None, is_screened) => if is_screened { ", not confirmed" } else { "" }.to_owned(),

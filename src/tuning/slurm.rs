@@ -16,6 +16,7 @@ use cere_dumps_format::record;
 use cere_tune::history::{Entry, Job};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -74,18 +75,25 @@ impl Array {
     fn command(&self, tool: &str) -> Command {
         let mut command = Command::new(tool);
         command.args(self.cluster.iter().map(|name| format!("--clusters={name}")));
+        // The user's defaults could hide the job.
+        let is_default = |name: &OsString| {
+            ["SQUEUE_", "SCANCEL_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+        };
+        std::env::vars_os().filter(|(name, _)| is_default(name)).for_each(|(name, _)| _ = command.env_remove(name));
         command.stdin(Stdio::null()).stderr(Stdio::null());
         command
     }
 
     /// True also when the controller does not answer, which is no reason to send anything twice.
-    fn is_queued(&self) -> bool {
+    fn is_queued(&self) -> Result<bool> {
         // Asking for a job that has been forgotten is an error, so the question is for all of ours.
         let listed = self.command("squeue").args(["--me", "--all", "--noheader", "--format=%F"]).output();
-        listed.map_or(true, |listed| {
-            !listed.status.success()
-                || String::from_utf8_lossy(&listed.stdout).lines().any(|line| line.trim() == self.id)
-        })
+        let listed = listed.context("cannot run squeue")?;
+        if !listed.status.success() {
+            log::warn(MODULE, format_args!("squeue failed ({}): waiting on", listed.status));
+        }
+        Ok(!listed.status.success()
+            || String::from_utf8_lossy(&listed.stdout).lines().any(|line| line.trim() == self.id))
     }
 }
 
@@ -139,7 +147,7 @@ impl Slurm<'_> {
         while !owed.is_empty() && absences < 2 {
             std::thread::sleep(LOOK_EVERY);
             if submitted.elapsed() > next_question {
-                absences = if array.is_queued() { 0 } else { absences + 1 };
+                absences = if array.is_queued()? { 0 } else { absences + 1 };
                 next_question =
                     submitted.elapsed() + (submitted.elapsed() / 4).clamp(Duration::from_secs(1), MAX_PAUSE);
             }

@@ -5,12 +5,13 @@ use crate::sandbox::repository;
 #[test]
 fn crates_depend_only_downwards() {
     let both = ["cere-dumps-format", "cere-process"];
-    let allowed: [(&str, &[&str]); 7] = [
+    let allowed: [(&str, &[&str]); 8] = [
         ("process", &[]),
         ("dumps-format", &["cere-process"]),
         ("reads", &["cere-process"]),
         ("pass", &["cere-dumps-format"]),
         ("cluster", &["cere-dumps-format"]),
+        ("tune", &["cere-cluster", "cere-dumps-format"]),
         ("capture", &both),
         ("replay", &both),
     ];

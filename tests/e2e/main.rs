@@ -3,9 +3,13 @@
 mod commands;
 mod extract;
 mod faults;
+mod hybrid;
 mod layering;
 mod matching;
 mod replay;
 mod sandbox;
+mod slurm;
 mod traps;
+mod tuning;
+mod variants;
 mod wrappers;

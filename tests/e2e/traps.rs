@@ -1,7 +1,8 @@
 //! One small program for each thing that breaks a naive outliner, capture or replay, under both page trackers.
 //!
 //! A program states what it expects after each `REGION` marker: `verified N [within BYTES]` or `any N`, with its number
-//! of invocations; or a status and some words of its reason. Every run must print what the plain build prints.
+//! of invocations; or a status and some words of its reason. What is verified must also verify
+//! as a variant. Every run, and a hybrid build, must print what the plain build prints.
 
 use crate::sandbox::{Sandbox, markers, program, region_at};
 
@@ -24,7 +25,24 @@ fn holds(name: &str, deny_userfaultfd: bool) {
             assert!(region["reason"].as_str().unwrap().contains(rest), "{region:#}");
         }
     }
+    let verified = markers(&source).into_iter().filter(|(_, expectation)| expectation.starts_with("verified"));
+    let verified: Vec<_> = verified.map(|(line, _)| format!("{name}:{line}")).collect();
+    if !deny_userfaultfd && !verified.is_empty() && !source.contains("TOO SLOW FOR VARIANTS") {
+        variants_hold(&sandbox, &verified);
+    }
     sandbox.assert_output_unchanged();
+}
+
+/// Each region verifies when compiled otherwise, and the application runs with that code built in.
+fn variants_hold(sandbox: &Sandbox, places: &[String]) {
+    sandbox.write("flags.csv", "id,mid_end,back_end\n0,-O0,\n3,-O3 -march=native -ffp-contract=off,\n");
+    let result = sandbox.json(&format!("cere flag --json --repetitions 1 --region '{}' flags.csv", places.join(";")));
+    for region in result["regions"].as_array().unwrap() {
+        assert!([0, 1].iter().all(|row| region["variants"][row]["status"] == "ok"), "{region:#}");
+    }
+    let rows: String = places.iter().map(|place| format!("{place},-O3,\n")).collect();
+    sandbox.write("regions.txt", &format!("Region,Mid_end,Back_end\n{rows}"));
+    sandbox.ok("cere hybrid --runs 0 --regions-file regions.txt && ./app > ../runs/hybrid");
 }
 
 macro_rules! traps {

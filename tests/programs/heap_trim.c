@@ -5,7 +5,6 @@
 
 int main(void) {
   long sum = 0;
-  free(malloc(1));
   for (int call = 0; call < 6; call++)
     for (int round = 0; round < 2; round++) { // REGION verified 6
       char *volatile small[20], *volatile large = malloc(64 << 20);

@@ -1,4 +1,5 @@
 // More separate pages than the kernel allows mappings, each visited twice.
+// TOO SLOW FOR VARIANTS
 #include <stdio.h>
 #include <stdlib.h>
 

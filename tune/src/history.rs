@@ -11,6 +11,8 @@ pub enum Effort {
     /// A few pairs at one alignment, this many 16ths of a cache line on.
     Screen(u8),
     /// At least this many pairs, over every alignment.
+    Survey(u64),
+    /// The same again, for a variant that was chosen by its earlier pairs.
     Confirm(u64),
 }
 
@@ -75,6 +77,10 @@ pub struct Standing<'a> {
 }
 
 impl<'a> Standing<'a> {
+    pub fn again(&self, effort: Effort) -> Job {
+        Job { effort, again: true, ..self.first.job.clone() }
+    }
+
     fn of(entries: &[&'a Entry]) -> Self {
         let timed = |confirming: bool| -> Vec<_> {
             let chosen = entries.iter().filter(|entry| matches!(entry.job.effort, Effort::Confirm(_)) == confirming);
@@ -113,6 +119,14 @@ pub fn standings<'a>(history: &'a [Entry]) -> BTreeMap<&'a Cells, Standing<'a>> 
         entries.into_iter().map(move |entry| (&entry.job.cells, standing.clone()))
     };
     groups.into_values().flat_map(of_group).collect()
+}
+
+/// The distinct machine codes that are verified, the fastest first.
+pub fn ranking<'a>(standings: &'a BTreeMap<&Cells, Standing>) -> Vec<(&'a Standing<'a>, Speedup)> {
+    let firsts = standings.iter().filter(|(cells, one)| ***cells == one.first.job.cells);
+    let mut ranking: Vec<_> = firsts.filter_map(|(_, one)| Some((one, one.speedup.ok()?))).collect();
+    ranking.sort_by(|a, b| b.1.centre.total_cmp(&a.1.centre));
+    ranking
 }
 
 pub fn seconds(history: &[Entry]) -> f64 {

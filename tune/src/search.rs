@@ -8,6 +8,7 @@
 use crate::history::{self, Effort, Entry, Job, Standing, standings};
 use crate::knobs::{LEVEL, MATH, Space, TARGET};
 use crate::speedup::Speedup;
+use cere_dumps_format::plan::Cells;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256Plus;
 use std::collections::BTreeSet;
@@ -41,12 +42,7 @@ impl Search {
     /// Up to `width` jobs. None when the search is over.
     pub fn next(&self, history: &[Entry], width: usize) -> Vec<Job> {
         let standings = standings(history);
-        let is_first = |(cells, standing): &(&&_, &Standing)| **cells == &standing.first.job.cells;
-        let mut ranking: Vec<_> =
-            standings.iter().filter(is_first).filter_map(|(_, one)| Some((one, one.speedup.ok()?))).collect();
-        ranking.sort_by(|a, b| b.1.centre.total_cmp(&a.1.centre));
-        let again = |one: &Standing, effort| Job { effort, again: true, ..one.first.job.clone() };
-
+        let ranking = history::ranking(&standings);
         let spent = history::seconds(history);
         if spent >= SCREENING_PART * self.seconds && !history.is_empty() {
             let finalists = ranking.iter().take(FINALISTS).filter(|(_, speedup)| speedup.may_gain());
@@ -54,7 +50,7 @@ impl Search {
             let open = finalists.filter(|(one, _)| !one.is_confirmed && (spent < self.seconds || !has_confirmed));
             return open
                 .take(width.div_ceil(FINALISTS))
-                .map(|(one, _)| again(one, Effort::Confirm(CONFIRMING_PAIRS)))
+                .map(|(one, _)| one.again(Effort::Confirm(CONFIRMING_PAIRS)))
                 .collect();
         }
 
@@ -64,7 +60,7 @@ impl Search {
             && !leader.is_confirmed
             && leader.screenings < LEADER_SCREENINGS
         {
-            jobs.push(again(leader, Effort::Screen(leader.screenings as u8)));
+            jobs.push(leader.again(Effort::Screen(leader.screenings as u8)));
         }
         let mut random = Xoshiro256Plus::seed_from_u64(self.seed ^ (history.len() as u64).rotate_left(32));
         let mut tried: BTreeSet<_> = standings.keys().map(|&cells| cells.clone()).collect();
@@ -119,6 +115,23 @@ impl Search {
         }
         genes
     }
+}
+
+/// For a list of rows: those that are still to be timed. Among many, one wins by luck, so then the best is timed again.
+pub fn next_of_list(rows: &[&Cells], pairs: u64, history: &[Entry]) -> Vec<Job> {
+    let standings = standings(history);
+    let mut tried: BTreeSet<_> = standings.keys().copied().collect();
+    let job =
+        |&cells: &&Cells| Job { cells: cells.clone(), effort: Effort::Survey(pairs), again: false, genes: Vec::new() };
+    let untried: Vec<_> = rows.iter().filter(|cells| tried.insert(cells)).map(job).collect();
+    if !untried.is_empty() {
+        return untried;
+    }
+    // The history may hold rows of another list.
+    let listed: BTreeSet<_> = rows.iter().map(|cells| standings[cells].first.code).collect();
+    let mut ranking = history::ranking(&standings).into_iter();
+    let best = ranking.find(|(one, speedup)| listed.contains(&one.first.code) && speedup.gains_beyond_noise());
+    best.filter(|(one, _)| !one.is_confirmed).map(|(one, _)| one.again(Effort::Confirm(pairs))).into_iter().collect()
 }
 
 /// For each setting of each knob: what it adds to the logarithm of the speed-up, and how often it was tried.

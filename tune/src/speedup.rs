@@ -21,27 +21,48 @@ pub struct Speedup {
     pub spread: f64,
 }
 
+/// One member: the baseline's weighted cycles with their relative standard error, and for each alignment the logarithm
+/// of the speed-up with its own.
+struct Reading {
+    time: f64,
+    time_error: f64,
+    ratios: Vec<(f64, f64)>,
+}
+
+impl Reading {
+    fn of(weight: f64, all: &[Series]) -> Self {
+        let times: Vec<_> = all.iter().flatten().map(|pair| pair.0.float().ln()).collect();
+        let ratios = |series: &Series| series.iter().map(|(old, new)| (old.float() / new.float()).ln()).collect();
+        let ratios: Vec<Vec<_>> = all.iter().map(ratios).collect();
+        let of_a_pair = scatter(&ratios.concat()).max(LEAST_SCATTER);
+        Self {
+            time_error: standard_error(scatter(&times), times.len()),
+            time: weight * median(times).exp(),
+            ratios: ratios
+                .into_iter()
+                .map(|ratios| (median(ratios.clone()), standard_error(of_a_pair, ratios.len())))
+                .collect(),
+        }
+    }
+}
+
 impl Speedup {
     /// Each member has a weight, and a series for each alignment. Also returns the baseline's weighted cycles.
     pub fn of(members: &[(f64, Vec<Series>)]) -> (Self, Cycles) {
-        let ratios =
-            |series: &Series| series.iter().map(|(old, new)| (old.float() / new.float()).ln()).collect::<Vec<_>>();
-        let time =
-            |(weight, all): &(f64, Vec<Series>)| weight * median(all.iter().flatten().map(|pair| pair.0.float()));
-        let total: f64 = members.iter().map(time).sum();
-        let alignments = members[0].1.len();
-        let (mut left, mut variance) = (vec![0.0; alignments], 0.0);
-        for member in members {
-            let (share, all): (_, Vec<_>) = (time(member) / total, member.1.iter().map(ratios).collect());
-            let scatter = scatter(&all.concat()).max(LEAST_SCATTER);
-            for (left, ratios) in left.iter_mut().zip(all) {
-                variance += (share * standard_error(scatter, ratios.len())).powi(2) / alignments as f64;
-                *left += share / median(ratios).exp();
-            }
+        let readings: Vec<_> = members.iter().map(|(weight, all)| Reading::of(*weight, all)).collect();
+        let (total, alignments) = (readings.iter().map(|one| one.time).sum::<f64>(), members[0].1.len());
+        let (mut gains, mut variance) = (Vec::new(), 0.0);
+        for alignment in 0..alignments {
+            let after = |one: &Reading| one.time / one.ratios[alignment].0.exp();
+            let left: f64 = readings.iter().map(after).sum();
+            gains.push((total / left).ln());
+            variance += readings.iter().map(|one| (after(one) / left * one.ratios[alignment].1).powi(2)).sum::<f64>();
+            // Where members gain unequally, it also matters how well their shares are known. All alignments share that.
+            let of_share = |one: &Reading| ((after(one) / left - one.time / total) * one.time_error).powi(2);
+            variance += alignments as f64 * readings.iter().map(of_share).sum::<f64>();
         }
-        let centre = -left.iter().map(|left| left.ln()).sum::<f64>() / alignments as f64;
-        let between =
-            left.iter().map(|left| (left.ln() + centre).powi(2)).sum::<f64>() / (alignments - 1).max(1) as f64;
+        let (centre, variance) = (gains.iter().sum::<f64>() / alignments as f64, variance / alignments as f64);
+        let between = gains.iter().map(|gain| (gain - centre).powi(2)).sum::<f64>() / (alignments - 1).max(1) as f64;
         let spread = 1.96 * (variance.max(between) / alignments as f64).sqrt();
         (Self { centre, spread }, Cycles(total.round() as u64))
     }
@@ -85,9 +106,10 @@ mod tests {
     fn members_count_by_their_time_and_the_interval_holds_the_truth() {
         let holds = |&seed: &u64| {
             let [low, high] = measured(seed, &[(3.0, [3.0; 4]), (1.0, [1.0; 4])]).interval();
-            (low..high).contains(&2.0) && high / low < 1.15
+            (low..high).contains(&2.0) && high / low < 1.25
         };
-        assert!((0..1000).filter(holds).count() > 800);
+        let held = (0..1000).filter(holds).count();
+        assert!(held > 930, "{held}");
     }
 
     #[test]

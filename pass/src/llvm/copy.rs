@@ -159,6 +159,8 @@ impl Module {
     }
 
     pub fn append_assembly(self, text: &str) {
+        // flang has no inline assembly, and so sets up no parser for it.
+        LLVMInitializeX86AsmParser();
         LLVMAppendModuleInlineAsm(self.0, text.as_ptr().cast(), text.len());
     }
 }

@@ -186,6 +186,7 @@ safe! {
         LLVMWriteBitcodeToMemoryBuffer(module: RawModule) -> Buffer;
     }
     llvm_sys::target {
+        LLVMInitializeX86AsmParser();
         LLVMGetModuleDataLayout(module: RawModule) -> llvm_sys::target::LLVMTargetDataRef;
         LLVMStoreSizeOfType(layout: llvm_sys::target::LLVMTargetDataRef, of: Type) -> u64;
     }

@@ -1,0 +1,37 @@
+//! `--executor slurm`, on a real Slurm whose default partition starts nothing.
+
+use crate::sandbox::program;
+use crate::variants::{ROUNDING, column, exported};
+
+#[test]
+fn variants_run_as_job_arrays_that_are_sent_again_or_cancelled() {
+    let sandbox = exported("rounding.c", 9);
+    sandbox.write("with_slurm.sh", &program("with_slurm.sh"));
+    sandbox.write("flags.csv", &format!("{ROUNDING}4,-O1,\n5,-Os,\n"));
+    let script = r#"
+        flag="cere flag --json --codelet codelet --executor slurm flags.csv"
+        queued() { until [ "$(squeue --noheader --array | wc -l)" = "$1" ]; do sleep 0.1; done; }
+        $flag --tasks 6 2> too-many || $flag --tasks 2 --sbatch --partition=absent 2> absent || true
+
+        $flag --tasks 3 2> interrupted & queued 3
+        sbatch --quiet --job-name=theirs --wrap true && kill -TERM $! && { wait $! || true; }
+        squeue --noheader --format %j > left && scancel --name=theirs && queued 0
+
+        $flag --tasks 3 --sbatch "--comment='a b' --time 5" > flag.json 2> flag.log & queued 3
+        squeue --noheader --format %k > comment && scancel "$(squeue --noheader --format %F)_1"
+        scontrol update PartitionName=closed State=UP && wait $!
+
+        cere tune --json --codelet codelet --executor slurm --tasks 2 --sbatch --partition=open --budget 0.1 > tune.json
+        scontrol show job | grep ' NodeList=[a-z]' | sort -u > nodes"#;
+    sandbox.ok(&format!("sh with_slurm.sh {}", shlex::try_quote(script).unwrap()));
+
+    assert!(
+        sandbox.read("too-many").contains("sbatch refused 6 tasks")
+            && sandbox.read("absent").contains("invalid partition")
+    );
+    assert_eq!([sandbox.read("left"), sandbox.read("comment")], ["theirs\n", "a b\n"]);
+    let result = sandbox.json("cat flag.json");
+    assert_eq!(column(&result, "status"), ["ok", "ok", "wrong-result", "compile-error", "ok", "ok"]);
+    assert!(sandbox.read("flag.log").contains("Slurm lost 2 variants") && sandbox.read("nodes").lines().count() == 2);
+    assert!(column(&sandbox.json("cat tune.json"), "status").iter().filter(|status| **status == "ok").count() > 8);
+}
