@@ -5,6 +5,7 @@ use crate::config::Config;
 use crate::log::{self, Progress};
 use crate::project::{Project, working_folder};
 use crate::steps::Steps;
+use crate::steps::capture::{Again, Request};
 use crate::steps::replay::Assembled;
 use crate::tuning::compile::Compiler;
 use crate::tuning::journal::Journal;
@@ -209,7 +210,9 @@ fn project_targets(steps: &mut Steps, options: &Common) -> Result<Vec<Target>> {
             let regions = find_regions(steps, list)?.into_iter().collect();
             steps.any_processor = true;
             super::traced(steps, &regions, false)?;
-            steps.trace(&regions, false, true)?.iter().map(|(&region, trace)| (region, trace.coverage())).collect()
+            let traces = steps.trace(&regions, false, true)?;
+            steps.capture(&Request::all(&traces), &traces, Again::Missing, options.limit.max_dump_bytes)?;
+            traces.iter().map(|(&region, trace)| (region, trace.coverage())).collect()
         }
         None => extract::worth_tuning(steps, &options.limit)?,
     };

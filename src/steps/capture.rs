@@ -30,6 +30,10 @@ pub struct Request {
 }
 
 impl Request {
+    pub fn all(traces: &Traces) -> Vec<Self> {
+        traces.iter().flat_map(|(&region, trace)| Self::representatives(region, trace)).collect()
+    }
+
     pub fn representatives(region: RegionId, trace: &Trace) -> impl Iterator<Item = Self> {
         let spare = |one: &cere_cluster::invocations::Cluster| one.spare.map(|spare| spare.invocation);
         trace.clusters.iter().map(move |one| Self {

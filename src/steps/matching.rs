@@ -45,10 +45,8 @@ impl Steps {
     }
 
     pub fn check_matching(&mut self, traces: &Traces, options: &Matching) -> Result<Vec<Verdict>> {
-        let requests: Vec<_> =
-            traces.iter().flat_map(|(&region, trace)| Request::representatives(region, trace)).collect();
         let again = if options.force { Again::All } else { Again::Missing };
-        let captures = self.capture(&requests, traces, again, options.limit.max_dump_bytes)?;
+        let captures = self.capture(&Request::all(traces), traces, again, options.limit.max_dump_bytes)?;
         let source = |region: RegionId| (traces[&region].app_cycles, captures[&region].revision);
 
         let (mut verdicts, mut measured, mut entrants) = (Vec::new(), BTreeMap::new(), Vec::new());

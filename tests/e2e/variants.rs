@@ -48,7 +48,7 @@ fn a_flag_that_changes_the_result_is_rejected_unless_it_is_tolerated() {
 
 #[test]
 fn seeded_faults_in_the_ir_are_rows_and_the_rest_goes_on() {
-    let sandbox = exported("mixed.c", 10);
+    let sandbox = exported("mixed.c", 9);
     let ir = sandbox.ok("cere export --codelet codelet --ir").stdout;
     let in_entry = |code: &str| {
         let (before, body) = ir.split_at(ir.find("@cere_entry(").unwrap());
@@ -118,7 +118,7 @@ fn every_kind_of_flag_takes_effect() {
 
 #[test]
 fn every_old_pass_name_and_every_setting_of_the_search_compiles() {
-    let sandbox = exported("mixed.c", 10);
+    let sandbox = exported("mixed.c", 9);
     let space = cere_tune::knobs::Space { has_tolerance: true, fuses: false };
     let row = |turn: u8| {
         let cells = space.cells(&space.sizes().iter().map(|size| turn % size).collect::<Vec<_>>());
@@ -132,7 +132,7 @@ fn every_old_pass_name_and_every_setting_of_the_search_compiles() {
 
 #[test]
 fn a_flags_file_may_be_as_a_spreadsheet_saves_it() {
-    let sandbox = exported("mixed.c", 10);
+    let sandbox = exported("mixed.c", 9);
     let flag = |text: &str| {
         sandbox.write("flags.csv", text);
         sandbox.run("cere flag --json --codelet codelet --repetitions 1 flags.csv")
@@ -159,5 +159,5 @@ fn a_flags_file_may_be_as_a_spreadsheet_saves_it() {
         assert!(done.code == Some(1) && done.stderr.contains(complaint), "{text}: {done:?}");
     }
     flag("id,mid_end,back_end\n=1+1,-1+cmd|x,\n");
-    assert!(sandbox.read(".cere/flags/__cere__mixed_step_10.csv").contains("\n'=1+1,'-1+cmd|x,"));
+    assert!(sandbox.read(".cere/flags/__cere__mixed_step_9.csv").contains("\n'=1+1,'-1+cmd|x,"));
 }
