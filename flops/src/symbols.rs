@@ -77,12 +77,17 @@ impl Table {
         let symbols = elf.symbols().chain(elf.dynamic_symbols());
         for symbol in symbols.filter(|symbol| symbol.kind() == object::SymbolKind::Text && symbol.is_definition()) {
             let (end, name) = table.functions.entry(symbol.address()).or_default();
-            *end = symbol.address().saturating_add(symbol.size()).max(*end);
+            // One without a size reaches to the next, within its section.
+            let section = symbol.section_index().and_then(|index| elf.section_by_index(index).ok());
+            let (start, size) = match section.filter(|_| symbol.size() == 0 && *end == 0) {
+                Some(section) => (section.address(), section.size()),
+                None => (symbol.address(), symbol.size()),
+            };
+            *end = start.saturating_add(size).max(*end);
             // Of `__libc_malloc` and `malloc`, the shorter is the one that people know.
             let new = symbol.name().ok().map(str::to_owned);
             *name = name.take().into_iter().chain(new).min_by_key(String::len);
         }
-        table.functions.retain(|start, (end, _)| *start < *end);
         Some(table)
     }
 

@@ -4,6 +4,7 @@ use super::calls;
 use super::tracee::{End, Stop, Tracee, wait_patiently};
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
+use nix::sys::signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::unistd::ForkResult;
 use std::ffi::{CString, OsString};
@@ -44,7 +45,7 @@ pub fn launch(command: &[OsString]) -> Result<Tracee> {
         },
     };
     if let Err(error) = child.seize() {
-        child.kill(Signal::SIGKILL);
+        child.kill(SIGKILL);
         wait_patiently(child)?;
         bail!(
             "cannot trace {name} ({}): ptrace must be allowed, with kernel.yama.ptrace_scope at most 1 and no other tracer",
@@ -91,12 +92,15 @@ impl Relay {
     pub fn to(recipient: Tracee) -> Result<Self> {
         RECIPIENT.store(recipient.0, SeqCst);
         IS_ASKED_TO_END.store(false, SeqCst);
-        let action = SigAction::new(SigHandler::SigAction(relay), SaFlags::empty(), SigSet::empty());
-        let signals =
-            [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGUSR2];
-        // SAFETY: the handler uses only atomics and `kill`.
-        let install = |signal| Ok((signal, unsafe { sigaction(signal, &action) }?));
-        Ok(Self(signals.into_iter().map(install).collect::<Result<_>>()?))
+        let relayed =
+            [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2].map(|signal| (signal, SigHandler::SigAction(relay)));
+        let install = |(signal, handler)| {
+            // SAFETY: the handler uses only atomics and `kill`.
+            Ok((signal, unsafe { sigaction(signal, &SigAction::new(handler, SaFlags::empty(), SigSet::empty())) }?))
+        };
+        // Shared memory counts as a file, and a limit on those should give an error.
+        let all = relayed.into_iter().chain([(SIGXFSZ, SigHandler::SigIgn)]);
+        Ok(Self(all.map(install).collect::<Result<_>>()?))
     }
 
     pub fn recipient_has_ended(&self) {
@@ -112,7 +116,7 @@ impl Relay {
 impl Drop for Relay {
     fn drop(&mut self) {
         // SAFETY: these are the actions that were in place before.
-        self.0.iter().for_each(|(signal, before)| drop(unsafe { sigaction(*signal, before) }));
+        self.0.iter().for_each(|(signal, before)| _ = unsafe { sigaction(*signal, before) });
     }
 }
 

@@ -142,7 +142,9 @@ impl Tracee {
 
     /// The thread that it has spawned, or that it was before `exec`.
     pub fn other(self) -> nix::Result<Self> {
-        self.exchange(libc::PTRACE_GETEVENTMSG, 0, 0u64).map(|id| Self(id as i32))
+        let id = self.exchange(libc::PTRACE_GETEVENTMSG, 0, 0u64)?;
+        // If it has been killed since it stopped, that was its exit status.
+        if self.signal_info()?.code >> 8 == libc::PTRACE_EVENT_EXIT { Err(Errno::ESRCH) } else { Ok(Self(id as i32)) }
     }
 
     pub fn signal_info(self) -> nix::Result<SignalInfo> {

@@ -59,6 +59,9 @@ impl Tracer {
         if let Some(sections) = self.options.sections.filter(|_| !self.has_met_a_start) {
             report.warnings.push(format!("the command met no marker {:#X}, so nothing was counted", sections.start));
         }
+        if self.relay.is_asked_to_end() {
+            report.warnings.push("processes that outlived the command were killed, and are counted up to then".into());
+        }
         Ok(Run { report, end: self.end.context("the command's end was not seen")? })
     }
 

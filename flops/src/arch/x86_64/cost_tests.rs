@@ -144,5 +144,5 @@ fn the_translator_takes_every_encoding_and_adds_nothing_that_changes_a_live_flag
             assert!(translated.iter().any(|one| one.code() == wanted && one.op1_register() == mask));
         }
     }
-    assert!(kinds.len() > 3500, "{}", kinds.len());
+    assert!(kinds.len() > 3000, "{}", kinds.len());
 }

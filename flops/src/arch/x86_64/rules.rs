@@ -163,7 +163,7 @@ mod tests {
             AMX_FP16,
             AMX_COMPLEX,
         ];
-        let integer = ["p", "vp", "push", "clflush"];
+        let integer = ["p", "vp", "tdpb"];
         let mut floating = 0;
         for (code, name) in known() {
             let has_vectors = format!("{code:?}").contains("mm");
