@@ -10,7 +10,8 @@ use callgrind::Counts;
 
 const COUNTING: &str = "cere flops --json -o counts.json --";
 
-/// Cuts each program's work to a tenth or less, for callgrind.
+/// Cuts each program's work to a tenth or less, for callgrind. `glpk` does extra work after five seconds. `minisat2` is
+/// linked again, dynamically, to keep the C library's instructions apart from its own.
 const REDUCTIONS: [(&str, &str); 6] = [
     ("bzip2", "head -c 1000000 input > less && mv less input"),
     ("lame", "head -c 1400044 input.wav > less && mv less input.wav"),
@@ -18,9 +19,9 @@ const REDUCTIONS: [(&str, &str); 6] = [
         "minisat2",
         r#"awk 'function fold(v) { return v < 0 ? -fold(-v) : (v - 1) % 210 + 1 }
                 NR == 1 { print "p cnf 210 940" } NR > 1 && NR <= 941 { print fold($1), fold($2), fold($3), 0 }' input.cnf > less &&
-           mv less input.cnf"#,
+           mv less input.cnf && cerec++ $(find build/release -name '*.o' ! -path '*/core/Main.o') -lz -o build/release/bin/minisat"#,
     ),
-    ("glpk", "{ head -n 1001 input.lp; grep -A 500 Subject input.lp; echo End; } > less && mv less input.lp"),
+    ("glpk", "{ head -n 501 input.lp; grep -A 250 Subject input.lp; echo End; } > less && mv less input.lp"),
     ("lapack", "sed -i 's/n = 1400, m = 750/n = 560, m = 300/' driver.f90 && make -f bench.mk"),
     ("lbfgsb", "sed -i 's/>= 600/>= 40/' driver.f90 && make -f bench.mk"),
 ];

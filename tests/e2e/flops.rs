@@ -33,7 +33,7 @@ pub fn skipped_without(features: &[&str], test: &str) -> bool {
     let processor = std::fs::read_to_string("/proc/cpuinfo").unwrap();
     let missing = features.iter().find(|feature| processor.split_whitespace().all(|word| word != **feature));
     missing
-        .inspect(|feature| writeln!(std::io::stderr(), "SKIPPED {test}: this processor has no {feature}").unwrap())
+        .inspect(|feature| _ = writeln!(std::io::stderr(), "SKIPPED {test}: this processor has no {feature}"))
         .is_some()
 }
 

@@ -84,7 +84,9 @@ fn code_that_changes_is_translated_again() {
     for how in ["writable", "flipped", "shared", "itself"] {
         assert_eq!(doubles(&counted(&sandbox, &format!("./generated {how}")).1), [60], "{how}");
     }
-    sandbox.fails("cere flops ./generated hidden", 1, &["read-only code", "was changed"]);
+    for how in ["hidden", "hidden-unmapped", "hidden-replaced"] {
+        sandbox.fails(&format!("cere flops ./generated {how}"), 1, &["read-only code", "was changed"]);
+    }
 }
 
 #[test]

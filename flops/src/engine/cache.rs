@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 /// How many blocks are translated ahead of need at a trap, which costs as much as about ten.
-const BATCH: usize = 48;
+const BATCH: usize = 32;
 
 /// What one tick of a counter stands for.
 pub struct Meter {
@@ -95,7 +95,7 @@ impl Cache {
             return Ok(Destination::Translated(self.address(offset)));
         }
         let Some(page) = self.text.page(tracee, pc)? else { return Ok(Destination::Fault(pc)) };
-        let bytes = &page.bytes[(pc - pc.page_down()) as usize..];
+        let bytes = page.from(pc);
         if let Some(Translation { offset, volatile_bytes: Some(old) }) = known {
             if bytes.starts_with(old) {
                 return Ok(Destination::Translated(self.address(*offset)));
@@ -128,14 +128,13 @@ impl Cache {
     fn translate(&mut self, tracee: Tracee, first: Block, page: &Page) -> Result<()> {
         let mut batch = self.batch();
         self.run_of_blocks(&mut batch, first, page);
-        while let Some(next) = batch.ahead.pop_front().filter(|_| batch.made.len() < BATCH && !page.volatile) {
+        while let Some(next) = batch.ahead.pop_front().filter(|_| batch.made.len() < BATCH) {
             if self.translations.contains_key(&next) {
                 continue;
             }
             // The program may never get there, so an obstacle is no error yet.
             if let Ok(Some(page)) = self.text.page(tracee, next)
-                && !page.volatile
-                && let Ok(block) = self.reader.read(next, &page.bytes[(next - next.page_down()) as usize..], false)
+                && let Ok(block) = self.reader.read(next, page.from(next), page.volatile)
             {
                 self.run_of_blocks(&mut batch, block, &page);
             }
@@ -167,7 +166,7 @@ impl Cache {
                         && !self.translations.contains_key(&next)
                         && batch.made.len() < BATCH =>
                 {
-                    self.reader.read(next, &page.bytes[(next - next.page_down()) as usize..], false).ok()
+                    self.reader.read(next, page.from(next), false).ok()
                 }
                 _ => None,
             };
@@ -178,6 +177,7 @@ impl Cache {
             batch.sources.resize(batch.code.links.len(), Some((start, offset)));
             if let Exit::Returns(next) = exit {
                 self.add_entry(batch, next);
+                batch.ahead.push_back(next);
             }
             let Some(following) = following else { return };
             block = following;

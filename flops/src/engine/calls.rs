@@ -13,7 +13,7 @@ const TRACE: u32 = libc::SECCOMP_RET_TRACE;
 /// A test of the low half of an argument: its index, the comparison, and the value.
 type Condition = Option<(u32, u32, u32)>;
 
-const RULES: [(c_long, Condition, u32); 15] = [
+const RULES: [(c_long, Condition, u32); 19] = [
     (arch::TRAP_CALL, Some((5, BPF_JEQ, arch::TRAP_KEY)), TRACE),
     (libc::SYS_mmap, Some((2, BPF_JSET, libc::PROT_EXEC as u32)), TRACE),
     (libc::SYS_mmap, Some((3, BPF_JSET, libc::MAP_FIXED as u32)), TRACE),
@@ -21,6 +21,10 @@ const RULES: [(c_long, Condition, u32); 15] = [
     (libc::SYS_mremap, None, TRACE),
     (libc::SYS_mprotect, None, TRACE),
     (libc::SYS_pkey_mprotect, None, TRACE),
+    (libc::SYS_madvise, Some((2, BPF_JEQ, libc::MADV_DONTNEED as u32)), TRACE),
+    (libc::SYS_madvise, Some((2, BPF_JEQ, libc::MADV_FREE as u32)), TRACE),
+    (libc::SYS_execve, None, TRACE),
+    (libc::SYS_execveat, None, TRACE),
     (libc::SYS_shmat, Some((2, BPF_JSET, libc::SHM_REMAP as u32)), TRACE),
     (libc::SYS_rt_sigreturn, None, TRACE),
     (libc::SYS_clone, Some((0, BPF_JSET, libc::CLONE_UNTRACED as u32)), TRACE),
@@ -68,6 +72,7 @@ pub enum Call {
         executable: bool,
     },
     SignalReturn,
+    Exec,
     Harmless,
 }
 
@@ -88,12 +93,16 @@ pub fn meaning(registers: &Registers, memory: &File) -> Result<Call> {
             Call::Remap { old: [span, replaced], new_bytes: third, executable: false }
         }
         libc::SYS_mprotect | libc::SYS_pkey_mprotect => Call::Remap { old: [span, none], new_bytes: 0, executable },
+        libc::SYS_madvise => Call::Remap { old: [span, none], new_bytes: 0, executable: false },
+        libc::SYS_execve | libc::SYS_execveat => Call::Exec,
         libc::SYS_rt_sigreturn => Call::SignalReturn,
         libc::SYS_clone | libc::SYS_clone3 if has(clone_flags(registers, memory), libc::CLONE_UNTRACED) => {
-            bail!("it starts a thread that cannot be traced, as a leak checker does: set ASAN_OPTIONS=detect_leaks=0")
+            bail!("it starts a thread that cannot be traced")
         }
         libc::SYS_arch_prctl if let Some(what) = arch::takes_our_registers(first) => bail!(what),
-        libc::SYS_ptrace => bail!("it calls ptrace, and is being traced already"),
+        libc::SYS_ptrace => {
+            bail!("it calls ptrace, and is being traced already. For a leak checker, set ASAN_OPTIONS=detect_leaks=0")
+        }
         libc::SYS_shmat => bail!("it attaches shared memory with SHM_REMAP"),
         libc::SYS_prctl => bail!("it intercepts its own system calls by their addresses"),
         _ => Call::Harmless,

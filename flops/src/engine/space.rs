@@ -6,7 +6,7 @@ use super::text::{self, Text};
 use super::tracee::{Proxy, Tracee};
 use crate::arch::{CALL_GADGET, layout};
 use anyhow::{Result, ensure};
-use cere_process::{Addr, Span};
+use cere_process::{Addr, PAGE, Span};
 use std::os::unix::fs::FileExt;
 
 const CODE: i32 = libc::PROT_READ | libc::PROT_EXEC;
@@ -63,13 +63,14 @@ impl Space {
         Ok(area)
     }
 
-    /// The program is about to map or protect `span` anew.
-    pub fn check_untouched(&self, span: Span) -> Result<()> {
-        ensure!(
-            self.ours.iter().all(|ours| ours.overlap(span).is_none()),
-            "it maps over the translator's memory, at {:?}",
-            span.start
-        );
-        Ok(())
+    /// The program is about to map, protect or discard `span`.
+    pub fn release(&mut self, span: Span) -> Result<()> {
+        if span.is_empty() {
+            return Ok(());
+        }
+        let is_ours = self.ours.iter().any(|ours| ours.overlap(span).is_some());
+        ensure!(!is_ours, "it maps over the translator's memory, at {:?}", span.start);
+        self.cache.text.verify(span.start - PAGE..span.end)?;
+        self.cache.forget(span, false)
     }
 }

@@ -8,15 +8,23 @@ use cere_process::maps::{self, Area};
 use cere_process::{Addr, PAGE, Span};
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::ops::RangeBounds;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 pub struct Page {
     /// With the start of the next page if that is executable, for an instruction that lies across the two.
-    pub bytes: Vec<u8>,
+    bytes: Vec<u8>,
     /// A store can change it, here or through another mapping.
     pub volatile: bool,
     pub place: Place,
+}
+
+impl Page {
+    /// The bytes from `address` on.
+    pub fn from(&self, address: Addr) -> &[u8] {
+        &self.bytes[(address - address.page_down()) as usize..]
+    }
 }
 
 pub struct Text {
@@ -92,11 +100,10 @@ impl Text {
     }
 
     /// Fails if read-only code has been changed behind the translator's back, as through `/proc/self/mem` or its file.
-    pub fn verify(&mut self, tracee: Tracee) -> Result<()> {
-        self.survey(tracee)?;
-        for (&start, page) in &self.pages {
-            let now = self.read(start).ok().flatten().filter(|now| !now.volatile);
-            let is_same = now.is_none_or(|now| now.bytes[..PAGE as usize] == page.bytes[..PAGE as usize]);
+    pub fn verify(&self, within: impl RangeBounds<Addr>) -> Result<()> {
+        let mut now = [0; PAGE as usize];
+        for (start, page) in self.pages.range(within) {
+            let is_same = self.memory.read_exact_at(&mut now, start.0).is_err() || page.bytes.starts_with(&now);
             ensure!(is_same, "its read-only code at {} was changed while it ran", page.place);
         }
         Ok(())

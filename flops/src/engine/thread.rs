@@ -107,18 +107,17 @@ impl Thread {
         let mut space = self.space.borrow_mut();
         let call = calls::meaning(registers, &space.cache.text.memory)?;
         match call {
-            Call::Harmless => return Ok(self.tracee.resume()?),
+            Call::Harmless | Call::SignalReturn => {}
+            Call::Exec => space.cache.text.verify(..)?,
             // Whatever makes these addresses executable again is seen to in its turn.
-            Call::Unmap(span) => {
-                space.check_untouched(span)?;
-                space.cache.forget(span, false)?;
-                return Ok(self.tracee.resume()?);
-            }
-            Call::Remap { old, .. } => old.into_iter().try_for_each(|span| space.check_untouched(span))?,
-            Call::SignalReturn => {}
+            Call::Unmap(span) => space.release(span)?,
+            Call::Remap { old, .. } => old.into_iter().try_for_each(|span| space.release(span))?,
         }
-        self.awaited = Awaited::ReturnOf(call);
-        Ok(self.tracee.resume_until_call()?)
+        if let Call::Remap { .. } | Call::SignalReturn = call {
+            self.awaited = Awaited::ReturnOf(call);
+            return Ok(self.tracee.resume_until_call()?);
+        }
+        Ok(self.tracee.resume()?)
     }
 
     pub fn after_call(&mut self) -> Result<()> {
@@ -126,6 +125,7 @@ impl Thread {
         match std::mem::take(&mut self.awaited) {
             // With a damaged frame the thread stays where it was, and is sent a signal.
             Awaited::ReturnOf(Call::SignalReturn) if self.state(&registers).is_err() => self.aim(registers)?,
+            // Another thread may have had the old code translated again meanwhile.
             Awaited::ReturnOf(Call::Remap { old, new_bytes, executable }) => {
                 let new = registers.result().ok().map(|start| Span::at(Addr(start), new_bytes));
                 let mut changed = old.into_iter().chain(new).filter(|span| !span.is_empty());
@@ -197,7 +197,7 @@ impl Thread {
             self.interrupt(registers)?;
         }
         if self.tracee == self.process {
-            self.space.borrow_mut().cache.text.verify(self.tracee)?;
+            self.space.borrow().cache.text.verify(..)?;
         }
         Ok(self.tracee.resume()?)
     }

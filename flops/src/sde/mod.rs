@@ -30,7 +30,15 @@ fn report(tables: &[mix::Table], profiles: &mask::Profiles) -> Result<Report> {
         let tally = sum::tally(table, profiles.get(&table.tid)).with_context(|| format!("TID {}", table.tid))?;
         Ok(Thread { tid: table.tid, os_tid: table.os_tid, pid: None, program: None, tally })
     };
-    Ok(Report::of(tables.iter().map(thread).collect::<Result<_>>()?))
+    let mut report = Report::of(tables.iter().map(thread).collect::<Result<_>>()?);
+    let has_avx512 = |table: &&mix::Table| table.rows.keys().any(|name| name.contains("AVX512"));
+    for table in tables.iter().filter(has_avx512).filter(|table| !profiles.contains_key(&table.tid)) {
+        report.warnings.push(format!(
+            "TID {} ran AVX-512 and has no mask profile, so none of its work counts as masked",
+            table.tid
+        ));
+    }
+    Ok(report)
 }
 
 fn text(path: &Path) -> Result<String> {
@@ -42,7 +50,9 @@ fn text(path: &Path) -> Result<String> {
     match read {
         // The parser can say what a truncated file lacks.
         Err(error) if error.kind() != ErrorKind::UnexpectedEof => bail!("cannot read {}: {error}", path.display()),
-        _ => Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into()),
+        _ => {
+            Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+        }
     }
 }
 

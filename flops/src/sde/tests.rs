@@ -90,6 +90,13 @@ fn masks_are_paired_with_their_thread_by_number() {
 }
 
 #[test]
+fn unmasked_avx512_needs_no_profile_and_gets_a_warning() {
+    let mix = mix_file(&["*elements_fp_double_8 3, VFMADD231PD_ZMMf64_MASKmskw_ZMMf64_MEMf64_AVX512 2"]);
+    let report = report(&mix::parse(&mix).unwrap(), &Default::default()).unwrap();
+    assert_eq!((report.sum[Double].unmasked, report.sum.fma_instructions, report.warnings.len()), (40, 2, 1));
+}
+
+#[test]
 fn four_fmas_and_halves_count_by_our_rules() {
     let instructions = [
         ("v4fmaddps zmm0, zmm4, [rax]", 16),

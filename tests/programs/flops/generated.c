@@ -11,7 +11,7 @@ static const char patch[] = {0xc7, 0x05, 0, 0, 0, 0, 0xf2, 0x0f, 0x58, 0xc0, 0x9
 
 int main(int count, char **arguments) {
   const char *how = arguments[count - 1];
-  int is_shared = !strcmp(how, "shared"), is_flipped = !strcmp(how, "flipped"), is_hidden = !strcmp(how, "hidden");
+  int is_shared = !strcmp(how, "shared"), is_flipped = !strcmp(how, "flipped"), is_hidden = !strncmp(how, "hidden", 6);
   int file = memfd_create("code", 0);
   ftruncate(file, 8192);
   int access = is_shared || is_flipped || is_hidden ? PROT_READ | PROT_EXEC : PROT_READ | PROT_WRITE | PROT_EXEC;
@@ -30,7 +30,15 @@ int main(int count, char **arguments) {
       memcpy(code, text, end - text);
     if (is_flipped)
       mprotect(pages, 8192, access);
+    // With alignment checks on, as in the start of a Java machine. Only `patch` has an access that they could catch.
+    long flags = __builtin_ia32_readeflags_u64();
+    __builtin_ia32_writeeflags_u64(flags | (*code == *add) << 18);
     for (int i = 0; i < 10; i++)
       ((void (*)(void))code)();
+    __builtin_ia32_writeeflags_u64(flags);
   }
+  if (strstr(how, "unmapped"))
+    munmap(pages, 8192);
+  if (strstr(how, "replaced"))
+    execlp("true", "true", NULL);
 }

@@ -94,15 +94,21 @@ impl Assembler {
     /// Traps unless the program's memory still holds the block.
     fn check_bytes(&mut self, block: &Block) {
         self.aim_at(block.start);
-        let (words, rest) = block.bytes.as_chunks();
-        let words = words.iter().map(|&word| (8, u64::from_le_bytes(word)));
-        let mut address = block.start;
-        for (size, expected) in words.chain(rest.iter().map(|&byte| (1, byte.into()))) {
+        let (mut address, mut rest) = (block.start, block.bytes);
+        while !rest.is_empty() {
+            // The program may have turned alignment checks on.
+            let size = 1 << address.0.trailing_zeros().min(rest.len().ilog2()).min(3);
+            let (code, register) = match size {
+                1 => (Code::Movzx_r32_rm8, EAX),
+                2 => (Code::Movzx_r32_rm16, EAX),
+                4 => (Code::Mov_r32_rm32, EAX),
+                _ => (Code::Mov_r64_rm64, RAX),
+            };
             self.set(RAX, address.0);
-            let (code, register) = if size == 8 { (Code::Mov_r64_rm64, RAX) } else { (Code::Movzx_r32_rm8, EAX) };
             self.emit(Instruction::with2(code, register, MemoryOperand::with_base(RAX)));
+            let expected = rest[..size].iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
             self.jump_unless_rax_is(expected, layout::LINK_TRAP);
-            address = address + size;
+            (address, rest) = (address + size as u64, &rest[size..]);
         }
         self.give_back(&[RAX, RCX]);
     }
