@@ -83,7 +83,7 @@ fn measure_one(program: &Program, root: &Folder, rounds: u32) -> Result<Figures>
         let operations = |counts: Counts| [counts.single, counts.double, counts.fma_instructions];
         let worst =
             operations(theirs).into_iter().zip(operations(ours)).map(|(a, b)| difference(a, b)).fold(0.0, f64::max);
-        // The C library picks its code by what the processor can do, and valgrind has its own answers.
+        // `libm` is stripped, so its start-up code is in no function, and `compare` leaves it out of our count.
         let instructions = if is_own(&object) { difference(theirs.instructions, ours.instructions) } else { 0.0 };
         differences = [differences[0].max(worst), differences[1].max(instructions)];
     }

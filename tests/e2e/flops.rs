@@ -141,7 +141,7 @@ fn counts_equal_those_of_callgrind() {
         };
         assert!(theirs.single > 100_000 && their_libm.double > 10_000, "{theirs:?} {their_libm:?}");
         assert_eq!(theirs, ours);
-        // The library asks what the processor can do, and valgrind has its own answers.
+        // The library is stripped, so its start-up code is in no function, and `compare` leaves it out of our count.
         assert_eq!(callgrind::Counts { instructions: our_libm.instructions, ..*their_libm }, *our_libm);
     }
 }
