@@ -117,6 +117,8 @@ pub enum Command {
     SelectMaxCov(Selection),
     /// Select the matching regions that are cheapest to replay, within two points of the most coverage
     SelectIlp(Selection),
+    /// Count the floating-point operations that the processor executes, in any program
+    Flops(crate::commands::flops::Flops),
     /// Link cerec, cerec++ and ceref into a folder, for use by hand
     Wrappers {
         #[arg(value_name = "DIR")]

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod applications;
+mod flops;
 mod folder;
 mod programs;
 mod synthetic;
@@ -18,7 +19,7 @@ struct Options {
     /// Where to fetch and build. `results.json` is written here
     #[arg(long)]
     folder: PathBuf,
-    /// Measure only these: program names, or `synthetic`
+    /// Measure only these: program names, `synthetic` or `flops`
     only: Vec<String>,
     /// Measure this project, which has a cere.json, in place of Debian's programs
     #[arg(long, value_name = "DIR")]
@@ -61,7 +62,9 @@ fn geometric_mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let is_known = |name: &String| name == "synthetic" || programs::ALL.iter().any(|program| program.name == name);
+    let is_known = |name: &String| {
+        name == "synthetic" || name == "flops" || programs::ALL.iter().any(|program| program.name == name)
+    };
     ensure!(options.only.iter().all(is_known), "the programs are {:?}", programs::ALL.map(|program| program.name));
     let everything = options.only.is_empty() && options.project.is_none();
     let wanted = |name: &str| everything || options.only.iter().any(|only| only == name);
@@ -84,6 +87,10 @@ fn main() -> Result<()> {
     };
     if wanted("synthetic") && options.tuning.is_none() {
         rows.extend(synthetic::measure(&root, options.rounds)?);
+    }
+
+    if wanted("flops") && options.tuning.is_none() {
+        rows.extend(flops::measure(&root, options.rounds)?);
     }
 
     let json = serde_json::to_string_pretty(&serde_json::json!({ "programs": figures, "table": rows }))?;

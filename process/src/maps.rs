@@ -56,7 +56,8 @@ pub fn zero_pages(pages: &SpanSet) -> Result<SpanSet> {
     Ok(found)
 }
 
-fn parse(text: &[u8]) -> Vec<Area> {
+/// Reads the text of any process's `maps` or `smaps`.
+pub fn parse(text: &[u8]) -> Vec<Area> {
     let mut areas: Vec<Area> = Vec::with_capacity(256);
     for line in text.split(|&byte| byte == b'\n') {
         let mut words = line.split(|&byte| byte == b' ').filter(|word| !word.is_empty());

@@ -4,6 +4,7 @@ mod capture;
 mod compare;
 mod doctor;
 mod extract;
+pub mod flops;
 pub mod hybrid;
 mod regions;
 mod replay;
@@ -40,6 +41,7 @@ pub fn run(Cli { command, json }: Cli) -> Result<ExitCode> {
         Command::Compare { first, second } => compare::compare([&first, &second], json)?,
         Command::AssembleRegion { mid_end, back_end } => hybrid::assemble_region(&Cells { mid_end, back_end })?,
         Command::SlurmTask { folder, task } => crate::tuning::slurm::run_task(&folder, task)?,
+        Command::Flops(options) => return flops::flops(&options, json),
         Command::Configure(options) => configure(options, json)?,
         Command::Profile { force, .. } => regions::profile(force, json)?,
         Command::Regions { without_running, estimate_cycles } => {

@@ -9,6 +9,7 @@ fn crates_depend_only_downwards() {
         ("process", &[]),
         ("dumps-format", &["cere-process"]),
         ("reads", &["cere-process"]),
+        ("flops", &["cere-process"]),
         ("pass", &["cere-dumps-format"]),
         ("cluster", &["cere-dumps-format"]),
         ("tune", &["cere-cluster", "cere-dumps-format"]),

@@ -3,6 +3,8 @@
 mod commands;
 mod extract;
 mod faults;
+mod flops;
+mod flops_engine;
 mod hybrid;
 mod layering;
 mod matching;
