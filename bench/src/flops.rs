@@ -22,8 +22,8 @@ const REDUCTIONS: [(&str, &str); 6] = [
            mv less input.cnf && cerec++ $(find build/release -name '*.o' ! -path '*/core/Main.o') -lz -o build/release/bin/minisat"#,
     ),
     ("glpk", "{ head -n 501 input.lp; grep -A 250 Subject input.lp; echo End; } > less && mv less input.lp"),
-    ("lapack", "sed -i 's/n = 1400, m = 750/n = 560, m = 300/' driver.f90 && make -f bench.mk"),
-    ("lbfgsb", "sed -i 's/>= 600/>= 40/' driver.f90 && make -f bench.mk"),
+    ("lapack", "sed -i 's/n = [0-9]*, m = [0-9]*/n = 560, m = 300/' driver.f90 && make -f bench.mk"),
+    ("lbfgsb", "sed -i 's/>= [0-9]*/>= 40/' driver.f90 && make -f bench.mk"),
 ];
 
 struct Figures {
@@ -43,10 +43,7 @@ fn measure_one(program: &Program, root: &Folder, rounds: u32) -> Result<Figures>
     eprintln!("{name}: counting operations");
     let (plain, reduced) = (root.child(&format!("{name}-plain")), root.child(&format!("{name}-reduced")));
     if !plain.path.exists() {
-        ["lapack", name].into_iter().try_for_each(|package| programs::fetch(root, package))?;
-        root.run(&format!("rm -rf {name} && cp -a sources/{name} {name}"))?;
-        (program.prepare)(&root.child(name))?;
-        root.child(name).run(build)?;
+        program.lay_out(root)?.run(build)?;
         root.run(&format!("cp -a {name} {name}-plain"))?;
     }
     let under = |prefix: &str| format!("{prefix} sh -c '{run}'");

@@ -48,10 +48,12 @@ impl Search {
             let finalists = ranking.iter().take(FINALISTS).filter(|(_, speedup)| speedup.may_gain());
             let has_confirmed = history.last().is_some_and(|last| matches!(last.job.effort, Effort::Confirm(_)));
             let open = finalists.filter(|(one, _)| !one.is_confirmed && (spent < self.seconds || !has_confirmed));
-            return open
-                .take(width.div_ceil(FINALISTS))
-                .map(|(one, _)| one.again(Effort::Confirm(CONFIRMING_PAIRS)))
-                .collect();
+            let confirm = |(one, _): &(&Standing, _)| one.again(Effort::Confirm(CONFIRMING_PAIRS));
+            let jobs: Vec<_> = open.take(width.div_ceil(FINALISTS)).map(confirm).collect();
+            // Time that no finalist needs goes to the search again.
+            if !jobs.is_empty() || spent >= self.seconds {
+                return jobs;
+            }
         }
 
         let mut jobs = Vec::new();
@@ -203,7 +205,7 @@ mod tests {
         let best = |strategy, region| {
             let history = run(&Search { space: SPACE, strategy, seed: region, seconds: 60.0 }, region, Vec::new());
             let confirmed = history.iter().filter(|entry| matches!(entry.job.effort, Effort::Confirm(_)));
-            assert!(history.len() <= 62);
+            assert!((60..=63).contains(&history.len()));
             confirmed.map(|entry| truth(region, &entry.job.genes)).fold(0.0, f64::max)
         };
         let wins = (0..20).filter(|&region| best(Strategy::Guided, region) > best(Strategy::Random, region));
