@@ -1,0 +1,135 @@
+//! What is counted.
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! counts {
+    ($($(#[$note:meta])* $field:ident,)*) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        pub struct Counts { $($(#[$note])* pub $field: u64,)* }
+
+        impl Counts {
+            pub fn add(&mut self, other: &Self, times: u64) {
+                $(self.$field = self.$field.saturating_add(other.$field.saturating_mul(times));)*
+            }
+        }
+    };
+}
+
+counts! {
+    bytes_loaded,
+    bytes_stored,
+    loads,
+    stores,
+    flops,
+    flop_bits,
+    integer_ops,
+    /// Flop bits included.
+    op_bits,
+    unconditional_branches,
+    conditional_branches,
+    other_branches,
+    memset_calls,
+    memset_bytes,
+    memcpy_calls,
+    memcpy_bytes,
+}
+
+/// The values of [`COLUMNS`].
+pub type BlockLine = [u64; 8];
+/// The first columns of Byfl's tables. `Int_ops` holds all operations.
+pub const COLUMNS: [&str; 8] =
+    ["LD_bytes", "ST_bytes", "LD_ops", "ST_ops", "Flops", "FP_bits", "Int_ops", "Int_op_bits"];
+
+impl Counts {
+    pub fn bytes(&self) -> u64 {
+        self.bytes_loaded + self.bytes_stored
+    }
+
+    pub fn memory_ops(&self) -> u64 {
+        self.loads + self.stores
+    }
+
+    pub fn branches(&self) -> u64 {
+        self.unconditional_branches + self.conditional_branches + self.other_branches
+    }
+
+    pub fn ops(&self) -> u64 {
+        self.flops + self.integer_ops + self.memory_ops() + self.branches()
+    }
+
+    pub fn columns(&self) -> BlockLine {
+        let Self { bytes_loaded, bytes_stored, loads, stores, flops, flop_bits, op_bits, .. } = *self;
+        [bytes_loaded, bytes_stored, loads, stores, flops, flop_bits, self.ops(), op_bits]
+    }
+}
+
+/// A number of bytes that only the run can tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Amount {
+    Loaded,
+    Stored,
+    Set,
+    Copied,
+}
+
+impl Amount {
+    pub fn of(self, counts: &mut Counts) -> &mut u64 {
+        match self {
+            Self::Loaded => &mut counts.bytes_loaded,
+            Self::Stored => &mut counts.bytes_stored,
+            Self::Set => &mut counts.memset_bytes,
+            Self::Copied => &mut counts.memcpy_bytes,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Direction {
+    Load,
+    Store,
+    /// An atomic update, which does both.
+    Update,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Element {
+    Integer,
+    Float,
+    Pointer,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct MemoryType {
+    pub direction: Direction,
+    pub vector: bool,
+    /// 8, 16, 32, 64 or 128; `None` for any other width.
+    pub bits: Option<u32>,
+    pub element: Element,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct VectorKind {
+    pub elements: u64,
+    pub element_bits: u64,
+    pub float: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Callee {
+    pub name: String,
+    pub demangled: String,
+    /// For a function private to the caller's file, whether it is instrumented. Of any other, only the run can tell.
+    pub private: Option<bool>,
+}
+
+/// A line of one of the optional tables.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Detail {
+    Type(MemoryType),
+    Opcode(String),
+    Vector(VectorKind),
+    Call(Callee),
+}

@@ -1,0 +1,71 @@
+//! What the plugin leaves in each compiled file: the price of every segment, and the meaning of every slot.
+
+use crate::cost::{Amount, Counts, Detail, Direction};
+use crate::flow::Edge;
+use crate::options::Features;
+use cere_dumps_format::record;
+use cere_dumps_format::region::digest;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unit {
+    pub command_line: String,
+    pub features: Features,
+    pub functions: Vec<Function>,
+}
+record!(Unit, b"CERECOST", "table of costs");
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Function {
+    pub id: FunctionId,
+    pub identity: Identity,
+    /// The names by which other files can call it.
+    pub public_names: Vec<String>,
+    /// Where its slots start among the unit's. Every other slot number here is relative to that.
+    pub first_slot: u32,
+    pub slots: u32,
+    /// The entry's first.
+    pub segments: Vec<Segment>,
+    /// One for each segment, and then those between blocks.
+    pub edges: Vec<Edge>,
+    pub amounts: Vec<(Amount, u32)>,
+    /// Each with the first of its [`crate::abi::STRIDE_SLOTS`].
+    pub sites: Vec<(Site, u32)>,
+}
+
+/// Instructions that run together: a block, or the part of one up to a call that may not come back.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Segment {
+    pub counts: Counts,
+    pub details: Vec<(Detail, u64)>,
+}
+
+/// The same for every copy of an inline function, and different for two private functions of one name. Never zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FunctionId(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Identity {
+    pub name: String,
+    pub demangled: String,
+    pub file: String,
+    pub line: Option<u32>,
+}
+
+impl Identity {
+    pub fn id(&self, is_private: bool) -> FunctionId {
+        let file = if is_private { &self.file } else { "" };
+        FunctionId(digest(format!("{}\0{file}", self.name).as_bytes()) | 1)
+    }
+}
+
+/// An instruction whose strides are measured.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Site {
+    /// Among the function's sites.
+    pub number: u32,
+    pub direction: Direction,
+    pub bytes: u64,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}

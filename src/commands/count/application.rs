@@ -1,0 +1,129 @@
+//! `cere count`: builds the configured application with counters, runs it once, and sums its processes.
+
+use super::{BUILD_OPTIONS, Usage, take_options};
+use crate::config::Config;
+use crate::log::{self, Progress};
+use crate::project::{Project, files_ending_in, working_folder};
+use crate::steps::build;
+use crate::wrapper::arguments::Call;
+use crate::{files, shell, table, wrapper};
+use anyhow::{Result, bail, ensure};
+use cere_count::abi::UNITS_SECTION;
+use cere_count::numbers::Style;
+use cere_count::options::{Disabled, Options};
+use cere_count::report::Report;
+use cere_count::tally::Tally;
+use cere_count::{TALLY_EXTENSION, TALLY_FOLDER, text};
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::plan::BuildPlan;
+use clap::Args;
+use serde::Serialize;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+const MODULE: &str = "Count";
+/// In the build's tally folder: the sources that were compiled, and the objects that were linked without counters.
+const COMPILED: &str = "compiled";
+const UNCOUNTED: &str = "uncounted";
+
+#[derive(Args)]
+pub struct Count {
+    /// Byfl's options, such as -bf-by-func and -bf-unique-bytes. BF_OPTS adds to them
+    #[arg(value_name = "-bf-OPTION", allow_hyphen_values = true)]
+    options: Vec<OsString>,
+}
+
+#[derive(Serialize)]
+struct Counted {
+    processes: usize,
+    unreported_processes: usize,
+    #[serde(flatten)]
+    report: Report,
+}
+
+/// For the wrappers, during the build.
+pub fn note(call: &Call) -> Result<()> {
+    let Some(folder) = std::env::var_os(TALLY_FOLDER).map(PathBuf::from) else { return Ok(()) };
+    let lacks_counters = |path: &&Path| {
+        let is_object = call.links() && path.extension().is_some_and(|extension| extension == "o" || extension == "a");
+        is_object
+            && std::fs::read(path).is_ok_and(|bytes| memchr::memmem::find(&bytes, UNITS_SECTION.as_bytes()).is_none())
+    };
+    wrapper::append(&folder.join(COMPILED), call.sources().filter(|_| call.compiles()))?;
+    wrapper::append(&folder.join(UNCOUNTED), call.linker_inputs().filter(lacks_counters).map(Path::as_os_str))
+}
+
+/// Returns a warning about what was linked without counters.
+fn build(project: &Project, options: &Options) -> Result<Option<String>> {
+    // The programs that the build runs report there too, and so print nothing that it does not expect.
+    let (folder, words) = (project.scratch()?, options.words.join("\n"));
+    let variables = [(BUILD_OPTIONS, words.as_ref()), (TALLY_FOLDER, folder.path().as_os_str())];
+    build::build_with(project, &BuildPlan::Survey, "Building with counters", &variables)?;
+    ensure!(
+        !files::read_paths(&folder.path().join(COMPILED)).is_empty(),
+        "the build compiled nothing with cerec, cerec++ or ceref. Name them as its compilers, and give a --clean-cmd that \
+         removes what is already built. {}",
+        shell::tail(&project.path("logs/build.log"))
+    );
+    let uncounted = files::read_paths(&folder.path().join(UNCOUNTED));
+    let names: Vec<_> = uncounted.iter().map(|path| path.to_string_lossy()).collect();
+    Ok((!names.is_empty())
+        .then(|| format!("Not counted, since the build did not compile them with our wrappers: {}", names.join(" "))))
+}
+
+/// The sum, how many processes it is of, and how many ended without a report.
+fn run(project: &Project) -> Result<(Tally, usize, usize)> {
+    let (folder, _progress) = (project.scratch()?, Progress::start(MODULE, "Running the application"));
+    let (text, log) = (&project.config.run_cmd, project.path("logs/count.log"));
+    let status = shell::logged(shell::script(text, &project.run_folder).env(TALLY_FOLDER, folder.path()), &log)?;
+    ensure!(
+        status.success(),
+        "the run command `{text}` failed ({status}): mend it, or end it in `|| true` if that status is normal. {}",
+        shell::tail(&log)
+    );
+    let (reported, silent): (Vec<_>, Vec<_>) = (files_ending_in(folder.path(), TALLY_EXTENSION)?.into_iter())
+        .partition(|path| path.metadata().is_ok_and(|file| file.len() > 0));
+    match (reported.len(), silent.len()) {
+        (0, 0) => bail!(
+            "the run command `{text}` started no program that counts. Check that it runs what the build makes, and keeps \
+             the variable {TALLY_FOLDER}"
+        ),
+        (0, _) => bail!(
+            "the application ended by `_exit`, `exec` or a signal, and so reported no counts. {}",
+            shell::tail(&log)
+        ),
+        _ => {}
+    }
+    let mut sum = Tally::default();
+    reported.iter().try_for_each(|path| Tally::load(path).map(|tally| sum.add_process(tally)))?;
+    Ok((sum, reported.len(), silent.len()))
+}
+
+pub fn count(Count { options }: Count, json: bool) -> Result<()> {
+    let (options, others) = take_options(options)?;
+    // After the first of these options, clap takes every word for one.
+    let json = json || others.iter().any(|word| word == "--json");
+    if let Some(other) = others.iter().find(|word| *word != "--json") {
+        bail!(Usage(format!("unexpected argument '{}': `cere count` takes -bf- options and --json", other.display())));
+    }
+    ensure!(
+        !options.only_static && options.disabled == Disabled::Nothing,
+        Usage("-bf-static and -bf-disable leave nothing to count in a run: give them to bf-clang".into())
+    );
+    let folder = working_folder()?;
+    let config = Config::load(&folder)?;
+    let project = Project::open(folder, config)?;
+    let uncounted = build(&project, &options)?;
+    let (mut tally, processes, unreported_processes) = run(&project)?;
+
+    tally.warnings.extend(uncounted);
+    tally.warnings.extend((unreported_processes > 0).then(|| {
+        format!("Not counted: the processes that ended by `_exit`, `exec` or a signal, {unreported_processes} in all.")
+    }));
+    tally.warnings.iter().for_each(|warning| log::warn(MODULE, warning));
+    table::print_result(json, &Counted { processes, unreported_processes, report: Report::of(tally) }, |counted| {
+        let mut bytes = Vec::new();
+        text::write(&counted.report, "", &Style::of_user(), &mut bytes).expect("a vector takes any bytes");
+        String::from_utf8_lossy(&bytes).trim_end().into()
+    })
+}
