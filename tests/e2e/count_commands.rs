@@ -52,7 +52,7 @@ fn an_mpi_wrapper_is_told_to_call_ours() {
 #[test]
 fn the_report_goes_where_it_is_sent_and_never_into_the_programs_way() {
     let sandbox = sandbox(&["manners.c"]);
-    sandbox.write("plugin.c", "volatile double own; void plug(void) { own *= 3; }");
+    sandbox.write("plugin.c", "__thread volatile double own[9999]; void plug(void) { own[0] *= 3; }");
     sandbox.write("hidden", "{ global: plug; local: *; };");
     let run = |script: &str| sandbox.ok(&with_wrappers(script));
     run("bf-clang -O2 manners.c && bf-clang -O2 -shared -fPIC plugin.c -Wl,--version-script=hidden -o plugin.so");

@@ -7,7 +7,8 @@ $__cere_count_object_1 = comdat any
 @__start_SLOTS_SECTION = external hidden global i8
 @__stop_SLOTS_SECTION = external hidden global i8
 @__cere_count_object_1 = weak_odr hidden global { ptr, ptr, ptr, ptr, i64 } { ptr @__start_UNITS_SECTION, ptr @__stop_UNITS_SECTION, ptr @__start_SLOTS_SECTION, ptr @__stop_SLOTS_SECTION, i64 0 }, comdat, align 8
-@__cere_count_attachment_1 = weak_odr hidden thread_local(initialexec) global [2 x i64] zeroinitializer, comdat($__cere_count_object_1), align 8
+; Not initial-exec, though that is faster in a shared library: `dlopen` would then refuse one with much thread-local data.
+@__cere_count_attachment_1 = weak_odr hidden thread_local global [2 x i64] zeroinitializer, comdat($__cere_count_object_1), align 8
 
 declare hidden void @__cere_count_load_1(ptr)
 declare hidden void @__cere_count_unload_1(ptr)
