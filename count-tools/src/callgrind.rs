@@ -28,12 +28,15 @@ pub fn write(profile: &Profile, command: &str, excluded: &[String]) -> Result<St
     );
     let invocations = profile.columns.iter().position(|column| column == "Invocations");
 
+    // Readers take a called function's inclusive cost from its calls alone, so what a thread starts with needs one too.
+    let (root, has_paths) = (String::from("(threads)"), profile.rows.keys().any(|path| path.len() > 1));
     let (mut own, mut calls, mut totals) = (BTreeMap::new(), BTreeMap::<_, BTreeMap<_, (u64, _)>>::new(), Vec::new());
     for (path, values) in &profile.rows {
         add(own.entry(&path[path.len() - 1]).or_default(), values);
         add(&mut totals, values);
+        let path: Vec<_> = has_paths.then_some(&root).into_iter().chain(path).collect();
         for (depth, pair) in path.windows(2).enumerate() {
-            let (count, inclusive) = calls.entry(&pair[0]).or_default().entry(&pair[1]).or_default();
+            let (count, inclusive) = calls.entry(pair[0]).or_default().entry(pair[1]).or_default();
             *count += invocations.filter(|_| depth + 2 == path.len()).map_or(0, |column| values[column]);
             // In a recursion, a cost is under a call once however often the call is on the path.
             if !path.windows(2).take(depth).any(|earlier| earlier == pair) {
@@ -52,12 +55,15 @@ pub fn write(profile: &Profile, command: &str, excluded: &[String]) -> Result<St
     writeln!(text, "events:{}", events.iter().map(|event| format!(" {}", event.to_lowercase())).collect::<String>())?;
     writeln!(text, "summary:{}", costs(&totals))?;
     let (mut files, mut functions) = (Names::default(), Names::default());
+    // callgrind_annotate drops this folder from a caller's file and not from a callee's, and then sees two functions.
+    let here = format!("{}/", std::env::current_dir()?.display());
     let mut names_of = |name: &String| {
-        let function = &profile.functions[name];
-        let (file, line) = function.place.as_ref().map_or(("???", 0), |(file, line)| (file, *line));
-        (files.write(file), functions.write(&function.demangled), line)
+        let function = profile.functions.get(name);
+        let (file, line) = function.and_then(|one| one.place.as_ref()).map_or(("???", 0), |(file, line)| (file, *line));
+        let file = files.write(file.strip_prefix(&here).unwrap_or(file));
+        (file, functions.write(function.map_or(name, |one| &one.demangled)), line)
     };
-    for name in profile.functions.keys() {
+    for name in profile.functions.keys().chain(has_paths.then_some(&root)) {
         let (file, function, line) = names_of(name);
         writeln!(text, "\nfl={file}\nfn={function}")?;
         own.get(name).iter().try_for_each(|values| writeln!(text, "{line}{}", costs(values)))?;
@@ -68,4 +74,23 @@ pub fn write(profile: &Profile, command: &str, excluded: &[String]) -> Result<St
         }
     }
     Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::Function;
+
+    #[test]
+    fn a_function_that_is_called_and_also_starts_a_thread_has_a_call_for_each() {
+        let rows = [("main", [1, 1]), ("main body", [20, 2]), ("body", [300, 3])];
+        let rows = rows.map(|(path, values)| (path.split(' ').map(str::to_owned).collect(), values.into())).into();
+        let functions = ["main", "body"].map(|name| (name.into(), Function { demangled: name.into(), place: None }));
+        let profile =
+            Profile { columns: vec!["Flops".into(), "Invocations".into()], rows, functions: functions.into() };
+        let text = write(&profile, "app", &["invocations".into()]).unwrap();
+        for call in ["body\ncalls=2 0\n0 20\n", "body\ncalls=3 0\n0 300\n", "main\ncalls=1 0\n0 21\n"] {
+            assert!(text.contains(call), "{call} in {text}");
+        }
+    }
 }

@@ -152,6 +152,8 @@ fn the_tools_merge_and_convert_what_programs_print() {
         &["11 a&b/paths.c:main", "5 a&b/paths.c:deep", "3 a&b/paths.c:compare", "2 a&b/paths.c:left"],
     );
 
+    assert_eq!(inclusive.matches(":deep").count(), 1, "{inclusive}");
+
     let flops = "sum(//PF[@n=//Procedure[@n=\"deep\"]/@i]//M[@n=//Metric[@n=\"Flops\"]/@i]/@v)";
     let database = "hpctoolkit-app-database";
     assert_eq!(
