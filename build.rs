@@ -3,15 +3,18 @@
 
 #[path = "pass/llvm_config.rs"]
 mod llvm_config;
+#[path = "count-runtime/prelink.rs"]
+mod prelink;
 
 use std::env::var_os;
 use std::path::PathBuf;
 use std::process::Command;
 
 /// Each crate's folder, and the file that it builds.
-const PAYLOADS: [(&str, &str); 4] = [
+const PAYLOADS: [(&str, &str); 5] = [
     ("pass", "libcere_pass.so"),
     ("capture", "libcere_capture.so"),
+    ("count-runtime", "cere_count_runtime.o"),
     ("reads", "libcere_reads.so"),
     ("replay", "cere-replay"),
 ];
@@ -31,10 +34,11 @@ fn main() {
         cargo.arg(format!("--package=cere-{folder}"));
         println!("cargo::rerun-if-changed={folder}");
     }
-    ["process", "dumps-format", "Cargo.toml", "Cargo.lock"]
+    ["count", "process", "dumps-format", "Cargo.toml", "Cargo.lock"]
         .iter()
         .for_each(|path| println!("cargo::rerun-if-changed={path}"));
     assert!(cargo.status().expect("cargo runs").success(), "the embedded parts did not build");
+    prelink::prelink(&target.join("payload"));
 
     let mut hash = blake3::Hasher::new();
     for (_, file) in PAYLOADS {

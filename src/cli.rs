@@ -119,7 +119,9 @@ pub enum Command {
     SelectIlp(Selection),
     /// Count the floating-point operations that the processor executes, in any program
     Flops(crate::commands::flops::Flops),
-    /// Link cerec, cerec++ and ceref into a folder, for use by hand
+    #[command(flatten)]
+    Counters(crate::commands::count::Command),
+    /// Link cerec, cerec++, ceref and the bf commands into a folder, for use by hand
     Wrappers {
         #[arg(value_name = "DIR")]
         folder: PathBuf,

@@ -23,6 +23,9 @@ use clap::Parser;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    if let Some(code) = commands::count::run_by_name() {
+        return code;
+    }
     let mut arguments = std::env::args_os();
     if let Some(driver) = arguments.next().and_then(|program| toolchain::Driver::of_wrapper(program.as_ref())) {
         let Err(error) = wrapper::run(driver, arguments.collect());

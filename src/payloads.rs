@@ -1,5 +1,6 @@
 //! The plugin, the preloaded libraries and the loader, which this executable carries inside it.
 
+use crate::commands::count;
 use crate::toolchain::Driver;
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::envelope::write_atomically;
@@ -22,6 +23,8 @@ macro_rules! library {
 pub static PLUGIN: Library = library!("libcere_pass.so");
 pub static CAPTURE: Library = library!("libcere_capture.so");
 pub static READS: Library = library!("libcere_reads.so");
+pub static COUNT_RUNTIME: Library = library!("cere_count_runtime.o");
+pub static COUNT_HEADER: Library = Library("include/byfl.h", include_bytes!("../count-runtime/byfl.h"));
 
 /// The loader as a file.
 pub fn loader() -> Result<PathBuf> {
@@ -78,7 +81,7 @@ pub fn wrappers_folder() -> Result<PathBuf> {
 pub fn link_wrappers(folder: &Path) -> Result<()> {
     let itself = std::env::current_exe()?;
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    for link in Driver::ALL.map(|driver| folder.join(driver.wrapper())) {
+    for link in Driver::ALL.map(Driver::wrapper).into_iter().chain(count::names()).map(|name| folder.join(name)) {
         let is_right = || link.read_link().is_ok_and(|target| target == itself);
         if link.is_symlink() && !is_right() {
             std::fs::remove_file(&link).with_context(|| format!("cannot replace {}", link.display()))?;

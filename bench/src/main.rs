@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod applications;
+mod count;
 mod flops;
 mod folder;
 mod programs;
@@ -33,6 +34,8 @@ struct Options {
     /// Print JSON in place of the tables
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    counting: count::Options,
 }
 
 #[derive(Serialize)]
@@ -72,6 +75,9 @@ fn main() -> Result<()> {
 
     let project = options.project.as_ref().map(|project| programs::of_project(&root, project)).transpose()?;
     let chosen = programs::ALL.iter().filter(|program| wanted(program.name)).chain(&project);
+    if options.counting.count {
+        return count::run(&options.counting, &root, &chosen.collect::<Vec<_>>(), options.rounds, options.json);
+    }
     let (figures, table, mut rows) = match options.tuning {
         _ if chosen.clone().next().is_none() => (serde_json::json!([]), String::new(), Vec::new()),
         Some(budget) => {

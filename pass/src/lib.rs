@@ -5,6 +5,7 @@
 //! An outlined build turns the planned ones into functions behind a probe, and saves their IR. From that IR the
 //! plugin also makes variants, and builds the best ones into a hybrid.
 
+mod count;
 mod hybrid;
 mod label;
 mod llvm;
@@ -38,7 +39,7 @@ pub struct PluginInfo {
 #[unsafe(no_mangle)]
 pub extern "C" fn llvmGetPassPluginInfo() -> PluginInfo {
     extern "C" fn register(builder: *mut c_void) {
-        llvm::register(builder);
+        if count::is_wanted() { count::register(builder) } else { llvm::register(builder) }
     }
     let (name, version) = (c"cere".as_ptr(), c"1".as_ptr());
     PluginInfo { api_version: 2, name, version, register, before_code_generation: std::ptr::null() }

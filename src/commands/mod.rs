@@ -2,6 +2,7 @@
 
 mod capture;
 mod compare;
+pub mod count;
 mod doctor;
 mod extract;
 pub mod flops;
@@ -34,6 +35,7 @@ pub fn run(Cli { command, json }: Cli) -> Result<ExitCode> {
         Command::SelectIlp(options) => return extract::select(Goal::Cheapest, &options, json),
         Command::Replay(options) => return replay::replay(&options, json),
         Command::Export(options) => return replay::export(&options, json),
+        Command::Counters(command) => return count::run(command, json),
         Command::Doctor => return doctor::doctor(json),
         Command::Flag(options) => tune::flag(&options, json)?,
         Command::Tune(options) => tune::tune(&options, json)?,
@@ -52,7 +54,10 @@ pub fn run(Cli { command, json }: Cli) -> Result<ExitCode> {
         Command::Capture(options) => capture::capture(&options, json)?,
         Command::Wrappers { folder } => {
             payloads::link_wrappers(&folder)?;
-            log::info("Wrappers", format_args!("cerec, cerec++ and ceref are in {}", folder.display()));
+            log::info(
+                "Wrappers",
+                format_args!("cerec, cerec++, ceref and the bf commands are in {}", folder.display()),
+            );
             print_only_as_json(json, &serde_json::json!({ "folder": folder.to_string_lossy() }))?;
         }
     }

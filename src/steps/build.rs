@@ -14,7 +14,7 @@ use cere_dumps_format::region::Unit;
 use cere_dumps_format::{RegionId, record};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 const MODULE: &str = "Build";
@@ -75,7 +75,7 @@ record!(Built, b"CEREBILT", "build record");
 /// The planned regions that were not outlined, and why.
 pub type Refusals = BTreeMap<RegionId, String>;
 
-struct Outcome {
+pub struct Outcome {
     units: Vec<Unit>,
     /// What the build read or looked for, and did not write.
     inputs: Vec<PathBuf>,
@@ -230,6 +230,10 @@ pub fn prepare_folder(folder: &Path, plan: &BuildPlan) -> Result<()> {
 }
 
 fn build(project: &Project, plan: &BuildPlan, what: &str) -> Result<Outcome> {
+    build_with(project, plan, what, &[])
+}
+
+pub fn build_with(project: &Project, plan: &BuildPlan, what: &str, variables: &[(&str, &OsStr)]) -> Result<Outcome> {
     let _progress = Progress::start(MODULE, what);
     let scratch = project.scratch()?;
     let (folder, reads) = (scratch.path(), scratch.path().join("reads"));
@@ -239,7 +243,7 @@ fn build(project: &Project, plan: &BuildPlan, what: &str) -> Result<Outcome> {
         std::env::join_paths([payloads::wrappers_folder()?].into_iter().chain(std::env::split_paths(&search_path)))?;
     let script = |text: &str| {
         let mut command = shell::script(text, &project.build_folder);
-        command.env("PATH", &search_path);
+        command.env("PATH", &search_path).envs(variables.iter().copied());
         command
     };
 

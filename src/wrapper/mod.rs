@@ -2,7 +2,7 @@
 //!
 //! Nothing passes through bitcode files or a second process, so whatever the compiler accepts, the wrapper does.
 
-mod arguments;
+pub mod arguments;
 mod fortran;
 
 use crate::toolchain::Driver;
@@ -25,7 +25,12 @@ pub const DROPPED: &str = "dropped";
 const IN_THE_WAY: [&str; 8] =
     ["-static", "--static", "-static-pie", "-s", "-Wl,-s", "-Wl,--strip-all", "-Wl,-S", "-Wl,--strip-debug"];
 
-pub fn run(driver: Driver, mut given: Vec<OsString>) -> Result<Infallible> {
+pub fn run(driver: Driver, given: Vec<OsString>) -> Result<Infallible> {
+    let mut command = command(driver, given)?;
+    Err(command.exec()).with_context(|| format!("cannot run {}", command.get_program().display()))
+}
+
+pub fn command(driver: Driver, mut given: Vec<OsString>) -> Result<Command> {
     let mode = std::env::var("CERE_MODE").unwrap_or_default();
     ensure!(
         matches!(mode.trim(), "" | "original"),
@@ -76,11 +81,12 @@ pub fn run(driver: Driver, mut given: Vec<OsString>) -> Result<Infallible> {
     // Ours go last, to win over `-g0` and to follow the objects; but what follows `--` is a file.
     let end = given.iter().position(|word| word == "--").unwrap_or(given.len());
     given.splice(end..end, added);
-    Err(command.args(given).exec()).with_context(|| format!("cannot run {}", compiler.display()))
+    command.args(given);
+    Ok(command)
 }
 
 /// Adds entries that each end in a NUL, in one write, because compilers run in parallel.
-fn append<'a>(path: &Path, entries: impl Iterator<Item = &'a OsStr>) -> Result<()> {
+pub fn append<'a>(path: &Path, entries: impl Iterator<Item = &'a OsStr>) -> Result<()> {
     let bytes: Vec<u8> = entries.flat_map(|entry| entry.as_bytes().iter().copied().chain([0])).collect();
     let written =
         std::fs::File::options().append(true).create(true).open(path).and_then(|mut file| file.write_all(&bytes));

@@ -5,12 +5,15 @@ use crate::sandbox::repository;
 #[test]
 fn crates_depend_only_downwards() {
     let both = ["cere-dumps-format", "cere-process"];
-    let allowed: [(&str, &[&str]); 8] = [
+    let allowed: [(&str, &[&str]); _] = [
         ("process", &[]),
         ("dumps-format", &["cere-process"]),
         ("reads", &["cere-process"]),
         ("flops", &["cere-process"]),
-        ("pass", &["cere-dumps-format"]),
+        ("count", &["cere-dumps-format"]),
+        ("count-runtime", &["cere-count", "cere-dumps-format"]),
+        ("count-tools", &["cere-count"]),
+        ("pass", &["cere-count", "cere-dumps-format"]),
         ("cluster", &["cere-dumps-format"]),
         ("tune", &["cere-cluster", "cere-dumps-format"]),
         ("capture", &both),

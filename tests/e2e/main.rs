@@ -1,6 +1,8 @@
 //! Runs `cere` as a user would. Started as root, everything runs as `nobody`.
 
 mod commands;
+mod count;
+mod count_commands;
 mod extract;
 mod faults;
 mod flops;
