@@ -27,7 +27,7 @@ impl Program {
     }
 }
 
-const FORTRAN_BUILD: &str = "make -j2 -f bench.mk";
+pub const FORTRAN_BUILD: &str = "make -j2 -f bench.mk";
 const FORTRAN_CLEAN: &str = "rm -f driver *.o *.mod";
 
 pub const ALL: [Program; 6] = [

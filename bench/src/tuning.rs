@@ -1,7 +1,7 @@
 //! Tries flags on one real program's codelets, and holds what they predict against the program built with those flags.
 
 use crate::folder::Folder;
-use crate::programs::Program;
+use crate::programs::{FORTRAN_BUILD, Program};
 use crate::{Row, geometric_mean, median};
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -12,7 +12,7 @@ const BASE: &str = "-O3";
 const NATIVE: &str = "-march=native -ffp-contract=off";
 const ROWS: [&str; 4] = ["-O1", "-O2", "-Os", NATIVE];
 /// For each of the two searches, on one region.
-const DUEL_PART: f64 = 1.0 / 8.0;
+const DUEL_PART: f64 = 1.0 / 12.0;
 
 /// Every speed-up is over the plain build at [`BASE`].
 #[derive(Serialize)]
@@ -20,6 +20,7 @@ pub struct Figures {
     program: &'static str,
     /// For each of [`ROWS`]. Null where a region's variant was rejected.
     predicted: [Option<f64>; 4],
+    /// Not a number, and so null, where the compiler lacks the flag.
     measured: [f64; 4],
     variant_seconds: Vec<f64>,
     rebuild_and_run_seconds: f64,
@@ -45,19 +46,19 @@ pub fn measure(program: &Program, root: &Folder, rounds: u32, budget: f64) -> Re
         root.child(&copy).seconds(&with_flags(build, flags)).map(|seconds| (root.child(&copy), seconds))
     };
     let (plain, build_seconds) = built_with(0, BASE)?;
-    let others = ROWS.iter().zip(1..).map(|(row, number)| built_with(number, &format!("{BASE} {row}")));
+    // flang has no -Os.
+    let rows = ROWS.into_iter().enumerate().filter(|(_, flags)| *flags != "-Os" || build != FORTRAN_BUILD);
+    let others = rows.map(|(row, flags)| Ok((row, built_with(row + 1, &format!("{BASE} {flags}"))?.0)));
     let others = others.collect::<Result<Vec<_>>>()?;
 
     eprintln!("{name}: timing the builds with each flag");
     let (mut plain_seconds, mut ratios) = (vec![plain.seconds(run)?], ROWS.map(|_| Vec::new()));
-    for _ in 0..rounds {
-        // Every run stands next to a plain one.
-        for pair in [[0, 1], [2, 3]] {
-            let times = [others[pair[0]].0.seconds(run)?, others[pair[1]].0.seconds(run)?];
-            let around = [plain_seconds[plain_seconds.len() - 1], plain.seconds(run)?];
-            (0..2).for_each(|side| ratios[pair[side]].push(around[side] / times[side]));
-            plain_seconds.push(around[1]);
-        }
+    // Every run stands next to a plain one.
+    for pair in (0..rounds).flat_map(|_| others.chunks(2)) {
+        let times = pair.iter().map(|(row, other)| Ok((*row, other.seconds(run)?))).collect::<Result<Vec<_>>>()?;
+        let around = [plain_seconds[plain_seconds.len() - 1], plain.seconds(run)?];
+        times.into_iter().zip(around).for_each(|((row, time), plain)| ratios[row].push(plain / time));
+        plain_seconds.push(around[1]);
     }
 
     eprintln!("{name}: trying the flags on codelets, and tuning");
@@ -105,7 +106,7 @@ impl Figures {
         let error = |(predicted, measured): (Option<f64>, f64)| {
             predicted.map_or(100.0, |predicted| 100.0 * (predicted - measured).abs() / predicted.max(measured))
         };
-        self.predicted.into_iter().zip(self.measured).map(error)
+        self.predicted.into_iter().zip(self.measured).filter(|(_, measured)| !measured.is_nan()).map(error)
     }
 
     fn variant(&self) -> f64 {
@@ -148,6 +149,9 @@ pub fn table(all: &[Figures]) -> String {
     );
     for one in all {
         let both = |(predicted, measured): (Option<f64>, f64)| {
+            if measured.is_nan() {
+                return "-".into();
+            }
             format!("{} / {measured:.2}", predicted.map_or("none".into(), |predicted| format!("{predicted:.2}")))
         };
         let pairs = one.predicted.into_iter().zip(one.measured).chain([(one.hybrid_predicted, one.hybrid_measured)]);

@@ -6,6 +6,10 @@ pub const UNITS_SECTION: &str = "cere_count_units_1";
 /// Never written: it only lets the linker lay out the units' slots. Each thread has a block of the same shape.
 pub const SLOTS_SECTION: &str = "cere_count_slots_1";
 
+/// The runtime's function that fills an [`Attachment`], and each object's variable of that type.
+pub const ATTACH: &str = "__cere_count_attach_1";
+pub const ATTACHMENT: &str = "__cere_count_attachment_1";
+
 #[repr(C)]
 pub struct UnitEntry {
     /// A sealed [`crate::table::Unit`].

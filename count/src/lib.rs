@@ -21,3 +21,5 @@ pub const PLUGIN_OPTIONS: &str = "CERE_COUNT_OPTIONS";
 pub const TALLY_FOLDER: &str = "CERE_COUNT_FOLDER";
 /// The extension of those files. An empty one belongs to a process that has not reported.
 pub const TALLY_EXTENSION: &str = "counts";
+/// In a region's variant, what the table of calls has for those through a pointer.
+pub const INDIRECT_CALLEE: &str = "functions called through a pointer";

@@ -12,6 +12,9 @@ pub const TABLE_HEADER: usize = 2;
 /// The function of the IR that takes the place of the thunk.
 pub const ENTRY: &str = "cere_entry";
 
+/// Starts the names of the callees that the IR has copies of.
+pub const COPY_PREFIX: &str = "cere.";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     /// Bitcode, or a user's text: the region with its direct callees, before inlining. Empty if there is a refusal.

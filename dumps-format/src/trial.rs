@@ -31,6 +31,8 @@ pub enum Order {
     Verify(Vec<u8>),
     /// Time the object that was verified last.
     Time(Sampling),
+    /// Verify this object, which has Byfl's counters, and read them after one call.
+    Count(Vec<u8>),
 }
 crate::record!(Order, b"CEREORDR", "order");
 
@@ -44,4 +46,9 @@ pub enum Finding {
     /// The worker can go on.
     Rejected(Fault),
     Unplaceable(String),
+    /// A sealed table of costs, and its slots.
+    Counted {
+        table: Vec<u8>,
+        slots: Vec<u64>,
+    },
 }

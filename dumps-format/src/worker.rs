@@ -15,6 +15,9 @@ use std::path::Path;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
+/// The tags of the marks that a worker started with `--marked` puts before and after its one call, for `cere flops`.
+pub const MARKERS: [u32; 2] = [0xCE2E_0001, 0xCE2E_0002];
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Timing {
     pub warmup: Warmup,
@@ -50,6 +53,18 @@ pub enum Fault {
     Late,
 }
 
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Wrong(how) | Self::Strayed(how) | Self::Crashed(how) => write!(f, "the replay {how}"),
+            Self::Late => f.write_str("the replay did not end in time"),
+            Self::Failed(why) => f.write_str(why),
+        }
+    }
+}
+
+impl std::error::Error for Fault {}
+
 impl Fault {
     pub fn is_wrong(&self) -> bool {
         !matches!(self, Self::Failed(_) | Self::Late)
@@ -57,11 +72,8 @@ impl Fault {
 
     pub fn about(&self, invocation: Invocation) -> String {
         match self {
-            Self::Wrong(how) | Self::Strayed(how) | Self::Crashed(how) => {
-                format!("the replay of invocation {invocation} {how}")
-            }
-            Self::Late => format!("the replay of invocation {invocation} did not end in time"),
             Self::Failed(why) => why.clone(),
+            _ => self.to_string().replacen("the replay", &format!("the replay of invocation {invocation}"), 1),
         }
     }
 }

@@ -46,6 +46,17 @@ pub struct Function {
 }
 
 impl Report {
+    /// One thread that does the work of each run, that many times.
+    pub fn weighted(runs: Vec<(Self, u64)>) -> Self {
+        let (mut tally, mut classes) = (Tally::default(), std::collections::BTreeMap::<_, Tally>::new());
+        for (run, times) in &runs {
+            tally += run.sum.times(*times);
+            run.classes.iter().for_each(|one| *classes.entry(one.class).or_default() += one.tally.times(*times));
+        }
+        let classes = classes.into_iter().map(|(class, tally)| ClassCount { class, tally }).collect();
+        Self { classes, ..Self::of(vec![Thread { tid: 0, os_tid: 0, pid: None, program: None, tally }]) }
+    }
+
     pub(crate) fn of(threads: Vec<Thread>) -> Self {
         let mut sum = Tally::default();
         threads.iter().for_each(|thread| sum += thread.tally);

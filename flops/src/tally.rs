@@ -115,6 +115,17 @@ impl Tally {
         (bytes > 0).then(|| self.flops() as f64 / bytes as f64)
     }
 
+    pub(crate) fn times(self, times: u64) -> Self {
+        let scaled = |one: Flops| Flops { unmasked: one.unmasked * times, masked: one.masked * times };
+        Self {
+            by_precision: self.by_precision.map(scaled),
+            instructions: self.instructions * times,
+            fma_instructions: self.fma_instructions * times,
+            bytes_read: self.bytes_read * times,
+            bytes_written: self.bytes_written * times,
+        }
+    }
+
     pub(crate) fn charge(&mut self, cost: &Cost, times: u64) {
         self[cost.precision].unmasked += times * u64::from(cost.unmasked);
         self[cost.precision].masked += times * u64::from(cost.masked);

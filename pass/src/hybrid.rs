@@ -12,7 +12,7 @@ use cere_dumps_format::RegionId;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::{ASSEMBLE, Cells};
 use cere_dumps_format::region::digest;
-use cere_dumps_format::source::Source;
+use cere_dumps_format::source::{COPY_PREFIX, Source};
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
@@ -28,7 +28,7 @@ pub fn apply(module: Module, planned: &mut [Found], cere: &Path, flags: &BTreeMa
     // All copies come first: a region holds its own copy of the regions inside it, as its variants did.
     let compile = |body: Body| -> Outcome<_> {
         let (closure, name) = (Closure::of(module, &[body.function])?, format!("cere_{}_{unit:016x}", body.region));
-        let source = closure.source(module, &format!("cere.{name}."), &[&name], |_| ());
+        let source = closure.source(module, &format!("{COPY_PREFIX}{name}."), &[&name], |_| ());
         module.append_assembly(&embeddable(&assemble(cere, &source, &flags[&body.region])?, &name));
         closure.outside.into_iter().filter(|global| global.is_emitted_here()).for_each(|global| global.keep());
         Ok((body, name))

@@ -39,7 +39,12 @@ pub struct PluginInfo {
 #[unsafe(no_mangle)]
 pub extern "C" fn llvmGetPassPluginInfo() -> PluginInfo {
     extern "C" fn register(builder: *mut c_void) {
-        if count::is_wanted() { count::register(builder) } else { llvm::register(builder) }
+        if !count::is_wanted() || variant::is_wanted() {
+            llvm::register(builder);
+        }
+        if count::is_wanted() {
+            count::register(builder);
+        }
     }
     let (name, version) = (c"cere".as_ptr(), c"1".as_ptr());
     PluginInfo { api_version: 2, name, version, register, before_code_generation: std::ptr::null() }

@@ -8,7 +8,7 @@ use crate::llvm::{Block, Builder, Function, Global, Module, Value};
 use crate::outline::keep_apart;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::TYPED_FLAGS;
-use cere_dumps_format::source::{ENTRY, MARK, Source, Symbol, TABLE_HEADER};
+use cere_dumps_format::source::{COPY_PREFIX, ENTRY, MARK, Source, Symbol, TABLE_HEADER};
 use std::cell::RefCell;
 use std::collections::HashSet;
 
@@ -129,7 +129,7 @@ pub fn save(module: Module, body: Function, thunk: Function) -> Saved {
             let finish = |copy: Module| {
                 copy.variables().into_iter().filter(|one| one.is_thread_local()).for_each(Global::share_between_threads)
             };
-            let source = closure.source(module, "cere.", &["cere_region", ENTRY], finish);
+            let source = closure.source(module, COPY_PREFIX, &["cere_region", ENTRY], finish);
             Saved { source, outside: closure.outside.into_iter().map(Global::name).collect(), thunk }
         }
         Err(reason) => {

@@ -5,7 +5,7 @@
 use crate::llvm::{CONTRACT, Function, Global, Module, Opcode};
 use crate::{Outcome, stores};
 use cere_dumps_format::envelope::Record;
-use cere_dumps_format::source::{PROBE, Recipe};
+use cere_dumps_format::source::{COPY_PREFIX, PROBE, RECIPE, Recipe};
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -49,7 +49,7 @@ impl Effects {
 
     fn give_level(&self, module: Module, function: Function) {
         // `-O0` marks every function so. A published one stays a function of its own.
-        if function.has("optnone") && function.name().starts_with("cere.") {
+        if function.has("optnone") && function.name().starts_with(COPY_PREFIX) {
             function.remove("noinline");
         }
         ["optnone", "optsize", "minsize"].into_iter().for_each(|attribute| function.remove(attribute));
@@ -100,6 +100,10 @@ impl Effects {
             }
         }
     }
+}
+
+pub fn is_wanted() -> bool {
+    std::env::var_os(RECIPE).is_some()
 }
 
 pub fn prepare(module: Module, recipe: &Path) -> Outcome {

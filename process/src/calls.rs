@@ -31,6 +31,18 @@ pub enum Call {
     Nothing,
 }
 
+/// The calls that [`Call::decode`] may take.
+pub(crate) const NUMBERS: [i64; 8] = [
+    libc::SYS_brk,
+    libc::SYS_mmap,
+    libc::SYS_munmap,
+    libc::SYS_mremap,
+    libc::SYS_mprotect,
+    libc::SYS_madvise,
+    libc::SYS_rt_sigprocmask,
+    libc::SYS_futex,
+];
+
 impl Call {
     /// `None` for a call that reaches outside the process.
     pub fn decode(number: u64, [a, b, c, d, ..]: [u64; 6]) -> Option<Self> {

@@ -14,6 +14,9 @@ pub const SIGNALS: [i32; 6] = [libc::SIGSYS, libc::SIGSEGV, libc::SIGBUS, libc::
 pub enum OwnCalls<'a> {
     All,
     Only(&'a [i64]),
+    /// Under a translator all calls come from one place. Then only the calls that a replayable region may make are trapped,
+    /// and ours are known by a key. That is no sandbox, and is for code that has been verified in one.
+    Keyed,
 }
 
 // Offsets in the kernel's `seccomp_data`.
@@ -22,16 +25,21 @@ const ARCHITECTURE: u32 = 4;
 const ADDRESS_LOW: u32 = 8;
 const ADDRESS_HIGH: u32 = 12;
 const FIRST_ARGUMENT: u32 = 16;
+const LAST_ARGUMENT: u32 = 56;
 
-/// Allows the call when every field has its value, and otherwise goes on to the next rule.
 fn allow_when(fields: &[(u32, u32)]) -> Vec<sock_filter> {
+    when(fields, libc::SECCOMP_RET_ALLOW)
+}
+
+/// Decides on the call when every field has its value, and otherwise goes on to the next rule.
+fn when(fields: &[(u32, u32)], action: u32) -> Vec<sock_filter> {
     let mut rule = Vec::new();
     for (index, &(offset, value)) in fields.iter().enumerate() {
         let rest = 2 * (fields.len() - index) as u8 - 1;
         rule.push(sock_filter { code: (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16, jt: 0, jf: 0, k: offset });
         rule.push(sock_filter { code: (libc::BPF_JMP | libc::BPF_JEQ) as u16, jt: 0, jf: rest, k: value });
     }
-    rule.push(verdict(libc::SECCOMP_RET_ALLOW));
+    rule.push(verdict(action));
     rule
 }
 
@@ -51,6 +59,11 @@ pub fn enter(handler: Handler, own: OwnCalls, control: Option<i32>) -> Result<()
     let mut rules = vec![allow_when(&[native, (NUMBER, libc::SYS_rt_sigreturn as u32)])];
     match own {
         OwnCalls::All => rules.push(allow_when(&ours)),
+        OwnCalls::Keyed => {
+            rules.push(allow_when(&[(LAST_ARGUMENT, crate::foreign::OWN_CALL_KEY)]));
+            rules.extend(crate::calls::NUMBERS.map(|number| when(&[(NUMBER, number as u32)], libc::SECCOMP_RET_TRAP)));
+            rules.push(allow_when(&[]));
+        }
         OwnCalls::Only(numbers) => {
             rules.extend(
                 numbers.iter().map(|&number| allow_when(&[(NUMBER, number as u32), ours[0], ours[1], ours[2]])),

@@ -67,6 +67,9 @@ struct Options {
     /// The codelet whose member that worker holds
     #[arg(long, hide = true, default_value = ITSELF)]
     dumps: PathBuf,
+    /// Have that worker make one call, between marks
+    #[arg(long, hide = true)]
+    marked: bool,
 }
 
 fn main() -> ExitCode {
@@ -79,7 +82,13 @@ fn main() -> ExitCode {
 
 fn run(options: Options) -> Result<ExitCode> {
     if let Some(position) = options.worker {
-        worker::run(worker::Job { position, attempt: options.attempt, timeout: options.timeout, dumps: options.dumps });
+        worker::run(worker::Job {
+            position,
+            attempt: options.attempt,
+            timeout: options.timeout,
+            dumps: options.dumps,
+            is_marked: options.marked,
+        });
     }
     let stopwatch = Stopwatch::start();
     let codelet = Codelet::open(Path::new(ITSELF)).map_err(unreadable)?;

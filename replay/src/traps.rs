@@ -1,10 +1,11 @@
 //! The sandbox around replayed code. No system call of its reaches the kernel: each must be the next one that the
 //! captured call made, and gets the same answer, so `malloc` hands out the same addresses.
 
+use crate::arch;
 use crate::worker::end_with;
 use anyhow::{Context as _, Result};
 use cere_dumps_format::dump::{Mapping, Snapshot};
-use cere_dumps_format::worker::Fault;
+use cere_dumps_format::worker::{Fault, MARKERS};
 use cere_process::arch::{Context, Features, clock};
 use cere_process::calls::{Call, HeapChange, KernelState, Recorded};
 use cere_process::sandbox::{self, OwnCalls};
@@ -50,7 +51,7 @@ fn with_traps<T>(action: impl FnOnce(&mut Traps) -> T) -> Option<T> {
 
 /// Shuts this process in. Returns the cycles that trapping adds to one call of the region: the application paid for its
 /// system calls, and not for a signal around each.
-pub fn install(snapshot: &'static Snapshot, memory: ForeignMemory, timeout: Duration) -> Result<u64> {
+pub fn install(snapshot: &'static Snapshot, memory: ForeignMemory, timeout: Duration, is_marked: bool) -> Result<u64> {
     if let Ok(mut traps) = TRAPS.lock() {
         *traps = Some(Traps { snapshot, memory, kernel: snapshot.kernel, next: None, sightings: None });
     }
@@ -58,12 +59,12 @@ pub fn install(snapshot: &'static Snapshot, memory: ForeignMemory, timeout: Dura
     let shut_in = || {
         signal::handle(libc::SIGALRM, on_signal, libc::SA_ONSTACK | libc::SA_RESTART)?;
         signal::start_timer(libc::CLOCK_MONOTONIC, libc::SIGALRM, timeout)?;
-        sandbox::enter(on_signal, OwnCalls::Only(&OWN_CALLS), None)
+        sandbox::enter(on_signal, if is_marked { OwnCalls::Keyed } else { OwnCalls::Only(&OWN_CALLS) }, None)
     };
     shut_in()
         .map_err(anyhow::Error::msg)
         .context("cannot install the seccomp filter that keeps a replay from files and the network")?;
-    if snapshot.calls.is_empty() {
+    if snapshot.calls.is_empty() || is_marked {
         return Ok(0);
     }
     let least_cycles = |action: fn() -> u64| {
@@ -93,6 +94,10 @@ pub fn all_were_made() -> bool {
 }
 
 extern "C" fn on_signal(signal: i32, info: &Info, context: &mut Context) {
+    // What a marked replay counts is the region's.
+    if signal == libc::SIGSYS {
+        arch::mark::<{ MARKERS[1] }>();
+    }
     let handle = |traps: &mut Traps| match signal {
         libc::SIGSYS => traps.answer(context).err(),
         libc::SIGALRM => traps
@@ -105,6 +110,7 @@ extern "C" fn on_signal(signal: i32, info: &Info, context: &mut Context) {
     match with_traps(handle) {
         Some(Some(fault)) => end_with(fault),
         None if signal != libc::SIGALRM => sys::exit(1),
+        _ if signal == libc::SIGSYS => arch::mark::<{ MARKERS[0] }>(),
         _ => {}
     }
 }

@@ -18,9 +18,13 @@ use cere_process::{Addr, heap};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 const PLACEMENT_ATTEMPTS: u64 = 12;
+
+/// A marked worker makes one call for `cere flops`, and talks to nobody.
+static IS_MARKED: AtomicBool = AtomicBool::new(false);
 
 /// Standard input and output, through the only system calls that the sandbox allows.
 struct Pipes;
@@ -43,6 +47,10 @@ impl std::io::Write for Pipes {
 
 /// Safe in a signal handler too.
 pub fn end_with(fault: Fault) -> ! {
+    if IS_MARKED.load(Relaxed) {
+        let _ = File::STDERR.write(format!("error: {fault}\n").as_bytes());
+        sys::exit(1);
+    }
     let _ = worker::send(&mut Pipes, &Reply::Fault(fault));
     sys::exit(0)
 }
@@ -52,6 +60,7 @@ pub struct Job {
     pub attempt: u64,
     pub timeout: u32,
     pub dumps: PathBuf,
+    pub is_marked: bool,
 }
 
 pub fn run(job: Job) -> ! {
@@ -59,6 +68,7 @@ pub fn run(job: Job) -> ! {
         serve(&job).unwrap_or_else(|error| end_with(Fault::Failed(format!("{error:#}"))));
         sys::exit(0)
     }
+    IS_MARKED.store(job.is_marked, Relaxed);
     let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL);
     // The application's stack may belong exactly where ours is, so ours will go, and the environment with it.
     // SAFETY: this process has one thread, and holds no reference into the environment.
@@ -77,12 +87,21 @@ fn serve(job: &Job) -> Result<()> {
     // In the sandbox, no other clock is sure to work.
     let cycles_per_second = stopwatch.ticks_per_second() as f64;
     let warmer = Warmer::new(dump, space.memory());
-    let trap_cost = traps::install(&dump.snapshot, space.memory(), Duration::from_secs(10 * u64::from(job.timeout)))?;
+    let trap_cost = traps::install(
+        &dump.snapshot,
+        space.memory(),
+        Duration::from_secs(10 * u64::from(job.timeout)),
+        job.is_marked,
+    )?;
 
     let mut replay =
         Replay { dump, space, warmer, trap_cost, cycles_per_second, first_call: Cycles(0), discounts_waiting: false };
-    replay.first_call = replay.call(dump.snapshot.entry.thunk)?;
+    let thunk = dump.snapshot.entry.thunk;
+    replay.first_call = replay.call(if job.is_marked { arch::between_marks(thunk) } else { thunk })?;
     replay.verify("");
+    if job.is_marked {
+        return Ok(());
+    }
     replay.space.prepare_for_timing();
     let mut times = Vec::new();
     while worker::send(&mut Pipes, &Reply::Times(std::mem::take(&mut times))).is_ok() {
@@ -105,13 +124,14 @@ fn try_variants(replay: &mut Replay, codelet: &Codelet) -> Result<()> {
         finding = match answer(Reply::Finding(finding)) {
             Some(Order::Verify(object)) => bench.admit(object)?,
             Some(Order::Time(sampling)) => bench.time(&sampling)?,
+            Some(Order::Count(object)) => bench.count(object)?,
             Some(Order::Setup(_)) | None => return Ok(()),
         };
     }
 }
 
 /// Becomes a new process, whose libraries lie at other addresses.
-fn start_elsewhere(Job { position, attempt, timeout, dumps }: &Job) -> Result<()> {
+fn start_elsewhere(Job { position, attempt, timeout, dumps, is_marked }: &Job) -> Result<()> {
     if *attempt == PLACEMENT_ATTEMPTS {
         bail!("the addresses that the program used are taken in every new process here");
     }
@@ -120,7 +140,13 @@ fn start_elsewhere(Job { position, attempt, timeout, dumps }: &Job) -> Result<()
     setrlimit(Resource::RLIMIT_STACK, most.min((attempt + 1) << 40), most)?;
     let arguments =
         [format!("--worker={position}"), format!("--attempt={}", attempt + 1), format!("--timeout={timeout}")];
-    Err(std::process::Command::new(ITSELF).args(arguments).arg("--dumps").arg(dumps).exec().into())
+    Err(std::process::Command::new(ITSELF)
+        .args(arguments)
+        .arg("--dumps")
+        .arg(dumps)
+        .args(is_marked.then_some("--marked"))
+        .exec()
+        .into())
 }
 
 pub struct Replay {

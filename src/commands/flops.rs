@@ -1,5 +1,7 @@
 //! `cere flops`: what the processor executes, in any program.
 
+use crate::cli::Limit;
+use crate::tuning::counting::Countable;
 use crate::{files, log, table};
 use anyhow::{Context, Result, ensure};
 use cere_flops::{End, MARKER_SOURCES, Options, Report, Run, Sections, Tally, sde};
@@ -21,6 +23,11 @@ pub struct Flops {
     /// The program to run, and its arguments
     #[arg(value_name = "COMMAND", trailing_var_arg = true, group = "source")]
     command: Vec<OsString>,
+    /// Count a region of the configured application, on its codelet
+    #[arg(long, group = "source", conflicts_with = "markers")]
+    region: Option<String>,
+    #[command(flatten)]
+    limit: Limit,
     /// Count only between __SSC_MARK(0xFACE) and __SSC_MARK(0xDEAD)
     #[arg(long, conflicts_with_all = ["from_sde", "write_markers"])]
     markers: bool,
@@ -59,6 +66,18 @@ struct Document<'a> {
     rank: Option<u32>,
     exit_code: Option<i32>,
     signal: Option<i32>,
+    #[serde(flatten)]
+    codelet: Option<OfCodelet>,
+}
+
+#[derive(Serialize)]
+struct OfCodelet {
+    region: String,
+    invocations: u64,
+    /// Null where the region's IR is not all of the application's code that it runs.
+    ir_flops: Option<u64>,
+    seconds: f64,
+    gflops: f64,
 }
 
 pub fn flops(options: &Flops, json: bool) -> Result<ExitCode> {
@@ -74,12 +93,33 @@ pub fn flops(options: &Flops, json: bool) -> Result<ExitCode> {
                 [mix].into_iter().chain(mask).any(|input| input.canonicalize().is_ok_and(|input| input == output));
             ensure!(!is_input, "--output would overwrite {}, which is an input", output.display());
         }
-        let document = Document { report: &sde::read(mix, mask)?, rank: None, exit_code: None, signal: None };
+        let document =
+            Document { report: &sde::read(mix, mask)?, rank: None, exit_code: None, signal: None, codelet: None };
         publish(&document, options.output.as_deref(), false, json)?;
+    } else if let Some(region) = &options.region {
+        count_region(region, options, json)?;
     } else {
         run(options, json)?.imitate();
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn count_region(region: &str, options: &Flops, json: bool) -> Result<()> {
+    options.output.as_deref().map(check_writable).transpose()?;
+    let (mut steps, region, _) = super::open_traced(region)?;
+    let countable = Countable::of(&mut steps, region, options.limit.max_dump_bytes)?;
+    let (mut report, seconds) = countable.on_machine()?;
+    let ir_flops = match countable.in_ir(&Default::default()) {
+        Ok((tally, true)) => Ok(tally.rows.values().map(|row| row.counts.flops).sum()),
+        Ok((tally, false)) => Err(Vec::from_iter(tally.warnings).join(" ")),
+        Err(error) => Err(format!("{error:#}")),
+    };
+    let ir_flops = ir_flops.map_err(|why| report.warnings.push(format!("there is no count in the IR. {why}"))).ok();
+    let (region, invocations, gflops) =
+        (countable.subject.region.clone(), countable.invocations(), report.sum.flops() as f64 / seconds / 1e9);
+    let codelet = Some(OfCodelet { region, invocations, ir_flops, seconds, gflops });
+    let document = Document { report: &report, rank: None, exit_code: None, signal: None, codelet };
+    publish(&document, options.output.as_deref(), options.breakdown, json)
 }
 
 fn run(options: &Flops, json: bool) -> Result<End> {
@@ -117,7 +157,7 @@ fn run(options: &Flops, json: bool) -> Result<End> {
             (None, Some(signal))
         }
     };
-    publish(&Document { report: &report, rank, exit_code, signal }, output.as_deref(), breakdown, json)?;
+    publish(&Document { report: &report, rank, exit_code, signal, codelet: None }, output.as_deref(), breakdown, json)?;
     if let Some((rank, path)) = rank.zip(output) {
         log::info(MODULE, format_args!("The counts of rank {rank} are in {}", path.display()));
     }
@@ -155,11 +195,16 @@ fn check_writable(path: &Path) -> Result<()> {
 fn publish(document: &Document, output: Option<&Path>, breakdown: bool, json: bool) -> Result<()> {
     let report = document.report;
     report.warnings.iter().for_each(|warning| log::warn(MODULE, warning));
-    let text = match (json, breakdown) {
-        (true, _) => serde_json::to_string(document)?,
-        (false, true) => format!("{report}\n\n{}", tables(report)),
-        (false, false) => report.to_string(),
-    };
+    let mut text = report.to_string();
+    if let Some(OfCodelet { region, invocations, ir_flops, seconds, gflops }) = &document.codelet {
+        let (flops, in_ir) = (report.sum.flops(), ir_flops.map_or("not counted".into(), |flops| flops.to_string()));
+        text += &format!(
+            "\n{region}, {invocations} invocations:\n\tFLOPs on the machine: {flops}\n\tFLOPs in the IR: {in_ir}\n\t\
+             GFLOP/s: {gflops:.3}, over {seconds:.6} s"
+        );
+    }
+    text.extend(breakdown.then(|| format!("\n\n{}", tables(report))));
+    let text = if json { serde_json::to_string(document)? } else { text };
     match output {
         None => table::print(text),
         Some(path) if is_stream(path) => {
@@ -189,11 +234,8 @@ fn tables(report: &Report) -> String {
     let mut rest = Tally::default();
     others.iter().for_each(|one| rest += one.tally);
     let rest = (!others.is_empty()).then(|| row(&rest, log::count(others.len(), "other")));
-    format!(
-        "{}\n\n{}",
-        table::render(headings("Class"), classes),
-        table::render(headings("Function"), functions.chain(rest))
-    )
+    let by_function = (!shown.is_empty()).then(|| table::render(headings("Function"), functions.chain(rest)));
+    [table::render(headings("Class"), classes)].into_iter().chain(by_function).collect::<Vec<_>>().join("\n\n")
 }
 
 fn write_markers(folder: &Path, json: bool) -> Result<()> {

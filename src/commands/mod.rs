@@ -148,3 +148,12 @@ fn traced(steps: &mut Steps, regions: &BTreeSet<RegionId>, afresh: bool) -> Resu
     traces.iter().try_for_each(|(&region, trace)| refuse(steps, region, &trace.refusal))?;
     Ok(traces)
 }
+
+/// The project with one region traced, on whichever processor.
+fn open_traced(region: &str) -> Result<(Steps, RegionId, Traces)> {
+    let mut steps = open(false)?;
+    steps.any_processor = true;
+    let region = find_region(&steps, region)?;
+    let traces = traced(&mut steps, &[region].into(), false)?;
+    Ok((steps, region, traces))
+}

@@ -1,19 +1,18 @@
 //! `replay` and `export`.
 
-use super::{find_region, open, print_only_as_json, traced};
+use super::{open_traced, print_only_as_json};
 use crate::cli::{Export, Limit, Replay};
 use crate::log::{self, Progress};
 use crate::steps::Steps;
 use crate::steps::capture::Again;
 use crate::steps::replay::{self, Assembled};
-use crate::steps::trace::Traces;
 use crate::tuning::compile::Compiler;
 use crate::tuning::subject::Subject;
 use crate::{files, table};
 use anyhow::{Result, ensure};
+use cere_dumps_format::Invocation;
 use cere_dumps_format::envelope::write_atomically;
 use cere_dumps_format::replay::{Report, WRONG_RESULT};
-use cere_dumps_format::{Invocation, RegionId};
 use serde_json::json;
 use std::path::Path;
 use std::process::ExitCode;
@@ -25,14 +24,6 @@ fn codelet(region: &str, only: Option<Invocation>, limit: &Limit) -> Result<(Ste
     let assembled = steps.codelet(region, &traces, only, Again::Missing, limit.max_dump_bytes)?;
     let name = steps.catalogue[region].name.clone();
     Ok((steps, name, assembled))
-}
-
-fn open_traced(region: &str) -> Result<(Steps, RegionId, Traces)> {
-    let mut steps = open(false)?;
-    steps.any_processor = true;
-    let region = find_region(&steps, region)?;
-    let traces = traced(&mut steps, &[region].into(), false)?;
-    Ok((steps, region, traces))
 }
 
 fn install(codelet: &Assembled, destination: &Path) -> Result<()> {

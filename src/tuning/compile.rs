@@ -23,10 +23,12 @@ use std::time::{Duration, Instant};
 const MAX_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Product {
+pub enum Product<'a> {
     Object,
     /// An object that reports its stores.
     Reporting,
+    /// An object with Byfl's counters, under these options, one a line.
+    Counting(&'a str),
     Assembly,
 }
 
@@ -97,6 +99,9 @@ impl Compiler {
         recipe.save(&folder.path().join("recipe"))?;
         std::fs::write(folder.path().join("probe.c"), PROBE_SOURCE)?;
         for mut step in self.steps(source, &flags, product) {
+            if let Product::Counting(options) = product {
+                step.env(cere_count::PLUGIN_OPTIONS, options);
+            }
             if let Some(reason) = complaint(step.env(RECIPE, "recipe"), folder.path())? {
                 return Ok(Err(reason));
             }
@@ -113,7 +118,7 @@ impl Compiler {
     fn command(&self) -> Command {
         let mut command = Command::new(&self.clang);
         // A hybrid build's own settings are not for its regions.
-        command.env_remove(BUILD_FOLDER).env_remove("CCC_OVERRIDE_OPTIONS");
+        command.env_remove(BUILD_FOLDER).env_remove("CCC_OVERRIDE_OPTIONS").env_remove(cere_count::PLUGIN_OPTIONS);
         command
     }
 
@@ -166,7 +171,9 @@ impl Compiler {
 fn needs_support_library(object: &[u8], source: &Source) -> bool {
     let is_helper = |name: &str| {
         let is_known = source.symbols.iter().any(|symbol| symbol.name == name);
-        name.starts_with("__") && !name.starts_with("__stack_chk") && !is_known
+        name.starts_with("__")
+            && !["__stack_chk", "__cere_", "__start_", "__stop_"].iter().any(|own| name.starts_with(own))
+            && !is_known
     };
     let file = object::File::parse(object);
     file.is_ok_and(|file| file.symbols().any(|symbol| symbol.is_undefined() && symbol.name().is_ok_and(is_helper)))

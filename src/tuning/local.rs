@@ -148,6 +148,7 @@ fn judge(finding: Result<Finding, Fault>, invocation: Invocation) -> Result<Vec<
     let fault = match finding {
         Ok(Finding::Passed(series)) => return Ok(series),
         Ok(Finding::Unplaceable(reason)) => return Err((Status::CompileError, reason)),
+        Ok(Finding::Counted { .. }) => return Ok(Vec::new()),
         Ok(Finding::Rejected(fault)) | Err(fault) => fault,
     };
     let status = match fault {

@@ -17,7 +17,7 @@ fn crates_depend_only_downwards() {
         ("cluster", &["cere-dumps-format"]),
         ("tune", &["cere-cluster", "cere-dumps-format"]),
         ("capture", &both),
-        ("replay", &both),
+        ("replay", &["cere-count", both[0], both[1]]),
     ];
     for (folder, allowed) in allowed {
         let manifest = std::fs::read_to_string(repository().join(folder).join("Cargo.toml")).unwrap();

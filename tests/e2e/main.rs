@@ -10,6 +10,7 @@ mod flops_engine;
 mod hybrid;
 mod layering;
 mod matching;
+mod region_counts;
 mod replay;
 mod sandbox;
 mod slurm;

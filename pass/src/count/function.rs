@@ -95,6 +95,9 @@ impl Plan {
         if let Some(callee) = instruction.called_global().filter(|_| features.by_func && calls_out(instruction)) {
             let (name, private) = (callee.symbol(), callee.is_private_global().then(|| selection.has(callee)));
             details.push(Detail::Call(Callee { demangled: ir::demangle(&name), name, private }));
+        } else if selection.is_variant && calls_out(instruction) {
+            let name = cere_count::INDIRECT_CALLEE.to_owned();
+            details.push(Detail::Call(Callee { demangled: name.clone(), name, private: None }));
         }
         details
     }

@@ -188,7 +188,10 @@ impl Value {
     pub fn symbol(self) -> String {
         // SAFETY: LLVM ends every name in a NUL.
         let name = unsafe { CStr::from_ptr(LLVMGetValueName2(self, &mut 0)) };
-        name.to_string_lossy().trim_start_matches('\u{1}').into()
+        name.to_string_lossy()
+            .trim_start_matches('\u{1}')
+            .trim_start_matches(cere_dumps_format::source::COPY_PREFIX)
+            .into()
     }
 
     pub fn is_private_global(self) -> bool {

@@ -15,7 +15,7 @@ pub use ir::cere_count_register as register;
 use crate::llvm::{Function, Module, RawModule, Scope, Value};
 use crate::sites;
 use cere_count::PLUGIN_OPTIONS;
-use cere_count::abi::{SLOTS_SECTION, UNITS_SECTION};
+use cere_count::abi::{ATTACHMENT, SLOTS_SECTION, UNITS_SECTION};
 use cere_count::cost::Counts;
 use cere_count::options::Options;
 use cere_count::table::{Identity, Unit};
@@ -52,6 +52,8 @@ struct Selection {
     functions: Vec<Function>,
     symbols: HashSet<Value>,
     source: String,
+    /// A region's IR, for the loader to run with one thread and no runtime.
+    is_variant: bool,
 }
 
 impl Selection {
@@ -65,7 +67,7 @@ impl Selection {
                 && options.selects(&names.collect::<Vec<_>>())
         });
         let symbols = functions.iter().copied().flat_map(symbols).collect();
-        Self { functions, symbols, source: sites::typed_path(module) }
+        Self { functions, symbols, source: sites::typed_path(module), is_variant: crate::variant::is_wanted() }
     }
 
     fn has(&self, symbol: Value) -> bool {
@@ -137,5 +139,8 @@ fn run(module: Module) -> Result<(), Box<dyn std::error::Error>> {
         return Err(format!("cannot add counters to {}", selection.source).into());
     }
     variables.into_iter().for_each(ir::keep_in_registers);
+    if let Some(attachment) = module.global_named(ATTACHMENT).filter(|_| selection.is_variant) {
+        attachment.share_between_threads();
+    }
     Ok(())
 }

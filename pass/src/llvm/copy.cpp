@@ -76,6 +76,9 @@ void cere_share_between_threads(GlobalVariable *variable) {
       call->eraseFromParent();
     }
   variable->setThreadLocal(false);
+  variable->setInitializer(nullptr);
+  variable->setComdat(nullptr);
+  variable->setLinkage(GlobalValue::ExternalLinkage);
   variable->setVisibility(GlobalValue::DefaultVisibility);
   variable->setDSOLocal(false);
 }

@@ -1,5 +1,6 @@
 use cere_dumps_format::Cycles;
 use cere_dumps_format::dump::Entry;
+use cere_dumps_format::worker::MARKERS;
 use cere_process::arch::BorrowedThread;
 use cere_process::{Addr, Span, clear_registers, read_clock, sys};
 use object::elf;
@@ -136,4 +137,42 @@ impl Fixup {
             _ => None,
         }
     }
+}
+
+/// Intel's `__SSC_MARK`, which does nothing unless a tool is watching.
+macro_rules! mark {
+    ($tag:literal) => {
+        concat!("mov ebx, ", $tag, "\n .byte 0x64, 0x67, 0x90")
+    };
+}
+
+pub fn mark<const TAG: u32>() {
+    // SAFETY: restores the one register that it uses.
+    unsafe {
+        asm!("mov rcx, rbx", mark!("{tag}"), "mov rbx, rcx", tag = const TAG, out("rcx") _, options(nomem, nostack))
+    }
+}
+
+static MARKED: AtomicU64 = AtomicU64::new(0);
+static RETURN_ADDRESS: AtomicU64 = AtomicU64::new(0);
+
+/// A thunk that calls `thunk` between two marks, from the same registers and the same depth of stack.
+pub fn between_marks(thunk: Addr) -> Addr {
+    #[unsafe(naked)]
+    unsafe extern "C" fn marked() {
+        naked_asm!(
+            "pop qword ptr [rip + {return_address}]",
+            mark!("{start}"),
+            "mov ebx, 0",
+            "call [rip + {thunk}]",
+            mark!("{stop}"),
+            "jmp [rip + {return_address}]",
+            return_address = sym RETURN_ADDRESS,
+            thunk = sym MARKED,
+            start = const MARKERS[0],
+            stop = const MARKERS[1],
+        )
+    }
+    MARKED.store(thunk.0, std::sync::atomic::Ordering::Relaxed);
+    Addr::of(marked as *const ())
 }

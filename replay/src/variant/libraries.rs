@@ -26,7 +26,7 @@ struct Library {
 
 pub struct Libraries(Vec<Library>);
 
-fn read<T: Pod>(start: Addr, count: usize) -> Option<Vec<T>> {
+pub fn read<T: Pod>(start: Addr, count: usize) -> Option<Vec<T>> {
     // Words, for their alignment.
     let mut words = vec![0u64; (count * size_of::<T>()).div_ceil(8)];
     sys::peek(start, &mut object::bytes_of_slice_mut(&mut words)[..count * size_of::<T>()]).ok()?;

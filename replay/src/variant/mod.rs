@@ -3,6 +3,7 @@
 //! The application's code runs once more to leave a reference. Each variant is then placed beside it, must leave the
 //! same memory, and is timed in turns with the baseline: the same IR, compiled as the application was.
 
+mod counters;
 mod hooks;
 mod libraries;
 mod place;
@@ -121,6 +122,17 @@ impl<'a> Bench<'a> {
             Ok(placed) => self.verify(placed.entry)?.map_or(Finding::Passed(Vec::new()), Finding::Rejected),
             Err(error) => Finding::Unplaceable(format!("{error:#}")),
         })
+    }
+
+    pub fn count(&mut self, object: Vec<u8>) -> Result<Finding> {
+        self.symbols.own.extend(counters::start()?);
+        if let rejected @ (Finding::Rejected(_) | Finding::Unplaceable(_)) = self.admit(object)? {
+            return Ok(rejected);
+        }
+        // Verifying may have taken two calls.
+        self.symbols.own.extend(counters::start()?);
+        let placed = self.place(&self.variant, 0)?;
+        self.replay.call(placed.entry).and_then(|_| counters::collect())
     }
 
     pub fn time(&mut self, sampling: &Sampling) -> Result<Finding> {

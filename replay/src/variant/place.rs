@@ -46,11 +46,17 @@ impl Placed {
         let span = find_room(memory, near, index + SLOT)?;
         let mut placed = Self { entry: Addr(0), span, memory };
 
+        // As a linker defines them.
+        let boundary = |name: &str| {
+            let section = file.section_by_name(name.strip_prefix("__start_").or(name.strip_prefix("__stop_"))?)?;
+            Some(starts.get(&section.index().0)? + if name.starts_with("__stop_") { section.size() } else { 0 })
+        };
         let address_of = |symbol: &object::read::elf::ElfSymbol64<LittleEndian>| match symbol.section_index() {
             Some(section) => {
                 Ok(span.start + *starts.get(&section.0).context("a symbol is in no section")? + symbol.address())
             }
             None if symbol.name()? == "_GLOBAL_OFFSET_TABLE_" => Ok(span.start + slots),
+            None if let Some(offset) = boundary(symbol.name()?) => Ok(span.start + offset),
             None => symbols.find(symbol.name()?).or(symbol.is_weak().then_some(Addr(0))).with_context(|| {
                 format!("it needs `{}`, which the captured program does not have", symbol.name().unwrap_or_default())
             }),

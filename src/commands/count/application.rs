@@ -1,16 +1,18 @@
 //! `cere count`: builds the configured application with counters, runs it once, and sums its processes.
 
 use super::{BUILD_OPTIONS, Usage, take_options};
+use crate::cli::Limit;
 use crate::config::Config;
 use crate::log::{self, Progress};
 use crate::project::{Project, files_ending_in, working_folder};
 use crate::steps::build;
+use crate::tuning::counting::Countable;
 use crate::wrapper::arguments::Call;
 use crate::{files, shell, table, wrapper};
 use anyhow::{Result, bail, ensure};
 use cere_count::abi::UNITS_SECTION;
 use cere_count::numbers::Style;
-use cere_count::options::{Disabled, Options};
+use cere_count::options::{Disabled, Features, Options};
 use cere_count::report::Report;
 use cere_count::tally::Tally;
 use cere_count::{TALLY_EXTENSION, TALLY_FOLDER, text};
@@ -28,6 +30,11 @@ const UNCOUNTED: &str = "uncounted";
 
 #[derive(Args)]
 pub struct Count {
+    /// Count this region on its codelet, without building or running the application again
+    #[arg(long)]
+    region: Option<String>,
+    #[command(flatten)]
+    limit: Limit,
     /// Byfl's options, such as -bf-by-func and -bf-unique-bytes. BF_OPTS adds to them
     #[arg(value_name = "-bf-OPTION", allow_hyphen_values = true)]
     options: Vec<OsString>,
@@ -37,6 +44,16 @@ pub struct Count {
 struct Counted {
     processes: usize,
     unreported_processes: usize,
+    #[serde(flatten)]
+    report: Report,
+}
+
+#[derive(Serialize)]
+struct OfRegion {
+    region: String,
+    invocations: u64,
+    /// False when the region calls code of the application that its IR does not hold.
+    complete: bool,
     #[serde(flatten)]
     report: Report,
 }
@@ -99,17 +116,50 @@ fn run(project: &Project) -> Result<(Tally, usize, usize)> {
     Ok((sum, reported.len(), silent.len()))
 }
 
-pub fn count(Count { options }: Count, json: bool) -> Result<()> {
+fn render(report: &Report) -> String {
+    let mut bytes = Vec::new();
+    text::write(report, "", &Style::of_user(), &mut bytes).expect("a vector takes any bytes");
+    String::from_utf8_lossy(&bytes).trim_end().into()
+}
+
+fn count_region(region: &str, limit: &Limit, options: &Options, json: bool) -> Result<()> {
+    let Features { types, inst_mix, vectors, by_func, .. } = options.features;
+    ensure!(
+        options.features == Features { types, inst_mix, vectors, by_func, ..Features::default() },
+        Usage("--region takes only the options whose counts add up over invocations: -bf-types, -bf-inst-mix, -bf-vectors \
+               and -bf-by-func".into())
+    );
+    let (mut steps, region, _) = crate::commands::open_traced(region)?;
+    let countable = Countable::of(&mut steps, region, limit.max_dump_bytes)?;
+    let (tally, complete) = countable.in_ir(options)?;
+    tally.warnings.iter().for_each(|warning| log::warn(MODULE, warning));
+    let (region, invocations) = (countable.subject.region.clone(), countable.invocations());
+    table::print_result(json, &OfRegion { region, invocations, complete, report: Report::of(tally) }, |one| {
+        render(&one.report)
+    })
+}
+
+pub fn count(Count { mut region, limit, options }: Count, mut json: bool) -> Result<()> {
     let (options, others) = take_options(options)?;
     // After the first of these options, clap takes every word for one.
-    let json = json || others.iter().any(|word| word == "--json");
-    if let Some(other) = others.iter().find(|word| *word != "--json") {
-        bail!(Usage(format!("unexpected argument '{}': `cere count` takes -bf- options and --json", other.display())));
+    let mut others = others.iter().map(|word| word.to_string_lossy());
+    while let Some(word) = others.next() {
+        match word.split_once('=') {
+            Some(("--region", name)) => region = Some(name.into()),
+            None if word == "--region" => region = Some(others.next().unwrap_or_default().into()),
+            None if word == "--json" => json = true,
+            _ => bail!(Usage(format!(
+                "unexpected argument '{word}': `cere count` takes -bf- options, --region and --json"
+            ))),
+        }
     }
     ensure!(
         !options.only_static && options.disabled == Disabled::Nothing,
         Usage("-bf-static and -bf-disable leave nothing to count in a run: give them to bf-clang".into())
     );
+    if let Some(region) = region {
+        return count_region(&region, &limit, &options, json);
+    }
     let folder = working_folder()?;
     let config = Config::load(&folder)?;
     let project = Project::open(folder, config)?;
@@ -122,8 +172,6 @@ pub fn count(Count { options }: Count, json: bool) -> Result<()> {
     }));
     tally.warnings.iter().for_each(|warning| log::warn(MODULE, warning));
     table::print_result(json, &Counted { processes, unreported_processes, report: Report::of(tally) }, |counted| {
-        let mut bytes = Vec::new();
-        text::write(&counted.report, "", &Style::of_user(), &mut bytes).expect("a vector takes any bytes");
-        String::from_utf8_lossy(&bytes).trim_end().into()
+        render(&counted.report)
     })
 }
