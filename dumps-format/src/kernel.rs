@@ -103,6 +103,8 @@ pub struct Block {
     pub lines: Vec<Line>,
     pub work: Work,
     pub end: End,
+    /// Whether it ends the thread with a trap or a failed assertion.
+    pub traps: bool,
     /// Of the last instruction.
     pub place: Option<Place>,
 }

@@ -148,6 +148,8 @@ fn name(operation: Operation) -> String {
         }
         Operation::Select => "sel".into(),
         Operation::Shr(sign) => if sign == Sign::Signed { "ashr" } else { "lshr" }.into(),
+        Operation::ToFloat(sign) => if sign == Sign::Signed { "sitofp" } else { "uitofp" }.into(),
+        Operation::ToInt(sign) => if sign == Sign::Signed { "fptosi" } else { "fptoui" }.into(),
         // `Div(Signed)` is `sdiv`.
         _ => match format!("{operation:?}").to_lowercase().split_once('(') {
             Some((stem, sign)) => format!("{}{stem}", &sign[..1]),

@@ -18,6 +18,7 @@ pub use closed::{Formulas, formulas};
 pub use conditions::condition_graphs;
 pub use flow::{Cause, Dependence, Flow};
 pub use launch::{Launch, Shape, parse_argument, show_argument};
+pub use nest::runs_no_more_than;
 
 use cere_dumps_format::kernel::{BlockId, Place};
 use lattice::GiveUp;

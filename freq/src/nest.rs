@@ -1,10 +1,10 @@
 //! The order in which a warp goes through a kernel: each block after its predecessors, and each loop as a unit.
 
-use cere_dumps_format::kernel::BlockId;
+use cere_dumps_format::kernel::{BlockId, Kernel};
 use petgraph::algo::{dominators, kosaraju_scc};
 use petgraph::graphmap::DiGraphMap;
 use petgraph::visit::{Dfs, Reversed, Walker};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 pub type Graph = DiGraphMap<BlockId, ()>;
 
@@ -42,12 +42,24 @@ pub fn graph(successors: impl Fn(BlockId) -> Vec<BlockId>) -> Graph {
     graph
 }
 
+/// Whether a thread must go through `other` each time before it comes to `block`.
+pub fn runs_no_more_than(kernel: &Kernel, block: BlockId, other: BlockId) -> bool {
+    let (mut seen, mut pending) = (HashSet::from([other]), kernel.blocks[block].end.successors());
+    pending.push(0);
+    while let Some(next) = pending.pop() {
+        if seen.insert(next) {
+            pending.extend(kernel.blocks[next].end.successors());
+        }
+    }
+    !seen.contains(&block)
+}
+
 /// For each block, the nearest that every path from it goes through, or [`EXIT`].
 pub fn meeting_points(graph: &Graph) -> HashMap<BlockId, BlockId> {
     let mut closed = graph.clone();
     closed.add_node(EXIT);
     closed.extend(graph.nodes().filter(|&block| graph.neighbors(block).next().is_none()).map(|block| (block, EXIT)));
-    let ending: std::collections::HashSet<_> = Dfs::new(Reversed(&closed), EXIT).iter(Reversed(&closed)).collect();
+    let ending: HashSet<_> = Dfs::new(Reversed(&closed), EXIT).iter(Reversed(&closed)).collect();
     closed.extend(graph.nodes().filter(|block| !ending.contains(block)).map(|block| (block, EXIT)));
     let found = dominators::simple_fast(Reversed(&closed), EXIT);
     graph.nodes().map(|block| (block, found.immediate_dominator(block).unwrap_or(EXIT))).collect()

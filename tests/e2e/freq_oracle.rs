@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 /// The IR for this processor, calling `hit` with its number at the end of each of a kernel's blocks.
 fn with_counters(ir: &str) -> String {
-    let (mut block, mut lines) = (None, vec!["declare void @hit(i32)".to_owned()]);
+    let (mut block, mut lines) = (None, Vec::new());
     for line in ir.lines().filter(|line| !line.starts_with("target ")) {
         if line.starts_with("define ") {
             block = line.contains(" ptx_kernel ").then_some(0);
@@ -22,7 +22,7 @@ fn with_counters(ir: &str) -> String {
         }
         lines.push(line.replace(" ptx_kernel ", " ").replace("@llvm.nvvm.", "@cpu.").replace("\"target-", "\"unused-"));
     }
-    lines.join("\n")
+    lines.join("\n") + "\ndeclare void @hit(i32)\n"
 }
 
 fn items(value: &Value) -> &[Value] {

@@ -14,7 +14,7 @@ use std::time::Instant;
 pub const BLOCK_INDEX: Variable = 3;
 pub const FIRST_SYMBOL: Variable = 6;
 /// In all scopes together. This bounds the memory.
-const MAX_CELLS: usize = 200_000;
+const MAX_CELLS: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Scope(usize);

@@ -55,9 +55,6 @@ impl Unfolder<'_> {
         let (mut edges, mut reached) = (Vec::<Edge>::new(), HashMap::from([(steps[0].head, TRUE)]));
         for (index, step) in steps.iter().enumerate() {
             check_time(self.scopes.deadline)?;
-            if self.scopes.terms.height > MAX_HEIGHT || self.scopes.terms.len() > MAX_TERMS {
-                return Err(TOO_LONG);
-            }
             let mut when = TRUE;
             if index > 0 {
                 let entries: Vec<_> = edges.extract_if(.., |edge| edge.to == step.head).collect();
@@ -71,7 +68,7 @@ impl Unfolder<'_> {
             }
             let scope = scope.map(|scope| self.scopes.narrowed(scope, when));
             let leaving = match scope {
-                _ if step.body.is_empty() => self.block(step.head, scope),
+                _ if step.body.is_empty() => self.block(step.head, scope)?,
                 None => self.skip_loop(step),
                 Some(scope) => match self.counted_loop(step, scope)? {
                     Some(exits) => exits,
@@ -127,7 +124,7 @@ impl Unfolder<'_> {
         self.scopes.terms.add(value.held, form)
     }
 
-    fn block(&mut self, block: BlockId, scope: Option<Scope>) -> Vec<Edge> {
+    fn block(&mut self, block: BlockId, scope: Option<Scope>) -> Result<Vec<Edge>> {
         for &id in &self.flow.computed[block] {
             self.values[id] = self.compute(id);
         }
@@ -143,10 +140,13 @@ impl Unfolder<'_> {
         if let Some(way) = end.default.map(|to| ways.entry(to).or_insert(FALSE)) {
             *way = terms.or(*way, rest);
         }
+        if terms.height > MAX_HEIGHT || terms.len() > MAX_TERMS {
+            return Err(TOO_LONG);
+        }
         if let Some(scope) = scope {
             *self.visits.entry(Visit { block, scope, ways: ways.values().copied().collect() }).or_default() += 1;
         }
-        ways.into_iter().map(|(to, taken)| Edge { from: block, to, taken }).collect()
+        Ok(ways.into_iter().map(|(to, taken)| Edge { from: block, to, taken }).collect())
     }
 
     /// The values that a loop sets: those that it carries from one iteration to the next, and all of them.

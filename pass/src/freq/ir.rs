@@ -136,8 +136,10 @@ impl Item {
         (!llvm!(LLVMIsAFunction(called)).is_null()).then_some(Self(called))
     }
 
-    pub fn calls_assembly(self) -> bool {
-        !llvm!(LLVMIsAInlineAsm(LLVMGetCalledValue(self.0))).is_null()
+    /// Of a call to inline assembly.
+    pub fn assembly(self) -> Option<String> {
+        let (called, mut length) = (llvm!(LLVMIsAInlineAsm(LLVMGetCalledValue(self.0))), 0);
+        (!called.is_null()).then(|| text(llvm!(LLVMGetInlineAsmAsmString(called, &raw mut length)), length))
     }
 
     /// Of a function; none if it is only declared.

@@ -76,7 +76,10 @@ fn describe(kernel: Item, layout: Layout, mut files: Files) -> Kernel {
         let name =
             name.unwrap_or_else(|| if blocks.is_empty() { "entry".into() } else { format!("bb{}", blocks.len()) });
         let place = slice.files.of_instruction(last).map(|(place, _)| place);
-        blocks.push(Block { name, lines, work, end: end(last, &mut slice), place });
+        let mut callees = instructions(block).filter_map(Item::callee);
+        let traps = callees.any(|callee| ["llvm.trap", "__assertfail"].contains(&callee.name().as_str()));
+        let end = if traps { End::default() } else { end(last, &mut slice) };
+        blocks.push(Block { name, lines, work, end, traps, place });
     }
     let (values, unseen_calls) = (slice.finish(), meter.unseen_calls);
     let Parameters { all: parameters, argument_sizes, .. } = parameters;
@@ -98,7 +101,15 @@ fn refusal_of(instruction: Item) -> Option<&'static str> {
     match instruction.opcode()? {
         Opcode::LLVMCall => match instruction.callee() {
             Some(callee) => (!callee.blocks().is_empty()).then_some("a call that cannot be inlined, as in recursion"),
-            None => (!instruction.calls_assembly()).then_some("a call through a pointer or a virtual function"),
+            None => match instruction.assembly() {
+                Some(text) => {
+                    let mut words = text.split(|one: char| !one.is_alphanumeric() && one != '_');
+                    words
+                        .any(|word| ["exit", "trap", "ret"].contains(&word))
+                        .then_some("inline assembly that ends the thread")
+                }
+                None => Some("a call through a pointer or a virtual function"),
+            },
         },
         Opcode::LLVMInvoke | Opcode::LLVMIndirectBr | Opcode::LLVMCallBr => Some("a jump to a computed place"),
         _ => None,

@@ -71,6 +71,7 @@ impl Meter<'_> {
                 add_flops(work, call, symbol.contains(".add.gen.f").into());
                 self.add_atomic(work, call);
             }
+            (_, Some("nvvm")) if symbol.contains(".texsurf.handle") => {}
             (_, Some("nvvm")) if !takes_pointers && !symbol.contains(".tex.") && !symbol.contains("mma") => {}
             (_, Some(name)) if name != "nvvm" && !name.starts_with("mem") => {
                 work.math_calls += u64::from(call.operands().into_iter().any(|argument| floats(argument).0 > 0));

@@ -29,6 +29,18 @@ const ALIASES: [&str; 10] = [
     "math_functions.h",
     "vector_functions.h",
 ];
+/// With no toolkit to go by, clang would assume a version of PTX that no recent GPU has.
+const PTX: &str = "+ptx88";
+/// Errors to clang, in code that nvcc and gcc have long accepted.
+const TOLERATED: [&str; 7] = [
+    "c++11-narrowing",
+    "implicit-function-declaration",
+    "implicit-int",
+    "int-conversion",
+    "register",
+    "reserved-user-defined-literal",
+    "return-mismatch",
+];
 const MESSAGE_LINES: usize = 30;
 
 #[derive(Args)]
@@ -70,6 +82,20 @@ fn has_extension(file: &Path, any_of: &[&str]) -> bool {
 
 pub fn is_cuda(file: &Path) -> bool {
     has_extension(file, &["cu", "CU"])
+}
+
+/// Editors that format CUDA as C++ write `kernel << <1, 32 >> >()`, which nvcc takes and clang does not.
+fn with_launches_closed_up(mut source: Vec<u8>) -> Option<Vec<u8>> {
+    let is_launch = |&at: &usize| !source[..at].trim_ascii_end().ends_with(b"operator");
+    let starts: Vec<_> = memchr::memmem::find_iter(&source, "<< <").filter(is_launch).collect();
+    for &start in &starts {
+        source[start..start + 4].copy_from_slice(b"<<< ");
+        let statement = source[start..].split_mut(|&byte| byte == b';').next()?;
+        if let Some(end) = memchr::memmem::find(statement, b">> >") {
+            statement[end..end + 4].copy_from_slice(b" >>>");
+        }
+    }
+    (!starts.is_empty()).then_some(source)
 }
 
 /// Returns what it said on standard error.
@@ -114,25 +140,31 @@ impl<'a> Compiler<'a> {
 
     fn command(&self) -> Command {
         let mut command = Command::new(&self.clang);
-        command.args(["-w", "-ferror-limit=5"]);
+        command.args(["-w", "-ferror-limit=5"]).args(TOLERATED.map(|error| format!("-Wno-{error}")));
         command.args(self.flags.include.iter().map(|folder| prefixed("-I", folder)));
         command.args(self.flags.define.iter().map(|definition| prefixed("-D", definition)));
         command.arg("-isystem").arg(self.toolkit.as_deref().unwrap_or(self.folder.path()).join("include"));
         command
     }
 
-    fn cuda_command(&self, side: &str) -> Command {
+    fn cuda_command(&self, side: &str, file: &Path) -> Result<Command> {
         let mut command = self.command();
         command.args(["-x", "cuda", side, "-nocudalib"]).arg(format!("--cuda-gpu-arch={}", self.flags.arch));
         match &self.toolkit {
             Some(toolkit) => command.arg(prefixed("--cuda-path=", toolkit)),
-            // The version selects how the host launches kernels.
             None => command
-                .args(["-nocudainc", "--cuda-path=/nonexistent", "--cuda-feature=+ptx80", "-include", "cere_device.h"])
-                .args(["-Xclang", "-target-sdk-version=12.0"]),
+                .args(["-nocudainc", "--cuda-path=/nonexistent", "-include", "cere_device.h"])
+                .arg(format!("--cuda-feature={PTX}")),
         };
-        command.args(&self.flags.clang_flag);
-        command
+        // Without the toolkit's library clang does not pass on its version, which selects how kernels are launched.
+        command.args(["-Xclang", "-target-sdk-version=12.0"]).args(&self.flags.clang_flag);
+        if let Some(mended) = with_launches_closed_up(std::fs::read(file)?) {
+            std::fs::write(self.path("mended.cu"), mended)?;
+            let pair =
+                [Path::new(".").join(file), self.path("mended.cu")].map(PathBuf::into_os_string).join(";".as_ref());
+            command.args(["-Xclang", "-remap-file", "-Xclang"]).arg(pair);
+        }
+        Ok(command)
     }
 
     /// The kernels in a file, and the IR whose blocks they describe.
@@ -149,12 +181,15 @@ impl<'a> Compiler<'a> {
         let library_folders = libraries.filter_map(|folder| folder.canonicalize().ok()).collect();
         Request { output: output.clone(), library_folders }.save(&request)?;
 
-        let mut command = self.cuda_command("--cuda-device-only");
+        let mut command = self.cuda_command("--cuda-device-only", file)?;
         if has_extension(file, &["ll", "bc"]) {
             command = Command::new(&self.clang);
-            command
-                .args(["-w", "-x", "ir", "--target=nvptx64-nvidia-cuda", "-nogpulib"])
-                .arg(format!("-march={}", self.flags.arch));
+            command.args(["-w", "-x", "ir", "--target=nvptx64-nvidia-cuda", "-nogpulib"]).args([
+                "-Xclang",
+                "-target-feature",
+                "-Xclang",
+                PTX,
+            ]);
         }
         command
             .args(["-O0", "-g", "-fstandalone-debug", "-fno-discard-value-names", "-S", "-emit-llvm", "-o"])
@@ -175,7 +210,7 @@ impl<'a> Compiler<'a> {
             let mut command = self.command();
             if is_cuda(source) {
                 files::write_text(&marker, &format!("{number}\0"))?;
-                command = self.cuda_command("--cuda-host-only");
+                command = self.cuda_command("--cuda-host-only", source)?;
                 command.args(["-Xclang", "-fcuda-include-gpubinary", "-Xclang"]).arg(marker);
             } else if has_extension(source, &["o", "a", "so"]) {
                 link.arg(Path::new(".").join(source));

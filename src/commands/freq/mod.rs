@@ -107,7 +107,7 @@ pub fn freq(freq: &Freq, json: bool) -> Result<ExitCode> {
         is_symbolic: !switch("SOLVE_NUMERIC")? || freq.symbolic,
     };
     for file in &freq.files {
-        std::fs::File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
+        std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
         let is_same = |output: &&PathBuf| output.canonicalize().ok() == file.canonicalize().ok();
         ensure!(
             !freq.dot.iter().chain(&freq.emit_llvm).any(|output| is_same(&output)),
@@ -124,6 +124,7 @@ pub fn freq(freq: &Freq, json: bool) -> Result<ExitCode> {
     let shape = Shape::new(grid, block).map_err(|reason| anyhow!("no GPU can make this launch: {reason}"))?;
     let [file] = &freq.files[..] else { bail!("name one file, or add --run to build a program of several") };
     let (kernels, ir) = compiler.kernels(file)?;
+    freq.emit_llvm.iter().try_for_each(|path| files::write_text(path, &ir))?;
     let kernels = chosen(kernels.iter(), freq.kernel.as_deref(), file)?;
     check_names(&freq.arguments, &kernels)?;
     let report = |kernel: &Kernel| {
@@ -134,7 +135,6 @@ pub fn freq(freq: &Freq, json: bool) -> Result<ExitCode> {
         .iter()
         .map(|kernel| report(kernel).with_context(|| format!("cannot count {}", name_of(kernel))))
         .collect::<Result<Vec<_>>>()?;
-    freq.emit_llvm.iter().try_for_each(|path| files::write_text(path, &ir))?;
     freq.dot.iter().try_for_each(|path| files::write_text(path, &graph::dot(&reports)))?;
 
     #[derive(serde::Serialize)]

@@ -92,9 +92,13 @@ pub struct Bytes {
 }
 
 pub fn name_of(kernel: &Kernel) -> String {
-    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-    let symbol = cpp_demangle::Symbol::new(&kernel.symbol).ok().filter(|_| kernel.symbol.starts_with("_Z"));
-    symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok()).unwrap_or_else(|| kernel.symbol.clone())
+    demangled(&kernel.symbol)
+}
+
+fn demangled(word: &str) -> String {
+    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type().hide_expression_literal_types();
+    let symbol = cpp_demangle::Symbol::new(word).ok().filter(|_| word.starts_with("_Z"));
+    symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok()).unwrap_or_else(|| word.into())
 }
 
 /// The file is named if it is not the kernel's.
@@ -128,7 +132,7 @@ fn reason(kernel: &Kernel, dependences: &[Dependence]) -> Option<String> {
         let cause = match one.cause {
             Cause::Branch(other) => branch(other),
             Cause::Data(id) => match &kernel.values[id].source {
-                Source::Data(what) => what.clone(),
+                Source::Data(what) => what.split(' ').map(demangled).collect::<Vec<_>>().join(" "),
                 _ => unreachable!("a cause is data"),
             },
         };
@@ -209,7 +213,15 @@ impl Report {
         let file =
             |path: &PathBuf| File { path: path.clone(), file: Some(path.display().to_string()), ..File::default() };
         let mut files: Vec<_> = kernel.files.iter().map(file).collect();
-        for (place, copies) in holders {
+        for (place, mut copies) in holders {
+            // The arms of `a[i] > 0 ? x : y` have no count, but the line has that of the test.
+            for blocks in copies.values_mut() {
+                let is_known = |block: &Block| block.count.is_some() || block.formula.is_some();
+                let known: Vec<_> = blocks.iter().filter(|block| is_known(block)).map(|block| block.id).collect();
+                blocks.retain(|block| {
+                    is_known(block) || !known.iter().any(|&other| cere_freq::runs_no_more_than(kernel, block.id, other))
+                });
+            }
             let highest = |blocks: &Vec<&Block>| blocks.iter().try_fold(0, |most, block| Some(block.count?.max(most)));
             files[place.file].lines.insert(place.line, total(copies.values().map(|blocks| (highest(blocks), 1)))?);
             let highest = |blocks: &Vec<&Block>| {
@@ -260,14 +272,15 @@ impl Report {
 
     fn add_notes(&mut self, kernel: &Kernel, flow: &Flow, counts: Option<&Counts>, formulas: Option<&Formulas>) {
         if !kernel.unseen_calls.is_empty() {
-            let demangled = |name: &String| {
-                cpp_demangle::Symbol::new(name)
-                    .ok()
-                    .and_then(|symbol| symbol.demangle().ok())
-                    .unwrap_or_else(|| name.clone())
-            };
-            let names: Vec<_> = kernel.unseen_calls.iter().map(demangled).collect();
-            self.notes.push(format!("flops and bytes leave out what happens inside: {}", names.join(", ")));
+            let names: BTreeSet<_> = kernel.unseen_calls.iter().map(|symbol| demangled(symbol)).collect();
+            self.notes
+                .push(format!("flops and bytes leave out what happens inside: {}", Vec::from_iter(names).join(", ")));
+        }
+        let trapping = self.blocks.iter().filter(|block| kernel.blocks[block.id].traps);
+        if trapping.filter_map(|block| block.count).any(|count| count > 0) {
+            self.notes.push(
+                "some threads trap or fail an assertion. Here the others go on, but a GPU would end the launch".into(),
+            );
         }
         if flow.may_be_fused() {
             self.notes.push(
