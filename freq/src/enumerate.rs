@@ -1,6 +1,6 @@
 //! Counts by stepping through the branches' conditions a warp at a time.
 //!
-//! Blocks that differ only along an axis that no condition mentions behave alike, as do such warps, so one stands for all.
+//! Blocks that differ only along an axis that no condition mentions behave alike, as do such warps: one stands for all.
 
 use crate::launch::{Launch, WARP};
 use crate::nest::Step;

@@ -113,8 +113,9 @@ impl<'a> Flow<'a> {
     /// Whether a static branch depends on a product that is added to something, which a compiler may fuse.
     pub fn may_be_fused(&self) -> bool {
         let is_product = |&id: &ValueId| matches!(self.kernel.values[id].source, Source::Apply(Operation::FMul, _));
-        self.sources().any(|source| {
-            matches!(source, Source::Apply(Operation::FAdd | Operation::FSub, operands) if operands.iter().any(is_product))
+        self.sources().any(|source| match source {
+            Source::Apply(Operation::FAdd | Operation::FSub, operands) => operands.iter().any(is_product),
+            _ => false,
         })
     }
 

@@ -1,6 +1,6 @@
 //! `cere freq` against kernels that really run, a thread at a time, on this processor.
 //!
-//! Blocks are checked against the device's IR with a counter in each block, and lines against gcc's coverage of the source.
+//! Blocks are checked against the device's IR with a counter in each block, and lines against gcc's coverage.
 
 use crate::freq::sandbox_with;
 use crate::freq_random::random_program;
@@ -30,7 +30,7 @@ fn items(value: &Value) -> &[Value] {
 }
 
 /// The launches of `main.cu` as enumeration and as closed forms count them, both checked against the oracles.
-fn checked_launches(sandbox: &Sandbox, time_limit: u32) -> Vec<(Value, Value)> {
+fn checked_launches(sandbox: &Sandbox, time_limit: f32) -> Vec<(Value, Value)> {
     let command = "cere freq --run main.cu --no-toolkit --json --method";
     let enumerated = sandbox.json(&format!("{command} enumeration --time-limit 200 --emit-llvm device.ll"));
     let closed = sandbox.run(&format!("{command} closed-form --time-limit {time_limit}"));
@@ -105,7 +105,7 @@ fn kernels_of_well_known_shapes_run_as_often_as_counted() {
     let parts = ["harness.h", "shapes.cu", "linear_algebra.cuh", "applications.cuh", "idioms.cuh", "semantics.cuh"];
     let sandbox = sandbox_with(&parts);
     sandbox.ok("mv shapes.cu main.cu");
-    let launches = checked_launches(&sandbox, 5);
+    let launches = checked_launches(&sandbox, 2.0);
     let names: std::collections::BTreeSet<_> =
         launches.iter().map(|launch| launch.0["name"].as_str().unwrap()).collect();
     assert!(names.len() >= 40, "{names:?}");
@@ -129,7 +129,7 @@ fn random_kernels_run_as_often_as_counted() {
     let sandbox = sandbox_with(&["harness.h"]);
     let seed = std::env::var("CERE_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
     std::fs::write(sandbox.path("main.cu"), random_program(seed, 100)).unwrap();
-    let launches = checked_launches(&sandbox, 1);
+    let launches = checked_launches(&sandbox, 0.25);
     let with_status = |status: &str| launches.iter().filter(|launch| launch.1["status"] == status).count();
     assert!(with_status("exact") > 40 && with_status("data-dependent") > 3, "{} are exact", with_status("exact"));
 }

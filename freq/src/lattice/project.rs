@@ -26,7 +26,7 @@ pub fn project(system: System, shared: usize, mut free: Range<Variable>, deadlin
     Ok(pieces)
 }
 
-/// Removes each later variable for which a whole number is certain to lie between its limits wherever they are in order.
+/// Removes each later variable whose limits are certain to have a whole number between them, where they are in order.
 fn eliminate_exactly(mut system: System, shared: usize) -> Result<Option<System>> {
     'again: loop {
         for variable in shared..system.bounds.len() {

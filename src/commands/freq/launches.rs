@@ -70,7 +70,8 @@ pub fn run(freq: &Freq, compiler: &Compiler, analysis: Analysis, json: bool) -> 
 
     log::warn(
         "Freq",
-        "the kernels do not run: a stand-in takes the GPU's place, so what the program computes from their results is wrong, and so is any launch that depends on those",
+        "the kernels do not run: a stand-in takes the GPU's place, so what the program computes from their \
+         results is wrong, and so is any launch that depends on those",
     );
     let mut command = Command::new(program);
     command.args(&freq.host_arguments).env("CERE_KERNEL_TABLE", table_file).env("CERE_LAUNCHES", &records);

@@ -8,7 +8,8 @@ __global__ void heat_pyramid(int steps, int columns, int rows, float *t) {
   bool computed = false;
   for (int i = 0; i < steps; i++) {
     computed = false;
-    if (tx > i && tx < 15 - i && ty > i && ty < 15 - i && tx >= x_first && tx <= x_last && ty >= y_first && ty <= y_last) {
+    if (tx > i && tx < 15 - i && ty > i && ty < 15 - i && tx >= x_first && tx <= x_last && ty >= y_first &&
+        ty <= y_last) {
       computed = true;
       t[ty * 16 + tx] += 1;
     }

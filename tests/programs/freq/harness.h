@@ -37,7 +37,8 @@ static int __mul24(int a, int b) { return (int((unsigned)a << 8) >> 8) * (int((u
 #define PROVIDE(symbol, Result, name, parameters, value)                                                               \
   extern "C" Result name parameters __asm__(symbol);                                                                   \
   Result name parameters { return value; }
-#define REGISTER(ptx, variable, axis) PROVIDE("cpu.read.ptx.sreg." #ptx "." #axis, unsigned, ptx##axis, (), variable.axis)
+#define REGISTER(ptx, variable, axis)                                                                                  \
+  PROVIDE("cpu.read.ptx.sreg." #ptx "." #axis, unsigned, ptx##axis, (), variable.axis)
 #define REGISTERS(ptx, variable) REGISTER(ptx, variable, x) REGISTER(ptx, variable, y) REGISTER(ptx, variable, z)
 #define LIBRARY(Result, name, parameters, value) PROVIDE("__nv_" #name, Result, nv_##name, parameters, value)
 REGISTERS(tid, threadIdx)

@@ -12,7 +12,8 @@ __device__ void *malloc(size_t) __attribute__((nothrow));
 __device__ void free(void *) __attribute__((nothrow));
 __device__ int printf(const char *, ...);
 __device__ int vprintf(const char *, const char *);
-__device__ static inline __attribute__((noreturn)) void __assert_fail(const char *, const char *, unsigned, const char *) {
+__device__ static inline __attribute__((noreturn)) void __assert_fail(const char *, const char *, unsigned,
+                                                                      const char *) {
   __builtin_trap();
 }
 }
@@ -78,7 +79,9 @@ CERE_DEVICE float rsqrt(float x) { return rsqrtf(x); }
   CERE_ATOMIC(atomicOr##scope, or, T)                                                                                  \
   CERE_ATOMIC(atomicXor##scope, xor, T)                                                                                \
   CERE_EXCHANGE(atomicExch##scope, T)                                                                                  \
-  CERE_DEVICE T atomicCAS##scope(T *at, T expected, T value) { return __sync_val_compare_and_swap(at, expected, value); }
+  CERE_DEVICE T atomicCAS##scope(T *at, T expected, T value) {                                                         \
+    return __sync_val_compare_and_swap(at, expected, value);                                                           \
+  }
 #define CERE_ATOMICS(scope)                                                                                            \
   CERE_INTEGER_ATOMICS(scope, int)                                                                                     \
   CERE_INTEGER_ATOMICS(scope, unsigned)                                                                                \

@@ -19,9 +19,15 @@ struct __attribute__((device_builtin_texture_type)) texture {
 
 // Only ever analysed, so it needs no body.
 template <class T, int Dimensions> __device__ T texture_fetch(texture<T, Dimensions>, float, float);
-template <class T> static __device__ __forceinline__ T tex1Dfetch(texture<T> from, int x) { return texture_fetch(from, x, 0); }
-template <class T> static __device__ __forceinline__ T tex1D(texture<T> from, float x) { return texture_fetch(from, x, 0); }
-template <class T> static __device__ __forceinline__ T tex2D(texture<T, 2> from, float x, float y) { return texture_fetch(from, x, y); }
+template <class T> static __device__ __forceinline__ T tex1Dfetch(texture<T> from, int x) {
+  return texture_fetch(from, x, 0);
+}
+template <class T> static __device__ __forceinline__ T tex1D(texture<T> from, float x) {
+  return texture_fetch(from, x, 0);
+}
+template <class T> static __device__ __forceinline__ T tex2D(texture<T, 2> from, float x, float y) {
+  return texture_fetch(from, x, y);
+}
 
 // No kernel runs, so nothing is bound.
 static inline cudaChannelFormatDesc cudaCreateChannelDesc(int x, int y, int z, int w, cudaChannelFormatKind kind) {
@@ -35,6 +41,8 @@ template <class... Any> static cudaError_t cudaBindTexture(size_t *offset, const
 }
 template <class... Any> static cudaError_t cudaBindTextureToArray(const Any &...) { return cudaSuccess; }
 template <class Any> static cudaError_t cudaUnbindTexture(const Any &) { return cudaSuccess; }
-template <class... Any> static cudaError_t cudaMallocArray(cudaArray **made, const Any &...) { return cudaMalloc(made, 1); }
+template <class... Any> static cudaError_t cudaMallocArray(cudaArray **made, const Any &...) {
+  return cudaMalloc(made, 1);
+}
 template <class... Any> static cudaError_t cudaMemcpyToArray(cudaArray *, const Any &...) { return cudaSuccess; }
 static inline cudaError_t cudaFreeArray(cudaArray *array) { return cudaFree(array); }

@@ -33,8 +33,16 @@ typedef enum cudaError {
 enum cudaMemcpyKind {
   cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault,
 };
-enum cudaFuncCache { cudaFuncCachePreferNone, cudaFuncCachePreferShared, cudaFuncCachePreferL1, cudaFuncCachePreferEqual };
-enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8, cudaFuncAttributePreferredSharedMemoryCarveout };
+enum cudaFuncCache {
+  cudaFuncCachePreferNone,
+  cudaFuncCachePreferShared,
+  cudaFuncCachePreferL1,
+  cudaFuncCachePreferEqual
+};
+enum cudaFuncAttribute {
+  cudaFuncAttributeMaxDynamicSharedMemorySize = 8,
+  cudaFuncAttributePreferredSharedMemoryCarveout
+};
 enum cudaComputeMode { cudaComputeModeDefault, cudaComputeModeExclusive, cudaComputeModeProhibited };
 enum cudaDeviceAttr {
   cudaDevAttrMaxThreadsPerBlock = 1,
@@ -113,8 +121,10 @@ cudaError_t cudaMemsetAsync(void *, int, size_t, cudaStream_t CERE_OR(0));
 cudaError_t cudaMemcpy(void *, const void *, size_t, enum cudaMemcpyKind);
 cudaError_t cudaMemcpyAsync(void *, const void *, size_t, enum cudaMemcpyKind, cudaStream_t CERE_OR(0));
 cudaError_t cudaMemcpy2D(void *, size_t, const void *, size_t, size_t, size_t, enum cudaMemcpyKind);
-cudaError_t cudaMemcpyToSymbol(const void *, const void *, size_t, size_t CERE_OR(0), enum cudaMemcpyKind CERE_OR(cudaMemcpyHostToDevice));
-cudaError_t cudaMemcpyFromSymbol(void *, const void *, size_t, size_t CERE_OR(0), enum cudaMemcpyKind CERE_OR(cudaMemcpyDeviceToHost));
+cudaError_t cudaMemcpyToSymbol(const void *, const void *, size_t, size_t CERE_OR(0),
+                               enum cudaMemcpyKind CERE_OR(cudaMemcpyHostToDevice));
+cudaError_t cudaMemcpyFromSymbol(void *, const void *, size_t, size_t CERE_OR(0),
+                                 enum cudaMemcpyKind CERE_OR(cudaMemcpyDeviceToHost));
 
 cudaError_t cudaStreamCreate(cudaStream_t *);
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *, unsigned);
@@ -141,20 +151,32 @@ unsigned __cudaPushCallConfiguration(dim3, dim3, size_t CERE_OR(0), void *CERE_O
 
 // C++ callers need not cast to `void`.
 template <class T> static cudaError_t cudaMalloc(T **made, size_t bytes) { return cudaMalloc((void **)made, bytes); }
-template <class T> static cudaError_t cudaMallocHost(T **made, size_t bytes, unsigned = 0) { return cudaMalloc(made, bytes); }
-template <class T> static cudaError_t cudaMallocManaged(T **made, size_t bytes, unsigned = 0) { return cudaMalloc(made, bytes); }
-template <class T> static cudaError_t cudaMallocAsync(T **made, size_t bytes, cudaStream_t) { return cudaMalloc(made, bytes); }
-template <class T> static cudaError_t cudaHostAlloc(T **made, size_t bytes, unsigned) { return cudaMalloc(made, bytes); }
+template <class T> static cudaError_t cudaMallocHost(T **made, size_t bytes, unsigned = 0) {
+  return cudaMalloc(made, bytes);
+}
+template <class T> static cudaError_t cudaMallocManaged(T **made, size_t bytes, unsigned = 0) {
+  return cudaMalloc(made, bytes);
+}
+template <class T> static cudaError_t cudaMallocAsync(T **made, size_t bytes, cudaStream_t) {
+  return cudaMalloc(made, bytes);
+}
+template <class T> static cudaError_t cudaHostAlloc(T **made, size_t bytes, unsigned) {
+  return cudaMalloc(made, bytes);
+}
 template <class T> static cudaError_t cudaMallocPitch(T **made, size_t *pitch, size_t width, size_t height) {
   return cudaMallocPitch((void **)made, pitch, width, height);
 }
 template <class T> static cudaError_t cudaHostGetDevicePointer(T **found, void *host, unsigned flags) {
   return cudaHostGetDevicePointer((void **)found, host, flags);
 }
-template <class T> static cudaError_t cudaMemcpyToSymbol(const T &symbol, const void *from, size_t bytes, size_t offset = 0, cudaMemcpyKind kind = cudaMemcpyHostToDevice) {
+template <class T>
+static cudaError_t cudaMemcpyToSymbol(const T &symbol, const void *from, size_t bytes, size_t offset = 0,
+                                      cudaMemcpyKind kind = cudaMemcpyHostToDevice) {
   return cudaMemcpyToSymbol((const void *)&symbol, from, bytes, offset, kind);
 }
-template <class T> static cudaError_t cudaMemcpyFromSymbol(void *to, const T &symbol, size_t bytes, size_t offset = 0, cudaMemcpyKind kind = cudaMemcpyDeviceToHost) {
+template <class T>
+static cudaError_t cudaMemcpyFromSymbol(void *to, const T &symbol, size_t bytes, size_t offset = 0,
+                                        cudaMemcpyKind kind = cudaMemcpyDeviceToHost) {
   return cudaMemcpyFromSymbol(to, (const void *)&symbol, bytes, offset, kind);
 }
 template <class T> static cudaError_t cudaGetSymbolAddress(void **address, const T &symbol) {

@@ -168,7 +168,8 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int) {
 
 // Pages that nobody touches cost nothing, so a program may ask for more than this machine has.
 cudaError_t cudaMalloc(void **made, size_t bytes) {
-  void *start = bytes ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) : nullptr;
+  void *start = bytes ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
+                      : nullptr;
   if (start == MAP_FAILED)
     return fail(cudaErrorMemoryAllocation);
   std::lock_guard<std::mutex> held(state().lock);
@@ -206,7 +207,8 @@ cudaError_t cudaMemcpy(void *to, const void *from, size_t bytes, cudaMemcpyKind)
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) {
   return cudaMemcpy(to, from, bytes, kind);
 }
-cudaError_t cudaMemcpy2D(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t height, cudaMemcpyKind) {
+cudaError_t cudaMemcpy2D(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width, size_t height,
+                         cudaMemcpyKind) {
   for (size_t row = 0; row < height; row++)
     memmove((char *)to + row * to_pitch, (const char *)from + row * from_pitch, width);
   return cudaSuccess;
