@@ -90,6 +90,9 @@ fn flops_bytes_and_warps_follow_from_the_counts() {
     );
     assert_eq!(work["notes"], json!(["flops and bytes leave out what happens inside: vprintf"]));
 
+    assert_eq!(work["other_files"], json!([]));
+    assert_eq!(kernel(&sandbox, "odd.ll --kernel work --grid 1 --block 64")["other_files"], json!([]));
+
     // Two rows make a warp. The loop's test is reached 2, 4, 6 and 8 times, and one row leaves it first.
     for method in ["closed-form", "enumeration"] {
         let lanes = kernel(&sandbox, &format!("odd.ll --kernel lanes --grid 1000 --block 16,8 --method {method}"));

@@ -172,12 +172,7 @@ impl<'a> Compiler<'a> {
         let (request, output, ir) = (self.path("request"), self.path("kernels"), self.path("device.ll"));
         let resources = self.clang.canonicalize()?.ancestors().nth(2).map(|llvm| llvm.join("lib/clang"));
         let headers = self.toolkit.iter().map(|toolkit| toolkit.join("include"));
-        let libraries = ["/usr/include", "/usr/lib"]
-            .map(PathBuf::from)
-            .into_iter()
-            .chain([self.path("")])
-            .chain(resources)
-            .chain(headers);
+        let libraries = ["/usr/include", "/usr/lib"].map(PathBuf::from).into_iter().chain(resources).chain(headers);
         let library_folders = libraries.filter_map(|folder| folder.canonicalize().ok()).collect();
         Request { output: output.clone(), library_folders }.save(&request)?;
 
@@ -195,6 +190,10 @@ impl<'a> Compiler<'a> {
             .args(["-O0", "-g", "-fstandalone-debug", "-fno-discard-value-names", "-S", "-emit-llvm", "-o"])
             .arg(&ir);
         command.arg(prefixed("-fpass-plugin=", payloads::PLUGIN.unpack()?)).arg(Path::new(".").join(file));
+        // Our headers pass for the system's, in this run and when the IR is read again.
+        command.arg(
+            [prefixed("-fdebug-prefix-map=", self.path("include")), "/usr/include/cere".into()].join("=".as_ref()),
+        );
         command.env(REQUEST_FILE, request).env_remove(cere_dumps_format::plan::BUILD_FOLDER);
         finish(&mut command, &format!("compile {}", file.display()))?;
         Ok((DeviceCode::load(&output)?.kernels, files::read_text(&ir)?))
