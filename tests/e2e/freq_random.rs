@@ -114,7 +114,7 @@ impl Writer {
             }
             3..7 if self.loops < 2 => return self.repeat(depth),
             7 => {
-                let head = format!("switch (int({}) % 4) {{ case 0: case -1:", self.value(1));
+                let head = format!("switch ((int)({}) % 4) {{ case 0: case -1:", self.value(1));
                 self.nested(head, depth);
                 let next = format!("{} case 2:", self.pick(&["break;", ""]));
                 self.nested(next, depth);
@@ -139,7 +139,8 @@ impl Writer {
             0..3 => format!("for ({held} {k} = {from}; {k} < {to}; {k} += {step})"),
             3 => format!("for ({held} {k} = {from}; {k} >= {to}; {k} -= {step})"),
             4 => format!("for ({held} {k} = {from}; {k} <= {to} && {extra}; {k}++, a += 3)"),
-            5 => format!("for ({held} {k} = -10; {k} != {to}; {k}++)"),
+            // A limit that the body changes could be stepped over.
+            5 => format!("for ({held} {k} = -10; {k} != {}; {k}++)", self.pick(&["n", "Y", "(int)threadIdx.x"])),
             6 => format!("for ({held} {k} = {from}; {k} > 0; {k} {})", self.pick(&[">>= 1", "/= 3"])),
             7 => format!("for ({held} {k} = 1; {k} < {to}; {k} *= 2)"),
             _ => format!("for ({held} {k} = {from}; 2 * {k} + 1 < {to} && {k} < n; {k} += {step})"),
