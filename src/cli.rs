@@ -126,6 +126,8 @@ pub enum Command {
         #[arg(value_name = "DIR")]
         folder: PathBuf,
     },
+    /// Count how often each block and line of a CUDA kernel runs, without running it
+    Freq(Box<crate::commands::freq::Freq>),
     /// Say what this machine lacks, and how to mend it
     Doctor,
     #[command(name = ASSEMBLE, hide = true)]

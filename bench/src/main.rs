@@ -5,6 +5,7 @@ mod applications;
 mod count;
 mod flops;
 mod folder;
+mod freq;
 mod programs;
 mod synthetic;
 mod tuning;
@@ -20,7 +21,7 @@ struct Options {
     /// Where to fetch and build. `results.json` is written here
     #[arg(long)]
     folder: PathBuf,
-    /// Measure only these: program names, `synthetic` or `flops`
+    /// Measure only these: program names, `synthetic`, `flops` or `freq`
     only: Vec<String>,
     /// Measure this project, which has a cere.json, in place of Debian's programs
     #[arg(long, value_name = "DIR")]
@@ -66,15 +67,17 @@ fn geometric_mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
 fn main() -> Result<()> {
     let options = Options::parse();
     let is_known = |name: &String| {
-        name == "synthetic" || name == "flops" || programs::ALL.iter().any(|program| program.name == name)
+        ["synthetic", "flops", "freq"].contains(&name.as_str())
+            || programs::ALL.iter().any(|program| program.name == name)
     };
     ensure!(options.only.iter().all(is_known), "the programs are {:?}", programs::ALL.map(|program| program.name));
     let everything = options.only.is_empty() && options.project.is_none();
-    let wanted = |name: &str| everything || options.only.iter().any(|only| only == name);
+    let is_named = |name: &str| everything || options.only.iter().any(|only| only == name);
+    let wanted = |part: &str| is_named(part) && options.tuning.is_none();
     let root = folder::Folder::root(&options.folder)?;
 
     let project = options.project.as_ref().map(|project| programs::of_project(&root, project)).transpose()?;
-    let chosen = programs::ALL.iter().filter(|program| wanted(program.name)).chain(&project);
+    let chosen = programs::ALL.iter().filter(|program| is_named(program.name)).chain(&project);
     if options.counting.count {
         return count::run(&options.counting, &root, &chosen.collect::<Vec<_>>(), options.rounds, options.json);
     }
@@ -91,12 +94,16 @@ fn main() -> Result<()> {
             (serde_json::to_value(&all)?, applications::table(&all), applications::summary(&all))
         }
     };
-    if wanted("synthetic") && options.tuning.is_none() {
+    if wanted("synthetic") {
         rows.extend(synthetic::measure(&root, options.rounds)?);
     }
 
-    if wanted("flops") && options.tuning.is_none() {
+    if wanted("flops") {
         rows.extend(flops::measure(&root, options.rounds)?);
+    }
+
+    if wanted("freq") {
+        rows.extend(freq::measure(&root, options.rounds)?);
     }
 
     let json = serde_json::to_string_pretty(&serde_json::json!({ "programs": figures, "table": rows }))?;

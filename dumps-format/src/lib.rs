@@ -7,6 +7,7 @@ pub mod dump;
 pub mod envelope;
 mod error;
 pub mod journal;
+pub mod kernel;
 pub mod machine;
 pub mod plan;
 pub mod region;

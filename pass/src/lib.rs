@@ -6,6 +6,7 @@
 //! plugin also makes variants, and builds the best ones into a hybrid.
 
 mod count;
+mod freq;
 mod hybrid;
 mod label;
 mod llvm;
@@ -56,6 +57,7 @@ thread_local! {
 
 #[unsafe(no_mangle)]
 extern "C" fn cere_before_simplification(module: llvm::RawModule) {
+    freq::export_if_asked(module);
     match std::env::var_os(RECIPE) {
         Some(recipe) => or_fail(variant::prepare(Module(module), recipe.as_ref())),
         None => NAME_LINES.set(sites::name_lines(Module(module))),

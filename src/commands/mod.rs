@@ -6,6 +6,7 @@ pub mod count;
 mod doctor;
 mod extract;
 pub mod flops;
+pub mod freq;
 pub mod hybrid;
 mod regions;
 mod replay;
@@ -36,6 +37,7 @@ pub fn run(Cli { command, json }: Cli) -> Result<ExitCode> {
         Command::Replay(options) => return replay::replay(&options, json),
         Command::Export(options) => return replay::export(&options, json),
         Command::Counters(command) => return count::run(command, json),
+        Command::Freq(options) => return freq::freq(&options, json),
         Command::Doctor => return doctor::doctor(json),
         Command::Flag(options) => tune::flag(&options, json)?,
         Command::Tune(options) => tune::tune(&options, json)?,

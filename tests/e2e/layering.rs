@@ -16,6 +16,7 @@ fn crates_depend_only_downwards() {
         ("pass", &["cere-count", "cere-dumps-format"]),
         ("cluster", &["cere-dumps-format"]),
         ("tune", &["cere-cluster", "cere-dumps-format"]),
+        ("freq", &["cere-dumps-format"]),
         ("capture", &both),
         ("replay", &["cere-count", both[0], both[1]]),
     ];
