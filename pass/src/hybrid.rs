@@ -60,7 +60,7 @@ fn assemble(cere: &Path, source: &Source, Cells { mid_end, back_end }: &Cells) -
 /// The code generator's own labels would clash with this unit's, so each gets `tag`.
 fn embeddable(assembly: &str, tag: &str) -> String {
     let is_in_name = |letter: char| letter.is_ascii_alphanumeric() || "_.".contains(letter);
-    let mut text = String::from(".pushsection .text\n");
+    let mut text = String::from(".att_syntax\n.pushsection .text\n");
     for line in assembly.lines() {
         match line.split_whitespace().next().unwrap_or_default() {
             ".file" | ".ident" | ".addrsig" | ".addrsig_sym" => continue,

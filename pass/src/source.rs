@@ -77,7 +77,12 @@ impl Closure {
 
     /// The copied functions' names start with `prefix`. The roots get the `names`, and can be called from outside.
     pub fn source(&self, module: Module, prefix: &str, names: &[&str], finish: impl FnOnce(Module)) -> Source {
+        let typed = std::env::var(TYPED_FLAGS).unwrap_or_default();
         let ir = module.copy(&self.defined, prefix, |copy| {
+            // clang then marks every loop. The flags say so too, and a variant's can take that back.
+            if LEVEL.with_borrow(|level| level == "-O1") || typed.lines().any(|flag| flag == "-fno-unroll-loops") {
+                copy.definitions().into_iter().for_each(Function::allow_unrolling);
+            }
             for (root, name) in self.defined.iter().zip(names) {
                 let copied = copy.global_named(&format!("{prefix}{}", symbol_name(*root)));
                 let copied = copied.and_then(Global::function).expect("every root is copied");
@@ -91,7 +96,6 @@ impl Closure {
             (false, true) => "-fPIC",
             (false, false) => "-fno-pic",
         };
-        let typed = std::env::var(TYPED_FLAGS).unwrap_or_default();
         let flags =
             [LEVEL.with_borrow(String::clone), relocation.into()].into_iter().chain(typed.lines().map(String::from));
         let symbol = |&global: &Global| Symbol { name: symbol_name(global), is_thread_local: global.is_thread_local() };

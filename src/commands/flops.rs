@@ -74,6 +74,7 @@ struct Document<'a> {
 struct OfCodelet {
     region: String,
     invocations: u64,
+    representatives: usize,
     /// Null where the region's IR is not all of the application's code that it runs.
     ir_flops: Option<u64>,
     seconds: f64,
@@ -117,7 +118,9 @@ fn count_region(region: &str, options: &Flops, json: bool) -> Result<()> {
     let ir_flops = ir_flops.map_err(|why| report.warnings.push(format!("there is no count in the IR. {why}"))).ok();
     let (region, invocations, gflops) =
         (countable.subject.region.clone(), countable.invocations(), report.sum.flops() as f64 / seconds / 1e9);
-    let codelet = Some(OfCodelet { region, invocations, ir_flops, seconds, gflops });
+    report.warnings.extend(countable.caveat());
+    let representatives = countable.subject.members.len();
+    let codelet = Some(OfCodelet { representatives, region, invocations, ir_flops, seconds, gflops });
     let document = Document { report: &report, rank: None, exit_code: None, signal: None, codelet };
     publish(&document, options.output.as_deref(), options.breakdown, json)
 }
@@ -196,16 +199,18 @@ fn publish(document: &Document, output: Option<&Path>, breakdown: bool, json: bo
     let report = document.report;
     report.warnings.iter().for_each(|warning| log::warn(MODULE, warning));
     let mut text = report.to_string();
-    if let Some(OfCodelet { region, invocations, ir_flops, seconds, gflops }) = &document.codelet {
+    if let Some(OfCodelet { region, invocations, representatives, ir_flops, seconds, gflops }) = &document.codelet {
         let (flops, in_ir) = (report.sum.flops(), ir_flops.map_or("not counted".into(), |flops| flops.to_string()));
         text += &format!(
-            "\n{region}, {invocations} invocations:\n\tFLOPs on the machine: {flops}\n\tFLOPs in the IR: {in_ir}\n\t\
+            "\n{region}, {invocations} invocations, from {representatives} of them:\n\tFLOPs on the machine: {flops}\n\tFLOPs in the IR: {in_ir}\n\t\
              GFLOP/s: {gflops:.3}, over {seconds:.6} s"
         );
     }
     text.extend(breakdown.then(|| format!("\n\n{}", tables(report))));
     let text = if json { serde_json::to_string(document)? } else { text };
     match output {
+        // The command's last line may be unfinished.
+        None if json && document.exit_code.or(document.signal).is_some() => table::print(format_args!("\n{text}")),
         None => table::print(text),
         Some(path) if is_stream(path) => {
             std::fs::write(path, text + "\n").with_context(|| format!("cannot write {}", path.display()))

@@ -59,6 +59,7 @@ struct Outcome {
     plain_seconds: Option<f64>,
     hybrid_seconds: Option<f64>,
     same_output: Option<bool>,
+    words_passed_over: Option<usize>,
     regions: Vec<Choice>,
 }
 
@@ -135,10 +136,13 @@ pub fn hybrid(options: &Hybrid, json: bool) -> Result<()> {
         interval: race.as_ref().filter(|_| options.runs > 1).map(|race| race.speedup.interval().map(rounded)),
         plain_seconds: figure(|race| race.seconds[0]),
         hybrid_seconds: figure(|race| race.seconds[1]),
-        same_output: race.as_ref().map(|race| race.difference.is_none()),
+        same_output: race
+            .as_ref()
+            .and_then(|race| (race.outputs.compared > 0).then_some(race.outputs.difference.is_none())),
+        words_passed_over: race.as_ref().map(|race| race.outputs.passed_over),
         regions: choices.into_values().collect(),
     };
-    if let Some(difference) = race.and_then(|race| race.difference) {
+    if let Some(difference) = race.and_then(|race| race.outputs.difference) {
         log::warn(MODULE, format_args!("the hybrid's output is not the plain build's: {difference}"));
     }
     table::print_result(json, &outcome, render)
@@ -161,9 +165,14 @@ fn render(outcome: &Outcome) -> String {
             .zip(outcome.hybrid_seconds)
             .map(|(plain, hybrid)| format!(", from {plain:.3} s to {hybrid:.3} s")),
     );
-    text.extend(
-        outcome.same_output.map(|same| if same { "\nThe output is the same." } else { "\nThe output DIFFERS." }),
-    );
+    text += &match (outcome.same_output, outcome.words_passed_over) {
+        (Some(true), Some(varying)) => format!(
+            "\nWhat it prints, and the files that the run command names, are the same, but for {} that plain runs differ in.",
+            log::count(varying, "word")
+        ),
+        (Some(_), _) => "\nThe output DIFFERS.".into(),
+        (None, _) => "\nNo output was compared.".to_owned(),
+    };
     text + "\nThe hybrid is built in place."
 }
 

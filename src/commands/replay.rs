@@ -109,6 +109,8 @@ pub fn export(options: &Export, json: bool) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     };
     check_output(steps.as_ref(), output)?;
+    let is_edited = std::fs::read(output).is_ok_and(|there| there != text.as_bytes());
+    ensure!(!is_edited, "{} exists and holds something else: remove it, or name another file", output.display());
     files::write_text(output, &text)?;
     log::info("Export", format_args!("Wrote the IR of {} to {}", subject.region, output.display()));
     print_only_as_json(

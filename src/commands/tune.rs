@@ -195,7 +195,7 @@ impl<'a> Session<'a> {
         // `hybrid` builds from the sources, which do not have the edit.
         let is_buildable = self.terms.edit.is_none();
         if is_buildable {
-            findings.write_files(&self.project)?;
+            findings.write_files(&self.project, self.options.region.is_some() || self.options.codelet.is_some())?;
         }
         let hint = format!("\nNext: cere hybrid --regions-file .cere/{REGIONS_FILE}");
         table::print_result(json, &findings, |all| {

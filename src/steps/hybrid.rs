@@ -26,7 +26,7 @@ pub struct Race {
     pub speedup: Speedup,
     /// The medians of the plain build and of the hybrid.
     pub seconds: [f64; 2],
-    pub difference: Option<String>,
+    pub outputs: Outputs,
 }
 
 /// One run.
@@ -78,7 +78,7 @@ impl Steps {
         let times = laps.each_ref().map(|laps| laps.iter().map(|lap| lap.cycles).collect::<Vec<_>>());
         let pairs = times[PLAIN].iter().copied().zip(times[HYBRID].iter().copied()).collect();
         let seconds = times.each_ref().map(|times| Cycles::median(times).float() / *TSC_HZ as f64);
-        Ok(Some(Race { speedup: Speedup::of(&[(1.0, vec![pairs])]).0, seconds, difference: difference(&laps) }))
+        Ok(Some(Race { speedup: Speedup::of(&[(1.0, vec![pairs])]).0, seconds, outputs: Outputs::of(&laps) }))
     }
 
     fn lap(&mut self, name: &str) -> Result<Lap> {
@@ -118,13 +118,39 @@ fn put_back(copy: &Path, place: &Path) -> Result<()> {
     })?)
 }
 
-/// The first line that all plain runs agree on, and a run of the hybrid does not. Lines that print times drop out so.
-fn difference(laps: &[Vec<Lap>; 2]) -> Option<String> {
-    let lines = laps.iter().flatten().map(|lap| lap.output.len()).max()?;
-    (0..lines).find_map(|index| {
-        let [mut plain, mut hybrid] = laps.each_ref().map(|laps| laps.iter().map(move |lap| lap.output.get(index)));
-        let expected = plain.next().filter(|first| plain.all(|other| other == *first))?;
-        let show = |line: Option<&String>| line.map_or("nothing".into(), |line| format!("{:.200?}", line.trim()));
-        hybrid.find(|found| *found != expected).map(|found| format!("{} for {}", show(found), show(expected)))
-    })
+/// Compares the words that all plain runs agree on, so that times drop out.
+#[derive(Default)]
+pub struct Outputs {
+    pub compared: usize,
+    pub passed_over: usize,
+    /// The first line of a hybrid's run with another word, beside the plain one.
+    pub difference: Option<String>,
+}
+
+impl Outputs {
+    fn of(laps: &[Vec<Lap>; 2]) -> Self {
+        let mut outputs = Self::default();
+        for index in 0..laps.iter().flatten().map(|lap| lap.output.len()).max().unwrap_or(0) {
+            let [plain, hybrid] =
+                laps.each_ref().map(|laps| laps.iter().map(|lap| lap.words(index)).collect::<Vec<_>>());
+            for position in 0..plain.iter().chain(&hybrid).map(Vec::len).max().unwrap_or(0) {
+                let differs = |line: &&Vec<&str>| line.get(position) != plain[0].get(position);
+                if plain.iter().any(|line| differs(&line)) {
+                    outputs.passed_over += 1;
+                    continue;
+                }
+                outputs.compared += 1;
+                if let Some(found) = hybrid.iter().find(differs).filter(|_| outputs.difference.is_none()) {
+                    outputs.difference = Some(format!("`{:.200}` for `{:.200}`", found.join(" "), plain[0].join(" ")));
+                }
+            }
+        }
+        outputs
+    }
+}
+
+impl Lap {
+    fn words(&self, line: usize) -> Vec<&str> {
+        self.output.get(line).map(|line| line.split_whitespace().collect()).unwrap_or_default()
+    }
 }

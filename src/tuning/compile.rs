@@ -106,7 +106,9 @@ impl Compiler {
                 return Ok(Err(reason));
             }
         }
-        let made = std::fs::read(folder.path().join("made"))?;
+        let Ok(made) = std::fs::read(folder.path().join("made")) else {
+            return Ok(Err("with these flags the compiler writes no code".into()));
+        };
         if product == Product::Assembly || !needs_support_library(&made, source) {
             return Ok(Ok(made));
         }
@@ -204,7 +206,9 @@ fn complaint(step: &mut Command, folder: &Path) -> Result<Option<String>> {
         bail!("the compiler was stopped ({status})");
     }
     let said = String::from_utf8_lossy(&std::fs::read(folder.join("log"))?).into_owned();
-    let mut lines = said.lines().filter(|line| !line.trim().is_empty() && !line.contains("warning:"));
+    let mut lines = said.lines().filter(|line| {
+        !line.trim().is_empty() && !["warning:", "PLEASE submit"].iter().any(|noise| line.contains(noise))
+    });
     let reason =
         lines.next().map_or_else(|| format!("the compiler failed ({status})"), |line| line.chars().take(300).collect());
     Ok((!status.success()).then_some(reason))

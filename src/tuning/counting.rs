@@ -48,6 +48,14 @@ impl Countable {
         self.sizes.iter().sum()
     }
 
+    pub fn caveat(&self) -> Option<String> {
+        let (counted, all) = (self.sizes.len(), self.invocations());
+        let text = format!(
+            "The counts are extrapolated from {counted} of {all} invocations: an estimate, unless those are alike."
+        );
+        (all > counted as u64).then_some(text)
+    }
+
     /// Byfl's counts, from a variant with counters. Also whether they are of all of the application's code that ran.
     pub fn in_ir(&self, options: &Options) -> Result<(Tally, bool)> {
         let (compiler, mut tally) = (Compiler::find()?, Tally::default());

@@ -181,7 +181,8 @@ impl Findings {
         self.regions.iter().any(|region| region.selected)
     }
 
-    pub fn write_files(&self, project: &Project) -> Result<()> {
+    /// With `keeps_others`, the regions that were not tried keep their rows.
+    pub fn write_files(&self, project: &Project, keeps_others: bool) -> Result<()> {
         let cycles = |value: Option<Cycles>| value.map(|cycles| format!("{:?}", cycles.float())).unwrap_or_default();
         let row = |one: &Variant| {
             vec![one.id.clone(), one.cells.mid_end.clone(), one.cells.back_end.clone(), cycles(one.cycles)]
@@ -195,13 +196,23 @@ impl Findings {
             let chosen = region.variant(&region.best_id).filter(|_| region.selected).map_or_else(default, row);
             [vec![region.name.clone()], chosen, vec![cycles(region.default_cycles)]].concat()
         };
-        let header = "Region,Id,Mid_end,Back_end,Cycles,Original_cycles";
-        files::write_csv(&project.path(REGIONS_FILE), LineEnd::CrLf, header, self.regions.iter().map(choice))
+        let (path, columns) =
+            (project.path(REGIONS_FILE), ["Region", "Id", "Mid_end", "Back_end", "Cycles", "Original_cycles"]);
+        let earlier = if keeps_others { crate::sheet::read(&path, columns, 1).unwrap_or_default() } else { Vec::new() };
+        let is_other = |row: &Vec<String>| self.regions.iter().all(|region| region.name != row[0]);
+        let others = earlier.into_iter().map(|(_, row)| row.to_vec()).filter(is_other);
+        files::write_csv(&path, LineEnd::CrLf, &columns.join(","), others.chain(self.regions.iter().map(choice)))
     }
 
     pub fn render(&self) -> String {
         let most_rows = if self.predicted_speedups.is_some() { usize::MAX } else { 5 };
         let mut parts: Vec<_> = self.regions.iter().map(|region| region.render(most_rows)).collect();
+        let mut all = self.regions.iter().flat_map(|region| &region.variants);
+        if self.tolerance.is_none() && all.any(|one| one.status == Status::WrongResult) {
+            parts.push(
+                "If a wrong result only rounds differently, --tolerance says by how much, and can accept it.".into(),
+            );
+        }
         parts.push(match self.predicted_speedup {
             _ if !self.has_winner() => "Nothing beats the application's own flags beyond the noise.".into(),
             Some(speedup) => format!("* Predicted speed-up of the application: {speedup:.3}"),

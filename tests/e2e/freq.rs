@@ -211,3 +211,18 @@ fn a_formula_gives_the_count_for_any_argument() {
         assert_eq!(sandbox.ok(&format!("n={n}; {script}")).stdout, counts, "{script}");
     }
 }
+
+#[test]
+fn what_cannot_be_known_gets_no_number() {
+    let sandbox = Sandbox::new();
+    let source = "__global__ void unset(int *y) { int k; if (threadIdx.x < 4) k = 1; if (k == 1) y[0] = 1; }\n\
+        __global__ void maths(float *y) { sincosf(__fdividef(y[0], y[1]) + __fmaf_rz(y[0], y[1], y[2]), y + 1, y + 2); }\n";
+    sandbox.write("a.cu", source);
+    let launch = "--no-toolkit --grid 1 --block 32";
+    sandbox.fails(&format!("cere freq a.cu --kernel unset {launch}"), 1, &["undefined"]);
+    let maths = kernel(&sandbox, &format!("a.cu --kernel maths {launch} --emit-llvm a.ll"));
+    assert!(maths["flops"] == 4 * 32 && maths["notes"].to_string().contains("sincos"), "{maths:#}");
+    sandbox.ok("sed -i 's/isOptimized: false/isOptimized: true/' a.ll");
+    let optimised = kernel(&sandbox, &format!("a.ll --kernel maths {launch}"));
+    assert!(maths["lines"]["2"] == 32 && optimised["lines"] == json!({}) && optimised["blocks"][0]["count"] == 32);
+}

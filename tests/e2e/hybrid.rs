@@ -9,7 +9,8 @@ const TWO_LOOPS: &str = "#include <stdio.h>\nstatic int a[4096], b[4096];\n__att
 fn two_loops(build: &str, run: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("main.c", TWO_LOOPS);
-    sandbox.configure(build, run);
+    // The sandbox keeps the standard output to itself.
+    sandbox.configure(build, &format!("{run} | sed 'w /dev/stderr'"));
     sandbox.write("regions.csv", "Region,Id,Mid_end,Back_end,Cycles,Original_cycles\nmain.c:4,7,-O3 -mavx2,,500,1000\nmain.c:5,-1,default,default,9,9\n");
     sandbox
 }
@@ -31,7 +32,7 @@ fn a_hybrid_links_in_every_way_and_is_timed_beside_the_prediction() {
         ("cerec -O2 -no-pie -fno-pic main.c -o app", "./app"),
         ("cerec -O2 -g -flto=thin -fuse-ld=lld main.c -o app", "./app"),
         ("cerec -O0 -fPIC -shared main.c -o libmain.so && cerec -L. -lmain -o app", "LD_LIBRARY_PATH=. ./app"),
-        ("cerec -O2 main.c -o built && cp built app", "./app"),
+        ("cerec -O2 -masm=intel main.c -o built && cp built app", "./app"),
     ] {
         let sandbox = two_loops(build, run);
         sandbox.ok("sed -i 's/ -mavx2//' regions.csv && printf 'id,mid_end,back_end\\n1,-O1,\\n' > flags.csv");
@@ -59,7 +60,7 @@ fn another_output_is_noticed_in_what_is_printed_and_in_a_written_file() {
     let sandbox = Sandbox::with_program("rounding.c", "");
     for (run, flags, is_same) in [
         ("date +%N; ./app", "-O3", true),
-        ("./app", "-O3 -ffast-math", false),
+        ("echo $(./app) $(date +%N)", "-O3 -ffast-math", false),
         ("./app > result", "-O3 -ffast-math", false),
     ] {
         sandbox.write("regions.csv", &format!("Region,Mid_end,Back_end\nrounding.c:9,{flags},\n"));

@@ -21,6 +21,7 @@ fn a_region_is_counted_in_its_ir_and_on_the_machine() {
     assert_eq!(figures, [3, 16, 8].map(|each| Some(each * elements)), "{counted:#}");
     let twice = counted["functions"].as_array().unwrap().iter().find(|one| one["name"] == "twice");
     assert!(twice.unwrap()["invocations"] == elements && counted["complete"] == true && counted["invocations"] == 300);
+    assert!(counted["warnings"][0].as_str().unwrap().contains("of 300 invocations: an estimate"));
     assert!(sandbox.ok("cere count --region main.c:7").stdout.contains("BYFL_SUMMARY:"));
     sandbox.fails("cere count --region main.c:7 -bf-unique-bytes", 2, &["add up"]);
 

@@ -62,7 +62,7 @@ fn seeded_faults_in_the_ir_are_rows_and_the_rest_goes_on() {
         (ir.replace("2.500000e-01", "0x3FD0000000100000"), "--tolerance 1e-9", "ok"),
         (ir.replace(", 512\n", ", 511\n"), "--tolerance 1e-9", "inconclusive"),
         (ir.replace("store double", "; store double"), "--tolerance 1e-30", "wrong-result"),
-        (in_entry("store volatile i8 1, ptr getelementptr (i8, ptr @counts, i64 2047)"), "", "wrong-result"),
+        (in_entry("store volatile i8 99, ptr getelementptr (i8, ptr @counts, i64 2047)"), "", "wrong-result"),
         (in_entry("store volatile i8 1, ptr inttoptr (i64 8 to ptr)"), "", "crash"),
         (in_entry("call void @abort()") + "declare void @abort()\n", "", "crash"),
         (
@@ -160,4 +160,27 @@ fn a_flags_file_may_be_as_a_spreadsheet_saves_it() {
     }
     flag("id,mid_end,back_end\n=1+1,-1+cmd|x,\n");
     assert!(sandbox.read(".cere/flags/__cere__mixed_step_9.csv").contains("\n'=1+1,'-1+cmd|x,"));
+}
+
+#[test]
+fn a_row_can_unroll_what_the_application_does_not_and_other_regions_keep_their_rows() {
+    let sandbox = Sandbox::new();
+    let source = "__attribute__((target_clones(\"avx2\", \"default\"))) int chosen(int x) { return x + 1; }\n\
+        unsigned hash = 1;\nint main(int n, char **words) {\n  for (int i = 0; i < 9999 * n; i++) hash = hash * hash + i;\n  \
+        for (int i = 0; i < 9999; i++) hash += chosen(i);\n}\n";
+    sandbox.write("main.c", source);
+    sandbox.configure("cerec -O1 main.c -o app", "./app");
+    sandbox.write(
+        "flags.csv",
+        "id,mid_end,back_end\n0,-O2 -fno-unroll-loops,\n1,-O2 -mllvm -unroll-count=8,\n2,-fsyntax-only,\n",
+    );
+    let flag = |line: u32| sandbox.json(&format!("cere flag --json --repetitions 1 --region main.c:{line} flags.csv"));
+    let (first, second) = (flag(4), flag(5));
+    assert!(
+        [&first, &second].iter().all(|one| column(one, "status") == ["ok", "ok", "compile-error"]),
+        "{first:#}{second:#}"
+    );
+    assert_eq!(column(&first, "same_code_as")[1], "");
+    assert_eq!(sandbox.read(".cere/flags/regions_flags.csv").lines().count(), 3);
+    sandbox.fails("echo edited > a.ll && cere export --region main.c:4 --ir a.ll", 1, &["holds something else"]);
 }

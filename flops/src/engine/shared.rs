@@ -42,7 +42,7 @@ impl Shared {
             anyhow::Ok(shared)
         };
         map().with_context(|| {
-            format!("cannot share {} MiB of addresses with it: check `ulimit -v`, `-f` and `-n`", bytes >> 20)
+            format!("cannot share {} MiB of addresses with it: check `ulimit -v`, `-f` and `-n`, and that it stays dumpable", bytes >> 20)
         })
     }
 

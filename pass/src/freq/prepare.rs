@@ -36,6 +36,7 @@ pub fn flatten(module: LLVMModuleRef, functions: &[Item], kernels: &[Item], file
             let call = llvm!(LLVMBuildCall2(builder, signature, marker, std::ptr::null_mut(), 0, c"".as_ptr()));
             llvm!(LLVMInstructionSetDebugLoc(call, LLVMInstructionGetDebugLoc(instruction.0)));
         }
+        mark_unset(builder, function);
         if kernels.contains(&function) {
             copy_structures(builder, context, Layout::of(module), function);
         } else {
@@ -48,6 +49,26 @@ pub fn flatten(module: LLVMModuleRef, functions: &[Item], kernels: &[Item], file
     let error = llvm!(LLVMRunPasses(module, PASSES.as_ptr(), std::ptr::null_mut(), options));
     assert!(error.is_null(), "LLVM knows these passes");
     llvm!(LLVMDisposePassBuilderOptions(options));
+}
+
+/// Gives each scalar variable an undefined first value that LLVM does not see through. It would otherwise take a
+/// variable that only some threads set to have that value in all.
+fn mark_unset(builder: LLVMBuilderRef, function: Item) {
+    let entry: Vec<_> = instructions(function.blocks()[0]).collect();
+    let variables = entry.iter().take_while(|one| one.opcode() == Some(Opcode::LLVMAlloca)).count();
+    llvm!(LLVMPositionBuilderBefore(builder, entry[variables].0));
+    llvm!(LLVMSetCurrentDebugLocation2(builder, std::ptr::null_mut()));
+    for variable in &entry[..variables] {
+        let held = llvm!(LLVMGetAllocatedType(variable.0));
+        if scalar(held).is_some() && kind(held) != TypeKind::LLVMPointerTypeKind {
+            llvm!(LLVMBuildStore(builder, LLVMBuildFreeze(builder, LLVMGetPoison(held), c"".as_ptr()), variable.0));
+        }
+    }
+}
+
+/// Whether [`mark_unset`] made this value.
+pub fn is_unset(item: Item) -> bool {
+    item.opcode() == Some(Opcode::LLVMFreeze) && item.operand(0).is_undefined()
 }
 
 pub fn remove_markers(module: LLVMModuleRef) {

@@ -76,7 +76,7 @@ impl Slice<'_, '_> {
 
     fn source(&mut self, item: Item, held: Type) -> Source {
         use Operation::*;
-        if item.is_undefined() {
+        if item.is_undefined() || super::prepare::is_unset(item) {
             return Source::Undefined;
         }
         if item.is_pointer() && item.objects() == [item] {

@@ -25,6 +25,7 @@ impl Meter<'_> {
                 if llvm!(LLVMGetDebugLocLine(item.0)) == 0
                     && self.is_field(item.operand(0))
                     && self.space(item.operand(1)) == Space::Local as usize => {}
+            Some(Opcode::LLVMStore) if super::prepare::is_unset(item.operand(0)) => {}
             Some(Opcode::LLVMLoad) => work.loaded[self.space(item.operand(0))] += size(item),
             Some(Opcode::LLVMStore) => work.stored[self.space(item.operand(1))] += size(item.operand(0)),
             Some(Opcode::LLVMAtomicCmpXchg) => self.add_atomic(work, item),
@@ -61,6 +62,7 @@ impl Meter<'_> {
             (Some(Meaning::Apply(Fma, _) | Meaning::MulAdd), _) => add_flops(work, call, 2),
             (Some(Meaning::Apply(Resize(_), _)), _)
             | (_, Some("lifetime" | "assume" | "invariant" | "experimental")) => {}
+            (_, Some(name)) if let Some(each) = inexact_arithmetic(name) => add_flops(work, call, each),
             (_, Some(name @ ("memcpy" | "memmove" | "memset"))) if let Some(bytes) = call.operand(2).integer() => {
                 work.stored[self.space(call.operand(0))] += bytes;
                 if name != "memset" {
@@ -74,6 +76,8 @@ impl Meter<'_> {
             (_, Some("nvvm")) if symbol.contains(".texsurf.handle") => {}
             (_, Some("nvvm")) if !takes_pointers && !symbol.contains(".tex.") && !symbol.contains("mma") => {}
             (_, Some(name)) if name != "nvvm" && !name.starts_with("mem") => {
+                // Such as `sincos` and `frexp`, which store results.
+                self.unseen_calls.extend(takes_pointers.then(|| symbol.clone()));
                 work.math_calls += u64::from(call.operands().into_iter().any(|argument| floats(argument).0 > 0));
             }
             _ => _ = self.unseen_calls.insert(symbol.clone()),
@@ -93,6 +97,16 @@ impl Meter<'_> {
         };
         let spaces: BTreeSet<_> = pointer.objects().into_iter().map(of_object).collect();
         spaces.first().filter(|_| spaces.len() == 1).map_or(Space::Other, |&space| space) as usize
+    }
+}
+
+/// The flops of a library function that is arithmetic with another rounding.
+fn inexact_arithmetic(name: &str) -> Option<u64> {
+    match name.rsplit_once('_')? {
+        ("fma" | "fmaf", "rz" | "ru" | "rd") => Some(2),
+        ("fadd" | "fsub" | "fmul" | "fdiv" | "dadd" | "dsub" | "dmul" | "ddiv", "rz" | "ru" | "rd") => Some(1),
+        ("fast", "fdividef") => Some(1),
+        _ => None,
     }
 }
 

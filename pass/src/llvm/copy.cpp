@@ -1,5 +1,6 @@
 // The parts of LLVM that copying a region and compiling it again need, and that its C interface lacks.
 #include "llvm-c/Core.h"
+#include "llvm/Analysis/LoopInfo.h"
 #include "llvm/IR/DebugInfo.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
@@ -46,6 +47,12 @@ Module *cere_copy(Module *module, GlobalValue **defined, size_t count, const cha
   for (NamedMDNode &note : make_early_inc_range(copy->named_metadata()))
     if (&note != copy->getModuleFlagsMetadata())
       note.eraseFromParent();
+  for (GlobalIFunc &chosen : make_early_inc_range(copy->ifuncs())) {
+    Function *plain = Function::Create(cast<FunctionType>(chosen.getValueType()), GlobalValue::ExternalLinkage, "", copy);
+    plain->takeName(&chosen);
+    chosen.replaceAllUsesWith(plain);
+    chosen.eraseFromParent();
+  }
 
   for (GlobalValue *original : ArrayRef(defined, count)) {
     auto *one = cast<GlobalObject>(copies[original]);
@@ -115,6 +122,17 @@ void cere_split_multiply_add(CallInst *call) {
   code.setFastMathFlags(call->getFastMathFlags());
   call->replaceAllUsesWith(code.CreateFAdd(code.CreateFMul(call->getOperand(0), call->getOperand(1)), call->getOperand(2)));
   call->eraseFromParent();
+}
+
+void cere_allow_unrolling(Function *function) {
+  DenseMap<MDNode *, MDNode *> renewed;
+  for (Instruction &instruction : instructions(function))
+    if (MDNode *loop = instruction.getMetadata(LLVMContext::MD_loop)) {
+      MDNode *&without = renewed[loop];
+      if (!without)
+        without = makePostTransformationMetadata(function->getContext(), loop, {"llvm.loop.unroll.disable"}, {});
+      instruction.setMetadata(LLVMContext::MD_loop, without);
+    }
 }
 
 void cere_claim_no_memory(Function *function) {

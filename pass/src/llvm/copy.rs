@@ -116,7 +116,8 @@ impl Module {
     pub fn global_named(self, name: &str) -> Option<Global> {
         let text = c_string(name);
         let alias = LLVMGetNamedGlobalAlias(self.0, text.as_ptr(), name.len());
-        [LLVMGetNamedFunction(self.0, text.as_ptr()), LLVMGetNamedGlobal(self.0, text.as_ptr()), alias]
+        let chosen = LLVMGetNamedGlobalIFunc(self.0, text.as_ptr(), name.len());
+        [LLVMGetNamedFunction(self.0, text.as_ptr()), LLVMGetNamedGlobal(self.0, text.as_ptr()), alias, chosen]
             .into_iter()
             .find_map(present)
             .map(Global)

@@ -56,6 +56,7 @@ shim! {
     cere_link_ir(module: RawModule, ir: *const u8, length: usize) -> bool;
     cere_set_math_flags(instruction: RawValue, flags: u32);
     cere_split_multiply_add(call: RawValue);
+    cere_allow_unrolling(function: RawValue);
     cere_claim_no_memory(function: RawValue);
     cere_thread_address(builder: RawBuilder, variable: RawValue) -> RawValue;
 }
@@ -148,6 +149,7 @@ safe! {
         LLVMSetValueName2(value: RawValue, name: Text, length: usize);
         LLVMGetNamedGlobal(module: RawModule, name: Text) -> RawValue;
         LLVMGetNamedGlobalAlias(module: RawModule, name: Text, length: usize) -> RawValue;
+        LLVMGetNamedGlobalIFunc(module: RawModule, name: Text, length: usize) -> RawValue;
         LLVMGetFirstGlobal(module: RawModule) -> RawValue;
         LLVMGetNextGlobal(global: RawValue) -> RawValue;
         LLVMIsAGlobalVariable(value: RawValue) -> RawValue;

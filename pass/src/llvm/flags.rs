@@ -39,6 +39,11 @@ impl Function {
         LLVMSetAlignment(self.0, bytes);
     }
 
+    /// Takes the mark that forbids it off each of its loops.
+    pub fn allow_unrolling(self) {
+        cere_allow_unrolling(self.0);
+    }
+
     /// Says that its result depends on its arguments alone, and that it writes nothing, not even `errno`.
     pub fn claim_no_memory(self) {
         cere_claim_no_memory(self.0);

@@ -90,12 +90,11 @@ impl Libraries {
 
     pub fn find(&self, name: &str) -> Option<Addr> {
         let &(address, is_chooser) = self.0.iter().find_map(|library| library.exports.get(name.as_bytes()))?;
+        if !is_chooser {
+            return Some(address);
+        }
         // SAFETY: the library says that this function takes nothing and returns an address. It reads the processor's
         // features from the captured dynamic linker, and so chooses as it did for the application.
-        Some(if is_chooser {
-            unsafe { std::mem::transmute::<u64, extern "C" fn() -> Addr>(address.0)() }
-        } else {
-            address
-        })
+        Some(unsafe { std::mem::transmute::<u64, extern "C" fn() -> Addr>(address.0)() })
     }
 }

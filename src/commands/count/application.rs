@@ -131,7 +131,8 @@ fn count_region(region: &str, limit: &Limit, options: &Options, json: bool) -> R
     );
     let (mut steps, region, _) = crate::commands::open_traced(region)?;
     let countable = Countable::of(&mut steps, region, limit.max_dump_bytes)?;
-    let (tally, complete) = countable.in_ir(options)?;
+    let (mut tally, complete) = countable.in_ir(options)?;
+    tally.warnings.extend(countable.caveat());
     tally.warnings.iter().for_each(|warning| log::warn(MODULE, warning));
     let (region, invocations) = (countable.subject.region.clone(), countable.invocations());
     table::print_result(json, &OfRegion { region, invocations, complete, report: Report::of(tally) }, |one| {

@@ -123,7 +123,12 @@ pub fn freq(freq: &Freq, json: bool) -> Result<ExitCode> {
 
     let shape = Shape::new(grid, block).map_err(|reason| anyhow!("no GPU can make this launch: {reason}"))?;
     let [file] = &freq.files[..] else { bail!("name one file, or add --run to build a program of several") };
-    let (kernels, ir) = compiler.kernels(file)?;
+    let (mut kernels, ir) = compiler.kernels(file)?;
+    // After unrolling, a block's count is no longer its lines'.
+    let is_optimised = ir.contains("isOptimized: true");
+    if is_optimised {
+        kernels.iter_mut().flat_map(|kernel| &mut kernel.blocks).for_each(|block| block.lines.clear());
+    }
     freq.emit_llvm.iter().try_for_each(|path| files::write_text(path, &ir))?;
     let kernels = chosen(kernels.iter(), freq.kernel.as_deref(), file)?;
     check_names(&freq.arguments, &kernels)?;
@@ -131,10 +136,13 @@ pub fn freq(freq: &Freq, json: bool) -> Result<ExitCode> {
         let launch = Launch { shape, arguments: arguments(kernel, &freq.arguments)? };
         Report::of(kernel, &launch, analysis).map_err(|error| anyhow!(report::explain(kernel, &error)))
     };
-    let reports = kernels
+    let mut reports = kernels
         .iter()
         .map(|kernel| report(kernel).with_context(|| format!("cannot count {}", name_of(kernel))))
         .collect::<Result<Vec<_>>>()?;
+    for report in reports.iter_mut().filter(|_| is_optimised) {
+        report.notes.push("The IR is optimised, so its lines have no counts: give the source, or IR from -O0.".into());
+    }
     freq.dot.iter().try_for_each(|path| files::write_text(path, &graph::dot(&reports)))?;
 
     #[derive(serde::Serialize)]
