@@ -172,6 +172,9 @@ pub struct Export {
     /// Take the IR from an exported codelet
     #[arg(long, value_name = "FILE", requires = "ir", conflicts_with = "region")]
     pub codelet: Option<PathBuf>,
+    /// Export this invocation alone, as after `capture --stop-early` [default: the representatives]
+    #[arg(long, value_name = "N", conflicts_with = "ir")]
+    pub invocation: Option<Invocation>,
     #[command(flatten)]
     pub limit: Limit,
 }

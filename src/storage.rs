@@ -92,7 +92,12 @@ impl Files {
                 ("matches", region.matching.is_of_use()),
             ];
             let records = records.into_iter().filter(|record| record.1).map(|(kind, _)| format!("state/{kind}/{id}"));
-            let codelet = (!region.dumps.is_empty()).then(|| format!("replays/{name}.codelet"));
+            // One that is older than every dump was made from others.
+            let written = |path: PathBuf| path.metadata().and_then(|file| file.modified()).ok();
+            let oldest =
+                region.dumps.iter().filter_map(|&invocation| written(project.dump_path(name, invocation))).min();
+            let codelet = Some(format!("replays/{name}.codelet"))
+                .filter(|path| oldest.is_some() && written(project.path(path)) >= oldest);
             needed.extend(records.chain(codelet).map(|path| project.path(path)));
             needed.extend(region.dump_files.iter().chain(&region.trace_file).cloned());
         }

@@ -64,6 +64,17 @@ impl Probes {
 
     /// Brings a region's counts up to date, when its unit is unloaded.
     pub fn settle(&self, region: usize) {
+        self.note_waiting();
+        self.settle_counts(region);
+    }
+
+    fn note_waiting(&self) {
+        if let Purpose::Trace = self.purpose {
+            self.report.note_waiting(self.thread.id.load(Relaxed));
+        }
+    }
+
+    fn settle_counts(&self, region: usize) {
         let is_own = std::ptr::eq(self.thread, Local::current());
         let (cell, count) = (&self.thread.cells[region], |which| self.report.count(region, which));
         count(Count::Invocations).store(self.invocations(region), Relaxed);
@@ -77,7 +88,8 @@ impl Probes {
 
     /// When the thread ends.
     pub fn end(self) {
-        (0..self.regions.len()).for_each(|region| self.settle(region));
+        self.note_waiting();
+        (0..self.regions.len()).for_each(|region| self.settle_counts(region));
     }
 
     fn schedule(&mut self, region: usize) {

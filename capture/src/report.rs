@@ -3,6 +3,7 @@
 
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::journal::{Count, Header, MAX_WORDS};
+use cere_dumps_format::machine::CoreTime;
 use cere_dumps_format::plan::{ProcessKey, mpi_rank};
 use cere_dumps_format::region::digest;
 use cere_process::arch::clock;
@@ -13,6 +14,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The most words of the journal that are mapped at a time. It starts with a page, since threads may be many and brief.
 const WINDOW: u64 = 1 << 15;
+
+/// About a millisecond, of which asking for the processor time takes a thousandth.
+const LOOK_CYCLES: u64 = 3_000_000;
 
 /// An absolute path.
 #[derive(Clone)]
@@ -138,6 +142,18 @@ impl Report {
 
     pub fn note_time(&self, now: u64) {
         self.header(Header::LastSeen).store(now, Relaxed);
+        if now.wrapping_sub(self.header(Header::LookedAt).load(Relaxed)) > LOOK_CYCLES {
+            self.header(Header::ProcessorTimeSoFar).store(sys::processor_time().as_nanos() as u64, Relaxed);
+            self.header(Header::LookedAt).store(now, Relaxed);
+        }
+    }
+
+    /// Does nothing where Linux keeps no such figures.
+    pub fn note_waiting(&self, thread: u64) -> Option<()> {
+        let text = File::read_whole(format!("/proc/self/task/{thread}/schedstat").as_bytes()).ok()?;
+        let time = CoreTime::parse(str::from_utf8(&text).ok()?)?;
+        self.header(Header::Waiting).store((1000.0 * time.share_waiting()?) as u64, Relaxed);
+        Some(())
     }
 
     pub fn note_exit(&self) {

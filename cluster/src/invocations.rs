@@ -35,7 +35,7 @@ pub struct Cluster {
     pub range: RangeInclusive<Cycles>,
     pub size: u64,
     pub total: Cycles,
-    /// The member with the median time.
+    /// The member with the median time, or an early one near that.
     pub representative: Member,
     /// The nearest to it among the later members, for when its capture fails.
     pub spare: Option<Member>,
@@ -45,6 +45,29 @@ impl Cluster {
     /// How many times `member`'s cycles the whole cluster takes.
     pub fn weight(&self, member: Member) -> f64 {
         self.total.float() / member.cycles.float()
+    }
+
+    /// Takes the members near the median that come soonest in their threads, of which `counts` has the invocations. In
+    /// another run, a thread of a pool may get other jobs or fewer, and a run that is killed may not get so far.
+    pub fn prefer_early(&mut self, trace: &[Cycles], counts: &[u64]) {
+        let middle = self.representative.cycles;
+        let is_near = |cycles: &Cycles| {
+            self.range.contains(cycles) && cycles.0.abs_diff(middle.0) as f64 <= MAX_NOISE * middle.float()
+        };
+        let (mut found, mut first) = (Vec::new(), 0);
+        for &count in counts {
+            // A thread's first invocation has no history, and pays for first uses.
+            let own = trace.iter().enumerate().skip(first + 1).take((count as usize).saturating_sub(1));
+            let near = own.filter(|(_, cycles)| is_near(cycles)).take(2);
+            found.extend(
+                near.map(|(index, &cycles)| (index - first, Member { invocation: Invocation::at(index), cycles })),
+            );
+            first += count as usize;
+        }
+        found.sort_by_key(|one| one.0);
+        let mut members = found.into_iter().map(|one| one.1).chain([self.representative]).chain(self.spare);
+        let representative = members.next().unwrap_or(self.representative);
+        (self.representative, self.spare) = (representative, members.find(|&one| one != representative));
     }
 }
 
@@ -165,6 +188,17 @@ mod tests {
             ));
         }
         assert_eq!(cluster(&trace), clusters);
+    }
+
+    #[test]
+    fn early_members_are_near_the_median_and_never_a_threads_first() {
+        let trace = [1000, 1090, 1085, 1010, 1001, 1000, 1080, 990, 999].map(Cycles);
+        let mut one = cluster(&trace).remove(0);
+        one.prefer_early(&trace, &[5, 4]);
+        assert_eq!([one.representative, one.spare.unwrap()].map(|member| member.invocation.0), [8, 4]);
+        let mut only = cluster(&trace[..1]).remove(0);
+        only.prefer_early(&trace[..1], &[1]);
+        assert_eq!((only.representative.invocation, only.spare), (Invocation(1), None));
     }
 
     #[test]

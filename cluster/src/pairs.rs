@@ -44,6 +44,8 @@ pub struct Estimate {
     pub noise: f64,
     /// How many pairs the error comes from.
     pub pairs: usize,
+    /// The share of the time in clusters that got none.
+    pub unpaired: f64,
 }
 
 /// One cluster in one state, from some of its pairs.
@@ -54,9 +56,15 @@ struct Reading {
     standard_error: f64,
     /// The cluster's time in the application.
     time: f64,
+    is_paired: bool,
 }
 
 impl Paired {
+    /// A cluster that the run did not time has one replay, and its traced time in the application's place.
+    fn is_paired(&self) -> bool {
+        !matches!(self.pairs[..], [Pair { traced, application, .. }] if traced == self.traced && application == traced)
+    }
+
     /// `run_to_run` stands in for the scatter where there are too few pairs.
     fn read(&self, pairs: &[&Pair], state: usize, run_to_run: f64) -> Reading {
         // A sampled invocation is like the representative, and not the same. If the trace shows real differences of
@@ -73,7 +81,7 @@ impl Paired {
         let deviation = scatter(&ratios).max(if pairs.len() < MIN_SCATTER_PAIRS { run_to_run } else { 0.0 });
         let (replay, ratio) = (median(pairs.iter().map(|pair| pair.replays[state].float())), median(ratios));
         let standard_error = standard_error(deviation, pairs.len());
-        Reading { replay, ratio, standard_error, time: self.weight * replay / ratio.exp() }
+        Reading { replay, ratio, standard_error, time: self.weight * replay / ratio.exp(), is_paired: self.is_paired() }
     }
 }
 
@@ -81,13 +89,21 @@ impl Paired {
 fn combine(readings: &[Reading]) -> (f64, f64) {
     let total: f64 = readings.iter().map(|one| one.time).sum();
     let ratio = readings.iter().map(|one| one.time * one.ratio.exp()).sum::<f64>() / total;
-    let variance: f64 = readings.iter().map(|one| (one.time / total * one.standard_error).powi(2)).sum();
+    let errors = |is_paired| {
+        let those = readings.iter().filter(move |one| one.is_paired == is_paired);
+        those.map(|one| one.time / total * one.standard_error)
+    };
+    // The clusters without a pair all suffer the same drift.
+    let variance = errors(true).map(|error| error.powi(2)).sum::<f64>() + errors(false).sum::<f64>().powi(2);
     (ratio, 1.96 * variance.sqrt())
 }
 
 pub fn estimate(clusters: &[Paired]) -> Estimate {
     let all = || clusters.iter().flat_map(|cluster| &cluster.pairs);
-    let run_to_run = 1.4826 * median(all().map(|pair| (pair.application.float() / pair.traced.float()).ln().abs()));
+    let paired = || clusters.iter().filter(|cluster| cluster.is_paired());
+    let drifts = paired().flat_map(|cluster| &cluster.pairs).map(|pair| pair.application.float() / pair.traced.float());
+    let run_to_run =
+        if paired().next().is_some() { 1.4826 * median(drifts.map(|drift| drift.ln().abs())) } else { 0.0 };
     let states = all().map(|pair| pair.replays.len()).min().unwrap_or(1);
     let picks =
         states > 1 && clusters.iter().map(|cluster| cluster.pairs.len() / 2).sum::<usize>() >= MIN_PICKING_PAIRS;
@@ -113,10 +129,9 @@ pub fn estimate(clusters: &[Paired]) -> Estimate {
         tried: tried.into_iter().map(|(ratio, _)| ratio).collect(),
         clusters: readings.iter().map(|one| (cycles(one.replay / one.ratio.exp()), cycles(one.replay))).collect(),
         noise: (signed_error(ratio * half_width.exp()) - signed_error(ratio / half_width.exp())) / 2.0,
-        pairs: clusters
-            .iter()
-            .map(|cluster| if picks { cluster.pairs.len().div_ceil(2) } else { cluster.pairs.len() })
-            .sum(),
+        unpaired: readings.iter().filter(|one| !one.is_paired).fold(0.0, |sum, one| sum + one.time)
+            / readings.iter().map(|one| one.time).sum::<f64>(),
+        pairs: paired().map(|cluster| if picks { cluster.pairs.len().div_ceil(2) } else { cluster.pairs.len() }).sum(),
     }
 }
 
@@ -166,6 +181,16 @@ mod tests {
     fn the_pairs_that_pick_do_not_report() {
         let found = estimate(&machine(1, 40, 0.0, |index| vec![0.5, if index % 2 == 1 { 1.0 } else { 1.3 }]));
         assert!(found.state == 1 && found.pairs == 20 && (ratio(&found) - 1.3).abs() < 1e-4, "{found:?}");
+    }
+
+    #[test]
+    fn clusters_without_a_pair_do_not_count_as_steady_ones() {
+        let cluster = |application| {
+            let pair = Pair { traced: Cycles(1000), application: Cycles(application), replays: vec![Cycles(1100)] };
+            Paired { weight: 1.0, traced: Cycles(1000), pairs: vec![pair] }
+        };
+        let found = estimate(&[1100, 1000, 1000, 1000].map(cluster));
+        assert!(found.pairs == 1 && found.noise > 20.0 && (found.unpaired - 30.0 / 41.0).abs() < 1e-9, "{found:?}");
     }
 
     #[test]

@@ -35,6 +35,11 @@ pub enum Header {
     Workers,
     /// Not zero once a unit has been loaded that holds a region of the plan.
     Attached,
+    /// The process's nanoseconds when it last looked, and the clock then: for one that runs no exit handlers.
+    ProcessorTimeSoFar,
+    LookedAt,
+    /// For a thread of a trace, once it ends: the thousandths of its time in which it was ready, and had no core.
+    Waiting,
 }
 
 /// The words that follow, for each region of the plan.

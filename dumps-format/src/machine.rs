@@ -29,3 +29,37 @@ pub fn cpu_field(name: &str) -> String {
         |line: String| line.split_once(':').filter(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().into());
     lines.map_while(Result::ok).find_map(value).unwrap_or_default()
 }
+
+/// The nanoseconds that threads have run, and have been ready without a core.
+#[derive(Clone, Copy, Default)]
+pub struct CoreTime {
+    running: f64,
+    waiting: f64,
+}
+
+impl CoreTime {
+    /// From a thread's `schedstat`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let mut numbers = text.split(' ').map(|word| word.parse::<u64>().ok().map(|number| number as f64));
+        Some(Self { running: numbers.next()??, waiting: numbers.next()?? })
+    }
+
+    /// Of the threads that it has now.
+    pub fn of_process(id: u32) -> Self {
+        let threads = std::fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+        let texts = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+        texts.filter_map(|text| Self::parse(&text)).fold(Self::default(), Self::plus)
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self { running: self.running + other.running, waiting: self.waiting + other.waiting }
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self { running: self.running - earlier.running, waiting: self.waiting - earlier.waiting }
+    }
+
+    pub fn share_waiting(self) -> Option<f64> {
+        (self.running > 0.0).then(|| self.waiting / (self.running + self.waiting))
+    }
+}

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 /// The exit code of a replay that computed a wrong result.
 pub const WRONG_RESULT: u8 = 4;
 
+/// On an idle machine, threads wait for a core for about a percent of their time.
+const MAX_WAITING: f64 = 5.0;
+
 /// The state of the caches and of the branch predictor before each timed call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -117,6 +120,9 @@ pub struct Parallel {
     /// Those of the report's times.
     pub threads: u32,
     pub captured_threads: u32,
+    /// Whether a `num_threads` clause chose those.
+    #[serde(default)]
+    pub has_clause: bool,
     /// The relative difference that floating-point results were allowed. Null when they had to be equal.
     pub tolerance: Option<Tolerance>,
     /// The cores that the threads could use.
@@ -137,6 +143,26 @@ pub struct Scaling {
     pub application_cycles: Option<Cycles>,
     /// In place of `speedup`, where the result differs in so few words that the replay did the same work.
     pub unverified_speedup: Option<f64>,
+    /// The percentage of their time that the threads were ready, and had no core. Null where Linux does not tell.
+    #[serde(default)]
+    pub waiting: Option<f64>,
+}
+
+impl Parallel {
+    /// A warning, where threads waited though there was a core for each.
+    pub fn doubt(&self) -> Option<String> {
+        let worst = self
+            .scaling
+            .iter()
+            .filter(|row| row.threads <= self.cores)
+            .filter_map(|row| row.waiting)
+            .reduce(f64::max)
+            .filter(|&percent| percent > MAX_WAITING)?;
+        Some(format!(
+            "other programs kept the threads from their cores for up to {worst:.0}% of the time, so the times are wrong: \
+             try again on an idle machine"
+        ))
+    }
 }
 
 impl Scaling {
@@ -192,7 +218,7 @@ impl std::fmt::Display for Parallel {
                 }
             }
         }
-        Ok(())
+        self.doubt().iter().try_for_each(|doubt| write!(f, "\nwarning: {doubt}"))
     }
 }
 

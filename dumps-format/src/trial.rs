@@ -13,8 +13,6 @@ pub struct Setup {
     /// The relative error allowed, and an object that reports its stores.
     pub tolerance: Option<(f64, Vec<u8>)>,
     pub warmup: Warmup,
-    /// For a parallel region: the threads to time with, in place of the application's.
-    pub threads: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

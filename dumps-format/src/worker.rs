@@ -8,6 +8,7 @@ use crate::replay::Warmup;
 use crate::trial::{Finding, Order};
 use crate::{Cycles, Invocation};
 use serde::{Deserialize, Serialize};
+use std::ffi::OsStr;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -30,6 +31,13 @@ pub struct Timing {
     pub budget: Option<Duration>,
 }
 
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Threads {
+    pub threads: u32,
+    /// What is allowed beyond the dump's own.
+    pub tolerance: Option<f64>,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Time(Timing),
@@ -37,8 +45,10 @@ pub enum Request {
     Verify,
     /// From now on, take [`Order`]s.
     TryVariants,
-    /// Verify a parallel region with this many threads, within at least this tolerance, and go on with them.
-    Threads(u32, Option<f64>),
+    /// Verify a parallel region with these threads, and go on with them. The finding rejects a result that is blemished.
+    Threads(Threads),
+    /// Give each of a parallel region's threads a new heap, and verify it so.
+    OwnHeaps,
 }
 crate::record!(Request, b"CEREWREQ", "request");
 
@@ -118,39 +128,67 @@ pub struct Worker {
 impl Worker {
     /// Returns once the member at `position` is restored and verified. `timeout` overrides `TIMEOUT_SECONDS`.
     pub fn start(codelet: &Path, position: usize, timeout: Option<u32>) -> Result<Self, Fault> {
-        Self::start_with(codelet, position, &Vec::from_iter(timeout.map(|seconds| format!("--timeout={seconds}"))))
+        let options = Vec::from_iter(timeout.map(|seconds| format!("--timeout={seconds}")));
+        Self::start_with(codelet, position, &options, None)
     }
 
-    pub fn start_with(codelet: &Path, position: usize, options: &[String]) -> Result<Self, Fault> {
-        let mut command = Command::new(codelet);
-        command.args(options);
-        Self::spawn(command, position)
+    /// `team` takes the place of the application's threads. It gets heaps of its own only if the application's will not do.
+    pub fn start_with(
+        codelet: &Path,
+        position: usize,
+        options: &[impl AsRef<OsStr>],
+        team: Option<Threads>,
+    ) -> Result<Self, Fault> {
+        let start = || Self::spawn(codelet, position, options);
+        let Some(team) = team else { return start() };
+        let plain = start()?.with_threads(team);
+        if matches!(plain, Ok((_, Finding::Passed(_))) | Err(Fault::Failed(_))) {
+            return plain.map(|(worker, _)| worker);
+        }
+        let mut second = start()?;
+        let own = match second.times(&Request::OwnHeaps) {
+            Ok(_) => second.with_threads(team),
+            Err(Fault::Wrong(how) | Fault::Strayed(how) | Fault::Crashed(how)) => Err(Fault::Strayed(format!(
+                "keeps memory that it allocates, or frees older memory, so capture it with as many threads \
+                 (on new heaps it {how})"
+            ))),
+            Err(other) => Err(plain.as_ref().err().cloned().unwrap_or(other)),
+        };
+        let best = if matches!(own, Ok((_, Finding::Passed(_)))) { own } else { plain.or(own) };
+        best.map(|(worker, _)| worker)
+    }
+
+    fn with_threads(mut self, team: Threads) -> Result<(Self, Finding), Fault> {
+        self.finding(&Request::Threads(team), None).map(|finding| (self, finding))
     }
 
     /// A worker that takes orders. It runs `loader`, whichever one the codelet was exported with.
-    pub fn start_for_variants(loader: &Path, codelet: &Path, position: usize) -> Result<Self, Fault> {
-        let mut command = Command::new(loader);
-        command.arg("--dumps").arg(codelet);
-        let mut worker = Self::spawn(command, position)?;
+    pub fn start_for_variants(
+        loader: &Path,
+        codelet: &Path,
+        position: usize,
+        team: Option<Threads>,
+    ) -> Result<Self, Fault> {
+        let mut worker = Self::start_with(loader, position, &[Path::new("--dumps"), codelet], team)?;
         worker.times(&Request::TryVariants).map(|_| worker)
     }
 
-    fn spawn(mut command: Command, position: usize) -> Result<Self, Fault> {
-        let mut spawn = move || {
-            let (line, theirs) = UnixStream::pair()?;
-            command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+    fn spawn(codelet: &Path, position: usize, options: &[impl AsRef<OsStr>]) -> Result<Self, Fault> {
+        let spawn = || {
+            let ((line, theirs), mut command) = (UnixStream::pair()?, Command::new(codelet));
+            command.args(options).stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
             Ok::<_, std::io::Error>(Self { process: command.arg(format!("--worker={position}")).spawn()?, line })
         };
         let mut worker = spawn().map_err(|error| Fault::Failed(format!("cannot start the codelet: {error}")))?;
         worker.reply(None).map(|_| worker)
     }
 
-    pub fn time(&mut self, timing: Timing) -> Result<Vec<Cycles>, Fault> {
-        self.times(&Request::Time(timing))
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
     }
 
-    pub fn use_threads(&mut self, threads: u32, tolerance: Option<f64>) -> Result<(), Fault> {
-        self.times(&Request::Threads(threads, tolerance)).map(drop)
+    pub fn time(&mut self, timing: Timing) -> Result<Vec<Cycles>, Fault> {
+        self.times(&Request::Time(timing))
     }
 
     /// Verifies the last timed call.
@@ -160,7 +198,11 @@ impl Worker {
 
     /// After a fault, the worker is of no more use.
     pub fn order(&mut self, order: &Order, patience: Duration) -> Result<Finding, Fault> {
-        match self.ask(order, Some(patience))? {
+        self.finding(order, Some(patience))
+    }
+
+    fn finding(&mut self, request: &impl Record, patience: Option<Duration>) -> Result<Finding, Fault> {
+        match self.ask(request, patience)? {
             Reply::Finding(finding) => Ok(finding),
             other => Err(out_of_turn(&other)),
         }

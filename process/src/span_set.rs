@@ -12,6 +12,10 @@ pub struct SpanSet {
 }
 
 impl SpanSet {
+    pub const fn new() -> Self {
+        Self { end_by_start: BTreeMap::new() }
+    }
+
     pub fn insert(&mut self, mut span: Span) {
         if span.is_empty() {
             return;

@@ -6,6 +6,8 @@
 mod arch;
 mod extras;
 mod frames;
+mod libraries;
+mod patch;
 mod space;
 mod symbols;
 mod team;

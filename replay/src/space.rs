@@ -30,6 +30,8 @@ pub struct Space {
     disturbed: SpanSet,
     /// What belongs to the OpenMP runtime, and is never reset.
     runtime: SpanSet,
+    /// Pages that are no result, though they were the application's.
+    overlooked: SpanSet,
     /// The entry bytes of what a call may change, and where in `backup` each run starts.
     backup: Vec<u8>,
     exposed: Vec<(Span, usize)>,
@@ -69,9 +71,20 @@ impl Space {
             stored.iter().chain(snapshot.absent.iter()).chain(runtime.iter().map(Span::whole_pages)).collect();
         let bridges = bridges_between(&open, snapshot);
         open.extend(bridges.iter());
-        let (backup, exposed, changing, is_deepened) = Default::default();
-        let mut space =
-            Self { snapshot, memory, open, bridges, disturbed, runtime, backup, exposed, changing, is_deepened };
+        let (overlooked, backup, exposed, changing, is_deepened) = Default::default();
+        let mut space = Self {
+            snapshot,
+            memory,
+            open,
+            bridges,
+            disturbed,
+            runtime,
+            overlooked,
+            backup,
+            exposed,
+            changing,
+            is_deepened,
+        };
         space.protect(&needed, |_| Access::READ_WRITE)?;
         frames::populate(memory, &stored, &snapshot.working_set).map_err(layout_error)?;
         codelet.unpack(dump, EVERYWHERE, |page, bytes| memory.write(page.start, bytes)).map_err(crate::unreadable)?;
@@ -129,7 +142,16 @@ impl Space {
 
     /// After a reset: writes the same bytes again, where they lie in `pages` and the call changes them.
     pub fn rewrite(&self, pages: &SpanSet) {
-        for &(run, offset) in &self.changing {
+        self.put_back_within(&self.changing, pages);
+    }
+
+    /// Puts `pages` alone back to their state at entry.
+    pub fn reset_within(&self, pages: &SpanSet) {
+        self.put_back_within(&self.exposed, pages);
+    }
+
+    fn put_back_within(&self, runs: &[(Span, usize)], pages: &SpanSet) {
+        for &(run, offset) in runs {
             pages.within(run).for_each(|part| self.put_back(part, offset + (part.start - run.start) as usize));
         }
     }
@@ -149,7 +171,17 @@ impl Space {
         let mut pages = watched.pages().map_err(layout_error)?;
         pages.extend(self.exposed.iter().flat_map(|&(run, _)| self.disturbed.gaps(run)));
         watched.masked.iter().for_each(|mask| pages.remove(Span::new(mask.start.page_up(), mask.end.page_down())));
+        self.overlooked.iter().for_each(|span| pages.remove(span));
         Ok(pages)
+    }
+
+    /// For calls that allocate elsewhere: what the application's call mapped is no result, nor is the allocator's data.
+    pub fn overlook_heaps(&mut self, allocator_data: &SpanSet) {
+        self.overlooked = self.disturbed.iter().chain(allocator_data.iter()).collect();
+    }
+
+    pub fn overlooks(&self, address: Addr) -> bool {
+        self.overlooked.contains(address)
     }
 
     /// What a writable page held at entry.

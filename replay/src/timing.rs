@@ -4,8 +4,9 @@ use crate::{ITSELF, Options};
 use anyhow::Result;
 use cere_dumps_format::Cycles;
 use cere_dumps_format::codelet::Member;
+use cere_dumps_format::machine::CoreTime;
 use cere_dumps_format::replay::{Application, Parallel, Replayed, Scaling, Warmup};
-use cere_dumps_format::worker::{Fault, Timing, Worker};
+use cere_dumps_format::worker::{Fault, Threads, Timing, Worker};
 use std::path::Path;
 use std::time::Duration;
 
@@ -22,6 +23,15 @@ pub struct Row {
     pub reason: Option<String>,
     /// The weighted cycles of the invocations that are only blemished. `None` once one is worse.
     blemished: Option<f64>,
+    core_time: CoreTime,
+}
+
+/// One member with one number of threads.
+struct Timed {
+    times: Vec<Cycles>,
+    core_time: CoreTime,
+    /// Whether its result was right.
+    outcome: Result<(), Fault>,
 }
 
 impl Row {
@@ -57,11 +67,20 @@ impl Table {
         }
         let mut rows: Vec<_> = counts
             .iter()
-            .map(|&threads| Row { threads, invocations: Vec::new(), reason: None, blemished: Some(0.0) })
+            .map(|&threads| Row {
+                threads,
+                invocations: Vec::new(),
+                reason: None,
+                blemished: Some(0.0),
+                core_time: CoreTime::default(),
+            })
             .collect();
         for &(position, &Member { invocation, weight, ref dump }) in members {
             let counts: Vec<_> = counts.iter().map(|count| count.filter(|_| dump.team.is_some())).collect();
-            for (row, (times, outcome)) in rows.iter_mut().zip(time(position, &counts, warmup, options)) {
+            for (row, Timed { times, core_time, outcome }) in
+                rows.iter_mut().zip(time(position, &counts, warmup, options))
+            {
+                row.core_time = row.core_time.plus(core_time);
                 match outcome {
                     Ok(()) => {
                         let (cycles, repetitions) = (Cycles::median(&times), times.len() as u64);
@@ -119,6 +138,7 @@ impl Table {
                 speedup: ratio.map(speedup),
                 unverified_speedup: over_own(row.unverified_cycles()).filter(|_| ratio.is_none()).map(speedup),
                 application_cycles: ratio.zip(application).map(|both| Cycles(whole(both).round() as u64)),
+                waiting: row.core_time.share_waiting().map(|share| (1000.0 * share).round() / 10.0),
             }
         };
         let mut scaling: Vec<_> = self.rows.iter().map(row).collect();
@@ -128,6 +148,7 @@ impl Table {
         Some(Parallel {
             threads: self.shown().threads.unwrap_or(captured_threads),
             captured_threads,
+            has_clause: members.iter().flat_map(|(_, member)| &member.dump.team).any(|team| team.has_clause),
             tolerance: tolerance.map(|own| own.at_least(leeway.unwrap_or(0.0))),
             cores: cere_process::sys::allowed_cores().len() as u32,
             scaling,
@@ -135,17 +156,12 @@ impl Table {
     }
 }
 
-/// One member's times with each of `counts`, and whether its result was right.
-fn time(
-    position: usize,
-    counts: &[Option<u32>],
-    warmup: Warmup,
-    options: &Options,
-) -> Vec<(Vec<Cycles>, Result<(), Fault>)> {
+/// One member with each of `counts`.
+fn time(position: usize, counts: &[Option<u32>], warmup: Warmup, options: &Options) -> Vec<Timed> {
     let start = |count: &Option<u32>| {
-        let mut worker = Worker::start_with(Path::new(ITSELF), position, &options.for_worker())?;
-        count.iter().try_for_each(|&threads| worker.use_threads(threads, options.tolerance))?;
-        Ok((worker, Vec::new()))
+        let team = count.map(|threads| Threads { threads, tolerance: options.tolerance });
+        let worker = Worker::start_with(Path::new(ITSELF), position, &options.for_worker(), team)?;
+        Ok((CoreTime::of_process(worker.process_id()), worker, Vec::new()))
     };
     let mut runners: Vec<Result<_, Fault>> = counts.iter().map(start).collect();
 
@@ -155,16 +171,20 @@ fn time(
     for turn in 0..turns {
         let (repetitions, budget) = ((all + turn) / turns, budget.map(|time| time / turns as u32));
         for runner in &mut runners {
-            let Ok((worker, times)) = runner else { continue };
+            let Ok((_, worker, times)) = runner else { continue };
             match worker.time(Timing { warmup, core: None, rehearsals: 0, repetitions, budget }) {
                 Ok(more) => times.extend(more),
                 Err(fault) => *runner = Err(fault),
             }
         }
     }
-    let finish = |runner: Result<(Worker, _), _>| match runner {
-        Ok((worker, times)) => (times, worker.finish()),
-        Err(fault) => (Vec::new(), Err(fault)),
+    let finish = |runner: Result<(_, Worker, _), _>| match runner {
+        Ok((before, worker, times)) => Timed {
+            times,
+            core_time: CoreTime::of_process(worker.process_id()).since(before),
+            outcome: worker.finish(),
+        },
+        Err(fault) => Timed { times: Vec::new(), core_time: CoreTime::default(), outcome: Err(fault) },
     };
     runners.into_iter().map(finish).collect()
 }

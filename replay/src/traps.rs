@@ -1,8 +1,9 @@
 //! The sandbox around replayed code. No system call of its reaches the kernel: each must be the next one that the
-//! captured call made, and gets the same answer, so `malloc` hands out the same addresses.
+//! captured call made, and gets the same answer, so `malloc` hands out the same addresses. Only threads with heaps of their
+//! own get new memory, as they ask for it.
 
 use crate::arch;
-use crate::team::{owners, pool};
+use crate::team::{heaps, owners, pool};
 use crate::worker::end_with;
 use anyhow::{Context as _, Result};
 use cere_dumps_format::dump::{Dump, Mapping, Snapshot};
@@ -11,7 +12,8 @@ use cere_process::arch::{Context, Features, clock};
 use cere_process::calls::{Call, HeapChange, KernelState, PLACING, Recorded, WAITS};
 use cere_process::sandbox::{self, OwnCalls};
 use cere_process::signal::{self, Info};
-use cere_process::{Access, Addr, ForeignMemory, Lock, Span, sys};
+use cere_process::threads::MAX_THREADS;
+use cere_process::{Access, Addr, ForeignMemory, Lock, PAGE, Span, sys};
 use std::time::Duration;
 
 /// All that the loader itself needs from here on. None opens a file or a socket.
@@ -44,9 +46,14 @@ struct Traps {
     memory: ForeignMemory,
     kernel: KernelState,
     has_team: bool,
+    captured_workers: usize,
     /// Each thread's calls, and how many it has made.
     queues: Vec<(Vec<Recorded>, usize)>,
-    /// False while the cost of a trap is measured.
+    /// Whether the calls go to [`heaps::serve`] in their place.
+    has_own_heaps: bool,
+    /// The cycles that trapping adds to a system call: the application paid for its calls, and not for a signal around each.
+    cost: u64,
+    /// False while that is measured.
     has_begun: bool,
     /// How often the watchdog has seen the present call, and how often it may. `None` between calls.
     sightings: Option<u64>,
@@ -60,20 +67,32 @@ fn with_traps<T>(action: impl FnOnce(&mut Traps) -> T) -> Option<T> {
     TRAPS.with(|traps| traps.as_mut().map(action))
 }
 
-/// Shuts this process in. Returns the cycles that trapping adds to one call of the region: the application paid for its
-/// system calls, and not for a signal around each.
-pub fn install(dump: &'static Dump, memory: ForeignMemory, timeout: Duration, is_marked: bool) -> Result<u64> {
+/// Shuts this process in.
+pub fn install(dump: &'static Dump, memory: ForeignMemory, timeout: Duration, is_marked: bool) -> Result<()> {
     let (Dump { snapshot, team, .. }, mut queues) = (dump, Vec::<(Vec<_>, _)>::new());
     for (position, &call) in snapshot.calls.iter().enumerate() {
         let thread = team.as_ref().and_then(|team| team.callers.get(position)).map_or(0, |&thread| thread as usize);
         queues.resize(queues.len().max(thread + 1), Default::default());
         queues[thread].0.push(call);
     }
-    let (has_team, longest) = (team.is_some(), queues.iter().map(|queue| queue.0.len() as u64).max().unwrap_or(0));
+    let (has_team, captured_workers) = (team.is_some(), team.as_ref().map_or(0, |team| team.workers.len()));
     let (patience, timeout) = if has_team { (timeout.as_secs(), TEAM_WATCH) } else { (1, timeout) };
     let (kernel, advice) = (snapshot.kernel, "raise TIMEOUT_SECONDS");
-    let traps =
-        Traps { snapshot, memory, kernel, has_team, queues, has_begun: false, sightings: None, patience, advice };
+    let (has_own_heaps, cost, has_begun, sightings) = Default::default();
+    let traps = Traps {
+        snapshot,
+        memory,
+        kernel,
+        has_team,
+        captured_workers,
+        queues,
+        has_own_heaps,
+        cost,
+        has_begun,
+        sightings,
+        patience,
+        advice,
+    };
     TRAPS.with(|state| *state = Some(traps));
     let (more, waits): (&[_], &[_]) = if has_team { (&TEAM_CALLS, &WAITS) } else { (&[], &[]) };
     let own_calls = [&OWN_CALLS, more].concat();
@@ -88,8 +107,8 @@ pub fn install(dump: &'static Dump, memory: ForeignMemory, timeout: Duration, is
     shut_in()
         .map_err(anyhow::Error::msg)
         .context("cannot install the seccomp filter that keeps a replay from files and the network")?;
-    if snapshot.calls.is_empty() || is_marked {
-        return Ok(0);
+    if (snapshot.calls.is_empty() && !has_team) || is_marked {
+        return Ok(());
     }
     let least_cycles = |action: fn() -> u64| {
         let once = |_| {
@@ -100,7 +119,13 @@ pub fn install(dump: &'static Dump, memory: ForeignMemory, timeout: Duration, is
         (0..32).map(once).min().unwrap_or_default()
     };
     let (trapped, direct) = (least_cycles(|| std::process::id().into()), least_cycles(sys::process_id));
-    Ok(trapped.saturating_sub(direct) * longest)
+    with_traps(|traps| traps.cost = trapped.saturating_sub(direct));
+    Ok(())
+}
+
+/// From now on the recorded calls are not expected.
+pub fn serve_own_heaps() {
+    with_traps(|traps| (traps.has_own_heaps, traps.queues) = (true, vec![Default::default(); MAX_THREADS]));
 }
 
 /// Before each call of the region.
@@ -117,13 +142,14 @@ pub fn expect_hangs(seconds: u64) {
     with_traps(|traps| (traps.patience, traps.advice) = (traps.patience.min(seconds), advice));
 }
 
-/// After each call of the region: whether it made all of the recorded calls.
-pub fn all_were_made() -> bool {
-    let end_call = |traps: &mut Traps| {
+/// After each call of the region: the cycles that trapping has added to it, if it made all of the recorded calls.
+pub fn end_call() -> Result<u64, Fault> {
+    let end = |traps: &mut Traps| {
         traps.sightings = None;
-        traps.queues.iter().all(|(calls, made)| calls.len() == *made)
+        let most = traps.queues.iter().map(|queue| queue.1 as u64).max().unwrap_or(0);
+        traps.queues.iter().all(|(calls, made)| calls.len() <= *made).then_some(most * traps.cost)
     };
-    with_traps(end_call) == Some(true)
+    with_traps(end).flatten().ok_or_else(|| Fault::Strayed("made fewer system calls than the application".into()))
 }
 
 extern "C" fn on_signal(signal: i32, info: &Info, context: &mut Context) {
@@ -135,7 +161,7 @@ extern "C" fn on_signal(signal: i32, info: &Info, context: &mut Context) {
         libc::SIGALRM => TRAPS.try_with(|traps| traps.as_mut()?.look()),
         libc::SIGSYS => with_traps(|traps| traps.answer(context).err()),
         libc::SIGSEGV if owners::explains(info.address(), context) => None,
-        _ => with_traps(|traps| Some(traps.explain_crash(signal, info.address()))),
+        _ => with_traps(|traps| Some(traps.explain_crash(signal, info.address(), pool::number_of(context)))),
     };
     match fault.flatten() {
         Some(fault) => end_with(fault),
@@ -158,28 +184,31 @@ impl Traps {
             return Ok(());
         }
         let next = self.queues.get(thread).and_then(|(calls, made)| calls.get(*made));
-        let expected = next.filter(|recorded| Some(recorded.call) == Call::decode(number, arguments));
+        let call = Call::decode(number, arguments);
+        let expected = next.copied().filter(|recorded| Some(recorded.call) == call);
         let unexpected = || {
             let how = format!("made the system call `{}`, which the application did not", sys::name(number));
-            match Call::decode(number, arguments) {
+            match call {
                 // `abort` starts so.
                 Some(Call::SignalMask { .. }) => Fault::Crashed(how),
                 None if [libc::SYS_gettid, libc::SYS_getpid].contains(&(number as i64)) => Fault::Crashed(how),
-                Some(_) if thread > 0 => {
-                    Fault::Strayed(how + ": its threads allocate memory, so capture it with as many")
-                }
                 Some(_) => Fault::Strayed(how),
                 None => Fault::Wrong(how),
             }
         };
-        let &recorded = expected.ok_or_else(unexpected)?;
-        if recorded.result >= 0 {
-            self.repeat(recorded).map_err(|errno| {
-                Fault::Failed(format!("cannot repeat the region's `{}`: {errno}", sys::name(number)))
-            })?;
-        }
+        let result = if self.has_own_heaps {
+            heaps::serve(self.memory, number, arguments).ok_or_else(unexpected)?
+        } else {
+            let recorded = expected.ok_or_else(unexpected)?;
+            if recorded.result >= 0 {
+                self.repeat(recorded).map_err(|errno| {
+                    Fault::Failed(format!("cannot repeat the region's `{}`: {errno}", sys::name(number)))
+                })?;
+            }
+            recorded.result
+        };
         self.queues[thread].1 += 1;
-        context.return_from_call(recorded.result);
+        context.return_from_call(result);
         Ok(())
     }
 
@@ -215,7 +244,7 @@ impl Traps {
         }
     }
 
-    fn explain_crash(&self, signal: i32, address: Addr) -> Fault {
+    fn explain_crash(&self, signal: i32, address: Addr, thread: usize) -> Fault {
         let place = self.snapshot.describe(address);
         let lacking: Vec<_> = self.snapshot.features.beyond(Features::current()).collect();
         match signal {
@@ -224,6 +253,11 @@ impl Traps {
                  Build for an older processor, and use `cere capture --portable`",
                 lacking.join(", ")
             )),
+            libc::SIGSEGV if address.0 < PAGE && thread > self.captured_workers => Fault::Crashed(
+                "followed a null pointer on a thread that the application did not have, perhaps to data that an earlier \
+                 region sets up for each thread: capture it with as many threads"
+                    .into(),
+            ),
             libc::SIGSEGV => {
                 let is_data = |mapping: &Mapping| mapping.access.writable() && mapping.span.contains(address);
                 let fault = if self.snapshot.mappings.iter().any(is_data) { Fault::Strayed } else { Fault::Crashed };

@@ -1,6 +1,7 @@
 //! Holds one invocation: restores and verifies it, and then times it as often as asked.
 
 use crate::space::Space;
+use crate::team::heaps::FreeWatch;
 use crate::team::{Crew, owners};
 use crate::variant::Bench;
 use crate::warm::Warmer;
@@ -13,7 +14,7 @@ use cere_dumps_format::envelope::Record;
 use cere_dumps_format::machine::Stopwatch;
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::trial::{Finding, Order};
-use cere_dumps_format::worker::{self, Fault, Reply, Request, Timing};
+use cere_dumps_format::worker::{self, Fault, Reply, Request, Threads, Timing};
 use cere_process::arch::clock;
 use cere_process::sys::{self, File};
 use cere_process::{Addr, heap};
@@ -100,8 +101,7 @@ fn serve(job: &Job) -> Result<()> {
     // In the sandbox, no other clock is sure to work.
     let cycles_per_second = stopwatch.ticks_per_second() as f64;
     let warmer = Warmer::new(dump, space.memory());
-    let trap_cost =
-        traps::install(dump, space.memory(), Duration::from_secs(10 * u64::from(job.timeout)), job.is_marked)?;
+    traps::install(dump, space.memory(), Duration::from_secs(10 * u64::from(job.timeout)), job.is_marked)?;
     match &mut crew {
         // The marks count one thread's work.
         Some(crew) if job.is_marked => {
@@ -113,8 +113,7 @@ fn serve(job: &Job) -> Result<()> {
     }
 
     let (first_call, discounts_waiting, blemish) = Default::default();
-    let mut replay =
-        Replay { dump, space, crew, warmer, trap_cost, cycles_per_second, first_call, discounts_waiting, blemish };
+    let mut replay = Replay { dump, space, crew, warmer, cycles_per_second, first_call, discounts_waiting, blemish };
     let thunk = dump.snapshot.entry.thunk;
     replay.first_call = replay.call(if job.is_marked { arch::between_marks(thunk) } else { thunk })?;
     replay.verify("");
@@ -126,15 +125,20 @@ fn serve(job: &Job) -> Result<()> {
         None => replay.space.prepare_for_timing(),
     }
     crate::watch::take_over(&mut replay, codelet)?;
-    let (mut times, mut has_neighbours) = (Vec::new(), false);
+    let (mut reply, mut has_neighbours) = (None, false);
     loop {
-        match replay.answer(Reply::Times(std::mem::take(&mut times))) {
-            Some(Request::Threads(threads, tolerance)) => replay.use_threads(threads, tolerance)?,
+        match replay.answer(reply.take().unwrap_or(Reply::Times(Vec::new()))) {
+            Some(Request::Threads(Threads { threads, tolerance })) => {
+                replay.use_threads(threads, tolerance)?;
+                let finding = replay.blemish.get().cloned().map_or(Finding::Passed(Vec::new()), Finding::Rejected);
+                reply = Some(Reply::Finding(finding));
+            }
+            Some(Request::OwnHeaps) => replay.use_own_heaps()?,
             Some(Request::Time(timing)) => {
                 if !std::mem::replace(&mut has_neighbours, true) {
                     replay.space.add_neighbours();
                 }
-                times = replay.time(timing)?;
+                reply = Some(Reply::Times(replay.time(timing)?));
             }
             Some(Request::Verify) => {
                 replay.verify(", on a later repetition");
@@ -194,7 +198,6 @@ pub struct Replay {
     discounts_waiting: bool,
     blemish: OnceCell<Fault>,
     warmer: Warmer,
-    trap_cost: u64,
     cycles_per_second: f64,
 }
 
@@ -214,7 +217,7 @@ impl Replay {
     }
 
     /// For a parallel region: forms the team, and verifies a call that also shows which thread uses which pages.
-    pub fn use_threads(&mut self, threads: u32, tolerance: Option<f64>) -> Result<()> {
+    fn use_threads(&mut self, threads: u32, tolerance: Option<f64>) -> Result<()> {
         self.reset_whole()?;
         let seconds = HANG_SECONDS + (HANG_FACTOR * self.first_call.float() / self.cycles_per_second) as u64;
         let Some(crew) = &mut self.crew else { return Ok(()) };
@@ -227,11 +230,26 @@ impl Replay {
         // A debugger would stop at each of the faults.
         let learns = threads > 1 && !crate::watch::is_debugged();
         let pages = if learns { crew.shared_pages(&self.space) } else { Default::default() };
+        let watch = crew.borrows_heaps().then(|| FreeWatch::start(self.dump, self.space.memory()));
         let (called, found) = owners::learn(self.space.memory(), &pages, || self.call(self.dump.snapshot.entry.thunk));
+        drop(watch);
         called?;
         self.verify("");
         self.crew.iter_mut().for_each(|crew| crew.share_out(&found));
         self.space.prepare_for_timing();
+        Ok(())
+    }
+
+    /// With the application's number of threads, whose call then shows which of the result's words were the allocator's.
+    fn use_own_heaps(&mut self) -> Result<()> {
+        self.reset_whole()?;
+        let crew = self.crew.as_mut().context("the region has no threads")?;
+        traps::serve_own_heaps();
+        traps::rewind();
+        crew.use_own_heaps(&mut self.space)?;
+        self.call(self.dump.snapshot.entry.thunk)?;
+        self.crew.iter_mut().for_each(|crew| crew.expect_only_what_changed(&self.space));
+        self.verify("");
         Ok(())
     }
 
@@ -256,16 +274,15 @@ impl Replay {
     /// Only straight after a restore or a reset.
     pub fn call(&self, thunk: Addr) -> Result<Cycles> {
         traps::rewind();
+        self.crew.iter().for_each(Crew::hand_out_heaps);
         let before = self.discounts_waiting.then(|| (sys::preemptions(), sys::processor_time()));
         // SAFETY: the memory is as at entry, and the handlers in `traps` use no thread-local storage.
         let cycles =
             unsafe { arch::call_region(&Entry { thunk, ..self.dump.snapshot.entry }) }.map_err(anyhow::Error::msg)?;
         let was_preempted = |&(count, _): &(u64, Duration)| sys::preemptions() > count;
         let running = before.filter(was_preempted).map(|(_, time)| self.cycles_in(sys::processor_time() - time));
-        if !traps::all_were_made() {
-            end_with(Fault::Strayed("made fewer system calls than the application".into()));
-        }
-        Ok(Cycles(cycles.0.min(running.unwrap_or(u64::MAX)).saturating_sub(self.trap_cost).max(1)))
+        let trap_cost = traps::end_call().unwrap_or_else(|fault| end_with(fault));
+        Ok(Cycles(cycles.0.min(running.unwrap_or(u64::MAX)).saturating_sub(trap_cost).max(1)))
     }
 
     pub fn prepare(&mut self, warmup: Warmup) -> Result<()> {

@@ -58,6 +58,8 @@ pub struct Region {
     pub source: Option<Excerpt>,
     /// Why it cannot be outlined or traced.
     pub refusal: Option<String>,
+    /// What `io-checker` found.
+    pub io: Option<String>,
     pub notes: Vec<String>,
     pub trace: Option<Trace>,
     pub captured: bool,
@@ -194,7 +196,10 @@ impl Region {
     pub fn reason(&self) -> Option<&str> {
         let of_replay = self.replay.as_ref().and_then(|replay| replay.reason.as_deref());
         let of_verdict = self.verdict.as_ref().and_then(|verdict| verdict.reason.as_deref());
-        of_replay.or(of_verdict).or(self.refusal.as_deref())
+        of_replay
+            .or(of_verdict)
+            .or(self.refusal.as_deref())
+            .or(self.io.as_deref().filter(|_| self.replay.is_none() && self.verdict.is_none()))
     }
 
     /// Whether anything but the sampler has looked at it.

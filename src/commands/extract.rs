@@ -66,11 +66,12 @@ pub fn extract(Extract { build_cmd, run_cmd, clean_cmd, selection }: Extract, js
     given.into_iter().for_each(|(setting, value)| value.into_iter().for_each(|value| *setting = value));
     config.check()?;
 
+    let is_new = Config::load(&folder).ok().as_ref() != Some(&config);
     let mut steps = Steps::start(Project::open(folder, config)?, selection.matching.force)?;
     let profile = steps.profile(selection.matching.force)?;
     super::report::pictures::write_graph(&steps, &profile)?;
     // Only commands that have worked replace those in cere.json.
-    if Config::load(&steps.project.folder).ok().as_ref() != Some(&steps.project.config) {
+    if is_new {
         steps.project.config.save(&steps.project.folder)?;
     }
     let extraction = examine(&mut steps, &profile, Goal::Cheapest, &selection)?;
@@ -254,7 +255,11 @@ fn summary(steps: &Steps, all: &Extraction) -> String {
     let (table, run) = (render(steps, &all.regions), all.rank.map_or("the".into(), |rank| format!("rank {rank}'s")));
     let mut text = format!("{table}\n\n* {selected}: {:.1}% of {run} run", all.matched_coverage);
     text.extend(all.replay_gain.map(|gain| format!(", replayed in 1/{gain:.0} of its time")));
-    let example = all.regions.iter().find(|one| one.selected).or(all.regions.iter().find(|one| one.verified));
+    let example = all
+        .regions
+        .iter()
+        .find(|one| one.selected)
+        .or(all.regions.iter().find(|one| one.verified && one.coverage >= 1.0));
     text.extend(example.map(|one| format!("\nNext: cere export --region {} -o codelet", one.name)));
     text
 }

@@ -1,8 +1,9 @@
 //! `io-checker`.
 
-use super::{listed_regions, open, traced};
+use super::{find_region, listed_regions, open, traced};
 use crate::cli::{Limit, RegionList};
 use crate::steps::capture::Again;
+use crate::steps::findings::Topic;
 use crate::steps::io::Finding;
 use crate::{files, table};
 use anyhow::Result;
@@ -38,7 +39,8 @@ pub fn io_checker(options: &IoChecker, json: bool) -> Result<ExitCode> {
     let path = steps.project.path("replays/invalid_regions");
     let mut lines: Vec<_> =
         files::read_text(&path).unwrap_or_default().lines().map(|line| format!("{line}\n")).collect();
-    for Finding { name, .. } in findings.iter().filter(|one| one.io == Some(true)) {
+    for Finding { name, reason, .. } in findings.iter().filter(|one| one.io == Some(true)) {
+        steps.keep(Topic::Io, Some(find_region(&steps, name)?), reason)?;
         lines.retain(|line| line.split(' ').next() != Some(name));
         lines.push(format!("{name} IO not replayable\n"));
     }

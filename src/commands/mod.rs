@@ -105,7 +105,11 @@ fn configure(
         unknown: Default::default(),
     };
     config.check()?;
-    config.save(&working_folder()?)?;
+    let folder = working_folder()?;
+    if folder.join(".cere").is_dir() {
+        crate::lock::take(&folder)?;
+    }
+    config.save(&folder)?;
     log::info("Configure", "Saved cere.json");
     print_only_as_json(json, &config)
 }

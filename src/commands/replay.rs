@@ -23,6 +23,9 @@ use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
 const MODULE: &str = "Replay";
+/// A replay that is this many times faster or slower than the trace gets a warning, if it stands for this much of the region.
+const OTHER_WORK: f64 = 4.0;
+const NOTABLE_SHARE: f64 = 0.1;
 
 #[derive(clap::Args)]
 pub struct Tools {
@@ -42,6 +45,10 @@ fn codelet(region: &str, only: Option<Invocation>, limit: &Limit) -> Result<(Ste
     let assembled = match only.map(|invocation| steps.untraced_codelet(region, invocation)).transpose()?.flatten() {
         Some(untraced) => untraced,
         None => {
+            if let Some(invocation) = steps.untraced_invocation(region)?.filter(|_| only.is_none()) {
+                let advice = format!("if the run never ends, interrupt this and give `--invocation {invocation}`");
+                log::warn(MODULE, format_args!("the region has no trace yet, and that takes a whole run: {advice}"));
+            }
             let traces = traced(&mut steps, &[region].into(), false)?;
             steps.codelet(region, &traces, only, Again::Missing, limit.max_dump_bytes)?
         }
@@ -81,6 +88,31 @@ fn run_with_tools(
     serde_json::from_slice(&output.stdout).context("the codelet's answer is unreadable")
 }
 
+/// A dump is verified against the run that captured it, which may have given that invocation other work than the traced run.
+fn warn_of_other_work(steps: &Steps, report: &Report) -> Result<()> {
+    let region = find_region(steps, &report.region)?;
+    let is_as_traced = report.parallel.as_ref().is_none_or(|parallel| parallel.threads == parallel.captured_threads);
+    let Some(trace) = steps.kept_trace(region)?.filter(|_| is_as_traced && report.verified) else { return Ok(()) };
+    let members = trace.value.clusters.iter().flat_map(|one| one.spare.into_iter().chain([one.representative]));
+    let both = members.filter_map(|member| {
+        report.invocations.iter().find(|one| one.invocation == member.invocation).map(|one| (member.cycles, one))
+    });
+    for (traced, one) in both {
+        let (least, most) = (traced.min(one.cycles).float(), traced.max(one.cycles).float());
+        if most > OTHER_WORK * least && one.weight * most > NOTABLE_SHARE * trace.value.total.float() {
+            log::warn(
+                MODULE,
+                format_args!(
+                    "invocation {} took {traced} cycles in the trace, and {} now: do not trust the prediction before \
+                     `cere check-matching --region {}` does",
+                    one.invocation, one.cycles, report.region
+                ),
+            );
+        }
+    }
+    Ok(())
+}
+
 fn exit_code(report: &Report) -> ExitCode {
     report
         .reason
@@ -116,6 +148,7 @@ pub fn replay(options: &Replay, json: bool) -> Result<ExitCode> {
     };
     let report = &counted.report;
     drop(progress);
+    warn_of_other_work(&steps, report)?;
 
     if options.noinstrumentation {
         let said = if report.verified { "verified" } else { "NOT verified" };
@@ -157,7 +190,13 @@ pub fn replay(options: &Replay, json: bool) -> Result<ExitCode> {
 pub fn export(options: &Export, json: bool) -> Result<ExitCode> {
     let (region, limit) = (options.region.as_deref().unwrap_or_default(), &options.limit);
     let Some(ir_path) = &options.ir else {
-        return export_codelet(region, options.output.as_deref().unwrap_or(Path::new("")), limit, json);
+        return export_codelet(
+            region,
+            options.invocation,
+            options.output.as_deref().unwrap_or(Path::new("")),
+            limit,
+            json,
+        );
     };
     ensure!(ir_path.is_none() || options.output.is_none(), "--ir writes the IR alone: name one file");
     let output = ir_path.as_deref().or(options.output.as_deref());
@@ -200,12 +239,19 @@ fn check_output(steps: Option<&Steps>, output: &Path) -> Result<()> {
     Ok(())
 }
 
-fn export_codelet(region: &str, output: &Path, limit: &Limit, json: bool) -> Result<ExitCode> {
+fn export_codelet(
+    region: &str,
+    only: Option<Invocation>,
+    output: &Path,
+    limit: &Limit,
+    json: bool,
+) -> Result<ExitCode> {
     check_output(None, output)?;
-    let (steps, name, codelet) = codelet(region, None, limit)?;
+    let (steps, name, codelet) = codelet(region, only, limit)?;
     check_output(Some(&steps), output)?;
     let report = replay::run(&codelet.path, &["--repetitions=1".into(), "--warmup=WORKLOAD".into()])?;
     if report.verified {
+        warn_of_other_work(&steps, &report)?;
         install(&steps, &codelet, None, output)?;
         let bytes = output.metadata()?.len();
         log::info(

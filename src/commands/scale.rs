@@ -12,7 +12,6 @@ use crate::steps::verdict::hundredths;
 use crate::table;
 use anyhow::{Context, Result, bail, ensure};
 use cere_cluster::hot;
-use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::region::Kind;
 use cere_dumps_format::replay::{Parallel, Scaling as Row};
 use cere_dumps_format::{Cycles, RegionId};
@@ -48,9 +47,6 @@ struct Region {
     /// Why it is left out of the predictions.
     reason: Option<String>,
     parallel: Option<Parallel>,
-    /// Whether a `num_threads` clause decides its threads, and how many it had.
-    #[serde(skip)]
-    team: Option<(bool, u32)>,
 }
 
 #[derive(Serialize)]
@@ -78,6 +74,11 @@ struct Scaling {
 }
 
 impl Region {
+    /// Whether a `num_threads` clause decides its threads, and how many it had.
+    fn team(&self) -> Option<(bool, u32)> {
+        self.parallel.as_ref().map(|parallel| (parallel.has_clause, parallel.captured_threads))
+    }
+
     fn row(&self, threads: u32) -> Option<&Row> {
         self.parallel.as_ref()?.scaling.iter().find(|row| row.threads == threads)
     }
@@ -87,18 +88,14 @@ impl Region {
     }
 }
 
-/// Also says whether the region has a `num_threads` clause.
-fn replay_scaled(steps: &mut Steps, region: RegionId, traces: &Traces, options: &Scale) -> Result<(Parallel, bool)> {
+fn replay_scaled(steps: &mut Steps, region: RegionId, traces: &Traces, options: &Scale) -> Result<Parallel> {
     if let Some(reason) = &traces[&region].refusal {
         bail!("{reason}");
     }
     let codelet = steps.codelet(region, traces, None, Again::Missing, options.limit.max_dump_bytes)?;
     let _progress = Progress::start(MODULE, format_args!("Replaying {}", steps.catalogue[region].name));
     let arguments: Vec<_> = options.threads.for_codelet().chain(SAMPLING.map(String::from)).collect();
-    let parallel =
-        replay::run(&codelet.path, &arguments)?.parallel.context("it runs inside another parallel region")?;
-    let members = Codelet::open(&codelet.path)?.index.members;
-    Ok((parallel, members.iter().flat_map(|member| &member.dump.team).any(|team| team.has_clause)))
+    replay::run(&codelet.path, &arguments)?.parallel.context("it runs inside another parallel region")
 }
 
 pub fn scale(options: &Scale, json: bool) -> Result<()> {
@@ -130,13 +127,11 @@ pub fn scale(options: &Scale, json: bool) -> Result<()> {
         let own = shares.filter(|share| share.regions.iter().find(|one| names.contains(*one)) == Some(&name));
         let percent =
             if trace.refusal.is_some() { 100.0 * sampled } else { own.fold(0.0, |sum, one| sum + one.percent) };
-        let team = replayed.as_ref().ok().map(|(parallel, has_clause)| (*has_clause, parallel.captured_threads));
-        let parallel = replayed.ok().map(|(parallel, _)| parallel);
-        regions.push(Region { name, place, coverage: hundredths(percent), reason, parallel, team });
+        regions.push(Region { name, place, coverage: hundredths(percent), reason, parallel: replayed.ok() });
     }
     regions.sort_by(|a, b| b.coverage.total_cmp(&a.coverage));
-    let usual = regions.iter().filter(|one| one.team.is_some()).min_by_key(|one| one.team.map(|team| team.0));
-    let Some(&Region { parallel: Some(Parallel { captured_threads, cores, .. }), team, .. }) = usual else {
+    let usual = regions.iter().flat_map(|one| &one.parallel).min_by_key(|parallel| parallel.has_clause);
+    let Some(&Parallel { has_clause, captured_threads, cores, .. }) = usual else {
         bail!(
             "no parallel region has a codelet. {}: {}",
             regions[0].place,
@@ -144,8 +139,14 @@ pub fn scale(options: &Scale, json: bool) -> Result<()> {
         );
     };
 
-    for region in regions.iter_mut().filter(|one| one.team.is_some() && one.team != team) {
+    for region in regions.iter_mut().filter(|one| one.team().is_some_and(|team| team != (has_clause, captured_threads)))
+    {
         region.reason = Some("it has its own number of threads, which may not follow the application's".into());
+    }
+
+    for region in &regions {
+        let doubt = region.parallel.as_ref().and_then(Parallel::doubt);
+        doubt.iter().for_each(|doubt| log::warn(MODULE, format_args!("{}: {doubt}", region.place)));
     }
 
     let app_cycles = traces.values().next().map(|trace| trace.app_cycles).unwrap_or_default();

@@ -15,7 +15,7 @@ use cere_dumps_format::journal::Count;
 use cere_dumps_format::plan::{CapturePlan, MAX_REGIONS, RunPlan, Target, Task, TracedCommands};
 use cere_dumps_format::region::Kind;
 use cere_dumps_format::store::Packer;
-use cere_dumps_format::{Cycles, Invocation, RegionId, record};
+use cere_dumps_format::{Cycles, Invocation, Problem, RegionId, record};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -26,6 +26,7 @@ const MODULE: &str = "Capture";
 const BASE_SECONDS: u64 = 20;
 const SLOWDOWN: u64 = 20;
 const UNTRACED_SECONDS: u64 = 600;
+const ONE_WORKER: &str = "if a pool shares the work out, run it with one worker";
 const FIRST_TOUCH_FILE: &str = "firsttouch.map";
 
 fn wants_first_touch() -> bool {
@@ -59,6 +60,7 @@ impl Request {
 pub enum Again {
     /// Only what is missing, or failed for a reason that may have passed.
     Missing,
+    /// Also what failed for another, or is damaged.
     Failed,
     All,
 }
@@ -70,12 +72,28 @@ pub struct Captures {
     /// Changes whenever a representative is captured. It is the time, so that it never comes back after a `clean`.
     pub revision: u64,
     outcomes: BTreeMap<Invocation, Result<(), Failure>>,
-    /// The traced and the captured run's invocations, when they differ.
-    pub differing_counts: Option<(u64, u64)>,
+    /// The traced and the captured run's invocations, when they differ: in all, or else on one thread.
+    differing_counts: Option<(u64, u64)>,
 }
 record!(Captures, b"CERECAPS", "capture record");
 
 impl Captures {
+    /// How the captured run differed from the traced one. It completes "the region".
+    pub fn unsteadiness(&self, trace: &Trace) -> Option<String> {
+        self.differing_counts.map(|(traced, now)| match traced == trace.invocations() {
+            true => format!("ran {traced} times, and then {now}"),
+            false => format!(
+                "ran {traced} times on one thread, and then {now}, so a dump may hold another job; {ONE_WORKER}"
+            ),
+        })
+    }
+
+    /// Whether `invocation` stands for a cluster, or was meant to.
+    fn represents(&self, invocation: Invocation, region: RegionId, trace: &Trace) -> bool {
+        Request::representatives(region, trace)
+            .any(|one| one.invocation == invocation || self.outcome(&one) == Ok(invocation))
+    }
+
     /// Which of the request's two invocations has a dump.
     pub fn outcome(&self, request: &Request) -> Result<Invocation, Failure> {
         let mut options = [request.invocation].into_iter().chain(request.spare);
@@ -104,14 +122,18 @@ impl Steps {
                 .filter(|known| known.basis == self.basis());
             let mut captures = known.unwrap_or(Captures { basis: self.basis(), ..Captures::default() });
             let name = &self.catalogue[region].name;
-            captures
-                .outcomes
-                .retain(|&invocation, outcome| outcome.is_err() || self.project.dump_path(name, invocation).exists());
+            let is_there = |invocation| {
+                let path = self.project.dump_path(name, invocation);
+                path.exists() && (again == Again::Missing || !self.is_damaged(&path))
+            };
+            captures.outcomes.retain(|&invocation, outcome| outcome.is_err() || is_there(invocation));
             all.insert(region, captures);
         }
         let is_settled = |request: &&Request| match all[&request.region].outcome(request) {
             Ok(invocation) => again != Again::All && self.has_wanted_touches(request.region, invocation),
-            Err(Failure::SystemCall(_) | Failure::NotRepeatable(_)) => again == Again::Missing,
+            Err(Failure::SystemCall(_) | Failure::Communicates(_) | Failure::NotRepeatable(_)) => {
+                again == Again::Missing
+            }
             Err(Failure::TooLarge { limit }) => again == Again::Missing && limit >= max_bytes,
             Err(_) => false,
         };
@@ -137,30 +159,46 @@ impl Steps {
                     Some(Ok(dump)) => Ok(self.save_dump(&dump, &mut keeper, name, numbers[position])?),
                     Some(Err(failure)) => Err(failure),
                     None if target.spare_for.is_some() => continue,
-                    None => Err(Failure::Other(
-                        "the capture run did not reach the traced invocation: the program is not repeatable".into(),
-                    )),
+                    None => Err(not_reached(&traces[&region])),
                 };
                 captures.outcomes.insert(numbers[position], outcome);
             }
-            let stands_for_others = |number: Invocation| {
-                let mut all = Request::representatives(region, &traces[&region]);
-                all.any(|one| captures.outcome(&one).unwrap_or(one.invocation) == number || one.invocation == number)
-            };
-            if open.iter().any(|one| one.region == region && stands_for_others(one.invocation)) {
+            if open
+                .iter()
+                .any(|one| one.region == region && captures.represents(one.invocation, region, &traces[&region]))
+            {
                 captures.revision = (captures.revision + 1).max(UNIX_EPOCH.elapsed()?.as_micros() as u64);
             }
             captures.differing_counts = differing_counts(&run, self.rank, index, &traces[&region]);
-            if let Some((traced, now)) = captures.differing_counts {
-                log::warn(
-                    MODULE,
-                    format_args!("the program is not repeatable: {name} ran {traced} times, and then {now}"),
-                );
+            if let Some(how) = captures.unsteadiness(&traces[&region]) {
+                log::warn(MODULE, format_args!("the program is not repeatable: {name} {how}"));
             }
             self.project.remember(&format!("captures/{region}"), captures)?;
         }
         self.free_unused_blocks();
         Ok(all)
+    }
+
+    /// Blocks are looked for, and not read. A dump of a newer release is not damaged.
+    fn is_damaged(&self, dump: &Path) -> bool {
+        match Dump::load(dump) {
+            Ok(dump) => !dump.blocks.iter().all(|&block| self.project.store().path(block).exists()),
+            Err(error) => !matches!(error.problem, Problem::Io(_) | Problem::Version { .. }),
+        }
+    }
+
+    /// After a new trace: the dumps that stood only for the `former` one's clusters become stale.
+    pub(super) fn retire_representatives(&self, region: RegionId, former: &Trace, trace: &Trace) -> Result<()> {
+        let name = format!("captures/{region}");
+        let Some(mut captures) = self.project.recall::<Captures>(&name)? else { return Ok(()) };
+        let members = |trace| -> BTreeSet<_> {
+            Request::representatives(region, trace)
+                .flat_map(|one| one.spare.into_iter().chain([one.invocation]))
+                .collect()
+        };
+        members(former).difference(&members(trace)).for_each(|invocation| _ = captures.outcomes.remove(invocation));
+        captures.differing_counts = None;
+        self.project.remember(&name, &captures)
     }
 
     /// Also returns the targets' regions, which come first in the run's plan.
@@ -252,6 +290,12 @@ impl Steps {
         Ok(known.filter(|known| known.basis == basis).unwrap_or(Captures { basis, ..Captures::default() }))
     }
 
+    /// One that was captured without a trace, while there is still none.
+    pub fn untraced_invocation(&self, region: RegionId) -> Result<Option<Invocation>> {
+        let captured = self.untraced(region)?.outcomes.into_iter().find(|outcome| outcome.1.is_ok());
+        Ok(if self.is_traced(region)? { None } else { captured.map(|outcome| outcome.0) })
+    }
+
     /// The codelet of an invocation that was captured without a trace, while there is still none.
     pub fn untraced_codelet(&self, region: RegionId, invocation: Invocation) -> Result<Option<Assembled>> {
         let is_there = self.untraced(region)?.outcomes.get(&invocation) == Some(&Ok(())) && !self.is_traced(region)?;
@@ -314,6 +358,13 @@ pub(super) fn collect(folder: &Path, target: usize, packer: &mut Packer) -> Resu
     }))
 }
 
+fn not_reached(trace: &Trace) -> Failure {
+    let advice = if trace.counts().len() > 1 { format!("; {ONE_WORKER}") } else { String::new() };
+    Failure::Other(format!(
+        "the capture run did not reach the traced invocation: the program is not repeatable{advice}"
+    ))
+}
+
 fn differing_counts(run: &Run, rank: u32, region: usize, trace: &Trace) -> Option<(u64, u64)> {
     let processes = run.of_rank(rank);
     let finished = records::count(&processes, region, Count::Invocations).saturating_sub(records::count(
@@ -323,5 +374,15 @@ fn differing_counts(run: &Run, rank: u32, region: usize, trace: &Trace) -> Optio
     ));
     let (traced, now) = (trace.invocations(), finished);
     let counts_are_final = !run.was_stopped && processes.iter().all(|process| process.ran_exit_handlers());
-    (now > traced || (now < traced && counts_are_final)).then_some((traced, now))
+    if now != traced {
+        return (now > traced || counts_are_final).then_some((traced, now));
+    }
+    // Where all invocations are alike, it does not matter which thread gets which.
+    let threads = processes.iter().flat_map(|process| &process.threads);
+    let mut counts = [trace.counts(), threads.map(|thread| thread.count(region, Count::Invocations)).collect()];
+    counts.iter_mut().for_each(|counts| counts.sort_by_key(|&count| std::cmp::Reverse(count)));
+    let [traced, now] = counts;
+    let is_telling =
+        counts_are_final && trace.clusters.len() > 1 && records::count(&processes, region, Count::Unfinished) == 0;
+    traced.into_iter().zip(now).find(|(traced, now)| is_telling && traced != now)
 }

@@ -26,6 +26,8 @@ pub enum Topic {
     Tuning,
     Counts,
     Flops,
+    /// Why `io-checker` said yes.
+    Io,
 }
 
 /// Of a region, or with `None` of the application.

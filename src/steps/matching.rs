@@ -162,7 +162,7 @@ impl Steps {
             predicted_cycles: Some(predicted),
             error: Some(error(predicted, real)),
             noise: measured.paired.then(|| hundredths(found.noise)),
-            pairs: if measured.paired { found.pairs } else { 0 },
+            pairs: found.pairs,
             warmup: Some(measured.states[found.state]),
             tried: measured.states.iter().copied().zip(found.tried.iter().copied().map(hundredths)).collect(),
             outlined_ratio: plain.and_then(|plain| self.outlined_ratio(region, real, trace, plain)),
@@ -172,11 +172,12 @@ impl Steps {
         verdict.reason = if verdict.is_slowed_by_outlining(max_error) {
             Some(format!(
                 "outlined, it takes {:.1} times as long as in the plain build: the compiler probably made use of its caller's \
-                 constants there. Take a region around the call",
+                 constants there. Take a region around the call, or measure again with `extract --force` if the machine's speed drifts",
                 verdict.outlined_ratio.unwrap_or_default()
             ))
         } else {
-            (verdict.error > Some(max_error)).then(|| explain(&verdict, &measured, &found, captures, max_error))
+            (verdict.error > Some(max_error))
+                .then(|| explain(&verdict, &measured, &found, captures.unsteadiness(trace), max_error))
         };
         verdict.status = if verdict.reason.is_some() { Status::Mismatch } else { Status::Matching };
         self.write_replay_files(&replay_report(&verdict, &measured, &found), true)?;
@@ -189,7 +190,8 @@ impl Steps {
         let has_team = |stack: &hot::Stack| {
             stack.regions.contains(&region) && stack.regions.iter().any(|&other| self.catalogue.is_parallel(other))
         };
-        let outlined = paired.min(trace.total).float() * trace.on_all_ranks.float() / trace.total.float();
+        let ranks = (trace.on_all_ranks.float() / trace.total.float()).max(1.0);
+        let outlined = trace.on_all_ranks.float().min(paired.float() * ranks);
         let milliseconds = hot::inclusive_shares(&plain.stacks).get(&region)? * plain.milliseconds as f64;
         (milliseconds >= MIN_SAMPLED_MILLISECONDS && !plain.stacks.iter().any(has_team))
             .then(|| hundredths(outlined / (milliseconds / 1e3 * *TSC_HZ as f64)))
@@ -197,16 +199,26 @@ impl Steps {
 }
 
 /// What was tried, and the likely cause.
-fn explain(verdict: &Verdict, measured: &Measured, found: &Estimate, captures: &Captures, max_error: f64) -> String {
+fn explain(
+    verdict: &Verdict,
+    measured: &Measured,
+    found: &Estimate,
+    unsteadiness: Option<String>,
+    max_error: f64,
+) -> String {
     let ratio =
         verdict.predicted_cycles.unwrap_or_default().float() / verdict.invivo_cycles.unwrap_or_default().float();
     let tried: Vec<_> = verdict.tried.iter().map(|(state, ratio)| format!("{} {ratio:.2}", state.name())).collect();
     let tried =
         if tried.is_empty() { "no other state was tried".into() } else { format!("tried {}", tried.join(", ")) };
     let straddles = found.tried.iter().any(|&tried| tried < 1.0) && found.tried.iter().any(|&tried| tried > 1.0);
-    let cause = match (captures.differing_counts, verdict.error.zip(verdict.noise)) {
-        (Some((first, second)), _) => format!("The program is not repeatable: {first} invocations, then {second}"),
-        (None, None) => "The matching run reached none of the traced invocations, so nothing was paired".into(),
+    let cause = match (unsteadiness, verdict.error.zip(verdict.noise)) {
+        (Some(how), _) => format!("The program is not repeatable: it {how}"),
+        (None, None) => "The matching run timed none of its invocations, so nothing was paired".into(),
+        (None, Some((error, noise))) if error - noise <= max_error && found.unpaired > 0.05 => format!(
+            "That may be noise: {:.0}% of its time got no pair, and was compared with the trace",
+            100.0 * found.unpaired
+        ),
         (None, Some((error, noise))) if error - noise <= max_error => {
             "That may be noise: `--runs 3` takes more pairs".into()
         }

@@ -114,6 +114,8 @@ struct Role {
     entrant: usize,
     member: usize,
     traced: Cycles,
+    /// A cluster's last sample is timed even just after a pause, and then counts only if there is no other.
+    is_last_resort: bool,
 }
 
 impl Steps {
@@ -219,8 +221,16 @@ impl Steps {
                             slot,
                             urgent: candidates.len() == 1,
                         });
-                        roles.push(Role { entrant: position, member, traced: times[number.index()] });
+                        roles.push(Role {
+                            entrant: position,
+                            member,
+                            traced: times[number.index()],
+                            is_last_resort: false,
+                        });
                     }
+                }
+                if let Some((sample, role)) = samples.last_mut().zip(roles.last_mut()) {
+                    role.is_last_resort = !std::mem::replace(&mut sample.urgent, true);
                 }
             }
         }
@@ -245,14 +255,11 @@ fn serve(
     let mut request = [[0; 8]; 3];
     while requests.read_exact(request.as_flattened_mut()).is_ok() {
         let [position, cycles, core] = request.map(u64::from_ne_bytes);
-        let Some(&Role { entrant, member, traced }) = roles.get(position as usize) else { return };
-        entrants[entrant].replay(
-            member,
-            workers[entrant][member].as_mut(),
-            Some(core as u32),
-            traced,
-            Cycles(cycles.max(1)),
-        );
+        let Some(&Role { entrant, member, traced, is_last_resort }) = roles.get(position as usize) else { return };
+        if !is_last_resort || entrants[entrant].result.clusters[member].pairs.is_empty() {
+            let worker = workers[entrant][member].as_mut();
+            entrants[entrant].replay(member, worker, Some(core as u32), traced, Cycles(cycles.max(1)));
+        }
         let _ = replies.write_all(&[0]);
     }
 }

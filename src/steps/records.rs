@@ -115,6 +115,17 @@ impl Process {
         self.own.header(Header::ProcessorTime) != 0
     }
 
+    /// Up to when it was last seen. Since it last looked, it counts as computing.
+    fn processor_time(&self) -> u64 {
+        let in_cycles = |nanoseconds: u64| (nanoseconds as f64 * *TSC_HZ as f64 / 1e9) as u64;
+        if self.ran_exit_handlers() {
+            return in_cycles(self.own.header(Header::ProcessorTime));
+        }
+        let latest = self.threads.iter().chain([&self.own]).max_by_key(|tally| tally.header(Header::LookedAt));
+        let header = |which| latest.map_or(0, |tally| tally.header(which));
+        in_cycles(header(Header::ProcessorTimeSoFar)) + self.life().end.saturating_sub(header(Header::LookedAt))
+    }
+
     fn life(&self) -> std::ops::Range<u64> {
         let last_seen = self.threads.iter().chain([&self.own]).map(|tally| tally.header(Header::LastSeen)).max();
         self.own.header(Header::Started)..last_seen.unwrap_or_default()
@@ -126,18 +137,19 @@ impl Process {
 /// one line of time.
 pub fn cycles(processes: &[&Process]) -> Cycles {
     let cycles = |one: &&Process| {
-        let (own, nanoseconds) = (one.life(), one.own.header(Header::ProcessorTime));
+        let (own, computing) = (one.life(), one.processor_time());
         let overhead = one.threads.iter().map(|thread| thread.header(Header::Overhead)).max().unwrap_or(0);
         let lifetime = own.end.saturating_sub(own.start + overhead);
         let overlaps = |other: &&Process| {
             other.own.key != one.own.key && other.life().start < own.end && own.start < other.life().end
         };
-        let computing = (nanoseconds as f64 * *TSC_HZ as f64 / 1e9) as u64;
-        match nanoseconds {
-            // The processor time includes loading the program, which the lifetime does not.
-            1.. if one.team_size() == 1 && computing > (own.end - own.start) / 10 * 11 + *TSC_HZ / 50 => computing,
-            1.. if processes.iter().any(overlaps) => lifetime.min(computing),
-            _ => lifetime,
+        // The processor time includes loading the program, which the lifetime does not.
+        if one.team_size() == 1 && computing > (own.end - own.start) / 10 * 11 + *TSC_HZ / 50 {
+            computing
+        } else if processes.iter().any(overlaps) {
+            lifetime.min(computing)
+        } else {
+            lifetime
         }
     };
     Cycles(processes.iter().map(cycles).sum())
@@ -147,7 +159,7 @@ pub fn count(processes: &[&Process], region: usize, which: Count) -> u64 {
     processes.iter().flat_map(|process| &process.threads).map(|thread| thread.count(region, which)).sum()
 }
 
-pub const NEVER_RETURNED: &str = "an invocation never returned: an exception, `longjmp`, `fork` or `exit` left it";
+const NEVER_RETURNED: &str = "an invocation never returned: an exception, `longjmp`, `fork` or `exit` left it";
 
 /// Why the probes' figures for a region cannot be trusted.
 pub fn objection(processes: &[&Process], region: usize) -> Option<String> {

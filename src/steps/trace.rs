@@ -1,6 +1,6 @@
 //! Times every invocation of some regions in one run, and clusters each region's.
 
-use super::records::{self, NEVER_RETURNED, Process};
+use super::records::{self, Process};
 use super::run::Run;
 use super::shares::Tree;
 use super::{Origin, Steps};
@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use cere_cluster::invocations::{Cluster, cluster};
 use cere_cluster::select::Nest;
 use cere_dumps_format::envelope::{Record, decode};
-use cere_dumps_format::journal::{Count, Timing};
+use cere_dumps_format::journal::{Count, Header, Timing};
 use cere_dumps_format::plan::{ProcessKey, RunPlan, Task, TracedCommands};
 use cere_dumps_format::region::Place;
 use cere_dumps_format::{Cycles, Invocation, Problem, RegionId, trace};
@@ -38,7 +38,7 @@ pub struct Trace {
     pub nests: Vec<Nest>,
     /// Its part of `app_cycles`. Inside a parallel region, that is the average over the team.
     pub elapsed: Cycles,
-    /// As `total`, for all MPI ranks together.
+    /// As `total`, for all MPI ranks together, less the threads' share of waiting for a core.
     pub on_all_ranks: Cycles,
 }
 
@@ -62,6 +62,11 @@ pub(super) fn traced_commands(traces: &Traces) -> TracedCommands {
 impl Trace {
     pub fn invocations(&self) -> u64 {
         self.processes.iter().map(|process| process.1).sum()
+    }
+
+    /// The invocations of each thread that has any.
+    pub fn counts(&self) -> Vec<u64> {
+        self.processes.iter().map(|thread| thread.1).filter(|&count| count > 0).collect()
     }
 
     /// Percent of the run.
@@ -132,7 +137,7 @@ impl Steps {
         let (mut on_all_ranks, mut entering_ranks) = (vec![Cycles(0); regions.len()], BTreeMap::new());
         for rank in run.all().into_iter().filter_map(Process::rank).collect::<BTreeSet<_>>() {
             let own: Vec<_> = run.all().into_iter().filter(|process| process.rank() == Some(rank)).collect();
-            for (index, (&region, Timed { times, .. })) in
+            for (index, (&region, Timed { times, on_core, .. })) in
                 regions.iter().zip(Timed::all(&own, regions.len())?.0).enumerate()
             {
                 let (total, file) =
@@ -140,7 +145,7 @@ impl Steps {
                 trace::save(&file("bin"), &times)?;
                 files::write_cycles(&file("csv"), &self.catalogue[region].name, times.len() as u64, total)?;
                 if rank != self.rank && !times.is_empty() {
-                    on_all_ranks[index] += total;
+                    on_all_ranks[index] += on_core;
                     entering_ranks.entry(region).or_insert(rank);
                 }
             }
@@ -160,9 +165,12 @@ impl Steps {
             }
         }
         let app_cycles = run_cycles.max(sum(&nests));
-        for (index, (&region, Timed { times, threads, elapsed })) in plan.regions.iter().zip(timed).enumerate() {
+        for (index, (&region, Timed { times, threads, elapsed, on_core })) in plan.regions.iter().zip(timed).enumerate()
+        {
             let never_ran = || match entering_ranks.get(&region) {
-                _ if records::count(&processes, index, Count::Unfinished) > 0 => NEVER_RETURNED.into(),
+                _ if records::count(&processes, index, Count::Unfinished) > 0 => {
+                    "it never returned before its process ended: take a loop inside it".into()
+                }
                 Some(rank) => format!("rank {} never enters it: give `--rank {rank}`", self.rank),
                 None => self.why_never_entered(region),
             };
@@ -170,8 +178,8 @@ impl Steps {
             let refusal = refusal.or_else(|| times.is_empty().then(never_ran));
             let (times, elapsed) = if refusal.is_some() { Default::default() } else { (times, elapsed) };
             let total = times.iter().copied().sum();
-            on_all_ranks[index] += total;
-            let trace = Trace {
+            on_all_ranks[index] += on_core;
+            let mut trace = Trace {
                 origin: self.origin(),
                 app_cycles,
                 total,
@@ -182,12 +190,18 @@ impl Steps {
                 elapsed,
                 on_all_ranks: on_all_ranks[index],
             };
+            let counts = trace.counts();
+            if counts.len() > 1 || !processes.iter().all(|process| process.ran_exit_handlers()) {
+                trace.clusters.iter_mut().for_each(|one| one.prefer_early(&times, &counts));
+            }
+            let former = self.project.recall::<Trace>(&format!("traces/{region}"))?;
             if trace.refusal.is_none() {
                 self.project.forget(&format!("traces/{region}"))?;
                 trace::save(&self.trace_file(region, "bin"), &times)?;
                 self.write_tables(region, &trace)?;
             }
             self.project.remember(&format!("traces/{region}"), &trace)?;
+            former.iter().try_for_each(|former| self.retire_representatives(region, former, &trace))?;
             traces.insert(region, trace);
         }
         Ok(traces)
@@ -252,6 +266,7 @@ struct Timed {
     times: Vec<Cycles>,
     threads: Vec<(ProcessKey, u64)>,
     elapsed: Cycles,
+    on_core: Cycles,
 }
 
 impl Timed {
@@ -263,14 +278,15 @@ impl Timed {
             all.iter_mut().for_each(|region| region.threads.push((process.own.key, 0)));
             let mut sums = vec![(0, 1); regions];
             for thread in &process.threads {
-                let journal = thread.journal()?;
+                let (journal, running) = (thread.journal()?, 1000 - thread.header(Header::Waiting).min(1000));
                 for Timing { region, cycles, .. } in journal.iter().map(|&word| Timing::unpack(word)) {
-                    let Self { times, threads, .. } = &mut all[region];
+                    let Self { times, threads, on_core, .. } = &mut all[region];
                     match threads.last_mut() {
                         Some((key, count)) if *key == thread.key => *count += 1,
                         _ => threads.push((thread.key, 1)),
                     }
                     times.push(cycles);
+                    *on_core += Cycles(cycles.0 * running / 1000);
                     sums[region] = (
                         sums[region].0 + cycles.0,
                         if thread.is_worker() { process.team_size() } else { sums[region].1 },

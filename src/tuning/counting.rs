@@ -66,8 +66,8 @@ impl Countable {
         let objects = objects.collect::<Result<Vec<_>>>()?;
         for ((position, member), &size) in self.subject.members.iter().enumerate().zip(&self.sizes) {
             let count = || {
-                let mut worker = Worker::start_for_variants(&payloads::loader()?, &self.subject.path, position)?;
-                let setup = Setup { baseline: Vec::new(), tolerance: None, warmup: self.subject.warmup, threads: None };
+                let mut worker = Worker::start_for_variants(&payloads::loader()?, &self.subject.path, position, None)?;
+                let setup = Setup { baseline: Vec::new(), tolerance: None, warmup: self.subject.warmup };
                 worker.order(&Order::Setup(setup), PATIENCE)?;
                 anyhow::Ok(worker.order(&Order::Count(objects[member.source].clone()), PATIENCE)?)
             };

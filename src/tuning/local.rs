@@ -9,7 +9,7 @@ use cere_dumps_format::plan::Cells;
 use cere_dumps_format::region::digest;
 use cere_dumps_format::source::Source;
 use cere_dumps_format::trial::{Finding, Order, Sampling, Series, Setup};
-use cere_dumps_format::worker::{Fault, Worker};
+use cere_dumps_format::worker::{Fault, Threads, Worker};
 use cere_dumps_format::{Cycles, Invocation};
 use cere_tune::history::{Effort, Entry, Job, Outcome, Status};
 use cere_tune::speedup::Speedup;
@@ -96,9 +96,9 @@ impl<'a> Local<'a> {
             baseline: baseline.objects[member.source].clone(),
             tolerance: self.terms.tolerance.zip(baseline.reporting.as_ref().map(|all| all[member.source].clone())),
             warmup: self.subject.warmup,
-            threads: self.subject.threads,
         };
-        let started = Worker::start_for_variants(&payloads::loader()?, &self.subject.path, position);
+        let team = self.subject.threads.map(|threads| Threads { threads, tolerance: self.terms.tolerance });
+        let started = Worker::start_for_variants(&payloads::loader()?, &self.subject.path, position, team);
         let ready = started.and_then(|mut worker| worker.order(&Order::Setup(setup), SETUP_PATIENCE).map(|_| worker));
         ready.map_err(|fault| anyhow!(fault.about(member.invocation)))
     }

@@ -62,6 +62,8 @@ impl Subject {
         let Some(own) = self.threads else { return Ok(None) };
         let options = crate::cli::Threads { threads: Some(counts.clone()), tolerance };
         let report = crate::steps::replay::run(&self.path, &options.for_codelet().collect::<Vec<_>>())?;
+        let doubt = report.parallel.as_ref().and_then(|parallel| parallel.doubt());
+        doubt.iter().for_each(|doubt| crate::log::warn(super::MODULE, format_args!("{}: {doubt}", self.region)));
         let rows = report
             .parallel
             .into_iter()

@@ -96,7 +96,8 @@ pub fn shared(library: &[OsString], folder: &Path) -> Result<PathBuf> {
     let path = folder.join("timing.so");
     let mut command = Command::new(Driver::C.path()?);
     command.args(["-shared", "-Wl,-Bsymbolic,-z,defs", "-o"]).arg(&path).args(pulling(library));
-    succeed(&mut command).context("cannot link the timing library for a replay, which needs it compiled with -fPIC")?;
+    succeed(&mut command)
+        .context("cannot link the timing library for a replay; is it there, and compiled with -fPIC?")?;
     Ok(path)
 }
 

@@ -35,12 +35,13 @@ const IN_THE_WAY: [&str; 8] =
     ["-static", "--static", "-static-pie", "-s", "-Wl,-s", "-Wl,--strip-all", "-Wl,-S", "-Wl,--strip-debug"];
 
 pub fn run(driver: Driver, mut given: Vec<OsString>) -> Result<Infallible> {
-    let (mode, is_ours) = (Mode::of_environment()?, std::env::var_os(BUILD_FOLDER).is_some());
+    // `cere` has a plan of its own for each of its builds.
+    let is_ours = std::env::var_os(BUILD_FOLDER).is_some();
+    let mode = if is_ours { None } else { Mode::of_environment()? };
     if (is_ours || mode.is_some()) && Call::parse(&given).compiles() {
         add(&mut given, variables::flags()?);
     }
-    // `cere` has a plan of its own for each of its builds.
-    if let Some(mode) = mode.filter(|_| !is_ours)
+    if let Some(mode) = mode
         && let Some(code) = by_hand::run(&mode, driver, given.clone())?
     {
         std::process::exit(code);

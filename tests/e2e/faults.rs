@@ -78,11 +78,33 @@ fn damaged_dumps_and_traces_are_named_with_the_command_that_mends_them() {
         sandbox.fails(replay, 1, &[complaint, mend]);
         sandbox.ok(&format!("{mend} && {replay}"));
     }
+    sandbox.ok(&format!("truncate -s 100 .cere/dumps/*/4/dump && {} && {replay}", mend.replace("--force", "")));
     sandbox.fails(
         "truncate -s 32 .cere/traces/*.bin; cere trace --region tree --read 1",
         1,
         &["cut short", "cere trace --force"],
     );
+}
+
+#[test]
+fn clean_frees_the_dumps_and_the_codelet_of_a_former_trace() {
+    let sandbox = Sandbox::new();
+    // The last invocation is a cluster of its own, and each mark takes one invocation away.
+    let source = "#include <stdlib.h>\nvolatile long sum;\nint main(int count, char **words) {\n  \
+                  for (int call = 9 - atoi(words[1]); call; call--)\n    for (long i = call == 1 ? 30000000 : 100000; i; i--) sum += i;\n}\n";
+    sandbox.write("main.c", source);
+    sandbox.write("run", "./app $(ls ../marks | wc -l)");
+    sandbox.configure("cerec -O2 main.c -o app", "sh run");
+    let mark = |name: &str| {
+        let steps = "cere trace -f --region main.c:5 && cere capture --region main.c:5 && cere clean";
+        format!("mkdir -p ../marks && touch ../marks/{name} && {steps}")
+    };
+    sandbox.ok(&format!(
+        "{} && cere replay --norun --region main.c:5 && cere clean && ls .cere/replays/*.codelet",
+        mark("a")
+    ));
+    sandbox.ok(&format!("echo >> main.c && {} && ls .cere/dumps/*/7 && ! ls .cere/replays/*.codelet", mark("b")));
+    sandbox.ok(&format!("{} && ls .cere/dumps/*/6 && ! ls .cere/dumps/*/7", mark("c")));
 }
 
 #[test]
@@ -113,18 +135,19 @@ fn a_missing_or_broken_configuration_is_explained() {
     sandbox.write("cere.json", "\u{feff}{\"build_cmd\": \"make\",\n \"run_cmd\" \"./app\"}");
     sandbox.fails("cere extract", 1, &["cere.json is not valid", "line 2"]);
     sandbox.write("cere.json", r#"{"build_cmd": "CERE_MODE=dump cerec a.c", "run_cmd": "./app", "clean-cmd": "true"}"#);
-    sandbox.fails("cere extract", 1, &["the key \"clean-cmd\"", "this mode needs --region"]);
+    sandbox.fails("cere extract", 1, &["the key \"clean-cmd\"", "no such file or directory: 'a.c'"]);
 }
 
 #[test]
 fn a_second_command_is_turned_away_and_an_interrupted_one_leaves_no_child() {
     let sandbox = Sandbox::with_program("simulation.c", "9");
     sandbox.configure("echo $$ > ../builder; exec sleep 200", "true");
-    let script = "cere profile & first=$!; until [ -s ../builder ]; do sleep 0.1; done; cere status; cere clean & cere regions; wait $!; kill $first; wait $first; echo status $?; \
+    let script = "cere profile & first=$!; until [ -s ../builder ]; do sleep 0.1; done; cere status; cere clean & second=$!; \
+                  cere configure --build-cmd a --run-cmd b & cere regions; wait $! $second; kill $first; wait $first; echo status $?; \
                   ! grep -qs '^State:.[RS]' /proc/$(cat ../builder)/status && exit 9";
     let done = sandbox.run(script);
     assert!(done.code == Some(9) && done.stdout.contains("is at work.\nstatus 130"), "{done:#?}");
-    assert_eq!(done.stderr.matches("another cere command is at work").count(), 2, "{done:#?}");
+    assert_eq!(done.stderr.matches("another cere command is at work").count(), 3, "{done:#?}");
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn a_dump_build_finds_its_region_in_a_shared_library() {
 fn cere_takes_no_dump_of_another_run_for_its_own() {
     let sandbox = by_hand();
     sandbox.configure("make -B", "./app");
-    let replay = format!("CERE_MODE='original --instrument' cere replay --region {RELAX} --invocation 7");
+    let replay = format!("CERE_MODE='original --no-such-option' cere replay --region {RELAX} --invocation 7");
     sandbox.ok(&format!("{replay} && {} && ./app && {replay}", make(&format!("dump --region={RELAX} --invocation=7"))));
     assert_eq!(sandbox.outputs().len(), 3);
     assert!(!sandbox.path("main.csv").exists());

@@ -95,12 +95,43 @@ fn threads_may_allocate_and_throw() {
     let sandbox = with_threads("team.cpp", 2);
     let region = place(&sandbox, "team.cpp", "allocates");
     assert_eq!(sandbox.json(&format!("cere replay --json --invocation 5 --region {region}"))["verified"], true);
-    sandbox.fails(
-        &format!("cere replay --invocation 5 --threads 3 --region {region}"),
-        4,
-        &["threads allocate memory"],
-    );
+    // Past eight threads, glibc would count the cores.
+    let report =
+        sandbox.json(&format!("cere replay --json --repetitions 3 --invocation 5 --threads 1,3,12 --region {region}"));
+    assert_eq!(verified_counts(&report), [1, 2, 3, 12]);
     sandbox.assert_output_unchanged();
+}
+
+#[test]
+fn threads_that_the_application_lacked_get_heaps_for_scratch_and_for_nothing_else() {
+    let sandbox = with_threads("temporaries.c", 1);
+    let replay = |name| {
+        let region = place(&sandbox, "temporaries.c", name);
+        format!("cere replay --json --invocation 3 --repetitions 6 --threads 2,3 --region {region}")
+    };
+    for name in ["large", "single"] {
+        assert_eq!(verified_counts(&sandbox.json(&replay(name))), [1, 2, 3], "{name}");
+    }
+    for (name, cause) in [("by_thread", "other bytes"), ("keeps", "keeps memory"), ("unset", "for each thread")] {
+        let done = sandbox.run(&replay(name));
+        let report: Value = serde_json::from_str(&done.stdout).expect(&done.stderr);
+        assert!(done.code == Some(4) && report["reason"].as_str().unwrap().contains(cause), "{report:#}");
+        assert!(report["parallel"]["scaling"][1]["unverified_speedup"].is_null(), "{report:#}");
+    }
+    let region = place(&sandbox, "temporaries.c", "large");
+    sandbox.write("flags.csv", "id,mid_end,back_end\n0,-O0,\n1,-O2 -ffast-math,\n");
+    let result = sandbox.json(&format!("cere flag --json --repetitions 1 --threads 2 --region {region} flags.csv"));
+    let tuned = &result["regions"][0];
+    assert!(tuned["threads"] == 2 && tuned["variants"][0]["status"] == "ok", "{result:#}");
+    assert_eq!(tuned["variants"][1]["status"], "wrong-result");
+    sandbox.assert_output_unchanged();
+
+    // With a busy loop on the only core, a thread waits for half of its time or more.
+    sandbox.ok(&format!("cere export --region {region} -o codelet"));
+    let crowded = "core=$(sed -n 's/Cpus_allowed_list:.*[^0-9]//p' /proc/self/status)
+        taskset -c $core sh -c 'while :; do :; done' & trap 'kill $!' EXIT
+        taskset -c $core ./codelet --repetitions 99999 --budget 200";
+    assert!(sandbox.ok(crowded).stdout.contains("other programs kept the threads from their cores"));
 }
 
 #[test]

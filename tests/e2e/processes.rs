@@ -77,11 +77,30 @@ fn what_came_before_a_bad_end_is_kept() {
 }
 
 #[test]
+fn a_parent_that_waits_and_runs_no_exit_handlers_takes_no_share() {
+    let (sandbox, line) = holding("endings.c", "cerec -O2 endings.c -o app", "./app parent");
+    let traced = sandbox.json(&format!("cere trace --json --region endings.c:{}", line("works")));
+    assert!(traced["regions"][0]["coverage"].as_f64() > Some(60.0), "{traced:#}");
+}
+
+#[test]
+fn a_pool_that_shares_its_jobs_out_otherwise_is_named_as_the_cause() {
+    let (sandbox, line) = holding("pool.c", "cerec -O2 -pthread pool.c -o app", "./app");
+    let region = format!("--region pool.c:{}", line("job"));
+    sandbox.ok(&format!("cere trace {region}"));
+    let done = sandbox
+        .ok(&format!("touch ../other && cere capture {region} --invocation 2 && cere replay {region} --invocation 2"));
+    assert!(done.stderr.contains("ran 30 times on one thread, and then 32"), "{}", done.stderr);
+    sandbox.fails(&format!("cere replay {region} --invocation 30"), 1, &["did not reach", "one worker"]);
+}
+
+#[test]
 fn a_capture_can_stop_a_program_that_never_ends() {
     let (sandbox, line) = holding("endings.c", "cerec -O2 endings.c -o app", "./app $ENDING; touch ended");
     let region = format!("--region endings.c:{}", line("works"));
     sandbox.ok(&format!("ENDING=never cere capture --stop-early {region} --invocation 700,9 && test ! -e ended"));
     assert_eq!(sandbox.json(&format!("ENDING=never cere replay --json {region} --invocation 700"))["verified"], true);
+    sandbox.ok(&format!("ENDING=never cere export {region} --invocation 9 -o codelet && ./codelet"));
 
     sandbox.configure("cerec -O2 endings.c -o app", "timeout 0.5 ./app never; touch ended");
     sandbox.ok(&format!(
@@ -118,6 +137,8 @@ fn each_mpi_rank_is_traced_and_one_is_captured() {
         exchanges["status"] == "io" && exchanges["reason"].as_str().unwrap().contains("`MPI_Allreduce`"),
         "{exchanges:#}"
     );
+    let again = sandbox.ok(&format!("cere check-matching --warmup WORKLOAD --region '{places}'")).stderr;
+    assert!(!again.contains("Capturing"), "{again}");
     sandbox.fails(&format!("cere trace --rank 2 --region '{places}'"), 1, &["no rank 2", "ranks 0 to 1"]);
     sandbox.fails("cere profile --rank 2", 1, &["no rank 2"]);
     let (runs, status) = (sandbox.outputs().len(), sandbox.json("cere clean >&2 && cere status --json"));

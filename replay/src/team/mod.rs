@@ -3,11 +3,13 @@
 //! The runtime's memory is restored once and then left to it, so its threads live on from call to call as they did in
 //! the application. Between requests they are parked, or they would spin on the cores that the next measurement needs.
 
+pub mod heaps;
 pub mod owners;
 pub mod places;
 pub mod pool;
 mod result;
 
+use crate::patch::Patch;
 use crate::space::Space;
 use crate::warm::Warmer;
 use anyhow::{Context, Result, ensure};
@@ -20,10 +22,11 @@ use cere_process::arch::{BorrowedThread, RETURN};
 use cere_process::openmp::in_parallel;
 use cere_process::sys::{self, Errno};
 use cere_process::{Access, Addr, ForeignMemory, Lock, Span, SpanSet};
+use heaps::Heaps;
 use places::Binding;
 use result::Expected;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-const WRITABLE_CODE: Access = Access(7);
 /// Words that depend on the number of threads: a partial sum, a count of calls, a loop counter that is shared by mistake.
 const BLEMISHES_A_THREAD: usize = 4;
 
@@ -39,8 +42,8 @@ pub struct Crew {
     memory: ForeignMemory,
     binding: Binding,
     expected: Expected,
-    /// The first byte of the function that a `num_threads` clause calls.
-    clause_code: Vec<u8>,
+    /// Makes a `num_threads` clause do nothing.
+    no_clause: Patch,
     pub threads: u32,
     /// What the user allows beyond the dump's own tolerance.
     pub leeway: f64,
@@ -49,6 +52,7 @@ pub struct Crew {
     shares: Vec<Share>,
     /// The variables of the threads that the application did not have, as they were at first.
     added_variables: Vec<(Addr, Vec<u8>)>,
+    heaps: Option<Heaps>,
 }
 
 fn failed(errno: Errno) -> anyhow::Error {
@@ -72,22 +76,22 @@ impl Crew {
         let access =
             |at| dump.snapshot.mappings.iter().find(|one| one.span.contains(at)).map_or(Access::READ, |one| one.access);
         pool::install(team, dump.snapshot.entry.thread_pointer, memory, access).map_err(failed)?;
-        memory.protect(Span::page_of(team.functions.clause), WRITABLE_CODE).map_err(failed)?;
-        let clause_code = memory.read(Span::at(team.functions.clause, RETURN.len() as u64), <[u8]>::to_vec);
+        let no_clause = Patch::new(memory, team.functions.clause, &RETURN).map_err(failed)?;
         let (expected, threads) = (Expected::of(codelet, dump, space)?, team.threads);
-        let (leeway, seats, shares, added_variables) = Default::default();
+        let (leeway, seats, shares, added_variables, heaps) = Default::default();
         Ok(Some(Self {
             team,
             dump,
             memory,
             binding,
             expected,
-            clause_code,
+            no_clause,
             threads,
             leeway,
             seats,
             shares,
             added_variables,
+            heaps,
         }))
     }
 
@@ -111,8 +115,7 @@ impl Crew {
 
     /// Has the next regions take that many threads, whatever a clause says. It neither starts nor places any.
     pub fn ask_for(&mut self, threads: u32) -> Result<()> {
-        self.memory
-            .write(self.team.functions.clause, if threads == self.team.threads { &self.clause_code } else { &RETURN });
+        self.no_clause.set(threads != self.team.threads);
         self.threads = threads;
         // SAFETY: the dump names that function.
         let set = unsafe { std::mem::transmute::<u64, extern "C" fn(i32)>(self.team.functions.set_threads.0) };
@@ -136,7 +139,40 @@ impl Crew {
         self.added_variables.extend(added.map(|&span| (span.start, self.memory.read(span, <[u8]>::to_vec))));
         self.rest();
         self.wake(None)?;
+        self.provide_heaps(space)?;
         self.touch_first(space)
+    }
+
+    /// Straight after a reset, with the application's number of threads.
+    pub fn use_own_heaps(&mut self, space: &mut Space) -> Result<()> {
+        let heaps = Heaps::new(self.dump, space).context("the program's allocator is not glibc's")?;
+        space.overlook_heaps(&heaps.library_data);
+        self.heaps = Some(heaps);
+        pool::announce_company();
+        self.wake(None)?;
+        self.provide_heaps(space)
+    }
+
+    fn provide_heaps(&self, space: &Space) -> Result<()> {
+        let (Some(heaps), is_lacking) = (&self.heaps, AtomicBool::new(false)) else { return Ok(()) };
+        self.each(&|_| _ = is_lacking.fetch_or(!heaps.provide(space), Relaxed))?;
+        ensure!(!is_lacking.into_inner(), "glibc gives the threads no heaps of their own: see MALLOC_ARENA_MAX");
+        Ok(())
+    }
+
+    /// Whether other threads than the application's run on the application's heaps.
+    pub fn borrows_heaps(&self) -> bool {
+        self.threads != self.team.threads && self.heaps.is_none()
+    }
+
+    /// Before each call.
+    pub fn hand_out_heaps(&self) {
+        self.heaps.iter().for_each(Heaps::hand_out);
+    }
+
+    /// After the first call on new heaps.
+    pub fn expect_only_what_changed(&mut self, space: &Space) {
+        self.expected.keep_changed(space);
     }
 
     /// Lets each thread bring the pages into memory that it, or its like, did in the application.
@@ -224,10 +260,9 @@ impl Crew {
     /// After a call.
     pub fn check(&self, space: &Space) -> Result<(), Fault> {
         let tolerance = self.team.tolerance_with(self.threads).map(|own| own.half().at_least(self.leeway));
-        let (ignored, blemishes) = match self.threads == self.team.threads {
-            true => (&SpanSet::default(), 0),
-            false => (&self.team.private, BLEMISHES_A_THREAD * self.threads.max(self.team.threads) as usize),
-        };
+        let is_other = self.threads != self.team.threads;
+        let ignored = if is_other || self.heaps.is_some() { &self.team.private } else { &SpanSet::new() };
+        let blemishes = usize::from(is_other) * BLEMISHES_A_THREAD * self.threads.max(self.team.threads) as usize;
         self.expected.check(space, tolerance.unwrap_or_default(), ignored, blemishes)
     }
 }

@@ -80,6 +80,28 @@ pub fn resume() -> Result<()> {
     pool.team.workers.iter().try_for_each(|worker| pool.start(&worker.registers, worker.thread_pointer, Vec::new()))
 }
 
+/// Tells the C library that the process has several threads.
+pub fn announce_company() {
+    let Some(Pool { team, first_pointer, memory, .. }) = POOL.get() else { return };
+    team.storage.alone_flags.iter().for_each(|&flag| memory.write(flag, &[0]));
+    memory.write(*first_pointer + THREAD_HAS_COMPANY, &1u32.to_ne_bytes());
+}
+
+/// Makes one thread's variables in the C library those of a new thread, which must then call [`use_global_locale`].
+pub fn renew_library_variables(variables: Span) {
+    let Some(Pool { team, memory, .. }) = POOL.get() else { return };
+    memory.fill(variables, 0);
+    memory.copy(team.storage.library_image, variables.start);
+}
+
+/// Fills in the calling thread's tables of letters.
+pub fn use_global_locale() {
+    const GLOBAL_LOCALE: i64 = -1;
+    let Some(pool) = POOL.get() else { return };
+    // SAFETY: that is the captured `uselocale`.
+    unsafe { std::mem::transmute::<u64, extern "C" fn(i64)>(pool.team.functions.use_locale.0)(GLOBAL_LOCALE) };
+}
+
 impl Pool {
     fn start(&self, registers: &Registers, pointer: Addr, variables: Vec<Span>) -> Result<()> {
         let blocked = signal::all_but(&sandbox::SIGNALS) & signal::all_but(&[PARK_SIGNAL]);
@@ -93,15 +115,14 @@ impl Pool {
 
     /// Returns the new thread's pointer, and where its variables are.
     fn copy_storage(&self) -> Result<(Addr, Vec<Span>)> {
-        let (Storage { blocks, library, library_image, alone_flags }, memory) = (&self.team.storage, self.memory);
+        let (Storage { blocks, library, .. }, memory) = (&self.team.storage, self.memory);
         let place = |block: &Span| Ok(heap::pages(block.len() + PAGE)?.start + block.start.0 % PAGE);
         let places = blocks.iter().map(place).collect::<Result<Vec<_>>>()?;
         let moved = |address: Addr| {
             let holder = blocks.iter().zip(&places).find(|(block, _)| block.contains(address));
             holder.map_or(address, |(block, &place)| place + (address - block.start))
         };
-        alone_flags.iter().for_each(|&flag| memory.write(flag, &[0]));
-        memory.write(self.first_pointer + THREAD_HAS_COMPANY, &1u32.to_ne_bytes());
+        announce_company();
         for (&block, &place) in blocks.iter().zip(&places) {
             memory.copy(block, place);
             for word in Span::new(Addr(place.0.next_multiple_of(8)), place + block.len())
@@ -113,8 +134,7 @@ impl Pool {
             }
         }
         // Two threads must not share `malloc`'s cache.
-        memory.fill(Span::at(moved(library.start), library.len()), 0);
-        memory.copy(*library_image, moved(library.start));
+        renew_library_variables(Span::at(moved(library.start), library.len()));
 
         let (pointer, first) = (moved(self.first_pointer), *places.first().ok_or(Errno::EINVAL)?);
         let later = blocks.iter().zip(&places).skip(2).map(|(block, &place)| Span::at(place, block.len()));
@@ -130,10 +150,8 @@ struct Birth {
 
 extern "C" fn start_thread(handle: &mut Addr, _attributes: Addr, function: extern "C" fn(Addr), argument: Addr) -> i32 {
     extern "C" fn begin(&Birth { function, argument, pool }: &'static Birth) -> ! {
-        const GLOBAL_LOCALE: i64 = -1;
         pool.memory.write(cere_process::arch::thread_pointer() + THREAD_ID, &(sys::thread_id() as u32).to_ne_bytes());
-        // SAFETY: that is the captured `uselocale`, which fills in this thread's tables of letters.
-        unsafe { std::mem::transmute::<u64, extern "C" fn(i64)>(pool.team.functions.use_locale.0)(GLOBAL_LOCALE) };
+        use_global_locale();
         function(argument);
         sys::exit(1)
     }

@@ -36,6 +36,26 @@ impl Expected {
         Ok(Self { pages, changed_words })
     }
 
+    /// After a call that did not use the application's heaps: what it left alone was the allocator's, or scratch, and must
+    /// stay as it was from now on.
+    pub fn keep_changed(&mut self, space: &Space) {
+        let mut found = [0; PAGE as usize];
+        self.pages.retain(|&start, _| !space.overlooks(start));
+        self.changed_words = 0;
+        for (&start, expected) in &mut self.pages {
+            let before = unchanged(space, Span::at(start, PAGE));
+            let words = expected.chunks_mut(8).zip(before.chunks(8));
+            // What cannot be read is left for `check` to report.
+            let is_read = sys::peek(start, &mut found).is_ok();
+            for ((expected, before), found) in words.zip(found.chunks(8)).filter(|_| is_read) {
+                if found == before {
+                    expected.copy_from_slice(before);
+                }
+                self.changed_words += usize::from(expected != before);
+            }
+        }
+    }
+
     /// After a call: how memory differs, outside the dump's masks and `ignored`. Up to `blemishes` words may be no more than that.
     pub fn check(&self, space: &Space, tolerance: Tolerance, ignored: &SpanSet, blemishes: usize) -> Result<(), Fault> {
         let unreadable = |cause: String| Fault::Wrong(format!("left memory that cannot be read back: {cause}"));

@@ -1,6 +1,6 @@
 //! Stands in for the runtime of Byfl's counters, for a variant that has them and one thread.
 
-use super::libraries::{read, word_at};
+use crate::libraries::{read, word_at};
 use anyhow::{Context, Result};
 use cere_count::abi::{ATTACH, ATTACHMENT, Attachment, ObjectEntry, UnitEntry};
 use cere_dumps_format::trial::Finding;

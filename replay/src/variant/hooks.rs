@@ -1,20 +1,17 @@
 //! Functions of the loader that replayed code calls. They run on the application's stack and thread storage, so they use
 //! no thread-local variable and never panic.
 
-use super::libraries::{Libraries, Object};
+use crate::libraries::{Libraries, Object};
+use crate::patch::Patch;
 use anyhow::Result;
-use cere_process::arch::jump_to;
-use cere_process::{Access, Addr, ForeignMemory, PAGE, Span, SpanSet};
+use cere_process::{Addr, ForeignMemory, PAGE, Span, SpanSet};
 use std::collections::BTreeMap;
 use std::sync::Mutex;
-
-const WRITABLE_CODE: Access = Access(7);
 
 /// The C library's `free`, whose first bytes can be swapped for a jump to ours.
 struct Free {
     memory: ForeignMemory,
-    address: Addr,
-    first_bytes: Vec<u8>,
+    patch: Patch,
     writable: SpanSet,
     digest: u64,
 }
@@ -29,18 +26,14 @@ fn with<T, R>(state: &Mutex<T>, action: impl FnOnce(&mut T) -> R) -> Option<R> {
 }
 
 pub fn install(memory: ForeignMemory, libraries: &Libraries, writable: SpanSet) -> Result<()> {
-    let open = |name: &str| {
-        let code = libraries.find(name).map(|address| Span::at(address, jump_to(address).len() as u64));
-        code.map(|code| memory.protect(code.whole_pages(), WRITABLE_CODE).map(|()| code)).transpose()
+    let patch = |name, ours| {
+        libraries.find(name).map(|at| Patch::leading_to(memory, at, ours).map_err(anyhow::Error::msg)).transpose()
     };
     with(&OBJECTS, |objects| objects.extend(libraries.objects()));
-    if let Some(code) = open("_dl_find_object").map_err(anyhow::Error::msg)? {
-        memory.write(code.start, &jump_to(Addr::of(find_object as *const ())));
-    }
+    patch("_dl_find_object", find_object as *const ())?.iter().for_each(|patch| patch.set(true));
     // Only glibc has this name, and only its chunks are known here.
-    if let Some(code) = open("__libc_free").map_err(anyhow::Error::msg)? {
-        let first_bytes = memory.read(code, <[u8]>::to_vec);
-        with(&FREE, |free| *free = Some(Free { memory, address: code.start, first_bytes, writable, digest: 0 }));
+    if let Some(patch) = patch("__libc_free", wipe_and_free as *const ())? {
+        with(&FREE, |free| *free = Some(Free { memory, patch, writable, digest: 0 }));
     }
     Ok(())
 }
@@ -64,9 +57,8 @@ extern "C" fn find_object(address: Addr, result: &mut [Addr; 5]) -> i32 {
 
 fn divert_free(is_ours: bool) -> Option<Addr> {
     let divert = |free: &mut Free| {
-        let jump = jump_to(Addr::of(wipe_and_free as *const ()));
-        free.memory.write(free.address, if is_ours { &jump } else { &free.first_bytes });
-        free.address
+        free.patch.set(is_ours);
+        free.patch.function
     };
     with(&FREE, |free| free.as_mut().map(divert))?
 }

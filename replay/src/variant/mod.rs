@@ -8,11 +8,11 @@
 
 mod counters;
 mod hooks;
-mod libraries;
 mod place;
 mod reference;
 
 use crate::arch;
+use crate::libraries::{self, Libraries};
 use crate::worker::Replay;
 use anyhow::{Context, Result};
 use cere_dumps_format::codelet::Codelet;
@@ -23,7 +23,6 @@ use cere_dumps_format::trial::{Finding, Sampling, Series, Setup};
 use cere_dumps_format::worker::Fault;
 use cere_process::arch::clock;
 use cere_process::{Addr, Span, heap};
-use libraries::Libraries;
 use place::Placed;
 use reference::{POISONS, Reference};
 use std::collections::BTreeMap;
@@ -60,12 +59,11 @@ impl<'a> Bench<'a> {
     pub fn new(
         replay: &'a mut Replay,
         codelet: &Codelet,
-        Setup { baseline, tolerance, warmup, threads }: Setup,
+        Setup { baseline, tolerance, warmup }: Setup,
     ) -> Result<Self> {
         let (dump, memory) = (replay.dump, replay.space.memory());
         let (source, addresses) = codelet.source(dump).map_err(crate::unreadable)?.context("this dump has no IR")?;
         let leeway = tolerance.as_ref().map(|tolerance| tolerance.0);
-        threads.into_iter().try_for_each(|threads| replay.use_threads(threads, leeway))?;
         replay.crew.iter_mut().for_each(|crew| crew.leeway = leeway.unwrap_or(0.0));
         let dead_stack = replay.space.deepen_stack(POISONED_BYTES)?;
         replay.reset_whole()?;

@@ -3,9 +3,9 @@
 //! Everything goes into one mapping, which cannot be written: the sections, the code first; then for each symbol a word
 //! with its address and a jump through that word; then the unwinder's index.
 
-use super::libraries::Object as Loaded;
 use super::{Symbols, hooks};
 use crate::arch::{self, Fixup};
+use crate::libraries::Object as Loaded;
 use anyhow::{Context, Result, anyhow, bail};
 use cere_dumps_format::source::ENTRY;
 use cere_process::{Access, Addr, ForeignMemory, Span};

@@ -26,6 +26,7 @@ impl Standing {
             (Some(verdict), _) => Self::of_verdict(verdict),
             (None, Some(_)) => Self::Verified,
             _ if region.refusal.is_some() => Self::Refused,
+            _ if region.io.is_some() => Self::Io,
             _ if region.captured => Self::Captured,
             _ if region.trace.is_some() => Self::Traced,
             _ => Self::Sampled,

@@ -75,6 +75,7 @@ impl Gatherer<'_> {
         let (invocations, total, clusters) = (trace.invocations(), trace.total, trace.clusters);
         region.trace = Some(model::Trace { invocations, total, clusters, scatter });
 
+        region.io = steps.kept(Topic::Io, Some(id))?.and_then(|reason| reason.value);
         region.replay = self.take(steps.kept(Topic::Replay, Some(id))?, "replay", notes);
         region.tuning = self.take(self.fresh(Topic::Tuning, Some(id))?, "tuning", notes);
         region.counts = self.fresh::<Counts>(Topic::Counts, Some(id))?.map(|counts| {

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static unsigned cells[20000];
@@ -15,6 +16,12 @@ __attribute__((noinline)) static void stir(void) {
 int main(int count, char **words) {
   if (count < 2 || (!strcmp(words[1], "daemon") && daemon(1, 0))) return 1;
   if (!strcmp(words[1], "daemon")) usleep(300000);
+  if (!strcmp(words[1], "parent")) {
+    int is_child = !fork();
+    if (!is_child) wait(NULL);
+    for (int call = 0; call < (is_child ? 3000 : 1); call++) stir();
+    _exit(0);
+  }
   for (int call = 0; call < 50 || !strcmp(words[1], "never"); call++) stir();
   if (!strcmp(words[1], "crash")) target = 0, stir();
   if (!strcmp(words[1], "kill")) raise(SIGKILL);

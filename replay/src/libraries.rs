@@ -1,5 +1,5 @@
-//! The objects that the captured process had loaded, read from their images in memory. A variant may call a library
-//! function that the application's code did not, such as `memset` for a loop.
+//! The objects that the captured process had loaded, read from their images in memory. A replay may need a library
+//! function that the application's code did not, as a variant does that calls `memset` for a loop.
 
 use cere_dumps_format::dump::{Role, Snapshot};
 use cere_process::{Addr, Span, sys};
