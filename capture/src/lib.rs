@@ -98,12 +98,26 @@ fn on_thread_start(thread: &Local) {
     });
 }
 
+/// The parent takes its child's place in the order of starting, since two children would race for theirs.
+extern "C" fn before_fork() {
+    let Some(session) = session().filter(|_| !child::is_running()) else { return };
+    let key = session.first.successor(&session.folder).map_or(session.first.key, |heir| heir.key);
+    Local::current()
+        .heir
+        .iter()
+        .zip([key.program.1, key.command.1])
+        .for_each(|(word, count)| word.store(count, Relaxed));
+}
+
 /// A forked child is a process of its own, with its own files and counts.
 fn on_fork() {
     // SAFETY: the child has one thread, and signals are held wherever the lock is.
     drop(unsafe { PROCESS.replace_after_fork(None) });
     if let Some(session) = session() {
-        let identity = session.first.successor(&session.folder);
+        let mut heir = session.first;
+        [heir.key.program.1, heir.key.command.1] = Local::current().heir.each_ref().map(|word| word.load(Relaxed));
+        // The parent could not claim one. Trying again gives the cause.
+        let identity = if heir.key == session.first.key { heir.successor(&session.folder) } else { Ok(heir) };
         identity.and_then(|identity| session.begin_process(identity)).unwrap_or_else(give_up);
     }
 }

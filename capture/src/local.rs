@@ -34,6 +34,8 @@ pub struct Local {
     /// Which thread started which, down to this one. It is the same from run to run.
     pub lineage: AtomicU64,
     pub children: AtomicU64,
+    /// While it forks: the two counts of the child's key.
+    pub heir: [AtomicU32; 2],
     /// How often it has called MPI, and the OpenMP runtime to work with its team.
     pub messages: AtomicU64,
     pub team_calls: AtomicU64,

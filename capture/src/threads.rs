@@ -45,7 +45,7 @@ pub fn enrol() -> &'static Local {
     // SAFETY: both handlers are plain functions that live as long as the process, and the key's value is never read.
     unsafe {
         let key = KEY.get_or_init(|| {
-            libc::pthread_atfork(None, None, Some(after_fork));
+            libc::pthread_atfork(Some(crate::before_fork), None, Some(after_fork));
             let mut key = 0;
             (libc::pthread_key_create(&raw mut key, Some(at_end)) == 0).then_some(key)
         });

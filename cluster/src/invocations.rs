@@ -35,9 +35,9 @@ pub struct Cluster {
     pub range: RangeInclusive<Cycles>,
     pub size: u64,
     pub total: Cycles,
-    /// The member with the median time, or an early one near that.
+    /// The member with the median time.
     pub representative: Member,
-    /// The nearest to it among the later members, for when its capture fails.
+    /// The nearest to it among the later members, or the early ones, for when its capture fails.
     pub spare: Option<Member>,
 }
 
@@ -47,27 +47,20 @@ impl Cluster {
         self.total.float() / member.cycles.float()
     }
 
-    /// Takes the members near the median that come soonest in their threads, of which `counts` has the invocations. In
-    /// another run, a thread of a pool may get other jobs or fewer, and a run that is killed may not get so far.
-    pub fn prefer_early(&mut self, trace: &[Cycles], counts: &[u64]) {
-        let middle = self.representative.cycles;
-        let is_near = |cycles: &Cycles| {
-            self.range.contains(cycles) && cycles.0.abs_diff(middle.0) as f64 <= MAX_NOISE * middle.float()
-        };
-        let (mut found, mut first) = (Vec::new(), 0);
-        for &count in counts {
-            // A thread's first invocation has no history, and pays for first uses.
-            let own = trace.iter().enumerate().skip(first + 1).take((count as usize).saturating_sub(1));
-            let near = own.filter(|(_, cycles)| is_near(cycles)).take(2);
-            found.extend(
-                near.map(|(index, &cycles)| (index - first, Member { invocation: Invocation::at(index), cycles })),
-            );
-            first += count as usize;
+    /// For a run that is killed, and so may not get as far again: a representative in the second half of its thread gets a
+    /// spare from a first half. `counts` has each thread's invocations. The representative itself stays, since where work
+    /// grows, an early member has the median time only by being slow.
+    pub fn take_early_spare(&mut self, trace: &[Cycles], counts: &[u64]) {
+        let mut halves = counts.iter().scan(0, |next, &count| {
+            let first = std::mem::replace(next, *next + count as usize);
+            Some(first..first + (count as usize).div_ceil(2))
+        });
+        let members =
+            halves.clone().flatten().map(|index| Member { invocation: Invocation::at(index), cycles: trace[index] });
+        if !halves.any(|half| half.contains(&self.representative.invocation.index())) {
+            let distance = |one: &Member| one.cycles.0.abs_diff(self.representative.cycles.0);
+            self.spare = members.filter(|one| self.range.contains(&one.cycles)).min_by_key(distance).or(self.spare);
         }
-        found.sort_by_key(|one| one.0);
-        let mut members = found.into_iter().map(|one| one.1).chain([self.representative]).chain(self.spare);
-        let representative = members.next().unwrap_or(self.representative);
-        (self.representative, self.spare) = (representative, members.find(|&one| one != representative));
     }
 }
 
@@ -191,14 +184,14 @@ mod tests {
     }
 
     #[test]
-    fn early_members_are_near_the_median_and_never_a_threads_first() {
-        let trace = [1000, 1090, 1085, 1010, 1001, 1000, 1080, 990, 999].map(Cycles);
-        let mut one = cluster(&trace).remove(0);
-        one.prefer_early(&trace, &[5, 4]);
-        assert_eq!([one.representative, one.spare.unwrap()].map(|member| member.invocation.0), [8, 4]);
-        let mut only = cluster(&trace[..1]).remove(0);
-        only.prefer_early(&trace[..1], &[1]);
-        assert_eq!((only.representative.invocation, only.spare), (Invocation(1), None));
+    fn only_a_late_representative_gets_an_early_spare() {
+        let trace = [1040, 1003, 1001, 1000, 990, 1030, 995, 999].map(Cycles);
+        let members = |counts: &[u64]| {
+            let mut one = cluster(&trace).remove(0);
+            one.take_early_spare(&trace, counts);
+            [one.representative, one.spare.unwrap()].map(|member| member.invocation.0)
+        };
+        assert_eq!([members(&[4, 4]), members(&[8])], [[4, 2], [4, 8]]);
     }
 
     #[test]

@@ -26,7 +26,7 @@ const MODULE: &str = "Capture";
 const BASE_SECONDS: u64 = 20;
 const SLOWDOWN: u64 = 20;
 const UNTRACED_SECONDS: u64 = 600;
-const ONE_WORKER: &str = "if a pool shares the work out, run it with one worker";
+pub(super) const ONE_WORKER: &str = "if a pool shares the work out, run it with one worker";
 const FIRST_TOUCH_FILE: &str = "firsttouch.map";
 
 fn wants_first_touch() -> bool {
@@ -378,11 +378,15 @@ fn differing_counts(run: &Run, rank: u32, region: usize, trace: &Trace) -> Optio
         return (now > traced || counts_are_final).then_some((traced, now));
     }
     // Where all invocations are alike, it does not matter which thread gets which.
+    if !counts_are_final || trace.clusters.len() == 1 || records::count(&processes, region, Count::Unfinished) > 0 {
+        return None;
+    }
     let threads = processes.iter().flat_map(|process| &process.threads);
-    let mut counts = [trace.counts(), threads.map(|thread| thread.count(region, Count::Invocations)).collect()];
-    counts.iter_mut().for_each(|counts| counts.sort_by_key(|&count| std::cmp::Reverse(count)));
-    let [traced, now] = counts;
-    let is_telling =
-        counts_are_final && trace.clusters.len() > 1 && records::count(&processes, region, Count::Unfinished) == 0;
-    traced.into_iter().zip(now).find(|(traced, now)| is_telling && traced != now)
+    let now: BTreeMap<_, _> =
+        threads.map(|thread| (thread.key.command, thread.count(region, Count::Invocations))).collect();
+    let mut both = trace
+        .processes
+        .iter()
+        .filter_map(|(key, traced)| Some((*traced, *now.get(&key.command).filter(|_| *traced > 0)?)));
+    both.find(|(traced, now)| traced != now)
 }

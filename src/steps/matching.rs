@@ -1,6 +1,6 @@
 //! Decides whether each region's replay matches the application, and says why not.
 
-use super::capture::{Again, Captures, Request};
+use super::capture::{Again, Captures, ONE_WORKER, Request};
 use super::pairing::{Entrant, Measured};
 use super::profile::Profile;
 use super::replay::Representative;
@@ -21,6 +21,9 @@ use std::collections::BTreeMap;
 
 /// A region with fewer milliseconds of samples has too rough a share to compare with.
 const MIN_SAMPLED_MILLISECONDS: f64 = 100.0;
+
+/// In points: an interval that spans a factor of two.
+const MAX_POOL_NOISE: f64 = 50.0;
 
 /// A region's pairs, and what they were taken from.
 #[derive(Serialize, Deserialize)]
@@ -176,8 +179,17 @@ impl Steps {
                 verdict.outlined_ratio.unwrap_or_default()
             ))
         } else {
-            (verdict.error > Some(max_error))
-                .then(|| explain(&verdict, &measured, &found, captures.unsteadiness(trace), max_error))
+            let unsteadiness = captures.unsteadiness(trace);
+            let may_be_pool = verdict.threads.is_none() && trace.counts().len() > 1 && trace.clusters.len() > 1;
+            let advice = if may_be_pool && unsteadiness.is_none() {
+                format!(". Several threads or processes run it: {ONE_WORKER}")
+            } else {
+                String::new()
+            };
+            // Where each pair compares two different jobs, a small error is luck.
+            let is_luck = may_be_pool && verdict.noise > Some(MAX_POOL_NOISE);
+            (verdict.error > Some(max_error) || is_luck)
+                .then(|| explain(&verdict, &measured, &found, unsteadiness, max_error) + &advice)
         };
         verdict.status = if verdict.reason.is_some() { Status::Mismatch } else { Status::Matching };
         self.write_replay_files(&replay_report(&verdict, &measured, &found), true)?;

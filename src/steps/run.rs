@@ -24,6 +24,8 @@ pub struct Run {
     processes: Vec<Process>,
     /// Whether we ended it.
     pub was_stopped: bool,
+    /// Whether a signal or a timeout did.
+    pub was_killed: bool,
 }
 
 impl Run {
@@ -107,7 +109,7 @@ impl Steps {
              makes, linked dynamically, and that it does not clear LD_PRELOAD"
         );
         self.check_rank(processes.iter().filter_map(Process::rank).max())?;
-        Ok(Run { folder, processes, was_stopped })
+        Ok(Run { folder, processes, was_stopped, was_killed: cause.is_some() })
     }
 
     /// A rank that the run does not have is not kept as the choice.

@@ -190,9 +190,9 @@ impl Steps {
                 elapsed,
                 on_all_ranks: on_all_ranks[index],
             };
-            let counts = trace.counts();
-            if counts.len() > 1 || !processes.iter().all(|process| process.ran_exit_handlers()) {
-                trace.clusters.iter_mut().for_each(|one| one.prefer_early(&times, &counts));
+            if run.was_killed {
+                let counts = trace.counts();
+                trace.clusters.iter_mut().for_each(|one| one.take_early_spare(&times, &counts));
             }
             let former = self.project.recall::<Trace>(&format!("traces/{region}"))?;
             if trace.refusal.is_none() {

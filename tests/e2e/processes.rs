@@ -84,13 +84,22 @@ fn a_parent_that_waits_and_runs_no_exit_handlers_takes_no_share() {
 }
 
 #[test]
+fn children_are_numbered_in_the_order_of_their_forks() {
+    let (sandbox, line) = holding("siblings.c", "cerec -O2 siblings.c -o app", "./app");
+    let region = format!("--region siblings.c:{}", line("works"));
+    sandbox.ok(&format!("cere trace {region} && touch ../other"));
+    let done = sandbox.ok(&format!("cere capture {region} --invocation 1,2,3,4"));
+    assert!(!done.stderr.contains("not repeatable"), "{}", done.stderr);
+}
+
+#[test]
 fn a_pool_that_shares_its_jobs_out_otherwise_is_named_as_the_cause() {
     let (sandbox, line) = holding("pool.c", "cerec -O2 -pthread pool.c -o app", "./app");
     let region = format!("--region pool.c:{}", line("job"));
     sandbox.ok(&format!("cere trace {region}"));
     let done = sandbox
         .ok(&format!("touch ../other && cere capture {region} --invocation 2 && cere replay {region} --invocation 2"));
-    assert!(done.stderr.contains("ran 30 times on one thread, and then 32"), "{}", done.stderr);
+    assert!(done.stderr.contains("ran 30 times on one thread, and then 28"), "{}", done.stderr);
     sandbox.fails(&format!("cere replay {region} --invocation 30"), 1, &["did not reach", "one worker"]);
 }
 
