@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 /// The exit code of a replay that computed a wrong result.
 pub const WRONG_RESULT: u8 = 4;
 
-/// On an idle machine, threads wait for a core for about a percent of their time.
-const MAX_WAITING: f64 = 5.0;
+/// On an idle machine, threads wait for a core for a few percent of their time at most.
+const MAX_WAITING: f64 = 10.0;
 
 /// The state of the caches and of the branch predictor before each timed call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -143,6 +143,9 @@ pub struct Scaling {
     pub application_cycles: Option<Cycles>,
     /// In place of `speedup`, where the result differs in so few words that the replay did the same work.
     pub unverified_speedup: Option<f64>,
+    /// Half the width of the 95% interval around either, in percent. Null with fewer than five repetitions.
+    #[serde(default)]
+    pub noise: Option<f64>,
     /// The percentage of their time that the threads were ready, and had no core. Null where Linux does not tell.
     #[serde(default)]
     pub waiting: Option<f64>,
@@ -211,6 +214,7 @@ impl std::fmt::Display for Parallel {
                     .map(|cycles| cycles.map_or("-".into(), |cycles| cycles.to_string()));
                 let speedup = row.speedup_in_words();
                 write!(f, "\n{threads:>12} {cycles:>14} {speedup:>14} {whole:>20}")?;
+                row.noise.iter().try_for_each(|noise| write!(f, "  ±{noise:.0}%"))?;
                 match reason {
                     Some(reason) => write!(f, "  NOT verified: {reason}")?,
                     None if *threads > self.cores => write!(f, "  (on {} cores)", self.cores)?,

@@ -13,6 +13,7 @@ mod symbols;
 mod team;
 mod timing;
 mod traps;
+mod turns;
 mod variant;
 mod vdso;
 mod warm;
@@ -48,6 +49,9 @@ struct Options {
     /// Stop repeating an invocation after this long
     #[arg(long, value_name = "MILLISECONDS")]
     budget: Option<u64>,
+    /// With --threads: go on for up to this long in all, until each speed-up is good to 3%
+    #[arg(long, value_name = "MILLISECONDS", default_value_t = 0)]
+    patience: u64,
     /// The state before each call: AUTO (the one that matched the application), WORKLOAD, DISTANT, HALF_DISTANT,
     /// HALF_EVICTED, EVICTED, SCRUBBED, DISTANT_SCRUBBED, COLD or PAGETRACE
     #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "AUTO")]

@@ -1,19 +1,13 @@
 //! Times a codelet's invocations, with each number of threads that is asked for.
 
-use crate::{ITSELF, Options};
+use crate::Options;
+use crate::turns::{self, Timed};
 use anyhow::Result;
 use cere_dumps_format::Cycles;
 use cere_dumps_format::codelet::Member;
 use cere_dumps_format::machine::CoreTime;
 use cere_dumps_format::replay::{Application, Parallel, Replayed, Scaling, Warmup};
-use cere_dumps_format::worker::{Fault, Threads, Timing, Worker};
-use std::path::Path;
-use std::time::Duration;
-
-const DEFAULT_REPETITIONS: u64 = 10;
-const DEFAULT_BUDGET: Duration = Duration::from_secs(10);
-/// The machine's speed drifts, so several numbers of threads take this many turns.
-const TURNS: u64 = 5;
+use cere_dumps_format::worker::Fault;
 
 /// All invocations with one number of threads.
 pub struct Row {
@@ -24,14 +18,8 @@ pub struct Row {
     /// The weighted cycles of the invocations that are only blemished. `None` once one is worse.
     blemished: Option<f64>,
     core_time: CoreTime,
-}
-
-/// One member with one number of threads.
-struct Timed {
-    times: Vec<Cycles>,
-    core_time: CoreTime,
-    /// Whether its result was right.
-    outcome: Result<(), Fault>,
+    /// Of the weighted cycles, given those of the application's number of threads.
+    variance: f64,
 }
 
 impl Row {
@@ -73,23 +61,24 @@ impl Table {
                 reason: None,
                 blemished: Some(0.0),
                 core_time: CoreTime::default(),
+                variance: 0.0,
             })
             .collect();
         for &(position, &Member { invocation, weight, ref dump }) in members {
             let counts: Vec<_> = counts.iter().map(|count| count.filter(|_| dump.team.is_some())).collect();
-            for (row, Timed { times, core_time, outcome }) in
-                rows.iter_mut().zip(time(position, &counts, warmup, options))
+            for (row, Timed { cycles, noise, times, core_time, outcome }) in
+                rows.iter_mut().zip(turns::time(position, &counts, warmup, options, members.len()))
             {
                 row.core_time = row.core_time.plus(core_time);
+                row.variance += (weight * cycles.float() * noise).powi(2);
                 match outcome {
                     Ok(()) => {
-                        let (cycles, repetitions) = (Cycles::median(&times), times.len() as u64);
-                        let total_cycles = times.into_iter().sum();
+                        let (repetitions, total_cycles) = (times.len() as u64, times.into_iter().sum());
                         row.invocations.push(Replayed { invocation, weight, cycles, repetitions, total_cycles });
                     }
                     Err(fault @ Fault::Blemished(_)) => {
                         row.reason.get_or_insert(fault.about(invocation));
-                        row.blemished = row.blemished.map(|sum| sum + weight * Cycles::median(&times).float());
+                        row.blemished = row.blemished.map(|sum| sum + weight * cycles.float());
                     }
                     Err(fault) if fault.is_wrong() || row.threads.is_some() => {
                         if row.blemished.take().is_some() {
@@ -138,6 +127,10 @@ impl Table {
                 speedup: ratio.map(speedup),
                 unverified_speedup: over_own(row.unverified_cycles()).filter(|_| ratio.is_none()).map(speedup),
                 application_cycles: ratio.zip(application).map(|both| Cycles(whole(both).round() as u64)),
+                noise: row
+                    .unverified_cycles()
+                    .filter(|_| row.variance.is_finite() && row.threads.is_some())
+                    .map(|cycles| (1000.0 * row.variance.sqrt() / cycles.float()).round() / 10.0),
                 waiting: row.core_time.share_waiting().map(|share| (1000.0 * share).round() / 10.0),
             }
         };
@@ -154,37 +147,4 @@ impl Table {
             scaling,
         })
     }
-}
-
-/// One member with each of `counts`.
-fn time(position: usize, counts: &[Option<u32>], warmup: Warmup, options: &Options) -> Vec<Timed> {
-    let start = |count: &Option<u32>| {
-        let team = count.map(|threads| Threads { threads, tolerance: options.tolerance });
-        let worker = Worker::start_with(Path::new(ITSELF), position, &options.for_worker(), team)?;
-        Ok((CoreTime::of_process(worker.process_id()), worker, Vec::new()))
-    };
-    let mut runners: Vec<Result<_, Fault>> = counts.iter().map(start).collect();
-
-    let all = options.repetitions.unwrap_or(DEFAULT_REPETITIONS);
-    let budget = options.budget.map(Duration::from_millis).or(options.repetitions.is_none().then_some(DEFAULT_BUDGET));
-    let turns = if counts.len() > 1 { TURNS.min(all) } else { 1 };
-    for turn in 0..turns {
-        let (repetitions, budget) = ((all + turn) / turns, budget.map(|time| time / turns as u32));
-        for runner in &mut runners {
-            let Ok((_, worker, times)) = runner else { continue };
-            match worker.time(Timing { warmup, core: None, rehearsals: 0, repetitions, budget }) {
-                Ok(more) => times.extend(more),
-                Err(fault) => *runner = Err(fault),
-            }
-        }
-    }
-    let finish = |runner: Result<(_, Worker, _), _>| match runner {
-        Ok((before, worker, times)) => Timed {
-            times,
-            core_time: CoreTime::of_process(worker.process_id()).since(before),
-            outcome: worker.finish(),
-        },
-        Err(fault) => Timed { times: Vec::new(), core_time: CoreTime::default(), outcome: Err(fault) },
-    };
-    runners.into_iter().map(finish).collect()
 }

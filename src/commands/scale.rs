@@ -22,6 +22,8 @@ use std::collections::BTreeSet;
 const MODULE: &str = "Scale";
 /// A short region gets many calls, and a long one a call in each turn.
 const SAMPLING: [&str; 2] = ["--repetitions=200", "--budget=150"];
+/// What a noisy machine may add, shared out by coverage.
+const PATIENCE_MILLISECONDS: f64 = 30_000.0;
 /// There is no prediction where the regions without a time could change it by more than this factor.
 const MAX_SPREAD: f64 = 1.25;
 
@@ -55,6 +57,8 @@ struct Prediction {
     /// Null where the next two lie far apart.
     cycles: Option<Cycles>,
     speedup: Option<f64>,
+    /// Half the width of its 95% interval, in percent, from the replays' scatter.
+    noise: f64,
     /// If the parallel regions that have no time stayed as they are, and if they scaled perfectly.
     speedup_if_unchanged: f64,
     speedup_if_ideal: f64,
@@ -94,7 +98,8 @@ fn replay_scaled(steps: &mut Steps, region: RegionId, traces: &Traces, options: 
     }
     let codelet = steps.codelet(region, traces, None, Again::Missing, options.limit.max_dump_bytes)?;
     let _progress = Progress::start(MODULE, format_args!("Replaying {}", steps.catalogue[region].name));
-    let arguments: Vec<_> = options.threads.for_codelet().chain(SAMPLING.map(String::from)).collect();
+    let patience = format!("--patience={:.0}", PATIENCE_MILLISECONDS * traces[&region].coverage() / 100.0);
+    let arguments: Vec<_> = options.threads.for_codelet().chain(SAMPLING.map(String::from)).chain([patience]).collect();
     replay::run(&codelet.path, &arguments)?.parallel.context("it runs inside another parallel region")
 }
 
@@ -159,11 +164,15 @@ pub fn scale(options: &Scale, json: bool) -> Result<()> {
         let is_unverified = |region: &&Region| {
             region.reason.is_none() && region.row(threads).is_some_and(|row| row.unverified_speedup.is_some())
         };
+        let doubt =
+            |region: &Region| Some(region.coverage / region.speedup(threads)? * region.row(threads)?.noise? / 100.0);
+        let noise = regions.iter().filter_map(doubt).fold(0.0, f64::hypot) / time;
         let is_known = (time / ideal).ln().abs() <= MAX_SPREAD.ln();
         Prediction {
             threads,
             cycles: is_known.then_some(Cycles((app_cycles.float() * time).round() as u64)),
             speedup: is_known.then_some(hundredths(1.0 / time)),
+            noise: hundredths(noise),
             speedup_if_unchanged: hundredths(1.0 / time),
             unverified: hundredths(regions.iter().filter(is_unverified).fold(0.0, |sum, one| sum + one.coverage)),
             unpredicted: hundredths(unpredicted),
@@ -206,9 +215,10 @@ fn render(all: &Scaling) -> String {
         let [seconds, speedup] = figures.map(|figure| figure.map_or("-".into(), |figure| format!("{figure:.2}")));
         let [unverified, unpredicted] = [one.unverified, one.unpredicted].map(|share| format!("{share:.1}"));
         let range = format!("{:.2} to {:.2}", one.speedup_if_unchanged, one.speedup_if_ideal);
-        [one.threads.to_string(), seconds, speedup, unverified, unpredicted, range, note]
+        [one.threads.to_string(), seconds, speedup, format!("±{:.1}", one.noise), unverified, unpredicted, range, note]
     };
-    let headings = [">threads", ">seconds", ">speed-up", ">unverified %", ">unpredicted %", ">as that scales", ""];
+    let headings =
+        [">threads", ">seconds", ">speed-up", ">noise %", ">unverified %", ">unpredicted %", ">as that scales", ""];
     let (ran, table) =
         (log::count(all.captured_threads as usize, "thread"), table::render(headings, all.predictions.iter().map(row)));
     format!("{text}\n\nThe application, which ran with {ran}:\n{table}")
