@@ -130,7 +130,7 @@ impl Table {
                 noise: row
                     .unverified_cycles()
                     .filter(|_| row.variance.is_finite() && row.threads.is_some())
-                    .map(|cycles| (1000.0 * row.variance.sqrt() / cycles.float()).round() / 10.0),
+                    .map(|cycles| (1000.0 * row.variance.sqrt() / cycles.float()).ceil() / 10.0),
                 waiting: row.core_time.share_waiting().map(|share| (1000.0 * share).round() / 10.0),
             }
         };

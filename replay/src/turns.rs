@@ -102,3 +102,17 @@ pub fn time(position: usize, counts: &[Option<u32>], warmup: Warmup, options: &O
     };
     runners.into_iter().zip(ratios).map(finish).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drift_between_turns_changes_neither_the_ratio_nor_its_noise() {
+        let steady = compare(&[48, 49, 50, 51, 90].map(Cycles), &[Cycles(100); 5]);
+        let drifting = compare(&[48, 98, 150, 51, 180].map(Cycles), &[100, 200, 300, 100, 200].map(Cycles));
+        assert_eq!(steady, drifting);
+        assert!((steady.0 - 0.5).abs() < 1e-12 && (0.05..0.07).contains(&steady.1), "{steady:?}");
+        assert!(compare(&[Cycles(50); 4], &[Cycles(100); 4]).1.is_infinite());
+    }
+}

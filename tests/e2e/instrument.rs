@@ -95,7 +95,7 @@ fn io_checker_finds_output_that_only_some_invocations_do() {
     assert_eq!(answers("--invocation 6 --strict"), [Some(false); 2]);
     assert_eq!(answers(""), [Some(true), Some(false)]);
     assert_eq!(sandbox.read(".cere/replays/invalid_regions"), "__cere__main_main_5 IO not replayable\n");
-    sandbox.ok("cere report && grep -q 'It has no codelet: .*read' project.html");
+    sandbox.ok("cere report && grep -q 'It has no codelet: [^.]*<code>write' project.html");
     sandbox.fails(
         "cere io-checker --region main.c:5 --invocation 7 --strict",
         3,

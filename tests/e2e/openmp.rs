@@ -240,7 +240,9 @@ fn scale_predicts_the_application_from_its_regions() {
     let (share, speedup) = (region["coverage"].as_f64().unwrap() / 100.0, &region["parallel"]["scaling"][1]["speedup"]);
     let expected = result["app_cycles"].as_f64().unwrap() * (1.0 - share + share / speedup.as_f64().unwrap());
     assert!((two["cycles"].as_f64().unwrap() / expected - 1.0).abs() < 1e-3 && two["unpredicted"] == 0.0, "{result:#}");
-    assert!(one["noise"] == 0.0 && two["noise"].as_f64() > Some(0.0), "{result:#}");
+    let in_region = share / speedup.as_f64().unwrap();
+    let noise = region["parallel"]["scaling"][1]["noise"].as_f64().unwrap() * in_region / (1.0 - share + in_region);
+    assert!(one["noise"] == 0.0 && (two["noise"].as_f64().unwrap() - noise).abs() < 0.01, "{result:#}");
     assert!(result["captured_threads"] == 1 && one["cycles"] == result["app_cycles"], "{result:#}");
 
     // A worker shows where its threads are bound for as long as it replays.
