@@ -149,10 +149,13 @@ pub struct Scaling {
     /// The percentage of their time that the threads were ready, and had no core. Null where Linux does not tell.
     #[serde(default)]
     pub waiting: Option<f64>,
+    /// Whether other work slowed some of the cores in most of the turns that the speed-up is from.
+    #[serde(default)]
+    pub disturbed: bool,
 }
 
 impl Parallel {
-    /// A warning, where threads waited though there was a core for each.
+    /// A warning, where the threads did not have their cores to themselves.
     pub fn doubt(&self) -> Option<String> {
         let worst = self
             .scaling
@@ -160,7 +163,12 @@ impl Parallel {
             .filter(|row| row.threads <= self.cores)
             .filter_map(|row| row.waiting)
             .reduce(f64::max)
-            .filter(|&percent| percent > MAX_WAITING)?;
+            .filter(|&percent| percent > MAX_WAITING);
+        let Some(worst) = worst else {
+            let words = "other work, which may be another virtual machine's, slowed some of the cores, so the speed-ups \
+                         may be far off: try again";
+            return self.scaling.iter().any(|row| row.disturbed).then(|| words.into());
+        };
         Some(format!(
             "other programs kept the threads from their cores for up to {worst:.0}% of the time, so the times are wrong: \
              try again on an idle machine"

@@ -49,6 +49,8 @@ pub enum Request {
     Threads(Threads),
     /// Give each of a parallel region's threads a new heap, and verify it so.
     OwnHeaps,
+    /// As `Time`, between two looks at the threads' cores.
+    Turn(Timing),
 }
 crate::record!(Request, b"CEREWREQ", "request");
 
@@ -94,6 +96,13 @@ impl Fault {
     }
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Turn {
+    pub times: Vec<Cycles>,
+    /// Each thread's [`crowding`](cere_process::arch::crowding), before and after. None where they must share cores.
+    pub crowding: Vec<f64>,
+}
+
 /// A worker also replies once unasked, when its first call is verified.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
@@ -102,6 +111,7 @@ pub enum Reply {
     Finding(Finding),
     /// The worker's last word.
     Fault(Fault),
+    Turn(Turn),
 }
 crate::record!(Reply, b"CEREWREP", "reply");
 
@@ -189,6 +199,13 @@ impl Worker {
 
     pub fn time(&mut self, timing: Timing) -> Result<Vec<Cycles>, Fault> {
         self.times(&Request::Time(timing))
+    }
+
+    pub fn turn(&mut self, timing: Timing) -> Result<Turn, Fault> {
+        match self.ask(&Request::Turn(timing), None)? {
+            Reply::Turn(turn) => Ok(turn),
+            other => Err(out_of_turn(&other)),
+        }
     }
 
     /// Verifies the last timed call.

@@ -18,6 +18,7 @@ pub struct Row {
     /// The weighted cycles of the invocations that are only blemished. `None` once one is worse.
     blemished: Option<f64>,
     core_time: CoreTime,
+    disturbed: bool,
     /// Of the weighted cycles, given those of the application's number of threads.
     variance: f64,
 }
@@ -61,15 +62,17 @@ impl Table {
                 reason: None,
                 blemished: Some(0.0),
                 core_time: CoreTime::default(),
+                disturbed: false,
                 variance: 0.0,
             })
             .collect();
         for &(position, &Member { invocation, weight, ref dump }) in members {
             let counts: Vec<_> = counts.iter().map(|count| count.filter(|_| dump.team.is_some())).collect();
-            for (row, Timed { cycles, noise, times, core_time, outcome }) in
+            for (row, Timed { cycles, noise, disturbed, times, core_time, outcome }) in
                 rows.iter_mut().zip(turns::time(position, &counts, warmup, options, members.len()))
             {
                 row.core_time = row.core_time.plus(core_time);
+                row.disturbed |= disturbed;
                 row.variance += (weight * cycles.float() * noise).powi(2);
                 match outcome {
                     Ok(()) => {
@@ -132,6 +135,7 @@ impl Table {
                     .filter(|_| row.variance.is_finite() && row.threads.is_some())
                     .map(|cycles| (1000.0 * row.variance.sqrt() / cycles.float()).ceil() / 10.0),
                 waiting: row.core_time.share_waiting().map(|share| (1000.0 * share).round() / 10.0),
+                disturbed: row.disturbed,
             }
         };
         let mut scaling: Vec<_> = self.rows.iter().map(row).collect();

@@ -14,7 +14,7 @@ use cere_dumps_format::envelope::Record;
 use cere_dumps_format::machine::Stopwatch;
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::trial::{Finding, Order};
-use cere_dumps_format::worker::{self, Fault, Reply, Request, Threads, Timing};
+use cere_dumps_format::worker::{self, Fault, Reply, Request, Threads, Timing, Turn};
 use cere_process::arch::clock;
 use cere_process::sys::{self, File};
 use cere_process::{Addr, heap};
@@ -126,6 +126,12 @@ fn serve(job: &Job) -> Result<()> {
     }
     crate::watch::take_over(&mut replay, codelet)?;
     let (mut reply, mut has_neighbours) = (None, false);
+    let mut time = |replay: &mut Replay, timing| {
+        if !std::mem::replace(&mut has_neighbours, true) {
+            replay.space.add_neighbours();
+        }
+        replay.time(timing)
+    };
     loop {
         match replay.answer(reply.take().unwrap_or(Reply::Times(Vec::new()))) {
             Some(Request::Threads(Threads { threads, tolerance })) => {
@@ -134,11 +140,11 @@ fn serve(job: &Job) -> Result<()> {
                 reply = Some(Reply::Finding(finding));
             }
             Some(Request::OwnHeaps) => replay.use_own_heaps()?,
-            Some(Request::Time(timing)) => {
-                if !std::mem::replace(&mut has_neighbours, true) {
-                    replay.space.add_neighbours();
-                }
-                reply = Some(Reply::Times(replay.time(timing)?));
+            Some(Request::Time(timing)) => reply = Some(Reply::Times(time(&mut replay, timing)?)),
+            Some(Request::Turn(timing)) => {
+                replay.wake(timing.core)?;
+                let (before, times) = (replay.crowding()?, time(&mut replay, timing)?);
+                reply = Some(Reply::Turn(Turn { times, crowding: [before, replay.crowding()?].concat() }));
             }
             Some(Request::Verify) => {
                 replay.verify(", on a later repetition");
@@ -214,6 +220,10 @@ impl Replay {
             // A core outside our set is no error: the pair is only less close.
             None => Ok(_ = core.map(sys::move_to_core)),
         }
+    }
+
+    fn crowding(&self) -> Result<Vec<f64>> {
+        self.crew.as_ref().map_or(Ok(Vec::new()), Crew::crowding)
     }
 
     /// For a parallel region: forms the team, and verifies a call that also shows which thread uses which pages.

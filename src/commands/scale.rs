@@ -24,6 +24,8 @@ const MODULE: &str = "Scale";
 const SAMPLING: [&str; 2] = ["--repetitions=200", "--budget=150"];
 /// What a noisy machine may add, shared out by coverage.
 const PATIENCE_MILLISECONDS: f64 = 30_000.0;
+/// Doubtful times for a smaller percentage of the run hardly change a prediction.
+const MIN_DOUBTED: f64 = 5.0;
 /// There is no prediction where the regions without a time could change it by more than this factor.
 const MAX_SPREAD: f64 = 1.25;
 
@@ -149,9 +151,11 @@ pub fn scale(options: &Scale, json: bool) -> Result<()> {
         region.reason = Some("it has its own number of threads, which may not follow the application's".into());
     }
 
-    for region in &regions {
-        let doubt = region.parallel.as_ref().and_then(Parallel::doubt);
-        doubt.iter().for_each(|doubt| log::warn(MODULE, format_args!("{}: {doubt}", region.place)));
+    let doubts: Vec<_> =
+        regions.iter().filter_map(|one| Some((one.coverage, one.parallel.as_ref()?.doubt()?))).collect();
+    let doubted: f64 = doubts.iter().map(|one| one.0).sum();
+    if doubted >= MIN_DOUBTED {
+        log::warn(MODULE, format_args!("In {doubted:.0}% of the run, {}", doubts[0].1));
     }
 
     let app_cycles = traces.values().next().map(|trace| trace.app_cycles).unwrap_or_default();

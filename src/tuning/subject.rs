@@ -61,7 +61,8 @@ impl Subject {
     pub fn choose_threads(&mut self, counts: &ThreadCounts, tolerance: Option<f64>) -> Result<Option<f64>> {
         let Some(own) = self.threads else { return Ok(None) };
         let options = crate::cli::Threads { threads: Some(counts.clone()), tolerance };
-        let report = crate::steps::replay::run(&self.path, &options.for_codelet().collect::<Vec<_>>())?;
+        let arguments: Vec<_> = options.for_codelet().chain(["--patience=3000".into()]).collect();
+        let report = crate::steps::replay::run(&self.path, &arguments)?;
         let doubt = report.parallel.as_ref().and_then(|parallel| parallel.doubt());
         doubt.iter().for_each(|doubt| crate::log::warn(super::MODULE, format_args!("{}: {doubt}", self.region)));
         let rows = report

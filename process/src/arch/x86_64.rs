@@ -86,6 +86,22 @@ pub fn clock() -> u64 {
     }
 }
 
+/// A figure that doubles while this core's other hardware thread is busy, whatever the clock rate: the time of instructions
+/// that only take issue slots, over that of ones that wait for each other. It takes under a millisecond.
+pub fn crowding() -> f64 {
+    let started = clock();
+    // SAFETY: the loop changes only its counter and the flags.
+    unsafe {
+        asm!(".p2align 6", "2:", ".rept 60", "nop", ".endr", "dec {0:e}", "jnz 2b", inout(reg) 80_000 => _, options(nomem, nostack));
+    }
+    let between = clock();
+    // SAFETY: the same, and a scratch register.
+    unsafe {
+        asm!("2:", ".rept 8", "imul {1}, {1}", ".endr", "dec {0:e}", "jnz 2b", inout(reg) 10_000 => _, inout(reg) 3u64 => _, options(nomem, nostack));
+    }
+    (between - started) as f64 / (clock() - between) as f64
+}
+
 /// Takes effect by [`finish_evictions`].
 ///
 /// # Safety

@@ -18,7 +18,7 @@ use cere_dumps_format::dump::Dump;
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::team::Team;
 use cere_dumps_format::worker::Fault;
-use cere_process::arch::{BorrowedThread, RETURN};
+use cere_process::arch::{self, BorrowedThread, RETURN};
 use cere_process::openmp::in_parallel;
 use cere_process::sys::{self, Errno};
 use cere_process::{Access, Addr, ForeignMemory, Lock, Span, SpanSet};
@@ -236,6 +236,19 @@ impl Crew {
             confine(&|_| self.binding.allowed.clone());
         }
         Ok(())
+    }
+
+    /// Each thread's, while they are awake. None where they outnumber the cores, and so crowd each other.
+    pub fn crowding(&self) -> Result<Vec<f64>> {
+        if self.threads as usize > self.binding.whole_cores {
+            return Ok(Vec::new());
+        }
+        let all = Lock::new(vec![0.0; self.threads as usize]);
+        self.each(&|index| {
+            let own = arch::crowding();
+            all.with(|all| all.get_mut(index).map(|place| *place = own));
+        })?;
+        Ok(all.with(std::mem::take))
     }
 
     pub fn reset(&self) {

@@ -22,6 +22,8 @@ pub struct Binding {
     policy: Policy,
     places: Vec<Place>,
     pub allowed: Vec<u32>,
+    /// Their number, with a core's hardware threads counted once.
+    pub whole_cores: usize,
 }
 
 pub fn of_this_machine(level: &str, core: u32) -> String {
@@ -63,7 +65,8 @@ impl Binding {
         if places.is_empty() {
             return Err(format!("OMP_PLACES is `{list}`, and this process may use none of those cores"));
         }
-        Ok(Self { policy, places, allowed })
+        let whole_cores = named("cores", &allowed, topology).map_or(0, |cores| cores.len());
+        Ok(Self { policy, places, allowed, whole_cores })
     }
 
     pub fn is_bound(&self) -> bool {
