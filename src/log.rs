@@ -1,6 +1,7 @@
 //! Messages and progress, on standard error and in `cere.log`, in CERE's format.
 
 use indicatif::{ProgressBar, ProgressStyle};
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
@@ -33,6 +34,13 @@ pub fn info(module: &str, message: impl Display) {
 
 pub fn warn(module: &str, message: impl Display) {
     write("WARNING", module, message);
+}
+
+pub fn warn_once(module: &str, message: String) {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if SAID.lock().is_ok_and(|mut said| said.insert(message.clone())) {
+        warn(module, message);
+    }
 }
 
 pub fn error(module: &str, message: impl Display) {

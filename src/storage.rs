@@ -105,11 +105,11 @@ impl Files {
             let names: Vec<_> = path.iter().map(|name| name.to_str().unwrap_or_default()).collect();
             let is_ours = match names[..] {
                 ["tmp" | "variants", _, ..] => true,
-                [.., name] if name.starts_with(UNFINISHED) => true,
+                [.., name] if name.starts_with(UNFINISHED) => return true,
                 // Without the list of regions, nothing is known to be stale.
                 _ if matches!(status.build, State::Missing | State::Damaged) => false,
                 ["blocks", _]
-                | ["dumps", _, _, "dump" | "objects" | "firsttouch.map", ..]
+                | ["dumps", _, _, "dump" | "objects" | "firsttouch.map" | "portable", ..]
                 | ["state", "traces" | "captures" | "matches", _] => true,
                 ["traces", name] => name.ends_with(".bin"),
                 ["replays", name] => name.ends_with(".codelet"),

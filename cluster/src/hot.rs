@@ -108,7 +108,15 @@ impl Chooser<'_> {
             .iter()
             .copied()
             .find(|region| open(region) && self.fits(*region) && !self.is_rare(*region));
-        (down.or(frequent).or(up.map(|at| path[at])), with_io.filter(|region| self.candidates[region].does_io))
+        let (owner, does_io) =
+            (down.or(frequent).or(up.map(|at| path[at])), |one: &RegionId| self.candidates[one].does_io);
+        // But a rare one inside it has a codelet, also once the one with I/O has become too small by giving way.
+        let around = owner.or(Some(path[start])).filter(does_io);
+        let inside = path.iter().copied().skip_while(|&region| Some(region) != around);
+        match inside.filter(open).find(|region| self.fits(*region) && !does_io(region)) {
+            Some(rare) => (Some(rare), around),
+            None => (owner, with_io.filter(does_io)),
+        }
     }
 }
 
@@ -210,6 +218,12 @@ mod tests {
     #[test]
     fn so_is_one_inside_a_time_step_loop() {
         assert_eq!(chosen(&[("Axy", 1.0)], &[('A', 1), ('x', 1200), ('y', 2400)], "", "Ax"), ["xy", "", ""]);
+    }
+
+    #[test]
+    fn a_loop_with_io_gives_way_even_to_a_rare_one() {
+        assert_eq!(chosen(&[("Ax", 0.99), ("A", 0.01)], &[('A', 1), ('x', 5)], "", "A"), ["Ax", "", ""]);
+        assert_eq!(chosen(&[("Ax", 1.0)], &[('A', 1), ('x', 5)], "", ""), ["A", "", ""]);
     }
 
     #[test]

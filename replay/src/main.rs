@@ -156,7 +156,7 @@ fn run(options: Options) -> Result<ExitCode> {
     let region = codelet.index.region.clone();
     let (tsc_hz, processor) = (Some(stopwatch.ticks_per_second()), Some(machine::cpu_field("model name")));
     let application = codelet.index.application.clone().filter(|_| options.invocation.is_none());
-    let parallel = table.parallel(&chosen, application.as_ref(), options.tolerance);
+    let parallel = table.parallel(&chosen, application.as_ref(), &options);
     let report = Report {
         region,
         verified,

@@ -1,6 +1,7 @@
 //! Times a codelet's invocations, with each number of threads that is asked for.
 
 use crate::Options;
+use crate::team::places::Binding;
 use crate::turns::{self, Timed};
 use anyhow::Result;
 use cere_dumps_format::Cycles;
@@ -113,8 +114,9 @@ impl Table {
         &self,
         members: &[(usize, &Member)],
         application: Option<&Application>,
-        leeway: Option<f64>,
+        options: &Options,
     ) -> Option<Parallel> {
+        let team = members.iter().find_map(|(_, member)| member.dump.team.as_ref())?;
         let captured_threads = captured_threads(members)?;
         let row = |row: &Row| {
             let (predicted_cycles, own) = (row.predicted_cycles(), self.rows[0].predicted_cycles());
@@ -140,14 +142,14 @@ impl Table {
         };
         let mut scaling: Vec<_> = self.rows.iter().map(row).collect();
         scaling.sort_by_key(|row| row.threads);
-        let (most, leeway) = (scaling.last()?.threads, leeway.filter(|_| scaling.len() > 1));
+        let (most, leeway) = (scaling.last()?.threads, options.tolerance.filter(|_| scaling.len() > 1));
         let tolerance = members.iter().find_map(|(_, member)| member.dump.team.as_ref()?.tolerance_with(most));
         Some(Parallel {
             threads: self.shown().threads.unwrap_or(captured_threads),
             captured_threads,
             has_clause: members.iter().flat_map(|(_, member)| &member.dump.team).any(|team| team.has_clause),
             tolerance: tolerance.map(|own| own.at_least(leeway.unwrap_or(0.0))),
-            cores: cere_process::sys::allowed_cores().len() as u32,
+            cores: Binding::of_team(team, &options.binding()).map_or(0, |binding| binding.usable as u32),
             scaling,
         })
     }

@@ -1,7 +1,7 @@
 //! Holds one invocation: restores and verifies it, and then times it as often as asked.
 
 use crate::space::Space;
-use crate::team::heaps::FreeWatch;
+use crate::team::heaps::{self, FreeWatch};
 use crate::team::{Crew, owners};
 use crate::variant::Bench;
 use crate::warm::Warmer;
@@ -260,7 +260,16 @@ impl Replay {
         self.call(self.dump.snapshot.entry.thunk)?;
         self.crew.iter_mut().for_each(|crew| crew.expect_only_what_changed(&self.space));
         self.verify("");
-        Ok(())
+        // A dynamic schedule may make them grow once or twice more.
+        for _ in 0..4 {
+            let before = heaps::extent();
+            self.reset_whole()?;
+            self.call(self.dump.snapshot.entry.thunk)?;
+            if heaps::extent() <= before {
+                return Ok(());
+            }
+        }
+        end_with(Fault::Wrong("takes more memory in every call".into()))
     }
 
     /// Runs `calls` with one thread.

@@ -2,7 +2,7 @@
 
 use super::{find_regions, open, print_only_as_json, traced};
 use crate::cli::Capture;
-use crate::steps::capture::{Again, Request};
+use crate::steps::capture::{Again, Request, Routines};
 use crate::{log, table};
 use anyhow::{Result, bail, ensure};
 use cere_dumps_format::Invocation;
@@ -26,6 +26,7 @@ pub fn capture(options: &Capture, json: bool) -> Result<()> {
         return print_only_as_json(json, &json!({ "dumps": [] }));
     }
     steps.stops_early = options.stop_early;
+    steps.routines = if options.portable { Routines::Portable } else { Routines::Own };
     let known = set.iter().map(|&region| steps.is_traced(region)).collect::<Result<Vec<_>>>()?;
     let is_untraced = options.stop_early && !options.portable && options.invocation.is_some() && known.contains(&false);
     let traces = if is_untraced { Default::default() } else { traced(&mut steps, &set, false)? };

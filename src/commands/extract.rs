@@ -91,7 +91,7 @@ pub fn select(goal: Goal, selection: &Selection, json: bool) -> Result<ExitCode>
     };
     let row = |threshold: f64| {
         let within = all
-            .those(|one| one.error.is_some_and(|error| error <= threshold) && !one.is_slowed_by_outlining(threshold));
+            .those(|one| one.error.is_some_and(|error| error <= threshold) && !one.is_changed_by_outlining(threshold));
         vec![threshold.to_string(), all.percent(select::covered(&all.nests, &within)).to_string()]
     };
     let rows = [vec!["0".into(), "0".into()]].into_iter().chain(thresholds.into_iter().map(row));
@@ -126,7 +126,7 @@ pub fn worth_tuning(steps: &mut Steps, limit: &Limit) -> Result<Vec<(RegionId, f
     let (all, max_error) = (examine(steps, &profile, Goal::Cheapest, &selection)?, selection.matching.max_error);
     let may_match = |one: &Verdict| {
         let least_error = one.error.map(|error| error - one.noise.unwrap_or(0.0));
-        least_error.is_some_and(|error| error <= max_error) && !one.is_slowed_by_outlining(max_error)
+        least_error.is_some_and(|error| error <= max_error) && !one.is_changed_by_outlining(max_error)
     };
     let own = select::widest(&all.nests, &all.those(may_match));
     let is_worth = |one: &Verdict| {

@@ -4,6 +4,7 @@ use super::{find_region, open, open_traced, print_only_as_json, traced};
 use crate::cli::{Export, Limit, Replay};
 use crate::log::{self, Progress};
 use crate::steps::capture::Again;
+use crate::steps::findings::Topic;
 use crate::steps::replay::{self, Assembled};
 use crate::steps::{Steps, objects};
 use crate::tuning::compile::Compiler;
@@ -16,9 +17,11 @@ use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::extras::{Extras, StandIn};
 use cere_dumps_format::replay::{Report, WRONG_RESULT};
 use cere_dumps_format::watch::{Counted, Event, USUAL_EVENTS};
+use cere_report::model::Verdict;
 use serde_json::json;
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
@@ -93,6 +96,9 @@ fn warn_of_other_work(steps: &Steps, report: &Report) -> Result<()> {
     let region = find_region(steps, &report.region)?;
     let is_as_traced = report.parallel.as_ref().is_none_or(|parallel| parallel.threads == parallel.captured_threads);
     let Some(trace) = steps.kept_trace(region)?.filter(|_| is_as_traced && report.verified) else { return Ok(()) };
+    if steps.kept::<Verdict>(Topic::Verdict, Some(region))?.is_some_and(|verdict| verdict.value.status == "matching") {
+        return Ok(());
+    }
     let members = trace.value.clusters.iter().flat_map(|one| one.spare.into_iter().chain([one.representative]));
     let both = members.filter_map(|member| {
         report.invocations.iter().find(|one| one.invocation == member.invocation).map(|one| (member.cycles, one))
@@ -247,6 +253,11 @@ fn export_codelet(
     json: bool,
 ) -> Result<ExitCode> {
     check_output(None, output)?;
+    // A codelet that was cut short is to be replaced too, so only the start counts.
+    let mut start = Vec::new();
+    let _ = File::open(output).and_then(|file| file.take(4).read_to_end(&mut start));
+    let is_replaceable = object::elf::ELFMAG.starts_with(&start);
+    ensure!(is_replaceable, "{} exists, and is no codelet: remove it, or give -o another name", output.display());
     let (steps, name, codelet) = codelet(region, only, limit)?;
     check_output(Some(&steps), output)?;
     let report = replay::run(&codelet.path, &["--repetitions=1".into(), "--warmup=WORKLOAD".into()])?;

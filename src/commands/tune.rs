@@ -225,9 +225,11 @@ impl<'a> Session<'a> {
         let mut regions = Vec::new();
         for Target { mut tuned, subject, share, _codelet } in targets {
             let worked = subject.and_then(|mut subject| {
+                let captured_threads = subject.threads;
                 let chosen =
                     self.options.threads.as_ref().map(|counts| subject.choose_threads(counts, self.terms.tolerance));
                 (tuned.threads_speedup, tuned.threads) = (chosen.transpose()?.flatten(), subject.threads);
+                tuned.has_other_threads = subject.threads != captured_threads;
                 work(&subject, share, &mut tuned)?;
                 // A node's `-march=native` is not this machine's.
                 let is_known = self.options.executor == Place::Local || tuned.max_slowdown.is_some();

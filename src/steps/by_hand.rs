@@ -1,7 +1,7 @@
 //! Captures one process that was started by hand: the executable of a `CERE_MODE=dump` build.
 
 use super::build::Survey;
-use super::capture::collect;
+use super::capture::{Captures, collect, save_dump};
 use super::objects::Keeper;
 use crate::cli::DEFAULT_MAX_DUMP_BYTES;
 use crate::config::Config;
@@ -108,9 +108,12 @@ fn save(project: &Project, name: &str, targets: &[Target], run: &Path) -> Result
     // These dumps are not of the configured run, so `cere` must not take them for its own.
     let catalogue = project.recall::<Survey>("survey")?.map(|survey| survey.catalogue).unwrap_or_default();
     for (region, _) in catalogue.iter().filter(|(_, region)| region.name == name) {
-        ["", "-untraced"]
-            .iter()
-            .for_each(|end| _ = std::fs::remove_file(project.path(format!("state/captures/{region}{end}"))));
+        for record in ["", "-untraced"].map(|end| format!("captures/{region}{end}")) {
+            if let Some(mut captures) = project.recall::<Captures>(&record)? {
+                captures.disown(targets.iter().map(|target| target.invocation));
+                project.remember(&record, &captures)?;
+            }
+        }
     }
     let (store, mut failures) = (project.store(), Vec::new());
     let (mut packer, mut keeper) = (Packer::new(&store), Keeper::default());
@@ -118,8 +121,7 @@ fn save(project: &Project, name: &str, targets: &[Target], run: &Path) -> Result
         let path = project.dump_path(name, *invocation);
         match collect(run, position, &mut packer)? {
             Some(Ok(dump)) => {
-                keeper.keep(&dump, &path)?;
-                dump.save(&path)?;
+                save_dump(&dump, &mut keeper, &path, false)?;
                 log::info(MODULE, format_args!("Saved {}", path.display()));
             }
             Some(Err(failure)) => failures.push(format!("invocation {invocation}: {failure}")),

@@ -8,6 +8,7 @@ use super::{Steps, records};
 use crate::files;
 use crate::log::{self, Progress};
 use crate::machine::TSC_HZ;
+use crate::project::remove_if_there;
 use anyhow::Result;
 use cere_dumps_format::dump::{Captured, Dump, Failure, History};
 use cere_dumps_format::envelope::Record;
@@ -28,6 +29,8 @@ const SLOWDOWN: u64 = 20;
 const UNTRACED_SECONDS: u64 = 600;
 pub(super) const ONE_WORKER: &str = "if a pool shares the work out, run it with one worker";
 const FIRST_TOUCH_FILE: &str = "firsttouch.map";
+/// An empty file beside a dump that was made with `--portable`.
+const PORTABLE_FILE: &str = "portable";
 
 fn wants_first_touch() -> bool {
     std::env::var("CERE_FIRSTTOUCH").is_ok_and(|value| ["true", "1"].contains(&&*value.trim().to_lowercase()))
@@ -65,6 +68,27 @@ pub enum Again {
     All,
 }
 
+/// Which of glibc's routines the dumps are to hold.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Routines {
+    /// The application's own in a new dump, and whichever an old one has.
+    AsCaptured,
+    Own,
+    Portable,
+}
+
+/// Saves a dump with the files that go with it, and removes a former one's.
+pub(super) fn save_dump(dump: &Dump, keeper: &mut Keeper, path: &Path, is_portable: bool) -> Result<()> {
+    remove_if_there(&path.with_file_name(FIRST_TOUCH_FILE))?;
+    keeper.keep(dump, path)?;
+    // After a kill, no portable dump may be without its mark.
+    if is_portable {
+        files::write_text(&path.with_file_name(PORTABLE_FILE), "")?;
+    }
+    dump.save(path)?;
+    if is_portable { Ok(()) } else { remove_if_there(&path.with_file_name(PORTABLE_FILE)) }
+}
+
 /// What has been tried for one region.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Captures {
@@ -86,6 +110,11 @@ impl Captures {
                 "ran {traced} times on one thread, and then {now}, so a dump may hold another job; {ONE_WORKER}"
             ),
         })
+    }
+
+    /// For dumps that something else is about to replace.
+    pub(super) fn disown(&mut self, invocations: impl Iterator<Item = Invocation>) {
+        invocations.for_each(|invocation| self.revision += u64::from(self.outcomes.remove(&invocation).is_some()));
     }
 
     /// Whether `invocation` stands for a cluster, or was meant to.
@@ -130,7 +159,7 @@ impl Steps {
             all.insert(region, captures);
         }
         let is_settled = |request: &&Request| match all[&request.region].outcome(request) {
-            Ok(invocation) => again != Again::All && self.has_wanted_touches(request.region, invocation),
+            Ok(invocation) => again != Again::All && self.is_as_wanted(request.region, invocation),
             Err(Failure::SystemCall(_) | Failure::Communicates(_) | Failure::NotRepeatable(_)) => {
                 again == Again::Missing
             }
@@ -226,16 +255,23 @@ impl Steps {
         Ok((run, regions.into_iter().collect()))
     }
 
-    fn has_wanted_touches(&self, region: RegionId, invocation: Invocation) -> bool {
-        let dump = self.project.dump_path(&self.catalogue[region].name, invocation);
-        !wants_first_touch() || dump.with_file_name(FIRST_TOUCH_FILE).exists()
+    fn has_beside(&self, region: RegionId, invocation: Invocation, file: &str) -> bool {
+        self.project.dump_path(&self.catalogue[region].name, invocation).with_file_name(file).exists()
+    }
+
+    fn is_as_wanted(&self, region: RegionId, invocation: Invocation) -> bool {
+        let has = |file| self.has_beside(region, invocation, file);
+        (!wants_first_touch() || has(FIRST_TOUCH_FILE)) && !(self.routines == Routines::Own && has(PORTABLE_FILE))
+    }
+
+    /// Whether a dump would surprise by holding other routines than the application runs.
+    pub(super) fn is_portable_unasked(&self, region: RegionId, invocation: Invocation) -> bool {
+        self.routines != Routines::Portable && self.has_beside(region, invocation, PORTABLE_FILE)
     }
 
     fn save_dump(&self, dump: &Dump, keeper: &mut Keeper, name: &str, invocation: Invocation) -> Result<()> {
         let path = self.project.dump_path(name, invocation);
-        let _ = std::fs::remove_file(path.with_file_name(FIRST_TOUCH_FILE));
-        keeper.keep(dump, &path)?;
-        dump.save(&path)?;
+        save_dump(dump, keeper, &path, self.routines == Routines::Portable)?;
         if wants_first_touch() {
             let touches = dump.team.iter().flat_map(|team| &team.first_touch);
             let threads: BTreeMap<_, _> =

@@ -67,7 +67,7 @@ impl Steps {
             hot.iter().filter_map(|&id| Some((id, self.catalogue[id].site.refusal.clone()?))).collect();
         let probed: BTreeSet<_> = hot.iter().copied().filter(|id| !reasons.contains_key(id)).collect();
 
-        let (mut counts, mut sometimes_io) = (BTreeMap::new(), BTreeMap::new());
+        let (mut counts, mut sometimes_io, mut mostly_io) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
         if !probed.is_empty() {
             reasons.extend(self.build_outlined(&probed, true)?);
             let plan = RunPlan { regions: probed.into_iter().collect(), task: Task::Census };
@@ -80,10 +80,12 @@ impl Steps {
                 let with_io = count(Count::WithIo);
                 let percent = 100.0 * with_io as f64 / count(Count::Sampled) as f64;
                 sometimes_io.extend((with_io >= 2 && percent >= MIN_IO_PERCENT).then_some((region, percent)));
+                mostly_io.extend((percent >= 50.0).then_some(region));
             }
         }
         let candidate = |&id: &RegionId| {
-            let (invocations, does_io) = (counts.get(&id).copied().unwrap_or_default(), sometimes_io.contains_key(&id));
+            let invocations = counts.get(&id).copied().unwrap_or_default();
+            let does_io = sometimes_io.contains_key(&id) || mostly_io.contains(&id);
             let (kind, outermost_loop) = (self.catalogue[id].site.place.kind, self.catalogue.is_outermost_loop(id));
             (id, Candidate { kind, outermost_loop, usable: !reasons.contains_key(&id), invocations, does_io })
         };

@@ -24,6 +24,7 @@ const MIN_SAMPLED_MILLISECONDS: f64 = 100.0;
 
 /// In points: an interval that spans a factor of two.
 const MAX_POOL_NOISE: f64 = 50.0;
+const MAX_CACHE_RATIO: f64 = 10.0;
 
 /// A region's pairs, and what they were taken from.
 #[derive(Serialize, Deserialize)]
@@ -172,11 +173,12 @@ impl Steps {
             paired: found.clusters.clone(),
             ..traced
         };
-        verdict.reason = if verdict.is_slowed_by_outlining(max_error) {
+        verdict.reason = if verdict.is_changed_by_outlining(max_error) {
+            let ratio = verdict.outlined_ratio.unwrap_or_default();
+            let cause = if ratio > 1.0 { "made use of its caller's constants" } else { "makes worse code of it" };
             Some(format!(
-                "outlined, it takes {:.1} times as long as in the plain build: the compiler probably made use of its caller's \
-                 constants there. Take a region around the call, or measure again with `extract --force` if the machine's speed drifts",
-                verdict.outlined_ratio.unwrap_or_default()
+                "outlined, it takes {ratio:.2} times as long as in the plain build: the compiler probably {cause} there. \
+                 Take a region around the call, or measure again with `extract --force` if the machine's speed drifts"
             ))
         } else {
             let unsteadiness = captures.unsteadiness(trace);
@@ -233,6 +235,9 @@ fn explain(
         ),
         (None, Some((error, noise))) if error - noise <= max_error => {
             "That may be noise: `--runs 3` takes more pairs".into()
+        }
+        _ if ratio.max(1.0 / ratio) > MAX_CACHE_RATIO => {
+            "That is more than caches explain: each run may give that invocation other work".into()
         }
         _ if straddles => {
             "In the application its caches and branch history are partly warm, between these states".into()

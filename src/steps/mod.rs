@@ -55,6 +55,7 @@ pub struct Steps {
     pub any_processor: bool,
     /// Whether a capture run ends after its last dump.
     pub stops_early: bool,
+    pub routines: capture::Routines,
     pub rank: u32,
     /// The one that was chosen before this command.
     former_rank: u32,
@@ -89,6 +90,7 @@ impl Steps {
             inputs,
             any_processor: false,
             stops_early: false,
+            routines: capture::Routines::AsCaptured,
             rank,
             former_rank,
         })

@@ -4,7 +4,7 @@ use super::Steps;
 use super::capture::{Again, Captures, Request};
 use super::trace::{Trace, Traces};
 use crate::tuning::subject::Subject;
-use crate::{files, payloads, shell};
+use crate::{files, log, payloads, shell};
 use anyhow::{Context, Result, anyhow, bail};
 use cere_cluster::invocations::Member;
 use cere_dumps_format::dump::{Dump, Failure};
@@ -119,6 +119,15 @@ impl Steps {
     ) -> Result<Assembled> {
         let (name, folder) = (&self.catalogue[region].name, self.project.scratch()?);
         let path = folder.path().join("codelet");
+        if representatives.iter().any(|one| self.is_portable_unasked(region, one.invocation)) {
+            log::warn_once(
+                "Replay",
+                format!(
+                    "{name} was captured with --portable, so its calls of glibc may be slower than the application's, and \
+                     count otherwise. `cere capture` without the option undoes that"
+                ),
+            );
+        }
         let listed = representatives.iter().map(|one| one.invocation.to_string()).collect::<Vec<_>>().join(",");
         let mut write = || {
             let member = |one: &mut Representative| {

@@ -55,6 +55,14 @@ impl Record for Trace {
 
 pub type Traces = BTreeMap<RegionId, Trace>;
 
+/// A warning, where a traced run is unlike the plain one.
+pub fn distortion(traced: Cycles, plain: Cycles) -> Option<String> {
+    let ratio = traced.float() / plain.float();
+    (ratio.max(1.0 / ratio) > NOTABLE_RATIO).then(|| {
+        format!("the traced run took {ratio:.2} times the plain one: the machine is noisy, or outlining and probes changed its speed")
+    })
+}
+
 pub(super) fn traced_commands(traces: &Traces) -> TracedCommands {
     TracedCommands(traces.values().flat_map(|trace| &trace.processes).map(|process| process.0.command.0).collect())
 }
@@ -218,15 +226,7 @@ impl Steps {
     fn compare_with_plain(&self, run: &Run) -> Result<()> {
         if let Some(plain) = self.known_profile()?.filter(|plain| !plain.stacks.is_empty()) {
             self.compare_output(MODULE);
-            let ratio = run.cycles().float() / plain.app_cycles.float();
-            if ratio.max(1.0 / ratio) > NOTABLE_RATIO {
-                log::warn(
-                    MODULE,
-                    format_args!(
-                        "the traced run took {ratio:.2} times the plain one: the machine is noisy, or outlining and probes changed its speed"
-                    ),
-                );
-            }
+            distortion(run.cycles(), plain.app_cycles).iter().for_each(|warning| log::warn(MODULE, warning));
         }
         Ok(())
     }

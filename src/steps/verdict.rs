@@ -16,6 +16,8 @@ use std::collections::BTreeMap;
 const MODULE: &str = "Check-matching";
 /// The two runs are not paired, so a smaller difference may be the machine's.
 const MAX_OUTLINED_RATIO: f64 = 2.0;
+/// Further from 1, since the plain build is sampled once, and noise only adds time.
+const MIN_OUTLINED_RATIO: f64 = 0.25;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -165,8 +167,9 @@ impl Steps {
 
 impl Verdict {
     /// Its codelet is then not the code that the plain application runs, however well it replays.
-    pub fn is_slowed_by_outlining(&self, max_error: f64) -> bool {
-        self.outlined_ratio.is_some_and(|ratio| ratio > MAX_OUTLINED_RATIO && 100.0 * (1.0 - 1.0 / ratio) > max_error)
+    pub fn is_changed_by_outlining(&self, max_error: f64) -> bool {
+        let far = self.outlined_ratio.filter(|ratio| !(MIN_OUTLINED_RATIO..=MAX_OUTLINED_RATIO).contains(ratio));
+        far.is_some_and(|ratio| 100.0 * (1.0 - ratio.min(1.0 / ratio)) > max_error)
     }
 
     /// The lines that CERE's users' scripts look for.

@@ -49,6 +49,9 @@ pub struct Tuned {
     pub threads: Option<u32>,
     /// With `--threads`: what that number gains over the application's, before any flag.
     pub threads_speedup: Option<f64>,
+    /// Its gains then say nothing of the run that its share is of.
+    #[serde(skip)]
+    pub has_other_threads: bool,
     pub default_text_bytes: Option<u64>,
     /// In percent, if the best is the smallest that is no slower than this.
     pub max_slowdown: Option<f64>,
@@ -76,7 +79,8 @@ pub fn rounded(value: f64) -> f64 {
 impl Tuned {
     pub fn untried(name: String, unit: String, application: Option<Application>) -> Self {
         let (coverage, best_id) = (application.as_ref().map(|part| rounded(part.coverage())), DEFAULT_ID.into());
-        let (reason, selected, default_cycles, threads, threads_speedup, variants) = Default::default();
+        let (reason, selected, default_cycles, threads, threads_speedup, has_other_threads, variants) =
+            Default::default();
         let (default_text_bytes, max_slowdown) = Default::default();
         Self {
             name,
@@ -87,6 +91,7 @@ impl Tuned {
             default_cycles,
             threads,
             threads_speedup,
+            has_other_threads,
             default_text_bytes,
             max_slowdown,
             variants,
@@ -196,13 +201,14 @@ impl Findings {
         let winners: Vec<_> = regions.iter().filter_map(|region| region.gain(&region.best_id)).collect();
         let is_for_speed = regions.iter().all(|region| region.max_slowdown.is_none());
         let kept = run.as_ref().filter(|_| is_for_speed).map_or(winners.clone(), |run| run.worthwhile(winners));
+        let whole = run.as_ref().filter(|_| !regions.iter().any(|region| region.has_other_threads));
         let everywhere = |id: String| {
             let tried = regions.iter().filter(|region| region.reason.is_none());
             let gains: Option<Vec<_>> = tried.map(|region| region.gain(&id)).collect();
-            (id, run.as_ref().zip(gains).map(|(run, gains)| rounded(run.speedup(&gains))))
+            (id, whole.zip(gains).map(|(run, gains)| rounded(run.speedup(&gains))))
         };
         let predicted_speedups = ids.map(|ids| ids.into_iter().map(everywhere).collect());
-        let predicted_speedup = run.as_ref().map(|run| rounded(run.speedup(&kept)));
+        let predicted_speedup = whole.map(|run| rounded(run.speedup(&kept)));
         let kept: Vec<_> = kept.iter().map(|gain| gain.region.to_owned()).collect();
         regions.iter_mut().for_each(|region| region.selected = kept.contains(&region.name));
         Self { predicted_speedup, predicted_speedups, tolerance, regions }
@@ -250,6 +256,9 @@ impl Findings {
             }
             _ if !self.has_winner() => "Nothing beats the application's own flags beyond the noise.".into(),
             Some(speedup) => format!("* Predicted speed-up of the application: {speedup:.3}"),
+            None if self.regions.iter().any(|region| region.has_other_threads) => {
+                "* The best with those threads. The application has others: set OMP_NUM_THREADS, and it can be predicted.".into()
+            }
             None => "* The best. The codelet does not know its share of the application.".into(),
         });
         parts.join("\n\n")

@@ -56,7 +56,9 @@ fn the_tutorial_s_steps_write_cere_s_files() {
     );
     assert_eq!((sandbox.builds(), sandbox.outputs().len()), (2, 3));
 
-    let matched = sandbox.ok(&format!("cere check-matching --region={REGION} --max-error 100")).stderr;
+    let check = format!("cere check-matching --region={REGION} --max-error 100 --dump-clusters");
+    let matched = sandbox.ok(&format!("rm .cere/traces/*_cluster* && {check}")).stderr;
+    assert_eq!(chosen.iter().map(members).sum::<usize>(), 400);
     assert!(
         matched.contains(" : MATCHING: In vitro = ")
             && matched.contains(&format!("Invocation {first}: In vitro cycles = ")),
@@ -204,4 +206,14 @@ fn every_option_of_cere_is_accepted() {
         );
     }
     sandbox.ok("cere --version && cere configure --build-cmd b --run-cmd r --clean-cmd c --multiple-trace --omp --regions-infos i");
+}
+
+#[test]
+fn the_table_of_regions_goes_where_configure_says() {
+    let sandbox = Sandbox::with_program("simulation.c", "9");
+    sandbox.ok(
+        "cere configure --build-cmd 'cerec -O2 simulation.c -o app -lm' --run-cmd './app 9' --regions-infos own.csv",
+    );
+    sandbox.ok("cere regions --static && test ! -e regions.csv");
+    assert!(sandbox.read("own.csv").contains(REGION));
 }

@@ -82,6 +82,17 @@ fn check_sees_when_outlining_changes_the_code() {
 }
 
 #[test]
+fn check_leaves_out_a_region_inside_a_function_that_both_sides_call() {
+    let sandbox = Sandbox::new();
+    let source = "double x[999];\n__attribute__((noinline)) void f(void) {\n  for (int i = 0; i < 999; i++) x[i] = x[i] / 3 + i;\n}\n\
+                  int main(int n, char **words) {\n  for (int call = 0; call < 99 * n; call++) f();\n}\n";
+    sandbox.write("main.c", source);
+    sandbox.configure("cerec -O2 main.c -o app", "./app");
+    let outer = sandbox.json("cere capture --region 'main.c:3;main.c:6' >&2 && cere check --json --region main.c:6");
+    assert!(outer["matching"] == true && outer["replay"]["mix"]["divide"].is_null(), "{outer:#}");
+}
+
+#[test]
 fn io_checker_finds_output_that_only_some_invocations_do() {
     let sandbox = Sandbox::new();
     let source = "#include <unistd.h>\nvolatile int sum;\nint main(void) {\n  for (int call = 1; call <= 40; call++) {\n    \

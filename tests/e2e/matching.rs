@@ -78,3 +78,28 @@ fn the_selectors_share_their_measurements_and_log_as_cere_does() {
     assert!(sandbox.builds() <= 3 && sandbox.outputs().len() <= 5);
     assert!(sandbox.ok("cere select-ilp --min-coverage 100").stderr.contains("Solution impossible"));
 }
+
+/// The program does a hundred times the work while a file exists, which stands in for other code or another job.
+#[test]
+fn runs_that_are_far_apart_are_not_taken_for_alike() {
+    let sandbox = Sandbox::new();
+    let source = "#include <unistd.h>\nvolatile long sum;\nint main(void) {\n  long count = access(\"../slow\", F_OK) ? 20000 : 2000000;\n  \
+                  for (int call = 0; call < 60; call++)\n    for (long i = 0; i < count; i++) sum = sum / 3 + i;\n}\n";
+    sandbox.write("main.c", source);
+    sandbox.configure("cerec -O2 main.c -o app", "./app");
+    let matched =
+        sandbox.json("touch ../slow && cere profile >&2 && rm ../slow && cere check-matching --json --region main.c:6");
+    let region = region_at(&matched, 6);
+    let reason = region["reason"].as_str().unwrap_or_default();
+    assert!(region["status"] == "mismatch" && reason.starts_with("outlined, it takes 0."), "{region:#}");
+    sandbox.ok("cere report && grep -q 'Its cycles and its share are in doubt' project.html");
+
+    let warns = |before: &str| {
+        sandbox
+            .ok(&format!("{before} && cere replay --repetitions 3 --region main.c:6"))
+            .stderr
+            .contains("do not trust")
+    };
+    assert!(warns("cere clean --all && touch ../slow && cere trace --region main.c:6 && rm ../slow"));
+    assert!(!warns("cere check-matching --max-error 100 --region main.c:6"));
+}

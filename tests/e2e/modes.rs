@@ -73,6 +73,11 @@ fn cere_takes_no_dump_of_another_run_for_its_own() {
     sandbox.ok(&format!("{replay} && {} && ./app && {replay}", make(&format!("dump --region={RELAX} --invocation=7"))));
     assert_eq!(sandbox.outputs().len(), 3);
     assert!(!sandbox.path("main.csv").exists());
+
+    // A dump of another invocation costs none of cere's own.
+    sandbox
+        .ok(&format!("{} && ./app && cere clean && {replay}", make(&format!("dump --region={RELAX} --invocation=8"))));
+    assert_eq!(sandbox.outputs().len(), 3);
 }
 
 #[test]

@@ -112,7 +112,12 @@ fn threads_that_the_application_lacked_get_heaps_for_scratch_and_for_nothing_els
     for name in ["large", "single"] {
         assert_eq!(verified_counts(&sandbox.json(&replay(name))), [1, 2, 3], "{name}");
     }
-    for (name, cause) in [("by_thread", "other bytes"), ("keeps", "keeps memory"), ("unset", "for each thread")] {
+    for (name, cause) in [
+        ("by_thread", "other bytes"),
+        ("keeps", "keeps memory"),
+        ("privately", "keeps memory"),
+        ("unset", "for each thread"),
+    ] {
         let done = sandbox.run(&replay(name));
         let report: Value = serde_json::from_str(&done.stdout).expect(&done.stderr);
         assert!(done.code == Some(4) && report["reason"].as_str().unwrap().contains(cause), "{report:#}");
@@ -124,6 +129,7 @@ fn threads_that_the_application_lacked_get_heaps_for_scratch_and_for_nothing_els
     let tuned = &result["regions"][0];
     assert!(tuned["threads"] == 2 && tuned["variants"][0]["status"] == "ok", "{result:#}");
     assert_eq!(tuned["variants"][1]["status"], "wrong-result");
+    assert!(result["predicted_speedup"].is_null() && result["predicted_speedups"]["0"].is_null(), "{result:#}");
     sandbox.assert_output_unchanged();
 
     // With a busy loop on the only core, a thread waits for half of its time or more.
@@ -132,6 +138,8 @@ fn threads_that_the_application_lacked_get_heaps_for_scratch_and_for_nothing_els
         taskset -c $core sh -c 'while :; do :; done' & trap 'kill $!' EXIT
         taskset -c $core ./codelet --repetitions 99999 --budget 200";
     assert!(sandbox.ok(crowded).stdout.contains("other programs kept the threads from their cores"));
+    let bound = sandbox.json("OMP_PROC_BIND=primary OMP_PLACES=threads ./codelet --json --threads 2 --repetitions 1");
+    assert_eq!(bound["parallel"]["cores"], 1, "{bound:#}");
 }
 
 #[test]

@@ -19,5 +19,11 @@ fn a_portable_capture_holds_library_routines_without_new_instructions() {
     assert!(!done.stderr.contains("WARNING"), "{}", done.stderr);
     assert!(sandbox.outputs().iter().any(|output| output.starts_with("glibc.malloc.arena_max=1:glibc.cpu.hwcaps=")));
     assert_eq!(fused(), 0);
+    for command in ["flops", "replay", "check-matching"] {
+        let warned = sandbox.ok(&format!("cere clean && cere {command} --region main.c:5")).stderr;
+        assert_eq!(warned.matches("was captured with --portable").count(), 1, "{warned}");
+    }
+    let undone = sandbox.ok("cere capture --region main.c:5 && cere replay --region main.c:5").stderr;
+    assert!(!undone.contains("--portable") && fused() >= 100, "{undone}");
     sandbox.fails("ARCH=-mavx2 cere capture --portable --region main.c:5", 0, &["is not portable", "avx2"]);
 }

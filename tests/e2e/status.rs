@@ -35,12 +35,14 @@ fn a_project_in_an_awkward_folder_is_told_apart_from_its_stale_and_damaged_parts
 }
 
 fn all_is_done_and_counted(sandbox: &Sandbox) {
-    let listing = format!("{ENTER} find .cere -type f -printf '%s %n %T@ %p\\n'");
+    let listing = format!("{ENTER} find .cere -type f -printf '%s %i %T@ %p\\n'");
     let (before, done) = (sandbox.ok(&listing).stdout, status(sandbox, "cere clean"));
     assert!(["build", "profile", "choice"].iter().all(|step| done[step] == "done"), "{done:#}");
     assert_eq!(["first", "second"].map(|file| states(&done, file)), ["done done done"; 2]);
     let number = |line: &str, at| line.split(' ').nth(at).unwrap().parse::<u64>().unwrap();
-    let bytes: u64 = before.lines().map(|line| number(line, 0) / number(line, 1)).sum();
+    let by_inode: std::collections::BTreeMap<_, _> =
+        before.lines().map(|line| (number(line, 1), number(line, 0))).collect();
+    let bytes: u64 = by_inode.values().sum();
     assert!(done["bytes"] == bytes && done["freeable_bytes"] == 0 && done["reason"].is_null(), "{done:#}");
     let others = |listing: &str| listing.lines().filter(|line| !line.ends_with("/lock")).collect::<String>();
     assert_eq!(others(&before), others(&sandbox.ok(&listing).stdout));

@@ -61,6 +61,9 @@ fn a_kill_between_any_two_files_leaves_nothing_damaged() {
     assert!(survived(1, "trace --force --region second.c:5") > Some(4));
     assert!(survived(3, "capture --region 'first.c:7;second.c:5'") > Some(4));
     assert!(survived(1, "export --region second.c:5 -o codelet") > Some(1));
+    for command in ["report", "instrument --region second.c:5", "capture --portable --region first.c:7"] {
+        assert!(survived(2, command) > Some(1), "{command}");
+    }
     assert_eq!(sandbox.json("./codelet --json --repetitions 1")["verified"], true);
     assert_eq!(sandbox.json("cere replay --json --region first.c:7 --repetitions 1")["verified"], true);
     assert_eq!(

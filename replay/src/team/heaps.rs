@@ -3,7 +3,8 @@
 //! A dump holds only as much of the heap as the captured call used, and other threads allocate in another pattern. So
 //! each thread, the first too, is made new to the captured glibc, which then maps it an arena as it would in the
 //! application. Those arenas are no part of the result, and last from call to call. That serves a region whose blocks
-//! are all scratch; a pointer to one that it keeps differs from the application's, and so fails the verification.
+//! are all scratch. A pointer to one that it keeps differs from the application's, and so fails the verification. If only a
+//! thread's own variable holds it, the arenas give it away by growing.
 
 use crate::libraries::Libraries;
 use crate::patch::Patch;
@@ -20,6 +21,13 @@ const OVERCOMMIT_FILE: &[u8] = b"/proc/sys/vm/overcommit_memory\0";
 
 /// What the threads have mapped.
 static MAPPED: Lock<SpanSet> = Lock::new(SpanSet::new());
+/// The parts of that which an arena has grown into.
+static GROWN: Lock<SpanSet> = Lock::new(SpanSet::new());
+
+/// Rises whenever the threads' heaps take more memory.
+pub fn extent() -> u64 {
+    MAPPED.with(|mapped| mapped.bytes()) + GROWN.with(|grown| grown.bytes())
+}
 
 pub struct Heaps {
     dump: &'static Dump,
@@ -135,6 +143,10 @@ pub fn serve(memory: ForeignMemory, number: u64, arguments: [u64; 6]) -> Option<
         let result = memory.call(number as i64, arguments);
         if let (Ok(_), Call::Unmap(gone) | Call::Remap { from: gone, .. }) = (result, call) {
             mapped.remove(gone);
+            GROWN.with(|grown| grown.remove(gone));
+        }
+        if let Call::Protect(span, _) = call {
+            GROWN.with(|grown| grown.insert(span));
         }
         if let (Ok(start), Call::Map { bytes, .. } | Call::Remap { bytes, .. }) = (result, call) {
             mapped.insert(Span::at(Addr(start), bytes));

@@ -60,7 +60,7 @@ fn failed(errno: Errno) -> anyhow::Error {
 }
 
 impl Crew {
-    /// Before the sandbox. `None` for a serial region. Without a `binding`, the application's holds if it can.
+    /// Before the sandbox. `None` for a serial region.
     pub fn new(
         codelet: &Codelet,
         dump: &'static Dump,
@@ -68,9 +68,7 @@ impl Crew {
         binding: &[Option<String>; 2],
     ) -> Result<Option<Self>> {
         let (Some(team), memory) = (&dump.team, space.memory()) else { return Ok(None) };
-        let bind = |settings| Binding::new(settings, sys::allowed_cores(), &places::of_this_machine);
-        let inherited = binding.iter().all(Option::is_none).then(|| bind(&team.binding).ok()).flatten();
-        let binding = inherited.map_or_else(|| bind(binding), Ok).map_err(anyhow::Error::msg)?;
+        let binding = Binding::of_team(team, binding).map_err(anyhow::Error::msg)?;
         // Another number of threads takes other paths through the runtime.
         space.deepen_stack(0)?;
         let access =

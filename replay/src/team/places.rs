@@ -1,6 +1,8 @@
 //! Which cores a team's threads run on. The captured runtime knows only the capturing machine's, so the loader reads
 //! `OMP_PROC_BIND` and `OMP_PLACES` itself, by OpenMP's rules.
 
+use cere_dumps_format::team::Team;
+use cere_process::sys;
 use std::path::Path;
 
 /// A set of cores.
@@ -22,11 +24,13 @@ pub struct Binding {
     policy: Policy,
     places: Vec<Place>,
     pub allowed: Vec<u32>,
-    /// Their number, with a core's hardware threads counted once.
+    /// How many of those the threads may run on.
+    pub usable: usize,
+    /// The same, with a core's hardware threads counted once.
     pub whole_cores: usize,
 }
 
-pub fn of_this_machine(level: &str, core: u32) -> String {
+fn of_this_machine(level: &str, core: u32) -> String {
     let folder = Path::new("/sys/devices/system/cpu").join(format!("cpu{core}"));
     let read = |file: &str| std::fs::read_to_string(folder.join(file)).ok();
     let names =
@@ -65,8 +69,17 @@ impl Binding {
         if places.is_empty() {
             return Err(format!("OMP_PLACES is `{list}`, and this process may use none of those cores"));
         }
-        let whole_cores = named("cores", &allowed, topology).map_or(0, |cores| cores.len());
-        Ok(Self { policy, places, allowed, whole_cores })
+        let used = if policy == Policy::Primary { &places[..1] } else { &places };
+        let used = Vec::from_iter(allowed.iter().copied().filter(|core| used.iter().any(|place| place.contains(core))));
+        let whole_cores = named("cores", &used, topology).map_or(0, |cores| cores.len());
+        Ok(Self { policy, places, allowed, usable: used.len(), whole_cores })
+    }
+
+    /// Where nothing is `asked` for, the application's holds if it can.
+    pub fn of_team(team: &Team, asked: &[Option<String>; 2]) -> Result<Self, String> {
+        let bind = |settings| Self::new(settings, sys::allowed_cores(), &of_this_machine);
+        let inherited = asked.iter().all(Option::is_none).then(|| bind(&team.binding).ok()).flatten();
+        inherited.map_or_else(|| bind(asked), Ok)
     }
 
     pub fn is_bound(&self) -> bool {

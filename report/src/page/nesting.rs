@@ -52,7 +52,7 @@ pub fn render(report: &Report) -> Markup {
             h2 { "Where the time goes" }
             p.quiet {
                 "Each bar is a region, as wide as its share of the samples, under the region that it runs in. "
-                "A traced region's share in the table is timed, in another run, so the two differ a little."
+                "A traced region's share in the table is timed, in another run, so the two may differ."
             }
             .bars style={ "--rows:" (deepest + 2) } {
                 span.whole style="--row:0;left:0;width:100%" { "the whole run" }

@@ -70,11 +70,11 @@ struct Comparison {
 }
 
 impl Side {
-    /// `other` are the callees of the other side.
-    fn of(program: &Program, own: &Part, callees: &[Part], other: &[Part]) -> Self {
-        let only_here = callees.iter().filter(|callee| other.iter().all(|one| one.function != callee.function));
+    /// Both sides call the `shared` functions. What those call is left out too: it may be another region, outlined.
+    fn of(program: &Program, own: &Part, shared: &BTreeSet<String>) -> Self {
+        let only_here = program.callees(own, &shared.iter().chain([&own.function]).cloned().collect());
         let (mut mix, mut listing) = (BTreeMap::new(), String::new());
-        for Part { function, instructions } in [own].into_iter().chain(only_here) {
+        for Part { function, instructions } in [own].into_iter().chain(&only_here) {
             listing += &format!("{function}:\n");
             let (addresses, targets): (BTreeSet<_>, BTreeSet<_>) =
                 instructions.iter().map(|one| (Some(one.address), one.target)).unzip();
@@ -148,8 +148,11 @@ pub fn check(options: &Check, json: bool) -> Result<ExitCode> {
     let sides = |copy: &Code| {
         let [copy, body] =
             if is_looping(copy) && is_looping(&body) { [&copy.loops, &body.loops] } else { [&copy.whole, &body.whole] };
-        let (callees, its_callees) = (plain.callees(copy), outlined.callees(body));
-        (Side::of(&plain, copy, &callees, &its_callees), Side::of(&outlined, body, &its_callees, &callees))
+        let called = |program: &Program, part| {
+            BTreeSet::from_iter(program.callees(part, &BTreeSet::new()).into_iter().map(|callee| callee.function))
+        };
+        let shared = &called(&plain, copy) & &called(&outlined, body);
+        (Side::of(&plain, copy, &shared), Side::of(&outlined, body, &shared))
     };
     let worst = copies.iter().map(sides).max_by(|a, b| a.0.error(&a.1).total_cmp(&b.0.error(&b.1)));
     let (original, replay) = worst.with_context(|| {

@@ -100,13 +100,13 @@ impl Program {
         Ok(copies)
     }
 
-    /// The other functions of this program that `part` calls directly, and that those call in turn.
-    pub fn callees(&self, part: &Part) -> Vec<Part> {
+    /// The functions of this program that `part` calls directly, and that those call in turn.
+    pub fn callees(&self, part: &Part, except: &BTreeSet<String>) -> Vec<Part> {
         let targets = |part: &Part| part.instructions.iter().filter_map(|one| one.target).collect::<Vec<_>>();
         let (mut pending, mut seen, mut callees) = (targets(part), BTreeSet::new(), Vec::new());
         while let Some(address) = pending.pop() {
             if let Some(callee) = seen.insert(address).then(|| self.function(address)).flatten()
-                && callee.function != part.function
+                && !except.contains(&callee.function)
             {
                 pending.extend(targets(&callee));
                 callees.push(callee);

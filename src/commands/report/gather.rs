@@ -8,10 +8,10 @@ use crate::project::Project;
 use crate::steps::Steps;
 use crate::steps::findings::{Timed, Topic};
 use crate::steps::profile::Profile;
-use crate::steps::trace::Trace;
+use crate::steps::trace::{self, Trace};
 use anyhow::Result;
 use cere_cluster::hot;
-use cere_dumps_format::RegionId;
+use cere_dumps_format::{Cycles, RegionId};
 use cere_report::model::{self, Counts, Flops, Region, Report, Verdict};
 use cere_report::scatter::Scatter;
 use serde::Deserialize;
@@ -45,6 +45,8 @@ struct Gatherer<'a> {
     /// Of the first time that was found.
     processor: Option<String>,
     roofs_processor: Option<String>,
+    /// The profiled run's, where it was long enough to have samples.
+    plain_cycles: Option<Cycles>,
 }
 
 impl Gatherer<'_> {
@@ -72,6 +74,8 @@ impl Gatherer<'_> {
             steps.times(id, &trace).map_err(|error| notes.push(format!("Its times cannot be plotted: {error}.")));
         let scatter = times.ok().map(|times| Scatter::for_page(&times, &trace.clusters));
         (region.percent, region.captured) = (trace.coverage(), steps.is_captured(id, &trace)?);
+        let distortion = self.plain_cycles.and_then(|plain| trace::distortion(trace.app_cycles, plain));
+        notes.extend(distortion.map(|how| format!("Its cycles and its share are in doubt, since {how}.")));
         let (invocations, total, clusters) = (trace.invocations(), trace.total, trace.clusters);
         region.trace = Some(model::Trace { invocations, total, clusters, scatter });
 
@@ -150,8 +154,9 @@ fn add_steps(steps: &Steps, change: Option<String>, report: &mut Report) -> Resu
     let (roofs, is_outdated) = (steps.project.recall::<MeasuredRoofs>(ROOFS)?, change.is_some());
     let sources = Sources::new(is_outdated.then(|| steps.unchanged_sources()));
     let roofs_processor = roofs.as_ref().map(|one| one.processor.clone());
-    let mut gatherer = Gatherer { steps, is_outdated, sources, processor: None, roofs_processor };
+    let mut gatherer = Gatherer { steps, is_outdated, sources, processor: None, roofs_processor, plain_cycles: None };
     let profile = gatherer.take(steps.kept_profile()?, "profile", &mut report.notes);
+    gatherer.plain_cycles = profile.as_ref().filter(|one| !one.stacks.is_empty()).map(|one| one.of_rank(steps.rank).0);
     let mut regions = gatherer.regions(profile.as_ref())?;
 
     report.tsc_hz = (gatherer.processor.as_ref() == Some(&CPU)).then(|| *TSC_HZ);

@@ -71,7 +71,7 @@ pub fn selection(
     let errors = regions.iter().filter_map(|one| one.error).chain((0..=100).map(f64::from)).chain([max_error]);
     let step = |most: f64| {
         let is_tolerated =
-            |one: &&Verdict| one.error.is_some_and(|error| error <= most) && !one.is_slowed_by_outlining(most);
+            |one: &&Verdict| one.error.is_some_and(|error| error <= most) && !one.is_changed_by_outlining(most);
         let covered = select::covered(nests, &regions.iter().filter(is_tolerated).map(|one| one.id).collect());
         (most, hundredths(100.0 * covered.float() / app_cycles.float().max(1.0)))
     };

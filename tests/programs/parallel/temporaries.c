@@ -5,7 +5,8 @@
 #include <stdlib.h>
 
 enum { ROWS = 2048 };
-static double rows[ROWS], *kept[ROWS], *own[8];
+static double rows[ROWS], *kept[ROWS], *own[8], *mine;
+#pragma omp threadprivate(mine)
 
 static double *scratch(long words) {
   double *block = malloc(words * sizeof *block);
@@ -17,7 +18,7 @@ static double sum(double *block, long words, int seed) {
   double total = 0;
   for (long i = 0; i < words; i++) block[i] = (i + seed) / 3.0;
   asm volatile("" : : "r"(block) : "memory");
-  for (long i = 0; i < words; i++) total += block[i] / 7;
+  for (long i = 0; i < words; i++) total += 1e9 / (block[i] + 7);
   return total;
 }
 
@@ -51,6 +52,12 @@ int main(void) {
     }
 #pragma omp parallel for // REGION keeps
     for (int row = 0; row < ROWS; row++) rows[row] += sum(kept[row] = scratch(8), 8, call);
+#pragma omp parallel // REGION privately
+    {
+      mine = scratch(1 << 20);
+#pragma omp for
+      for (int row = 0; row < ROWS; row++) rows[row] += sum(mine, 8, call);
+    }
 #pragma omp parallel for // REGION unset
     for (int row = 0; row < ROWS; row++) rows[row] += sum(own[omp_get_thread_num()], 8, row);
   }
