@@ -255,7 +255,7 @@ impl Threads {
 #[derive(Args)]
 pub struct State {
     /// The state before each timed call: AUTO (the one that matches the application), WORKLOAD, DISTANT,
-    /// HALF_DISTANT, HALF_EVICTED, EVICTED, SCRUBBED, DISTANT_SCRUBBED, COLD or PAGETRACE
+    /// HALF_DISTANT, MOSTLY_DISTANT, HALF_EVICTED, EVICTED, SCRUBBED, DISTANT_SCRUBBED, COLD or PAGETRACE
     #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "AUTO")]
     pub warmup: WarmupChoice,
 }

@@ -32,12 +32,15 @@ pub enum Warmup {
     Pagetrace,
     /// Half of its lines have been pushed into the shared cache. Records hold a state by its place in this list.
     HalfDistant,
+    /// Three quarters have.
+    MostlyDistant,
 }
 
 impl Warmup {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Workload,
         Self::HalfDistant,
+        Self::MostlyDistant,
         Self::Distant,
         Self::HalfEvicted,
         Self::Evicted,
@@ -51,6 +54,7 @@ impl Warmup {
         match self {
             Self::Workload => "WORKLOAD",
             Self::HalfDistant => "HALF_DISTANT",
+            Self::MostlyDistant => "MOSTLY_DISTANT",
             Self::Distant => "DISTANT",
             Self::HalfEvicted => "HALF_EVICTED",
             Self::Evicted => "EVICTED",

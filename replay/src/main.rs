@@ -53,7 +53,7 @@ struct Options {
     #[arg(long, value_name = "MILLISECONDS", default_value_t = 0)]
     patience: u64,
     /// The state before each call: AUTO (the one that matched the application), WORKLOAD, DISTANT, HALF_DISTANT,
-    /// HALF_EVICTED, EVICTED, SCRUBBED, DISTANT_SCRUBBED, COLD or PAGETRACE
+    /// MOSTLY_DISTANT, HALF_EVICTED, EVICTED, SCRUBBED, DISTANT_SCRUBBED, COLD or PAGETRACE
     #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "AUTO")]
     warmup: WarmupChoice,
     /// Replay this invocation alone

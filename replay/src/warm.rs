@@ -45,7 +45,11 @@ impl Warmer {
         let read = |pages: &SpanSet| (0..2).flat_map(|_| pages.iter()).for_each(|span| memory.touch(span));
         match state {
             Warmup::Workload | Warmup::Scrubbed => read(&self.pages),
-            Warmup::HalfDistant | Warmup::Distant | Warmup::HalfEvicted | Warmup::DistantScrubbed => {
+            Warmup::HalfDistant
+            | Warmup::MostlyDistant
+            | Warmup::Distant
+            | Warmup::HalfEvicted
+            | Warmup::DistantScrubbed => {
                 let filler = self.filler(self.pushing_bytes)?;
                 let is_small = self.pages.bytes() <= 2 * self.pushing_bytes;
                 for _ in 0..if is_small { PUSHES } else { 1 } {
@@ -57,6 +61,10 @@ impl Warmer {
                 let halves = self.pages.iter().flat_map(|span| span.pieces(PAGE / 2)).filter(is_chosen);
                 match state {
                     Warmup::HalfDistant => halves.for_each(|half| memory.touch(half)),
+                    // Whole pages: the prefetcher runs on past a quarter of one, and brings in half as much again.
+                    Warmup::MostlyDistant => {
+                        self.pages.iter().flat_map(|span| span.pages()).step_by(4).for_each(|page| memory.touch(page))
+                    }
                     Warmup::HalfEvicted => halves.for_each(|half| memory.evict(half)),
                     _ => {}
                 }

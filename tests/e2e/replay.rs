@@ -17,6 +17,7 @@ fn every_warm_up_verifies_and_options_are_checked() {
         "PAGETRACE",
         "DISTANT",
         "HALF_DISTANT",
+        "MOSTLY_DISTANT",
         "HALF_EVICTED",
         "EVICTED",
         "SCRUBBED",
