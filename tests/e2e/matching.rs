@@ -10,11 +10,12 @@ fn every_error_comes_with_its_noise_and_more_runs_give_more_pairs() {
         region_at(&sandbox.json(&format!("cere check-matching --json --region main_19 {options}")), 19).clone()
     };
     let once = matched("");
-    assert!(
-        once["noise"].as_f64() > Some(0.0)
-            && once["pairs"].as_u64() >= Some(5)
-            && once["tried"].as_object().unwrap().len() == 7,
-        "{once:#}"
+    assert!(once["noise"].as_f64() > Some(0.0) && once["pairs"].as_u64() >= Some(5), "{once:#}");
+    let mut tried: Vec<_> = once["tried"].as_object().unwrap().keys().map(String::as_str).collect();
+    tried.sort_unstable();
+    assert_eq!(
+        tried.join(" "),
+        "DISTANT DISTANT_SCRUBBED EVICTED HALF_DISTANT HALF_EVICTED MOSTLY_DISTANT SCRUBBED WORKLOAD"
     );
     let runs = sandbox.outputs().len();
 
