@@ -108,6 +108,9 @@ impl Report {
         let name = identity.name();
         folder.save(&format!("{name}.process"), &identity.key)?;
         let report = Self::open(folder, &File::create(&folder.path(&format!("{name}.tally")))?, name, 0)?;
+        report
+            .header(Header::ProcessorTimeBefore)
+            .store(report.header(Header::ProcessorTimeSoFar).load(Relaxed), Relaxed);
         report.header(Header::Id).store(sys::process_id(), Relaxed);
         report.header(Header::Rank).store(identity.rank.map_or(0, |rank| u64::from(rank) + 1), Relaxed);
         Ok(report)

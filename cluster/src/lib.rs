@@ -8,4 +8,5 @@ pub mod pairs;
 pub mod robust;
 pub mod sampling;
 pub mod select;
+pub mod sight;
 pub mod teams;

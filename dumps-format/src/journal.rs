@@ -40,6 +40,8 @@ pub enum Header {
     LookedAt,
     /// For a thread of a trace, once it ends: the thousandths of its time in which it was ready, and had no core.
     Waiting,
+    /// The nanoseconds that the process had used before it was watched.
+    ProcessorTimeBefore,
 }
 
 /// The words that follow, for each region of the plan.

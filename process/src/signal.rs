@@ -97,10 +97,13 @@ pub fn start_timer(clock: i32, signal: i32, delay: Duration) -> Result<Timer> {
     timer(clock, [signal, libc::SIGEV_SIGNAL, 0], [delay; 2])
 }
 
-/// Sends `signal` to `thread` at the first tick that finds it running, and then by its own processor time.
+/// Sends `signal` to `thread` at the first tick that finds it running, and then by the time of such ticks.
+///
+/// The kernel looks at these timers only at a tick. On the thread's exact clock, all that it computed between ticks would
+/// be charged to wherever the next one happens to find it.
 pub fn start_thread_timer(thread: u64, signal: i32, interval: Duration) -> Result<Timer> {
-    const SCHEDULED_TIME_OF_THREAD: i32 = 6;
-    let clock = !(thread as i32) << 3 | SCHEDULED_TIME_OF_THREAD;
+    const TICKED_TIME_OF_THREAD: i32 = 4;
+    let clock = !(thread as i32) << 3 | TICKED_TIME_OF_THREAD;
     timer(clock, [signal, libc::SIGEV_THREAD_ID, thread as i32], [interval, Duration::from_micros(50)])
 }
 

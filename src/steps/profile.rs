@@ -5,12 +5,13 @@ use super::{Origin, Steps, records};
 use crate::{files, log};
 use anyhow::{Result, ensure};
 use cere_cluster::hot::Stack;
+use cere_cluster::sight::Sight;
 use cere_cluster::teams::{self, Sample};
 use cere_dumps_format::envelope::{Record, decode};
 use cere_dumps_format::journal::{LoadedObjects, StackHeading};
 use cere_dumps_format::plan::{RunPlan, Task};
 use cere_dumps_format::{Cycles, Problem, RegionId};
-use cere_process::Addr;
+use cere_process::{Addr, sys};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -64,6 +65,25 @@ fn as_shares(weights: Weights) -> Vec<Stack> {
     weights.into_iter().map(|(regions, weight)| Stack { regions, share: weight / total }).collect()
 }
 
+/// Gives the time that the samples missed to no region, or refuses if that is most of a rank's.
+fn add_missed(by_rank: &mut BTreeMap<Option<u32>, Weights>, sights: &BTreeMap<Option<u32>, Sight>) -> Result<()> {
+    let tick = 1e3 * sys::tick().as_secs_f64();
+    let missed = Vec::from_iter(sights.iter().filter_map(|(&rank, sight)| Some((rank, sight.missed(tick)?))));
+    let Some(&(rank, most)) = missed.iter().max_by(|a, b| a.1.total_cmp(&b.1)) else { return Ok(()) };
+    let whose = rank.map_or("the".into(), |rank| format!("rank {rank}'s"));
+    let fact = format!("the samples missed {:.0}% of {whose} processor time", 100.0 * most);
+    let cause = "The program gives up its core between the kernel's ticks, as one that yields on a busy machine does: \
+                 run it on idle cores, or name regions with `--region`";
+    ensure!(most <= 0.5, "{fact}. {cause}");
+    log::warn(MODULE, format_args!("{fact}, so shares may be too low. {cause}"));
+    for (rank, share) in missed {
+        let weights = by_rank.entry(rank).or_default();
+        let seen: f64 = weights.values().sum();
+        *weights.entry(Vec::new()).or_default() += seen * share / (1.0 - share);
+    }
+    Ok(())
+}
+
 impl Steps {
     pub(super) fn known_profile(&self) -> Result<Option<Profile>> {
         Ok(self.project.recall::<Profile>("profile")?.filter(|known| self.still_holds_of_all_ranks(&known.origin)))
@@ -93,7 +113,7 @@ impl Steps {
         let run = self.run(&RunPlan { regions: Vec::new(), task: Task::Sample }, MODULE, "Sampling the application")?;
         let (mut symbols, mut by_rank, mut called) =
             (Symbols::default(), BTreeMap::<Option<u32>, Weights>::new(), BTreeSet::new());
-        let mut elsewhere = BTreeMap::<Vec<u8>, u64>::new();
+        let (mut elsewhere, mut sights) = (BTreeMap::<Vec<u8>, u64>::new(), BTreeMap::<_, Sight>::new());
         for process in run.all() {
             let objects = LoadedObjects::load(&process.own.file("objects")).unwrap_or_default().0;
             let (journal, mut samples) = (process.own.journal()?, Vec::new());
@@ -117,12 +137,16 @@ impl Steps {
                 }
                 samples.push(Sample { regions, weight: heading.milliseconds as f64, is_worker: heading.is_worker });
             }
+            let sight = sights.entry(process.rank()).or_default();
+            sight.used += process.watched_milliseconds();
+            sight.seen += samples.iter().map(|sample| sample.weight).sum::<f64>();
             let weights = by_rank.entry(process.rank()).or_default();
             for (regions, weight) in teams::fold(&samples, process.team_size(), &self.catalogue) {
                 *weights.entry(regions).or_default() += weight;
             }
         }
 
+        add_missed(&mut by_rank, &sights)?;
         let mut weights = sum(by_rank.values());
         let milliseconds = weights.values().sum::<f64>().round() as u64;
         if milliseconds < MIN_MILLISECONDS {

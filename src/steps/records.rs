@@ -115,6 +115,12 @@ impl Process {
         self.own.header(Header::ProcessorTime) != 0
     }
 
+    /// The processor time that the sampler could have seen.
+    pub fn watched_milliseconds(&self) -> f64 {
+        let last = self.own.header(Header::ProcessorTime).max(self.own.header(Header::ProcessorTimeSoFar));
+        last.saturating_sub(self.own.header(Header::ProcessorTimeBefore)) as f64 / 1e6
+    }
+
     /// Up to when it was last seen. Since it last looked, it counts as computing.
     fn processor_time(&self) -> u64 {
         let in_cycles = |nanoseconds: u64| (nanoseconds as f64 * *TSC_HZ as f64 / 1e9) as u64;

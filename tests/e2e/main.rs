@@ -25,6 +25,7 @@ mod processes;
 mod region_counts;
 mod replay;
 mod report;
+mod sampler;
 mod sandbox;
 mod slurm;
 mod status;

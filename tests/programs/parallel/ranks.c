@@ -1,4 +1,5 @@
-// Rank 1 has twice the work of rank 0, and a loop of its own.
+// Rank 1 has twice the work of rank 0, and a loop of its own. A step outlasts the kernel's tick, so that it is
+// sampled on a busy machine too.
 #include <mpi.h>
 #include <stdio.h>
 
@@ -19,12 +20,12 @@ int main(int count, char **words) {
   int rank;
   unsigned total = 0;
   MPI_Init(&count, &words);
-  for (int step = 0; step < 300; step++) {
-    for (int call = 0; call < 10; call++) { // REGION local
+  for (int step = 0; step < 5; step++) {
+    for (int call = 0; call < 600; call++) { // REGION local
       MPI_Comm_rank(MPI_COMM_WORLD, &rank);
       stir(N * (rank + 1));
     }
-    for (int call = 0; rank == 1 && call < 10; call++) fold();
+    for (int call = 0; rank == 1 && call < 600; call++) fold();
     for (int part = 0; part < 4; part++) // REGION exchanges
       MPI_Allreduce(&cells[part + 9], &total, 1, MPI_UNSIGNED, MPI_SUM, MPI_COMM_WORLD);
   }
