@@ -18,6 +18,8 @@ fn crates_depend_only_downwards() {
         ("cluster", &["cere-dumps-format"]),
         ("tune", &["cere-cluster", "cere-dumps-format", "cere-fuse"]),
         ("freq", &["cere-dumps-format"]),
+        ("results", &[]),
+        ("turns", &[]),
         ("roofs", &[]),
         ("report", &["cere-cluster", "cere-dumps-format", "cere-roofs"]),
         ("capture", &both),

@@ -1,0 +1,109 @@
+//! Tells whether two builds of a program gave the same results.
+//!
+//! Results are all that a run prints or writes. They are seldom the same bytes twice, because they hold times, dates and
+//! process numbers, and no rule can tell those from results by their looks. So the reference build is run several times.
+//! What is the same in all of its runs must be the same in the other build's run. What changes between them is passed
+//! over, and nothing else is: not the rest of its word, its line or its file.
+#![forbid(unsafe_code)]
+
+mod binary;
+mod lines;
+mod numbers;
+mod text;
+mod tokens;
+
+#[cfg(test)]
+mod tests;
+
+/// What a run printed, or one file that it wrote.
+#[derive(Clone, Copy)]
+pub struct Output<'a> {
+    pub name: &'a str,
+    pub bytes: &'a [u8],
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Comparison {
+    /// Whether anything was left to compare, besides the labels of what was passed over.
+    pub has_evidence: bool,
+    /// How many numbers and words change between the reference's own runs.
+    pub passed_over: usize,
+    /// The first place where the other build's results are not the reference's.
+    pub difference: Option<String>,
+}
+
+impl Comparison {
+    /// `None` when there was nothing to compare.
+    pub fn is_same(&self) -> Option<bool> {
+        match self.difference {
+            Some(_) => Some(false),
+            None => self.has_evidence.then_some(true),
+        }
+    }
+
+    fn add(&mut self, name: &str, part: Self) {
+        self.has_evidence |= part.has_evidence;
+        self.passed_over += part.passed_over;
+        if self.difference.is_none() {
+            self.difference = part.difference.map(|difference| format!("{name}: {difference}"));
+        }
+    }
+
+    fn differing(difference: &str) -> Self {
+        Self { difference: Some(difference.to_owned()), ..Self::default() }
+    }
+}
+
+/// `reference` has one run or more. Each run lists its outputs in the order in which it wrote them. Floating-point
+/// numbers may differ by the relative `tolerance`.
+pub fn compare(reference: &[Vec<Output>], other: &[Output], tolerance: f64) -> Comparison {
+    let (first, repeats) = reference.split_first().expect("the reference has a run");
+    let in_repeats: Vec<_> = repeats.iter().map(|run| counterparts(first, run)).collect();
+    let in_other = counterparts(first, other);
+
+    let mut comparison = Comparison::default();
+    for (index, output) in first.iter().enumerate() {
+        let again: Vec<_> = in_repeats.iter().filter_map(|run| run.of_first[index]).collect();
+        let part = match in_other.of_first[index] {
+            Some(found) => compare_contents(output.bytes, &again, found, tolerance),
+            None if again.len() == repeats.len() => Comparison::differing("it was not written"),
+            None => Comparison::default(),
+        };
+        comparison.add(output.name, part);
+    }
+    let is_count_steady = repeats.iter().all(|run| run.len() == first.len());
+    if let Some(extra) = in_other.extra.filter(|_| is_count_steady) {
+        comparison.add(extra, Comparison::differing("only one build writes it"));
+    }
+    comparison
+}
+
+struct Counterparts<'a> {
+    /// For each output of the first run, its content in this run.
+    of_first: Vec<Option<&'a [u8]>>,
+    /// The name of an output that the first run has no counterpart for.
+    extra: Option<&'a str>,
+}
+
+/// A name may hold a date or a process number, so files with unknown names correspond in the order of their writing.
+fn counterparts<'a>(first: &[Output], run: &[Output<'a>]) -> Counterparts<'a> {
+    let known: std::collections::HashSet<_> = first.iter().map(|output| output.name).collect();
+    let by_name: std::collections::HashMap<_, _> = run.iter().map(|output| (output.name, output.bytes)).collect();
+    let mut renamed = run.iter().filter(|output| !known.contains(output.name));
+    let counterpart = |output: &Output| by_name.get(output.name).copied().or_else(|| Some(renamed.next()?.bytes));
+    let of_first = first.iter().map(counterpart).collect();
+    Counterparts { of_first, extra: renamed.next().map(|output| output.name) }
+}
+
+fn compare_contents(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: f64) -> Comparison {
+    if other == first && repeats.iter().all(|&repeat| repeat == first) {
+        return Comparison { has_evidence: !first.trim_ascii().is_empty(), ..Comparison::default() };
+    }
+    // Without one length there are no fixed places, and the bytes must be lined up as text is.
+    let has_fixed_places = first.contains(&0) && repeats.iter().all(|repeat| repeat.len() == first.len());
+    if has_fixed_places {
+        binary::compare(first, repeats, other, tolerance)
+    } else {
+        text::compare(first, repeats, other, tolerance)
+    }
+}

@@ -1,0 +1,140 @@
+//! From rounds of times to speed-ups, each with an interval that holds the truth 95 times in 100.
+//!
+//! To measure until the interval looks narrow is to stop whenever the rounds agree by luck, and such an interval misses
+//! the truth too often. So this is Stein's procedure in two stages. The scatter of the first rounds fixes how many rounds
+//! there will be, and that same scatter, with Student's t, gives the interval.
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::statistics::Statistics;
+
+/// Rounds are added to make each interval reach no further than this, relatively, to either side.
+const WANTED_HALF_WIDTH: f64 = 0.01;
+/// An interval that reaches further than this cannot tell a slower program from an equal one.
+const WIDE_HALF_WIDTH: f64 = 0.03;
+/// All rounds together are at most this many times the first ones.
+const MAX_GROWTH: usize = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Speedup {
+    logarithm: f64,
+    half_width: f64,
+}
+
+impl Speedup {
+    pub fn value(self) -> f64 {
+        self.logarithm.exp()
+    }
+
+    pub fn interval(self) -> [f64; 2] {
+        [self.logarithm - self.half_width, self.logarithm + self.half_width].map(f64::exp)
+    }
+
+    pub fn is_rough(self) -> bool {
+        self.half_width > WIDE_HALF_WIDTH
+    }
+}
+
+pub struct Rounds {
+    /// For each round, each program's seconds.
+    seconds: Vec<Vec<f64>>,
+    first_stage: usize,
+}
+
+/// Half the width of the 95% interval for a mean of `count` values that scatter as `sample` does.
+fn half_width(sample: &[f64], count: usize) -> f64 {
+    let freedom = sample.len() as f64 - 1.0;
+    let student = StudentsT::new(0.0, 1.0, freedom).expect("a sample has two values or more");
+    student.inverse_cdf(0.975) * sample.std_dev() / (count as f64).sqrt()
+}
+
+impl Rounds {
+    /// One round has no scatter.
+    pub const FEWEST: usize = 2;
+
+    pub fn after(first_stage: Vec<Vec<f64>>) -> Self {
+        Self { first_stage: first_stage.len(), seconds: first_stage }
+    }
+
+    pub fn add(&mut self, seconds: Vec<f64>) {
+        self.seconds.push(seconds);
+    }
+
+    pub fn taken(&self) -> usize {
+        self.seconds.len()
+    }
+
+    /// How many rounds there should be in all.
+    pub fn needed(&self) -> usize {
+        let of_one_round = self.logarithms().map(|all| half_width(&all[..self.first_stage], 1)).fold(0.0, f64::max);
+        let needed = (of_one_round / WANTED_HALF_WIDTH).powi(2).ceil() as usize;
+        needed.clamp(self.first_stage, MAX_GROWTH * self.first_stage)
+    }
+
+    pub fn mean_seconds(&self) -> Vec<f64> {
+        self.programs().map(|program| self.seconds.iter().map(|round| round[program]).geometric_mean()).collect()
+    }
+
+    pub fn speedups(&self) -> Vec<Speedup> {
+        let speedup = |all: Vec<f64>| {
+            let by_first_stage = half_width(&all[..self.first_stage], all.len());
+            // The machine may have become noisier since the first stage.
+            let by_all = half_width(&all, all.len());
+            Speedup { logarithm: all.mean(), half_width: by_first_stage.max(by_all) }
+        };
+        self.logarithms().map(speedup).collect()
+    }
+
+    fn programs(&self) -> std::ops::Range<usize> {
+        0..self.seconds[0].len()
+    }
+
+    /// For each program, the logarithm of its speed-up in each round.
+    fn logarithms(&self) -> impl Iterator<Item = Vec<f64>> {
+        self.programs().map(|program| self.seconds.iter().map(|round| (round[0] / round[program]).ln()).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use rand::{Rng, SeedableRng};
+
+    const TRUTH: f64 = 1.25;
+
+    /// The machine's speed drifts by half between rounds, and the speed-up of a round scatters by `scatter`.
+    fn measure(seed: u64, first_stage: usize, scatter: f64) -> Rounds {
+        let mut random = rand::rngs::StdRng::seed_from_u64(seed);
+        let mut round = || {
+            let drift = random.gen_range(1.0..1.5);
+            let noise: f64 = random.sample(rand_distr::StandardNormal);
+            vec![drift * TRUTH, drift * (scatter * noise).exp()]
+        };
+        let mut rounds = Rounds::after((0..first_stage).map(|_| round()).collect());
+        for _ in rounds.taken()..rounds.needed() {
+            rounds.add(round());
+        }
+        rounds
+    }
+
+    #[test]
+    fn the_interval_holds_the_truth_95_times_in_100_at_any_scatter() {
+        for first_stage in [2, 3, 6] {
+            for scatter in [0.002, 0.006, 0.015, 0.2] {
+                let holds = |&seed: &u64| {
+                    let [low, high] = measure(seed, first_stage, scatter).speedups()[1].interval();
+                    (low..high).contains(&TRUTH)
+                };
+                let held = (0..2000).filter(holds).count();
+                assert!((1880..1995).contains(&held), "{held} of 2000, from {first_stage} rounds at {scatter}");
+            }
+        }
+    }
+
+    #[test]
+    fn rounds_are_added_only_while_the_interval_is_wide_and_a_wide_one_is_called_rough() {
+        let steady = measure(1, 3, 0.0005);
+        let noisy = measure(1, 3, 0.2);
+        assert_eq!([steady.taken(), noisy.taken()], [3, 12]);
+        assert!(!steady.speedups()[1].is_rough() && noisy.speedups()[1].is_rough());
+    }
+}

@@ -1,0 +1,129 @@
+//! Times whole programs against each other on a machine whose speed drifts.
+//!
+//! Two runs of one program, taken one after the other, can differ by tens of percent, because the machine's other users
+//! come and go. So the programs run together, and take short turns: one computes while the others are stopped. Every
+//! drift then slows them all alike, and cancels in the ratio of their times. Bulej and others call the idea duet
+//! benchmarking.
+//!
+//! Turns give a false time for some programs, such as one that mostly waits: its waiting goes on while it is stopped.
+//! [`Habits`] finds those in an ordinary run, and they are timed in whole runs that alternate.
+#![forbid(unsafe_code)]
+
+mod family;
+mod habits;
+mod interval;
+mod round;
+mod scripts;
+
+pub use habits::Habits;
+pub use interval::Speedup;
+pub use scripts::Scripts;
+
+use anyhow::Result;
+use interval::Rounds;
+use round::Pace;
+use std::process::{Child, ExitStatus};
+use std::time::{Duration, Instant};
+
+/// Short programs are run for at least this long, because their rounds are cheap and scatter more.
+const LEAST_TIME: Duration = Duration::from_secs(1);
+/// Whole runs scatter so much that a few of them say little about their scatter.
+const WHOLE_RUNS_FACTOR: usize = 2;
+
+/// The programs that are compared. They are numbered from 0, which is the baseline.
+pub trait Programs {
+    fn count(&self) -> usize;
+
+    /// Runs a program with no other beside it, and returns the seconds that it took.
+    fn run_alone(&mut self, program: usize) -> Result<f64>;
+
+    /// Is called before the programs start together.
+    fn begin_round(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Is called before each of a program's turns, while the others are stopped.
+    fn begin_turn(&mut self, _program: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts a process that runs the program as its child, and ends when the program has. It is never stopped itself.
+    fn start(&mut self, program: usize) -> Result<Child>;
+
+    /// Fails if the program did not end well. The status is that of the process from [`Programs::start`].
+    fn conclude(&mut self, program: usize, status: ExitStatus) -> Result<()>;
+
+    /// Is called when all programs of a round have ended, or have been killed because one failed.
+    fn end_round(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub struct Timing {
+    /// Each program's mean time.
+    pub seconds: Vec<f64>,
+    /// Each program's speed-up over the first.
+    pub speedups: Vec<Speedup>,
+    /// How many runs of each program the figures come from.
+    pub runs: usize,
+    /// Why whole runs alternated. It is `None` when the programs took turns.
+    pub why_no_turns: Option<String>,
+}
+
+/// Runs each program `least_runs` times, and then more often if the intervals are still wide. `habits` has an entry for
+/// each program.
+pub fn compare(programs: &mut impl Programs, habits: &[Habits], least_runs: usize) -> Result<Timing> {
+    let why_no_turns = match habits.iter().find_map(Habits::obstacle_to_turns) {
+        Some(obstacle) => obstacle,
+        None => match in_turns(programs, habits, least_runs) {
+            Ok(timing) => return Ok(timing),
+            // A program that also fails alone fails again below, with its own message.
+            Err(error) => format!("the programs do not run side by side: {error:#}"),
+        },
+    };
+    let count = programs.count();
+    let timing = repeat(WHOLE_RUNS_FACTOR * least_runs, |round| {
+        let mut seconds = vec![0.0; count];
+        for program in order(count, round) {
+            seconds[program] = programs.run_alone(program)?;
+        }
+        Ok(seconds)
+    })?;
+    Ok(Timing { why_no_turns: Some(why_no_turns), ..timing })
+}
+
+fn in_turns(programs: &mut impl Programs, habits: &[Habits], least_runs: usize) -> Result<Timing> {
+    let mut pace = Pace::of(habits)?;
+    // Other flags or other code do not shorten a wait, so the baseline's counts for all.
+    let waiting = habits[0].waiting_seconds();
+    repeat(least_runs, |round| {
+        let order = order(habits.len(), round);
+        let mut seconds = round::run(programs, &order, &pace)?;
+        // With turns of equal length a slower program runs its last part alone, so that round only sets the pace.
+        if round == 0 && !pace.suits(&seconds) {
+            pace.adapt(&seconds);
+            seconds = round::run(programs, &order, &pace)?;
+        }
+        pace.adapt(&seconds);
+        Ok(seconds.into_iter().map(|time| time + waiting).collect())
+    })
+}
+
+/// Each program goes first in its own rounds.
+fn order(count: usize, round: usize) -> Vec<usize> {
+    (0..count).map(|place| (place + round) % count).collect()
+}
+
+/// Takes the first rounds, and then as many more as their scatter asks for. A round gives each program's seconds.
+fn repeat(least_rounds: usize, mut take_round: impl FnMut(usize) -> Result<Vec<f64>>) -> Result<Timing> {
+    let started = Instant::now();
+    let mut first = Vec::new();
+    while first.len() < least_rounds.max(Rounds::FEWEST) || started.elapsed() < LEAST_TIME {
+        first.push(take_round(first.len())?);
+    }
+    let mut rounds = Rounds::after(first);
+    for round in rounds.taken()..rounds.needed() {
+        rounds.add(take_round(round)?);
+    }
+    Ok(Timing { seconds: rounds.mean_seconds(), speedups: rounds.speedups(), runs: rounds.taken(), why_no_turns: None })
+}
