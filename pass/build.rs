@@ -1,7 +1,13 @@
 mod llvm_config;
 
-const SHIMS: [&str; 5] =
-    ["src/shim.cpp", "src/count/shim.cpp", "src/fuse/shim.cpp", "src/llvm/copy.cpp", "src/llvm/openmp.cpp"];
+const SHIMS: [&str; 6] = [
+    "src/shim.cpp",
+    "src/count/shim.cpp",
+    "src/fuse/shim.cpp",
+    "src/llvm/copy.cpp",
+    "src/llvm/inspect.cpp",
+    "src/llvm/openmp.cpp",
+];
 
 fn main() {
     println!("cargo::rustc-check-cfg=cfg(llvm_19, llvm_22)\ncargo::rustc-cfg=llvm_{}", llvm_config::major());

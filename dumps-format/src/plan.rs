@@ -1,5 +1,6 @@
 //! What `cere` asks of a build and of a run. These files live for one step only.
 
+use crate::source::Fingerprint;
 use crate::{Cycles, Invocation, RegionId};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,8 @@ pub const RUN_FOLDER: &str = "CERE_RUN_FOLDER";
 pub const TYPED_SOURCES: &str = "CERE_TYPED_SOURCES";
 /// Likewise the flags that steer the optimiser and leave no trace in the IR.
 pub const TYPED_FLAGS: &str = "CERE_TYPED_FLAGS";
+/// Is set when the user's command asks for no debug information, and the wrapper has added line tables for the plugin.
+pub const ADDED_LINE_TABLES: &str = "CERE_ADDED_LINE_TABLES";
 /// The plan's name in either folder.
 pub const PLAN_FILE: &str = "plan";
 
@@ -21,14 +24,47 @@ pub enum BuildPlan {
     /// List every site and label it in the debug information. The code stays as it is.
     Survey,
     Outline(BTreeSet<RegionId>),
-    /// No probes: each region's code is what `cere` compiles from its IR with its flags.
-    Hybrid {
-        cere: PathBuf,
-        regions: BTreeMap<RegionId, Cells>,
-    },
+    /// No build gets this plan. The record of a project's last build may still hold it.
+    EarlierHybrid(PathBuf, BTreeMap<RegionId, Cells>),
     Mark(crate::marks::Marks),
+    Hybrid(Hybrid),
 }
 crate::record!(BuildPlan, b"CEREBPLN", "build plan");
+
+impl BuildPlan {
+    /// Whether the plan does something to this region's code.
+    pub fn names(&self, region: RegionId) -> bool {
+        match self {
+            Self::Survey | Self::EarlierHybrid(..) => false,
+            Self::Outline(regions) => regions.contains(&region),
+            Self::Mark(marks) => marks.regions.contains_key(&region),
+            Self::Hybrid(hybrid) => hybrid.regions.contains_key(&region),
+        }
+    }
+}
+
+/// The user's own build, in which each region's code is what `cere` compiles from its IR with its flags.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hybrid {
+    pub cere: PathBuf,
+    pub regions: BTreeMap<RegionId, Tuning>,
+    /// Lines for each object's `.comment` section, which the linker gathers. They hold no quotes or backslashes.
+    pub comments: Vec<String>,
+}
+
+/// A region's flags in a hybrid build.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tuning {
+    pub cells: Cells,
+    /// The region is refused unless its source is one of these. With none, any source will do.
+    pub verified: Vec<Fingerprint>,
+}
+
+impl From<Cells> for Tuning {
+    fn from(cells: Cells) -> Self {
+        Self { cells, verified: Vec::new() }
+    }
+}
 
 /// A variant's flags, as a row of a flags file has them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -89,13 +89,21 @@ crate::record!(Unit, b"CEREUNIT", "list of loops");
 /// A name is part of file names, which hold 255 bytes.
 const LONGEST_NAME: usize = 200;
 
+/// `text` as it appears in a region's name.
+pub fn name_safe(text: &str) -> String {
+    text.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' }).collect()
+}
+
+/// How the names of a unit's regions start.
+pub fn name_prefix(typed_path: &str) -> String {
+    let extension = std::path::Path::new(typed_path).extension().map_or(0, |extension| extension.len() + 1);
+    name_safe(&format!("__cere__{}_", &typed_path[..typed_path.len() - extension]))
+}
+
 impl Site {
     /// CERE's name for this site when `typed_path` is compiled. Two sites can have the same one.
     pub fn base_name(&self, typed_path: &str) -> String {
-        let extension = std::path::Path::new(typed_path).extension().map_or(0, |extension| extension.len() + 1);
-        let stem = &typed_path[..typed_path.len() - extension];
-        let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
-        let mut name: String = format!("__cere__{stem}_{}", self.place.function).chars().map(plain).collect();
+        let mut name = name_prefix(typed_path) + &name_safe(&self.place.function);
         if name.len() > LONGEST_NAME {
             name = format!("{}_{:016x}", &name[..LONGEST_NAME - 17], digest(name.as_bytes()));
         }

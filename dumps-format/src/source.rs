@@ -4,6 +4,8 @@
 //! thunk are [`MARK`] and the distance from the thunk to a table: the sealed [`Source`]'s address, its length, and the
 //! address of each of its symbols.
 
+use crate::Problem;
+use crate::envelope::{Record, decode};
 use serde::{Deserialize, Serialize};
 
 pub const MARK: u64 = u64::from_le_bytes(*b"CERE-IR1");
@@ -30,8 +32,43 @@ pub struct Source {
     pub fuses: bool,
     /// What the IR uses and does not define.
     pub symbols: Vec<Symbol>,
+    /// Version 1 has none.
+    pub fingerprint: Option<Fingerprint>,
 }
-crate::record!(Source, b"CERESRCE", "region's IR");
+
+impl Record for Source {
+    const MAGIC: [u8; 8] = *b"CERESRCE";
+    const NOUN: &'static str = "region's IR";
+    const VERSION: u32 = 2;
+
+    fn migrate(_: u32, body: &[u8]) -> Result<Self, Problem> {
+        let (ir, refusal, flags, fuses, symbols) = decode(body)?;
+        Ok(Self { ir, refusal, flags, fuses, symbols, fingerprint: None })
+    }
+}
+
+/// Identifies a region's source, whatever its lines, its comments and the folder that it is built in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Fingerprint {
+    /// A hash of the function that holds the region, with its callees and constants in the same unit.
+    pub function: u64,
+    /// Which of that function's regions it is. The function itself is the first.
+    pub position: u32,
+}
+
+/// It starts with a letter, so that a spreadsheet leaves it alone.
+impl std::fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "x{:016x}.{}", self.function, self.position)
+    }
+}
+
+impl Fingerprint {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (function, position) = text.strip_prefix(['x', 'X'])?.split_once('.')?;
+        Some(Self { function: u64::from_str_radix(function, 16).ok()?, position: position.parse().ok()? })
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Symbol {
@@ -68,3 +105,21 @@ pub const PROBE_SOURCE: &str =
 pub const ON_STORE: &str = "cere_on_store";
 /// `(to, from, bytes)`
 pub const ON_COPY: &str = "cere_on_copy";
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ir_of_version_1_opens_without_a_fingerprint() {
+        #[derive(Serialize, Deserialize)]
+        struct First(Vec<u8>, Option<String>, Vec<String>, bool, Vec<Symbol>);
+        crate::record!(First, b"CERESRCE", "region's IR");
+
+        let flags = vec!["-O2".to_owned()];
+        let symbols = vec![Symbol { name: "grid".into(), is_thread_local: true }];
+        let sealed = First(vec![1, 2], None, flags.clone(), true, symbols.clone()).seal();
+        let expected = Source { ir: vec![1, 2], refusal: None, flags, fuses: true, symbols, fingerprint: None };
+        assert_eq!(Source::unseal(&sealed).unwrap(), expected);
+    }
+}

@@ -3,36 +3,65 @@
 //! `cere` compiles the region's IR as it compiles a variant, and the assembly goes into this unit's object. So the
 //! back end's flags count too, and the build's objects and libraries need nothing more to link.
 
+use crate::fingerprint::Fingerprints;
 use crate::llvm::{Builder, Module};
 use crate::outline::{self, Body};
 use crate::sites::Found;
 use crate::source::Closure;
-use crate::{Outcome, probe, sites};
-use cere_dumps_format::RegionId;
+use crate::{Outcome, sites};
 use cere_dumps_format::envelope::Record;
-use cere_dumps_format::plan::{ASSEMBLE, Cells};
-use cere_dumps_format::region::digest;
+use cere_dumps_format::plan::{ADDED_LINE_TABLES, ASSEMBLE, Cells, Hybrid};
+use cere_dumps_format::region::{Kind, digest};
 use cere_dumps_format::source::{COPY_PREFIX, Source};
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-pub fn apply(module: Module, planned: &mut [Found], cere: &Path, flags: &BTreeMap<RegionId, Cells>) -> Outcome {
-    let bodies = outline::bodies(module, planned);
-    // By these switches, which no probe reads, `cere` can tell that a run has the tuned code.
-    let marks: Vec<_> = bodies.iter().map(|body| probe::switch(module, body.region, 0)).collect();
-    if bodies.is_empty() {
-        probe::announce(module, &[], &[]);
-        return Ok(());
+/// Marks bitcode that has been here, in case the build compiles it again.
+const APPLIED: &str = "cere.hybrid";
+const OTHER_SOURCE: &str = "its source is not the one that its flags were verified on. Its function, a function that it \
+    calls, a header or the build's flags have changed: run `cere tune` or `cere flag` on it again, or delete its row";
+
+pub fn is_applied(module: Module) -> bool {
+    module.has_mark(APPLIED)
+}
+
+/// Leaves the planned regions in `found`, with a refusal for each that did not get its flags.
+pub fn apply(module: Module, found: &mut Vec<Found>, plan: &Hybrid, fingerprints: &Fingerprints) -> Outcome {
+    found.retain(|one| plan.regions.contains_key(&one.site.place.id()));
+    for Found { site, .. } in found.iter_mut() {
+        let own = fingerprints[&site.place.id()];
+        let verified = &plan.regions[&site.place.id()].verified;
+        // A whole function may get the flags of one of its loops.
+        let is_verified = verified.iter().any(|known| {
+            known.function == own.function && (known.position == own.position || site.place.kind == Kind::Function)
+        });
+        if !verified.is_empty() && !is_verified {
+            site.refusal = Some(OTHER_SOURCE.into());
+        }
     }
+    let bodies = outline::bodies(module, found);
+    if !bodies.is_empty() {
+        replace(module, bodies, plan)?;
+    }
+    for comment in &plan.comments {
+        module.append_assembly(&format!(".ident \"{comment}\"\n"));
+    }
+    if std::env::var_os(ADDED_LINE_TABLES).is_some() {
+        module.strip_debug_information();
+    }
+    module.mark(APPLIED);
+    Ok(())
+}
+
+fn replace(module: Module, bodies: Vec<Body>, plan: &Hybrid) -> Outcome {
     // Link-time optimisation joins units' assembly, and one source may be compiled twice into one program.
     let unit = digest(&[sites::typed_path(module).into_bytes(), module.bitcode()].concat());
     // All copies come first: a region holds its own copy of the regions inside it, as its variants did.
     let compile = |body: Body| -> Outcome<_> {
         let (closure, name) = (Closure::of(module, &[body.function])?, format!("cere_{}_{unit:016x}", body.region));
         let source = closure.source(module, &format!("{COPY_PREFIX}{name}."), &[&name], |_| ());
-        module.append_assembly(&embeddable(&assemble(cere, &source, &flags[&body.region])?, &name));
+        module.append_assembly(&embeddable(&assemble(&plan.cere, &source, &plan.regions[&body.region].cells)?, &name));
         closure.outside.into_iter().filter(|global| global.is_emitted_here()).for_each(|global| global.keep());
         Ok((body, name))
     };
@@ -43,7 +72,6 @@ pub fn apply(module: Module, planned: &mut [Found], cere: &Path, flags: &BTreeMa
         let code = Builder::new(module, stand_in);
         code.finish(code.call(body.function, &stand_in.parameters()));
     }
-    probe::announce(module, &marks, &[]);
     Ok(())
 }
 

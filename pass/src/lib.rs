@@ -5,7 +5,9 @@
 //! An outlined build turns the planned ones into functions behind a probe, and saves their IR. From that IR the
 //! plugin also makes variants, and builds the best ones into a hybrid.
 
+mod convention;
 mod count;
+mod fingerprint;
 mod freq;
 mod fuse;
 mod hybrid;
@@ -19,6 +21,7 @@ mod refusal;
 mod sites;
 mod source;
 mod stores;
+mod target;
 mod variant;
 mod versions;
 
@@ -58,6 +61,7 @@ pub extern "C" fn llvmGetPassPluginInfo() -> PluginInfo {
 
 thread_local! {
     static NAME_LINES: RefCell<sites::NameLines> = RefCell::default();
+    static DEFINITIONS: RefCell<fingerprint::Definitions> = RefCell::default();
 }
 
 #[unsafe(no_mangle)]
@@ -65,8 +69,19 @@ extern "C" fn cere_before_simplification(module: llvm::RawModule) {
     freq::export_if_asked(module);
     match std::env::var_os(RECIPE) {
         Some(recipe) => or_fail(variant::prepare(Module(module), recipe.as_ref())),
-        None => NAME_LINES.set(sites::name_lines(Module(module))),
+        None => or_fail(note_unsimplified(Module(module))),
     }
+}
+
+/// Keeps what the first simplifications would blur.
+fn note_unsimplified(module: Module) -> Outcome {
+    NAME_LINES.set(sites::name_lines(module));
+    if let Some(folder) = std::env::var_os(BUILD_FOLDER).map(PathBuf::from)
+        && BuildPlan::load(&folder.join(PLAN_FILE))? != BuildPlan::Survey
+    {
+        DEFINITIONS.set(fingerprint::Definitions::of(module));
+    }
+    Ok(())
 }
 
 #[unsafe(no_mangle)]
@@ -77,6 +92,9 @@ extern "C" fn cere_note_level(speed: u32, size: u32) {
 #[unsafe(no_mangle)]
 extern "C" fn cere_after_optimisation(module: llvm::RawModule) {
     source::complete_tables(Module(module));
+    if variant::is_wanted() {
+        or_fail(convention::require_whole_vectors(Module(module)));
+    }
 }
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
@@ -93,30 +111,30 @@ extern "C" fn cere_after_simplification(module: llvm::RawModule) {
     let module = Module(module);
     let Some(folder) = std::env::var_os(BUILD_FOLDER).map(PathBuf::from) else { return };
     // Bitcode that is compiled a second time has been here already.
-    if module.is_for_x86_64() && !probe::is_announced(module) {
+    if module.is_for_x86_64() && !probe::is_announced(module) && !hybrid::is_applied(module) {
         or_fail(run(module, &folder));
     }
 }
 
 fn run(module: Module, folder: &Path) -> Outcome {
     let mut found = sites::find(module, &NAME_LINES.take());
-    match &BuildPlan::load(&folder.join(PLAN_FILE))? {
+    let plan = BuildPlan::load(&folder.join(PLAN_FILE))?;
+    let fingerprints = DEFINITIONS.take().fingerprints(module, &found, |region| plan.names(region));
+    let typed_path = sites::typed_path(module);
+    match &plan {
         BuildPlan::Survey => {
             label::apply(module, &found);
             probe::announce(module, &[], &[]);
         }
         BuildPlan::Outline(planned) => {
             found.retain(|one| planned.contains(&one.site.place.id()));
-            probe::announce(module, &outline::apply(module, &mut found), &openmp::runtime_words(module));
+            probe::announce(module, &outline::apply(module, &mut found, &fingerprints), &openmp::runtime_words(module));
         }
-        BuildPlan::Hybrid { cere, regions } => {
-            found.retain(|one| regions.contains_key(&one.site.place.id()));
-            hybrid::apply(module, &mut found, cere, regions)?;
-        }
-        BuildPlan::Mark(marks) => markers::apply(module, &mut found, marks),
+        BuildPlan::Hybrid(hybrid) => hybrid::apply(module, &mut found, hybrid, &fingerprints)?,
+        BuildPlan::Mark(marks) => markers::apply(module, &mut found, marks, &fingerprints),
+        BuildPlan::EarlierHybrid(..) => return Err("the build's plan is of an earlier release".into()),
     }
 
-    let typed_path = sites::typed_path(module);
     let absolute_path = sites::absolute(Path::new(&typed_path));
     let unit = Unit { typed_path, absolute_path, sites: found.into_iter().map(|one| one.site).collect() };
     Ok(unit.save(&folder.join(format!("{:016x}.unit", digest(&unit.seal()))))?)

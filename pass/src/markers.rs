@@ -1,15 +1,16 @@
 //! Turns regions into functions that bear their names, and puts a timing library's markers around them.
 
+use crate::fingerprint::Fingerprints;
 use crate::llvm::{Builder, Function, Module};
 use crate::outline::{self, Body};
 use crate::probe;
 use crate::sites::Found;
 use cere_dumps_format::marks::{self, Around, ENTER, LEAVE, Marks, VISIT_WORDS};
 
-pub fn apply(module: Module, found: &mut Vec<Found>, Marks { regions, around }: &Marks) {
+pub fn apply(module: Module, found: &mut Vec<Found>, Marks { regions, around }: &Marks, fingerprints: &Fingerprints) {
     found.retain(|one| regions.contains_key(&one.site.place.id()));
     if *around == Around::Probes {
-        probe::announce(module, &outline::apply(module, found), &crate::openmp::runtime_words(module));
+        probe::announce(module, &outline::apply(module, found, fingerprints), &crate::openmp::runtime_words(module));
         for region in found.iter().map(|one| one.site.place.id()) {
             let (name, tag) = (format!("__cere_tag_{region}"), format!("{}{region}", marks::tag(&regions[&region])));
             module.private_constant(&name, &[module.bytes(tag.as_bytes())]);

@@ -1,5 +1,6 @@
 //! Moves each planned region into a function of its own, and puts a probe before it.
 
+use crate::fingerprint::Fingerprints;
 use crate::llvm::{Block, Function, Module, Value};
 use crate::openmp::Fork;
 use crate::sites::Found;
@@ -36,11 +37,11 @@ pub fn bodies(module: Module, planned: &mut [Found]) -> Vec<Body> {
 }
 
 /// Returns the regions' switches.
-pub fn apply(module: Module, planned: &mut [Found]) -> Vec<Value> {
+pub fn apply(module: Module, planned: &mut [Found], fingerprints: &Fingerprints) -> Vec<Value> {
     // Probes come after all proofs, because a probe lets its arguments escape, and after the IR is saved without them.
     let with_thunk = |body: Body| {
         let thunk = probe::thunk(module, body.function);
-        (body, thunk, source::save(module, body.function, thunk))
+        (body, thunk, source::save(module, body.function, thunk, fingerprints[&body.region]))
     };
     let all: Vec<_> = bodies(module, planned).into_iter().map(with_thunk).collect();
     let insert_probe = |&(body, thunk, ref saved): &(Body, Function, source::Saved)| {

@@ -6,9 +6,10 @@
 
 use crate::llvm::{Block, Builder, Function, Global, Module, Opcode, Value};
 use crate::outline::keep_apart;
+use crate::target::OwnTarget;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::TYPED_FLAGS;
-use cere_dumps_format::source::{COPY_PREFIX, ENTRY, FIRST_THREAD, MARK, Source, Symbol, TABLE_HEADER};
+use cere_dumps_format::source::{COPY_PREFIX, ENTRY, FIRST_THREAD, Fingerprint, MARK, Source, Symbol, TABLE_HEADER};
 use std::cell::RefCell;
 use std::collections::HashSet;
 
@@ -113,6 +114,9 @@ impl Closure {
             if LEVEL.with_borrow(|level| level == "-O1") || typed.lines().any(|flag| flag == "-fno-unroll-loops") {
                 copy.definitions().into_iter().for_each(Function::allow_unrolling);
             }
+            for function in copy.definitions() {
+                OwnTarget::in_application(module, function).note(copy, function);
+            }
             for (root, name) in self.defined.iter().zip(names) {
                 let copied = copy.global_named(&format!("{prefix}{}", symbol_name(*root)));
                 let copied = copied.and_then(Global::function).expect("every root is copied");
@@ -130,7 +134,8 @@ impl Closure {
             [LEVEL.with_borrow(String::clone), relocation.into()].into_iter().chain(typed.lines().map(String::from));
         let symbol = |&global: &Global| Symbol { name: symbol_name(global), is_thread_local: global.is_thread_local() };
         let fuses = self.defined[0].function().is_some_and(may_fuse);
-        Source { ir, refusal: None, flags: flags.collect(), fuses, symbols: self.outside.iter().map(symbol).collect() }
+        let symbols = self.outside.iter().map(symbol).collect();
+        Source { ir, refusal: None, flags: flags.collect(), fuses, symbols, fingerprint: None }
     }
 }
 
@@ -157,7 +162,7 @@ pub struct Saved {
     pub number_sizes: u64,
 }
 
-pub fn save(module: Module, body: Function, thunk: Function) -> Saved {
+pub fn save(module: Module, body: Function, thunk: Function, fingerprint: Fingerprint) -> Saved {
     match Closure::of(module, &[body, thunk]) {
         Ok(closure) => {
             // The loader can find the first thread's variables.
@@ -170,7 +175,8 @@ pub fn save(module: Module, body: Function, thunk: Function) -> Saved {
                 }
             };
             let number_sizes = closure.number_sizes();
-            let source = closure.source(module, COPY_PREFIX, &["cere_region", ENTRY], finish);
+            let mut source = closure.source(module, COPY_PREFIX, &["cere_region", ENTRY], finish);
+            source.fingerprint = Some(fingerprint);
             Saved { source, outside: closure.outside.into_iter().map(Global::name).collect(), thunk, number_sizes }
         }
         Err(reason) => {

@@ -8,8 +8,12 @@ pub fn report(module: Module) {
     let on_store = module.external_function(ON_STORE, module.procedure_type(&[pointer, word, word]));
     let on_copy = module.external_function(ON_COPY, module.procedure_type(&[pointer, pointer, word]));
     for write in module.definitions().into_iter().flat_map(Function::instructions).collect::<Vec<_>>() {
-        let code = || Builder::before(module, write);
-        if write.opcode() == Opcode::LLVMStore {
+        // The loader reads what was stored, so it is told afterwards.
+        let code = || Builder::before(module, write.next().expect("no write ends its block"));
+        if write.opcode() == Opcode::LLVMAtomicRMW {
+            let bytes = module.word(module.stored_bytes(write));
+            code().call(on_store, &[write.operand(0), bytes, module.word(write.float_width().unwrap_or(0))]);
+        } else if write.opcode() == Opcode::LLVMStore {
             let (value, to) = (write.operand(0), write.operand(1));
             let bytes = module.word(module.stored_bytes(value));
             match (value.float_width(), value.loaded_from()) {
@@ -18,9 +22,11 @@ pub fn report(module: Module) {
                 (width, _) => code().call(on_store, &[to, bytes, module.word(width.unwrap_or(0))]),
             };
         } else if write.calls("llvm.memcpy.p") || write.calls("llvm.memmove.p") {
-            code().call(on_copy, &[write.operand(0), write.operand(1), code().widen(write.operand(2))]);
+            let code = code();
+            code.call(on_copy, &[write.operand(0), write.operand(1), code.widen(write.operand(2))]);
         } else if write.calls("llvm.memset.p") {
-            code().call(on_store, &[write.operand(0), code().widen(write.operand(2)), module.word(0)]);
+            let code = code();
+            code.call(on_store, &[write.operand(0), code.widen(write.operand(2)), module.word(0)]);
         }
     }
 }

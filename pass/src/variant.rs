@@ -2,7 +2,9 @@
 //!
 //! The flags count as following the application's own: what they do not mention stays.
 
+use crate::convention::Border;
 use crate::llvm::{CONTRACT, Function, Global, Module, Opcode};
+use crate::target::OwnTarget;
 use crate::{Outcome, stores};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::source::{COPY_PREFIX, PROBE, RECIPE, Recipe};
@@ -61,15 +63,23 @@ impl Effects {
 
     fn give_target(&self, module: Module, function: Function, recipe: &Recipe) {
         let (own, get) = (function.settings(), |key| self.settings.get(key).map_or("", String::as_str));
-        if recipe.sets_processor {
+        let attribute = OwnTarget::noted(function);
+        let sets_processor = recipe.sets_processor && attribute.processor.is_none();
+        let mut features = Vec::new();
+        if sets_processor {
             function.set(module, "target-cpu", get("target-cpu"));
-            function.set(module, "target-features", get("target-features"));
+            features.push(get("target-features"));
         } else {
-            let added = get("target-features").split(',').filter(|feature| !BASE_FEATURES.contains(feature));
-            let features: Vec<_> = own.get("target-features").map(String::as_str).into_iter().chain(added).collect();
-            function.set(module, "target-features", &features.join(","));
+            features.extend(own.get("target-features").map(String::as_str));
+            // The probe's features are those of a processor that this function has declined.
+            if !recipe.sets_processor {
+                features.extend(get("target-features").split(',').filter(|feature| !BASE_FEATURES.contains(feature)));
+            }
         }
-        if recipe.sets_processor || recipe.sets_tuning {
+        // The last mention of a feature decides.
+        features.extend(attribute.features.iter().map(String::as_str));
+        function.set(module, "target-features", &features.join(","));
+        if sets_processor || recipe.sets_tuning {
             function.unset("tune-cpu");
             self.settings.get("tune-cpu").into_iter().for_each(|name| function.set(module, "tune-cpu", name));
         }
@@ -115,9 +125,13 @@ pub fn prepare(module: Module, recipe: &Path) -> Outcome {
     if !module.link(&recipe.ir) {
         return Err("the IR is not valid".into());
     }
+    let border = Border::of(module);
     for function in module.definitions() {
         effects.give_level(module, function);
         effects.give_target(module, function, &recipe);
+    }
+    border.require_unchanged()?;
+    for function in module.definitions() {
         effects.give_math(function, &recipe);
     }
     if recipe.reports_stores {

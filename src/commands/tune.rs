@@ -1,6 +1,7 @@
 //! `flag` and `tune`.
 
 use super::{extract, find_regions, open};
+use crate::catalogue::Catalogue;
 use crate::config::Config;
 use crate::log::{self, Progress};
 use crate::project::{Project, working_folder};
@@ -10,11 +11,11 @@ use crate::steps::replay::Assembled;
 use crate::tuning::compile::Compiler;
 use crate::tuning::journal::Journal;
 use crate::tuning::local::Local;
-use crate::tuning::report::{DEFAULT_ID, Findings, REGIONS_FILE, Tuned};
+use crate::tuning::report::{DEFAULT_ID, Findings, Tuned};
 use crate::tuning::sizes::Scale;
 use crate::tuning::slurm::Slurm;
 use crate::tuning::subject::{Subject, Terms};
-use crate::tuning::{Executor, MODULE};
+use crate::tuning::{Executor, MODULE, winners};
 use crate::{cli, sheet, table};
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::plan::Cells;
@@ -132,6 +133,8 @@ struct Target {
 struct Session<'a> {
     options: &'a Common,
     project: Project,
+    /// An exported codelet has none.
+    catalogue: Option<Catalogue>,
     compiler: Compiler,
     terms: Terms,
     sbatch: Vec<String>,
@@ -145,6 +148,7 @@ impl<'a> Session<'a> {
         let read = |path: &PathBuf| std::fs::read(path).with_context(|| format!("cannot read {}", path.display()));
         let (edit, compiler) = (options.ir.as_ref().map(read).transpose()?, Compiler::find()?);
         let mut for_report = None;
+        let mut catalogue = None;
         let (project, targets) = match &options.codelet {
             Some(path) => {
                 let subject = Subject::open_exported(path)?;
@@ -156,13 +160,14 @@ impl<'a> Session<'a> {
                 let mut steps = open(false)?;
                 let targets = project_targets(&mut steps, options)?;
                 for_report = Some(super::report::keep::Tuning::of(&steps));
+                catalogue = Some(steps.catalogue);
                 (steps.project, targets)
             }
         };
         ensure!(edit.is_none() || targets.len() == 1, "--ir is one region's: name it with --region");
         let terms =
             Terms { tolerance: options.tolerance.filter(|&most| most > 0.0), edit, cache: project.path("variants") };
-        Ok((Self { options, project, compiler, terms, sbatch, for_report }, targets))
+        Ok((Self { options, project, catalogue, compiler, terms, sbatch, for_report }, targets))
     }
 
     /// Runs the jobs that `next` asks for, until it asks for none. `purpose` tells journals apart.
@@ -230,6 +235,7 @@ impl<'a> Session<'a> {
                     self.options.threads.as_ref().map(|counts| subject.choose_threads(counts, self.terms.tolerance));
                 (tuned.threads_speedup, tuned.threads) = (chosen.transpose()?.flatten(), subject.threads);
                 tuned.has_other_threads = subject.threads != captured_threads;
+                tuned.fingerprints = subject.sources.iter().filter_map(|source| source.fingerprint).collect();
                 work(&subject, share, &mut tuned)?;
                 // A node's `-march=native` is not this machine's.
                 let is_known = self.options.executor == Place::Local || tuned.max_slowdown.is_some();
@@ -246,10 +252,10 @@ impl<'a> Session<'a> {
         // `hybrid` builds from the sources, which do not have the edit.
         let is_buildable = self.terms.edit.is_none();
         if is_buildable {
-            findings.write_files(&self.project, self.options.region.is_some() || self.options.codelet.is_some())?;
+            findings.write_files(&self.project, self.catalogue.as_ref())?;
             self.for_report.iter().try_for_each(|one| one.keep(&self.project, &findings))?;
         }
-        let hint = format!("\nNext: cere hybrid --regions-file .cere/{REGIONS_FILE}");
+        let hint = format!("\nNext: cere hybrid --regions-file .cere/{}", winners::FILE);
         table::print_result(json, &findings, |all| {
             all.render() + if is_buildable && all.has_winner() { &hint } else { "" }
         })

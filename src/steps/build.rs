@@ -11,7 +11,7 @@ use crate::toolchain::Driver;
 use crate::{files, payloads, shell, wrapper};
 use anyhow::{Result, bail, ensure};
 use cere_dumps_format::envelope::Record;
-use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, Cells, PLAN_FILE};
+use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, Hybrid, PLAN_FILE, Tuning};
 use cere_dumps_format::region::Unit;
 use cere_dumps_format::{RegionId, record};
 use serde::{Deserialize, Serialize};
@@ -205,12 +205,16 @@ impl Steps {
     }
 
     /// Builds with each region's own flags, and returns what the compilers wrote. With no regions, that is the plain build.
-    pub(super) fn build_hybrid(&mut self, regions: &BTreeMap<RegionId, Cells>) -> Result<Vec<PathBuf>> {
+    pub(super) fn build_hybrid(
+        &mut self,
+        regions: &BTreeMap<RegionId, impl Clone + Into<Tuning>>,
+    ) -> Result<Vec<PathBuf>> {
         let what = match regions.len() {
             0 => "Building the plain application".into(),
             count => format!("Building with {} tuned", log::count(count, "region")),
         };
-        let plan = BuildPlan::Hybrid { cere: std::env::current_exe()?, regions: regions.clone() };
+        let tunings = regions.iter().map(|(&region, tuning)| (region, tuning.clone().into())).collect();
+        let plan = BuildPlan::Hybrid(Hybrid { cere: std::env::current_exe()?, regions: tunings, comments: Vec::new() });
         let Outcome { units, products, .. } = self.rebuild(&plan, &what)?;
         if let Some((&region, reason)) = self.refusals(&regions.keys().copied().collect(), units)?.first_key_value() {
             bail!("{} cannot have flags of its own: {reason}", self.catalogue[region].name);
@@ -304,7 +308,7 @@ pub fn build_with(project: &Project, plan: &BuildPlan, what: &str, variables: &[
         BuildPlan::Outline(_) => {
             "it worked before the regions were outlined, so check that it can run twice, or name other regions"
         }
-        BuildPlan::Hybrid { .. } => "check that it can run twice, and each region's flags",
+        BuildPlan::Hybrid(_) | BuildPlan::EarlierHybrid(..) => "check that it can run twice, and each region's flags",
         BuildPlan::Mark(_) => "check that it can run twice, and that the timing library defines the four markers",
     };
     ensure!(

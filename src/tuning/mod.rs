@@ -10,6 +10,7 @@ pub mod report;
 pub mod sizes;
 pub mod slurm;
 pub mod subject;
+pub mod winners;
 
 use anyhow::Result;
 use cere_tune::history::{Entry, Job};

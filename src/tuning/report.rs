@@ -1,5 +1,7 @@
 //! What `flag` and `tune` found: the JSON, the table and CERE's files.
 
+use super::winners::{self, Verdict, Winner};
+use crate::catalogue::Catalogue;
 use crate::files::{self, LineEnd};
 use crate::project::Project;
 use crate::table;
@@ -7,6 +9,7 @@ use anyhow::Result;
 use cere_dumps_format::Cycles;
 use cere_dumps_format::plan::Cells;
 use cere_dumps_format::replay::Application;
+use cere_dumps_format::source::Fingerprint;
 use cere_tune::history::{Entry, Outcome, Status, standings};
 use cere_tune::predict::{Gain, Run};
 use cere_tune::speedup::Speedup;
@@ -15,7 +18,6 @@ use std::collections::BTreeMap;
 
 /// The id of the application's own flags.
 pub const DEFAULT_ID: &str = "-1";
-pub const REGIONS_FILE: &str = "flags/regions_flags.csv";
 
 #[derive(Serialize)]
 pub struct Variant {
@@ -60,6 +62,9 @@ pub struct Tuned {
     pub application: Option<Application>,
     #[serde(skip)]
     pub unit: String,
+    /// Of the sources that the variants were compiled from.
+    #[serde(skip)]
+    pub fingerprints: Vec<Fingerprint>,
 }
 
 #[derive(Serialize)]
@@ -97,6 +102,7 @@ impl Tuned {
             variants,
             application,
             unit,
+            fingerprints: Vec::new(),
         }
     }
 
@@ -144,6 +150,27 @@ impl Tuned {
 
     fn gain(&self, id: &str) -> Option<Gain<'_>> {
         Some(Gain { region: &self.name, unit: &self.unit, speedup: self.variant(id)?.speedup? })
+    }
+
+    fn verdict(&self, tolerance: Option<f64>) -> Verdict {
+        let best = self.variant(&self.best_id);
+        let original_cycles = self.default_cycles.map(Cycles::float);
+        let mut row = Winner::keeping_default_flags(self.name.clone(), original_cycles);
+        if let Some(best) = best.filter(|_| self.selected) {
+            row.id = best.id.clone();
+            row.cells = best.cells.clone();
+            row.cycles = best.cycles.map(Cycles::float);
+            row.tolerance = tolerance;
+            row.verified = self.fingerprints.clone();
+        }
+        Verdict {
+            row,
+            best_speedup: best.and_then(|best| best.speedup),
+            is_for_size: self.max_slowdown.is_some(),
+            tried: self.variants.iter().map(|variant| variant.cells.clone()).collect(),
+            tolerance,
+            fingerprints: self.fingerprints.clone(),
+        }
     }
 
     fn render(&self, most_rows: usize) -> String {
@@ -218,8 +245,8 @@ impl Findings {
         self.regions.iter().any(|region| region.selected)
     }
 
-    /// With `keeps_others`, the regions that were not tried keep their rows.
-    pub fn write_files(&self, project: &Project, keeps_others: bool) -> Result<()> {
+    /// An exported codelet comes without a `catalogue`.
+    pub fn write_files(&self, project: &Project, catalogue: Option<&Catalogue>) -> Result<()> {
         let cycles = |value: Option<Cycles>| value.map(|cycles| format!("{:?}", cycles.float())).unwrap_or_default();
         let row = |one: &Variant| {
             vec![one.id.clone(), one.cells.mid_end.clone(), one.cells.back_end.clone(), cycles(one.cycles)]
@@ -228,17 +255,8 @@ impl Findings {
             let path = project.path(format!("flags/{}.csv", region.name.replace('/', "_")));
             files::write_csv(&path, LineEnd::CrLf, "id,mid_end,back_end,cycles", region.variants.iter().map(row))?;
         }
-        let choice = |region: &Tuned| {
-            let default = || vec![DEFAULT_ID.into(), "default".into(), "default".into(), cycles(region.default_cycles)];
-            let chosen = region.variant(&region.best_id).filter(|_| region.selected).map_or_else(default, row);
-            [vec![region.name.clone()], chosen, vec![cycles(region.default_cycles)]].concat()
-        };
-        let (path, columns) =
-            (project.path(REGIONS_FILE), ["Region", "Id", "Mid_end", "Back_end", "Cycles", "Original_cycles"]);
-        let earlier = if keeps_others { crate::sheet::read(&path, columns, 1).unwrap_or_default() } else { Vec::new() };
-        let is_other = |row: &Vec<String>| self.regions.iter().all(|region| region.name != row[0]);
-        let others = earlier.into_iter().map(|(_, row)| row.to_vec()).filter(is_other);
-        files::write_csv(&path, LineEnd::CrLf, &columns.join(","), others.chain(self.regions.iter().map(choice)))
+        let verdicts: Vec<_> = self.regions.iter().map(|region| region.verdict(self.tolerance)).collect();
+        winners::update(&project.path(winners::FILE), catalogue, verdicts)
     }
 
     pub fn render(&self) -> String {

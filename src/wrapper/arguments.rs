@@ -21,6 +21,13 @@ const STEER_THE_OPTIMISER: [&str; 8] = [
     "unroll-loops", "vectorize", "slp-vectorize", "tree-vectorize", "tree-slp-vectorize", "loop-interchange", "align-loops=",
     "veclib=libmvec",
 ];
+/// Other flags that start with `-g`, such as `-gdwarf-aranges`, only shape what one of these asks for.
+#[rustfmt::skip]
+const TURNS_ON_DEBUG_INFORMATION: [&str; 25] = [
+    "-g", "-g1", "-g2", "-g3", "-ggdb", "-ggdb1", "-ggdb2", "-ggdb3", "-gdwarf", "-gdwarf-2", "-gdwarf-3", "-gdwarf-4",
+    "-gdwarf-5", "-gdwarf-6", "-gline-tables-only", "-gmlt", "-glldb", "-gsce", "-gdbx", "-gfull", "-gused", "-gmodules",
+    "-gdwarf32", "-gdwarf64", "--debug",
+];
 const MAX_RESPONSE_DEPTH: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,11 +125,10 @@ impl Call {
                 "-c" | "--precompile" => call.stops_at = call.stops_at.or(Some("o")),
                 "-S" => call.stops_at = Some("s"),
                 "-g0" | "-ggdb0" | "-gline-directives-only" => call.has_line_tables = false,
-                "-g" | "-g1" | "-g2" | "-g3" | "-gline-tables-only" => call.has_line_tables = true,
                 "-gsplit-dwarf" | "-gsplit-dwarf=split" | "-gsplit-dwarf=single" => {
                     call.splits_debug_information = true
                 }
-                _ if flag.starts_with("-ggdb") || flag.starts_with("-gdwarf") => call.has_line_tables = true,
+                _ if TURNS_ON_DEBUG_INFORMATION.contains(&flag) => call.has_line_tables = true,
                 _ => call.only_looks |= ONLY_LOOKS.contains(&flag) || flag.starts_with("-print-"),
             }
         }
@@ -230,6 +236,14 @@ mod tests {
     fn the_last_debug_flag_decides() {
         assert!(parse("-g0 -g a.c").has_line_tables);
         assert!(!parse("-g -g0 a.c").has_line_tables);
+    }
+
+    #[test]
+    fn a_flag_that_only_shapes_debug_information_asks_for_none() {
+        for flag in ["-gdwarf-aranges", "-ggnu-pubnames", "-gz"] {
+            assert!(!parse(&format!("{flag} a.c")).has_line_tables, "{flag}");
+        }
+        assert!(parse("-gdwarf-4 a.c").has_line_tables);
     }
 
     #[test]

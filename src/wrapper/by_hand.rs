@@ -4,21 +4,20 @@
 //! regions, and then under the plan that `cere` would have made.
 
 use super::arguments::Call;
-use super::mode::{Kind, Level, Mode, check_name, locate};
+use super::mode::{Kind, Mode, locate};
+use super::tuned::Winners;
 use super::{DROPPED, command_in, linking, stand_in};
 use crate::catalogue::{Catalogue, Region};
+use crate::files;
 use crate::project::files_ending_in;
 use crate::steps::build::prepare_folder;
 use crate::toolchain::Driver;
-use crate::tuning::compile::Compiler;
-use crate::{files, sheet};
 use anyhow::{Context, Result, bail};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::marks::{Around, Markers, Marks};
-use cere_dumps_format::plan::{BuildPlan, Cells};
+use cere_dumps_format::plan::BuildPlan;
 use cere_dumps_format::region::{self, Unit};
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::path::Path;
@@ -41,7 +40,11 @@ pub fn run(mode: &Mode, driver: Driver, mut given: Vec<OsString>) -> Result<Opti
         return Ok(None);
     }
 
-    let plan = plan(mode, &catalogue, &Vec::from_iter(names.clone()))?;
+    let winners = mode.hybrid_regions.as_deref().map(|path| Winners::read(&locate(path))).transpose()?;
+    let plan = match &winners {
+        Some(winners) => BuildPlan::Hybrid(winners.plan(&call, &catalogue, mode.extraction_lvl)?),
+        None => plan(mode, &catalogue, &Vec::from_iter(names.clone()))?,
+    };
     if let Some(region) = names.first().filter(|_| mode.kind == Kind::Dump && call.makes_executable()) {
         super::add(&mut given, linking::launcher(region, &mode.invocations())?);
     }
@@ -53,10 +56,21 @@ pub fn run(mode: &Mode, driver: Driver, mut given: Vec<OsString>) -> Result<Opti
     }
     let refused = units(folder.path())?.into_iter().flat_map(|unit| unit.sites).find(|site| site.refusal.is_some());
     if let Some(site) = refused.filter(|_| !mode.instrument_app) {
-        call.outputs().iter().filter(|output| output.is_file()).try_for_each(std::fs::remove_file)?;
+        remove_outputs(&call)?;
         bail!("{}:{} is refused: {}", site.place.file, site.place.line, site.refusal.unwrap_or_default());
     }
+    if let Some(winners) = winners.filter(|_| status.success() && call.links())
+        && let Err(error) = winners.check_linked(&call)
+    {
+        remove_outputs(&call)?;
+        return Err(error);
+    }
     Ok(Some(status.code().unwrap_or(1)))
+}
+
+/// An object without what the mode asks for must not pass for up to date.
+fn remove_outputs(call: &Call) -> std::io::Result<()> {
+    call.outputs().iter().filter(|output| output.is_file()).try_for_each(std::fs::remove_file)
 }
 
 fn units(folder: &Path) -> Result<Vec<Unit>> {
@@ -72,23 +86,18 @@ fn survey(call: &Call, driver: Driver, given: &[OsString]) -> Result<Catalogue> 
     let folder = tempfile::tempdir()?;
     prepare_folder(folder.path(), &BuildPlan::Survey)?;
     command_in(driver, given.to_vec(), Some(folder.path()))?.stdin(Stdio::null()).output()?;
-    // An object without what the mode asks for must not pass for up to date.
-    call.outputs().iter().filter(|output| output.is_file()).try_for_each(std::fs::remove_file)?;
+    remove_outputs(call)?;
     Ok(Catalogue::of(units(folder.path())?))
 }
 
 /// A region in a header bears the name of one unit, and the linker may keep any unit's copy.
-fn is_called(region: &Region, name: &str) -> bool {
+pub(super) fn is_called(region: &Region, name: &str) -> bool {
     let place = &region.site.place;
     let ending = || region.name.rfind(&format!("_{}_", place.function)).map(|start| &region.name[start..]);
     region.name == name || (place.file != region.unit && ending().is_some_and(|ending| name.ends_with(ending)))
 }
 
 fn plan(mode: &Mode, catalogue: &Catalogue, names: &[String]) -> Result<BuildPlan> {
-    if let Some(path) = &mode.hybrid_regions {
-        let regions = tuned(catalogue, &locate(path), mode.extraction_lvl)?;
-        return Ok(BuildPlan::Hybrid { cere: std::env::current_exe()?, regions });
-    }
     let name_of = |(id, region): (RegionId, &Region)| {
         let is_profiled = mode.instrument_app
             && catalogue.is_outermost_loop(id)
@@ -109,23 +118,6 @@ fn plan(mode: &Mode, catalogue: &Catalogue, names: &[String]) -> Result<BuildPla
         Around::Nothing
     };
     Ok(BuildPlan::Mark(Marks { regions: catalogue.iter().filter_map(name_of).collect(), around }))
-}
-
-fn tuned(catalogue: &Catalogue, path: &Path, level: Level) -> Result<BTreeMap<RegionId, Cells>> {
-    let (compiler, mut regions) = (Compiler::find()?, BTreeMap::new());
-    for (line, [name, mid_end, back_end]) in sheet::read(path, ["Region", "Mid_end", "Back_end"], 3)? {
-        let (cells, place) = (Cells { mid_end, back_end }, || format!("{}, line {line}", path.display()));
-        check_name(&name).with_context(place)?;
-        if compiler.parse(&cells).map_err(anyhow::Error::msg).with_context(place)? == Default::default() {
-            continue;
-        }
-        for (id, _) in catalogue.iter().filter(|(_, region)| is_called(region, &name)) {
-            let function = std::iter::successors(Some(id), |&inner| catalogue[inner].site.parent).last();
-            let whole = function.filter(|&one| level == Level::Function && catalogue[one].site.refusal.is_none());
-            regions.entry(whole.unwrap_or(id)).or_insert_with(|| cells.clone());
-        }
-    }
-    Ok(regions)
 }
 
 /// Adds the loops that the table lacks. Compilers run in parallel.

@@ -9,6 +9,7 @@ pub mod fusion;
 pub mod linking;
 mod mode;
 mod stand_in;
+mod tuned;
 pub mod variables;
 
 use crate::toolchain::Driver;
@@ -16,7 +17,7 @@ use anyhow::{Context, Result};
 use arguments::Call;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::marks::{Around, Marks};
-use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, PLAN_FILE, TYPED_FLAGS, TYPED_SOURCES};
+use cere_dumps_format::plan::{ADDED_LINE_TABLES, BUILD_FOLDER, BuildPlan, PLAN_FILE, TYPED_FLAGS, TYPED_SOURCES};
 use mode::Mode;
 use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
@@ -83,16 +84,25 @@ fn command_in(driver: Driver, mut given: Vec<OsString>, folder: Option<&Path>) -
     }
     if let Some(folder) = folder {
         command.env(BUILD_FOLDER, folder);
-        if call.compiles() {
+        let plan = BuildPlan::load(&folder.join(PLAN_FILE))?;
+        // A hybrid is handed over to the user, so it is compiled and linked as the command says.
+        let hybrid = if let BuildPlan::Hybrid(hybrid) = &plan { Some(hybrid) } else { None };
+        let needs_plugin = hybrid.is_none_or(|hybrid| !hybrid.regions.is_empty() || !hybrid.comments.is_empty());
+        if call.compiles() && needs_plugin {
             let mut plugin = OsString::from("-fpass-plugin=");
             plugin.push(folder.join(PLUGIN));
             added.push(plugin);
-            added.extend((!call.has_line_tables).then(|| "-gline-tables-only".into()));
-            added.extend(call.splits_debug_information.then(|| "-gno-split-dwarf".into()));
+            if !call.has_line_tables {
+                added.push("-gline-tables-only".into());
+                command.env(ADDED_LINE_TABLES, "1");
+            }
+            if call.splits_debug_information && (hybrid.is_none() || !call.has_line_tables) {
+                added.push("-gno-split-dwarf".into());
+            }
             command.env(TYPED_SOURCES, call.sources().collect::<Vec<_>>().join(OsStr::new("\n")));
             command.env(TYPED_FLAGS, call.optimiser_flags().join(OsStr::new("\n")));
         }
-        if call.links() {
+        if call.links() && hybrid.is_none() {
             // Lazy binding would make the first call differ from the rest, and tie a dump to this processor's state size.
             // What is read-only after relocation, such as the table of a region's IR, goes into every dump.
             added.push("-Wl,-z,now,-z,relro".into());
@@ -102,8 +112,7 @@ fn command_in(driver: Driver, mut given: Vec<OsString>, folder: Option<&Path>) -
             unwanted.extend(dropped);
         }
         if call.makes_executable()
-            && let BuildPlan::Mark(Marks { around: Around::Markers(markers), .. }) =
-                BuildPlan::load(&folder.join(PLAN_FILE))?
+            && let BuildPlan::Mark(Marks { around: Around::Markers(markers), .. }) = plan
         {
             added.extend(linking::markers(&markers)?);
         }

@@ -9,6 +9,14 @@ pub use old_passes::mapped as old_pass_names;
 const TAKES_BACK_FAST_MATH: [&str; 4] =
     ["-fno-fast-math", "-fno-unsafe-math-optimizations", "-ffp-model=precise", "-ffp-model=strict"];
 
+/// These reach the code generator, and change what a function assumes of its callers, its callees or its data. Flags that
+/// change the layout of types, such as `-fshort-enums`, act in the front end only, and so do nothing to a variant.
+#[rustfmt::skip]
+const CHANGES_THE_CONVENTION: [&str; 12] = [
+    "m16", "m32", "mx32", "miamcu", "mstack-alignment", "mskip-rax-setup", "femulated-tls", "fsjlj-exceptions",
+    "fseh-exceptions", "fwasm-exceptions", "fsplit-stack", "exception-model",
+];
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Flags {
     /// Such as `-O2`. Without one, the optimiser keeps the application's level, and the back end the optimiser's.
@@ -36,6 +44,10 @@ impl Flags {
                 let mut next = || words.next().ok_or_else(|| format!("`{word}` needs a value after it"));
                 if bare.len() == word.len() {
                     return Err(format!("`{word}` is no flag: it does not start with `-`"));
+                } else if CHANGES_THE_CONVENTION.contains(&name) {
+                    return Err(format!(
+                        "`{word}` changes the calling convention, so only a whole program can have it"
+                    ));
                 } else if let Some(level) = level(&word) {
                     flags.clang.extend((word == "-Ofast").then(|| "-ffast-math".into()));
                     steps.extend(is_mid_end.then(|| format!("default<{}>", &level[1..])));

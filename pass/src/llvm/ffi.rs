@@ -5,7 +5,8 @@
 pub use llvm_sys::prelude::{
     LLVMAttributeRef as Attribute, LLVMBasicBlockRef as RawBlock, LLVMBuilderRef as RawBuilder,
     LLVMComdatRef as Comdat, LLVMContextRef as Context, LLVMMemoryBufferRef as Buffer, LLVMMetadataRef as Metadata,
-    LLVMModuleRef as RawModule, LLVMTypeRef as Type, LLVMUseRef as Use, LLVMValueRef as RawValue,
+    LLVMModuleRef as RawModule, LLVMNamedMDNodeRef as NamedNode, LLVMTypeRef as Type, LLVMUseRef as Use,
+    LLVMValueRef as RawValue,
 };
 use llvm_sys::{LLVMIntPredicate, LLVMLinkage, LLVMOpcode, LLVMVisibility};
 use std::ffi::{c_char, c_void};
@@ -13,6 +14,17 @@ use std::ffi::{c_char, c_void};
 pub type Text = *const c_char;
 pub type EachLoop = extern "C" fn(*mut c_void, *const RawBlock, usize, RawBlock, Metadata, Metadata);
 pub type EachReference = extern "C" fn(*mut c_void, RawValue, bool);
+pub type TakeText = extern "C" fn(*mut c_void, Text, usize);
+
+/// The registers that carry one value into or out of a function.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(C)]
+pub struct Registers {
+    kind: u32,
+    pub count: u32,
+    /// Without SSE2, a number of the same kind goes through the x87 unit or the stack.
+    has_sse2: bool,
+}
 
 macro_rules! safe {
     ($($module:path { $($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)* })*) => {$($(
@@ -51,6 +63,10 @@ shim! {
     cere_each_reference(global: RawValue, context: *mut c_void, each: EachReference);
     cere_copy(module: RawModule, defined: *const RawValue, count: usize, prefix: Text) -> RawModule;
     cere_share_between_threads(variable: RawValue);
+    cere_describe(global: RawValue, context: *mut c_void, take: TakeText);
+    cere_registers(function: RawValue, held: Type) -> Registers;
+    cere_default_processor(context: Context, length: *mut usize) -> Text;
+    cere_default_features(context: Context, length: *mut usize) -> Text;
     cere_keep(global: RawValue);
     cere_delete_body(function: RawValue);
     cere_link_ir(module: RawModule, ir: *const u8, length: usize) -> bool;
@@ -104,6 +120,9 @@ safe! {
         LLVMGetUser(link: Use) -> RawValue;
         LLVMIsAInstruction(value: RawValue) -> RawValue;
         LLVMIsAFunction(value: RawValue) -> RawValue;
+        LLVMIsAInlineAsm(value: RawValue) -> RawValue;
+        LLVMGetNamedMetadata(module: RawModule, name: Text, length: usize) -> NamedNode;
+        LLVMGetOrInsertNamedMetadata(module: RawModule, name: Text, length: usize) -> NamedNode;
         LLVMIsNull(value: RawValue) -> i32;
         LLVMGetCalledValue(call: RawValue) -> RawValue;
         LLVMGetTailCallKind(call: RawValue) -> llvm_sys::LLVMTailCallKind;
@@ -203,6 +222,7 @@ safe! {
         LLVMSetComdat(global: RawValue, comdat: Comdat);
     }
     llvm_sys::debuginfo {
+        LLVMStripModuleDebugInfo(module: RawModule) -> i32;
         LLVMGetSubprogram(function: RawValue) -> Metadata;
         LLVMDISubprogramGetLine(subprogram: Metadata) -> u32;
         LLVMInstructionGetDebugLoc(instruction: RawValue) -> Metadata;

@@ -5,6 +5,7 @@ mod edit;
 mod emit;
 mod ffi;
 mod flags;
+mod inspect;
 mod likeness;
 mod location;
 mod openmp;
@@ -12,7 +13,7 @@ mod openmp;
 pub use copy::Global;
 pub use edit::{Draft, Machine, Size, Unmeasurable};
 pub use emit::Builder;
-pub use ffi::{RawModule, Type, cere_register as register, string};
+pub use ffi::{RawModule, Registers, Type, cere_register as register, string};
 pub use flags::CONTRACT;
 pub use llvm_sys::LLVMOpcode as Opcode;
 pub use location::{Location, Scope};
@@ -74,6 +75,20 @@ impl Module {
 
     pub fn has_function(self, name: &str) -> bool {
         !LLVMGetNamedFunction(self.0, c_string(name).as_ptr()).is_null()
+    }
+
+    /// Leaves a mark that bitcode keeps, and that an object does not.
+    pub fn mark(self, name: &str) {
+        LLVMGetOrInsertNamedMetadata(self.0, name.as_ptr().cast(), name.len());
+    }
+
+    pub fn has_mark(self, name: &str) -> bool {
+        !LLVMGetNamedMetadata(self.0, name.as_ptr().cast(), name.len()).is_null()
+    }
+
+    /// No handle to a location or a scope may be used again.
+    pub fn strip_debug_information(self) {
+        LLVMStripModuleDebugInfo(self.0);
     }
 
     /// The functions that have a body here, which may be a copy for inlining only.
