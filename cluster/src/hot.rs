@@ -14,7 +14,7 @@ pub const MIN_SHARE: f64 = 0.01;
 /// The probe's own cost is a few percent of this.
 pub const MIN_CYCLES: f64 = 2000.0;
 /// With fewer invocations, replaying one costs a good part of the run.
-const FEW_INVOCATIONS: u64 = 20;
+pub const FEW_INVOCATIONS: u64 = 20;
 /// A region with few invocations stays only if inner regions leave it this much of its time.
 const MIN_REMAINDER: f64 = 0.25;
 

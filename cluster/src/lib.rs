@@ -2,6 +2,7 @@
 //! and which regions stand for the run.
 #![forbid(unsafe_code)]
 
+pub mod fit;
 pub mod hot;
 pub mod invocations;
 pub mod pairs;

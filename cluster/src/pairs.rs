@@ -4,14 +4,14 @@
 //! and clusters count by their time. Every other pair picks the warm-up state, and the error is taken from the rest, so
 //! that a lucky pick cannot flatter it.
 
-use crate::robust::{median, scatter, standard_error};
+use crate::robust::{errors_for_95_percent, median, scatter, standard_error};
 use cere_dumps_format::Cycles;
 use serde::{Deserialize, Serialize};
 
 /// With fewer pairs to pick on, the default state stays.
 const MIN_PICKING_PAIRS: usize = 5;
 /// A cluster with fewer pairs cannot tell its own scatter.
-const MIN_SCATTER_PAIRS: usize = 5;
+pub const MIN_SCATTER_PAIRS: usize = 5;
 /// A state must also win by this much, when the noise is smaller still.
 const MIN_GAIN: f64 = 0.01;
 
@@ -24,7 +24,7 @@ pub struct Pair {
     pub replays: Vec<Cycles>,
 }
 
-/// A cluster's representative and pairs, of which there is at least one.
+/// A cluster's representative and pairs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Paired {
     pub weight: f64,
@@ -46,14 +46,21 @@ pub struct Estimate {
     pub pairs: usize,
     /// The share of the time in clusters that got none.
     pub unpaired: f64,
+    /// The predicted time over the application's.
+    pub ratio: f64,
+    /// The fastest replays over the usual ones.
+    pub quiet_share: f64,
 }
 
 /// One cluster in one state, from some of its pairs.
 struct Reading {
     replay: f64,
+    fastest_replay: f64,
     /// The logarithm of the replay over the application.
     ratio: f64,
     standard_error: f64,
+    /// How many pairs the scatter behind that comes from, unless the drift between the runs stood in for it.
+    scatter_pairs: Option<usize>,
     /// The cluster's time in the application.
     time: f64,
     is_paired: bool,
@@ -81,7 +88,10 @@ impl Paired {
         let deviation = scatter(&ratios).max(if pairs.len() < MIN_SCATTER_PAIRS { run_to_run } else { 0.0 });
         let (replay, ratio) = (median(pairs.iter().map(|pair| pair.replays[state].float())), median(ratios));
         let standard_error = standard_error(deviation, pairs.len());
-        Reading { replay, ratio, standard_error, time: self.weight * replay / ratio.exp(), is_paired: self.is_paired() }
+        let fastest_replay = self.pairs.iter().map(|pair| pair.replays[state].float()).fold(replay, f64::min);
+        let time = self.weight * replay / ratio.exp();
+        let scatter_pairs = Some(pairs.len()).filter(|&count| count >= MIN_SCATTER_PAIRS);
+        Reading { replay, fastest_replay, ratio, standard_error, scatter_pairs, time, is_paired: self.is_paired() }
     }
 }
 
@@ -95,9 +105,14 @@ fn combine(readings: &[Reading]) -> (f64, f64) {
     };
     // The clusters without a pair all suffer the same drift.
     let variance = errors(true).map(|error| error.powi(2)).sum::<f64>() + errors(false).sum::<f64>().powi(2);
-    (ratio, 1.96 * variance.sqrt())
+    // Several clusters' scatters are together more certain than each one. This is Satterthwaite's count for their sum.
+    let doubt = |one: &Reading| Some((one.time / total * one.standard_error).powi(4) / one.scatter_pairs? as f64);
+    let doubt: f64 = readings.iter().filter_map(doubt).sum();
+    let count = if doubt > 0.0 { variance.powi(2) / doubt } else { f64::INFINITY };
+    (ratio, errors_for_95_percent(count) * variance.sqrt())
 }
 
+/// Clusters that have no pair yet are left out.
 pub fn estimate(clusters: &[Paired]) -> Estimate {
     let all = || clusters.iter().flat_map(|cluster| &cluster.pairs);
     let paired = || clusters.iter().filter(|cluster| cluster.is_paired());
@@ -124,13 +139,15 @@ pub fn estimate(clusters: &[Paired]) -> Estimate {
     let (ratio, half_width) = combine(&readings);
     let signed_error = |ratio: f64| 100.0 * (ratio - 1.0) / ratio.max(1.0);
     let cycles = |value: f64| Cycles(value.round() as u64);
+    let total_time: f64 = readings.iter().map(|one| one.time).sum();
     Estimate {
         state,
+        ratio,
+        quiet_share: readings.iter().map(|one| one.time * one.fastest_replay / one.replay).sum::<f64>() / total_time,
         tried: tried.into_iter().map(|(ratio, _)| ratio).collect(),
         clusters: readings.iter().map(|one| (cycles(one.replay / one.ratio.exp()), cycles(one.replay))).collect(),
         noise: (signed_error(ratio * half_width.exp()) - signed_error(ratio / half_width.exp())) / 2.0,
-        unpaired: readings.iter().filter(|one| !one.is_paired).fold(0.0, |sum, one| sum + one.time)
-            / readings.iter().map(|one| one.time).sum::<f64>(),
+        unpaired: readings.iter().filter(|one| !one.is_paired).fold(0.0, |sum, one| sum + one.time) / total_time,
         pairs: paired().map(|cluster| if picks { cluster.pairs.len().div_ceil(2) } else { cluster.pairs.len() }).sum(),
     }
 }
@@ -162,12 +179,14 @@ mod tests {
 
     #[test]
     fn drift_cancels_and_the_interval_holds_the_truth_nineteen_times_in_twenty() {
-        let covers = |&seed: &u64| {
-            let found = estimate(&machine(seed, 20, 0.05, |_| vec![0.9]));
-            assert!(found.noise < 8.0);
-            100.0 * (ratio(&found) - 0.9).abs() <= found.noise
-        };
-        assert!((1840..1990).contains(&(0..2000).filter(covers).count()));
+        for count in [5, 6, 8, 20, 80] {
+            let covers = |&seed: &u64| {
+                let found = estimate(&machine(seed, count, 0.05, |_| vec![0.9]));
+                100.0 * (ratio(&found) - 0.9).abs() <= found.noise
+            };
+            let held = (0..2000).filter(covers).count();
+            assert!((1860..1990).contains(&held), "{held} of 2000 with {count} pairs");
+        }
     }
 
     #[test]

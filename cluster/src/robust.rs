@@ -17,3 +17,9 @@ pub fn scatter(values: &[f64]) -> f64 {
 pub fn standard_error(scatter: f64, count: usize) -> f64 {
     1.25 * scatter / (count as f64).sqrt() * (1.0 + 1.5 / count as f64)
 }
+
+/// How many of those standard errors a 95% interval reaches to either side, for five values or more. The median absolute
+/// deviation has no Student's t, so the second term is fitted to simulated normal values.
+pub fn errors_for_95_percent(count: f64) -> f64 {
+    1.96 * (1.0 + 1.5 / (count - 3.0))
+}

@@ -1,6 +1,7 @@
 //! What a report shows. The types that can be deserialised read the JSON that the commands print.
 
 use crate::scatter::Scatter;
+use cere_cluster::fit::Fit;
 use cere_cluster::invocations::Cluster;
 use cere_dumps_format::{Cycles, Invocation};
 use cere_roofs::Roofs;
@@ -113,6 +114,14 @@ pub struct Verdict {
     /// Each representative's cycles in the application and in the replay.
     pub paired: Vec<(Cycles, Cycles)>,
     pub max_error: f64,
+}
+
+impl Verdict {
+    /// A stored status may come from a release that did not count the noise, so the figures are asked again.
+    pub fn is_matching(&self) -> bool {
+        let fit = self.error.map(|error| Fit { error, noise: self.noise, outlining: 0.0 });
+        self.status == "matching" && fit.is_some_and(|fit| fit.matches(self.max_error))
+    }
 }
 
 #[derive(Clone, Deserialize)]

@@ -90,8 +90,7 @@ pub fn select(goal: Goal, selection: &Selection, json: bool) -> Result<ExitCode>
         Goal::Cheapest => ("ILP selector", (1..20).map(|step| 5.0 * f64::from(step)).chain([99.9]).collect()),
     };
     let row = |threshold: f64| {
-        let within = all
-            .those(|one| one.error.is_some_and(|error| error <= threshold) && !one.is_changed_by_outlining(threshold));
+        let within = all.those(|one| one.matches(threshold));
         vec![threshold.to_string(), all.percent(select::covered(&all.nests, &within)).to_string()]
     };
     let rows = [vec!["0".into(), "0".into()]].into_iter().chain(thresholds.into_iter().map(row));
@@ -123,12 +122,8 @@ pub fn select(goal: Goal, selection: &Selection, json: bool) -> Result<ExitCode>
 /// replay costs more than that is left out, unless the selector needed it.
 pub fn worth_tuning(steps: &mut Steps, limit: &Limit) -> Result<Vec<(RegionId, f64)>> {
     let (profile, selection) = (steps.profile(false)?, Selection::usual(limit));
-    let (all, max_error) = (examine(steps, &profile, Goal::Cheapest, &selection)?, selection.matching.max_error);
-    let may_match = |one: &Verdict| {
-        let least_error = one.error.map(|error| error - one.noise.unwrap_or(0.0));
-        least_error.is_some_and(|error| error <= max_error) && !one.is_changed_by_outlining(max_error)
-    };
-    let own = select::widest(&all.nests, &all.those(may_match));
+    let all = examine(steps, &profile, Goal::Cheapest, &selection)?;
+    let own = select::widest(&all.nests, &all.those(|one| one.status == Status::Matching));
     let is_worth = |one: &Verdict| {
         let repays =
             |&own: &Cycles| one.selected || (replay_cost(one) < own && all.percent(own) >= selection.min_coverage);

@@ -96,7 +96,7 @@ fn warn_of_other_work(steps: &Steps, report: &Report) -> Result<()> {
     let region = find_region(steps, &report.region)?;
     let is_as_traced = report.parallel.as_ref().is_none_or(|parallel| parallel.threads == parallel.captured_threads);
     let Some(trace) = steps.kept_trace(region)?.filter(|_| is_as_traced && report.verified) else { return Ok(()) };
-    if steps.kept::<Verdict>(Topic::Verdict, Some(region))?.is_some_and(|verdict| verdict.value.status == "matching") {
+    if steps.kept::<Verdict>(Topic::Verdict, Some(region))?.is_some_and(|verdict| verdict.value.is_matching()) {
         return Ok(());
     }
     let members = trace.value.clusters.iter().flat_map(|one| one.spare.into_iter().chain([one.representative]));

@@ -10,20 +10,19 @@ use super::{Origin, Steps};
 use crate::cli::Matching;
 use crate::machine::TSC_HZ;
 use anyhow::Result;
+use cere_cluster::fit::{Fit, Outlining};
 use cere_cluster::hot;
 use cere_cluster::pairs::{Estimate, estimate};
 use cere_cluster::teams::Sites;
 use cere_dumps_format::dump::Failure;
 use cere_dumps_format::replay::{Replayed, Report, Warmup, WarmupChoice};
 use cere_dumps_format::{Cycles, RegionId, record};
+use cere_process::sys;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// A region with fewer milliseconds of samples has too rough a share to compare with.
 const MIN_SAMPLED_MILLISECONDS: f64 = 100.0;
-
-/// In points: an interval that spans a factor of two.
-const MAX_POOL_NOISE: f64 = 50.0;
 const MAX_CACHE_RATIO: f64 = 10.0;
 
 /// A region's pairs, and what they were taken from.
@@ -73,7 +72,7 @@ impl Steps {
             }
         }
         if !entrants.is_empty() {
-            self.pair(&mut entrants, traces, &options.state.warmup.states(), options.runs)?;
+            self.pair(&mut entrants, traces, options)?;
         }
         for Entrant { region, result, .. } in entrants {
             let record = Match {
@@ -160,61 +159,87 @@ impl Steps {
             Cycles(parts.sum::<f64>().round() as u64)
         };
         let (real, predicted) = (weighted(|times| times.0), weighted(|times| times.1));
+        let outlining = plain.and_then(|plain| self.outlining(region, real, &found, trace, plain));
+        let fit = Fit {
+            error: error(predicted, real),
+            noise: measured.paired.then(|| hundredths(found.noise)),
+            outlining: outlining.as_ref().map_or(0.0, Outlining::least_change),
+        };
         let mut verdict = Verdict {
+            status: Status::Matching,
             verified: true,
             invivo_cycles: Some(real),
             predicted_cycles: Some(predicted),
-            error: Some(error(predicted, real)),
-            noise: measured.paired.then(|| hundredths(found.noise)),
+            error: Some(fit.error),
+            noise: fit.noise,
             pairs: found.pairs,
             warmup: Some(measured.states[found.state]),
             tried: measured.states.iter().copied().zip(found.tried.iter().copied().map(hundredths)).collect(),
-            outlined_ratio: plain.and_then(|plain| self.outlined_ratio(region, real, trace, plain)),
+            outlined_ratio: outlining.as_ref().map(|outlining| hundredths(outlining.ratio())),
             paired: found.clusters.clone(),
+            fit: Some(fit),
             ..traced
         };
-        verdict.reason = if verdict.is_changed_by_outlining(max_error) {
-            let ratio = verdict.outlined_ratio.unwrap_or_default();
-            let cause = if ratio > 1.0 { "made use of its caller's constants" } else { "makes worse code of it" };
-            Some(format!(
-                "outlined, it takes {ratio:.2} times as long as in the plain build: the compiler probably {cause} there. \
-                 Take a region around the call, or measure again with `extract --force` if the machine's speed drifts"
-            ))
-        } else {
+        if !fit.matches(max_error) {
             let unsteadiness = captures.unsteadiness(trace);
             let may_be_pool = verdict.threads.is_none() && trace.counts().len() > 1 && trace.clusters.len() > 1;
-            let advice = if may_be_pool && unsteadiness.is_none() {
-                format!(". Several threads or processes run it: {ONE_WORKER}")
-            } else {
-                String::new()
+            let reason = match outlining.filter(|_| fit.outlining > max_error) {
+                Some(outlining) => explain_outlining(outlining.ratio()),
+                None if may_be_pool && unsteadiness.is_none() => {
+                    let cause = explain(&verdict, fit, &measured, &found, None, max_error);
+                    format!("{cause}. Several threads or processes run it: {ONE_WORKER}")
+                }
+                None => explain(&verdict, fit, &measured, &found, unsteadiness, max_error),
             };
-            // Where each pair compares two different jobs, a small error is luck.
-            let is_luck = may_be_pool && verdict.noise > Some(MAX_POOL_NOISE);
-            (verdict.error > Some(max_error) || is_luck)
-                .then(|| explain(&verdict, &measured, &found, unsteadiness, max_error) + &advice)
-        };
-        verdict.status = if verdict.reason.is_some() { Status::Mismatch } else { Status::Matching };
+            verdict.status = Status::Mismatch;
+            verdict.reason = Some(reason);
+        }
         self.write_replay_files(&replay_report(&verdict, &measured, &found), true)?;
         Ok(verdict)
     }
 
-    /// Noise only adds time, so the smaller of the traced and the `paired` total counts. The profile has processor time,
-    /// which says nothing of a team's waiting, and an average over the team for what is inside a parallel region.
-    fn outlined_ratio(&self, region: RegionId, paired: Cycles, trace: &Trace, plain: &Profile) -> Option<f64> {
+    /// `None` where the profile cannot tell. It has processor time, which says nothing of a team's waiting, and only an
+    /// average over the team for what is inside a parallel region.
+    fn outlining(
+        &self,
+        region: RegionId,
+        paired: Cycles,
+        found: &Estimate,
+        trace: &Trace,
+        plain: &Profile,
+    ) -> Option<Outlining> {
         let has_team = |stack: &hot::Stack| {
             stack.regions.contains(&region) && stack.regions.iter().any(|&other| self.catalogue.is_parallel(other))
         };
+        let share = *hot::inclusive_shares(&plain.stacks).get(&region)?;
+        let milliseconds = share * plain.milliseconds as f64;
+        if milliseconds < MIN_SAMPLED_MILLISECONDS || plain.stacks.iter().any(has_team) {
+            return None;
+        }
+        let samples = milliseconds / (1e3 * sys::tick().as_secs_f64());
         let ranks = (trace.on_all_ranks.float() / trace.total.float()).max(1.0);
-        let outlined = trace.on_all_ranks.float().min(paired.float() * ranks);
-        let milliseconds = hot::inclusive_shares(&plain.stacks).get(&region)? * plain.milliseconds as f64;
-        (milliseconds >= MIN_SAMPLED_MILLISECONDS && !plain.stacks.iter().any(has_team))
-            .then(|| hundredths(outlined / (milliseconds / 1e3 * *TSC_HZ as f64)))
+        Some(Outlining {
+            plain: milliseconds / 1e3 * *TSC_HZ as f64,
+            // Each sample falls into the region or does not, and one more is lost or won at the run's ends.
+            sampling_noise: 1.96 * ((1.0 - share).max(0.0) / samples).sqrt() + 1.0 / samples,
+            outlined: [trace.on_all_ranks.float(), paired.float() * ranks],
+            quiet_share: found.quiet_share,
+        })
     }
+}
+
+fn explain_outlining(ratio: f64) -> String {
+    let cause = if ratio > 1.0 { "made use of its caller's constants" } else { "makes worse code of it" };
+    format!(
+        "outlined, it takes {ratio:.2} times as long as in the plain build: the compiler probably {cause} there. \
+         Take a region around the call, or measure again with `extract --force` if the machine's speed drifts"
+    )
 }
 
 /// What was tried, and the likely cause.
 fn explain(
     verdict: &Verdict,
+    fit: Fit,
     measured: &Measured,
     found: &Estimate,
     unsteadiness: Option<String>,
@@ -226,16 +251,17 @@ fn explain(
     let tried =
         if tried.is_empty() { "no other state was tried".into() } else { format!("tried {}", tried.join(", ")) };
     let straddles = found.tried.iter().any(|&tried| tried < 1.0) && found.tried.iter().any(|&tried| tried > 1.0);
-    let cause = match (unsteadiness, verdict.error.zip(verdict.noise)) {
+    let cause = match (unsteadiness, fit.noise) {
         (Some(how), _) => format!("The program is not repeatable: it {how}"),
         (None, None) => "The matching run timed none of its invocations, so nothing was paired".into(),
-        (None, Some((error, noise))) if error - noise <= max_error && found.unpaired > 0.05 => format!(
-            "That may be noise: {:.0}% of its time got no pair, and was compared with the trace",
+        (None, Some(noise)) if fit.is_undecided(max_error) && found.unpaired > 0.05 => format!(
+            "The noise of ±{noise:.1} points leaves open whether that is within {max_error}%: {:.0}% of its time got no \
+             pair, and was compared with the trace",
             100.0 * found.unpaired
         ),
-        (None, Some((error, noise))) if error - noise <= max_error => {
-            "That may be noise: `--runs 3` takes more pairs".into()
-        }
+        (None, Some(noise)) if fit.is_undecided(max_error) => format!(
+            "The noise of ±{noise:.1} points leaves open whether that is within {max_error}%: a larger `--runs` takes more pairs"
+        ),
         _ if ratio.max(1.0 / ratio) > MAX_CACHE_RATIO => {
             "That is more than caches explain: each run may give that invocation other work".into()
         }

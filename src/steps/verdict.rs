@@ -6,6 +6,7 @@ use super::trace::Traces;
 use crate::files::{self, LineEnd};
 use crate::log;
 use anyhow::Result;
+use cere_cluster::fit::Fit;
 use cere_dumps_format::region::Kind;
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::{Cycles, RegionId};
@@ -14,10 +15,6 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 
 const MODULE: &str = "Check-matching";
-/// The two runs are not paired, so a smaller difference may be the machine's.
-const MAX_OUTLINED_RATIO: f64 = 2.0;
-/// Further from 1, since the plain build is sampled once, and noise only adds time.
-const MIN_OUTLINED_RATIO: f64 = 0.25;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -69,6 +66,9 @@ pub struct Verdict {
     /// Each representative's cycles in the application and in the replay, when they were paired.
     #[serde(skip)]
     pub paired: Vec<(Cycles, Cycles)>,
+    /// It is `None` for a region that is not verified.
+    #[serde(skip)]
+    pub fit: Option<Fit>,
 }
 
 pub fn hundredths(value: f64) -> f64 {
@@ -108,6 +108,7 @@ impl Steps {
             tolerance: None,
             representatives: Vec::new(),
             paired: Vec::new(),
+            fit: None,
         }
     }
 
@@ -166,10 +167,9 @@ impl Steps {
 }
 
 impl Verdict {
-    /// Its codelet is then not the code that the plain application runs, however well it replays.
-    pub fn is_changed_by_outlining(&self, max_error: f64) -> bool {
-        let far = self.outlined_ratio.filter(|ratio| !(MIN_OUTLINED_RATIO..=MAX_OUTLINED_RATIO).contains(ratio));
-        far.is_some_and(|ratio| 100.0 * (1.0 - ratio.min(1.0 / ratio)) > max_error)
+    /// Whether the region would be `matching` under this `--max-error`.
+    pub fn matches(&self, max_error: f64) -> bool {
+        self.fit.is_some_and(|fit| fit.matches(max_error))
     }
 
     /// The lines that CERE's users' scripts look for.

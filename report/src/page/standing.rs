@@ -7,8 +7,6 @@ use maud::{Markup, html};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     Matching,
-    /// Matching, with an interval that reaches past the tolerated error or with none.
-    Noisy,
     Mismatch,
     Wrong,
     Io,
@@ -34,11 +32,9 @@ impl Standing {
     }
 
     fn of_verdict(verdict: &Verdict) -> Self {
-        let is_sure = verdict.error.zip(verdict.noise).is_some_and(|(error, noise)| error + noise <= verdict.max_error);
         match verdict.status.as_str() {
-            "matching" if is_sure => Self::Matching,
-            "matching" => Self::Noisy,
-            "mismatch" if verdict.verified => Self::Mismatch,
+            _ if verdict.is_matching() => Self::Matching,
+            _ if verdict.verified => Self::Mismatch,
             "mismatch" => Self::Wrong,
             "io" => Self::Io,
             _ => Self::Refused,
@@ -49,8 +45,7 @@ impl Standing {
     fn words(self) -> [&'static str; 3] {
         match self {
             Self::Matching => ["good", "✓ matching", "right result, right time"],
-            Self::Noisy => ["fair", "✓ matching, noisy", "right result; the noise could hide a wrong time"],
-            Self::Mismatch => ["poor", "≠ mismatch", "right result, wrong time"],
+            Self::Mismatch => ["poor", "≠ mismatch", "right result, wrong or uncertain time"],
             Self::Wrong => ["bad", "✗ not verified", "the result was not reproduced"],
             Self::Io => ["none", "io", "does input, output or another system call, so has no codelet"],
             Self::Refused => ["none", "refused", "has no codelet"],
@@ -81,18 +76,13 @@ impl Standing {
 /// What to make of the region, with commands between backquotes.
 pub fn explain(region: &Region) -> String {
     let (standing, name) = (Standing::of(region), &region.name);
-    let reason = region.reason().unwrap_or_default().trim_end_matches('.');
+    let reason = region.reason().unwrap_or("the noise could hide a wrong one").trim_end_matches('.');
     let limit = region.verdict.as_ref().map_or(0.0, |verdict| verdict.max_error);
     let next = format!("`cere check-matching --region {name}` tells whether its codelet can be trusted.");
     match standing {
         Standing::Matching => format!(
             "The codelet computes what the application computed, and its time is within {limit}% of the application's. \
              `cere export --region {name} -o codelet` writes it."
-        ),
-        Standing::Noisy => format!(
-            "The codelet computes what the application computed. \
-             Its time was within {limit}% of the application's, but \
-             that may be luck: `cere check-matching --runs 3 --region {name}` measures more."
         ),
         Standing::Mismatch => format!("The codelet computes the right result, but do not trust its time: {reason}."),
         Standing::Wrong => format!("Do not use this codelet: {reason}."),

@@ -29,8 +29,7 @@ fn next_step(report: &Report) -> Option<&'static str> {
 
 pub fn render(report: &Report) -> Markup {
     let judged: Vec<_> = report.regions.iter().filter(|region| region.verdict.is_some()).map(Standing::of).collect();
-    let matching = judged.iter().filter(|&&standing| standing <= Standing::Noisy).count();
-    let noisy = judged.iter().filter(|&&standing| standing == Standing::Noisy).count();
+    let matching = judged.iter().filter(|&&standing| standing == Standing::Matching).count();
     html! {
         header {
             h1 { (report.title) }
@@ -65,9 +64,7 @@ pub fn render(report: &Report) -> Markup {
                 }
             }
             @if !judged.is_empty() {
-                @let doubt = if noisy > 0 { format!(" ({noisy} noisy)") } else { String::new() };
-                @let meaning = format!("examined regions match the application{doubt}");
-                (tile("matching", &format!("{matching} of {}", judged.len()), &meaning))
+                (tile("matching", &format!("{matching} of {}", judged.len()), "examined regions match the application"))
             } @else if !report.regions.is_empty() {
                 (tile("listed", &count(report.regions.len() as u64, "region"), "measured so far"))
             }

@@ -20,11 +20,11 @@ fn stacks(all: &[(&[usize], f64)]) -> Vec<Stack> {
 }
 
 #[test]
-fn only_a_verified_region_whose_whole_interval_is_tolerated_is_plainly_matching() {
+fn only_a_verified_region_whose_whole_interval_is_tolerated_is_matching() {
     let of = |verdict| Standing::of(&Region { verdict, ..Region::default() });
     assert_eq!(of(verdict("matching", true, 10.0, Some(5.0))), Standing::Matching);
-    assert_eq!(of(verdict("matching", true, 10.0, Some(5.1))), Standing::Noisy);
-    assert_eq!(of(verdict("matching", true, 0.0, None)), Standing::Noisy);
+    assert_eq!(of(verdict("matching", true, 10.0, Some(5.1))), Standing::Mismatch);
+    assert_eq!(of(verdict("matching", true, 0.0, None)), Standing::Mismatch);
     assert_eq!(of(verdict("mismatch", true, 20.0, None)), Standing::Mismatch);
     assert_eq!(of(verdict("mismatch", false, 0.0, None)), Standing::Wrong);
     let replay = Some(Replay { verified: false, reason: None, predicted_cycles: None, warmup: String::new() });

@@ -68,12 +68,11 @@ pub fn selection(
     max_error: f64,
 ) -> Result<()> {
     verdicts(steps, regions, max_error)?;
-    let errors = regions.iter().filter_map(|one| one.error).chain((0..=100).map(f64::from)).chain([max_error]);
+    let bounds = regions.iter().filter_map(|one| one.fit?.bound()).filter(|&bound| bound <= 100.0);
+    let errors = bounds.chain([0.0]);
     let step = |most: f64| {
-        let is_tolerated =
-            |one: &&Verdict| one.error.is_some_and(|error| error <= most) && !one.is_changed_by_outlining(most);
-        let covered = select::covered(nests, &regions.iter().filter(is_tolerated).map(|one| one.id).collect());
-        (most, hundredths(100.0 * covered.float() / app_cycles.float().max(1.0)))
+        let matching = regions.iter().filter(|one| one.matches(most)).map(|one| one.id).collect();
+        (most, hundredths(100.0 * select::covered(nests, &matching).float() / app_cycles.float().max(1.0)))
     };
     let mut curve: Vec<_> = errors.map(step).collect();
     curve.sort_by(|a, b| a.0.total_cmp(&b.0));
