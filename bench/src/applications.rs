@@ -1,6 +1,6 @@
 //! Extracts codelets from one real program, and times each kind of run beside a plain one.
 
-use crate::folder::Folder;
+use crate::folder::{Folder, in_turns, slowdowns};
 use crate::programs::Program;
 use crate::{Row, median};
 use anyhow::Result;
@@ -41,13 +41,12 @@ struct Region {
 
 pub fn measure(program: &Program, root: &Folder, rounds: u32) -> Result<Figures> {
     let &Program { name, build, clean, run, .. } = program;
-    let (folder, plain) = (program.lay_out(root)?, root.child(&format!("{name}-plain")));
+    let folder = program.lay_out(root)?;
     let build_seconds = folder.seconds(build)?;
-    root.run(&format!("rm -rf {name}-plain && cp -a {name} {name}-plain"))?;
+    let plain = folder.copy("plain")?;
 
     eprintln!("{name}: extracting");
-    folder.configure(build, clean, run)?;
-    let mut plain_seconds = vec![plain.seconds(run)?];
+    folder.configure_untimed(build, clean, run)?;
     let extract_seconds = folder.seconds("cere extract --json > extract.json")?;
     let Extraction { matched_coverage, replay_gain, regions } = serde_json::from_str(&folder.run("cat extract.json")?)?;
 
@@ -67,23 +66,12 @@ pub fn measure(program: &Program, root: &Folder, rounds: u32) -> Result<Figures>
         joined(verified().map(|region| region.name.clone()).collect()),
         joined(verified().map(numbers).collect())
     );
-    let under_cere = |command: &str| folder.run(command).and_then(|_| folder.last_run_seconds());
 
-    // Each round stands between two plain runs.
+    // All three run in the project's folder, so each takes its own turns with the plain program.
     eprintln!("{name}: timing the runs");
-    let mut ratios = Vec::new();
-    plain_seconds.push(plain.seconds(run)?);
-    for _ in 0..rounds {
-        let (before, times) = (
-            plain_seconds[plain_seconds.len() - 1],
-            [folder.seconds(run)?, under_cere(&trace)?, under_cere(&capture)?],
-        );
-        let after = plain.seconds(run)?;
-        plain_seconds.push(after);
-        ratios.push(times.map(|time| time / before.midpoint(after)));
-    }
-    let [idle, tracing, capturing] = [0, 1, 2].map(|kind| median(ratios.iter().map(|round| round[kind])));
-    let run_seconds = median(plain_seconds);
+    let beside_plain = |script: &str| in_turns(&[(&plain, run), (&folder, script)], rounds);
+    let idle = beside_plain(run)?;
+    let run_seconds = idle.seconds[0];
     Ok(Figures {
         program: name,
         build_seconds,
@@ -92,9 +80,9 @@ pub fn measure(program: &Program, root: &Folder, rounds: u32) -> Result<Figures>
         errors: regions.iter().filter(|region| region.selected).filter_map(|region| region.error).collect(),
         replay_gain: replay_gain.unwrap_or(1.0),
         extract: extract_seconds / (build_seconds + run_seconds),
-        idle,
-        tracing,
-        capturing,
+        idle: slowdowns(&idle)[0],
+        tracing: slowdowns(&beside_plain(&trace)?)[0],
+        capturing: slowdowns(&beside_plain(&capture)?)[0],
     })
 }
 
@@ -117,8 +105,8 @@ pub fn summary(all: &[Figures]) -> Vec<Row> {
             8.0,
         ),
         Row::at_most("Idle probes over plain, geometric mean", geometric_mean(|one| one.idle), 1.03),
-        Row::at_most("Tracing run over plain, geometric mean", geometric_mean(|one| one.tracing), 1.10),
-        Row::at_most("Capture run over plain, geometric mean", geometric_mean(|one| one.capturing), 2.0),
+        Row::at_most("`cere trace` over plain, geometric mean", geometric_mean(|one| one.tracing), 1.10),
+        Row::at_most("`cere capture` over plain, geometric mean", geometric_mean(|one| one.capturing), 2.0),
     ]
 }
 

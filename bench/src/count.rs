@@ -1,8 +1,8 @@
 //! What counting costs: each program, built with the counters' options, beside its plain build.
 
-use crate::folder::Folder;
+use crate::Row;
+use crate::folder::{Folder, in_turns, slowdowns};
 use crate::programs::Program;
-use crate::{Row, median};
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
@@ -22,15 +22,13 @@ struct Mode {
     name: &'static str,
     options: &'static str,
     target: f64,
-    /// A run several times as long as the plain one is timed once.
-    is_slow: bool,
 }
 
 /// The first has the default's machine code: its options only lengthen the table and the report.
 const MODES: [Mode; 3] = [
-    Mode { name: "tables", options: "-bf-by-func -bf-types -bf-inst-mix -bf-vectors", target: 1.3, is_slow: false },
-    Mode { name: "unique", options: "-bf-unique-bytes", target: 5.0, is_slow: true },
-    Mode { name: "footprint", options: "-bf-mem-footprint", target: 15.0, is_slow: true },
+    Mode { name: "tables", options: "-bf-by-func -bf-types -bf-inst-mix -bf-vectors", target: 1.3 },
+    Mode { name: "unique", options: "-bf-unique-bytes", target: 5.0 },
+    Mode { name: "footprint", options: "-bf-mem-footprint", target: 15.0 },
 ];
 
 #[derive(Serialize)]
@@ -68,23 +66,18 @@ fn build(root: &Folder, program: &Program) -> Result<()> {
     Ok(())
 }
 
-/// Each counting run stands between two plain ones.
 fn time(root: &Folder, program: &Program, rounds: u32) -> Result<Figures> {
     eprintln!("{}: timing", program.name);
-    let (plain, counting) = (folder_of(root, program, "plain"), format!("export BF_PREFIX=./counts; {}", program.run));
-    let (mut plain_seconds, mut slowdowns) = (vec![plain.seconds(program.run)?], Vec::new());
-    for mode in MODES {
-        let (folder, mut ratios) = (folder_of(root, program, mode.name), Vec::new());
-        for _ in 0..if mode.is_slow { 1 } else { rounds } {
-            let (before, seconds) = (plain_seconds[plain_seconds.len() - 1], folder.seconds(&counting)?);
-            let after = plain.seconds(program.run)?;
-            ratios.push(seconds / before.midpoint(after));
-            plain_seconds.push(after);
-            folder.run("grep -q 'TOTAL OPS' counts")?;
-        }
-        slowdowns.push(median(ratios));
+    let plain = folder_of(root, program, "plain");
+    let folders = MODES.map(|mode| folder_of(root, program, mode.name));
+    let counting = format!("export BF_PREFIX=./counts; {}", program.run);
+    let mut scripts = vec![(&plain, program.run)];
+    scripts.extend(folders.iter().map(|folder| (folder, counting.as_str())));
+    let timing = in_turns(&scripts, rounds)?;
+    for folder in &folders {
+        folder.run("grep -q 'TOTAL OPS' counts")?;
     }
-    Ok(Figures { program: program.name, run_seconds: median(plain_seconds), slowdowns })
+    Ok(Figures { program: program.name, run_seconds: timing.seconds[0], slowdowns: slowdowns(&timing) })
 }
 
 fn bits_per_byte(folder: &Folder) -> Result<f64> {

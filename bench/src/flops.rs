@@ -2,9 +2,9 @@
 
 mod callgrind;
 
-use crate::folder::Folder;
+use crate::Row;
+use crate::folder::{Folder, in_turns, slowdowns};
 use crate::programs::{self, Program};
-use crate::{Row, median};
 use anyhow::{Context, Result, ensure};
 use callgrind::Counts;
 
@@ -48,19 +48,20 @@ fn measure_one(program: &Program, root: &Folder, rounds: u32) -> Result<Figures>
     }
     let under = |prefix: &str| format!("{prefix} sh -c '{run}'");
 
-    // Each round stands between two plain runs.
-    let (mut before, mut ratios) = (plain.seconds(run)?, Vec::new());
-    for _ in 0..rounds {
-        let (counting, after) = (plain.seconds(&under(COUNTING))?, plain.seconds(run)?);
-        ratios.push(counting / std::mem::replace(&mut before, after).midpoint(after));
-    }
+    let timing = in_turns(&[(&plain, run), (&plain.copy("counted")?, &under(COUNTING))], rounds)?;
+    let slowdown = slowdowns(&timing)[0];
 
     root.run(&format!("rm -rf {name}-reduced && cp -a {name}-plain {name}-reduced"))?;
     reduced.run(REDUCTIONS.iter().find(|row| row.0 == name).context("every program needs a reduction")?.1)?;
     // Valgrind before 3.20 cannot read LLVM's DWARF 5.
     reduced.run("find . -type f -perm -u+x -exec strip --strip-debug {} + || true")?;
-    let (native, ours, theirs) =
-        (reduced.seconds(run)?, reduced.seconds(&under(COUNTING))?, reduced.seconds(&under(callgrind::PREFIX))?);
+    let native = reduced.copy("native")?;
+    let counted = reduced.copy("counted")?;
+    let with_callgrind = format!("rm -f callgrind.* && {}", under(callgrind::PREFIX));
+    let times = slowdowns(&in_turns(&[(&native, run), (&counted, &under(COUNTING)), (&reduced, &with_callgrind)], 1)?);
+    let [ours, theirs] = [times[0], times[1]];
+    // The two tools' counts are compared by the objects' paths, so they must come from one folder.
+    reduced.run(&under(COUNTING))?;
     let report = serde_json::from_str(&reduced.run("cat counts.json")?)?;
     let is_own = |object: &str| reduced.path.to_str().is_some_and(|folder| object.starts_with(folder));
     let compared = callgrind::compare(&reduced.path, &report, |object| is_own(object) || object.contains("/libm.so"))?;
@@ -69,12 +70,8 @@ fn measure_one(program: &Program, root: &Folder, rounds: u32) -> Result<Figures>
         "callgrind saw nothing of {name}"
     );
 
-    let (slowdown, mut differences) = (median(ratios), [0.0f64; 2]);
-    eprintln!(
-        "{name}: {slowdown:.2} times; reduced, {:.1} times against callgrind's {:.1}",
-        ours / native,
-        theirs / native
-    );
+    let mut differences = [0.0f64; 2];
+    eprintln!("{name}: {slowdown:.2} times; reduced, {ours:.1} times against callgrind's {theirs:.1}");
     for (object, theirs, ours) in compared {
         eprintln!("  {object}\n    callgrind {theirs:?}\n    cere      {ours:?}");
         let operations = |counts: Counts| [counts.single, counts.double, counts.fma_instructions];

@@ -1,6 +1,7 @@
 //! A folder in which shell commands run, with `cere` and its wrappers on `PATH`.
 
 use anyhow::{Context, Result, ensure};
+use cere_turns::{Scripts, Timing};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -30,15 +31,16 @@ impl Folder {
         Ok(std::fs::write(self.path.join(name), bytes)?)
     }
 
+    fn prepare(&self, shell: &mut Command) {
+        let search_path = format!("{}:{}", self.tools.display(), std::env::var("PATH").unwrap_or_default());
+        shell.current_dir(&self.path).env("PATH", search_path);
+    }
+
     /// The standard output.
     pub fn run(&self, script: &str) -> Result<String> {
-        let search_path = format!("{}:{}", self.tools.display(), std::env::var("PATH")?);
-        let output = Command::new("sh")
-            .args(["-c", script])
-            .current_dir(&self.path)
-            .env("PATH", search_path)
-            .stdin(Stdio::null())
-            .output()?;
+        let mut shell = Command::new("sh");
+        self.prepare(&mut shell);
+        let output = shell.args(["-c", script]).stdin(Stdio::null()).output()?;
         ensure!(
             output.status.success(),
             "`{script}` failed in {}:\n{}",
@@ -51,6 +53,13 @@ impl Folder {
     pub fn seconds(&self, script: &str) -> Result<f64> {
         let started = Instant::now();
         self.run(script).map(|_| started.elapsed().as_secs_f64())
+    }
+
+    /// A fresh copy beside this folder, whose name ends in `ending`.
+    pub fn copy(&self, ending: &str) -> Result<Self> {
+        let copy = Self { path: format!("{}-{ending}", self.path.display()).into(), ..self.clone() };
+        self.run(&format!(r#"rm -rf "$PWD-{ending}" && cp -a "$PWD" "$PWD-{ending}""#))?;
+        Ok(copy)
     }
 
     /// Makes `run` the run command, in a form that notes how long it takes.
@@ -70,4 +79,26 @@ impl Folder {
     pub fn last_run_seconds(&self) -> Result<f64> {
         Ok(self.run("cat nanoseconds")?.trim().parse::<f64>()? / 1e9)
     }
+}
+
+/// Times scripts in turns, each in a folder of its own. The first is the baseline.
+pub fn in_turns(scripts: &[(&Folder, &str)], rounds: u32) -> Result<Timing> {
+    let prepared = scripts.iter().map(|&(folder, script)| {
+        let prepare = |shell: &mut Command| folder.prepare(shell.stderr(Stdio::null()));
+        (script, prepare)
+    });
+    let timing = Scripts::new(prepared).compare(rounds as usize)?;
+    if let Some(reason) = &timing.why_no_turns {
+        eprintln!("  Whole runs alternated, because {reason}.");
+    }
+    for (&(folder, script), speedup) in scripts.iter().zip(&timing.speedups).filter(|(_, speedup)| speedup.is_rough()) {
+        let [low, high] = speedup.interval();
+        eprintln!("  The speed-up of `{script}` in {} is rough: {low:.3} to {high:.3}.", folder.path.display());
+    }
+    Ok(timing)
+}
+
+/// How many times as long as the baseline each of the other scripts takes.
+pub fn slowdowns(timing: &Timing) -> Vec<f64> {
+    timing.speedups[1..].iter().map(|speedup| 1.0 / speedup.value()).collect()
 }

@@ -42,7 +42,7 @@ struct Options {
     /// Only compare random programs with and without branch fusion, for these seeds
     #[arg(long, value_name = "FIRST-LAST", value_parser = size_check::seeds)]
     size_check: Option<std::ops::RangeInclusive<u64>>,
-    /// How often each ratio is taken; the median counts
+    /// How often each figure is taken, at the least
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Print JSON in place of the tables

@@ -1,8 +1,8 @@
 //! Predicts an OpenMP program's run with two threads from codelets that were captured with one.
 
-use crate::folder::Folder;
+use crate::Row;
+use crate::folder::{Folder, in_turns};
 use crate::programs::Program;
-use crate::{Row, median};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
@@ -21,8 +21,8 @@ pub struct Figures {
     run_seconds: f64,
     predicted: f64,
     measured: f64,
-    /// Each round's.
-    speedups: Vec<f64>,
+    /// The 95% interval of the measured one.
+    interval: [f64; 2],
     /// Of the time, in percent.
     error: f64,
     unpredicted: f64,
@@ -43,9 +43,10 @@ struct Prediction {
 
 pub fn measure(program: &Program, root: &Folder, rounds: u32) -> Result<Figures> {
     let &Program { name, build, clean, run, .. } = program;
-    let (folder, plain) = (program.lay_out(root)?, root.child(&format!("{name}-plain")));
+    let folder = program.lay_out(root)?;
     folder.run(build)?;
-    root.run(&format!("rm -rf {name}-plain && cp -a {name} {name}-plain"))?;
+    let alone = folder.copy("alone")?;
+    let together = folder.copy("together")?;
 
     eprintln!("{name}: capturing with one thread");
     let with = |threads: u32| format!("export OMP_NUM_THREADS={threads} && {run}");
@@ -54,22 +55,16 @@ pub fn measure(program: &Program, root: &Folder, rounds: u32) -> Result<Figures>
     let &Prediction { speedup, unpredicted, unverified } = predictions.first().context("no prediction")?;
     let predicted = speedup.with_context(|| format!("{unpredicted}% of the run has no time with two threads"))?;
 
-    // Each run with two threads stands between two with one.
     eprintln!("{name}: timing the runs");
-    let (mut alone, mut speedups) = (vec![plain.seconds(&with(1))?], Vec::new());
-    for round in 0..rounds as usize {
-        let together = plain.seconds(&with(2))?;
-        alone.push(plain.seconds(&with(1))?);
-        speedups.push((alone[round] + alone[round + 1]) / 2.0 / together);
-    }
-    let measured = median(speedups.iter().copied());
+    let timing = in_turns(&[(&alone, &with(1)), (&together, &with(2))], rounds)?;
+    let measured = timing.speedups[1].value();
     let error = 100.0 * (measured / predicted - 1.0).abs();
     Ok(Figures {
         program: name,
-        run_seconds: median(alone),
+        run_seconds: timing.seconds[0],
         predicted,
         measured,
-        speedups,
+        interval: timing.speedups[1].interval(),
         error,
         unpredicted,
         unverified,

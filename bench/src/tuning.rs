@@ -1,6 +1,6 @@
 //! Tries flags on one real program's codelets, and holds what they predict against the program built with those flags.
 
-use crate::folder::Folder;
+use crate::folder::{Folder, in_turns};
 use crate::programs::{FORTRAN_BUILD, Program};
 use crate::{Row, geometric_mean, median};
 use anyhow::{Context, Result};
@@ -41,9 +41,8 @@ pub fn measure(program: &Program, root: &Folder, rounds: u32, budget: f64) -> Re
     let &Program { name, build, clean, run, .. } = program;
     let folder = program.lay_out(root)?;
     let built_with = |number: usize, flags: &str| {
-        let copy = format!("{name}-{number}");
-        root.run(&format!("rm -rf {copy} && cp -a {name} {copy}"))?;
-        root.child(&copy).seconds(&with_flags(build, flags)).map(|seconds| (root.child(&copy), seconds))
+        let copy = folder.copy(&number.to_string())?;
+        copy.seconds(&with_flags(build, flags)).map(|seconds| (copy, seconds))
     };
     let (plain, build_seconds) = built_with(0, BASE)?;
     // flang has no -Os.
@@ -52,13 +51,11 @@ pub fn measure(program: &Program, root: &Folder, rounds: u32, budget: f64) -> Re
     let others = others.collect::<Result<Vec<_>>>()?;
 
     eprintln!("{name}: timing the builds with each flag");
-    let (mut plain_seconds, mut ratios) = (vec![plain.seconds(run)?], ROWS.map(|_| Vec::new()));
-    // Every run stands next to a plain one.
-    for pair in (0..rounds).flat_map(|_| others.chunks(2)) {
-        let times = pair.iter().map(|(row, other)| Ok((*row, other.seconds(run)?))).collect::<Result<Vec<_>>>()?;
-        let around = [plain_seconds[plain_seconds.len() - 1], plain.seconds(run)?];
-        times.into_iter().zip(around).for_each(|((row, time), plain)| ratios[row].push(plain / time));
-        plain_seconds.push(around[1]);
+    let builds = [&plain].into_iter().chain(others.iter().map(|(_, other)| other));
+    let timing = in_turns(&builds.map(|folder| (folder, run)).collect::<Vec<_>>(), rounds)?;
+    let mut measured = [f64::NAN; ROWS.len()];
+    for (&(row, _), speedup) in others.iter().zip(&timing.speedups[1..]) {
+        measured[row] = speedup.value();
     }
 
     eprintln!("{name}: trying the flags on codelets, and tuning");
@@ -71,8 +68,10 @@ pub fn measure(program: &Program, root: &Folder, rounds: u32, budget: f64) -> Re
         Ok(serde_json::from_str(&folder.run(&format!("cere {command} --json > {file}.json && cat {file}.json"))?)?)
     };
     let (listed, tuned) = (cere("flag flags.csv", "flag")?, cere(&format!("tune --budget {budget}"), "tune")?);
-    let hybrid =
-        cere(&format!("hybrid --runs {} --regions-file .cere/flags/regions_flags.csv", 2 * rounds - 1), "hybrid")?;
+    // A hybrid that is slower, or that has other results, fails with 3 or 4 and still has its figures.
+    let command = format!("cere hybrid --json --runs {rounds} --regions-file .cere/flags/regions_flags.csv");
+    let printed = folder.run(&format!("{command} > hybrid.json || test $? -ge 3 && cat hybrid.json"))?;
+    let hybrid: Value = serde_json::from_str(&printed)?;
 
     let regions = tuned["regions"].as_array().context("tune lists its regions")?;
     let variants = |region: &Value| region["variants"].as_array().cloned().unwrap_or_default();
@@ -89,11 +88,11 @@ pub fn measure(program: &Program, root: &Folder, rounds: u32, budget: f64) -> Re
     Ok(Figures {
         program: name,
         predicted: ROWS.map(|row| listed["predicted_speedups"][row].as_f64()),
-        measured: ratios.map(median),
+        measured,
         variant_seconds: timed.filter_map(|one| one["seconds"].as_f64()).collect(),
-        rebuild_and_run_seconds: build_seconds + median(plain_seconds),
+        rebuild_and_run_seconds: build_seconds + timing.seconds[0],
         hybrid_predicted: hybrid["predicted_speedup"].as_f64(),
-        // Where nothing won, the hybrid is the plain build.
+        // Where nothing won, or the results differ, the user keeps the plain build.
         hybrid_measured: hybrid["measured_speedup"].as_f64().unwrap_or(1.0),
         same_output: hybrid["same_output"] != false,
         duel: [duel("guided")?, duel("random")?],
