@@ -34,7 +34,7 @@ fn main() {
         cargo.arg(format!("--package=cere-{folder}"));
         println!("cargo::rerun-if-changed={folder}");
     }
-    ["count", "fuse", "process", "dumps-format", "Cargo.toml", "Cargo.lock"]
+    ["count", "footprint", "fuse", "process", "dumps-format", "Cargo.toml", "Cargo.lock"]
         .iter()
         .for_each(|path| println!("cargo::rerun-if-changed={path}"));
     assert!(cargo.status().expect("cargo runs").success(), "the embedded parts did not build");

@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 
@@ -32,6 +33,18 @@ pub fn read_paths(path: &Path) -> Vec<PathBuf> {
     let entries: std::collections::BTreeSet<_> =
         bytes.split(|&byte| byte == 0).filter(|entry| !entry.is_empty()).collect();
     entries.into_iter().map(|entry| OsStr::from_bytes(entry).into()).collect()
+}
+
+/// Whether `path` is in one of the folders that the operating system installs its own files in. A project that lies in
+/// one of them, as in a container's `/usr/src/app`, is the user's.
+pub fn is_of_system(path: &Path) -> bool {
+    static PROJECT: LazyLock<Option<PathBuf>> = LazyLock::new(|| crate::project::working_folder().ok());
+    const FOLDERS: &str = "/bin /sbin /lib /lib64 /etc /run /var/lib /var/cache /usr/bin /usr/sbin /usr/lib /usr/lib64 \
+                           /usr/libexec /usr/include /usr/share";
+    let is_in_project = PROJECT.as_ref().is_some_and(|folder| folder.parent().is_some() && path.starts_with(folder));
+    !is_in_project
+        && !path.starts_with("/run/media")
+        && FOLDERS.split_whitespace().any(|folder| path.starts_with(folder))
 }
 
 pub fn write_text(path: &Path, text: &str) -> Result<()> {

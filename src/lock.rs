@@ -4,13 +4,13 @@ use crate::guard::GRACE;
 use anyhow::{Context, Result, ensure};
 use std::fs::{File, TryLockError};
 use std::os::fd::{AsRawFd, RawFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 pub const FILE: &str = "lock";
 
-static HELD: OnceLock<File> = OnceLock::new();
+static HELD: OnceLock<(File, PathBuf)> = OnceLock::new();
 
 /// Holds the folder until this process and its guards have ended. It waits only as long as a killed command's
 /// children can take to go.
@@ -27,13 +27,29 @@ pub fn take(folder: &Path) -> Result<()> {
         );
         std::thread::sleep(Duration::from_millis(20));
     }
-    let _ = HELD.set(lock);
+    let _ = HELD.set((lock, folder.to_owned()));
     Ok(())
+}
+
+/// Waits for as long as it takes, and holds the folder until the result is dropped.
+pub fn wait_for(folder: &Path) -> Option<File> {
+    let lock = File::options().write(true).open(folder.join(".cere").join(FILE)).ok();
+    let lock = lock.filter(|lock| lock.lock().is_ok());
+    if lock.is_none() {
+        // Without locks, the guards' time for ending their commands must do.
+        std::thread::sleep(2 * GRACE);
+    }
+    lock
 }
 
 /// This process's lock.
 pub fn held() -> Option<RawFd> {
-    HELD.get().map(File::as_raw_fd)
+    HELD.get().map(|(lock, _)| lock.as_raw_fd())
+}
+
+/// The working folder that this process holds.
+pub fn held_folder() -> Option<&'static Path> {
+    HELD.get().map(|(_, folder)| folder.as_path())
 }
 
 pub fn is_taken(folder: &Path) -> bool {

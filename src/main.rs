@@ -23,13 +23,15 @@ mod storage;
 mod table;
 mod toolchain;
 mod tuning;
+mod variables;
+mod watch;
 mod wrapper;
 
 use clap::Parser;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    if let Some(code) = commands::count::run_by_name() {
+    if let Some(code) = commands::count::run_by_name().or_else(watch::keeper::run_by_name) {
         return code;
     }
     let mut arguments = std::env::args_os();

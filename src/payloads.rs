@@ -72,6 +72,13 @@ fn cache() -> Result<PathBuf> {
     Ok(root.join(HASH))
 }
 
+/// The folder that every release unpacks into.
+pub fn root() -> Result<PathBuf> {
+    let mut folder = cache()?;
+    folder.pop();
+    Ok(folder)
+}
+
 /// A folder that holds the wrappers and stays the same between builds, since build systems remember its path.
 pub fn wrappers_folder() -> Result<PathBuf> {
     let itself = std::env::current_exe()?;

@@ -1,7 +1,7 @@
 //! The working folder: its configuration, and where results are kept.
 
 use crate::config::Config;
-use crate::{lock, log, shell};
+use crate::{lock, log, shell, watch};
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::store::Store;
@@ -44,6 +44,7 @@ impl Project {
         shell::end_children_when_interrupted()?;
         let project = Self { is_read_only: false, ..Self::inspect(folder, config)? };
         // What a killed command left.
+        watch::keeper::recover(&project.folder)?;
         let _ = std::fs::remove_dir_all(project.path("tmp"));
         Ok(project)
     }
@@ -57,6 +58,11 @@ impl Project {
     /// A path under `.cere`.
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.folder.join(".cere").join(relative)
+    }
+
+    /// What `cere` keeps in the working folder.
+    pub fn own_files(&self) -> Vec<PathBuf> {
+        [".cere", "cere.json", "cere.log"].map(|name| self.folder.join(name)).into()
     }
 
     pub fn dump_path(&self, region: &str, invocation: Invocation) -> PathBuf {

@@ -6,7 +6,7 @@ use cere_dumps_format::Problem;
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::Pid;
 use std::collections::BTreeSet;
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::{IsTerminal, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::process::{Command, ExitStatus, Output, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -46,6 +46,9 @@ pub fn end_children_when_interrupted() -> Result<()> {
         let alive = guards();
         alive.iter().for_each(|&guard| _ = kill(guard, Signal::SIGTERM));
         let _alive = GUARD_ENDED.wait_timeout_while(alive, 3 * guard::GRACE, |alive| !alive.is_empty());
+        if let Some(Err(error)) = crate::lock::held_folder().map(crate::watch::keeper::recover) {
+            crate::log::error("Run", format_args!("{error:#}"));
+        }
         crate::log::error("CERE", "interrupted; the steps that had finished are kept");
         std::process::exit(INTERRUPTED);
     })?;
@@ -57,8 +60,12 @@ pub fn end_children_when_interrupted() -> Result<()> {
 
 /// Runs `command` under a guard, with no input: every run must see the same. What it leaves running ends with this thread.
 pub fn finish(command: &mut Command) -> Result<Output> {
+    finish_with_its_input(command.stdin(Stdio::null()))
+}
+
+fn finish_with_its_input(command: &mut Command) -> Result<Output> {
     let name = command.get_program().display().to_string();
-    let started = guard::spawn(command.stdin(Stdio::null()), crate::lock::held());
+    let started = guard::spawn(command, crate::lock::held());
     let (mut guard, report) = started.with_context(|| format!("cannot start {name}"))?;
     let (id, stdout, stderr) = (Pid::from_raw(guard.id() as i32), guard.stdout.take(), guard.stderr.take());
     guards().insert(id);
@@ -82,6 +89,15 @@ fn drain(pipe: Option<impl Read>) -> std::io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Whether our own standard input is a file or a pipe with something in it, which the user presumably meant for their program.
+pub fn has_input_waiting() -> bool {
+    let mut bytes: nix::libc::c_int = 0;
+    #[allow(unsafe_code)]
+    // SAFETY: the kernel writes one integer.
+    let is_known = unsafe { nix::libc::ioctl(0, nix::libc::FIONREAD, &raw mut bytes) } == 0;
+    is_known && bytes > 0 && !std::io::stdin().is_terminal()
+}
+
 pub fn script(text: &str, folder: &Path) -> Command {
     let mut command = Command::new("/bin/sh");
     command.arg("-c").arg(text).current_dir(folder);
@@ -90,10 +106,15 @@ pub fn script(text: &str, folder: &Path) -> Command {
 
 /// Sends both of the command's outputs to `log`.
 pub fn logged(command: &mut Command, log: &Path) -> Result<ExitStatus> {
+    logged_with_its_input(command.stdin(Stdio::null()), log)
+}
+
+/// As [`logged`], for a command that has been given a standard input.
+pub fn logged_with_its_input(command: &mut Command, log: &Path) -> Result<ExitStatus> {
     let folder = log.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     let file = std::fs::File::create(log).with_context(|| format!("cannot create {}", log.display()))?;
-    let status = finish(command.stdout(file.try_clone()?).stderr(file))?.status;
+    let status = finish_with_its_input(command.stdout(file.try_clone()?).stderr(file))?.status;
     // A command may carry on past a failed write, and what it left is then partial. Only a write meets a quota.
     match tempfile::tempfile_in(folder)
         .and_then(|mut trial| trial.write_all(&[0xa5; SPARE_BYTES]))

@@ -46,8 +46,29 @@ impl Stamps {
         Self(paths.into_iter().filter_map(stamp).map(|(stamp, path)| (path.into(), stamp)).collect())
     }
 
+    /// Stamps `paths` as they are now.
+    pub fn add(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
+        self.0.extend(Self::of(paths).0);
+    }
+
+    /// Makes the files that pass `test` count as changed, whatever they hold.
+    pub fn spoil(&mut self, test: impl Fn(&Path) -> bool) {
+        for (_, stamp) in self.0.iter_mut().filter(|(path, _)| test(path.as_ref())) {
+            *stamp = Stamp { changed: (0, 0), content: None };
+        }
+    }
+
+    pub fn changed(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().filter(|(path, stamp)| !stamp.holds(path.as_ref())).map(|(path, _)| path.as_ref())
+    }
+
     pub fn first_changed(&self) -> Option<&Path> {
-        self.0.iter().find(|(path, stamp)| !stamp.holds(path.as_ref())).map(|(path, _)| path.as_ref())
+        self.changed().next()
+    }
+
+    /// Whether `path` is here under this very name.
+    pub fn has(&self, path: &Path) -> bool {
+        self.0.contains_key(path.as_os_str())
     }
 
     pub fn includes(&self, file: &Path) -> bool {
@@ -66,9 +87,9 @@ impl Stamps {
         Self(self.0.iter().map(|(path, stamp)| (place(path), stamp.clone())).collect())
     }
 
-    /// For use right after our own build or run: what that changed is an output, and no input.
-    pub fn forget_changed(&mut self) {
-        self.0.retain(|path, stamp| stamp.holds(path.as_ref()));
+    /// Leaves out the files that have changed and that pass `is_output`.
+    pub fn forget_changed(&mut self, is_output: impl Fn(&Path) -> bool) {
+        self.0.retain(|path, stamp| stamp.holds(path.as_ref()) || !is_output(path.as_ref()));
     }
 
     /// Leaves out the files that `others` has, under whichever name.

@@ -2,9 +2,9 @@
 
 use crate::config::Config;
 use crate::project::{Project, working_folder};
-use crate::steps::status::{self, Region, State, Status};
+use crate::steps::status::{self, Region, Shell, State, Status};
 use crate::storage::Files;
-use crate::{lock, log, table};
+use crate::{lock, log, table, watch};
 use anyhow::Result;
 use clap::Args;
 use indicatif::HumanBytes;
@@ -55,12 +55,14 @@ fn inspect() -> Result<Project> {
 
 pub fn status(json: bool) -> Result<()> {
     let project = inspect()?;
-    let (busy, status, files) = (lock::is_taken(&project.folder), status::of(&project)?, Files::of(&project));
+    let (busy, status, files) =
+        (lock::is_taken(&project.folder), status::of(&project, Shell::This)?, Files::of(&project));
     let sized = |region| Row { region, bytes: files.of_region(&project, region).bytes() };
     let mut regions: Vec<_> = status.regions.iter().map(sized).collect();
     regions.sort_by_key(|one| (std::cmp::Reverse(one.bytes), &one.region.name));
     let Status { build, profile, choice, .. } = status;
-    let freeable_bytes = (!busy).then(|| files.freed_by(&files.unneeded(&project, &status)));
+    let anywhere = status::of(&project, Shell::Any)?;
+    let freeable_bytes = (!busy).then(|| files.freed_by(&files.unneeded(&project, &anywhere)));
     let (reason, bytes, parts) = (status.reason.as_deref(), files.bytes(), files.by_part());
     let overview = Overview { busy, reason, build, profile, choice, regions, bytes, parts, freeable_bytes };
     table::print_result(json, &overview, render)
@@ -99,6 +101,9 @@ fn render(all: &Overview) -> String {
 pub fn clean(options: &Clean, json: bool) -> Result<()> {
     let project = inspect()?;
     lock::take(&project.folder)?;
+    if !options.dry_run {
+        watch::keeper::recover(&project.folder)?;
+    }
     let files = Files::of(&project);
     let doomed = if options.all { files.everything() } else { files.unneeded(&project, &wanted(&project, options)?) };
     if !options.dry_run {
@@ -123,7 +128,7 @@ pub fn clean(options: &Clean, json: bool) -> Result<()> {
 
 /// The status, as if the named regions had never been captured.
 fn wanted(project: &Project, options: &Clean) -> Result<Status> {
-    let mut status = status::of(project)?;
+    let mut status = status::of(project, Shell::Any)?;
     status.reason.iter().for_each(|reason| log::info("Clean", format_args!("Results are stale: {reason}")));
     let with_results = status.regions.iter().map(|region| region.id).collect();
     for text in &options.region {

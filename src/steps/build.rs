@@ -1,13 +1,15 @@
 //! Builds the application under a plan, with the wrappers on `PATH`.
 
 pub mod grounds;
+mod survey;
 
-use super::{Steps, key_of};
-use crate::catalogue::Catalogue;
+use super::Steps;
 use crate::log::{self, Progress};
 use crate::project::{Project, files_ending_in};
 use crate::stamps::Stamps;
 use crate::toolchain::Driver;
+use crate::variables::Variables;
+use crate::watch::{self, Footprint};
 use crate::{files, payloads, shell, wrapper};
 use anyhow::{Result, bail, ensure};
 use cere_dumps_format::envelope::Record;
@@ -18,47 +20,11 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::SystemTime;
+pub use survey::Survey;
 
 const MODULE: &str = "Build";
-/// What makefiles and compilers read without its being written in any command.
-const IMPLICIT_VARIABLES: &str =
-    "$CC $CXX $FC $F77 $CPPFLAGS $CFLAGS $CXXFLAGS $FFLAGS $FCFLAGS $LDFLAGS $LDLIBS $LIBS $CPATH $LIBRARY_PATH";
-
-#[derive(Serialize, Deserialize)]
-pub struct Survey {
-    /// The same for the same commands and inputs.
-    pub id: u64,
-    pub(super) key: u64,
-    pub inputs: Stamps,
-    /// What the build looked for and did not find, such as a header that would hide another.
-    absent: Vec<OsString>,
-    /// The source files beside those that were compiled, which a wildcard would take.
-    neighbours: BTreeSet<OsString>,
-    pub build_seconds: f64,
-    pub catalogue: Catalogue,
-}
-record!(Survey, b"CERESURV", "survey");
-
-fn neighbours(catalogue: &Catalogue) -> BTreeSet<OsString> {
-    let kinds: BTreeSet<_> = catalogue
-        .iter()
-        .map(|(_, region)| Path::new(&region.unit))
-        .map(|unit| (unit.parent(), unit.extension()))
-        .collect();
-    let of_kind = |(folder, extension): (Option<&Path>, _)| {
-        let files = folder.and_then(|folder| std::fs::read_dir(folder).ok()).into_iter().flatten().flatten();
-        files.map(|entry| entry.path()).filter(move |path| path.extension() == extension)
-    };
-    kinds.into_iter().flat_map(of_kind).map(OsString::from).collect()
-}
-
-impl Survey {
-    pub(super) fn first_change(&self) -> Option<PathBuf> {
-        let appeared = || self.absent.iter().map(PathBuf::from).find(|path| path.is_file());
-        let added = || neighbours(&self.catalogue).difference(&self.neighbours).next().map(PathBuf::from);
-        self.inputs.first_changed().map(Path::to_owned).or_else(appeared).or_else(added)
-    }
-}
 
 /// What stands in the build folder now.
 #[derive(Serialize, Deserialize)]
@@ -81,29 +47,23 @@ pub struct Outcome {
     units: Vec<Unit>,
     /// What the build read or looked for, and did not write.
     inputs: Vec<PathBuf>,
+    variables: Variables,
+    /// Every file that the build wrote and left.
+    made: BTreeSet<OsString>,
+    /// Those of them that the wrappers wrote.
     pub products: Stamps,
-}
-
-pub(super) fn key(project: &Project) -> u64 {
-    let compilers = Driver::ALL
-        .map(|driver| driver.path().ok().map(|path| (path.metadata().and_then(|file| file.modified()).ok(), path)));
-    let (config, setting) = (&project.config, format!("{compilers:?}{:?}", project.build_folder));
-    let setting = setting + &wrapper::variables::setting();
-    key_of(&[config.build_cmd.clone(), config.clean_cmd.clone(), IMPLICIT_VARIABLES.into(), setting])
 }
 
 /// The application's loops and functions, from the plain build.
 pub fn survey(project: &Project, afresh: bool) -> Result<Survey> {
-    let key = key(project);
     if let Some(known) = project.recall::<Survey>("survey")?.filter(|_| !afresh) {
-        match known.first_change() {
-            None if known.key == key => return Ok(known),
-            None => log::info(MODULE, "The commands, the flags or the compiler have changed"),
-            Some(path) => log::info(MODULE, format_args!("{} has changed", path.display())),
+        match known.first_change(project) {
+            None => return Ok(known),
+            Some(change) => log::info(MODULE, format_args!("Starting again, since {change}")),
         }
     }
     let started = std::time::Instant::now();
-    let Outcome { mut units, inputs, products } = build(project, &BuildPlan::Survey, "Building the plain application")?;
+    let mut outcome = build(project, &BuildPlan::Survey, "Building the plain application")?;
     let build_seconds = started.elapsed().as_secs_f64();
     // The programs by which `configure` and CMake try the compiler.
     let is_trial = |path: &str| {
@@ -111,28 +71,16 @@ pub fn survey(project: &Project, afresh: bool) -> Result<Survey> {
             .iter()
             .any(|mark| path.contains(mark))
     };
-    units.retain(|unit| !is_trial(&unit.absolute_path));
-    if units.is_empty() {
+    outcome.units.retain(|unit| !is_trial(&unit.absolute_path));
+    if outcome.units.is_empty() {
         bail!(
             "the build compiled nothing with cerec, cerec++ or ceref. Name them as its compilers, as in `make CC=cerec` or \
              `cmake -DCMAKE_C_COMPILER=cerec`, and give a --clean-cmd that removes what is already built. {}",
             shell::tail(&project.path("logs/build.log"))
         );
     }
-    let absent = inputs.iter().filter(|path| !path.exists()).map(OsString::from).collect();
-    // A source counts even if the build touches it.
-    let inputs = Stamps::of(inputs.into_iter().chain(units.iter().map(|unit| unit.absolute_path.clone().into())));
-    let catalogue = Catalogue::of(units);
-    let sites: Vec<_> = catalogue.iter().map(|(id, _)| id).collect();
-    let survey = Survey {
-        id: key_of(&[format!("{key} {} {sites:?}", inputs.digest())]),
-        key,
-        inputs,
-        absent,
-        neighbours: neighbours(&catalogue),
-        build_seconds,
-        catalogue,
-    };
+    let products = outcome.products.clone();
+    let survey = Survey::of(project, outcome, build_seconds);
     project.remember("survey", &survey)?;
     note_built(project, survey.id, BuildPlan::Survey, false, products, Refusals::new())?;
     Ok(survey)
@@ -151,10 +99,11 @@ fn note_built(
 }
 
 impl Steps {
-    /// Whether the build or the run reads `file`, or the build makes it.
+    /// Whether the build or the run reads or writes `file`.
     pub fn belongs_to_application(&self, file: &Path) -> Result<bool> {
         let is_product = self.project.recall::<Built>("built")?.is_some_and(|built| built.products.includes(file));
-        Ok(is_product || self.sources.includes(file) || self.inputs.files.includes(file))
+        let is_made = file.canonicalize().is_ok_and(|file| self.made_by_build.contains(file.as_os_str()));
+        Ok(is_product || is_made || self.sources.includes(file) || self.inputs.includes(file))
     }
 
     fn built(&self) -> Result<Option<Built>> {
@@ -171,10 +120,16 @@ impl Steps {
         self.inputs
             .files
             .forget(&self.project.recall::<Built>("built")?.map(|built| built.products).unwrap_or_default());
-        self.inputs.forget_outputs(&self.project)?;
-        let outcome = build(&self.project, plan, what);
-        self.inputs.forget_outputs(&self.project)?;
-        outcome
+        self.inputs.save(&self.project)?;
+        let outcome = build(&self.project, plan, what)?;
+        if let Some(mut survey) = self.project.recall::<Survey>("survey")?
+            && survey.complete(&outcome)
+        {
+            self.project.remember("survey", &survey)?;
+        }
+        self.made_by_build.extend(outcome.made.iter().cloned());
+        self.inputs.forget_products(&self.project, &self.made_by_build)?;
+        Ok(outcome)
     }
 
     pub fn build_plain(&mut self) -> Result<()> {
@@ -254,7 +209,7 @@ fn build(project: &Project, plan: &BuildPlan, what: &str) -> Result<Outcome> {
 pub fn build_with(project: &Project, plan: &BuildPlan, what: &str, variables: &[(&str, &OsStr)]) -> Result<Outcome> {
     let _progress = Progress::start(MODULE, what);
     let scratch = project.scratch()?;
-    let (folder, reads) = (scratch.path(), scratch.path().join("reads"));
+    let folder = scratch.path();
     prepare_folder(folder, plan)?;
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     let search_path =
@@ -264,6 +219,9 @@ pub fn build_with(project: &Project, plan: &BuildPlan, what: &str, variables: &[
         command.env("PATH", &search_path).envs(variables.iter().copied());
         command
     };
+
+    let run_logged =
+        |command: &mut Command, log: &Path| watch::observe(project, command, |command| shell::logged(command, log));
 
     let earlier = project.recall::<Built>("built")?.map(|built| built.products).unwrap_or_default();
     let unfinished = |products| Built {
@@ -279,7 +237,7 @@ pub fn build_with(project: &Project, plan: &BuildPlan, what: &str, variables: &[
     if clean.trim().is_empty() {
         // Enough to make `make` compile again, and nothing that we did not write ourselves.
         crate::products::remove(project, &earlier)?;
-    } else if let status = shell::logged(&mut script(clean), &project.path("logs/clean.log"))?
+    } else if let (status, _) = run_logged(&mut script(clean), &project.path("logs/clean.log"))?
         && !status.success()
     {
         // Before the first build there may be no makefile yet. Whether everything was compiled again is checked later.
@@ -292,14 +250,14 @@ pub fn build_with(project: &Project, plan: &BuildPlan, what: &str, variables: &[
         );
     }
 
-    std::fs::write(&reads, "")?;
     crate::products::start_list(project, folder)?;
-    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
-    let started = modified(&reads);
-    let (mut command, log) = (script(&project.config.build_cmd), project.path("logs/build.log"));
-    command.env(BUILD_FOLDER, folder).env("CERE_READS_LIST", &reads).env("LD_PRELOAD", payloads::READS.preload()?);
+    // By the clock of the disk, which may be a server's.
+    let started = folder.metadata()?.modified()?;
+    let mut command = script(&project.config.build_cmd);
+    let log = project.path("logs/build.log");
     // A cached object would come without its probes.
-    let status = shell::logged(command.env("CCACHE_DISABLE", "1"), &log)?;
+    command.env(BUILD_FOLDER, folder).env("CCACHE_DISABLE", "1");
+    let (status, footprint) = run_logged(&mut command, &log)?;
     let products = Stamps::of(files::read_paths(&folder.join(wrapper::OUTPUTS)));
     project.remember("built", &unfinished(products.clone()))?;
     crate::products::close_list(project)?;
@@ -324,15 +282,34 @@ pub fn build_with(project: &Project, plan: &BuildPlan, what: &str, variables: &[
             format_args!("linking without {}: cere needs a dynamic executable with its line tables", flag.display()),
         );
     }
-    let own_files = [project.path(""), project.folder.join("cere.log")];
-    let is_input = |path: &PathBuf| {
-        let is_volatile = ["/proc", "/sys", "/dev", "/run"]
-            .map(Path::new)
-            .into_iter()
-            .chain(own_files.iter().map(PathBuf::as_path))
-            .any(|root| path.starts_with(root));
-        !is_volatile && (modified(path) < started || modified(path) > Some(std::time::SystemTime::now()))
-    };
     let units = files_ending_in(folder, "unit")?.iter().map(|path| Unit::load(path)).collect::<Result<_, _>>()?;
-    Ok(Outcome { units, inputs: files::read_paths(&reads).into_iter().filter(is_input).collect(), products })
+    let compilers: Vec<_> =
+        Driver::ALL.iter().flat_map(|driver| driver.path()).flat_map(|path| path.canonicalize()).collect();
+    let itself = std::env::current_exe()?;
+    let takes_scripts = |program: &Path| program != itself && !compilers.iter().any(|compiler| compiler == program);
+    let variables = Variables::of(&project.config.build_cmd, &footprint, takes_scripts);
+    let resolved_products = products.unchanged().flat_map(Path::canonicalize);
+    let made = footprint.written.iter().filter(|path| path.is_file()).cloned().chain(resolved_products);
+    Ok(Outcome {
+        units,
+        inputs: inputs(&footprint, started),
+        variables,
+        made: made.map(OsString::from).collect(),
+        products,
+    })
+}
+
+/// What a build read or looked for, and did not write. A file's time also shows the writes of tools that cannot be watched.
+fn inputs(footprint: &Footprint, started: SystemTime) -> Vec<PathBuf> {
+    let opened = footprint.opened_by.iter().map(|(_, path)| path);
+    // The system's own tools differ between the nodes of a cluster.
+    let tools = footprint.loaded_by.iter().map(|(_, path)| path).filter(|path| !files::is_of_system(path));
+    let mut inputs: BTreeSet<_> = opened.chain(tools).chain(&footprint.absent).cloned().collect();
+    inputs.retain(|path| {
+        let modified = path.metadata().and_then(|file| file.modified()).ok();
+        let is_written = footprint.written.contains(path.canonicalize().as_ref().unwrap_or(path));
+        let is_recent = modified.is_some_and(|time| (started..=SystemTime::now()).contains(&time));
+        !is_written && !is_recent && !path.starts_with("/run/user")
+    });
+    inputs.into_iter().collect()
 }

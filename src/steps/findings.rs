@@ -74,7 +74,8 @@ impl Steps {
     /// The project as it was last surveyed, and what has changed since. `None` if it never was.
     pub fn last_known(project: Project) -> Result<Option<(Self, Option<String>)>> {
         let Some(survey) = project.recall::<Survey>("survey")? else { return Ok(None) };
-        let (change, known_inputs) = (survey.outdated_by(&project), Inputs::recall(&project)?);
+        let change = survey.first_change(&project).map(|change| format!("The results are stale: {change}."));
+        let known_inputs = Inputs::recall(&project)?;
         Ok(Some((Self { any_processor: true, ..Self::of(project, survey, known_inputs)? }, change)))
     }
 

@@ -1,17 +1,32 @@
-//! The files that the run command names, and the basis that results are made on.
+//! What a run depends on, and the basis that results are made on.
+//!
+//! The inputs are known only after a run, so a basis cannot be a hash of them. It is a number that is drawn anew whenever the
+//! known inputs have changed, and each run adds what it has read to the record that carries that number.
+
+mod named;
+mod observed;
 
 use super::build::Survey;
 use super::key_of;
 use crate::log;
 use crate::project::Project;
 use crate::stamps::Stamps;
-use anyhow::Result;
+use crate::watch::{Footprint, Watch};
+use anyhow::{Result, bail};
 use cere_cluster::teams::Sites;
-use cere_dumps_format::record;
+use cere_dumps_format::Problem;
+use cere_dumps_format::envelope::{Record, decode};
+use cere_dumps_format::region::digest;
+pub use named::named_files;
+use observed::Observed;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
+
+const MODULE: &str = "Run";
+const RECORD: &str = "inputs";
 
 /// These decide how many threads a parallel region has, and which of them does what. The places of the threads are not
 /// among them, since a replay takes those from its own environment.
@@ -21,24 +36,82 @@ const TEAM_VARIABLES: [&str; 6] =
 #[derive(Serialize, Deserialize)]
 pub struct Inputs {
     pub basis: u64,
-    key: u64,
+    /// A hash of the survey, the run command and the variables that it expands.
+    pub(super) key: u64,
+    /// The files that a run has read, and those that the command names.
     pub files: Stamps,
     /// Every named file that has existed, outputs too. Any other is new.
     seen: BTreeSet<OsString>,
     /// False until a run has worked, so that a mistyped command invalidates nothing.
     pub proven: bool,
+    /// A hash of the commands and the sources, which is the same in every shell. Version 1 has none.
+    setup: Option<u64>,
+    observed: Observed,
 }
-record!(Inputs, b"CEREINPT", "list of inputs");
+
+impl Record for Inputs {
+    const MAGIC: [u8; 8] = *b"CEREINPT";
+    const NOUN: &'static str = "list of inputs";
+    const VERSION: u32 = 2;
+
+    fn migrate(_version: u32, body: &[u8]) -> Result<Self, Problem> {
+        let (basis, key, files, seen, proven) = decode(body)?;
+        Ok(Self { basis, proven, ..Self::of_version_1(key, files, seen) })
+    }
+}
+
+fn setup(project: &Project, survey: &Survey) -> u64 {
+    let config = &project.config;
+    let commands = [&config.build_cmd, &config.clean_cmd, &config.run_cmd];
+    digest(format!("{commands:?} {}", survey.inputs.digest()).as_bytes())
+}
 
 impl Inputs {
+    /// Inputs that no result has been made on.
+    pub(super) fn new(project: &Project, key: u64, survey: &Survey) -> Self {
+        let named = named_files(project);
+        Self {
+            basis: RandomState::new().hash_one(key),
+            key,
+            files: Stamps::of(named.iter().filter(|path| !survey.has_made(path)).cloned()),
+            seen: named.into_iter().map(OsString::from).collect(),
+            proven: false,
+            setup: Some(setup(project, survey)),
+            observed: Observed::default(),
+        }
+    }
+
+    pub(super) fn of_version_1(key: u64, files: Stamps, seen: BTreeSet<OsString>) -> Self {
+        Self { basis: 0, key, files, seen, proven: true, setup: None, observed: Observed::default() }
+    }
+
+    /// The stored inputs, if they are still as they were.
     pub fn recall(project: &Project) -> Result<Option<Self>> {
-        let Some(known) = project.recall::<Self>("inputs")? else { return Ok(None) };
-        let appeared = || named_files(project).into_iter().find(|path| !known.seen.contains(path.as_os_str()));
-        if let Some(path) = known.files.first_changed().map(Path::to_owned).or_else(appeared) {
-            log::info("Run", format_args!("{} is new or has changed", path.display()));
+        let Some(known) = project.recall::<Self>(RECORD)? else { return Ok(None) };
+        if let Some(change) = known.first_change(project) {
+            log::info(MODULE, change);
             return Ok(None);
         }
         Ok(Some(known))
+    }
+
+    /// Says what has changed.
+    pub fn first_change(&self, project: &Project) -> Option<String> {
+        let appeared = || named_files(project).into_iter().find(|path| !self.seen.contains(path.as_os_str()));
+        match self.changed_files().next().or_else(appeared) {
+            Some(path) => Some(format!("{} is new or has changed", path.display())),
+            None => self.observed.variables.first_changed().map(|name| format!("the variable {name} has changed")),
+        }
+    }
+
+    fn changed_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.files.changed().map(Path::to_owned).chain(self.observed.appeared_or_gone())
+    }
+
+    /// Whether no shell could use results that were made on these inputs, whatever its variables and its machine.
+    pub fn is_outdated_everywhere(&self, project: &Project, survey: &Survey) -> bool {
+        self.setup.is_some_and(|known| known != setup(project, survey))
+            || self.changed_files().any(|path| !crate::files::is_of_system(&path))
     }
 
     pub fn settle(project: &Project, known: Option<Self>, survey: &Survey) -> Result<Self> {
@@ -48,47 +121,109 @@ impl Inputs {
             parts.extend(inherited.filter_map(|name| Some(format!("{name}={:?}", std::env::var_os(name)?))));
         }
         let key = key_of(&parts);
-        let mut inputs = known.filter(|known| known.key == key).unwrap_or_else(|| {
-            let files = Stamps::of(named_files(project));
-            Self {
-                basis: key_of(&[format!("{key} {}", files.digest())]),
-                key,
-                files,
-                seen: BTreeSet::new(),
-                proven: false,
-            }
-        });
-        inputs.forget_outputs(project)?;
+        let mut inputs = known.filter(|known| known.key == key).unwrap_or_else(|| Self::new(project, key, survey));
+        inputs.forget_products(project, &survey.made)?;
         Ok(inputs)
     }
 
-    /// After our own build or run: the executable and the output files are named in the command too.
-    pub fn forget_outputs(&mut self, project: &Project) -> Result<()> {
-        self.files.forget_changed();
+    /// After our own build: a file that it makes, such as the executable, is no input once a build has changed it.
+    pub fn forget_products(&mut self, project: &Project, made_by_build: &BTreeSet<OsString>) -> Result<()> {
+        let is_made = |file: PathBuf| made_by_build.contains(file.as_os_str());
+        self.files.forget_changed(|path| path.canonicalize().map_or(true, is_made));
+        self.see_named_files(project);
+        self.save(project)
+    }
+
+    fn see_named_files(&mut self, project: &Project) {
         self.seen.extend(named_files(project).into_iter().map(OsString::from));
-        if self.proven { project.remember("inputs", self) } else { Ok(()) }
+    }
+
+    pub(super) fn save(&self, project: &Project) -> Result<()> {
+        if self.proven { project.remember(RECORD, self) } else { Ok(()) }
+    }
+
+    /// Whether a run has been watched to its end, so that we know what the next will read and write.
+    pub(super) fn are_known(&self) -> bool {
+        self.observed.is_whole
+    }
+
+    /// Whether a run reads or writes `file`.
+    pub(super) fn includes(&self, file: &Path) -> bool {
+        self.files.includes(file) || file.canonicalize().is_ok_and(|file| self.observed.has_written(&file))
+    }
+
+    /// A watch that expects what the earlier runs did.
+    pub(super) fn watch(&self, project: &Project) -> Result<Watch> {
+        let mut watch = Watch::start(project)?;
+        watch.expect(self.observed.changed_inputs(), self.observed.written())?;
+        Ok(watch)
+    }
+
+    /// Ends `watch`, puts back what its run changed, and adds what it read. `is_whole` says that the run was attached to the
+    /// watch, and was not stopped by us.
+    pub(super) fn learn(
+        &mut self,
+        project: &Project,
+        made_by_build: &BTreeSet<OsString>,
+        watch: Watch,
+        is_whole: bool,
+    ) -> Result<Footprint> {
+        let footprint = watch.footprint()?;
+        watch.put_back()?;
+        self.tell_of_changed_inputs(project, &footprint);
+
+        let read = observed::files_read(&footprint, made_by_build);
+        let unknown: Vec<_> = read.iter().filter(|path| !self.files.has(path)).cloned().collect();
+        if let Some(path) = unknown.iter().find(|path| self.was_different_before(project, path, made_by_build)) {
+            project.forget(RECORD)?;
+            self.proven = false;
+            bail!(
+                "the run reads {}, which has changed since the earlier results were measured. They are now stale: give the \
+                 command again",
+                path.display()
+            );
+        }
+        // The command names its outputs too.
+        let named = named_files(project);
+        let is_written = |path: &Path| !path.exists() || is_among(path, &footprint.written);
+        let is_output = |path: &Path| is_written(path) || (is_whole && named.iter().any(|one| one == path));
+        self.files.forget_changed(|path| is_output(path) && !is_among(path, &footprint.read));
+        self.files.add(unknown);
+        // Saving and putting back leave a file's content, but not the time by which a large one is known.
+        self.files.add(read.iter().filter(|path| is_among(path, &footprint.handled)).cloned());
+        self.files.spoil(|path| is_among(path, &footprint.overtaken));
+        self.see_named_files(project);
+        self.observed.add(project, &footprint, made_by_build, is_whole);
+        Ok(footprint)
+    }
+
+    /// For an input that earlier runs did not show: whether those had another content in its place.
+    fn was_different_before(&self, project: &Project, path: &Path, made_by_build: &BTreeSet<OsString>) -> bool {
+        let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+        let is_first_look_at_version_1 = self.setup.is_none() && !self.are_known();
+        let measured = modified(&project.path("state/profile")).or(modified(&project.path("state/survey")));
+        is_first_look_at_version_1 && !made_by_build.contains(path.as_os_str()) && modified(path) > measured
+    }
+
+    fn tell_of_changed_inputs(&self, project: &Project, footprint: &Footprint) {
+        let known: BTreeSet<_> = self.observed.changed_inputs().collect();
+        let new = footprint.changed_inputs.iter().filter(|path| !known.contains(path.as_path()));
+        let names: Vec<_> = new.map(|path| path.strip_prefix(&project.folder).unwrap_or(path).display()).collect();
+        if let Some(first) = names.first() {
+            let others = match names.len() - 1 {
+                0 => String::new(),
+                count => format!(" and {}", log::count(count, "other file")),
+            };
+            log::info(
+                MODULE,
+                format_args!(
+                    "The run changes its own input, {first}{others}. That is undone after each run, so all start alike"
+                ),
+            );
+        }
     }
 }
 
-/// The files that any word of the run command could mean, once `~`, variables and wildcards are expanded: in the run's
-/// folder, and in each folder that the command names, since it may `cd` there.
-pub fn named_files(project: &Project) -> Vec<PathBuf> {
-    let (command, folder) = (&project.config.run_cmd, &project.run_folder);
-    let words = shlex::split(command).unwrap_or_else(|| vec![command.clone()]);
-    let parts = words
-        .iter()
-        .flat_map(|word| word.split([' ', '=', '<', '>', '|', ';', '&', '(', ')', ',']).chain([word.as_str()]));
-    let variable =
-        |name: &str| if name == "PWD" { folder.to_str().map(str::to_owned) } else { std::env::var(name).ok() };
-    let expand =
-        |part: &str| shellexpand::full_with_context_no_errors(part, || variable("HOME"), variable).into_owned();
-    let parts: BTreeSet<_> = parts.filter(|part| !part.is_empty()).map(expand).collect();
-
-    let folders = parts.iter().map(|part| folder.join(part)).filter(|path| path.is_dir()).chain([folder.clone()]);
-    let matches = |(folder, part): (PathBuf, &String)| {
-        let pattern = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(part);
-        glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten().chain([folder.join(part)])
-    };
-    let candidates = folders.flat_map(|folder| parts.iter().map(move |part| (folder.clone(), part))).flat_map(matches);
-    candidates.filter(|path| path.is_file() && *path != project.folder.join("cere.log")).collect()
+fn is_among(path: &Path, resolved: &BTreeSet<PathBuf>) -> bool {
+    !resolved.is_empty() && path.canonicalize().is_ok_and(|path| resolved.contains(&path))
 }

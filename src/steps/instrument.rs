@@ -31,17 +31,14 @@ pub struct Tally {
 impl Steps {
     /// Shows what the run prints, since a timing library reports there.
     pub fn run_marked(&mut self, marks: &Marks) -> Result<Vec<Tally>> {
-        let (project, folder) = (&self.project, self.project.scratch()?);
-        let (text, log) = (&project.config.run_cmd, project.path("logs/instrument.log"));
+        let folder = self.project.scratch()?;
+        let log = self.project.path("logs/instrument.log");
         let progress = Progress::start(MODULE, "Running the application");
-        let status = shell::logged(shell::script(text, &project.run_folder).env(TALLY_FOLDER, folder.path()), &log)?;
+        let mut command = shell::script(&self.project.config.run_cmd, &self.project.run_folder);
+        self.run_command(command.env(TALLY_FOLDER, folder.path()), &log)?;
         drop(progress);
-        self.inputs.forget_outputs(project)?;
-        ensure!(
-            status.success(),
-            "the run command `{text}` failed ({status}): mend it, or end it in `|| true` if that status is normal. {}",
-            shell::tail(&log)
-        );
+        let project = &self.project;
+        let text = &project.config.run_cmd;
         let _ = std::io::copy(&mut std::fs::File::open(&log)?, &mut std::io::stderr());
         ensure!(
             folder.path().join("started").exists(),

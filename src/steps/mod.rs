@@ -8,14 +8,15 @@
 //!          run 5   pairing, matching verified replays, timed in pairs with the application
 //! ```
 //!
-//! A result names the *basis* that it was made on: a hash of the commands, the compilers, every file that the build
-//! read, the files that the run command names, OpenMP's variables and, from the trace on, the MPI rank. A time also names
+//! A result names the *basis* that it was made on. The basis stays the same for as long as the commands, the compilers, and
+//! the files and variables that the build and the run depend on do and, from the trace on, the MPI rank. A time also names
 //! its processor.
 
 pub mod build;
 pub mod by_hand;
 pub mod capture;
 pub mod choose;
+mod ending;
 pub mod findings;
 pub mod hybrid;
 mod inputs;
@@ -42,6 +43,8 @@ use crate::project::Project;
 use crate::stamps::Stamps;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 
 /// A project whose sources have been surveyed.
 pub struct Steps {
@@ -49,6 +52,8 @@ pub struct Steps {
     pub catalogue: Catalogue,
     survey_id: u64,
     sources: Stamps,
+    /// The files that the build writes.
+    made_by_build: BTreeSet<OsString>,
     build_seconds: f64,
     inputs: inputs::Inputs,
     /// Whether times taken on another processor will do. They do for choosing what to replay, and not for comparing.
@@ -86,6 +91,7 @@ impl Steps {
             catalogue: survey.catalogue,
             survey_id: survey.id,
             sources: survey.inputs,
+            made_by_build: survey.made,
             build_seconds: survey.build_seconds,
             inputs,
             any_processor: false,

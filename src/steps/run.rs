@@ -1,23 +1,29 @@
 //! Runs the application with the library preloaded.
 
+use super::ending::Ending;
+use super::inputs::Inputs;
 use super::records::{self, Process};
 use super::{Steps, rank, survivors};
 use crate::log::{self, Progress};
+use crate::project::Project;
+use crate::watch::{Footprint, Watch};
 use crate::{payloads, shell};
 use anyhow::{Result, bail, ensure};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::{CapturePlan, MAX_REGIONS, PLAN_FILE, RUN_FOLDER, RunPlan, Task};
-use nix::sys::signal::Signal;
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tempfile::TempDir;
 
-/// How `timeout` ends when it has had to signal its command.
-const TIMED_OUT: i32 = 124;
+const MEND_IT: &str = "mend it, or end it in `|| true` if that status is normal";
+const MAKE_IT_REPEAT: &str = "check that it can run again and again, and end it in `|| true` if that status is normal";
+const GIVE_IT_A_FILE: &str = "cere runs it several times and gives it none, so name a file in the run command, as in \
+                              `./app < input.txt`, or `< /dev/null` if it needs none";
 
 pub struct Run {
     pub folder: TempDir,
@@ -26,6 +32,9 @@ pub struct Run {
     pub was_stopped: bool,
     /// Whether a signal or a timeout did.
     pub was_killed: bool,
+    /// What it read and wrote. The inputs that it changed have been put back.
+    #[allow(dead_code)]
+    pub footprint: Footprint,
 }
 
 impl Run {
@@ -44,11 +53,64 @@ impl Run {
     }
 }
 
-/// What ended a command that did not end by itself. A shell and `mpirun` report a signal as 128 and its number.
-fn violent_end(status: ExitStatus) -> Option<&'static str> {
-    let signal =
-        status.signal().or(status.code().map(|code| code - 128)).and_then(|number| Signal::try_from(number).ok());
-    signal.map(Signal::as_str).or((status.code() == Some(TIMED_OUT)).then_some("a timeout"))
+/// A run command that has ended.
+struct Ended<'a> {
+    text: &'a str,
+    status: ExitStatus,
+    ending: Ending,
+    has_read_input: bool,
+    log: &'a Path,
+}
+
+impl Ended<'_> {
+    /// The error for a run whose results cannot be used.
+    fn failure(&self, advice: &str) -> anyhow::Error {
+        let Self { text, status, .. } = self;
+        let what = match self.ending {
+            Ending::Crashed(signal) => format!(
+                "the run of `{text}` was ended by {signal}, so it is not the whole run, and nothing of it is kept. Mend that, or \
+                 take an earlier invocation with `cere capture --stop-early --invocation N`"
+            ),
+            _ => format!("the run command `{text}` failed ({status}): {advice}"),
+        };
+        let input =
+            if self.has_read_input { format!(" It reads standard input. {GIVE_IT_A_FILE}.") } else { String::new() };
+        anyhow::anyhow!("{what}.{input} {}", shell::tail(self.log))
+    }
+
+    /// A program that finds its input empty may go on with defaults, and we would report on other work than the user means.
+    fn check_input(&self) -> Result<()> {
+        if self.has_read_input {
+            let text = self.text;
+            ensure!(
+                !shell::has_input_waiting(),
+                "`{text}` reads standard input, and would not get cere's. {GIVE_IT_A_FILE}"
+            );
+            log::warn_once("Run", format!("`{text}` reads standard input, and found it empty. {GIVE_IT_A_FILE}"));
+        }
+        Ok(())
+    }
+}
+
+/// Runs `command`, which is the run command, to a good end, and adds what it reads to `inputs`.
+pub(super) fn run_to_a_good_end(
+    project: &Project,
+    inputs: &mut Inputs,
+    made_by_build: &BTreeSet<OsString>,
+    command: &mut Command,
+    log: &Path,
+) -> Result<()> {
+    let watch = inputs.watch(project)?;
+    watch.attach(command)?;
+    let status = shell::logged_with_its_input(command, log)?;
+    let has_read_input = watch.has_read_standard_input();
+    let footprint = inputs.learn(project, made_by_build, watch, status.success())?;
+    let ending = Ending::of(status, &footprint);
+    let ended = Ended { text: &project.config.run_cmd, status, ending, has_read_input, log };
+    if !status.success() || ending != Ending::Exited {
+        return Err(ended.failure(MEND_IT));
+    }
+    ended.check_input()
 }
 
 /// Whether every target has a dump, or has failed together with its spare.
@@ -73,7 +135,16 @@ impl Steps {
         let (_progress, path, stops_early) = (Progress::start(module, what), folder.path(), self.stops_early);
         let is_enough = || matches!(&plan.task, Task::Capture(plan) if stops_early && is_concluded(plan, path));
         let has_ended = AtomicBool::new(false);
-        let (status, log) = std::thread::scope(|scope| {
+        let log = self.project.path(format!("logs/{}.log", module.to_lowercase()));
+        let mut command = self.command_under(plan, path)?;
+        let watch = self.watch()?;
+        // The watching library would be in every dump, so a run that captures goes by what the earlier runs did.
+        let is_capture = matches!(plan.task, Task::Capture(_) | Task::Pair(_));
+        let is_attached = !is_capture || !self.inputs.are_known();
+        if is_attached {
+            watch.attach(&mut command)?;
+        }
+        let status = std::thread::scope(|scope| {
             scope.spawn(|| {
                 while stops_early && !has_ended.load(Relaxed) {
                     if is_enough() {
@@ -82,7 +153,7 @@ impl Steps {
                     std::thread::sleep(survivors::POLL);
                 }
             });
-            let launched = self.launch_anyhow(path, plan, &module.to_lowercase());
+            let launched = shell::logged_with_its_input(&mut command, &log);
             survivors::wait(path, module, is_enough);
             has_ended.store(true, Relaxed);
             launched
@@ -93,23 +164,46 @@ impl Steps {
         }
 
         let processes = Process::read_all(path, plan.regions.len());
-        let cause = violent_end(status).filter(|_| processes.as_ref().is_ok_and(|all| !all.is_empty()));
-        if let Some(cause) = cause.filter(|_| !was_stopped) {
+        let has_started = processes.as_ref().is_ok_and(|all| !all.is_empty());
+        // An MPI launcher reads standard input in any case, to pass it on.
+        let has_ranks = processes.iter().flatten().any(|process| process.rank().is_some());
+        let has_read_input = watch.has_read_standard_input();
+        let is_whole = is_attached && !was_stopped;
+        let footprint = self.inputs.learn(&self.project, &self.made_by_build, watch, is_whole)?;
+        let ending = Ending::of(status, &footprint);
+        let text = &self.project.config.run_cmd;
+        let ended = Ended { text, status, ending, has_read_input, log: &log };
+        // The dumps and pairs from before a crash are whole, and a profile or a trace is not.
+        let cause = match ending {
+            _ if was_stopped => None,
+            Ending::Exited if status.success() => None,
+            Ending::CutShort(cause) if has_started => Some(cause),
+            Ending::Crashed(cause) if has_started && is_capture => Some(cause),
+            _ => {
+                self.inputs.save(&self.project)?;
+                return Err(ended.failure(if self.inputs.proven { MAKE_IT_REPEAT } else { MEND_IT }));
+            }
+        };
+        if let Some(cause) = cause {
             let tail = shell::tail(&log);
             log::warn(
                 module,
                 format_args!("the run was ended by {cause}; the results are of the part before that. {tail}"),
             );
         }
-        self.conclude_run(status, was_stopped || cause.is_some(), plan, &log)?;
-        let (processes, text) = (processes?, &self.project.config.run_cmd);
+        if !has_ranks {
+            ended.check_input()?;
+        }
+        let processes = processes?;
+        self.inputs.proven |= has_started;
+        self.inputs.save(&self.project)?;
         ensure!(
             !processes.is_empty(),
             "the run command `{text}` started no program that the wrappers compiled. Check that it runs what the build \
              makes, linked dynamically, and that it does not clear LD_PRELOAD"
         );
         self.check_rank(processes.iter().filter_map(Process::rank).max())?;
-        Ok(Run { folder, processes, was_stopped, was_killed: cause.is_some() })
+        Ok(Run { folder, processes, was_stopped, was_killed: cause.is_some(), footprint })
     }
 
     /// A rank that the run does not have is not kept as the choice.
@@ -125,28 +219,29 @@ impl Steps {
 
     /// Runs the run command under `plan`, to a good end. Returns the log of its output, which is called `name`.
     pub(super) fn launch(&mut self, folder: &Path, plan: &RunPlan, name: &str) -> Result<PathBuf> {
-        let (status, log) = self.launch_anyhow(folder, plan, name)?;
-        self.conclude_run(status, false, plan, &log).map(|()| log)
+        let log = self.project.path(format!("logs/{name}.log"));
+        self.run_command(&mut self.command_under(plan, folder)?, &log)?;
+        Ok(log)
     }
 
-    fn launch_anyhow(&self, folder: &Path, plan: &RunPlan, name: &str) -> Result<(ExitStatus, PathBuf)> {
-        let project = &self.project;
+    /// Runs `command`, which is the run command, to a good end.
+    pub(super) fn run_command(&mut self, command: &mut Command, log: &Path) -> Result<()> {
+        let ran = run_to_a_good_end(&self.project, &mut self.inputs, &self.made_by_build, command, log);
+        self.inputs.save(&self.project)?;
+        ran
+    }
+
+    /// The run command, with the library preloaded that follows `plan` and reports in `folder`.
+    pub(super) fn command_under(&self, plan: &RunPlan, folder: &Path) -> Result<Command> {
         plan.save(&folder.join(PLAN_FILE))?;
-        let mut command = shell::script(&project.config.run_cmd, &project.run_folder);
-        command.env(RUN_FOLDER, folder).env("LD_PRELOAD", payloads::CAPTURE.preload()?);
-        let log = project.path(format!("logs/{name}.log"));
-        Ok((shell::logged(&mut command, &log)?, log))
+        let mut command = shell::script(&self.project.config.run_cmd, &self.project.run_folder);
+        command.env(RUN_FOLDER, folder).env("LD_PRELOAD", payloads::CAPTURE.preload()?).stdin(Stdio::null());
+        Ok(command)
     }
 
-    fn conclude_run(&mut self, status: ExitStatus, is_excused: bool, plan: &RunPlan, log: &Path) -> Result<()> {
-        self.inputs.proven |= status.success() || is_excused;
-        self.inputs.forget_outputs(&self.project)?;
-        let hint = match plan.task {
-            _ if status.success() || is_excused => return Ok(()),
-            Task::Sample => "mend it, or end it in `|| true` if that status is normal",
-            _ => "check that it can run again and again, and end it in `|| true` if that status is normal",
-        };
-        bail!("the run command `{}` failed ({status}): {hint}. {}", self.project.config.run_cmd, shell::tail(log));
+    /// A watch for one run, which expects what the earlier runs did.
+    pub fn watch(&self) -> Result<Watch> {
+        self.inputs.watch(&self.project)
     }
 
     /// Warns when a run printed something else than the plain one.

@@ -1,6 +1,6 @@
 //! Which results the next command would reuse, found without building, running or writing anything.
 
-use super::build::{self, Survey};
+use super::build::Survey;
 use super::capture::{Captures, Request};
 use super::choose::Choice;
 use super::inputs::Inputs;
@@ -10,8 +10,8 @@ use super::trace::Trace;
 use super::{Origin, rank};
 use crate::catalogue::Catalogue;
 use crate::machine::CPU;
-use crate::products;
 use crate::project::Project;
+use crate::{files, products};
 use anyhow::Result;
 use cere_dumps_format::dump::Dump;
 use cere_dumps_format::envelope::Record;
@@ -19,8 +19,14 @@ use cere_dumps_format::{Invocation, Problem, RegionId, trace};
 use serde::Serialize;
 use std::path::{Path, PathBuf};
 
-const CHANGED_RUN: &str =
-    "the build, the run command, its variables or the files that it names have changed since the last run";
+const CHANGED_RUN: &str = "the build, the run command or its variables have changed since the last run";
+
+/// Results that are stale with this shell's variables and this machine's system may be current in another.
+#[derive(Clone, Copy)]
+pub enum Shell {
+    This,
+    Any,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -99,19 +105,20 @@ struct Judge<'a> {
     basis_of_all_ranks: Option<u64>,
 }
 
-pub fn of(project: &Project) -> Result<Status> {
+pub fn of(project: &Project, shell: Shell) -> Result<Status> {
     let survey = load::<Survey>(&project.path("state/survey"))?;
-    let mut reason = survey.as_ref().ok().map(|survey| change_since(project, survey)).transpose()?.flatten();
+    let mut reason = survey.as_ref().ok().map(|survey| change_since(project, survey, shell)).transpose()?.flatten();
     let build = state_of(&survey, |_| if reason.is_some() { State::Stale } else { State::Done });
     let mut judge = Judge { project, basis: None, basis_of_all_ranks: None };
-    if let (Ok(survey), None) = (&survey, &reason) {
-        let basis = Inputs::settle(project, Inputs::recall(project)?, survey)?.basis;
-        let known = project.recall::<Inputs>("inputs")?.filter(|known| known.basis != basis);
-        reason = known.map(|known| match known.files.first_changed() {
-            Some(path) => format!("{} has changed", path.display()),
-            None => CHANGED_RUN.into(),
-        });
-        (judge.basis, judge.basis_of_all_ranks) = (Some(rank::basis(basis, rank::chosen(project)?)), Some(basis));
+    if let (Ok(survey), None) = (&survey, &reason)
+        && let Some(inputs) = project.recall::<Inputs>("inputs")?
+    {
+        let basis = inputs.basis;
+        reason = change_of_run(project, survey, inputs, shell)?;
+        if reason.is_none() {
+            judge.basis = Some(rank::basis(basis, rank::chosen(project)?));
+            judge.basis_of_all_ranks = Some(basis);
+        }
     }
     let catalogue = survey.map(|survey| survey.catalogue).unwrap_or_default();
     let mut regions = Vec::new();
@@ -124,11 +131,27 @@ pub fn of(project: &Project) -> Result<Status> {
     Ok(Status { reason, build, profile, choice, regions, catalogue })
 }
 
-fn change_since(project: &Project, survey: &Survey) -> Result<Option<String>> {
-    let moved = products::moved_from(project)?.map(|home| format!("the project was in {}", home.display()));
-    let changed = || survey.first_change().map(|path| format!("{} has changed", path.display()));
-    let other_key = "the commands, the flags, the compiler or the folder have changed";
-    Ok(moved.or_else(changed).or_else(|| (survey.key != build::key(project)).then(|| other_key.into())))
+fn change_since(project: &Project, survey: &Survey, shell: Shell) -> Result<Option<String>> {
+    if let Some(home) = products::moved_from(project)? {
+        return Ok(Some(format!("the project was in {}", home.display())));
+    }
+    Ok(match shell {
+        Shell::This => survey.first_change(project),
+        Shell::Any => {
+            let changed = survey.changed_files().find(|path| !files::is_of_system(path));
+            changed.map(|path| format!("{} has changed", path.display()))
+        }
+    })
+}
+
+fn change_of_run(project: &Project, survey: &Survey, inputs: Inputs, shell: Shell) -> Result<Option<String>> {
+    let change = inputs.first_change(project);
+    let basis = inputs.basis;
+    let is_stale = match shell {
+        Shell::This => change.is_some() || Inputs::settle(project, Some(inputs), survey)?.basis != basis,
+        Shell::Any => inputs.is_outdated_everywhere(project, survey),
+    };
+    Ok(is_stale.then(|| change.unwrap_or(CHANGED_RUN.into())))
 }
 
 impl Judge<'_> {

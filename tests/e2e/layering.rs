@@ -8,7 +8,8 @@ fn crates_depend_only_downwards() {
     let allowed: [(&str, &[&str]); _] = [
         ("process", &[]),
         ("dumps-format", &["cere-process"]),
-        ("reads", &["cere-process"]),
+        ("footprint", &[]),
+        ("reads", &["cere-footprint", "cere-process"]),
         ("flops", &["cere-process"]),
         ("count", &["cere-dumps-format"]),
         ("count-runtime", &["cere-count", "cere-dumps-format"]),

@@ -14,6 +14,7 @@ mod freq_run;
 mod fusion;
 mod fusion_twins;
 mod hybrid;
+mod inputs;
 mod install;
 mod instrument;
 mod layering;

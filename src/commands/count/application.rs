@@ -90,15 +90,10 @@ fn build(project: &Project, options: &Options) -> Result<(Grounds, Option<String
 }
 
 /// The sum, how many processes it is of, and how many ended without a report.
-fn run(project: &Project) -> Result<(Tally, usize, usize)> {
+fn run(project: &Project, grounds: &mut Grounds) -> Result<(Tally, usize, usize)> {
     let (folder, _progress) = (project.scratch()?, Progress::start(MODULE, "Running the application"));
     let (text, log) = (&project.config.run_cmd, project.path("logs/count.log"));
-    let status = shell::logged(shell::script(text, &project.run_folder).env(TALLY_FOLDER, folder.path()), &log)?;
-    ensure!(
-        status.success(),
-        "the run command `{text}` failed ({status}): mend it, or end it in `|| true` if that status is normal. {}",
-        shell::tail(&log)
-    );
+    grounds.run(project, shell::script(text, &project.run_folder).env(TALLY_FOLDER, folder.path()), &log)?;
     let (reported, silent): (Vec<_>, Vec<_>) = (files_ending_in(folder.path(), TALLY_EXTENSION)?.into_iter())
         .partition(|path| path.metadata().is_ok_and(|file| file.len() > 0));
     match (reported.len(), silent.len()) {
@@ -163,8 +158,8 @@ pub fn count(given: Count) -> Result<()> {
     let folder = working_folder()?;
     let config = Config::load(&folder)?;
     let project = Project::open(folder, config)?;
-    let (grounds, uncounted) = build(&project, &options)?;
-    let (mut tally, processes, unreported_processes) = run(&project)?;
+    let (mut grounds, uncounted) = build(&project, &options)?;
+    let (mut tally, processes, unreported_processes) = run(&project, &mut grounds)?;
 
     tally.warnings.extend(uncounted);
     tally.warnings.extend((unreported_processes > 0).then(|| {
@@ -173,9 +168,5 @@ pub fn count(given: Count) -> Result<()> {
     tally.warnings.iter().for_each(|warning| log::warn(MODULE, warning));
     let counted = Counted { processes, unreported_processes, report: Report::of(tally) };
     table::print_result(json, &counted, |counted| render(&counted.report))?;
-    if options.selects_all() {
-        keep::application_counts(&project, grounds.after_run(&project), &counted)
-    } else {
-        Ok(())
-    }
+    if options.selects_all() { keep::application_counts(&project, grounds, &counted) } else { Ok(()) }
 }

@@ -3,13 +3,15 @@
 use crate::machine::{CPU, TSC_HZ};
 use crate::project::Project;
 use crate::steps::Steps;
-use crate::steps::build::grounds::Grounds;
+use crate::steps::build::grounds::{Grounds, GroundsVersion1};
 use crate::steps::findings::{Keeper, Topic};
 use crate::steps::verdict::{Verdict, hundredths};
 use crate::tuning::report::Findings;
 use anyhow::Result;
 use cere_cluster::invocations::Cluster;
 use cere_cluster::select::{self, Nest};
+use cere_dumps_format::Problem;
+use cere_dumps_format::envelope::{Record, decode};
 use cere_dumps_format::{Cycles, RegionId, record};
 use cere_roofs::Roofs;
 use serde::{Deserialize, Serialize};
@@ -27,7 +29,17 @@ pub struct ApplicationCounts {
     pub grounds: Grounds,
     pub json: String,
 }
-record!(ApplicationCounts, b"CERECNTS", "record of counts");
+
+impl Record for ApplicationCounts {
+    const MAGIC: [u8; 8] = *b"CERECNTS";
+    const NOUN: &'static str = "record of counts";
+    const VERSION: u32 = 2;
+
+    fn migrate(_version: u32, body: &[u8]) -> Result<Self, Problem> {
+        let (grounds, json): (GroundsVersion1, _) = decode(body)?;
+        Ok(Self { grounds: grounds.into(), json })
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct MeasuredRoofs {

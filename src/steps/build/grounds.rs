@@ -1,35 +1,35 @@
-//! Tells, without building, whether a result is still of the application as it stands.
+//! Tells, without building, whether a result of a build and a run of their own, outside the steps, is still of the
+//! application as it stands.
 
-use super::{Outcome, Survey, key, neighbours};
-use crate::catalogue::Catalogue;
+use super::survey::SurveyVersion1;
+use super::{Outcome, Survey};
 use crate::project::Project;
 use crate::stamps::Stamps;
-use crate::steps::inputs::named_files;
+use crate::steps::inputs::Inputs;
 use crate::steps::key_of;
+use crate::steps::run::run_to_a_good_end;
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
 
-impl Survey {
-    /// A sentence on what has changed since.
-    pub fn outdated_by(&self, project: &Project) -> Option<String> {
-        match self.first_change() {
-            Some(path) => {
-                Some(format!("{} has changed.", path.strip_prefix(&project.folder).unwrap_or(&path).display()))
-            }
-            None => (self.key != key(project)).then(|| "The commands, the flags or the compiler have changed.".into()),
-        }
-    }
-}
-
-/// What a build and a run of their own, outside the steps, were made from.
+/// What that build and that run were made from.
 #[derive(Serialize, Deserialize)]
 pub struct Grounds {
     build: Survey,
-    run_key: u64,
-    run_inputs: Stamps,
-    /// The files that the run command named when it had ended.
-    named: BTreeSet<OsString>,
+    run: Inputs,
+}
+
+/// The survey, the key of the run, its files, and all that it named.
+#[derive(Deserialize)]
+pub struct GroundsVersion1(SurveyVersion1, u64, Stamps, BTreeSet<OsString>);
+
+impl From<GroundsVersion1> for Grounds {
+    fn from(GroundsVersion1(build, key, files, named): GroundsVersion1) -> Self {
+        Self { build: build.into(), run: Inputs::of_version_1(key, files, named) }
+    }
 }
 
 fn run_key(project: &Project) -> u64 {
@@ -37,28 +37,19 @@ fn run_key(project: &Project) -> u64 {
 }
 
 impl Grounds {
-    pub fn before_run(project: &Project, Outcome { units, inputs, products }: Outcome) -> Self {
-        let absent = inputs.iter().filter(|path| !path.exists()).map(OsString::from).collect();
-        let inputs = Stamps::of(inputs.into_iter().chain(units.iter().map(|unit| unit.absolute_path.clone().into())));
-        let catalogue = Catalogue::of(units);
-        let neighbours = neighbours(&catalogue);
-        Self {
-            build: Survey { id: 0, key: key(project), inputs, absent, neighbours, build_seconds: 0.0, catalogue },
-            run_key: run_key(project),
-            run_inputs: Stamps::of(named_files(project).into_iter().filter(|path| !products.includes(path))),
-            named: BTreeSet::new(),
-        }
+    pub fn before_run(project: &Project, outcome: Outcome) -> Self {
+        let build = Survey::of(project, outcome, 0.0);
+        Self { run: Inputs::new(project, run_key(project), &build), build }
     }
 
-    pub fn after_run(mut self, project: &Project) -> Self {
-        self.run_inputs.forget_changed();
-        Self { named: named_files(project).into_iter().map(OsString::from).collect(), ..self }
+    /// Runs `command`, which is the run command, and adds what it reads.
+    pub fn run(&mut self, project: &Project, command: &mut Command, log: &Path) -> Result<()> {
+        run_to_a_good_end(project, &mut self.run, &self.build.made, command, log)
     }
 
     pub fn hold(&self, project: &Project) -> bool {
-        self.build.outdated_by(project).is_none()
-            && self.run_key == run_key(project)
-            && self.run_inputs.first_changed().is_none()
-            && named_files(project).iter().all(|path| self.named.contains(path.as_os_str()))
+        self.build.first_change(project).is_none()
+            && self.run.key == run_key(project)
+            && self.run.first_change(project).is_none()
     }
 }

@@ -1,0 +1,101 @@
+//! What a ledger says once its command has ended.
+
+use crate::ledger::{Fact, Ledger};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io::{Error, Result};
+use std::path::{Path, PathBuf};
+
+/// What the processes of a command did. Paths are absolute, and without symbolic links unless a field says otherwise.
+#[derive(Debug, Default)]
+pub struct Footprint {
+    /// The files whose earlier content it read. One that it made or emptied first is not among them.
+    pub read: BTreeSet<PathBuf>,
+    /// The files that it created, changed, renamed or removed.
+    pub written: BTreeSet<PathBuf>,
+    /// The written files that it only appended to, each with its earlier length.
+    pub appended: BTreeMap<PathBuf, u64>,
+    /// The written files that it had read or looked for. Its next run would differ unless they are put back.
+    pub changed_inputs: BTreeSet<PathBuf>,
+    /// The files that were saved, which may have new times even where their content is as it was.
+    pub handled: BTreeSet<PathBuf>,
+    /// The files that it read, and that something else changed afterwards.
+    pub overtaken: BTreeSet<PathBuf>,
+    /// The files that it looked for in vain.
+    pub absent: BTreeSet<PathBuf>,
+    /// The files that it asked about, and that were there.
+    pub found: BTreeSet<PathBuf>,
+    /// The folders that it listed, and did not make or remove.
+    pub listed: BTreeSet<PathBuf>,
+    /// Each program, with a path as it gave it to open a file for reading.
+    pub opened_by: Vec<(PathBuf, PathBuf)>,
+    /// Each program, with the path of an executable or a library that it loaded.
+    pub loaded_by: Vec<(PathBuf, PathBuf)>,
+    /// The variables that were asked for by name, whether or not they were set.
+    pub variables: BTreeSet<OsString>,
+    /// Each program that a signal ended, with that signal.
+    pub killed: Vec<(PathBuf, i32)>,
+    /// The signals that its processes sent to others.
+    pub signals_sent: BTreeSet<i32>,
+}
+
+impl Footprint {
+    /// Leaves out the files that fail `test`.
+    pub fn retain(&mut self, test: impl Fn(&Path) -> bool) {
+        let Self { read, written, changed_inputs, handled, overtaken, absent, found, listed, .. } = self;
+        for files in [read, written, changed_inputs, handled, overtaken, absent, found, listed] {
+            files.retain(|file| test(file));
+        }
+        self.appended.retain(|file, _| test(file));
+        for pairs in [&mut self.opened_by, &mut self.loaded_by] {
+            pairs.retain(|(_, file)| test(file) && test(file.canonicalize().as_deref().unwrap_or(file)));
+        }
+    }
+}
+
+fn number(text: &Path) -> Option<i32> {
+    text.to_str()?.parse().ok()
+}
+
+impl Ledger {
+    /// Fails if the command was kept from changing a file, because no copy could be saved.
+    pub fn footprint(&self) -> Result<Footprint> {
+        if let Some((reason, file)) = self.pairs(Fact::Unsaved)?.first() {
+            let message = format!("cannot save a copy of {} before the run changes it", file.display());
+            return Err(Error::other(format!("{message}: {}", reason.display())));
+        }
+        self.settle_undecided()?;
+        let all = |fact| self.subjects(fact).map(BTreeSet::from_iter);
+        let read = all(Fact::Read)?;
+        let touched = all(Fact::Written)?;
+        let written: BTreeSet<_> = touched.iter().filter(|file| !self.is_as_saved(file)).cloned().collect();
+        let only_appended = |file: &PathBuf| {
+            let length = self.length_before_appending(file)?;
+            (!self.has(Fact::Fresh, file) && !self.copy_of(file).exists()).then(|| (file.clone(), length))
+        };
+        let programs: BTreeMap<_, _> = self.pairs(Fact::Started)?.into_iter().collect();
+        let killed = |(process, signal): (PathBuf, PathBuf)| Some((programs.get(&process)?.clone(), number(&signal)?));
+        Ok(Footprint {
+            appended: written.iter().filter_map(only_appended).collect(),
+            changed_inputs: self.changed_inputs()?.into_iter().collect(),
+            overtaken: read.difference(&touched).filter(|file| self.changed_since_read(file)).cloned().collect(),
+            absent: all(Fact::Absent)?,
+            found: &all(Fact::Found)? - &touched,
+            listed: &all(Fact::Listed)? - &all(Fact::Fresh)?,
+            opened_by: self.pairs(Fact::OpenedBy)?,
+            loaded_by: self.pairs(Fact::LoadedBy)?,
+            variables: all(Fact::Variable)?.into_iter().map(OsString::from).collect(),
+            killed: self.pairs(Fact::Killed)?.into_iter().filter_map(killed).collect(),
+            signals_sent: all(Fact::Sent)?.iter().filter_map(|signal| number(signal)).collect(),
+            handled: &read & &touched,
+            read,
+            written,
+        })
+    }
+
+    fn changed_since_read(&self, file: &Path) -> bool {
+        let modified = |path: &Path| path.symlink_metadata().and_then(|found| found.modified()).ok();
+        let changed = modified(file);
+        changed > modified(&self.entry(Fact::Read, file)) && changed <= Some(std::time::SystemTime::now())
+    }
+}

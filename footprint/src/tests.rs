@@ -1,0 +1,162 @@
+use crate::{Access, Footprint, Ledger};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+/// A folder that holds the file `data`, and the operations of a program that tells the ledger about them.
+struct Program {
+    ledger: Ledger,
+    folder: PathBuf,
+    _root: tempfile::TempDir,
+}
+
+impl Program {
+    fn new() -> Self {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().canonicalize().unwrap();
+        std::fs::create_dir(folder.join("ledger")).unwrap();
+        std::fs::write(folder.join("data"), "old").unwrap();
+        let ledger = Ledger::at(folder.join("ledger"));
+        ledger.protect_inputs().unwrap();
+        Self { ledger, folder, _root: root }
+    }
+
+    fn open(&self, name: &str, access: Access) -> PathBuf {
+        let path = self.folder.join(name);
+        self.ledger.before_opening(Path::new("/program"), &path, access).unwrap();
+        path
+    }
+
+    fn read(&self, name: &str) {
+        self.open(name, Access { reads: true, ..Access::default() });
+    }
+
+    fn write(&self, name: &str) {
+        let access = Access { writes: true, truncates: true, creates: Some(0o644), ..Access::default() };
+        std::fs::write(self.open(name, access), "new").unwrap();
+    }
+
+    fn append(&self, name: &str) {
+        let path = self.open(name, Access { writes: true, appends: true, ..Access::default() });
+        File::options().append(true).open(path).unwrap().write_all(b"+").unwrap();
+    }
+
+    fn rename(&self, from: &str, to: &str) {
+        let [from, to] = [from, to].map(|name| self.folder.join(name));
+        self.ledger.before_renaming(&from, &to).unwrap();
+        std::fs::rename(from, to).unwrap();
+    }
+
+    fn end(&self) -> Footprint {
+        let footprint = self.ledger.footprint().unwrap();
+        footprint.changed_inputs.iter().for_each(|file| self.ledger.put_back(file).unwrap());
+        footprint
+    }
+
+    fn content(&self, name: &str) -> Option<String> {
+        std::fs::read_to_string(self.folder.join(name)).ok()
+    }
+
+    fn paths(&self, names: &[&str]) -> BTreeSet<PathBuf> {
+        names.iter().map(|name| self.folder.join(name)).collect()
+    }
+}
+
+#[test]
+fn a_file_that_is_emptied_before_it_is_read_is_an_output() {
+    let program = Program::new();
+    program.write("data");
+    program.read("data");
+    let footprint = program.end();
+    assert!(footprint.read.is_empty());
+    assert_eq!(footprint.written, program.paths(&["data"]));
+    assert_eq!(program.content("data").unwrap(), "new");
+}
+
+#[test]
+fn an_input_is_put_back_however_it_was_changed() {
+    let changes: [fn(&Program); _] = [
+        |program| program.write("data"),
+        |program| program.append("data"),
+        |program| program.rename("data", "backup"),
+        |program| {
+            program.append("data");
+            program.write("data");
+        },
+        |program| {
+            program.write("next");
+            program.rename("next", "data");
+        },
+    ];
+    for change in changes {
+        let program = Program::new();
+        program.read("data");
+        change(&program);
+        assert_eq!(program.end().changed_inputs, program.paths(&["data"]));
+        assert_eq!(program.content("data").unwrap(), "old");
+        assert_eq!(program.content("next"), None);
+    }
+}
+
+#[test]
+fn a_log_keeps_what_was_appended_unless_it_is_read() {
+    for (is_read, left) in [(false, "old+"), (true, "old")] {
+        let program = Program::new();
+        program.append("data");
+        if is_read {
+            program.read("data");
+        }
+        assert_eq!(program.end().appended[&program.folder.join("data")], 3);
+        assert_eq!(program.content("data").unwrap(), left);
+    }
+}
+
+#[test]
+fn a_file_that_was_looked_for_and_then_made_is_removed() {
+    let program = Program::new();
+    program.read("restart");
+    program.write("restart");
+    program.write("result");
+    program.ledger.note_listed(&program.folder).unwrap();
+    program.write("checkpoint.41");
+    assert_eq!(program.end().changed_inputs, program.paths(&["restart", "checkpoint.41"]));
+    assert_eq!(program.content("restart"), None);
+    assert_eq!(program.content("result").unwrap(), "new");
+}
+
+#[test]
+fn an_input_is_known_under_each_of_its_names() {
+    let program = Program::new();
+    std::os::unix::fs::symlink("data", program.folder.join("latest")).unwrap();
+    std::fs::hard_link(program.folder.join("data"), program.folder.join("twin")).unwrap();
+    program.read("latest");
+    program.write("./ledger/../data");
+    program.write("next");
+    program.rename("next", "latest");
+    program.end();
+    assert_eq!(program.folder.join("latest").read_link().unwrap(), Path::new("data"));
+    assert_eq!(program.content("twin").unwrap(), "old");
+}
+
+#[test]
+fn a_file_that_is_opened_both_ways_and_read_is_put_back() {
+    for (name, earlier) in [("data", Some("old")), ("missing", None)] {
+        let program = Program::new();
+        let path = program.open(name, Access { reads: true, writes: true, creates: Some(0o644), ..Access::default() });
+        std::fs::read(&path).unwrap();
+        std::fs::write(&path, "new").unwrap();
+        program.end();
+        assert_eq!(program.content(name).as_deref(), earlier);
+    }
+}
+
+#[test]
+fn a_renamed_folder_of_inputs_is_put_back() {
+    let program = Program::new();
+    std::fs::create_dir(program.folder.join("state")).unwrap();
+    std::fs::write(program.folder.join("state/step"), "40").unwrap();
+    program.rename("state", "state.old");
+    program.end();
+    assert_eq!(program.content("state/step").unwrap(), "40");
+}

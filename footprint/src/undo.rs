@@ -1,0 +1,108 @@
+//! Puts back the inputs that a command changed.
+
+use crate::ledger::{Fact, Ledger};
+use crate::tripwire::Tripwire;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Error, Result};
+use std::path::{Path, PathBuf};
+
+impl Ledger {
+    /// Reads the tripwires, before anything of ours reads those files.
+    pub(crate) fn settle_undecided(&self) -> Result<()> {
+        for file in self.subjects(Fact::Undecided)? {
+            if self.was_read_in_place(&file) && !self.has(Fact::Fresh, &file) {
+                self.add(if self.has(Fact::Created, &file) { Fact::Absent } else { Fact::Read }, &file)?;
+            }
+            std::fs::remove_file(self.entry(Fact::Undecided, &file))?;
+            if let Ok(opened) = File::open(&file) {
+                Tripwire::remove(&opened);
+            }
+        }
+        Ok(())
+    }
+
+    /// The files that the command read or looked for, and that are not as they were.
+    pub fn changed_inputs(&self) -> Result<Vec<PathBuf>> {
+        self.settle_undecided()?;
+        let mut files = self.subjects(Fact::Written)?;
+        files.retain(|file| {
+            if self.has(Fact::Absent, file) {
+                file.symlink_metadata().is_ok_and(|now| !now.is_dir())
+            } else {
+                self.has(Fact::Read, file) && self.can_put_back(file) && !self.is_as_saved(file)
+            }
+        });
+        Ok(files)
+    }
+
+    fn can_put_back(&self, file: &Path) -> bool {
+        self.copy_of(file).symlink_metadata().is_ok() || self.length_before_appending(file).is_some()
+    }
+
+    /// Whether the file was saved, and has not been written since.
+    pub(crate) fn is_as_saved(&self, file: &Path) -> bool {
+        let copy = self.copy_of(file);
+        match (copy.symlink_metadata(), file.symlink_metadata()) {
+            (Ok(saved), Ok(_)) if saved.is_symlink() => copy.read_link().ok() == file.read_link().ok(),
+            (Ok(saved), Ok(now)) => {
+                saved.modified().ok() == now.modified().ok() && have_same_content(&copy, file).unwrap_or(false)
+            }
+            (Err(_), Ok(now)) => !self.has(Fact::Fresh, file) && self.length_before_appending(file) == Some(now.len()),
+            (_, Err(_)) => false,
+        }
+    }
+
+    /// Makes one of the changed inputs as it was. If this is cut off, it can be done again.
+    pub fn put_back(&self, file: &Path) -> Result<()> {
+        let done = if self.has(Fact::Absent, file) { std::fs::remove_file(file) } else { self.write_saved(file, file) };
+        done.map_err(|error| Error::new(error.kind(), format!("cannot put {} back: {error}", file.display())))
+    }
+
+    /// The inputs whose earlier content only the ledger still has.
+    pub fn saved_inputs(&self) -> Result<Vec<PathBuf>> {
+        let mut files = self.changed_inputs()?;
+        files.retain(|file| self.copy_of(file).symlink_metadata().is_ok());
+        Ok(files)
+    }
+
+    /// Writes the earlier content of `file` to `place`. An existing file is written in place, so that its other hard links
+    /// get the content too.
+    pub fn write_saved(&self, file: &Path, place: &Path) -> Result<()> {
+        let copy = self.copy_of(file);
+        place.parent().map(std::fs::create_dir_all).transpose()?;
+        if place.is_symlink() || (copy.is_symlink() && place.exists()) {
+            std::fs::remove_file(place)?;
+        }
+        if let Ok(target) = copy.read_link() {
+            return std::os::unix::fs::symlink(target, place);
+        }
+        if let Some(length) = self.length_before_appending(file).filter(|_| !copy.exists()) {
+            return File::options().write(true).open(place)?.set_len(length);
+        }
+        let saved = copy.metadata()?;
+        if place.metadata().is_ok_and(|now| now.permissions().readonly()) {
+            std::fs::remove_file(place)?;
+        }
+        let mut written = File::create(place)?;
+        std::io::copy(&mut File::open(&copy)?, &mut written)?;
+        // Only the owner may set these, and a file that a group shares is whole without them.
+        let _ = written.set_permissions(saved.permissions());
+        let _ = written.set_modified(saved.modified()?);
+        Ok(())
+    }
+}
+
+fn have_same_content(first: &Path, second: &Path) -> Result<bool> {
+    let mut first = BufReader::new(File::open(first)?);
+    let mut second = BufReader::new(File::open(second)?);
+    loop {
+        let ours = first.fill_buf()?;
+        let theirs = second.fill_buf()?;
+        let common = ours.len().min(theirs.len());
+        if common == 0 || ours[..common] != theirs[..common] {
+            return Ok(ours.is_empty() && theirs.is_empty());
+        }
+        first.consume(common);
+        second.consume(common);
+    }
+}

@@ -1,0 +1,124 @@
+//! What the watched runs depended on besides the content of files, and what they wrote.
+
+use crate::files::is_of_system;
+use crate::project::Project;
+use crate::variables::Variables;
+use crate::watch::Footprint;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// Paths are kept as `OsString`, which can be stored whatever its bytes.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Observed {
+    /// Whether a run has been watched to its end.
+    pub is_whole: bool,
+    pub variables: Variables,
+    /// Whether each file that a run asked about was there.
+    existence: BTreeMap<OsString, bool>,
+    listings: BTreeMap<OsString, Listing>,
+    written: BTreeSet<OsString>,
+    changed_inputs: BTreeSet<OsString>,
+}
+
+/// A folder that a run listed.
+#[derive(Serialize, Deserialize)]
+struct Listing {
+    names: BTreeSet<OsString>,
+    /// In a folder where the user works, files come and go all day. There only those count that are of a kind that the run read.
+    kinds: Option<BTreeSet<Vec<u8>>>,
+}
+
+/// A file's extension, or else its name, without digits: `step.40` and `step.41` are of one kind, and so are `a.in` and `b.in`.
+fn kind(name: &OsStr) -> Vec<u8> {
+    let letters =
+        |part: &OsStr| part.as_bytes().iter().copied().filter(|byte| !byte.is_ascii_digit()).collect::<Vec<_>>();
+    Path::new(name).extension().map(letters).filter(|extension| !extension.is_empty()).unwrap_or_else(|| letters(name))
+}
+
+fn names_in(folder: &Path, kinds: Option<&BTreeSet<Vec<u8>>>) -> BTreeSet<OsString> {
+    let names = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    names.filter(|name| kinds.is_none_or(|kinds| kinds.contains(&kind(name)))).collect()
+}
+
+/// Each of our builds makes other machine code from the same sources, so that is no input.
+fn is_built_code(path: &Path, made_by_build: &BTreeSet<OsString>) -> bool {
+    let mut start = [0; 4];
+    path.canonicalize().is_ok_and(|file| made_by_build.contains(file.as_os_str()))
+        && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == object::elf::ELFMAG
+}
+
+/// The files whose content a run depends on, by the names under which it found them: a link may come to lead elsewhere.
+///
+/// What the system's programs read of the system's files is left out. A shell's libraries and a launcher's list of hosts
+/// differ between the nodes of a cluster, and the results do not.
+pub fn files_read(footprint: &Footprint, made_by_build: &BTreeSet<OsString>) -> BTreeSet<PathBuf> {
+    let is_read = |path: &Path| path.canonicalize().is_ok_and(|file| footprint.read.contains(&file));
+    let is_unwritten = |path: &Path| path.canonicalize().is_ok_and(|file| !footprint.written.contains(&file));
+    let opened = footprint.opened_by.iter().filter(|(_, path)| is_read(path));
+    let loaded = footprint.loaded_by.iter().filter(|(_, path)| is_unwritten(path));
+    let used = opened.chain(loaded).filter(|(program, path)| !is_of_system(program) || !is_of_system(path));
+    let changed = footprint.changed_inputs.intersection(&footprint.read);
+    let mut files: BTreeSet<_> = used.map(|(_, path)| path).chain(changed).cloned().collect();
+    files.retain(|path| !is_built_code(path, made_by_build));
+    files
+}
+
+impl Observed {
+    /// Adds a run's footprint, after its inputs have been put back.
+    pub fn add(
+        &mut self,
+        project: &Project,
+        footprint: &Footprint,
+        made_by_build: &BTreeSet<OsString>,
+        is_whole: bool,
+    ) {
+        self.is_whole |= is_whole;
+        let takes_scripts = |program: &Path| !made_by_build.contains(program.as_os_str());
+        self.variables.extend(Variables::of(&project.config.run_cmd, footprint, takes_scripts));
+        self.changed_inputs.extend(footprint.changed_inputs.iter().map(OsString::from));
+        self.written.extend(footprint.written.iter().filter(|path| path.exists()).map(OsString::from));
+        self.written.extend(self.changed_inputs.iter().cloned());
+
+        let counts = |path: &&PathBuf| !is_of_system(path) && !made_by_build.contains(path.as_os_str());
+        for path in footprint.absent.union(&footprint.found).filter(counts) {
+            self.existence.entry(path.into()).or_insert(path.is_file());
+        }
+        for folder in footprint.listed.iter().filter(counts) {
+            let workplaces = [&project.folder, &project.build_folder, &project.run_folder, &std::env::temp_dir()];
+            let read_there = footprint.read.iter().filter(|path| path.parent() == Some(folder));
+            let kinds = workplaces
+                .contains(&folder)
+                .then(|| read_there.filter_map(|path| path.file_name()).map(kind).collect());
+            let listing = self.listings.entry(folder.into()).or_insert(Listing { names: BTreeSet::new(), kinds });
+            listing.names.extend(names_in(folder, listing.kinds.as_ref()));
+        }
+    }
+
+    /// The files that have appeared where a run looked, or are gone from there.
+    pub fn appeared_or_gone(&self) -> impl Iterator<Item = PathBuf> {
+        let asked = self.existence.iter().filter(|(path, existed)| Path::new(path).is_file() != **existed);
+        let listed = self.listings.iter().flat_map(|(folder, listing)| {
+            let now = names_in(folder.as_ref(), listing.kinds.as_ref());
+            (&now ^ &listing.names).into_iter().map(move |name| Path::new(folder).join(name))
+        });
+        let is_output = |path: &PathBuf| self.has_written(path) && !self.changed_inputs.contains(path.as_os_str());
+        asked.map(|(path, _)| PathBuf::from(path)).chain(listed).filter(move |path| !is_output(path))
+    }
+
+    pub fn has_written(&self, file: &Path) -> bool {
+        self.written.contains(file.as_os_str())
+    }
+
+    pub fn written(&self) -> impl Iterator<Item = &Path> {
+        self.written.iter().map(Path::new)
+    }
+
+    pub fn changed_inputs(&self) -> impl Iterator<Item = &Path> {
+        self.changed_inputs.iter().map(Path::new)
+    }
+}

@@ -1,0 +1,191 @@
+//! A result is of the program as it stands: every file and variable that the build or the run depends on is an input, and
+//! the run's inputs are as they were afterwards.
+
+use crate::sandbox::Sandbox;
+
+/// A project whose loop, in line 3 of `main.c`, is entered as often as `calls` returns. That function has `body`.
+fn project(body: &str, run: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "main.c",
+        "long calls(void); volatile int sum;\nint main(void) { for (long call = calls(); call; call--)\n  \
+         for (int i = 0; i < 99; i++) sum++; }\n",
+    );
+    let headers = ["dlfcn.h", "fcntl.h", "glob.h", "stdio.h", "stdlib.h", "sys/mman.h", "unistd.h"];
+    let headers = headers.map(|name| format!("#include <{name}>\n")).concat();
+    let number_in = "static long in(const char *name) { long n = 0; FILE *f = fopen(name, \"r\"); \
+                     if (f) fscanf(f, \"%ld\", &n); return n; }";
+    sandbox.write("calls.c", &format!("{headers}{number_in}\nlong calls(void) {{ {body} }}\n"));
+    sandbox.configure("cerec -O2 main.c calls.c -o app", run);
+    sandbox
+}
+
+/// The invocations that `cere` reports after `change`, and the runs that it takes for that.
+#[track_caller]
+fn after(sandbox: &Sandbox, change: &str) -> (u64, usize) {
+    let before = sandbox.outputs().len();
+    let result = sandbox.json(&format!("{change}; cere trace --json --region main.c:3"));
+    (result["regions"][0]["invocations"].as_u64().unwrap(), sandbox.outputs().len() - before)
+}
+
+#[test]
+fn every_file_that_the_run_reads_or_looks_for_is_an_input() {
+    let sandbox = project(
+        r#"char *mapped = mmap(0, 1, PROT_READ, MAP_SHARED, openat(open("data", O_DIRECTORY), "mapped", O_RDWR), 0);
+        long (*plugged)(void) = dlsym(dlopen("./plugin.so", RTLD_NOW), "plugged");
+        glob_t parts = {0}; glob("data/*.part", 0, 0, &parts);
+        return in("deck") + in("optional") + atol(mapped) + plugged() + parts.gl_pathc + 1000 * !access("long", F_OK);"#,
+        "./app",
+    );
+    let plugin = |calls| format!("echo 'long plugged(void) {{ return {calls}; }}' | cc -shared -xc - -o plugin.so");
+    let start = "mkdir data; echo 1 > small; echo 5 > large; ln -s small deck; echo 10 > data/mapped";
+    assert_eq!(after(&sandbox, &format!("{start}; {}", plugin(100))), (111, 1));
+    assert_eq!(after(&sandbox, "touch small notes"), (111, 0));
+    assert_eq!(after(&sandbox, "echo 2 > small"), (112, 1));
+    assert_eq!(after(&sandbox, "ln -sf large deck"), (115, 1));
+    assert_eq!(after(&sandbox, "echo 20 > data/mapped"), (125, 1));
+    assert_eq!(after(&sandbox, &plugin(200)), (225, 1));
+    assert_eq!(after(&sandbox, "echo 2 > optional"), (227, 1));
+    assert_eq!(after(&sandbox, "touch data/a.part"), (228, 1));
+    assert_eq!(after(&sandbox, "touch long"), (1228, 1));
+    assert_eq!(after(&sandbox, "rm long"), (228, 1));
+}
+
+#[test]
+fn results_of_one_input_do_not_come_back_for_another() {
+    let sandbox = project(r#"return in("deck");"#, "./app");
+    assert_eq!(after(&sandbox, "echo 3 > deck"), (3, 1));
+    assert_eq!(after(&sandbox, "echo 4 > deck; rm .cere/state/inputs"), (4, 1));
+}
+
+#[test]
+fn a_file_that_the_run_empties_before_reading_it_is_no_input() {
+    let sandbox = project(
+        r#"fclose(fopen("scratch", "w+"));
+        int work = open("work", O_RDWR | O_CREAT, 0644); ftruncate(work, 0); write(work, "7", 1);
+        return in("scratch") + in("work");"#,
+        "rm -f result; ./app; echo done > new; mv new result",
+    );
+    assert_eq!(after(&sandbox, "echo 1 > scratch; echo 100 > work"), (7, 1));
+    assert_eq!(sandbox.ok("cat scratch work result").stdout, "7done\n");
+    assert_eq!(after(&sandbox, "echo 2 | tee scratch work result > /dev/null"), (7, 0));
+}
+
+#[test]
+fn fortran_s_inputs_are_told_from_its_outputs_though_it_opens_both_alike() {
+    let sandbox = project("long steps(void); return steps();", "./app");
+    sandbox.write(
+        "steps.f90",
+        "integer(8) function steps() bind(c)\nopen(10, file='deck')\nread(10, *) steps\nclose(10)\n\
+         open(11, file='result')\nwrite(11, '(i0)') steps\nclose(11)\nend\n",
+    );
+    sandbox.configure("ceref -c steps.f90 && cerec -O2 main.c calls.c steps.o -o app", "./app");
+    assert_eq!(after(&sandbox, "echo 3 > deck"), (3, 1));
+    assert_eq!(sandbox.read("result"), "3\n");
+    assert_eq!(after(&sandbox, "echo other > result; export TERM=vt100 COLUMNS=70"), (3, 0));
+    assert_eq!(after(&sandbox, "echo 4 > deck"), (4, 1));
+    assert_eq!(after(&sandbox, "echo other > result"), (4, 0));
+}
+
+#[test]
+fn a_variable_counts_if_it_is_asked_for_or_named_and_its_value_is_not_stored() {
+    let sandbox = project(
+        r#"/* WINDOWID */ return SCALE * in("/dev/stdin") + (getenv("ASKED") ? atol(getenv("ASKED")) : 0);"#,
+        "sh run",
+    );
+    sandbox.write("Makefile", "include rules.mk\napp: main.c\n\tcerec -O2 -DSCALE=$(FACTOR) main.c calls.c -o app\n");
+    sandbox.write("rules.mk", "FACTOR ?= 1\n");
+    sandbox.write("run", "echo ${STEPS:-1} | ./app");
+    sandbox.configure("make", "sh run");
+    assert_eq!(after(&sandbox, "true"), (1, 1));
+    let terminal = "export TERM=vt100 WINDOWID=7 SSH_TTY=/dev/pts/9 COLUMNS=70 DISPLAY=:1 SHLVL=4 PATH=$PATH:/opt/bin";
+    assert_eq!(after(&sandbox, terminal), (1, 0));
+    assert_eq!(after(&sandbox, "export STEPS=3"), (3, 1));
+    assert_eq!(after(&sandbox, "export STEPS=3 FACTOR=2"), (6, 1));
+    assert_eq!(after(&sandbox, "export STEPS=3 FACTOR=2 ASKED=10hunter2"), (16, 1));
+    sandbox.ok("! grep -r hunter2 .cere cere.log cere.json");
+    assert!(sandbox.ok("STEPS=3 FACTOR=2 cere status").stdout.contains("the variable ASKED has changed"));
+    assert_eq!(after(&sandbox, "export STEPS=3 FACTOR=2"), (6, 1));
+}
+
+#[test]
+fn a_program_that_path_leads_to_is_an_input() {
+    let sandbox = project(r#"return in("/dev/stdin");"#, "steps | ./app");
+    for (folder, steps) in [("few", 2), ("many", 9)] {
+        sandbox.write(&format!("{folder}/steps"), &format!("#!/bin/sh\necho {steps}\n"));
+    }
+    assert_eq!(after(&sandbox, "chmod +x */steps; PATH=$PWD/few:$PATH"), (2, 1));
+    assert_eq!(after(&sandbox, "PATH=$PWD/many:$PWD/few:$PATH"), (9, 1));
+}
+
+const ADVANCE: &str = r#"long step = in("restart"); printf("%ld\n", step);
+    FILE *next = fopen("next", "w"); fprintf(next, "%ld", step + 1); fclose(next); rename("next", "restart");
+    return step + 1;"#;
+
+#[test]
+fn every_run_starts_from_the_user_s_checkpoint_and_leaves_it() {
+    let sandbox = project(ADVANCE, "./app");
+    assert_eq!(after(&sandbox, "true"), (1, 1));
+    sandbox.ok("test ! -e restart && rm ../runs/* && printf 40 > restart && touch -d 2020-01-01 restart");
+    let first = sandbox.ok("cere trace --region main.c:3");
+    assert!(first.stderr.contains("The run changes its own input, restart."), "{first:#?}");
+    sandbox.ok("cere capture --region main.c:3 --invocation 41 && cere instrument --region main.c:3 && cere count");
+    assert_eq!(sandbox.outputs(), ["40\n"; 4]);
+    assert_eq!(sandbox.ok("cat restart; date -r restart +%Y").stdout, "402020\n");
+    assert_eq!(after(&sandbox, "true"), (41, 0));
+    assert_eq!(after(&sandbox, "printf 50 > restart"), (51, 1));
+}
+
+#[test]
+fn a_checkpoint_is_put_back_when_cere_is_killed_during_the_run() {
+    let sandbox = project(ADVANCE, "./app; kill -$(cat ../signal) $CERE_PROCESS; sleep 200");
+    let killed_by = |signal: &str| {
+        sandbox.run(&format!("printf 40 > restart; echo {signal} > ../signal; sh -c 'CERE_PROCESS=$$ exec cere profile'"))
+    };
+    for signal in ["TERM", "KILL"] {
+        // The keeper holds standard error open until it has done its work.
+        assert_ne!(killed_by(signal).code, Some(0));
+        assert_eq!(sandbox.read("restart"), "40", "{signal}");
+    }
+    assert_eq!(sandbox.outputs(), ["40\n"; 2]);
+}
+
+#[test]
+fn after_a_power_cut_neither_version_of_a_checkpoint_is_lost() {
+    // A copy that is made during the run is what a power cut would leave.
+    let sandbox = project(ADVANCE, "./app; env -u LD_PRELOAD cp -a . ../snapshot");
+    sandbox.ok("printf 40 > restart; cere profile; rm -r .cere; mv ../snapshot/.cere .; printf 90 > restart");
+    let done = sandbox.ok("cere clean --all");
+    assert!(done.stderr.contains("restart.before-cere"), "{done:#?}");
+    assert_eq!(sandbox.ok("cat restart restart.before-cere").stdout, "9040");
+}
+
+#[test]
+fn a_run_that_reads_standard_input_is_told_how_to_give_it_a_file() {
+    let sandbox = project(r#"long n = 1; if (scanf("%ld", &n) != 1 && getenv("STRICT")) exit(2); return n;"#, "./app");
+    let advice = ["reads standard input", "./app < input.txt"];
+    sandbox.fails("STRICT=1 cere trace --region main.c:3", 1, &advice);
+    sandbox.fails("echo 5 > deck; cere trace --region main.c:3 < deck", 1, &advice);
+    sandbox.fails("cere trace --region main.c:3", 0, &advice);
+    sandbox.configure("cerec -O2 main.c calls.c -o app", "./app < deck");
+    assert!(!sandbox.ok("cere trace --region main.c:3 < deck").stderr.contains("standard input"));
+}
+
+#[test]
+fn a_run_that_crashes_is_not_kept_even_if_its_command_hides_the_crash() {
+    for run in ["./app", "./app | cat"] {
+        let sandbox = project(r#"if (in("../crash")) atexit(abort); return 5;"#, run);
+        sandbox.fails("echo 1 > ../crash; cere trace --region main.c:3", 1, &["SIGABRT", "not the whole run"]);
+        assert_eq!(sandbox.json("cere status --json")["regions"], serde_json::json!([]));
+    }
+}
+
+#[test]
+fn another_cere_makes_nothing_stale() {
+    let sandbox = project("return 5;", "./app");
+    sandbox.ok("cere capture --region main.c:3");
+    let before = (sandbox.builds(), sandbox.outputs().len());
+    let upgrade = "mkdir ../new && cp ../bin/cere ../new && echo >> ../new/cere && rm -r ../.cache";
+    sandbox.ok(&format!("{upgrade} && PATH=$HOME/new:$PATH && cere export --region main.c:3 -o codelet"));
+    assert_eq!((sandbox.builds(), sandbox.outputs().len()), before);
+}
