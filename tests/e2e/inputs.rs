@@ -140,7 +140,8 @@ fn every_run_starts_from_the_user_s_checkpoint_and_leaves_it() {
 fn a_checkpoint_is_put_back_when_cere_is_killed_during_the_run() {
     let sandbox = project(ADVANCE, "./app; kill -$(cat ../signal) $CERE_PROCESS; sleep 200");
     let killed_by = |signal: &str| {
-        sandbox.run(&format!("printf 40 > restart; echo {signal} > ../signal; sh -c 'CERE_PROCESS=$$ exec cere profile'"))
+        sandbox
+            .run(&format!("printf 40 > restart; echo {signal} > ../signal; sh -c 'CERE_PROCESS=$$ exec cere profile'"))
     };
     for signal in ["TERM", "KILL"] {
         // The keeper holds standard error open until it has done its work.

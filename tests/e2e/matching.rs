@@ -88,8 +88,8 @@ fn runs_that_are_far_apart_are_not_taken_for_alike() {
                   for (int call = 0; call < 60; call++)\n    for (long i = 0; i < count; i++) sum = sum / 3 + i;\n}\n";
     sandbox.write("main.c", source);
     sandbox.configure("cerec -O2 main.c -o app", "./app");
-    let matched =
-        sandbox.json("touch ../slow && cere profile >&2 && rm ../slow && cere check-matching --json --region main.c:6");
+    let matched = sandbox
+        .json("mkdir ../slow && cere profile >&2 && rmdir ../slow && cere check-matching --json --region main.c:6");
     let region = region_at(&matched, 6);
     let reason = region["reason"].as_str().unwrap_or_default();
     assert!(region["status"] == "mismatch" && reason.starts_with("outlined, it takes 0."), "{region:#}");
@@ -101,6 +101,6 @@ fn runs_that_are_far_apart_are_not_taken_for_alike() {
             .stderr
             .contains("do not trust")
     };
-    assert!(warns("cere clean --all && touch ../slow && cere trace --region main.c:6 && rm ../slow"));
+    assert!(warns("cere clean --all && mkdir ../slow && cere trace --region main.c:6 && rmdir ../slow"));
     assert!(!warns("cere check-matching --max-error 100 --region main.c:6"));
 }

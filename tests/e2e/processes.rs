@@ -60,18 +60,23 @@ fn regions_are_found_in_libraries_that_are_linked_or_loaded_by_python() {
 }
 
 #[test]
-fn what_came_before_a_bad_end_is_kept() {
+fn a_run_that_goes_on_in_another_process_is_whole_and_one_that_dies_is_not() {
     let (sandbox, line) = holding("endings.c", "cerec -O2 endings.c -o app", "./app $ENDING");
-    for (ending, invocations, warning) in
-        [("crash", 50, "SIGSEGV"), ("kill", 50, "SIGKILL"), ("daemon", 50, ""), ("exec", 100, "")]
-    {
+    let region = format!("--region endings.c:{}", line("works"));
+    for (ending, signal) in [("crash", "SIGSEGV"), ("kill", "SIGKILL")] {
+        sandbox.fails(&format!("ENDING={ending} cere trace {region}"), 1, &[signal, "--stop-early"]);
+    }
+    sandbox.ok(&format!(
+        "export ENDING=crash; cere capture --stop-early --invocation 9 {region} && cere replay --invocation 9 {region}"
+    ));
+    for (ending, invocations) in [("daemon", 50), ("exec", 100)] {
         let done = sandbox.ok(&format!(
             "ENDING={ending} cere check-matching --json --warmup WORKLOAD --region endings.c:{}",
             line("works")
         ));
         let region = &serde_json::from_str::<serde_json::Value>(&done.stdout).unwrap()["regions"][0];
         assert!(region["verified"] == true && region["invocations"] == invocations, "{ending}: {region:#}");
-        assert_eq!(done.stderr.contains(&format!("was ended by {warning}")), !warning.is_empty(), "{}", done.stderr);
+        assert!(!done.stderr.contains("was ended by"), "{}", done.stderr);
         assert!(!done.stderr.contains("not repeatable"), "{}", done.stderr);
     }
 }
@@ -87,7 +92,7 @@ fn a_parent_that_waits_and_runs_no_exit_handlers_takes_no_share() {
 fn children_are_numbered_in_the_order_of_their_forks() {
     let (sandbox, line) = holding("siblings.c", "cerec -O2 siblings.c -o app", "./app");
     let region = format!("--region siblings.c:{}", line("works"));
-    sandbox.ok(&format!("cere trace {region} && touch ../other"));
+    sandbox.ok(&format!("cere trace {region} && mkdir ../other"));
     let done = sandbox.ok(&format!("cere capture {region} --invocation 1,2,3,4"));
     assert!(!done.stderr.contains("not repeatable"), "{}", done.stderr);
 }
@@ -98,7 +103,7 @@ fn a_pool_that_shares_its_jobs_out_otherwise_is_named_as_the_cause() {
     let region = format!("--region pool.c:{}", line("job"));
     sandbox.ok(&format!("cere trace {region}"));
     let done = sandbox
-        .ok(&format!("touch ../other && cere capture {region} --invocation 2 && cere replay {region} --invocation 2"));
+        .ok(&format!("mkdir ../other && cere capture {region} --invocation 2 && cere replay {region} --invocation 2"));
     assert!(done.stderr.contains("ran 30 times on one thread, and then 28"), "{}", done.stderr);
     sandbox.fails(&format!("cere replay {region} --invocation 30"), 1, &["did not reach", "one worker"]);
 }

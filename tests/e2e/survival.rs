@@ -32,7 +32,8 @@ fn a_kill_inside_each_build_and_each_run_costs_only_that_one() {
         "echo >> ../calls; [ $(($(wc -l < ../calls) % 2)) = 0 ] && exit
         echo $$ >> ../children; kill -KILL $(cat ../cere); exec sleep 200",
     );
-    sandbox.ok("cere configure --build-cmd 'make CC=cerec HOOK=\"sh ../hook\"' --run-cmd 'sh ../hook && ./app'");
+    // Unwatched, or the hook's count of its calls would be put back as an input.
+    sandbox.ok("cere configure --build-cmd 'make CC=cerec HOOK=\"sh ../hook\"' --run-cmd 'env -u LD_PRELOAD sh ../hook && ./app'");
     // Every second call of the hook kills, so each attempt gets one build or run further.
     let attempts = (0..9).map(|_| sandbox.run("sh -c 'echo $$ > ../cere; exec cere extract --json'"));
     let (killed, last): (Vec<_>, Vec<_>) = attempts.partition(|done| done.code != Some(0));
