@@ -121,9 +121,7 @@ impl Capturer {
                         return Some(Pending { target, capture: Box::new(capture) });
                     }
                     Ok(Captured::Failed(failure)) => failure,
-                    _ => Failure::Other(format!(
-                        "the capturing child left no result (wait status {status}): is the disk full?"
-                    )),
+                    _ => child::explain_silence(status),
                 }
             }
             Err(errno) => Failure::Other(format!("the application cannot be cloned: {errno}")),
@@ -169,8 +167,10 @@ fn in_child(mission: Mission, name: &str, folder: &Folder, call: &Call, is_paral
     let parked = leader.as_ref().map(|_| Parked::all()).transpose()?;
     let workers = leader.as_ref().zip(parked.as_ref()).map(|(leader, parked)| leader.registers(parked)).transpose()?;
     let (mut areas, parent) = (maps::read_in_detail()?, sys::process_id());
-    let team =
-        leader.zip(workers).map(|(leader, workers)| leader.gather(workers, &notes, &areas, call.switch.number_sizes()));
+    let gather = |((leader, workers), parked): ((Leader, _), _)| {
+        leader.gather(workers, parked, &notes, call.switch.number_sizes())
+    };
+    let team = leader.zip(workers).zip(parked.as_ref()).map(gather);
     let workers = parked.as_ref().map_or(&[][..], |parked| &parked.workers);
     let has_company = thread_count()? > 1 + workers.len();
 
@@ -189,12 +189,7 @@ fn in_child(mission: Mission, name: &str, folder: &Folder, call: &Call, is_paral
         return Ok(Side::Child);
     }
     set_inheritance(&areas, libc::MADV_DONTFORK, libc::MADV_WIPEONFORK);
-    let (child, mut status) = (cloned?, 0);
-    // SAFETY: the kernel writes one integer.
-    while unsafe { sys::call(libc::SYS_wait4, [child, &raw mut status as u64, libc::__WALL as u64]) }
-        == Err(Errno::EINTR)
-    {}
-    Ok(Side::Application(status))
+    Ok(Side::Application(sys::wait_for(cloned?)))
 }
 
 /// Gives the areas that a child would lack, and those that it would see as zeros, their advice.

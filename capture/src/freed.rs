@@ -16,9 +16,14 @@ const AFTER_LARGE_LINKS: u64 = 48;
 const MIN_CHUNK: u64 = 32;
 const MIN_LARGE_CHUNK: u64 = 1024;
 const PREVIOUS_IS_USED: u64 = 1;
-/// A thread's cache is a chunk with a 16-bit length and a first block for each size.
-const CACHE_BINS: u64 = 64;
-const CACHE_CHUNK: u64 = PAYLOAD + CACHE_BINS * 10;
+/// A thread's cache is a chunk with a 16-bit count and a first block for each bin. glibc 2.42 added twelve bins for large
+/// blocks, which stay empty by default, and made the counts run backwards. So the counts are not read.
+const SMALL_CACHE_BINS: u64 = 64;
+const CACHE_BINS: [u64; 2] = [SMALL_CACHE_BINS, SMALL_CACHE_BINS + 12];
+
+fn cache_chunk_bytes(bins: u64) -> u64 {
+    (bins * 10 + 8).next_multiple_of(16)
+}
 
 struct Reader {
     page: Option<Addr>,
@@ -43,11 +48,15 @@ impl Reader {
 
     /// What is in a thread's cache, if that is what `chunk` is.
     fn cached(&mut self, chunk: Span) -> Option<Vec<Span>> {
-        let (lengths, mut found) = (chunk.start + PAYLOAD, Vec::new());
-        for bin in 0..CACHE_BINS {
-            let length = (self.word(lengths + bin / 4 * 8)? >> (bin % 4 * 16)) as u16;
-            let mut block = self.word(lengths + 2 * CACHE_BINS + 8 * bin)?;
-            for _ in 0..length {
+        let bins = CACHE_BINS.into_iter().find(|&bins| chunk.len() == cache_chunk_bytes(bins))?;
+        let firsts = chunk.start + PAYLOAD + 2 * bins;
+        let mut found = Vec::new();
+        for bin in 0..SMALL_CACHE_BINS {
+            let mut block = self.word(firsts + 8 * bin)?;
+            for _ in 0..u16::MAX {
+                if block == 0 {
+                    break;
+                }
                 let (free, _) = self.chunk(Addr(block.checked_sub(PAYLOAD).filter(|&start| start < 1 << 47)?))?;
                 (free.len() == MIN_CHUNK + 16 * bin).then_some(())?;
                 // It still owns the next chunk's first word.
@@ -69,7 +78,7 @@ impl Reader {
                 (self.word(next.start)? == chunk.len()).then_some(())?;
                 let links = if chunk.len() < MIN_LARGE_CHUNK { AFTER_LINKS } else { AFTER_LARGE_LINKS };
                 note(Span::new(chunk.start + links, chunk.end));
-            } else if chunk.len() == CACHE_CHUNK {
+            } else {
                 self.cached(chunk).into_iter().flatten().for_each(&mut note);
             }
             chunk = next;

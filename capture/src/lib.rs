@@ -15,6 +15,7 @@ mod pairing;
 mod probes;
 mod report;
 mod sampler;
+mod stacks;
 mod switch;
 mod tallies;
 mod team;

@@ -29,6 +29,10 @@ pub struct Local {
     pub busy: AtomicU64,
     /// The top of that stack.
     pub stack: AtomicU64,
+    /// In a sampled thread: the top of the stack on which the sampler works, and the start of the one for its signal's frame.
+    pub handler_stack: AtomicU64,
+    /// How far below the thread pointer its own stack reaches, or zero where that is unknown.
+    pub stack_depth: AtomicU64,
     /// The kernel's id, once the thread is enrolled.
     pub id: AtomicU64,
     /// Which thread started which, down to this one. It is the same from run to run.

@@ -7,11 +7,11 @@
 use crate::local::Local;
 use crate::report::Report;
 use crate::unwind::Unwinder;
-use crate::{PROCESS, Process, threads};
+use crate::{PROCESS, Process, arch, stacks, threads};
 use cere_dumps_format::journal::StackHeading;
 use cere_dumps_format::plan::Task;
 use cere_process::arch::{Context, clock};
-use cere_process::signal::{self, Handler, Info, Timer};
+use cere_process::signal::{self, Info, Timer};
 use cere_process::sys::{self, Result};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -25,7 +25,6 @@ const DRAG: [Duration; 2] = [Duration::from_millis(6), Duration::from_millis(10)
 
 pub struct Sampler {
     signal: i32,
-    handler: Handler,
     interval: Duration,
     unwinder: Unwinder,
     /// How many loaded objects the report lists.
@@ -35,20 +34,21 @@ pub struct Sampler {
 impl Sampler {
     /// `None` for a task that needs no timer.
     pub fn start(task: &Task) -> Result<Option<Self>> {
-        let (handler, interval): (Handler, _) = match task {
-            Task::Sample => (on_timer, INTERVAL),
-            Task::Drag => (drag, DRAG[1]),
+        let interval = match task {
+            Task::Sample => INTERVAL,
+            Task::Drag => DRAG[1],
             _ => return Ok(None),
         };
         // glibc before 2.34 takes its signal at start-up; later ones at the first `pthread_cancel`.
-        let is_taken = signal::has_other_handler(GLIBC_CANCEL_SIGNAL, handler);
+        let is_taken = signal::has_other_handler(GLIBC_CANCEL_SIGNAL, arch::sampler_entry());
         let signal = if is_taken { LAST_SIGNAL } else { GLIBC_CANCEL_SIGNAL };
-        signal::handle(signal, handler, libc::SA_RESTART)?;
-        Ok(Some(Self { signal, handler, interval, unwinder: Unwinder::new(), reported_objects: 0 }))
+        take_signal(signal)?;
+        Ok(Some(Self { signal, interval, unwinder: Unwinder::new(), reported_objects: 0 }))
     }
 
     pub fn follow(&self, thread: &Local) -> Result<()> {
         stop_following(thread);
+        stacks::provide(thread)?;
         let timer = signal::start_thread_timer(thread.id.load(Relaxed), self.signal, self.interval)?;
         thread.timer.store(u64::from(timer.0 as u32) + 1, Relaxed);
         Ok(())
@@ -68,6 +68,10 @@ impl Sampler {
     }
 }
 
+fn take_signal(number: i32) -> Result<()> {
+    signal::handle(number, arch::sampler_entry(), libc::SA_RESTART | libc::SA_ONSTACK)
+}
+
 pub fn stop_following(thread: &Local) {
     thread.timer.swap(0, Relaxed).checked_sub(1).into_iter().for_each(|timer| Timer(timer as i32).stop());
 }
@@ -82,7 +86,7 @@ pub unsafe extern "C-unwind" fn pthread_cancel(thread: libc::pthread_t) -> i32 {
     let change = |Process { sampler, report, .. }: &mut Process| {
         let sampler = sampler.as_mut().filter(|sampler| sampler.signal != LAST_SIGNAL)?;
         sampler.signal = LAST_SIGNAL;
-        signal::handle(LAST_SIGNAL, sampler.handler, libc::SA_RESTART).map_err(|errno| report.fail(errno)).ok()
+        take_signal(LAST_SIGNAL).map_err(|errno| report.fail(errno)).ok()
     };
     if crate::with_process(change).flatten().is_some() {
         threads::each(crate::on_thread_start);
@@ -92,7 +96,10 @@ pub unsafe extern "C-unwind" fn pthread_cancel(thread: libc::pthread_t) -> i32 {
     unsafe { std::mem::transmute::<u64, unsafe extern "C-unwind" fn(libc::pthread_t) -> i32>(real)(thread) }
 }
 
-extern "C" fn on_timer(_: i32, info: &Info, context: &mut Context) {
+pub extern "C" fn on_timer(_: i32, info: &Info, context: &mut Context) {
+    if crate::session().is_some_and(|session| matches!(session.plan.task, Task::Drag)) {
+        return drag();
+    }
     // A thread that is shorter than a tick is seen only now and then, so its first sample stands for a whole tick.
     let least = if Local::current().was_sampled.swap(true, Relaxed) { 0 } else { sys::tick().as_millis() as u64 };
     PROCESS.with(|process| {
@@ -102,7 +109,7 @@ extern "C" fn on_timer(_: i32, info: &Info, context: &mut Context) {
     });
 }
 
-extern "C" fn drag(_: i32, _: &Info, _: &mut Context) {
+fn drag() {
     let started = Instant::now();
     while started.elapsed() < DRAG[0] {}
 }

@@ -3,10 +3,9 @@
 use crate::imports::{self, Object};
 use crate::local::Local;
 use crate::openmp::{self, Notes, Runtime};
-use crate::threads;
+use crate::{stacks, threads};
 use cere_dumps_format::team::{Storage, Team, Worker};
 use cere_process::arch::{Registers, THREAD_STORAGE_LIST};
-use cere_process::maps::Area;
 use cere_process::openmp::{ARENA, in_parallel};
 use cere_process::rounding::Tolerance;
 use cere_process::signal::Borrowed;
@@ -108,7 +107,7 @@ impl Leader {
         parked.workers.iter().map(worker).collect()
     }
 
-    pub fn gather(&self, workers: Vec<Worker>, notes: &Notes, areas: &[Area], number_sizes: u64) -> Gathered {
+    pub fn gather(&self, workers: Vec<Worker>, parked: &Parked, notes: &Notes, number_sizes: u64) -> Gathered {
         let Self { runtime, threads, static_bytes: [below, above], storage } = self;
         let words = notes.words.iter().map(|&[start, bytes]| Span::at(Addr(start), bytes));
         let flags = storage.alone_flags.iter().map(|&flag| Span::at(flag, 1));
@@ -119,9 +118,8 @@ impl Leader {
             private.insert(Span::new(pointer - *below, pointer));
             kept.extend([Span::new(pointer - *below, pointer + *above)].into_iter().chain(storage_list(pointer)));
         }
-        for Worker { thread_pointer, registers } in &workers {
-            let stack = areas.iter().find(|area| area.span.contains(registers.stack()));
-            apart.extend(stack.map(|area| Span::new(area.span.start, *thread_pointer - *below)));
+        for (Worker { thread_pointer, registers }, &thread) in workers.iter().zip(&parked.workers) {
+            apart.extend(stacks::of_thread(thread).map(|stack| Span::new(stack.start, *thread_pointer - *below)));
             kept.insert(Span::new(registers.stack(), *thread_pointer));
         }
         apart.insert(ARENA);

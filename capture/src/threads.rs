@@ -1,7 +1,7 @@
 //! Knows the application's threads, by standing before `pthread_create`.
 
 use crate::local::Local;
-use crate::{arch, openmp, sampler};
+use crate::{arch, openmp, sampler, stacks};
 use cere_process::signal::Held;
 use cere_process::sys;
 use cere_process::{Addr, Lock};
@@ -63,6 +63,7 @@ extern "C" fn at_end(_: *mut c_void) {
     WORKERS.fetch_sub(thread.is_worker.load(Relaxed).into(), Relaxed);
     thread.take_probes().into_iter().for_each(|probes| probes.end());
     sampler::stop_following(thread);
+    stacks::take_away();
     arch::free_hook_stack(thread);
 }
 
@@ -88,21 +89,23 @@ pub struct Start(Addr, Addr);
 pub struct Birth {
     start: Start,
     lineage: u64,
+    stack_depth: u64,
 }
 
 impl Birth {
-    fn of(start: Start) -> Addr {
+    fn of(start: Start, stack: &stacks::Planned) -> Addr {
         let parent = enrol();
         let lineage = parent.lineage.load(Relaxed).rotate_left(21) ^ (parent.children.fetch_add(1, Relaxed) + 1);
         parent.is_leader.fetch_or(openmp::is_runtime_code(start.0), Relaxed);
-        Addr::of(Box::into_raw(Box::new(Self { start, lineage })))
+        Addr::of(Box::into_raw(Box::new(Self { start, lineage, stack_depth: stack.depth })))
     }
 }
 
 /// What a new thread does first. It then jumps to its own function, so none of our frames stays on its stack.
-pub extern "C" fn on_birth(&Birth { start, lineage }: &Birth) -> Start {
+pub extern "C" fn on_birth(&Birth { start, lineage, stack_depth }: &Birth) -> Start {
     let (thread, is_worker) = (Local::current(), openmp::is_runtime_code(start.0));
     thread.lineage.store(lineage, Relaxed);
+    thread.stack_depth.store(stack_depth, Relaxed);
     thread.is_worker.store(is_worker, Relaxed);
     WORKERS.fetch_add(is_worker.into(), Relaxed);
     crate::on_thread_start(enrol());
@@ -132,7 +135,9 @@ pub unsafe extern "C" fn pthread_create(
     // SAFETY: the next definition has this signature. The new thread still runs the caller's function on its argument.
     unsafe {
         let real = std::mem::transmute::<u64, Create>(next(c"pthread_create", &REAL));
-        real(thread, attributes, arch::thread_entry(), Birth::of(Start(function, argument)))
+        let stack = stacks::Planned::of(attributes.as_ref());
+        let attributes = stack.enlarged.as_ref().map_or(attributes, std::ptr::from_ref);
+        real(thread, attributes, arch::thread_entry(), Birth::of(Start(function, argument), &stack))
     }
 }
 
@@ -145,6 +150,6 @@ pub unsafe extern "C" fn thrd_create(thread: *mut pthread_t, function: Addr, arg
     // SAFETY: as in `pthread_create`.
     unsafe {
         let real = std::mem::transmute::<u64, Create>(next(c"thrd_create", &REAL));
-        real(thread, arch::thread_entry(), Birth::of(Start(function, argument)))
+        real(thread, arch::thread_entry(), Birth::of(Start(function, argument), &stacks::Planned::of(None)))
     }
 }

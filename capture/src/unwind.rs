@@ -11,7 +11,7 @@ use framehop::{
     UnwinderNative,
 };
 use object::NativeEndian as Native;
-use object::elf::{FileHeader64, PT_GNU_EH_FRAME, PT_LOAD};
+use object::elf::{FileHeader64, PF_X, PT_GNU_EH_FRAME, PT_LOAD, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 
 /// Deeper stacks lose their outermost frames.
@@ -92,25 +92,34 @@ impl Unwinder {
         let areas = maps::read().ok()?;
         let code = areas.iter().find(|area| area.span.contains(address) && area.access.executable())?;
         self.known_code.insert(code.span);
-        let starts_it = |area: &&maps::Area| area.span.start <= address && area.offset == 0 && area.name == code.name;
-        if let Some(first) = areas.iter().rfind(starts_it) {
-            self.add_object(first);
+        let has_header = |area: &&maps::Area| area.span.start <= address && area.offset == 0 && area.name == code.name;
+        if let Some(header) = areas.iter().rfind(has_header) {
+            self.add_object(header.span.start, code);
         }
         Some(())
     }
 
-    fn add_object(&mut self, first: &maps::Area) -> Option<()> {
-        let page = copy_of(Span::page_of(first.span.start))?;
+    /// `header` is any mapping of the file's first page. lld puts several segments into that page, and each maps it again, so
+    /// only the code's own mapping tells where the object is loaded.
+    fn add_object(&mut self, header: Addr, code: &maps::Area) -> Option<()> {
+        let page = copy_of(Span::page_of(header))?;
         let segments = FileHeader64::<Native>::parse(&page[..]).ok()?.program_headers(Native, &page[..]).ok()?;
         let of_type = |wanted| {
             let matching = segments.iter().filter(move |segment| segment.p_type(Native) == wanted);
             matching.map(|segment| Span::at(Addr(segment.p_vaddr(Native)), segment.p_memsz(Native)))
         };
-        let bias = first.span.start - of_type(PT_LOAD).next()?.start.page_down();
+        let holds_code = |segment: &&ProgramHeader64<Native>| {
+            let in_file = Span::at(Addr(segment.p_offset(Native)), segment.p_filesz(Native)).whole_pages();
+            let is_code = segment.p_type(Native) == PT_LOAD && segment.p_flags(Native).0 & PF_X.0 != 0;
+            is_code && in_file.contains(Addr(code.offset))
+        };
+        let text = segments.iter().find(holds_code)?;
+        let linked_at = (text.p_vaddr(Native) + code.offset).wrapping_sub(text.p_offset(Native));
+        let bias = code.span.start.0.checked_sub(linked_at)?;
         let loaded = |span: Span| Span::at(span.start + bias, span.len());
-        let span = Span::new(first.span.start, of_type(PT_LOAD).next_back()?.end + bias);
+        let span = loaded(Span::new(of_type(PT_LOAD).next()?.start.page_down(), of_type(PT_LOAD).next_back()?.end));
         self.known_code.insert(span);
-        self.objects.0.push(LoadedObject { path: first.name.clone(), span, bias: Addr(bias) });
+        self.objects.0.push(LoadedObject { path: code.name.clone(), span, bias: Addr(bias) });
 
         // The index says where the table starts, as four signed bytes from their own address. It ends with its segment.
         let index = of_type(PT_GNU_EH_FRAME).next()?;

@@ -69,6 +69,12 @@ impl Snapshot {
         self.mappings.iter().filter(|mapping| matches!(mapping.role, Role::Image { .. }))
     }
 
+    /// The images of each loaded object. With lld several of them start at the file's first byte, so only the name parts them.
+    pub fn objects(&self) -> Vec<Vec<&Mapping>> {
+        let images: Vec<_> = self.images().collect();
+        images.chunk_by(|one, next| one.name == next.name).map(<[_]>::to_vec).collect()
+    }
+
     /// Every page with stored bytes, in the order in which a dump lists them.
     pub fn stored_pages(&self) -> impl Iterator<Item = Span> {
         self.saved.iter().chain(self.images().map(|image| image.span)).flat_map(Span::pages)

@@ -1,7 +1,6 @@
 //! The kernel's list of this process's mappings.
 
-use crate::fingerprint::is_zero;
-use crate::sys::{self, File, Result};
+use crate::sys::{self, Errno, File, Result};
 use crate::{Access, Addr, PAGE, Span, SpanSet};
 use alloc::vec::Vec;
 
@@ -23,8 +22,10 @@ pub struct Area {
     pub not_inherited: bool,
     /// Under `MADV_WIPEONFORK`.
     pub wiped_in_child: bool,
-    /// Device memory, which cannot be copied.
+    /// Memory of a device, or a ring that the kernel shares with the process. A copy of it would not behave like it.
     pub device: bool,
+    /// Under `mseal`, so that nothing can unmap it or change its protection.
+    pub sealed: bool,
 }
 
 /// The mappings, without the flags from `modified` on.
@@ -37,23 +38,105 @@ pub fn read_in_detail() -> Result<Vec<Area>> {
     Ok(parse(&File::read_whole(b"/proc/self/smaps")?))
 }
 
-/// Those of `pages` that are the kernel's shared page of zeros: present, of no file, not ours alone, and zero.
-/// A child of this process shares every page, so there must be none.
-pub fn zero_pages(pages: &SpanSet) -> Result<SpanSet> {
+/// The page table of the process that opened it, even when a clone reads it.
+pub struct PageTable(File);
+
+/// What `/proc/self/pagemap` says of one page.
+#[derive(Clone, Copy)]
+pub struct PageEntry(u64);
+
+impl PageEntry {
     const PRESENT: u64 = 1 << 63;
-    const OF_A_FILE: u64 = 1 << 61;
-    const EXCLUSIVE: u64 = 1 << 56;
-    let (table, mut found) = (File::open(b"/proc/self/pagemap", libc::O_RDONLY)?, SpanSet::default());
-    let (mut entries, mut bytes) = ([[0; 8]; 512], [0; PAGE as usize]);
-    for piece in pages.iter().flat_map(|span| span.pieces(512 * PAGE)) {
-        let entries = &mut entries[..(piece.len() / PAGE) as usize];
-        table.read_at(piece.start.0 / PAGE * 8, entries.as_flattened_mut())?;
-        for (page, &mut entry) in piece.pages().zip(entries) {
-            let is_shared = u64::from_ne_bytes(entry) & (PRESENT | OF_A_FILE | EXCLUSIVE) == PRESENT;
-            found.extend((is_shared && sys::peek(page.start, &mut bytes).is_ok() && is_zero(&bytes)).then_some(page));
+    /// Guard pages have this bit too.
+    const SWAPPED: u64 = 1 << 62;
+
+    pub fn is_absent(self) -> bool {
+        self.0 & (Self::PRESENT | Self::SWAPPED) == 0
+    }
+}
+
+impl PageTable {
+    pub fn open() -> Result<Self> {
+        File::open(b"/proc/self/pagemap", libc::O_RDONLY).map(Self)
+    }
+
+    pub fn each(&self, span: Span, mut action: impl FnMut(Span, PageEntry)) -> Result<()> {
+        let mut entries = [[0; 8]; 512];
+        for piece in span.pieces(entries.len() as u64 * PAGE) {
+            let entries = &mut entries[..(piece.len() / PAGE) as usize];
+            self.0.read_at(piece.start.0 / PAGE * 8, entries.as_flattened_mut())?;
+            for (page, &mut entry) in piece.pages().zip(entries) {
+                action(page, PageEntry(u64::from_ne_bytes(entry)));
+            }
         }
+        Ok(())
+    }
+}
+
+/// Those of `pages`, all mapped, that are the kernel's shared page of zeros, because they have only ever been read.
+///
+/// Their bytes cannot tell: a page that was filled with zeros and is shared with a forked process looks the same. The kernel
+/// answers directly from Linux 6.7 on. The older way is one that containers often forbid.
+pub fn zero_pages(pages: &SpanSet) -> Result<SpanSet> {
+    scan_for_zero_pages(pages).or_else(|_| pages_on_no_node(pages))
+}
+
+fn scan_for_zero_pages(pages: &SpanSet) -> Result<SpanSet> {
+    const PAGEMAP_SCAN: u64 = 0xc060_6610;
+    const PAGE_IS_PFNZERO: u64 = 1 << 5;
+    /// The kernel's `pm_scan_arg`.
+    #[derive(Default)]
+    #[repr(C)]
+    struct Scan {
+        size: u64,
+        flags: u64,
+        start: u64,
+        end: u64,
+        reached: u64,
+        runs: u64,
+        most_runs: u64,
+        most_pages: u64,
+        inverted: u64,
+        required: u64,
+        any_of: u64,
+        reported: u64,
+    }
+    let table = PageTable::open()?;
+    let mut found = SpanSet::default();
+    let mut runs = [[0u64; 3]; 256];
+    // No piece has more runs than fit, so one call scans all of it.
+    for piece in pages.iter().flat_map(|span| span.pieces(256 * PAGE)) {
+        let mut scan = Scan {
+            size: size_of::<Scan>() as u64,
+            start: piece.start.0,
+            end: piece.end.0,
+            runs: runs.as_mut_ptr() as u64,
+            most_runs: runs.len() as u64,
+            required: PAGE_IS_PFNZERO,
+            reported: PAGE_IS_PFNZERO,
+            ..Scan::default()
+        };
+        // SAFETY: the kernel writes only `scan`, and no more of `runs` than there are.
+        let count = unsafe { sys::call(libc::SYS_ioctl, [table.0.descriptor(), PAGEMAP_SCAN, &raw mut scan as u64]) }?;
+        found.extend(runs[..count as usize].iter().map(|&[start, end, _]| Span::new(Addr(start), Addr(end))));
     }
     Ok(found)
+}
+
+/// Asked which NUMA node a page is on, the kernel answers `EFAULT` for the page of zeros. Some versions do so for an absent
+/// page too.
+fn pages_on_no_node(pages: &SpanSet) -> Result<SpanSet> {
+    let mut present = Vec::new();
+    let table = PageTable::open()?;
+    for span in pages.iter() {
+        table.each(span, |page, entry| present.extend((entry.0 & PageEntry::PRESENT != 0).then_some(page.start)))?;
+    }
+    let mut nodes = alloc::vec![0i32; present.len()];
+    let arguments = [0, present.len() as u64, present.as_ptr() as u64, 0, nodes.as_mut_ptr() as u64];
+    // SAFETY: without a list of nodes nothing is moved, and the kernel writes one integer for each page.
+    unsafe { sys::call(libc::SYS_move_pages, arguments) }?;
+    let on_none = present.into_iter().zip(nodes).filter(|&(_, node)| node == -Errno::EFAULT.into_raw());
+    Ok(on_none.map(|(start, _)| Span::page_of(start)).collect())
 }
 
 /// Reads the text of any process's `maps` or `smaps`.
@@ -64,17 +147,23 @@ pub fn parse(text: &[u8]) -> Vec<Area> {
         match (words.next(), areas.last_mut()) {
             (Some(b"Anonymous:" | b"Swap:"), Some(area)) => area.modified |= words.next() != Some(b"0"),
             (Some(b"AnonHugePages:"), Some(area)) => area.huge_pages = words.next() != Some(b"0"),
-            (Some(b"VmFlags:"), Some(area)) => words.for_each(|flag| match flag {
-                b"dc" => area.not_inherited = true,
-                b"wf" => area.wiped_in_child = true,
-                b"io" | b"pf" => area.device = true,
-                _ => {}
-            }),
+            (Some(b"VmFlags:"), Some(area)) => note_flags(area, &words.collect::<Vec<_>>()),
             (Some(first), _) if !first.ends_with(b":") => areas.extend(heading(line)),
             _ => {}
         }
     }
     areas
+}
+
+fn note_flags(area: &mut Area, flags: &[&[u8]]) {
+    let has = |flag: &[u8]| flags.contains(&flag);
+    area.not_inherited = has(b"dc");
+    area.wiped_in_child = has(b"wf");
+    area.sealed = has(b"sl");
+    area.huge_pages |= has(b"ht");
+    // A driver forbids growing its mapping, or inserts pages of its own. hugetlbfs does the first too, and is plain memory.
+    let is_drivers = area.shared && (has(b"de") || has(b"mm")) && !has(b"ht");
+    area.device = has(b"io") || has(b"pf") || is_drivers;
 }
 
 fn heading(line: &[u8]) -> Option<Area> {
@@ -95,6 +184,7 @@ fn heading(line: &[u8]) -> Option<Area> {
         not_inherited: false,
         wiped_in_child: false,
         device: false,
+        sealed: false,
     })
 }
 
@@ -103,14 +193,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_page_that_was_only_read_is_the_zero_page() {
+    fn only_a_page_that_was_never_written_is_the_zero_page_even_while_a_child_shares_them() {
         let span = crate::heap::pages(3 * PAGE).unwrap();
         // SAFETY: the range is this test's alone.
         let memory = unsafe { crate::ForeignMemory::claim() };
         let read = Span::page_of(span.start + PAGE);
         memory.write(span.start, &[0]);
         memory.touch(read);
-        assert_eq!(zero_pages(&[span].into_iter().collect()).unwrap().iter().collect::<Vec<_>>(), [read]);
+        // SAFETY: the child only waits for its end.
+        let child = unsafe { libc::fork() };
+        while child == 0 {
+            // SAFETY: takes no memory.
+            unsafe { libc::pause() };
+        }
+        let pages = SpanSet::from_iter([span]);
+        let answers = [zero_pages(&pages), pages_on_no_node(&pages)];
+        // SAFETY: takes no memory.
+        unsafe { libc::kill(child, libc::SIGKILL) };
+        sys::wait_for(child as u64);
+
+        let expected = Ok(SpanSet::from_iter([read]));
+        assert_eq!(answers[0], expected);
+        assert!(answers[1] == expected || matches!(answers[1], Err(Errno::EPERM | Errno::ENOSYS)), "{answers:?}");
     }
 
     #[test]

@@ -5,7 +5,7 @@
 //! with it: the layout here is part of the dump's format.
 
 use crate::lock::Lock;
-use crate::sys::Result;
+use crate::sys::{Errno, Result};
 use crate::{Access, Addr, ForeignMemory, PAGE, Span};
 use core::ffi::c_char;
 
@@ -14,6 +14,8 @@ pub const ARENA: Span = Span::new(Addr(0x3700_0000_0000), Addr(0x3701_0000_0000)
 /// Before each block stands its size class: the block and this header take two to that power bytes.
 const HEADER: u64 = 16;
 const CLASSES: usize = 32;
+/// The arena is mapped in steps of this size as it fills. All of it at once would not fit under a usual `ulimit -v`.
+const GROWTH: u64 = 1 << 20;
 
 /// In the arena's first page. All zeros is an empty arena.
 #[repr(C)]
@@ -23,7 +25,7 @@ struct Books {
     freed: [Addr; CLASSES],
 }
 
-/// Proof that [`ARENA`] is mapped.
+/// Proof that the used part of [`ARENA`] is mapped.
 #[derive(Clone, Copy)]
 pub struct Arena(ForeignMemory);
 
@@ -31,9 +33,22 @@ impl Arena {
     pub fn create() -> Result<Self> {
         // SAFETY: nothing is used unless it has just been mapped.
         let arena = unsafe { Self::existing() };
-        arena.0.occupy(ARENA, Access::READ_WRITE)?;
-        let _ = arena.0.advise(ARENA, libc::MADV_NOHUGEPAGE);
+        arena.map(Span::at(ARENA.start, GROWTH))?;
         Ok(arena)
+    }
+
+    fn map(self, part: Span) -> Result<()> {
+        self.0.occupy(part, Access::READ_WRITE)?;
+        let _ = self.0.advise(part, libc::MADV_NOHUGEPAGE);
+        Ok(())
+    }
+
+    /// Makes room for `more` bytes after those that are `used`. False when there is none.
+    fn grow(self, used: u64, more: u64) -> bool {
+        let mapped_for = |bytes: u64| ARENA.start + (PAGE + bytes).next_multiple_of(GROWTH);
+        let added = Span::new(mapped_for(used), mapped_for(used + more));
+        // A dump of version 2 has the whole arena mapped.
+        added.end <= ARENA.end && (added.is_empty() || matches!(self.map(added), Ok(()) | Err(Errno::EEXIST)))
     }
 
     /// # Safety
@@ -68,7 +83,7 @@ impl Arena {
     pub fn allocate(self, bytes: u64) -> Addr {
         let class = (bytes.min(ARENA.len()).max(8) + HEADER).next_power_of_two().ilog2() as usize;
         self.books(|books| match books.freed.get(class).copied() {
-            Some(Addr(0)) if PAGE + books.used + (1 << class) <= ARENA.len() => {
+            Some(Addr(0)) if self.grow(books.used, 1 << class) => {
                 let header = ARENA.start + PAGE + books.used;
                 books.used += 1 << class;
                 self.0.write(header, &class.to_ne_bytes());
@@ -153,6 +168,7 @@ mod tests {
         assert_eq!(arena.0.read(Span::at(larger, 100), <[u8]>::to_vec), [7; 100]);
         assert_eq!((arena.allocate_zeroed(9, 10), arena.word(first + 80)), (first, 0));
         assert!(arena.used().contains(larger + 4999) && !arena.free(Addr(4096)));
+        arena.0.fill(Span::at(arena.allocate(3 * GROWTH), 3 * GROWTH), 1);
         assert_eq!([arena.allocate(u64::MAX), arena.allocate_zeroed(1 << 40, 1 << 40)], [Addr(0); 2]);
     }
 }

@@ -103,12 +103,20 @@ pub fn allowed_cores() -> Vec<u32> {
     (0..128 * 64).filter(|&core| mask[core as usize / 64] >> (core % 64) & 1 == 1).collect()
 }
 
-/// The soft limit on the main thread's stack, in bytes.
-pub fn stack_limit() -> Result<u64> {
-    let mut limits = [0u64; 2];
+/// The soft limit on a resource, such as `RLIMIT_STACK`. It is `u64::MAX` where there is none.
+pub fn limit(resource: u32) -> u64 {
+    let mut limits = [u64::MAX; 2];
     // SAFETY: the kernel writes two words.
-    unsafe { call(libc::SYS_getrlimit, [libc::RLIMIT_STACK.into(), limits.as_mut_ptr() as u64]) }?;
-    Ok(limits[0])
+    let _ = unsafe { call(libc::SYS_getrlimit, [resource.into(), limits.as_mut_ptr() as u64]) };
+    limits[0]
+}
+
+/// Waits for a clone to end, and returns its wait status.
+pub fn wait_for(child: u64) -> i32 {
+    let mut status = 0;
+    // SAFETY: the kernel writes one integer.
+    while unsafe { call(libc::SYS_wait4, [child, &raw mut status as u64, libc::__WALL as u64]) } == Err(Errno::EINTR) {}
+    status
 }
 
 /// Calls `each` with every page of `span` and whether it is in memory. Fails when one is not mapped.

@@ -3,7 +3,7 @@
 use crate::arch::{Context, Registers};
 use crate::signal::Info;
 use crate::sys::{self, Errno, Result};
-use crate::{Addr, Span, heap};
+use crate::{Access, Addr, ForeignMemory, Span, heap};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
@@ -92,7 +92,8 @@ impl Starter {
     const STACK_BYTES: u64 = 256 << 10;
 
     pub fn new() -> Result<Self> {
-        heap::pages(MAX_THREADS as u64 * Self::STACK_BYTES).map(Self)
+        // Each stack is mapped when its thread starts, since all together would count against `ulimit -v`.
+        heap::reserve(Span::at(Addr(0), MAX_THREADS as u64 * Self::STACK_BYTES)).map(Self)
     }
 
     /// The number that the interrupted thread was started with. Zero for the process's first.
@@ -110,6 +111,8 @@ impl Starter {
             return Err(Errno::EAGAIN);
         }
         let handlers = Span::at(self.0.start + number as u64 * Self::STACK_BYTES, Self::STACK_BYTES);
+        // SAFETY: `new` has set these addresses aside, and they are this number's alone.
+        unsafe { ForeignMemory::claim() }.occupy(handlers, Access::READ_WRITE)?;
         // The frame lies below the handlers' stack: the kernel refuses to change a stack that the thread is on.
         let (frame, rest) = (handlers.start, Span::new(handlers.start + Registers::FRAME_BYTES, handlers.end));
         let shared = libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_SIGHAND | libc::CLONE_SYSVSEM;

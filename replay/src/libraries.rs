@@ -80,7 +80,8 @@ fn exports(dynamic: Span, bias: Addr, first: Span) -> Option<BTreeMap<Vec<u8>, (
 
 impl Libraries {
     pub fn of(snapshot: &Snapshot) -> Self {
-        let headers = snapshot.mappings.iter().filter(|mapping| matches!(mapping.role, Role::Image { offset: 0, .. }));
+        let firsts = snapshot.objects().into_iter().map(|images| images[0]);
+        let headers = firsts.filter(|mapping| matches!(mapping.role, Role::Image { offset: 0, .. }));
         Self(headers.filter_map(|mapping| Library::at(mapping.span)).collect())
     }
 

@@ -6,6 +6,7 @@
 mod arch;
 mod extras;
 mod frames;
+mod huge_pages;
 mod libraries;
 mod patch;
 mod space;

@@ -4,7 +4,7 @@
 //! strays from the captured call faults, and never reads zeros. After the first call it is known which pages change,
 //! and a reset writes only those back.
 
-use crate::frames;
+use crate::{frames, huge_pages};
 use anyhow::{Context, Result, anyhow};
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::dump::{Dump, Mapping, Role, Snapshot};
@@ -15,10 +15,8 @@ use cere_process::{Access, Addr, ForeignMemory, PAGE, Span, SpanSet, maps};
 /// Each open run costs two of the kernel's 65,530 mappings.
 const MAX_RUNS: usize = 25_000;
 /// Unoptimised code needs more stack than the application's did.
-const EXTRA_STACK: u64 = 64 << 20;
+pub const EXTRA_STACK: u64 = 64 << 20;
 const EVERYWHERE: Span = Span::new(Addr(0), Addr(u64::MAX));
-const HUGE_PAGE: u64 = 2 << 20;
-const MADV_COLLAPSE: i32 = 25;
 
 pub struct Space {
     snapshot: &'static Snapshot,
@@ -243,7 +241,7 @@ impl Space {
     }
 
     /// After the first call, which has shown that the region stays within the dump.
-    pub fn prepare_for_timing(&mut self) {
+    pub fn prepare_for_timing(&mut self) -> Result<()> {
         let mut changed: Vec<(Span, usize)> = Vec::new();
         for &(run, offset) in &self.exposed {
             for page in run.pages() {
@@ -260,22 +258,12 @@ impl Space {
         }
         self.changing = changed;
 
-        // Where the application had huge pages, ask for them too. If there are none to be had, the times will show it.
-        for mapping in self.snapshot.mappings.iter().filter(|mapping| mapping.huge_pages && mapping.access.writable()) {
-            let aligned = Span::new(Addr(mapping.span.start.0.next_multiple_of(HUGE_PAGE)), mapping.span.end);
-            for huge in aligned.pieces(HUGE_PAGE).filter(|piece| piece.len() == HUGE_PAGE) {
-                let meets = |set: &SpanSet| set.within(huge).next().is_some();
-                if meets(&self.snapshot.working_set)
-                    && !meets(&self.snapshot.absent)
-                    && !meets(&self.snapshot.never_written)
-                    && !meets(&self.disturbed)
-                {
-                    self.bridges.remove(huge);
-                    let _ = self.memory.protect(huge, mapping.access);
-                    let _ = self.memory.advise(huge, libc::MADV_HUGEPAGE).and(self.memory.advise(huge, MADV_COLLAPSE));
-                }
-            }
+        let candidates = huge_pages::candidates(self.snapshot, &self.disturbed);
+        for &(huge, access) in &candidates {
+            self.bridges.remove(huge);
+            self.memory.protect(huge, access).map_err(layout_error)?;
         }
+        huge_pages::provide(self.memory, &candidates, &self.runtime)
     }
 
     /// For timing the application's own code, which is known not to stray into these pages.

@@ -29,7 +29,6 @@ fn offset(image: &Mapping) -> u64 {
 
 /// Objects without such a file stay as they are, and nameless.
 pub fn map_from_files(snapshot: &Snapshot, memory: ForeignMemory) -> Vec<Object> {
-    let images: Vec<_> = snapshot.images().collect();
     let of_object = |images: &[&Mapping]| {
         let name = &images[0].name;
         let carried = extras::own().objects.iter().filter(|one| one.path == *name);
@@ -39,7 +38,7 @@ pub fn map_from_files(snapshot: &Snapshot, memory: ForeignMemory) -> Vec<Object>
         Some(Object { file, start: images[0].span.start }).filter(|_| offset(images[0]) == 0)
     };
     let has_code = |images: &&[&Mapping]| images.iter().any(|image| image.access.executable());
-    images.chunk_by(|a, b| a.name == b.name && offset(b) != 0).filter(has_code).filter_map(of_object).collect()
+    snapshot.objects().iter().map(Vec::as_slice).filter(has_code).filter_map(of_object).collect()
 }
 
 fn map(path: &Path, images: &[&Mapping], memory: ForeignMemory) -> Option<()> {

@@ -78,6 +78,7 @@ pub fn run(job: Job) -> ! {
         serve(&job).unwrap_or_else(|error| end_with(Fault::Failed(format!("{error:#}"))));
         sys::exit(0)
     }
+    crate::huge_pages::read_setting();
     IS_MARKED.store(job.is_marked, Relaxed);
     let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL);
     // The application's stack may belong exactly where ours is, so ours will go, and the environment with it.
@@ -122,7 +123,7 @@ fn serve(job: &Job) -> Result<()> {
     }
     match &dump.team {
         Some(team) => replay.use_threads(team.threads, None)?,
-        None => replay.space.prepare_for_timing(),
+        None => replay.space.prepare_for_timing()?,
     }
     crate::watch::take_over(&mut replay, codelet)?;
     let (mut reply, mut has_neighbours) = (None, false);
@@ -246,8 +247,7 @@ impl Replay {
         called?;
         self.verify("");
         self.crew.iter_mut().for_each(|crew| crew.share_out(&found));
-        self.space.prepare_for_timing();
-        Ok(())
+        self.space.prepare_for_timing()
     }
 
     /// With the application's number of threads, whose call then shows which of the result's words were the allocator's.

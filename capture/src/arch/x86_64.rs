@@ -1,5 +1,7 @@
 use crate::local::Local;
 use crate::switch::SwitchRef;
+use cere_process::arch::Context;
+use cere_process::signal::{Handler, Info};
 use cere_process::{Addr, ForeignMemory, Span, clear_registers, heap, read_clock};
 use framehop::x86_64::UnwindRegsX86_64;
 use std::arch::{asm, global_asm, naked_asm};
@@ -61,6 +63,28 @@ pub fn thread_entry() -> Addr {
         naked_asm!("push rax", "call {}", "pop rcx", "mov rdi, rdx", "jmp rax", sym crate::threads::on_birth)
     }
     Addr::of(entry as *const ())
+}
+
+/// The sampler's handler. It leaves the stack that the kernel chose at once, and works on the thread's own for handlers.
+pub fn sampler_entry() -> Handler {
+    #[unsafe(naked)]
+    extern "C" fn entry(_: i32, _: &Info, _: &mut Context) {
+        naked_asm!(
+            "mov rbx, rsp",
+            "mov rax, [rip + cere_local@GOTTPOFF]",
+            "mov rax, fs:[rax + {stack}]",
+            "test rax, rax",
+            "cmovnz rsp, rax",
+            "and rsp, -16",
+            "call {handler}",
+            // Returning from the signal restores `rbx`.
+            "mov rsp, rbx",
+            "ret",
+            stack = const offset_of!(Local, handler_stack),
+            handler = sym crate::sampler::on_timer,
+        )
+    }
+    entry
 }
 
 /// Machine code that adds one to the word at `offset` from the thread pointer, and jumps to `target`.
@@ -192,8 +216,9 @@ pub fn own_object() -> Span {
     Span::new(Addr(start), Addr(end)).whole_pages()
 }
 
-/// This thread's restartable-sequence area, which the kernel writes to. glibc has one from 2.35 on.
-pub fn rseq_area() -> Option<Span> {
+/// A thread's restartable-sequence area, which the kernel writes to. glibc has one from 2.35 on: first in the thread's control
+/// block, and from 2.41 on among its variables.
+pub fn rseq_area(thread_pointer: Addr) -> Option<Span> {
     let (offset, size): (*const i64, *const u32);
     // SAFETY: reads two weak symbols' addresses, which are null or glibc's constants.
     let (offset, size) = unsafe {
@@ -206,10 +231,10 @@ pub fn rseq_area() -> Option<Span> {
         );
         (*offset.as_ref()?, *size.as_ref()?)
     };
-    let start = cere_process::arch::thread_pointer().0.wrapping_add_signed(offset);
+    let start = thread_pointer.0.wrapping_add_signed(offset);
     (size != 0).then(|| Span::at(Addr(start), size.max(32).into()))
 }
 
-pub fn unwind_registers(context: &cere_process::arch::Context) -> UnwindRegsX86_64 {
+pub fn unwind_registers(context: &Context) -> UnwindRegsX86_64 {
     UnwindRegsX86_64::new(context.instruction().0, context.stack().0, context.frame().0)
 }

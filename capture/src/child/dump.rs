@@ -49,12 +49,14 @@ impl Child {
         };
         self.tracker.drop_copies();
 
-        let always = self.layout.always_saved.iter().flat_map(|span| absent.gaps(span)).chain(kept.iter());
-        let saved: SpanSet = working_set.iter().chain(self.layout.saved_whole.iter()).chain(always).collect();
+        let originals = &self.tracker.originals;
+        let always = self.layout.always_saved.iter().flat_map(|span| absent.gaps(span));
+        let untouched = always.chain(kept.iter()).chain(self.layout.saved_whole.iter());
+        let readable = untouched.flat_map(Span::pages).filter(|&page| originals.is_readable(page));
+        let saved: SpanSet = working_set.iter().chain(readable).collect();
         let write = || {
             let file = self.create("pages")?;
-            let mut parts = self.layout.mappings.iter().flat_map(|mapping| saved.within(mapping.span));
-            parts.try_for_each(|part| file.write_memory(self.tracker.at_entry(part)))
+            originals.each_piece(saved.iter(), |_, bytes| file.write(bytes))
         };
         write().map_err(failed_to("write its pages"))?;
 
@@ -86,7 +88,7 @@ impl Child {
         if self.has_company {
             let file = self.create("entry")?;
             pages.iter().flat_map(Span::pages).try_for_each(|page| match watched.existing.contains(page.start) {
-                true => file.write_memory(self.tracker.at_entry(page)),
+                true => self.tracker.originals.each_piece([page].into_iter(), |_, bytes| file.write(bytes)),
                 false => file.write(&[0; PAGE as usize]),
             })?;
         }

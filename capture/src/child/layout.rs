@@ -30,7 +30,8 @@ pub struct Tracked {
 pub struct Layout {
     pub mappings: Vec<Mapping>,
     pub tracked: Vec<Tracked>,
-    /// Read-only parts of loaded objects that no file holds as they are, such as relocated constants.
+    /// Read-only parts of loaded objects that no file holds as they are, such as relocated constants, and sealed
+    /// read-only memory, which the tracker cannot replace.
     pub saved_whole: SpanSet,
     /// Small data of the loaded objects, and the thread's. The same region compiled otherwise may need it.
     pub always_saved: SpanSet,
@@ -40,20 +41,29 @@ pub struct Layout {
     stack: Option<(usize, Addr)>,
     /// The region's stack, where that is another thread's.
     thread_stack: Option<Span>,
+    /// How far the main stack may grow.
+    stack_room: u64,
 }
 
 impl Layout {
-    /// `stack` is the region's stack pointer.
-    pub fn of(areas: &[Area], stack: Addr) -> Self {
-        let (mut layout, library) = (Self::default(), crate::arch::own_object());
+    /// `thread_stack` is the stack that the region runs on, where that is not the first thread's.
+    pub fn of(areas: &[Area], thread_stack: Option<Span>) -> Self {
+        // The room for the stack is mapped at once, and the region may need address space for other things too.
+        let used: u64 = areas.iter().map(|area| area.span.len()).sum();
+        let stack_room = MAX_STACK_BYTES.min(sys::limit(libc::RLIMIT_AS).saturating_sub(used) / 2);
+        let mut layout = Self { thread_stack, stack_room, ..Self::default() };
+        let library = crate::arch::own_object();
         let is_object = |file: &Area| areas.iter().any(|area| area.inode == file.inode && area.access.executable());
         let is_kernels = |area: &Area| area.name.starts_with(b"[vvar") || area.name == b"[vsyscall]";
         for area in areas.iter().filter(|area| !heap::OWN.contains(area.span.start) && !is_kernels(area)) {
+            let is_code_or_constants = area.inode != 0 && is_object(area);
             if area.name == b"[vdso]" {
                 layout.saved_whole.insert(area.span);
                 layout.list(area, area.span, area.access, Role::Vdso);
-            } else if area.device || !area.access.readable() {
-                layout.forbidden.extend(area.device.then_some(area.span));
+            } else if !area.access.readable() && !area.access.writable() {
+                layout.list(area, area.span, Access::NONE, Role::Data);
+            } else if area.device {
+                layout.forbidden.push(area.span);
                 layout.list(area, area.span, Access::NONE, Role::Data);
             } else if let Some(ours) = area.span.overlap(library).filter(|_| area.access != Access::READ) {
                 // Symbol look-ups read this library's tables, and a replay needs nothing else of it. The kernel may
@@ -61,9 +71,13 @@ impl Layout {
                 layout.track(area, Span::new(area.span.start, ours.start));
                 layout.list(area, ours, Access::NONE, Role::Data);
                 layout.track(area, Span::new(ours.end, area.span.end));
-            } else if area.access.writable() || area.shared || area.inode == 0 || !is_object(area) {
-                layout.track(area, area.span);
-            } else if area.modified || area.name.ends_with(b" (deleted)") {
+            } else if area.access.writable() || area.shared || (!is_code_or_constants && !area.sealed) {
+                // A replay tells a thread's stack by its mapping, so that must start where the stack does.
+                let bottom = thread_stack.map(|stack| stack.start).filter(|&bottom| area.span.contains(bottom));
+                let cut = bottom.unwrap_or(area.span.start);
+                layout.track(area, Span::new(area.span.start, cut));
+                layout.track(area, Span::new(cut, area.span.end));
+            } else if !is_code_or_constants || area.modified || area.name.ends_with(b" (deleted)") {
                 layout.saved_whole.insert(area.span);
                 layout.list(area, area.span, area.access, Role::Data);
             } else {
@@ -81,14 +95,9 @@ impl Layout {
         }
         let thread = cere_process::arch::thread_pointer();
         layout.always_save(Span::new(thread - THREAD_VARIABLES, thread).whole_pages());
-        // glibc gives a thread one mapping above a guard, with its storage at the top.
-        let is_own_stack = |[guard, area]: &[Mapping; 2]| {
-            let is_guarded = guard.span.end == area.span.start && !guard.access.readable();
-            is_guarded && area.span.contains(stack) && area.span.contains(thread) && area.name.is_empty()
-        };
-        if let Some(index) = layout.mappings.array_windows().position(is_own_stack).map(|guard| guard + 1) {
-            layout.mappings[index].name = b"[stack]".into();
-            layout.thread_stack = Some(layout.mappings[index].span);
+        let is_thread_stack = |mapping: &&mut Mapping| thread_stack.is_some_and(|stack| stack.start == mapping.span.start);
+        if let Some(mapping) = layout.mappings.iter_mut().find(is_thread_stack) {
+            mapping.name = b"[stack]".into();
         }
         layout
     }
@@ -107,13 +116,21 @@ impl Layout {
         }
         let mut span = mapped;
         if area.name == b"[stack]" {
-            let limit = sys::stack_limit().unwrap_or_default().min(mapped.len() + MAX_STACK_BYTES);
+            let limit = sys::limit(libc::RLIMIT_STACK).min(mapped.len() + self.stack_room);
             let floor = self.mappings.last().map_or(Addr(0), |below| below.span.end) + STACK_GAP;
             span.start = (mapped.end - limit).page_up().max(floor).min(mapped.start);
             self.stack = Some((self.mappings.len(), mapped.start));
         }
-        self.tracked.push(Tracked { span, mapped, access: area.access, anonymous: area.inode == 0 && !area.shared });
-        self.list(area, span, area.access, Role::Data);
+        // The processor can read whatever it can write.
+        let access = Access(area.access.0 | Access::READ.0);
+        self.tracked.push(Tracked { span, mapped, access, anonymous: area.inode == 0 && !area.shared });
+        self.list(area, span, access, Role::Data);
+    }
+
+    /// The name of the device's or the kernel's memory at `address`.
+    pub fn forbidden_name(&self, address: Addr) -> Option<String> {
+        let mapping = self.mappings.iter().find(|mapping| mapping.span.contains(address))?;
+        self.forbidden.contains(&mapping.span).then(|| String::from_utf8_lossy(&mapping.name).into())
     }
 
     /// The lowest address of the stack that `pointer` is in.

@@ -8,12 +8,14 @@ mod crew;
 mod dump;
 mod emulate;
 mod layout;
+mod originals;
 mod tracker;
 
 use crate::arch::{self, Call};
 use crate::imports::Slot;
 use crate::local::{LONGEST_COUNTDOWN, Local};
 use crate::report::Folder;
+use crate::stacks;
 use crate::tallies::Stubs;
 use crate::team::Gathered;
 use cere_dumps_format::dump::{Captured, Entry, Failure, History};
@@ -93,7 +95,30 @@ pub fn is_running() -> bool {
 
 /// Says which step a failed system call belongs to.
 fn failed_to(step: &'static str) -> impl Fn(Errno) -> Failure {
-    move |errno| Failure::Other(format!("the capture could not {step}: {errno}"))
+    move |errno| {
+        let advice = if errno == Errno::ENOMEM { advice_on_memory() } else { String::new() };
+        Failure::Other(format!("the capture could not {step}: {errno}{advice}"))
+    }
+}
+
+fn advice_on_memory() -> String {
+    match sys::limit(libc::RLIMIT_AS) {
+        u64::MAX => String::new(),
+        bytes => format!("; a capture needs a little more address space than the program, and `ulimit -v` is {}", bytes >> 10),
+    }
+}
+
+/// Why a child that ended with this wait status has left no result.
+pub fn explain_silence(status: i32) -> Failure {
+    let signal = match libc::WIFSIGNALED(status) {
+        true => libc::WTERMSIG(status),
+        false => libc::WEXITSTATUS(status) - originals::SIGNAL_EXIT_BASE,
+    };
+    Failure::Other(match signal {
+        ..=0 => "the capturing child could not write its result: is the disk full?".into(),
+        libc::SIGKILL => "the capturing child was killed: is the machine or the job out of memory?".into(),
+        _ => format!("the capturing child was ended by signal {signal}{}", advice_on_memory()),
+    })
 }
 
 fn blocked_in_region() -> u64 {
@@ -154,13 +179,9 @@ impl Child {
         // SAFETY: this process is a throw-away copy with one thread, and all of its Rust values lie in our own library,
         // on our own stack or in our own heap, which the layout leaves out.
         let memory = unsafe { ForeignMemory::claim() };
-        let _ = memory.call(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as u64, libc::SIGKILL as u64]);
-        if memory.call(libc::SYS_getppid, []) != Ok(parent) {
-            sys::exit(1);
-        }
+        originals::end_with_parent(memory, parent);
         // The kernel kills a thread whose rseq area it cannot write.
-        let rseq = arch::rseq_area();
-        if let Some(area) = rseq {
+        if let Some(area) = arch::rseq_area(thread_pointer()) {
             let _ = memory.call(libc::SYS_rseq, [area.start.0, area.len(), 1, RSEQ_SIGNATURE]);
         }
 
@@ -182,9 +203,11 @@ impl Child {
             Entry { thunk, arguments, stack, thread_pointer: thread_pointer(), float_control: FloatControl::current() };
         let heap_end = Addr(memory.call(libc::SYS_brk, []).map_err(failed_to("find the heap"))?);
         let kernel = KernelState { heap_end, blocked_signals };
-        let layout = Layout::of(areas, stack);
+        let layout = Layout::of(areas, stacks::of_thread(Local::current()).filter(|own| own.contains(stack)));
         let dead_stack = Span::new(layout.stack_bottom(stack), stack + size_of::<Call>() as u64);
         let slots = diverted.iter().map(|(slot, ..)| Span::at(slot.at, 8));
+        // The kernel writes each thread's core there, whenever the thread moves.
+        let rseq = threads().filter_map(|thread| arch::rseq_area(thread.thread_pointer()));
         let masked = threads().map(Local::span).chain(slots).chain(rseq).chain([dead_stack]).collect();
 
         let (max_bytes, time) = match mission {
@@ -217,6 +240,9 @@ impl Child {
             }
             (libc::SIGSEGV, _) if let Some(name) = self.stubs.iter().find_map(|stubs| stubs.name_at(address)) => {
                 Err(Failure::Communicates(name.clone()))
+            }
+            (libc::SIGSEGV, _) if let Some(name) = self.layout.forbidden_name(address) => {
+                Err(Failure::Other(format!("it touches {name}, which is memory of a device or of the kernel")))
             }
             (libc::SIGSEGV | libc::SIGBUS, _) => self.tracker.fault(address)?.then_some(()).ok_or(crash),
             (libc::SIGALRM, Mission::Dump { seconds, .. }) => Err(Failure::TimedOut { seconds }),

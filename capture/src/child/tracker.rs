@@ -1,15 +1,15 @@
 //! Learns which pages a call touches, and keeps what they held before it.
 //!
-//! Every data mapping is moved aside, and empty memory put in its place. The first touch of a page faults, and the
-//! handler copies it back. What was moved aside is never written, so it is the state at entry; and a shared mapping is
-//! written by the application alone. Faults come from userfaultfd or, where that is denied, from `PROT_NONE`.
+//! Every data mapping is replaced by empty memory. The first touch of a page faults, and the handler copies it from the
+//! [`Originals`]. Those are never written, so they are the state at entry; and a shared mapping is written by the
+//! application alone. Faults come from userfaultfd or, where that is denied, from `PROT_NONE`.
 
 use super::failed_to;
-use super::layout::Layout;
+use super::layout::{Layout, Tracked};
+use super::originals::Originals;
 use cere_dumps_format::dump::Failure;
-use cere_process::fingerprint::is_zero;
 use cere_process::sys::{self, Errno, File};
-use cere_process::{Access, Addr, ForeignMemory, PAGE, Span, SpanSet, arch, heap};
+use cere_process::{Access, Addr, ForeignMemory, PAGE, Span, SpanSet, arch};
 use std::os::fd::{AsRawFd, FromRawFd};
 use userfaultfd::Uffd;
 
@@ -26,7 +26,6 @@ enum Page {
 
 struct Hidden {
     span: Span,
-    aside: Addr,
     access: Access,
     anonymous: bool,
     /// Zero for untouched, and otherwise the epoch in which the page was last opened. A vast reservation costs nothing
@@ -35,8 +34,8 @@ struct Hidden {
 }
 
 impl Hidden {
-    fn original(&self, part: Span) -> Span {
-        Span::at(self.aside + (part.start - self.span.start), part.len())
+    fn of(&Tracked { span, access, anonymous, .. }: &Tracked) -> Self {
+        Self { span, access, anonymous, opened_in: vec![0; (span.len() / PAGE) as usize] }
     }
 
     fn slots(&self, part: Span) -> std::ops::Range<usize> {
@@ -46,6 +45,9 @@ impl Hidden {
 
 pub struct Tracker {
     memory: ForeignMemory,
+    pub originals: Originals,
+    /// Holds what one fault brings in, on its way from the originals.
+    buffer: Vec<u8>,
     faults: Option<Uffd>,
     hidden: Vec<Hidden>,
     /// Goes up each time that all pages are closed.
@@ -63,39 +65,31 @@ pub struct Tracker {
 }
 
 impl Tracker {
+    /// Returns in a new process.
     pub fn start(memory: ForeignMemory, layout: &Layout, max_bytes: u64, reads_ahead: bool) -> Result<Self, Failure> {
         let thread = arch::thread_pointer();
-        let move_aside = |tracked: &super::layout::Tracked| {
-            let (span, access, anonymous) = (tracked.span, tracked.access, tracked.anonymous);
-            let aside = heap::reserve(span)?;
-            let hidden = Hidden {
-                span,
-                aside: aside.start,
-                access,
-                anonymous,
-                opened_in: vec![0; (span.len() / PAGE) as usize],
-            };
-            if span != tracked.mapped {
-                memory.occupy(aside, Access::READ)?;
-            }
-            memory.relocate(tracked.mapped, hidden.original(tracked.mapped))?;
-            Ok(hidden)
+        let replaced = layout.tracked.iter().map(|tracked| tracked.mapped).chain(layout.forbidden.iter().copied());
+        let originals = Originals::leave_behind(memory, replaced).map_err(failed_to("set the memory aside"))?;
+        let mut tracker = Self {
+            memory,
+            originals,
+            buffer: vec![0; ((2 * MAX_AHEAD + 1) * PAGE) as usize],
+            faults: None,
+            hidden: layout.tracked.iter().map(Hidden::of).collect(),
+            epoch: 1,
+            in_order: Vec::new(),
+            absent: SpanSet::default(),
+            released: SpanSet::default(),
+            bytes: 0,
+            max_bytes,
+            reads_ahead,
+            has_threads: false,
+            back_door: None,
         };
-        let hidden = layout
-            .tracked
-            .iter()
-            .map(move_aside)
-            .collect::<sys::Result<_>>()
-            .map_err(failed_to("move memory aside"))?;
-        let (in_order, absent, released) = Default::default();
-        let (faults, bytes, has_threads, back_door) = Default::default();
-        #[rustfmt::skip]
-        let mut tracker =
-            Self { memory, faults, hidden, epoch: 1, in_order, absent, released, bytes, max_bytes, reads_ahead, has_threads, back_door };
 
         let faults = open_userfaultfd();
         let mut spans = layout.forbidden.iter();
-        spans.try_for_each(|&span| memory.protect(span, Access::NONE)).map_err(failed_to("hide device memory"))?;
+        spans.try_for_each(|&span| memory.replace(span, Access::NONE)).map_err(failed_to("hide device memory"))?;
         tracker
             .hidden
             .iter()
@@ -142,11 +136,6 @@ impl Tracker {
         self.released.insert(span);
     }
 
-    /// Where the bytes are that `part`, which lies in one mapping, held at entry.
-    pub fn at_entry(&self, part: Span) -> Span {
-        self.position(part.start).map_or(part, |index| self.hidden[index].original(part))
-    }
-
     fn position(&self, address: Addr) -> Option<usize> {
         let index = self.hidden.partition_point(|hidden| hidden.span.end <= address);
         self.hidden.get(index)?.span.contains(address).then_some(index)
@@ -179,7 +168,13 @@ impl Tracker {
         };
         let most = if self.reads_ahead { 4 * MAX_AHEAD } else { 0 };
         let ahead = |step: i64| PAGE * run(step, state, run(-step, Page::Open, most) / 4);
-        self.open(index, Span::new(page.start - ahead(-1), page.end + ahead(1)), state)?;
+        let with_neighbours = Span::new(page.start - ahead(-1), page.end + ahead(1));
+        // A neighbour may be a guard page, or lie past the end of its file.
+        if state == Page::Closed || self.fetch(index, with_neighbours).is_ok() {
+            self.open(index, with_neighbours, state)?;
+        } else {
+            self.open_one(index, page, state)?;
+        }
         Ok(true)
     }
 
@@ -190,33 +185,46 @@ impl Tracker {
             if let Some(index) = self.position(page.start)
                 && let Some(state @ (Page::Untouched | Page::Closed)) = self.state(index, page)
             {
-                self.open(index, page, state)?;
+                self.open_one(index, page, state)?;
             }
         }
         if self.epoch == epoch { Ok(()) } else { self.load(span) }
     }
 
+    /// Reads untouched pages into the buffer.
+    fn fetch(&mut self, index: usize, part: Span) -> sys::Result<()> {
+        let bytes = &mut self.buffer[..part.len() as usize];
+        if !self.hidden[index].anonymous {
+            return self.originals.read(part.start, bytes);
+        }
+        self.absent.extend(self.originals.read_anonymous(part, bytes)?);
+        Ok(())
+    }
+
+    fn open_one(&mut self, index: usize, page: Span, state: Page) -> Result<(), Failure> {
+        if state == Page::Untouched && self.fetch(index, page).is_err() {
+            return Err(Failure::Other(format!(
+                "it touches a page at {:?} that cannot be copied: a guard page, secret memory, or one past the end of its file",
+                page.start
+            )));
+        }
+        self.open(index, page, state)
+    }
+
+    /// Untouched pages must be in the buffer.
     fn open(&mut self, index: usize, part: Span, state: Page) -> Result<(), Failure> {
-        let (memory, hidden) = (self.memory, &self.hidden[index]);
-        let (original, access) = (hidden.original(part), hidden.access);
+        let memory = self.memory;
+        let access = self.hidden[index].access;
+        let original = Span::at(Addr::of(self.buffer.as_ptr()), part.len());
         if state == Page::Untouched {
             self.bytes += part.len();
             if self.bytes > self.max_bytes {
                 return Err(Failure::TooLarge { limit: self.max_bytes });
             }
             self.in_order.push(part);
-            if hidden.anonymous {
-                // A page that was swapped out is not resident either, but it is not all zeros.
-                let note = |page: Span, resident: bool| {
-                    if !resident && memory.read(page, is_zero) {
-                        self.absent.insert(Span::page_of(part.start + (page.start - original.start)));
-                    }
-                };
-                sys::residency(original, note).map_err(failed_to("ask which pages are in memory"))?;
-            }
         }
         if let Some(faults) = &self.faults {
-            // SAFETY: both ranges are the application's, and hold no Rust value.
+            // SAFETY: the kernel only reads the buffer, and the application's range holds no Rust value.
             let copied =
                 unsafe { faults.copy(original.start.pointer(), part.start.pointer(), part.len() as usize, false) };
             copied.map_err(|error| Failure::Other(format!("userfaultfd could not copy a page: {error}")))?;
@@ -228,7 +236,7 @@ impl Tracker {
                 }
                 self.protect(part, Access(access.0 | Access::READ_WRITE.0))?;
                 if state == Page::Untouched {
-                    memory.copy(original, part.start);
+                    memory.write(part.start, &self.buffer[..part.len() as usize]);
                 }
                 if access.writable() { Ok(()) } else { self.protect(part, access) }
             };

@@ -4,6 +4,7 @@
 //! of thread 0's storage: the captured C library could not make a thread, since the dump lacks most of its heap. The
 //! functions here run on captured storage, so they use no thread-local variable and never panic.
 
+use crate::space::EXTRA_STACK;
 use cere_dumps_format::team::{Service, Storage, Team};
 use cere_process::arch::{Context, Registers, THREAD_HAS_COMPANY, THREAD_ID};
 use cere_process::openmp::Arena;
@@ -11,9 +12,6 @@ use cere_process::sys::{self, Errno, Result};
 use cere_process::threads::{Berth, PARK_SIGNAL, Starter, on_park};
 use cere_process::{Access, Addr, ForeignMemory, Lock, PAGE, Span, heap, sandbox, signal};
 use std::sync::OnceLock;
-
-/// Only what is used of it takes memory.
-const STACK_BYTES: u64 = 1 << 30;
 
 pub struct Member {
     /// The kernel's.
@@ -148,19 +146,27 @@ struct Birth {
     pool: &'static Pool,
 }
 
-extern "C" fn start_thread(handle: &mut Addr, _attributes: Addr, function: extern "C" fn(Addr), argument: Addr) -> i32 {
+extern "C" fn start_thread(
+    handle: &mut Addr,
+    attributes: &libc::pthread_attr_t,
+    function: extern "C" fn(Addr),
+    argument: Addr,
+) -> i32 {
     extern "C" fn begin(&Birth { function, argument, pool }: &'static Birth) -> ! {
         pool.memory.write(cere_process::arch::thread_pointer() + THREAD_ID, &(sys::thread_id() as u32).to_ne_bytes());
         use_global_locale();
         function(argument);
         sys::exit(1)
     }
+    let mut stack_bytes = 0;
+    // SAFETY: every glibc lays the attributes out alike, and the runtime has set the size, so this only reads a field.
+    unsafe { libc::pthread_attr_getstacksize(attributes, &raw mut stack_bytes) };
     let mut start = || {
         let pool = POOL.get().ok_or(Errno::EINVAL)?;
         let ((pointer, variables), birth) =
             (pool.copy_storage()?, Box::leak(Box::new(Birth { function, argument, pool })));
         *handle = pointer;
-        pool.start(&Registers::calling(begin, birth, heap::pages(STACK_BYTES)?), pointer, variables)
+        pool.start(&Registers::calling(begin, birth, heap::pages(stack_bytes as u64 + EXTRA_STACK)?), pointer, variables)
     };
     start().map_or_else(|errno| errno.into_raw(), |()| 0)
 }
