@@ -6,11 +6,11 @@
 //! ones, which stop for as long as the clone lives.
 
 use crate::arch::Call;
-use crate::child::{self, Job, Mission};
+use crate::child::{self, Ids, Job, Mission};
 use crate::local::Local;
 use crate::report::Folder;
 use crate::team::{Leader, Parked};
-use crate::{confirm, openmp, tallies};
+use crate::{confirm, mpi, openmp};
 use cere_dumps_format::dump::{Capture, Captured, Failure};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::{CapturePlan, ProcessKey};
@@ -163,15 +163,19 @@ fn thread_count() -> sys::Result<usize> {
 /// `wait` never learn of it, and no `pthread_atfork` handler runs.
 fn in_child(mission: Mission, name: &str, folder: &Folder, call: &Call, is_parallel: bool) -> sys::Result<Side> {
     let leader = (!matches!(mission, Mission::History)).then(|| Leader::of_this_thread(is_parallel)).flatten();
-    let (turn, held, notes, stubs) = (take_turn(), Held::all(), openmp::notes(), tallies::mpi_stubs());
+    let turn = take_turn();
+    let held = Held::all();
+    let notes = openmp::notes();
+    let mpi = mpi::functions()?;
     let parked = leader.as_ref().map(|_| Parked::all()).transpose()?;
     let workers = leader.as_ref().zip(parked.as_ref()).map(|(leader, parked)| leader.registers(parked)).transpose()?;
-    let (mut areas, parent) = (maps::read_in_detail()?, sys::process_id());
+    let mut areas = maps::read_in_detail()?;
     let gather = |((leader, workers), parked): ((Leader, _), _)| {
         leader.gather(workers, parked, &notes, call.switch.number_sizes())
     };
     let team = leader.zip(workers).zip(parked.as_ref()).map(gather);
     let workers = parked.as_ref().map_or(&[][..], |parked| &parked.workers);
+    let ids = Ids::of_caller(workers.iter().map(|worker| worker.id.load(Relaxed)));
     let has_company = thread_count()? > 1 + workers.len();
 
     set_inheritance(&areas, libc::MADV_DOFORK, libc::MADV_KEEPONFORK);
@@ -183,8 +187,8 @@ fn in_child(mission: Mission, name: &str, folder: &Folder, call: &Call, is_paral
             areas = maps::read_in_detail().unwrap_or(areas);
         }
         let (name, folder, diverted) = (name.into(), folder.clone(), &notes.diverted[..]);
-        let job = Job { mission, name, folder, call, team, workers, has_company, diverted, stubs };
-        child::start(job, &areas, parent, held.before);
+        let job = Job { mission, name, folder, call, team, workers, has_company, diverted, mpi, ids };
+        child::start(job, &areas, held.before);
         std::mem::forget((held, parked, turn));
         return Ok(Side::Child);
     }

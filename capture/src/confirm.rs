@@ -46,7 +46,7 @@ pub fn objection(capture: &mut Capture, folder: &Folder, target: usize) -> Optio
 }
 
 fn first_excess(
-    Capture { snapshot, team, result }: &Capture,
+    Capture { snapshot, team, result, .. }: &Capture,
     folder: &Folder,
     target: usize,
 ) -> sys::Result<Option<Addr>> {

@@ -69,6 +69,15 @@ impl Object {
         self.spans(libc::PT_LOAD).filter(move |(_, segment)| segment.p_flags & flag != 0).map(|(span, _)| span)
     }
 
+    pub fn is_executable(&self) -> bool {
+        self.path.is_empty()
+    }
+
+    /// Where an address of its file is in this process.
+    pub fn loaded_at(&self, address: u64) -> Addr {
+        Addr(self.bias.wrapping_add(address))
+    }
+
     pub fn holds(&self, address: Addr) -> bool {
         self.spans(libc::PT_LOAD).any(|(span, _)| span.contains(address))
     }

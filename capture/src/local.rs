@@ -43,6 +43,8 @@ pub struct Local {
     /// How often it has called MPI, and the OpenMP runtime to work with its team.
     pub messages: AtomicU64,
     pub team_calls: AtomicU64,
+    /// The first of those two when it last set MPI's tripwires.
+    pub messages_at_last_setting: AtomicU64,
     /// The sampler's timer plus one.
     pub timer: AtomicU64,
     /// The largest `num_threads` since this was cleared.

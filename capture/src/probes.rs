@@ -114,7 +114,10 @@ impl Probes {
         self.report.count(region, Count::Unfinished).fetch_max(Unfinished::Open as u64, Relaxed);
 
         let (baseline, capture) = match &mut self.purpose {
-            Purpose::Census { own_reads } => (outside_calls(self.thread, own_reads), None),
+            Purpose::Census { own_reads } => {
+                crate::mpi::Tripwires::set_again(self.thread);
+                (outside_calls(self.thread, own_reads), None)
+            }
             Purpose::Trace => ([self.report.overhead(), 0], None),
             Purpose::Pair(pairer) => {
                 pairer.enter(id, invocation, Addr::of(call));

@@ -1,6 +1,6 @@
 //! An exported codelet: the loader's executable, then compressed blocks, an index, and a trailer that finds the index.
 
-use crate::dump::{BlockId, Dump, FirstDump, PageRef};
+use crate::dump::{BlockId, Dump, FirstDump, PageRef, SecondDump};
 use crate::envelope::{Record, decode, write_atomically};
 use crate::error::InFile;
 use crate::replay::{Application, Warmup};
@@ -38,14 +38,25 @@ pub struct Index {
 impl Record for Index {
     const MAGIC: [u8; 8] = *b"CERECDLT";
     const NOUN: &'static str = "codelet";
-    const VERSION: u32 = 3;
+    const VERSION: u32 = 4;
 
     fn migrate(version: u32, body: &[u8]) -> Result<Self, Problem> {
-        type First = (String, Vec<(Invocation, f64, FirstDump)>, Warmup, BTreeMap<BlockId, Range<u64>>);
-        let ((region, members, warmup, blocks), application): (First, _) =
-            if version == 1 { (decode(body)?, None) } else { decode(body)? };
-        let member = |(invocation, weight, dump): (_, _, FirstDump)| Member { invocation, weight, dump: dump.into() };
-        Ok(Self { region, members: members.into_iter().map(member).collect(), warmup, blocks, application })
+        match version {
+            1 => Ok(Self::from_earlier::<FirstDump>((decode(body)?, None))),
+            2 => Ok(Self::from_earlier::<FirstDump>(decode(body)?)),
+            _ => Ok(Self::from_earlier::<SecondDump>(decode(body)?)),
+        }
+    }
+}
+
+/// The fields of an index of version 1, with dumps of type `D`.
+type FirstFields<D> = (String, Vec<(Invocation, f64, D)>, Warmup, BTreeMap<BlockId, Range<u64>>);
+
+impl Index {
+    fn from_earlier<D: Into<Dump>>((first, application): (FirstFields<D>, Option<Application>)) -> Self {
+        let (region, members, warmup, blocks) = first;
+        let member = |(invocation, weight, dump): (_, _, D)| Member { invocation, weight, dump: dump.into() };
+        Self { region, members: members.into_iter().map(member).collect(), warmup, blocks, application }
     }
 }
 

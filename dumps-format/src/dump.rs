@@ -6,6 +6,7 @@ use crate::team::Team;
 use cere_process::arch::{Features, FloatControl};
 use cere_process::calls::{KernelState, Recorded, WAITS};
 use cere_process::fingerprint::{Fingerprint, Watched};
+use cere_process::questions::Answer;
 use cere_process::{Access, Addr, Span, SpanSet, sys};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -129,25 +130,43 @@ pub struct Dump {
     pub pages: Vec<PageRef>,
     /// `None` for a serial invocation, and in version 1.
     pub team: Option<Team>,
+    /// What the kernel told the call when it asked for a fact. Before version 3, such a call had no dump.
+    pub answers: Vec<Answer>,
+    /// The saved bytes that are text of the environment. `None` before version 3.
+    pub environment: Option<SpanSet>,
 }
 
 /// A dump of version 1.
 #[derive(Deserialize)]
 pub(crate) struct FirstDump(Snapshot, History, Vec<BlockId>, Vec<PageRef>);
 
+/// A dump of version 2.
+#[derive(Deserialize)]
+pub(crate) struct SecondDump(FirstDump, Option<Team>);
+
 impl From<FirstDump> for Dump {
-    fn from(FirstDump(snapshot, history, blocks, pages): FirstDump) -> Self {
-        Self { snapshot, history, blocks, pages, team: None }
+    fn from(first: FirstDump) -> Self {
+        SecondDump(first, None).into()
+    }
+}
+
+impl From<SecondDump> for Dump {
+    fn from(SecondDump(FirstDump(snapshot, history, blocks, pages), team): SecondDump) -> Self {
+        Self { snapshot, history, blocks, pages, team, answers: Vec::new(), environment: None }
     }
 }
 
 impl Record for Dump {
     const MAGIC: [u8; 8] = *b"CEREDUMP";
     const NOUN: &'static str = "dump";
-    const VERSION: u32 = 2;
+    const VERSION: u32 = 3;
 
-    fn migrate(_version: u32, body: &[u8]) -> Result<Self, Problem> {
-        decode::<FirstDump>(body).map(Self::from)
+    fn migrate(version: u32, body: &[u8]) -> Result<Self, Problem> {
+        if version == 1 {
+            decode::<FirstDump>(body).map(Self::from)
+        } else {
+            decode::<SecondDump>(body).map(Self::from)
+        }
     }
 }
 
@@ -211,6 +230,8 @@ pub struct Capture {
     pub team: Option<Team>,
     /// The pages of `N.result`.
     pub result: SpanSet,
+    pub answers: Vec<Answer>,
+    pub environment: SpanSet,
 }
 
 /// What the capturing child, and then the application, leave in `N.capture` for target `N`. `N.pages` holds the

@@ -5,6 +5,7 @@
 pub mod codelet;
 pub mod dump;
 pub mod envelope;
+pub mod environment;
 mod error;
 #[cfg(feature = "store")]
 pub mod extras;

@@ -204,11 +204,22 @@ pub struct ProcessKey {
     pub command: (u64, u32),
 }
 
+/// Where launchers put the rank: Open MPI's, MVAPICH's up to 2 and from 3 on, Cray's PALS and ALPS, and any with PMIx or PMI.
+const RANK_VARIABLES: [&str; 7] = [
+    "OMPI_COMM_WORLD_RANK",
+    "MV2_COMM_WORLD_RANK",
+    "MVP_COMM_WORLD_RANK",
+    "PALS_RANKID",
+    "ALPS_APP_PE",
+    "PMIX_RANK",
+    "PMI_RANK",
+];
+
 /// This process's MPI rank, as its launcher has set it.
 pub fn mpi_rank() -> Option<u32> {
     // A batch script has a `SLURM_PROCID` too, and no step.
     let by_slurm = std::env::var_os("SLURM_STEP_NUM_TASKS").map(|_| "SLURM_PROCID");
-    let names = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"].into_iter().chain(by_slurm);
+    let names = RANK_VARIABLES.into_iter().chain(by_slurm);
     names.filter_map(|name| std::env::var(name).ok()).find_map(|text| text.parse().ok())
 }
 

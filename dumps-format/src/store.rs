@@ -48,6 +48,21 @@ pub(crate) fn expand(block: BlockId, compressed: &[u8], into: &mut Vec<u8>) -> R
     if expanded.is_ok() && blake3::hash(into) == block.0 { Ok(()) } else { Err(Problem::Checksum) }
 }
 
+/// A dump's list of blocks, and its references into that list.
+fn refer_to(located: Vec<(BlockId, u16)>) -> (Vec<BlockId>, Vec<PageRef>) {
+    let mut blocks = Vec::new();
+    let mut positions = HashMap::new();
+    let refer = |(id, slot)| {
+        let block = *positions.entry(id).or_insert_with(|| {
+            blocks.push(id);
+            blocks.len() as u32 - 1
+        });
+        PageRef { block, slot }
+    };
+    let pages = located.into_iter().map(refer).collect();
+    (blocks, pages)
+}
+
 /// Turns captures into dumps, storing each distinct page of a region once, and each image once.
 pub struct Packer<'a> {
     store: &'a Store,
@@ -69,8 +84,8 @@ impl<'a> Packer<'a> {
 
     /// The two files hold the snapshot's saved pages and the result's, in order.
     pub fn pack(&mut self, capture: Capture, history: History, [saved, result]: [&Path; 2]) -> Result<Dump, Error> {
-        let Capture { snapshot, team, .. } = capture;
-        let mut located = self.data_pages(saved, snapshot.saved.bytes()).inspect_err(|_| self.known_pages.clear())?;
+        let Capture { snapshot, team, answers, environment, .. } = capture;
+        let mut located = self.pages_of_file(saved, snapshot.saved.bytes())?;
         for image in snapshot.images() {
             let blocks = self.image_blocks(image)?;
             let slots =
@@ -78,25 +93,29 @@ impl<'a> Packer<'a> {
             located.extend(slots.take((image.span.len() / PAGE) as usize));
         }
         if let Some(team) = &team {
-            located.extend(self.data_pages(result, team.result.bytes()).inspect_err(|_| self.known_pages.clear())?);
+            located.extend(self.pages_of_file(result, team.result.bytes())?);
         }
-        let (mut blocks, mut positions) = (Vec::new(), HashMap::new());
-        let refer = |(id, slot)| {
-            let block = *positions.entry(id).or_insert_with(|| {
-                blocks.push(id);
-                blocks.len() as u32 - 1
-            });
-            PageRef { block, slot }
-        };
-        let pages = located.into_iter().map(refer).collect();
-        Ok(Dump { snapshot, history, blocks, pages, team })
+        let (blocks, pages) = refer_to(located);
+        Ok(Dump { snapshot, history, blocks, pages, team, answers, environment: Some(environment) })
     }
 
-    fn data_pages(&mut self, path: &Path, bytes: u64) -> Result<Vec<(BlockId, u16)>, Error> {
-        let mut file = std::io::BufReader::with_capacity(BLOCK_BYTES, std::fs::File::open(path).in_file(path)?);
+    /// Stores `bytes` as the pages of `dump`, images included.
+    pub fn repack(&mut self, dump: Dump, bytes: &[u8]) -> Result<Dump, Error> {
+        let (blocks, pages) = refer_to(self.data_pages(bytes, &self.store.0, bytes.len() as u64)?);
+        Ok(Dump { blocks, pages, ..dump })
+    }
+
+    fn pages_of_file(&mut self, path: &Path, bytes: u64) -> Result<Vec<(BlockId, u16)>, Error> {
+        let file = std::io::BufReader::with_capacity(BLOCK_BYTES, std::fs::File::open(path).in_file(path)?);
+        // After an error, some known pages are in a block that was never stored.
+        self.data_pages(file, path, bytes).inspect_err(|_| self.known_pages.clear())
+    }
+
+    /// `path` names the source in messages.
+    fn data_pages(&mut self, mut source: impl Read, path: &Path, bytes: u64) -> Result<Vec<(BlockId, u16)>, Error> {
         let (mut open_block, mut page, mut places) = (Vec::with_capacity(BLOCK_BYTES), [0; PAGE_BYTES], Vec::new());
         for left in (0..bytes / PAGE).rev() {
-            file.read_exact(&mut page).in_file(path)?;
+            source.read_exact(&mut page).in_file(path)?;
             places.push(*self.known_pages.entry(blake3::hash(&page)).or_insert_with(|| {
                 open_block.extend_from_slice(&page);
                 (self.blocks.len(), (open_block.len() / PAGE_BYTES - 1) as u16)

@@ -7,6 +7,8 @@ use crate::envelope::Record;
 use crate::replay::Warmup;
 use crate::trial::{Finding, Order};
 use crate::{Cycles, Invocation};
+use cere_process::fingerprint::Fingerprint;
+use cere_process::{Addr, SpanSet};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsStr;
 use std::io::{Read, Write};
@@ -51,6 +53,8 @@ pub enum Request {
     OwnHeaps,
     /// As `Time`, between two looks at the threads' cores.
     Turn(Timing),
+    /// Make the call with these bytes blanked out. The worker ends with a fault if the region needs them.
+    TryWithout(SpanSet),
 }
 crate::record!(Request, b"CEREWREQ", "request");
 
@@ -103,6 +107,16 @@ pub struct Turn {
     pub crowding: Vec<f64>,
 }
 
+/// What a call leaves when some of its memory is blanked out.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Blanked {
+    pub result: Fingerprint,
+    /// The blanked bytes that it does not write.
+    pub still_blank: SpanSet,
+    /// Where each variable starts that the region finds with `getenv`, when nothing is blanked.
+    pub looked_up: Vec<Addr>,
+}
+
 /// A worker also replies once unasked, when its first call is verified.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
@@ -112,6 +126,7 @@ pub enum Reply {
     /// The worker's last word.
     Fault(Fault),
     Turn(Turn),
+    Blanked(Blanked),
 }
 crate::record!(Reply, b"CEREWREP", "reply");
 
@@ -204,6 +219,14 @@ impl Worker {
     pub fn turn(&mut self, timing: Timing) -> Result<Turn, Fault> {
         match self.ask(&Request::Turn(timing), None)? {
             Reply::Turn(turn) => Ok(turn),
+            other => Err(out_of_turn(&other)),
+        }
+    }
+
+    /// Fails if the region needs the bytes at `places`.
+    pub fn try_without(mut self, places: &SpanSet, patience: Option<Duration>) -> Result<Blanked, Fault> {
+        match self.ask(&Request::TryWithout(places.clone()), patience)? {
+            Reply::Blanked(blanked) => Ok(blanked),
             other => Err(out_of_turn(&other)),
         }
     }

@@ -15,6 +15,7 @@ pub mod heap;
 mod lock;
 pub mod maps;
 pub mod openmp;
+pub mod questions;
 pub mod rounding;
 pub mod sandbox;
 pub mod signal;

@@ -12,7 +12,8 @@ const MADV_COLLAPSE: i32 = 25;
 const MAX_MISSING_SHARE: f64 = 0.1;
 
 const SMALL_PAGES: &str = "CERE_SMALL_PAGES";
-static ACCEPTS_SMALL_PAGES: LazyLock<bool> = LazyLock::new(|| std::env::var(SMALL_PAGES).is_ok_and(|value| value == "1"));
+static ACCEPTS_SMALL_PAGES: LazyLock<bool> =
+    LazyLock::new(|| std::env::var(SMALL_PAGES).is_ok_and(|value| value == "1"));
 
 /// A worker must call this before it clears its environment.
 pub fn read_setting() {

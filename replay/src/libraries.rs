@@ -89,6 +89,11 @@ impl Libraries {
         self.0.iter().map(|library| library.object)
     }
 
+    /// The address of each object's variable of that name.
+    pub fn variables(&self, name: &str) -> impl Iterator<Item = Addr> {
+        self.0.iter().filter_map(move |library| Some(library.exports.get(name.as_bytes())?.0))
+    }
+
     pub fn find(&self, name: &str) -> Option<Addr> {
         let &(address, is_chooser) = self.0.iter().find_map(|library| library.exports.get(name.as_bytes()))?;
         if !is_chooser {

@@ -3,7 +3,9 @@
 //! Each invocation is replayed by a worker, a new process of this same executable, because each needs the
 //! application's addresses to itself and may crash.
 
+mod answers;
 mod arch;
+mod blanking;
 mod extras;
 mod frames;
 mod huge_pages;

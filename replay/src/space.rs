@@ -138,6 +138,16 @@ impl Space {
         }
     }
 
+    /// Changes stored bytes, even on a page that the application could only read.
+    pub fn overwrite(&self, start: Addr, bytes: &[u8]) -> Result<()> {
+        let pages = Span::at(start, bytes.len() as u64).whole_pages();
+        let read_only = self.snapshot.mappings.iter().filter(|mapping| !mapping.access.writable());
+        let read_only: SpanSet = read_only.filter_map(|mapping| mapping.span.overlap(pages)).collect();
+        self.protect(&read_only, |_| Access::READ_WRITE)?;
+        self.memory.write(start, bytes);
+        self.protect(&read_only, |access| access)
+    }
+
     /// After a reset: writes the same bytes again, where they lie in `pages` and the call changes them.
     pub fn rewrite(&self, pages: &SpanSet) {
         self.put_back_within(&self.changing, pages);

@@ -1,7 +1,8 @@
 //! The sandbox around replayed code. No system call of its reaches the kernel: each must be the next one that the
 //! captured call made, and gets the same answer, so `malloc` hands out the same addresses. Only threads with heaps of their
-//! own get new memory, as they ask for it.
+//! own get new memory, as they ask for it. A question for a fact gets the captured answer, and only clocks are read live.
 
+use crate::answers::Answers;
 use crate::arch;
 use crate::team::{heaps, owners, pool};
 use crate::worker::end_with;
@@ -10,34 +11,31 @@ use cere_dumps_format::dump::{Dump, Mapping, Snapshot};
 use cere_dumps_format::worker::{Fault, MARKERS};
 use cere_process::arch::{Context, Features, clock};
 use cere_process::calls::{Call, HeapChange, KernelState, PLACING, Recorded, WAITS};
+use cere_process::questions::{Asked, CLOCKS, FACTS};
 use cere_process::sandbox::{self, OwnCalls};
 use cere_process::signal::{self, Info};
 use cere_process::threads::MAX_THREADS;
 use cere_process::{Access, Addr, ForeignMemory, Lock, PAGE, Span, sys};
 use std::time::Duration;
 
-/// All that the loader itself needs from here on. None opens a file or a socket.
-const OWN_CALLS: [i64; 15] = [
+/// All that the loader itself needs from here on, beside questions. None opens a file or a socket.
+const OWN_CALLS: [i64; 12] = [
     libc::SYS_mmap,
     libc::SYS_munmap,
     libc::SYS_madvise,
     libc::SYS_mprotect,
     libc::SYS_mremap,
-    libc::SYS_getpid,
     libc::SYS_arch_prctl,
     libc::SYS_mincore,
     libc::SYS_process_vm_readv,
     libc::SYS_sched_setaffinity,
-    libc::SYS_clock_gettime,
-    libc::SYS_getrusage,
     libc::SYS_read,
     libc::SYS_write,
     libc::SYS_exit_group,
 ];
 
 /// And to start and park a team's threads.
-const TEAM_CALLS: [i64; 5] =
-    [libc::SYS_clone, libc::SYS_gettid, libc::SYS_getcpu, libc::SYS_rt_sigprocmask, libc::SYS_rt_tgsigqueueinfo];
+const TEAM_CALLS: [i64; 3] = [libc::SYS_clone, libc::SYS_rt_sigprocmask, libc::SYS_rt_tgsigqueueinfo];
 /// How often the watchdog looks at a team, which may hang at once with another number of threads.
 const TEAM_WATCH: Duration = Duration::from_secs(1);
 
@@ -49,6 +47,9 @@ struct Traps {
     captured_workers: usize,
     /// Each thread's calls, and how many it has made.
     queues: Vec<(Vec<Recorded>, usize)>,
+    answers: Answers,
+    /// How many questions each thread has asked.
+    questions: Vec<u64>,
     /// Whether the calls go to [`heaps::serve`] in their place.
     has_own_heaps: bool,
     /// The cycles that trapping adds to a system call: the application paid for its calls, and not for a signal around each.
@@ -86,6 +87,8 @@ pub fn install(dump: &'static Dump, memory: ForeignMemory, timeout: Duration, is
         has_team,
         captured_workers,
         queues,
+        answers: Answers::new(&dump.answers),
+        questions: vec![0; if has_team { MAX_THREADS } else { 1 }],
         has_own_heaps,
         cost,
         has_begun,
@@ -95,19 +98,20 @@ pub fn install(dump: &'static Dump, memory: ForeignMemory, timeout: Duration, is
     };
     TRAPS.with(|state| *state = Some(traps));
     let (more, waits): (&[_], &[_]) = if has_team { (&TEAM_CALLS, &WAITS) } else { (&[], &[]) };
-    let own_calls = [&OWN_CALLS, more].concat();
+    let own_calls = [&OWN_CALLS[..], &FACTS, more].concat();
+    let for_anyone = [&CLOCKS, waits].concat();
     signal::set_blocked(0);
     let watched = crate::watch::captured_code(snapshot);
     let own = watched.as_deref().map_or(OwnCalls::Only(&own_calls), OwnCalls::Outside);
     let shut_in = || {
         signal::handle(libc::SIGALRM, on_signal, libc::SA_ONSTACK | libc::SA_RESTART)?;
         signal::start_timer(libc::CLOCK_MONOTONIC, libc::SIGALRM, timeout)?;
-        sandbox::enter(on_signal, if is_marked { OwnCalls::Keyed } else { own }, None, waits)
+        sandbox::enter(on_signal, if is_marked { OwnCalls::Keyed } else { own }, None, &for_anyone)
     };
     shut_in()
         .map_err(anyhow::Error::msg)
         .context("cannot install the seccomp filter that keeps a replay from files and the network")?;
-    if (snapshot.calls.is_empty() && !has_team) || is_marked {
+    if (snapshot.calls.is_empty() && dump.answers.is_empty() && !has_team) || is_marked {
         return Ok(());
     }
     let least_cycles = |action: fn() -> u64| {
@@ -133,6 +137,8 @@ pub fn rewind() {
     with_traps(|traps| {
         (traps.kernel, traps.has_begun, traps.sightings) = (traps.snapshot.kernel, true, Some(0));
         traps.queues.iter_mut().for_each(|queue| queue.1 = 0);
+        traps.answers.rewind();
+        traps.questions.fill(0);
     });
 }
 
@@ -146,7 +152,8 @@ pub fn expect_hangs(seconds: u64) {
 pub fn end_call() -> Result<u64, Fault> {
     let end = |traps: &mut Traps| {
         traps.sightings = None;
-        let most = traps.queues.iter().map(|queue| queue.1 as u64).max().unwrap_or(0);
+        let calls = traps.queues.iter().map(|queue| queue.1 as u64).chain(std::iter::repeat(0));
+        let most = calls.zip(&traps.questions).map(|(calls, questions)| calls + questions).max().unwrap_or(0);
         traps.queues.iter().all(|(calls, made)| calls.len() <= *made).then_some(most * traps.cost)
     };
     with_traps(end).flatten().ok_or_else(|| Fault::Strayed("made fewer system calls than the application".into()))
@@ -179,6 +186,12 @@ impl Traps {
 
     fn answer(&mut self, context: &mut Context) -> Result<(), Fault> {
         let ((number, arguments), thread) = (context.trapped_call(), pool::number_of(context));
+        let asked = Asked::decode(number, arguments).filter(|_| self.has_begun);
+        if let Some(result) = asked.and_then(|asked| self.answers.give(&asked, thread, self.memory)) {
+            self.questions[thread] += 1;
+            context.return_from_call(result);
+            return Ok(());
+        }
         if !self.has_begun || (self.has_team && PLACING.contains(&(number as i64))) {
             context.return_from_call(0);
             return Ok(());

@@ -5,7 +5,7 @@ use crate::team::heaps::{self, FreeWatch};
 use crate::team::{Crew, owners};
 use crate::variant::Bench;
 use crate::warm::Warmer;
-use crate::{ITSELF, arch, traps};
+use crate::{ITSELF, arch, blanking, traps};
 use anyhow::{Context, Result, bail};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::codelet::Codelet;
@@ -152,6 +152,10 @@ fn serve(job: &Job) -> Result<()> {
                 if let Some(blemish) = replay.blemish.take() {
                     end_with(blemish);
                 }
+            }
+            Some(Request::TryWithout(places)) => {
+                replay.wake(None)?;
+                reply = Some(Reply::Blanked(blanking::try_without(&replay, &places)?));
             }
             Some(Request::TryVariants) => return try_variants(&mut replay, codelet),
             None => return Ok(()),

@@ -5,6 +5,7 @@ use crate::cli::{Export, Limit, Replay};
 use crate::log::{self, Progress};
 use crate::steps::capture::Again;
 use crate::steps::findings::Topic;
+use crate::steps::replay::variables::{self, Held};
 use crate::steps::replay::{self, Assembled};
 use crate::steps::{Steps, objects};
 use crate::tuning::compile::Compiler;
@@ -60,13 +61,16 @@ fn codelet(region: &str, only: Option<Invocation>, limit: &Limit) -> Result<(Ste
     Ok((steps, name, assembled))
 }
 
-/// Copies the codelet, with the files that hold its symbols.
-fn install(steps: &Steps, codelet: &Assembled, stand_in: Option<StandIn>, destination: &Path) -> Result<()> {
+/// Copies the codelet, with the files that hold its symbols, and without the variables that its region does not read.
+fn install(steps: &Steps, codelet: &Assembled, stand_in: Option<StandIn>, destination: &Path) -> Result<Held> {
     let index = Codelet::open(&codelet.path)?.index;
     let paths: Vec<_> =
         index.members.iter().map(|one| steps.project.dump_path(&index.region, one.invocation)).collect();
     let objects = objects::carried(paths.iter().zip(&index.members).map(|(path, one)| (path.as_path(), &one.dump)))?;
-    Ok(Extras { objects, stand_in }.add_to(&codelet.path, destination)?)
+    let cleaned = codelet.path.with_file_name("cleaned");
+    let held = variables::leave_out_unread(&codelet.path, &cleaned)?;
+    Extras { objects, stand_in }.add_to(&cleaned, destination)?;
+    Ok(held)
 }
 
 /// Runs the codelet where the application runs, because a timing library leaves its files there.
@@ -263,16 +267,21 @@ fn export_codelet(
     let report = replay::run(&codelet.path, &["--repetitions=1".into(), "--warmup=WORKLOAD".into()])?;
     if report.verified {
         warn_of_other_work(&steps, &report)?;
-        install(&steps, &codelet, None, output)?;
+        let held = install(&steps, &codelet, None, output)?.describe();
+        let glibc = replay::needed_glibc()?;
         let bytes = output.metadata()?.len();
         log::info(
             "Export",
             format_args!(
-                "Wrote {name} to {} ({bytes} bytes). It holds the program's memory, secrets included",
+                "Wrote {name} to {} ({bytes} bytes). It needs glibc {glibc} or later. It holds pages of the program's \
+                 memory, with any input or key that is on them. Of the environment, it holds {held}",
                 output.display()
             ),
         );
-        print_only_as_json(json, &json!({ "region": name, "file": output.to_string_lossy(), "bytes": bytes }))?;
+        print_only_as_json(
+            json,
+            &json!({ "region": name, "file": output.to_string_lossy(), "bytes": bytes, "glibc": glibc }),
+        )?;
     }
     Ok(exit_code(&report))
 }

@@ -30,7 +30,13 @@ fn random_codelet(random: &mut Rng, most: u64, path: &Path) -> Memory {
         let pages: BTreeMap<_, _> = (0..most).map(page).collect();
         snapshot.saved = pages.keys().map(|&start| Span::page_of(start)).collect::<SpanSet>();
         std::fs::write(path, pages.values().map(Vec::as_slice).collect::<Vec<_>>().concat()).unwrap();
-        let capture = Capture { snapshot: snapshot.clone(), team: None, result: SpanSet::default() };
+        let capture = Capture {
+            snapshot: snapshot.clone(),
+            team: None,
+            result: SpanSet::default(),
+            answers: Vec::new(),
+            environment: SpanSet::default(),
+        };
         let dump = packer.pack(capture, History::default(), [path; 2]).unwrap();
         members.push(Member { invocation: Invocation::at(index), weight: 1.0, dump });
         memory.push(pages);

@@ -1,5 +1,7 @@
 //! Puts dumps together into a codelet, and runs it. `cere` replays by the very executable that it exports.
 
+pub mod variables;
+
 use super::Steps;
 use super::capture::{Again, Captures, Request};
 use super::trace::{Trace, Traces};
@@ -12,6 +14,8 @@ use cere_dumps_format::envelope::Record;
 use cere_dumps_format::replay::{Application, Report, WRONG_RESULT, Warmup};
 use cere_dumps_format::team::Team;
 use cere_dumps_format::{Cycles, Invocation, Problem, RegionId, codelet};
+use object::NativeEndian;
+use object::read::elf::ElfFile64;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -161,6 +165,24 @@ impl Steps {
             _ => Ok(()),
         }
     }
+}
+
+/// The oldest glibc on which a codelet starts, such as `2.34`. The application's own is in the dumps, so only the loader counts.
+pub fn needed_glibc() -> Result<String> {
+    let loader = ElfFile64::<NativeEndian>::parse(payloads::LOADER)?;
+    let sections = loader.elf_section_table();
+    let (mut libraries, names) =
+        sections.gnu_verneed(NativeEndian, payloads::LOADER)?.context("the loader needs no glibc")?;
+    let names = sections.strings(NativeEndian, payloads::LOADER, names)?;
+    let mut newest = Vec::new();
+    while let Some((_, mut versions)) = libraries.next()? {
+        while let Some(version) = versions.next()? {
+            let name = String::from_utf8_lossy(version.name(NativeEndian, names)?);
+            let numbers = name.strip_prefix("GLIBC_").into_iter().flat_map(|version| version.split('.'));
+            newest = newest.max(numbers.filter_map(|number| number.parse::<u32>().ok()).collect());
+        }
+    }
+    Ok(newest.iter().map(u32::to_string).collect::<Vec<_>>().join("."))
 }
 
 /// Runs a codelet. A wrong result is a report, not an error.

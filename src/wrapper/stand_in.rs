@@ -3,6 +3,7 @@
 use super::mode::Mode;
 use super::{linking, variables};
 use crate::steps::objects;
+use crate::steps::replay::variables::leave_out_unread;
 use crate::{payloads, project};
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::codelet::{self, Member};
@@ -49,7 +50,9 @@ pub fn write(mode: &Mode, output: &Path) -> Result<()> {
         writes_cycles: library.as_ref().is_some_and(Vec::is_empty),
         timing_library: library.as_ref().filter(|words| !words.is_empty()).map(carry).transpose()?,
     };
-    Extras { objects, stand_in: Some(stand_in) }.add_to(&bare, output)?;
+    let cleaned = scratch.path().join("cleaned");
+    leave_out_unread(&bare, &cleaned)?;
+    Extras { objects, stand_in: Some(stand_in) }.add_to(&cleaned, output)?;
     eprintln!(
         "cere: note: {} is a codelet of the code that was captured, whatever this build's sources and flags",
         output.display()

@@ -93,6 +93,22 @@ pub fn count_and_jump(offset: u64, target: Addr) -> Vec<u8> {
     [&increment[..], &(offset as u32).to_le_bytes(), &cere_process::arch::jump_to(target)].concat()
 }
 
+/// Machine code that puts `bytes` back at `entry`, and then does as [`count_and_jump`] to there. It changes `r10` and `r11`,
+/// which hold nothing when a C function is entered.
+pub fn mend_count_and_jump(entry: Addr, bytes: [u8; 13], offset: u64) -> Vec<u8> {
+    let mut code = [&[0x49, 0xbb][..], &entry.0.to_le_bytes()].concat(); // movabs r11, entry
+    for start in [5, 0] {
+        code.extend([0x49, 0xba]); // movabs r10, eight of the bytes
+        code.extend(&bytes[start..start + 8]);
+        code.extend([0x4d, 0x89, 0x53, start as u8]); // mov [r11 + start], r10
+    }
+    code.extend(count_and_jump(offset, entry));
+    code
+}
+
+/// `int3`. Its `SIGTRAP` comes with the address after it.
+pub const BREAKPOINT: [u8; 1] = [0xcc];
+
 pub fn hook() -> Addr {
     unsafe extern "C" {
         fn cere_hook();

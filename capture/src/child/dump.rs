@@ -2,6 +2,7 @@
 
 use super::{Child, crew, failed_to};
 use cere_dumps_format::dump::{Capture, Failure, Snapshot};
+use cere_dumps_format::environment::Finder;
 use cere_dumps_format::team::Team;
 use cere_process::arch::Features;
 use cere_process::calls::{self, Call};
@@ -54,9 +55,13 @@ impl Child {
         let untouched = always.chain(kept.iter()).chain(self.layout.saved_whole.iter());
         let readable = untouched.flat_map(Span::pages).filter(|&page| originals.is_readable(page));
         let saved: SpanSet = working_set.iter().chain(readable).collect();
-        let write = || {
+        let mut finder = Finder::new(&self.environment);
+        let mut write = || {
             let file = self.create("pages")?;
-            originals.each_piece(saved.iter(), |_, bytes| file.write(bytes))
+            originals.each_piece(saved.iter(), |start, bytes| {
+                finder.look_at(start, bytes);
+                file.write(bytes)
+            })
         };
         write().map_err(failed_to("write its pages"))?;
 
@@ -74,7 +79,8 @@ impl Child {
             result: fingerprint,
         };
         let team = gathered.map(|one| Team { callers: self.callers.clone(), result: result.clone(), ..one.team });
-        Ok(Capture { snapshot, team, result })
+        let answers = std::mem::take(&mut self.interview.answers);
+        Ok(Capture { snapshot, team, result, answers, environment: finder.found })
     }
 
     fn create(&self, extension: &str) -> sys::Result<File> {

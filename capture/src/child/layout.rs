@@ -95,7 +95,8 @@ impl Layout {
         }
         let thread = cere_process::arch::thread_pointer();
         layout.always_save(Span::new(thread - THREAD_VARIABLES, thread).whole_pages());
-        let is_thread_stack = |mapping: &&mut Mapping| thread_stack.is_some_and(|stack| stack.start == mapping.span.start);
+        let is_thread_stack =
+            |mapping: &&mut Mapping| thread_stack.is_some_and(|stack| stack.start == mapping.span.start);
         if let Some(mapping) = layout.mappings.iter_mut().find(is_thread_stack) {
             mapping.name = b"[stack]".into();
         }

@@ -7,6 +7,7 @@
 mod crew;
 mod dump;
 mod emulate;
+mod interview;
 mod layout;
 mod originals;
 mod tracker;
@@ -15,20 +16,23 @@ use crate::arch::{self, Call};
 use crate::imports::Slot;
 use crate::local::{LONGEST_COUNTDOWN, Local};
 use crate::report::Folder;
-use crate::stacks;
-use crate::tallies::Stubs;
 use crate::team::Gathered;
+use crate::{mpi, stacks};
 use cere_dumps_format::dump::{Captured, Entry, Failure, History};
+use cere_dumps_format::environment;
 use cere_dumps_format::team::Touches;
 use cere_process::arch::{Context, FloatControl, RSEQ_SIGNATURE, thread_pointer};
 use cere_process::calls::KernelState;
 use cere_process::maps::Area;
+use cere_process::questions::Asked;
 use cere_process::sandbox::{self, OwnCalls};
 use cere_process::signal::{self, Info};
-use cere_process::sys::{self, Errno};
-use cere_process::{Access, Addr, ForeignMemory, Lock, Span, SpanSet};
+use cere_process::sys::{self, Errno, File};
+use cere_process::{Addr, ForeignMemory, Lock, Span, SpanSet};
 use crew::Crew;
 use emulate::Emulator;
+pub use interview::Ids;
+use interview::Interview;
 use layout::Layout;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -65,7 +69,8 @@ pub struct Job<'a> {
     pub has_company: bool,
     /// The slots that lead to this library, with its function and the one that it stands before.
     pub diverted: &'a [(Slot, Addr, Addr)],
-    pub stubs: Vec<Stubs>,
+    pub mpi: mpi::Functions,
+    pub ids: Ids,
 }
 
 struct Child {
@@ -76,10 +81,13 @@ struct Child {
     kernel: KernelState,
     masked: SpanSet,
     has_company: bool,
-    stubs: Vec<Stubs>,
+    mpi: mpi::Functions,
+    /// The variables that the program started with, and those that it has now.
+    environment: Vec<u8>,
     layout: Layout,
     tracker: Tracker,
     emulator: Emulator,
+    interview: Interview,
     crew: Option<Crew>,
     /// The thread that opened each run of pages, and the one that made each recorded call.
     touchers: Vec<u32>,
@@ -104,7 +112,10 @@ fn failed_to(step: &'static str) -> impl Fn(Errno) -> Failure {
 fn advice_on_memory() -> String {
     match sys::limit(libc::RLIMIT_AS) {
         u64::MAX => String::new(),
-        bytes => format!("; a capture needs a little more address space than the program, and `ulimit -v` is {}", bytes >> 10),
+        bytes => format!(
+            "; a capture needs a little more address space than the program, and `ulimit -v` is {}",
+            bytes >> 10
+        ),
     }
 }
 
@@ -125,10 +136,10 @@ fn blocked_in_region() -> u64 {
     signal::all_but(&sandbox::SIGNALS) & signal::all_but(&[libc::SIGALRM])
 }
 
-pub fn start(job: Job, areas: &[Area], parent: u64, blocked_signals: u64) {
+pub fn start(job: Job, areas: &[Area], blocked_signals: u64) {
     RUNNING.store(true, Relaxed);
     let (mission, name, folder) = (job.mission, job.name.clone(), job.folder.clone());
-    match Child::prepare(job, areas, parent, blocked_signals) {
+    match Child::prepare(job, areas, blocked_signals) {
         Ok(child) => CHILD.with(|state| *state = Some(child)),
         Err(failure) => {
             if let Mission::Dump { .. } = mission {
@@ -174,12 +185,16 @@ extern "C" fn on_signal(signal: i32, info: &Info, context: &mut Context) {
 }
 
 impl Child {
-    fn prepare(job: Job, areas: &[Area], parent: u64, blocked_signals: u64) -> Result<Self, Failure> {
-        let Job { mission, name, folder, call, team, workers, has_company, diverted, stubs } = job;
+    fn prepare(job: Job, areas: &[Area], blocked_signals: u64) -> Result<Self, Failure> {
+        let Job { mission, name, folder, call, team, workers, has_company, diverted, mpi, ids } = job;
         // SAFETY: this process is a throw-away copy with one thread, and all of its Rust values lie in our own library,
         // on our own stack or in our own heap, which the layout leaves out.
         let memory = unsafe { ForeignMemory::claim() };
-        originals::end_with_parent(memory, parent);
+        originals::end_with_parent(memory, ids.process);
+        // A program that has switched off its core dumps may not open its own files in `/proc`.
+        let _ = memory.call(libc::SYS_prctl, [libc::PR_SET_DUMPABLE as u64, 1]);
+        let mut environment = File::read_whole(b"/proc/self/environ").map_err(failed_to("read its environment"))?;
+        environment.extend(environment::own_block());
         // The kernel kills a thread whose rseq area it cannot write.
         if let Some(area) = arch::rseq_area(thread_pointer()) {
             let _ = memory.call(libc::SYS_rseq, [area.start.0, area.len(), 1, RSEQ_SIGNATURE]);
@@ -196,7 +211,6 @@ impl Child {
             // SAFETY: that is the function that the slot led to at first.
             unsafe { slot.set(*real) }.map_err(failed_to("restore a function's address"))?;
         }
-        stubs.iter().try_for_each(|one| memory.protect(one.span(), Access::READ)).map_err(failed_to("watch MPI"))?;
 
         let (stack, &Call { thunk, arguments, .. }) = (Addr::of(call), call);
         let entry =
@@ -219,27 +233,46 @@ impl Child {
         let clock = if team.is_some() { libc::CLOCK_MONOTONIC } else { libc::CLOCK_PROCESS_CPUTIME_ID };
         let crew = team.map(|gathered| Crew::new(gathered, memory)).transpose()?;
         let tracker = Tracker::start(memory, &layout, max_bytes, !matches!(mission, Mission::FirstTouch { .. }))?;
+        mpi::set_breakpoints(&mpi, memory).map_err(failed_to("watch MPI"))?;
         sandbox::enter(on_signal, OwnCalls::All, tracker.control(), &[])
             .map_err(failed_to("install its seccomp filter"))?;
         signal::handle(libc::SIGALRM, on_signal, libc::SA_ONSTACK)
             .and_then(|()| signal::start_timer(clock, libc::SIGALRM, time))
             .map_err(failed_to("set its timeout"))?;
-        let (emulator, [touchers, callers]) = (Emulator::new(memory, kernel, &layout), Default::default());
-        #[rustfmt::skip]
-        return Ok(Self {
-            mission, name, folder, entry, kernel, masked, has_company, stubs, layout, tracker, emulator, crew, touchers, callers,
-        });
+        Ok(Self {
+            mission,
+            name,
+            folder,
+            entry,
+            kernel,
+            masked,
+            has_company,
+            mpi,
+            environment,
+            emulator: Emulator::new(memory, kernel, &layout),
+            interview: Interview::new(memory, ids),
+            layout,
+            tracker,
+            crew,
+            touchers: Vec::new(),
+            callers: Vec::new(),
+        })
     }
 
     fn handle(&mut self, signal: i32, address: Addr, context: &mut Context) -> Result<(), Failure> {
         let crash = Failure::Crashed { signal, address };
+        let thread = self.crew.as_ref().map_or(0, |crew| crew.number_of(context));
+        let (number, arguments) = context.trapped_call();
         let handled = match (signal, self.mission) {
+            (libc::SIGSYS, _) if let Some(asked) = Asked::decode(number, arguments) => {
+                self.interview.answer(asked, thread, &mut self.tracker).map(|result| context.return_from_call(result))
+            }
             (libc::SIGSYS, _) => self.emulator.perform(context, &mut self.tracker),
             (libc::SIGSEGV, _) if let Some(crew) = self.crew.as_ref().filter(|crew| crew.awaits(address)) => {
                 crew.start(&mut self.tracker, blocked_in_region())
             }
-            (libc::SIGSEGV, _) if let Some(name) = self.stubs.iter().find_map(|stubs| stubs.name_at(address)) => {
-                Err(Failure::Communicates(name.clone()))
+            (libc::SIGTRAP, _) if let Some(function) = self.mpi.get(&(context.instruction() - 1)) => {
+                Err(Failure::Communicates(function.name.clone()))
             }
             (libc::SIGSEGV, _) if let Some(name) = self.layout.forbidden_name(address) => {
                 Err(Failure::Other(format!("it touches {name}, which is memory of a device or of the kernel")))
@@ -248,7 +281,6 @@ impl Child {
             (libc::SIGALRM, Mission::Dump { seconds, .. }) => Err(Failure::TimedOut { seconds }),
             _ => Err(crash),
         };
-        let thread = self.crew.as_ref().map_or(0, |crew| crew.number_of(context));
         self.touchers.resize(self.tracker.in_order().len(), thread);
         self.callers.resize(self.emulator.calls.len(), thread);
         handled

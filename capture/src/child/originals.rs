@@ -29,8 +29,6 @@ pub fn end_with_parent(memory: ForeignMemory, parent: u64) {
 impl Originals {
     /// Returns in a new process, whose caller must map something at each of `spans`.
     pub fn leave_behind(memory: ForeignMemory, spans: impl Iterator<Item = Span>) -> Result<Self> {
-        // A program that has switched off its core dumps may not open its own files in `/proc`.
-        memory.call(libc::SYS_prctl, [libc::PR_SET_DUMPABLE as u64, 1])?;
         let originals = Self { bytes: File::open(b"/proc/self/mem", libc::O_RDONLY)?, table: PageTable::open()? };
         for span in spans {
             // This fails for a device's mapping that the first clone did not inherit either.

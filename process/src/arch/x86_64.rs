@@ -301,6 +301,11 @@ impl Registers {
         Addr(self.general[libc::REG_RIP as usize] as u64)
     }
 
+    /// The bytes of its floating-point and vector registers.
+    pub fn float_state(&mut self) -> &mut [u8] {
+        &mut self.float
+    }
+
     /// The lowest address of its stack that is in use.
     pub fn stack(&self) -> Addr {
         Addr(self.general[libc::REG_RSP as usize] as u64) - Self::RED_ZONE

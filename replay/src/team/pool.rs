@@ -166,7 +166,11 @@ extern "C" fn start_thread(
         let ((pointer, variables), birth) =
             (pool.copy_storage()?, Box::leak(Box::new(Birth { function, argument, pool })));
         *handle = pointer;
-        pool.start(&Registers::calling(begin, birth, heap::pages(stack_bytes as u64 + EXTRA_STACK)?), pointer, variables)
+        pool.start(
+            &Registers::calling(begin, birth, heap::pages(stack_bytes as u64 + EXTRA_STACK)?),
+            pointer,
+            variables,
+        )
     };
     start().map_or_else(|errno| errno.into_raw(), |()| 0)
 }
