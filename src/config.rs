@@ -1,6 +1,6 @@
 //! `cere.json`.
 
-use crate::files;
+use crate::{files, overwrite};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -67,7 +67,15 @@ impl Config {
         Ok(())
     }
 
+    /// A file of that name that has none of our keys is another tool's.
+    fn check_replaceable(folder: &Path) -> Result<()> {
+        let is_ours =
+            |start: &[u8]| ["build_cmd", "run_cmd"].iter().any(|key| String::from_utf8_lossy(start).contains(key));
+        overwrite::check(&folder.join(FILE), "set CERE_WORKING_PATH to another folder", is_ours)
+    }
+
     pub fn save(&self, folder: &Path) -> Result<()> {
+        Self::check_replaceable(folder)?;
         files::write_text(&folder.join(FILE), &(serde_json::to_string(self)? + "\n"))
     }
 }

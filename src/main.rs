@@ -12,6 +12,7 @@ mod guard;
 mod lock;
 mod log;
 mod machine;
+mod overwrite;
 mod payloads;
 mod products;
 mod project;

@@ -93,6 +93,10 @@ pub fn link_wrappers(folder: &Path) -> Result<()> {
     for link in Driver::ALL.map(Driver::wrapper).into_iter().chain(count::names()).map(|name| folder.join(name)) {
         let is_right = || link.read_link().is_ok_and(|target| target == itself);
         if link.is_symlink() && !is_right() {
+            // A link that leads to another cere, or nowhere, is an earlier one of ours.
+            let is_cere = |target: PathBuf| target.ends_with("cere") || target.file_name() == itself.file_name();
+            let is_ours = link.canonicalize().map_or(true, is_cere);
+            ensure!(is_ours, "{} is a link to another program: move it, or name another folder", link.display());
             std::fs::remove_file(&link).with_context(|| format!("cannot replace {}", link.display()))?;
         }
         ensure!(

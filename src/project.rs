@@ -1,7 +1,7 @@
 //! The working folder: its configuration, and where results are kept.
 
 use crate::config::Config;
-use crate::{lock, log, shell, watch};
+use crate::{lock, log, overwrite, shell, watch};
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::store::Store;
@@ -37,7 +37,11 @@ pub fn working_folder() -> Result<PathBuf> {
 impl Project {
     pub fn open(folder: PathBuf, config: Config) -> Result<Self> {
         lock::take(&folder)?;
-        log::also_to(File::create(folder.join("cere.log")).context("cannot write cere.log")?);
+        let log_file = folder.join("cere.log");
+        match overwrite::check_opening(&log_file, "leave it, and do without a log", &["INFO ", "WARNING ", "ERROR "]) {
+            Ok(()) => log::also_to(File::create(log_file).context("cannot write cere.log")?),
+            Err(error) => log::warn("CERE", error),
+        }
         config.unknown.keys().for_each(|key| {
             log::warn("CERE", format_args!("cere.json has the key {key:?}, which means nothing to cere"))
         });

@@ -1,13 +1,16 @@
 //! The files under `.cere`: how large they are, and which of them nothing needs.
 
+use crate::products;
 use crate::project::{Project, remove_if_there};
 use crate::steps::status::{Region, State, Status};
-use crate::{lock, products};
 use anyhow::Result;
 use cere_dumps_format::envelope::UNFINISHED;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+/// The folders that `cere` makes in `.cere`.
+const FOLDERS: &str = "blocks check dumps flags logs plots profile replays report size state tmp traces variants watch";
 
 /// By their paths under `.cere`.
 #[derive(Default)]
@@ -74,9 +77,10 @@ impl Files {
         self.those(|path| own.contains(&project.path(owner(path))))
     }
 
-    /// All but what lets the next build start clean.
+    /// All that is ours, but for what lets the next build start clean. What the user has put beside our folders stays.
     pub fn everything(&self) -> Self {
-        self.those(|path| !products::RECORDS.iter().chain([&lock::FILE]).any(|kept| path == Path::new(kept)))
+        let is_ours = |path: &Path| FOLDERS.split_whitespace().any(|folder| path.starts_with(folder));
+        self.those(|path| is_ours(path) && !products::RECORDS.iter().any(|kept| path == Path::new(kept)))
     }
 
     /// Stale and damaged results, caches, and what killed commands left. A file of any other kind stays, so the tables

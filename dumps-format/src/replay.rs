@@ -278,6 +278,7 @@ impl std::fmt::Display for Report {
         self.parallel.iter().try_for_each(|parallel| writeln!(f, "{parallel}"))?;
         match (self.predicted_cycles, &self.reason) {
             (Some(cycles), _) => write!(f, "verified; predicted cycles: {cycles} ({} warm-up)", self.warmup.name()),
+            (None, _) if self.verified => write!(f, "verified; no prediction"),
             (None, reason) => write!(f, "NOT verified: {}", reason.as_deref().unwrap_or_default()),
         }
     }

@@ -3,7 +3,7 @@
 use super::report::keep;
 use crate::cli::Limit;
 use crate::tuning::counting::Countable;
-use crate::{files, log, table};
+use crate::{files, log, overwrite, table};
 use anyhow::{Context, Result, ensure};
 use cere_flops::{End, MARKER_SOURCES, Options, Report, Run, Sections, Tally, sde};
 use clap::{ArgGroup, Args};
@@ -190,6 +190,9 @@ fn is_stream(path: &Path) -> bool {
 fn check_writable(path: &Path) -> Result<()> {
     ensure!(!path.is_dir(), "--output names the folder {}: name a file", path.display());
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    if path.is_file() && !path.starts_with("/dev") && !path.starts_with("/proc") {
+        overwrite::check_opening(path, "give --output another name", &["Version: 1.1\n", "{\"threads\":["])?;
+    }
     if !is_stream(path) {
         let probe = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
         probe.with_context(|| format!("cannot write {}", path.display()))?;

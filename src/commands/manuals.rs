@@ -2,7 +2,7 @@
 
 use super::print_only_as_json;
 use crate::cli::Cli;
-use crate::{log, table};
+use crate::{log, overwrite, table};
 use anyhow::Result;
 use cere_dumps_format::envelope::write_atomically;
 use clap::{CommandFactory, Subcommand, ValueHint};
@@ -56,6 +56,7 @@ fn public() -> clap::Command {
 fn write_page(command: &clap::Command, folder: &Path) -> Result<String> {
     let page = Man::new(command.clone()).source(concat!("cere ", env!("CARGO_PKG_VERSION")));
     let path = folder.join(page.get_filename());
+    overwrite::check_signature(&path, "name another folder", " 1  \"cere ")?;
     write_atomically(&path, 0o666, |file| page.render(file))?;
     Ok(path.to_string_lossy().into())
 }

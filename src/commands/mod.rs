@@ -95,6 +95,7 @@ fn configure(
     Configure { build_cmd, run_cmd, clean_cmd, multiple_trace, omp, regions_infos }: Configure,
     json: bool,
 ) -> Result<()> {
+    let folder = working_folder()?;
     let config = Config {
         build_cmd,
         run_cmd,
@@ -102,10 +103,9 @@ fn configure(
         multiple_trace,
         omp,
         regions_infos,
-        unknown: Default::default(),
+        unknown: Config::load(&folder).map(|earlier| earlier.unknown).unwrap_or_default(),
     };
     config.check()?;
-    let folder = working_folder()?;
     if folder.join(".cere").is_dir() {
         crate::lock::take(&folder)?;
     }

@@ -5,13 +5,15 @@ use crate::files::{self, LineEnd};
 use crate::machine::TSC_HZ;
 use crate::steps::Steps;
 use crate::steps::profile::Profile;
-use crate::table;
+use crate::{overwrite, table};
 use anyhow::Result;
 use cere_cluster::hot::{self, MIN_SHARE};
 use cere_dumps_format::region::Kind;
 use cere_dumps_format::{Cycles, RegionId};
 use serde::Serialize;
 use std::collections::BTreeSet;
+
+const HEADER: &str = "Region Name,File Name,Original Location,Function Name,Line,Coverage (self),Coverage";
 
 #[derive(Serialize)]
 struct Listing<'a> {
@@ -121,6 +123,16 @@ pub fn profile(force: bool, json: bool) -> Result<()> {
 
 pub fn regions(without_running: bool, estimate_cycles: bool, json: bool) -> Result<()> {
     let mut steps = open(false)?;
+    let path = steps.project.folder.join(&steps.project.config.regions_infos);
+    let long_header = format!("{HEADER},Cycles Estimation");
+    let check_path = || {
+        overwrite::check_table(
+            &path,
+            "name another file with `cere configure --regions-infos`",
+            &[HEADER, &long_header],
+        )
+    };
+    check_path()?;
     let listing = if without_running {
         let loops = steps.catalogue.iter().filter(|(_, region)| region.site.place.kind != Kind::Function);
         let mut regions: Vec<_> = loops.map(|(id, _)| row(&steps, id, None)).collect();
@@ -142,12 +154,10 @@ pub fn regions(without_running: bool, estimate_cycles: bool, json: bool) -> Resu
         cells.extend(estimate.filter(|_| estimate_cycles));
         cells
     };
-    let header = "Region Name,File Name,Original Location,Function Name,Line,Coverage (self),Coverage".to_owned()
-        + if estimate_cycles { ",Cycles Estimation" } else { "" };
-    let (path, line_end) = (
-        steps.project.folder.join(&steps.project.config.regions_infos),
-        if without_running { LineEnd::Lf } else { LineEnd::CrLf },
-    );
-    files::write_csv(&path, line_end, &header, listing.regions.iter().map(cells))?;
+    let header = if estimate_cycles { &long_header } else { HEADER };
+    let line_end = if without_running { LineEnd::Lf } else { LineEnd::CrLf };
+    // Again, since the run may have written a file of that name.
+    check_path()?;
+    files::write_csv(&path, line_end, header, listing.regions.iter().map(cells))?;
     table::print_result(json, &listing, |listing| render(&steps, &listing.regions))
 }

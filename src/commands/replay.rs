@@ -3,6 +3,7 @@
 use super::{find_region, open, open_traced, print_only_as_json, traced};
 use crate::cli::{Export, Limit, Replay};
 use crate::log::{self, Progress};
+use crate::machine::TSC_HZ;
 use crate::steps::capture::Again;
 use crate::steps::findings::Topic;
 use crate::steps::replay::variables::{self, Held};
@@ -11,13 +12,13 @@ use crate::steps::{Steps, objects};
 use crate::tuning::compile::Compiler;
 use crate::tuning::subject::Subject;
 use crate::wrapper::linking;
-use crate::{files, shell, table};
+use crate::{files, payloads, shell, table};
 use anyhow::{Context, Result, ensure};
-use cere_dumps_format::Invocation;
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::extras::{Extras, StandIn};
 use cere_dumps_format::replay::{Report, WRONG_RESULT};
 use cere_dumps_format::watch::{Counted, Event, USUAL_EVENTS};
+use cere_dumps_format::{Invocation, Problem};
 use cere_report::model::Verdict;
 use serde_json::json;
 use std::ffi::OsString;
@@ -30,6 +31,8 @@ const MODULE: &str = "Replay";
 /// A replay that is this many times faster or slower than the trace gets a warning, if it stands for this much of the region.
 const OTHER_WORK: f64 = 4.0;
 const NOTABLE_SHARE: f64 = 0.1;
+/// A region that takes less in all is mostly first touches and probes, so its trace is no judge of a prediction.
+const SETTLED_SECONDS: f64 = 0.05;
 
 #[derive(clap::Args)]
 pub struct Tools {
@@ -96,12 +99,13 @@ fn run_with_tools(
 }
 
 /// A dump is verified against the run that captured it, which may have given that invocation other work than the traced run.
-fn warn_of_other_work(steps: &Steps, report: &Report) -> Result<()> {
+/// Returns whether the prediction as a whole is that far from the region's traced time.
+fn warn_of_other_work(steps: &Steps, report: &Report) -> Result<bool> {
     let region = find_region(steps, &report.region)?;
     let is_as_traced = report.parallel.as_ref().is_none_or(|parallel| parallel.threads == parallel.captured_threads);
-    let Some(trace) = steps.kept_trace(region)?.filter(|_| is_as_traced && report.verified) else { return Ok(()) };
+    let Some(trace) = steps.kept_trace(region)?.filter(|_| is_as_traced && report.verified) else { return Ok(false) };
     if steps.kept::<Verdict>(Topic::Verdict, Some(region))?.is_some_and(|verdict| verdict.value.is_matching()) {
-        return Ok(());
+        return Ok(false);
     }
     let members = trace.value.clusters.iter().flat_map(|one| one.spare.into_iter().chain([one.representative]));
     let both = members.filter_map(|member| {
@@ -120,7 +124,10 @@ fn warn_of_other_work(steps: &Steps, report: &Report) -> Result<()> {
             );
         }
     }
-    Ok(())
+    let traced = trace.value.total.float();
+    let is_far = |predicted: f64| predicted.max(traced) > OTHER_WORK * predicted.min(traced);
+    let is_long = |predicted: f64| predicted.max(traced) > SETTLED_SECONDS * *TSC_HZ as f64;
+    Ok(report.predicted_cycles.is_some_and(|predicted| is_far(predicted.float()) && is_long(predicted.float())))
 }
 
 fn exit_code(report: &Report) -> ExitCode {
@@ -151,14 +158,17 @@ pub fn replay(options: &Replay, json: bool) -> Result<ExitCode> {
     arguments.extend(repetitions.map(|count| format!("--repetitions={count}")));
     arguments.extend(options.threads.for_codelet());
     let progress = Progress::start(MODULE, format_args!("Replaying {name}"));
-    let counted = if library.is_empty() && tools.counters.is_empty() {
+    let mut counted = if library.is_empty() && tools.counters.is_empty() {
         Counted { report: replay::run(&codelet.path, &arguments)?, counters: Vec::new() }
     } else {
         run_with_tools(&steps, &codelet, &arguments, tools, &library)?
     };
-    let report = &counted.report;
     drop(progress);
-    warn_of_other_work(&steps, report)?;
+    if warn_of_other_work(&steps, &counted.report)? && options.invocation.is_none() {
+        counted.report.predicted_cycles = None;
+        log::warn(MODULE, "there is no prediction, since the replayed times are too far from the traced ones");
+    }
+    let report = &counted.report;
 
     if options.noinstrumentation {
         let said = if report.verified { "verified" } else { "NOT verified" };
@@ -249,6 +259,29 @@ fn check_output(steps: Option<&Steps>, output: &Path) -> Result<()> {
     Ok(())
 }
 
+/// A damaged codelet is to be replaced too: one that still ends as a codelet does, or that was cut short.
+fn check_is_codelet(output: &Path) -> Result<()> {
+    let Ok(file) = File::open(output) else {
+        ensure!(
+            output.symlink_metadata().is_err(),
+            "cannot read {}: remove it, or give -o another name",
+            output.display()
+        );
+        return Ok(());
+    };
+    let mut start = Vec::new();
+    file.take(payloads::LOADER.len() as u64).read_to_end(&mut start)?;
+    let has_trailer = || {
+        Codelet::open(output).err().is_none_or(|error| !matches!(error.problem, Problem::Truncated | Problem::Io(_)))
+    };
+    ensure!(
+        payloads::LOADER.starts_with(&start) || has_trailer(),
+        "{} exists, and is no codelet: remove it, or give -o another name",
+        output.display()
+    );
+    Ok(())
+}
+
 fn export_codelet(
     region: &str,
     only: Option<Invocation>,
@@ -257,13 +290,11 @@ fn export_codelet(
     json: bool,
 ) -> Result<ExitCode> {
     check_output(None, output)?;
-    // A codelet that was cut short is to be replaced too, so only the start counts.
-    let mut start = Vec::new();
-    let _ = File::open(output).and_then(|file| file.take(4).read_to_end(&mut start));
-    let is_replaceable = object::elf::ELFMAG.starts_with(&start);
-    ensure!(is_replaceable, "{} exists, and is no codelet: remove it, or give -o another name", output.display());
+    // Before the work as well as after it, since a build or a run may make the file.
+    check_is_codelet(output)?;
     let (steps, name, codelet) = codelet(region, only, limit)?;
     check_output(Some(&steps), output)?;
+    check_is_codelet(output)?;
     let report = replay::run(&codelet.path, &["--repetitions=1".into(), "--warmup=WORKLOAD".into()])?;
     if report.verified {
         warn_of_other_work(&steps, &report)?;

@@ -240,7 +240,9 @@ pub fn build_with(project: &Project, plan: &BuildPlan, what: &str, variables: &[
     } else if let (status, _) = run_logged(&mut script(clean), &project.path("logs/clean.log"))?
         && !status.success()
     {
-        // Before the first build there may be no makefile yet. Whether everything was compiled again is checked later.
+        // Before the first build there may be no makefile yet. An object of an earlier build of ours must not stay, though:
+        // it may hold probes, or other flags.
+        crate::products::remove(project, &earlier)?;
         log::warn(
             MODULE,
             format_args!(

@@ -67,13 +67,29 @@ static void finish(FILE *file) {
   if (ferror(file) || fclose(file)) give_up("cannot write the cycles");
 }
 
+// The whole run is the region `main`, and the user may have a main.csv or a main.bin. Ours have `mark` at `offset`.
+static bool is_replaceable(const char *name, const char *extension, size_t offset, const void *mark, size_t length) {
+  char path[PATH_MAX];
+  char start[64];
+  snprintf(path, sizeof path, "%s%s", name, extension);
+  FILE *file = strcmp(name, "main") ? NULL : fopen(path, "r");
+  if (!file) return true;
+  size_t found = fread(start, 1, sizeof start, file);
+  fclose(file);
+  if (!found || (found >= offset + length && !memcmp(start + offset, mark, length))) return true;
+  fprintf(stderr, "cere: %s is not written, since a file of yours has that name\n", path);
+  return false;
+}
+
 static void write_files(struct region *region) {
-  if (traces && region->timed) {
+  static const double first_invocation = 1;
+  static const char header[] = "Codelet Name,";
+  if (traces && region->timed && (folder || is_replaceable(region->name, ".bin", 8, &first_invocation, 8))) {
     FILE *file = create(folder ? tally : "", region->name, ".bin");
     fwrite(region->trace, sizeof *region->trace, region->traced, file);
     finish(file);
   }
-  if (folder || !region->entered) return;
+  if (folder || !region->entered || !is_replaceable(region->name, ".csv", 0, header, sizeof header - 1)) return;
   // An earlier run's figure must not pass for this one's.
   char old[PATH_MAX];
   snprintf(old, sizeof old, "%s.csv", region->name);

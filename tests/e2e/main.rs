@@ -36,5 +36,6 @@ mod tools;
 mod traps;
 mod tuning;
 mod tutorial;
+mod user_files;
 mod variants;
 mod wrappers;

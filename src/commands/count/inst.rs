@@ -28,6 +28,8 @@ struct Arguments {
     level: String,
 }
 
+const BITCODE: &[u8] = b"BC\xc0\xde";
+
 /// The new contents of `file`.
 fn transform(file: &Path, level: &str, options: &Options) -> Result<Vec<u8>> {
     let input = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
@@ -46,9 +48,7 @@ fn transform(file: &Path, level: &str, options: &Options) -> Result<Vec<u8>> {
     } else {
         format!("-passes=cere-count,default<O{level}>")
     });
-    command
-        .args(options.only_static.then_some("-disable-output"))
-        .args((!input.starts_with(b"BC\xc0\xde")).then_some("-S"));
+    command.args(options.only_static.then_some("-disable-output")).args((!input.starts_with(BITCODE)).then_some("-S"));
     show(command.arg("--").arg(file), options);
     let done = command.stderr(Stdio::inherit()).output();
     let done = done.with_context(|| format!("cannot run {}", command.get_program().display()))?;
@@ -64,6 +64,11 @@ pub fn instrument(given: Vec<OsString>) -> Result<()> {
         let bytes = transform(file, &level, &options)?;
         match &output {
             Some(output) if !options.only_static && output != Path::new("-") => {
+                if output.is_file() && !output.starts_with("/dev") {
+                    let is_ir =
+                        |start: &[u8]| output == file || start.starts_with(BITCODE) || start.starts_with(b"; ModuleID");
+                    crate::overwrite::check(output, "give -o another name", is_ir)?;
+                }
                 std::fs::write(output, bytes).with_context(|| format!("cannot write {}", output.display()))?
             }
             None if !options.only_static => {

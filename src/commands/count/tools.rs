@@ -1,7 +1,7 @@
 //! `bfmerge`, `bf2cgrind` and `bf2hpctk`.
 
 use super::super::print_only_as_json;
-use crate::table;
+use crate::{overwrite, table};
 use anyhow::{Context, Result, ensure};
 use cere_count::numbers::Style;
 use cere_count_tools::merge::{self, Regex};
@@ -108,6 +108,9 @@ pub fn callgrind(Callgrind { counted, exclude }: &Callgrind, json: bool) -> Resu
 pub fn hpctoolkit(HpcToolkit { counted, output }: &HpcToolkit, json: bool) -> Result<()> {
     let name = counted.executable.file_name().unwrap_or_default().to_string_lossy();
     let folder = output.clone().unwrap_or_else(|| format!("hpctoolkit-{name}-database").into());
+    // HPCToolkit's own databases have a document type between these two lines.
+    let signature = "?>\n<HPCToolkitExperiment version=\"2.0\">\n<Header";
+    overwrite::check_signature(&folder.join("experiment.xml"), "give -o another folder", signature)?;
     hpctoolkit::write(&counted.profile()?, &name, &folder)?;
     eprintln!("Wrote {}", folder.display());
     print_only_as_json(json, &serde_json::json!({ "folder": folder.to_string_lossy() }))

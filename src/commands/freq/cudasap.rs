@@ -16,6 +16,12 @@ fn append(name: &str, text: &str) -> Result<()> {
     file.and_then(|mut file| file.write_all(text.as_bytes())).with_context(|| format!("cannot write {name}"))
 }
 
+/// A kernel called `a` must not cost the user their `a.out`.
+fn check_lines(name: &str, is_ours: impl Fn(&str) -> bool) -> Result<()> {
+    let is_ours = |start: &[u8]| String::from_utf8_lossy(start).lines().take(3).all(is_ours);
+    crate::overwrite::check(name.as_ref(), "run in another folder", is_ours)
+}
+
 fn file_stem(symbol: &str) -> String {
     let plain: String =
         symbol.chars().filter(|&one| one.is_ascii_alphanumeric() || one == '_').take(MAX_STEM).collect();
@@ -30,7 +36,10 @@ pub fn write<'a>(launches: impl Iterator<Item = (&'a Kernel, &'a Report)>) -> Re
         let symbol = &kernel.symbol;
         if described.insert(symbol) {
             for (suffix, graph) in ["_cfg.out", ".out"].into_iter().zip(cere_freq::condition_graphs(kernel)) {
-                write_text((file_stem(symbol) + suffix).as_ref(), &graph)?;
+                let name = file_stem(symbol) + suffix;
+                // Each line is a list with semicolons, which may be empty.
+                check_lines(&name, |line| line.is_empty() || line.contains(';'))?;
+                write_text(name.as_ref(), &graph)?;
             }
             let blocks: String =
                 kernel.blocks.iter().zip(0..).map(|(block, id)| format!("{id} {}\n", block.name)).collect();
@@ -52,6 +61,7 @@ pub fn write<'a>(launches: impl Iterator<Item = (&'a Kernel, &'a Report)>) -> Re
         let seconds = report.analysis_seconds;
         frequencies += &format!("{symbol},1,{grid},{block},{by_name}{seconds:.6},{seconds:.6},0.000000{counts}\n");
     }
+    check_lines("host_param.out", |line| line.ends_with(',') && line.matches(',').count() >= 5)?;
     write_text("host_param.out".as_ref(), parameters.last().map_or("", String::as_str))?;
     append("host_param_all.out", &parameters.concat())?;
     append("block_id.out", &names)?;

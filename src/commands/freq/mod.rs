@@ -7,7 +7,7 @@ mod launches;
 mod listing;
 mod report;
 
-use crate::{files, table};
+use crate::{files, overwrite, table};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cere_dumps_format::kernel::{Kernel, Kind};
 use cere_freq::{Launch, Method, Options, Shape, parse_argument};
@@ -100,6 +100,13 @@ struct Analysis {
 }
 
 pub fn freq(freq: &Freq, json: bool) -> Result<ExitCode> {
+    if let Some(path) = &freq.dot {
+        overwrite::check_opening(path, "give --dot another name", &["digraph freq {"])?;
+    }
+    if let Some(path) = &freq.emit_llvm {
+        let is_input = freq.files.iter().any(|file| file.canonicalize().ok() == path.canonicalize().ok());
+        overwrite::check(path, "give --emit-llvm another name", |start| !is_input && start.starts_with(b"; ModuleID"))?;
+    }
     let method = freq.method.map(|choice| [Method::ClosedForm, Method::Enumeration][choice as usize]);
     let workers = if switch("SEQUENTIAL")? { 1 } else { std::thread::available_parallelism()?.get() };
     let analysis = Analysis {

@@ -7,12 +7,11 @@ mod source;
 
 use crate::config::Config;
 use crate::project::{Project, working_folder};
-use crate::{files, log, table};
-use anyhow::{Context, Result, ensure};
+use crate::{files, log, overwrite, table};
+use anyhow::{Context, Result};
 use cere_report::page;
 use clap::Args;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Report {
@@ -27,21 +26,6 @@ pub struct Report {
     output: Option<PathBuf>,
 }
 
-/// The default name is the application's own, which its manual may have too.
-fn check_replaceable(path: &Path) -> Result<()> {
-    let Ok(existing) = path.symlink_metadata() else { return Ok(()) };
-    ensure!(existing.is_file(), "{} is no regular file: give -o the name of the file to write", path.display());
-    let mut start = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(256).read_to_end(&mut start));
-    read.with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(
-        start.is_empty() || String::from_utf8_lossy(&start).contains(page::SIGNATURE),
-        "{} exists, and this command did not write it: remove it, or give -o another name",
-        path.display()
-    );
-    Ok(())
-}
-
 pub fn report(Report { path, mincycles, output }: Report, json: bool) -> Result<()> {
     let folder = match path {
         Some(path) => path.canonicalize().with_context(|| format!("cannot enter {}", path.display()))?,
@@ -49,7 +33,8 @@ pub fn report(Report { path, mincycles, output }: Report, json: bool) -> Result<
     };
     let title = folder.file_name().map_or("report".into(), |name| name.to_string_lossy().into_owned());
     let (config, output) = (Config::load(&folder)?, output.unwrap_or_else(|| folder.join(format!("{title}.html"))));
-    check_replaceable(&output)?;
+    // The default name is the application's own, which its manual may have too.
+    overwrite::check_signature(&output, "give -o another name", page::SIGNATURE)?;
 
     let mut report = gather::report(Project::open(folder, config)?)?;
     report.hide_shorter_than(mincycles);

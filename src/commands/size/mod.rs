@@ -116,6 +116,7 @@ pub fn size(options: &Size, json: bool) -> Result<()> {
     let project = Project::open(folder, config)?;
     let output = options.output.clone().unwrap_or_else(|| project.path("size"));
     std::fs::create_dir_all(&output).with_context(|| format!("cannot create {}", output.display()))?;
+    report::check_folder(&output)?;
 
     let techniques: BTreeSet<_> = options.technique.iter().copied().chain([Technique::None]).collect();
     let build = if options.files.is_empty() { Size::build_application } else { Size::compile_files };

@@ -2,6 +2,7 @@
 
 use super::{Build, plot};
 use crate::files::{self, LineEnd};
+use crate::overwrite;
 use crate::project::{files_ending_in, remove_if_there};
 use crate::table;
 use anyhow::{Result, ensure};
@@ -128,11 +129,11 @@ impl Report {
     }
 
     pub fn write_files(&mut self, folder: &Path, with_graphs: bool) -> Result<()> {
-        let figures = "technique,text_bytes,instructions,saved_bytes,saved_percent";
-        files::write_csv(&folder.join("results.csv"), LineEnd::Lf, &format!("program,{figures}"), self.program_rows())?;
+        check_folder(folder)?;
+        files::write_csv(&folder.join(TABLES[0].0), LineEnd::Lf, TABLES[0].1, self.program_rows())?;
         let rows =
             self.functions().flat_map(|(program, one)| one.sizes.rows(&[&program.name, &one.name], &self.techniques));
-        files::write_csv(&folder.join("functions.csv"), LineEnd::Lf, &format!("program,function,{figures}"), rows)?;
+        files::write_csv(&folder.join(TABLES[1].0), LineEnd::Lf, TABLES[1].1, rows)?;
 
         let fused = &self.techniques[1..];
         let draw = |file: &str, title: &str, decimals, figure: fn(&Sizes, &str) -> f64| {
@@ -140,20 +141,23 @@ impl Report {
             let groups: Vec<_> = self.programs.iter().map(|program| (&*program.name, figures(program))).collect();
             files::write_text(&folder.join(file), &plot::bars(title, fused, &groups, decimals))
         };
-        draw("absolute-reduction.svg", "Reduction of the text (bytes)", 0, |sizes, one| sizes.saved(one) as f64)?;
-        draw("percentage-reduction.svg", "Reduction of the text (%)", 2, Sizes::percent)?;
+        draw(PLOTS[0], "Reduction of the text (bytes)", 0, |sizes, one| sizes.saved(one) as f64)?;
+        draw(PLOTS[1], "Reduction of the text (%)", 2, Sizes::percent)?;
 
         // An earlier run's.
         for path in files_ending_in(&folder.join("graphs"), "dot").unwrap_or_default() {
             let number = path.file_name().and_then(|name| name.to_str()?.split_once('-')?.0.parse::<u32>().ok());
             let technique = path.with_extension("").extension().and_then(|one| one.to_str()?.parse::<Technique>().ok());
-            number.zip(technique).map_or(Ok(()), |_| remove_if_there(&path))?;
+            if number.is_some() && technique.is_some() && check_graph(&path).is_ok() {
+                remove_if_there(&path)?;
+            }
         }
         let changed = self.programs.iter_mut().flat_map(|program| &mut program.functions);
         for (function, number) in changed.filter(|function| with_graphs && function.sizes.changes()).zip(1u32..) {
             let stem = function.symbol.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
             for (&technique, dot) in &function.dots {
                 let path = folder.join(format!("graphs/{number}-{stem:.MAX_FILE_STEM$}.{technique}.dot"));
+                check_graph(&path)?;
                 files::write_text(&path, dot)?;
                 function.graphs.insert(technique, path);
             }
@@ -187,4 +191,25 @@ impl Report {
         parts.extend((unlisted > 0).then(|| format!("{unlisted} more change: functions.csv has every function.")));
         parts.join("\n\n")
     }
+}
+
+/// Each table's name and header.
+const TABLES: [(&str, &str); 2] = [
+    ("results.csv", "program,technique,text_bytes,instructions,saved_bytes,saved_percent"),
+    ("functions.csv", "program,function,technique,text_bytes,instructions,saved_bytes,saved_percent"),
+];
+const PLOTS: [&str; 2] = ["absolute-reduction.svg", "percentage-reduction.svg"];
+const ELSEWHERE: &str = "give -o another folder";
+
+/// Fails if `folder` holds a file of the user's under one of our names.
+pub fn check_folder(folder: &Path) -> Result<()> {
+    for (name, header) in TABLES {
+        overwrite::check_table(&folder.join(name), ELSEWHERE, &[header])?;
+    }
+    let signature = r#"font-family="monospace" font-size="13">"#;
+    PLOTS.iter().try_for_each(|name| overwrite::check_signature(&folder.join(name), ELSEWHERE, signature))
+}
+
+fn check_graph(path: &Path) -> Result<()> {
+    overwrite::check_opening(path, ELSEWHERE, &["digraph {\n  label="])
 }
