@@ -19,6 +19,9 @@ const NEVER_COUNTED: [&str; 5] = ["PWD", "OLDPWD", "SHLVL", "_", "PATH"];
 /// The C library and its dynamic linker look for these by themselves.
 const READ_BY_GLIBC: &str = "LD_LIBRARY_PATH LD_PRELOAD GLIBC_TUNABLES MALLOC_ARENA_MAX MALLOC_MMAP_MAX_ \
                              MALLOC_MMAP_THRESHOLD_ MALLOC_TOP_PAD_ MALLOC_TRIM_THRESHOLD_ MALLOC_PERTURB_";
+/// Tools ask for these to lay out their messages, and scripts name the signal `TERM`. Our commands have no terminal, so these
+/// count only if the command names them or a program of the user's asks.
+const OF_TERMINAL: &str = "TERM COLORTERM TERM_PROGRAM COLUMNS LINES DISPLAY";
 /// A larger text is data.
 const MAX_SCRIPT_BYTES: u64 = 16 << 20;
 
@@ -34,6 +37,10 @@ pub struct Variables {
 
 fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_').filter(|word| !word.is_empty())
+}
+
+fn is_of_terminal(name: &[u8]) -> bool {
+    words(OF_TERMINAL.as_bytes()).any(|one| one == name)
 }
 
 /// `None` for a file that is no text.
@@ -55,11 +62,16 @@ impl Variables {
     pub fn of(command: &str, footprint: &Footprint, takes_scripts: impl Fn(&Path) -> bool) -> Self {
         let opened = footprint.opened_by.iter().filter(|(program, file)| takes_scripts(program) && !is_of_system(file));
         let scripts: BTreeSet<&PathBuf> = opened.map(|(_, file)| file).collect();
-        let mut names: BTreeSet<_> = footprint.variables.iter().map(|name| digest(name.as_bytes())).collect();
-        let texts = scripts.into_iter().filter_map(|path| script(path));
-        for text in texts.chain([command.into(), READ_BY_GLIBC.into()]) {
-            names.extend(words(&text).map(digest));
+        let mut names = BTreeSet::new();
+        for text in scripts.into_iter().filter_map(|path| script(path)) {
+            names.extend(words(&text).filter(|word| !is_of_terminal(word)).map(digest));
         }
+        for (program, name) in &footprint.variables {
+            if !is_of_terminal(name.as_bytes()) || !is_of_system(program) {
+                names.insert(digest(name.as_bytes()));
+            }
+        }
+        names.extend(words(command.as_bytes()).chain(words(READ_BY_GLIBC.as_bytes())).map(digest));
 
         let mut programs = BTreeMap::new();
         for path in footprint.loaded_by.iter().map(|(_, path)| path).collect::<BTreeSet<_>>() {

@@ -25,11 +25,15 @@ pub(crate) enum Fact {
     Written,
     /// The command listed the folder.
     Listed,
+    /// A process's number, and a folder that it listed.
+    ListedBy,
+    /// The command made this file, with a number in its name, in a folder that it had listed.
+    Numbered,
     /// A program, and a path by which it opened a file for reading.
     OpenedBy,
     /// A program, and an executable or library that it loaded.
     LoadedBy,
-    /// The name of a variable that was asked for.
+    /// A program, and the name of a variable that it asked for.
     Variable,
     /// A process's number, and its program.
     Started,

@@ -137,6 +137,11 @@ impl Ledger {
         self.before_renaming(first, second)
     }
 
+    /// The content may be read under the new name, and may soon have no other.
+    pub fn before_linking(&self, file: &Path) -> Result<()> {
+        if file.is_file() { self.note_read(&entry_of(file)) } else { Ok(()) }
+    }
+
     /// For a link or a temporary file that has just been made.
     pub fn note_made(&self, path: &Path) -> Result<()> {
         let entry = entry_of(path);
@@ -159,15 +164,17 @@ impl Ledger {
     }
 
     pub fn note_listed(&self, folder: &Path) -> Result<()> {
-        self.add(Fact::Listed, target_of(folder))
+        let folder = target_of(folder);
+        self.add(Fact::ListedBy, pair(std::process::id().to_string(), &folder))?;
+        self.add(Fact::Listed, folder)
     }
 
     pub fn note_loaded(&self, program: &Path, object: &Path) -> Result<()> {
         self.add(Fact::LoadedBy, pair(program, object))
     }
 
-    pub fn note_variable(&self, name: &OsStr) -> Result<()> {
-        self.add(Fact::Variable, name)
+    pub fn note_variable(&self, program: &Path, name: &OsStr) -> Result<()> {
+        self.add(Fact::Variable, pair(program, name))
     }
 
     pub fn note_started(&self, process: u32, program: &Path) -> Result<()> {
@@ -213,11 +220,18 @@ impl Ledger {
         self.add(Fact::Written, file)
     }
 
-    /// A program that lists a folder to find its latest checkpoint would find a new file there in its next run.
+    /// A program that lists a folder to find its latest checkpoint would find a new one there in its next run. Shells and
+    /// interpreters list folders for other reasons too, so a file that another process makes is judged at the end.
     fn note_absent_from_listing(&self, file: &Path) -> Result<()> {
-        match file.parent() {
-            Some(folder) if self.has(Fact::Listed, folder) && !self.has(Fact::Fresh, folder) => self.note_absent(file),
-            _ => Ok(()),
+        let Some(folder) = file.parent() else { return Ok(()) };
+        let is_numbered = file.file_name().is_some_and(|name| name.as_encoded_bytes().iter().any(u8::is_ascii_digit));
+        if !is_numbered || !self.has(Fact::Listed, folder) || self.has(Fact::Fresh, folder) {
+            return Ok(());
+        }
+        if self.has(Fact::ListedBy, pair(std::process::id().to_string(), folder)) {
+            self.note_absent(file)
+        } else {
+            self.add(Fact::Numbered, file)
         }
     }
 

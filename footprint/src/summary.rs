@@ -31,8 +31,8 @@ pub struct Footprint {
     pub opened_by: Vec<(PathBuf, PathBuf)>,
     /// Each program, with the path of an executable or a library that it loaded.
     pub loaded_by: Vec<(PathBuf, PathBuf)>,
-    /// The variables that were asked for by name, whether or not they were set.
-    pub variables: BTreeSet<OsString>,
+    /// Each program, with a variable that it asked for by name, whether or not that was set.
+    pub variables: Vec<(PathBuf, OsString)>,
     /// Each program that a signal ended, with that signal.
     pub killed: Vec<(PathBuf, i32)>,
     /// The signals that its processes sent to others.
@@ -84,7 +84,7 @@ impl Ledger {
             listed: &all(Fact::Listed)? - &all(Fact::Fresh)?,
             opened_by: self.pairs(Fact::OpenedBy)?,
             loaded_by: self.pairs(Fact::LoadedBy)?,
-            variables: all(Fact::Variable)?.into_iter().map(OsString::from).collect(),
+            variables: self.pairs(Fact::Variable)?.into_iter().map(|(program, name)| (program, name.into())).collect(),
             killed: self.pairs(Fact::Killed)?.into_iter().filter_map(killed).collect(),
             signals_sent: all(Fact::Sent)?.iter().filter_map(|signal| number(signal)).collect(),
             handled: &read & &touched,

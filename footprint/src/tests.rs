@@ -117,8 +117,8 @@ fn a_file_that_was_looked_for_and_then_made_is_removed() {
     let program = Program::new();
     program.read("restart");
     program.write("restart");
-    program.write("result");
     program.ledger.note_listed(&program.folder).unwrap();
+    program.write("result");
     program.write("checkpoint.41");
     assert_eq!(program.end().changed_inputs, program.paths(&["restart", "checkpoint.41"]));
     assert_eq!(program.content("restart"), None);

@@ -2,6 +2,7 @@
 
 use crate::ledger::{Fact, Ledger};
 use crate::tripwire::Tripwire;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Error, Result};
 use std::path::{Path, PathBuf};
@@ -21,9 +22,22 @@ impl Ledger {
         Ok(())
     }
 
+    /// A new `step.41` is the next run's input if this run read a `step.40` beside it.
+    fn settle_numbered(&self) -> Result<()> {
+        let series = |file: &Path| {
+            let mut path = file.as_os_str().as_encoded_bytes().to_owned();
+            path.retain(|byte| !byte.is_ascii_digit());
+            path
+        };
+        let read: BTreeSet<_> = self.subjects(Fact::Read)?.iter().map(|file| series(file)).collect();
+        let numbered = self.subjects(Fact::Numbered)?;
+        numbered.iter().filter(|file| read.contains(&series(file))).try_for_each(|file| self.add(Fact::Absent, file))
+    }
+
     /// The files that the command read or looked for, and that are not as they were.
     pub fn changed_inputs(&self) -> Result<Vec<PathBuf>> {
         self.settle_undecided()?;
+        self.settle_numbered()?;
         let mut files = self.subjects(Fact::Written)?;
         files.retain(|file| {
             if self.has(Fact::Absent, file) {

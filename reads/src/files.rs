@@ -168,10 +168,16 @@ fn made(name: Name, result: c_int) -> c_int {
     result
 }
 
-interpose!(link, symlink = (target: *const c_char, path: *const c_char) -> c_int, |next| made(Name::of(path), next()));
+interpose!(link = (target: *const c_char, path: *const c_char) -> c_int, |next| {
+    let _ = Name::of(target).tell(b"link", Ledger::before_linking);
+    made(Name::of(path), next())
+});
+interpose!(linkat = (from: c_int, target: *const c_char, folder: c_int, path: *const c_char, flags: c_int) -> c_int, |next| {
+    let _ = Name::at(from, target).tell(b"link", Ledger::before_linking);
+    made(Name::at(folder, path), next())
+});
+interpose!(symlink = (target: *const c_char, path: *const c_char) -> c_int, |next| made(Name::of(path), next()));
 interpose!(symlinkat = (target: *const c_char, folder: c_int, path: *const c_char) -> c_int,
-    |next| made(Name::at(folder, path), next()));
-interpose!(linkat = (from: c_int, target: *const c_char, folder: c_int, path: *const c_char, flags: c_int) -> c_int,
     |next| made(Name::at(folder, path), next()));
 // These fill in the name, so it is read after the call. Those that take fewer arguments ignore the rest.
 interpose!(mkstemp, mkstemp64, mkostemp, mkostemp64, mkstemps, mkstemps64, mkostemps, mkostemps64

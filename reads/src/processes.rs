@@ -65,7 +65,7 @@ interpose!(execve = (path: *const c_char, arguments: *const c_void, variables: *
 pub unsafe extern "C" fn getenv(name: *const c_char) -> *mut c_char {
     // SAFETY: the caller's promise.
     let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-    let _ = tell(Some(hash(&[b"variable", name])), |ledger| ledger.note_variable(OsStr::from_bytes(name)));
+    let _ = tell(Some(hash(&[b"variable", name])), |ledger| ledger.note_variable(&program()?, OsStr::from_bytes(name)));
     value_of(name)
 }
 

@@ -202,7 +202,9 @@ impl Inputs {
         let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
         let is_first_look_at_version_1 = self.setup.is_none() && !self.are_known();
         let measured = modified(&project.path("state/profile")).or(modified(&project.path("state/survey")));
-        is_first_look_at_version_1 && !made_by_build.contains(path.as_os_str()) && modified(path) > measured
+        let is_newer = !made_by_build.contains(path.as_os_str()) && modified(path) > measured;
+        let is_earlier_output = path.canonicalize().is_ok_and(|file| self.observed.is_output(&file));
+        is_earlier_output || (is_first_look_at_version_1 && is_newer)
     }
 
     fn tell_of_changed_inputs(&self, project: &Project, footprint: &Footprint) {

@@ -95,7 +95,7 @@ fn a_variable_counts_if_it_is_asked_for_or_named_and_its_value_is_not_stored() {
     );
     sandbox.write("Makefile", "include rules.mk\napp: main.c\n\tcerec -O2 -DSCALE=$(FACTOR) main.c calls.c -o app\n");
     sandbox.write("rules.mk", "FACTOR ?= 1\n");
-    sandbox.write("run", "echo ${STEPS:-1} | ./app");
+    sandbox.write("run", "trap exit TERM; echo ${STEPS:-1} | ./app");
     sandbox.configure("make", "sh run");
     assert_eq!(after(&sandbox, "true"), (1, 1));
     let terminal = "export TERM=vt100 WINDOWID=7 SSH_TTY=/dev/pts/9 COLUMNS=70 DISPLAY=:1 SHLVL=4 PATH=$PATH:/opt/bin";
@@ -134,6 +134,19 @@ fn every_run_starts_from_the_user_s_checkpoint_and_leaves_it() {
     assert_eq!(sandbox.ok("cat restart; date -r restart +%Y").stdout, "402020\n");
     assert_eq!(after(&sandbox, "true"), (41, 0));
     assert_eq!(after(&sandbox, "printf 50 > restart"), (51, 1));
+}
+
+#[test]
+fn a_series_of_checkpoints_does_not_grow_and_other_outputs_stay() {
+    let sandbox = project(
+        r#"long step = in("/dev/stdin"); char name[32]; sprintf(name, "step.%ld", step + 1);
+        fprintf(fopen(name, "w"), "%ld", step + 1); fopen("picture.1", "w"); return step;"#,
+        "cat $(ls | grep ^step | tail -1) | ./app",
+    );
+    assert_eq!(after(&sandbox, "echo 40 > step.40"), (40, 1));
+    assert_eq!(sandbox.ok("cere capture --region main.c:3 >&2; echo step* picture*").stdout, "step.40 picture.1\n");
+    assert_eq!(after(&sandbox, "true"), (40, 0));
+    assert_eq!(after(&sandbox, "echo 41 > step.41"), (41, 1));
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn freq_spares_the_files_whose_names_it_would_take() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "k.cu",
-        "__global__ void a(int *p, int n) { if (threadIdx.x < n) *p = 1; }\nint main() { a<<<1, 4>>>(0, 2); }\n",
+        "extern \"C\" __global__ void a(int *p, int n) { if (threadIdx.x < n) *p = 1; }\nint main() { a<<<1, 4>>>(0, 2); }\n",
     );
     assert_spared(&sandbox, "a.out", "cere freq --run k.cu --dot graph --emit-llvm ir");
     for name in ["graph", "ir"] {

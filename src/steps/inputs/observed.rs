@@ -106,8 +106,12 @@ impl Observed {
             let now = names_in(folder.as_ref(), listing.kinds.as_ref());
             (&now ^ &listing.names).into_iter().map(move |name| Path::new(folder).join(name))
         });
-        let is_output = |path: &PathBuf| self.has_written(path) && !self.changed_inputs.contains(path.as_os_str());
-        asked.map(|(path, _)| PathBuf::from(path)).chain(listed).filter(move |path| !is_output(path))
+        asked.map(|(path, _)| PathBuf::from(path)).chain(listed).filter(|path| !self.is_output(path))
+    }
+
+    /// Whether the runs write `file` and leave it.
+    pub fn is_output(&self, file: &Path) -> bool {
+        self.has_written(file) && !self.changed_inputs.contains(file.as_os_str())
     }
 
     pub fn has_written(&self, file: &Path) -> bool {
