@@ -94,7 +94,10 @@ impl Variables {
     pub fn first_changed(&self) -> Option<String> {
         let now = values_of(&self.names);
         let changed = now.keys().chain(self.values.keys()).find(|name| now.get(*name) != self.values.get(*name));
-        let is_path_changed = || self.programs.iter().any(|(name, place)| found_on_path(name).as_ref() != Some(place));
+        // A node that lacks a program altogether cannot build or run again, and can still replay.
+        let leads_elsewhere =
+            |(name, place): (&OsString, &OsString)| found_on_path(name).is_some_and(|now| now != *place);
+        let is_path_changed = || self.programs.iter().any(leads_elsewhere);
         changed.map(|name| name.display().to_string()).or_else(|| is_path_changed().then(|| "PATH".into()))
     }
 

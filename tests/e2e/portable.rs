@@ -15,9 +15,8 @@ fn a_portable_capture_holds_library_routines_without_new_instructions() {
     sandbox.configure("cerec -O1 $ARCH main.c -o app -lm", "./app; printenv GLIBC_TUNABLES; true");
     let fused = || sandbox.json("cere flops --json --region main.c:5")["sum"]["fma_instructions"].as_u64().unwrap();
     assert!(fused() >= 100);
-    let done = sandbox.ok("GLIBC_TUNABLES=glibc.malloc.arena_max=1 cere capture --portable --region main.c:5");
+    let done = sandbox.ok("cere capture --portable --region main.c:5");
     assert!(!done.stderr.contains("WARNING"), "{}", done.stderr);
-    assert!(sandbox.outputs().iter().any(|output| output.starts_with("glibc.malloc.arena_max=1:glibc.cpu.hwcaps=")));
     assert_eq!(fused(), 0);
     for command in ["flops", "replay", "check-matching"] {
         let warned = sandbox.ok(&format!("cere clean && cere {command} --region main.c:5")).stderr;
@@ -25,5 +24,7 @@ fn a_portable_capture_holds_library_routines_without_new_instructions() {
     }
     let undone = sandbox.ok("cere capture --region main.c:5 && cere replay --region main.c:5").stderr;
     assert!(!undone.contains("--portable") && fused() >= 100, "{undone}");
+    sandbox.ok("GLIBC_TUNABLES=glibc.malloc.arena_max=1 cere capture --portable --region main.c:5");
+    assert!(sandbox.outputs().iter().any(|output| output.starts_with("glibc.malloc.arena_max=1:glibc.cpu.hwcaps=")));
     sandbox.fails("ARCH=-mavx2 cere capture --portable --region main.c:5", 0, &["is not portable", "avx2"]);
 }
