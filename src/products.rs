@@ -5,6 +5,7 @@ use crate::project::{Project, remove_if_there};
 use crate::stamps::Stamps;
 use crate::{files, log, wrapper};
 use anyhow::{Context, Result};
+use cere_dumps_format::envelope::write_atomically;
 use cere_dumps_format::record;
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -45,6 +46,13 @@ pub fn start_list(project: &Project, scratch: &Path) -> Result<()> {
     }
     project.remember("home", &Home(project.folder.clone().into()))?;
     std::os::unix::fs::symlink(list, scratch.join(wrapper::OUTPUTS)).context("cannot start the list of outputs")
+}
+
+/// Has the next build remove these products whatever their state, unless the list is closed first.
+pub fn list(project: &Project, products: &[PathBuf]) -> Result<()> {
+    let entry = |path: &PathBuf| [path.as_os_str().as_encoded_bytes(), b"\0"].concat();
+    let entries: Vec<_> = products.iter().flat_map(entry).collect();
+    Ok(write_atomically(&project.path(LIST), 0o666, |file| file.write_all(&entries))?)
 }
 
 /// Once the products are recorded.

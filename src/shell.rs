@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, Read, Seek, SeekFrom, Write};
 use std::path::Path;
-use std::process::{Command, ExitStatus, Output, Stdio};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -81,6 +81,35 @@ fn finish_with_its_input(command: &mut Command) -> Result<Output> {
         std::thread::park();
     }
     Ok(Output { status: status.with_context(|| format!("{name} was killed"))?, stdout: stdout?, stderr: stderr? })
+}
+
+/// A command under a guard, for a caller that waits for the guard itself. An interruption ends it until this is dropped.
+pub struct Guarded {
+    guard: Pid,
+    report: Option<guard::Report>,
+}
+
+impl Guarded {
+    /// Also returns the guard, which ends when the command and all that it started have.
+    pub fn start(command: &mut Command) -> Result<(Child, Self)> {
+        let started = guard::spawn(command.stdin(Stdio::null()), crate::lock::held());
+        let (child, report) = started.with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        let guard = Pid::from_raw(child.id() as i32);
+        guards().insert(guard);
+        Ok((child, Self { guard, report: Some(report) }))
+    }
+
+    /// How the command ended. It is `None` if the guard was ended first.
+    pub fn status(mut self) -> Option<ExitStatus> {
+        self.report.take()?.wait()
+    }
+}
+
+impl Drop for Guarded {
+    fn drop(&mut self) {
+        guards().remove(&self.guard);
+        GUARD_ENDED.notify_all();
+    }
 }
 
 fn drain(pipe: Option<impl Read>) -> std::io::Result<Vec<u8>> {

@@ -59,7 +59,7 @@ pub fn run(Cli { command, json, rank }: Cli) -> Result<ExitCode> {
         Command::Size(options) => size::size(&options, json)?,
         Command::Flag(options) => tune::flag(&options, json)?,
         Command::Tune(options) => tune::tune(&options, json)?,
-        Command::Hybrid(options) => hybrid::hybrid(&options, json)?,
+        Command::Hybrid(options) => return hybrid::hybrid(&options, json),
         Command::Scale(options) => scale::scale(&options, json)?,
         Command::Report(options) => report::report(options, json)?,
         Command::Compare { first, second } => compare::compare([&first, &second], json)?,

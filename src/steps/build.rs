@@ -142,16 +142,31 @@ impl Steps {
 
     /// Makes sure that `wanted` are outlined. One build serves every region, so a new one takes the chosen ones too.
     pub fn build_outlined(&mut self, wanted: &BTreeSet<RegionId>, for_census: bool) -> Result<Refusals> {
-        if let Some(Built { plan: BuildPlan::Outline(held), for_census: was_census, refused, .. }) = self.built()?
-            && (held == *wanted || (!was_census && held.is_superset(wanted)))
-        {
-            return Ok(refused);
-        }
-        let planned: BTreeSet<_> = if for_census { wanted.clone() } else { wanted | &self.known_choice()? };
-        let what = format!(
-            "Building with {} outlined",
-            log::count(planned.len(), if for_census { "candidate" } else { "region" })
-        );
+        let faults = self.outlining_faults()?;
+        let harmful = BTreeSet::from_iter(faults.keys().copied());
+        let wanted = wanted - &harmful;
+        let serves = |held: &BTreeSet<_>, was_census: bool| {
+            *held == wanted || (!was_census && held.is_superset(&wanted) && held.is_disjoint(&harmful))
+        };
+        let mut refused = match self.built()? {
+            Some(Built { plan: BuildPlan::Outline(held), for_census, refused, .. }) if serves(&held, for_census) => {
+                refused
+            }
+            _ if for_census => self.build_with_only(wanted)?,
+            _ => self.outline(&(&wanted | &self.known_choice()?) - &harmful, false)?,
+        };
+        refused.extend(faults);
+        Ok(refused)
+    }
+
+    /// Such a build serves for no other set of regions.
+    pub(super) fn build_with_only(&mut self, candidates: BTreeSet<RegionId>) -> Result<Refusals> {
+        self.outline(candidates, true)
+    }
+
+    fn outline(&mut self, planned: BTreeSet<RegionId>, for_census: bool) -> Result<Refusals> {
+        let noun = if for_census { "candidate" } else { "region" };
+        let what = format!("Building with {} outlined", log::count(planned.len(), noun));
         let plan = BuildPlan::Outline(planned.clone());
         let Outcome { units, products, .. } = self.rebuild(&plan, &what)?;
         let refused = self.refusals(&planned, units)?;
@@ -159,22 +174,39 @@ impl Steps {
         Ok(refused)
     }
 
-    /// Builds with each region's own flags, and returns what the compilers wrote. With no regions, that is the plain build.
-    pub(super) fn build_hybrid(
-        &mut self,
-        regions: &BTreeMap<RegionId, impl Clone + Into<Tuning>>,
-    ) -> Result<Vec<PathBuf>> {
+    /// The regions that the last build outlined.
+    pub(super) fn outlined_regions(&self) -> Result<BTreeSet<RegionId>> {
+        let Some(Built { plan: BuildPlan::Outline(planned), refused, .. }) = self.project.recall("built")? else {
+            return Ok(BTreeSet::new());
+        };
+        Ok(planned.into_iter().filter(|region| !refused.contains_key(region)).collect())
+    }
+
+    /// Builds with each region's own flags, and returns every file that the build made. With no regions, that is the plain
+    /// build.
+    pub(super) fn build_hybrid(&mut self, regions: &BTreeMap<RegionId, Tuning>) -> Result<Vec<PathBuf>> {
         let what = match regions.len() {
             0 => "Building the plain application".into(),
             count => format!("Building with {} tuned", log::count(count, "region")),
         };
-        let tunings = regions.iter().map(|(&region, tuning)| (region, tuning.clone().into())).collect();
-        let plan = BuildPlan::Hybrid(Hybrid { cere: std::env::current_exe()?, regions: tunings, comments: Vec::new() });
-        let Outcome { units, products, .. } = self.rebuild(&plan, &what)?;
+        let hybrid = Hybrid { cere: std::env::current_exe()?, regions: regions.clone(), comments: Vec::new() };
+        let Outcome { units, made, .. } = self.rebuild(&BuildPlan::Hybrid(hybrid), &what)?;
         if let Some((&region, reason)) = self.refusals(&regions.keys().copied().collect(), units)?.first_key_value() {
             bail!("{} cannot have flags of its own: {reason}", self.catalogue[region].name);
         }
+        Ok(made.into_iter().map(PathBuf::from).collect())
+    }
+
+    /// What the wrappers wrote in the last build, as far as it is still as they left it.
+    pub(super) fn recorded_products(&self) -> Result<Vec<PathBuf>> {
+        let products = self.project.recall::<Built>("built")?.map(|built| built.products).unwrap_or_default();
         Ok(products.unchanged().map(Path::to_owned).collect())
+    }
+
+    /// Records the last build's products as they are now, after we have moved them about.
+    pub(super) fn stamp_products_again(&self, products: Vec<PathBuf>) -> Result<()> {
+        let Some(built) = self.project.recall::<Built>("built")? else { return Ok(()) };
+        self.project.remember("built", &Built { products: Stamps::of(products), ..built })
     }
 
     pub fn build_marked(&mut self, marks: &cere_dumps_format::marks::Marks) -> Result<Refusals> {

@@ -108,7 +108,7 @@ impl Steps {
         Ok(profile)
     }
 
-    fn sample(&mut self) -> Result<Profile> {
+    pub(super) fn sample(&mut self) -> Result<Profile> {
         self.build_plain()?;
         let run = self.run(&RunPlan { regions: Vec::new(), task: Task::Sample }, MODULE, "Sampling the application")?;
         let (mut symbols, mut by_rank, mut called) =

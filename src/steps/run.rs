@@ -3,10 +3,11 @@
 use super::ending::Ending;
 use super::inputs::Inputs;
 use super::records::{self, Process};
+use super::results::Results;
 use super::{Steps, rank, survivors};
 use crate::log::{self, Progress};
 use crate::project::Project;
-use crate::watch::{Footprint, Watch};
+use crate::watch::Watch;
 use crate::{payloads, shell};
 use anyhow::{Result, bail, ensure};
 use cere_dumps_format::Cycles;
@@ -14,8 +15,7 @@ use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::{CapturePlan, MAX_REGIONS, PLAN_FILE, RUN_FOLDER, RunPlan, Task};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tempfile::TempDir;
@@ -32,9 +32,8 @@ pub struct Run {
     pub was_stopped: bool,
     /// Whether a signal or a timeout did.
     pub was_killed: bool,
-    /// What it read and wrote. The inputs that it changed have been put back.
-    #[allow(dead_code)]
-    pub footprint: Footprint,
+    /// What a sampled or traced run printed and wrote, if it came to its end.
+    pub results: Option<Results>,
 }
 
 impl Run {
@@ -169,6 +168,8 @@ impl Steps {
         let has_ranks = processes.iter().flatten().any(|process| process.rank().is_some());
         let has_read_input = watch.has_read_standard_input();
         let is_whole = is_attached && !was_stopped;
+        let is_compared = matches!(plan.task, Task::Sample | Task::Trace) && status.success();
+        let results = is_compared.then(|| Results::collect(&self.project, &log, &watch.footprint()?)).transpose()?;
         let footprint = self.inputs.learn(&self.project, &self.made_by_build, watch, is_whole)?;
         let ending = Ending::of(status, &footprint);
         let text = &self.project.config.run_cmd;
@@ -203,7 +204,10 @@ impl Steps {
              makes, linked dynamically, and that it does not clear LD_PRELOAD"
         );
         self.check_rank(processes.iter().filter_map(Process::rank).max())?;
-        Ok(Run { folder, processes, was_stopped, was_killed: cause.is_some(), footprint })
+        if matches!(plan.task, Task::Sample) {
+            self.remember_plain_results(results.as_ref())?;
+        }
+        Ok(Run { folder, processes, was_stopped, was_killed: cause.is_some(), results })
     }
 
     /// A rank that the run does not have is not kept as the choice.
@@ -215,13 +219,6 @@ impl Steps {
             bail!("there is no rank {}: the run has {found}", self.rank);
         }
         Ok(())
-    }
-
-    /// Runs the run command under `plan`, to a good end. Returns the log of its output, which is called `name`.
-    pub(super) fn launch(&mut self, folder: &Path, plan: &RunPlan, name: &str) -> Result<PathBuf> {
-        let log = self.project.path(format!("logs/{name}.log"));
-        self.run_command(&mut self.command_under(plan, folder)?, &log)?;
-        Ok(log)
     }
 
     /// Runs `command`, which is the run command, to a good end.
@@ -242,27 +239,5 @@ impl Steps {
     /// A watch for one run, which expects what the earlier runs did.
     pub fn watch(&self) -> Result<Watch> {
         self.inputs.watch(&self.project)
-    }
-
-    /// Warns when a run printed something else than the plain one.
-    pub(super) fn compare_output(&self, module: &str) {
-        let lines = |name: &str| {
-            let file = std::fs::File::open(self.project.path(format!("logs/{name}.log"))).ok()?;
-            Some(BufReader::new(file).split(b'\n').map_while(Result::ok).map(Some).chain([None]))
-        };
-        let Some((plain, ours)) = lines("profile").zip(lines(&module.to_lowercase())) else { return };
-        if let Some((index, (plain, ours))) = plain.zip(ours).enumerate().find(|(_, (plain, ours))| plain != ours) {
-            let show = |line: Option<Vec<u8>>| {
-                String::from_utf8_lossy(&line.unwrap_or_default()).trim().chars().take(100).collect::<String>()
-            };
-            let (number, plain, ours) = (index + 1, show(plain), show(ours));
-            log::warn(
-                module,
-                format_args!(
-                    "the outlined build's output differs from the plain build's, first in line {number}: {ours:?} for {plain:?}. \
-                     That is harmless if it prints times; compare the logs in .cere/logs"
-                ),
-            );
-        }
     }
 }

@@ -137,9 +137,16 @@ impl Steps {
     }
 
     fn measure(&mut self, regions: &BTreeSet<RegionId>) -> Result<Traces> {
-        let mut refusals = self.build_outlined(regions, false)?;
+        self.learn_plain_results()?;
         let plan = RunPlan { regions: regions.iter().copied().collect(), task: Task::Trace };
-        let run = self.run(&plan, MODULE, &format!("Tracing {}", log::count(regions.len(), "region")))?;
+        // Each further pass is without some regions whose outlining has changed the results.
+        let (run, mut refusals) = loop {
+            let refusals = self.build_outlined(regions, false)?;
+            let mut run = self.run(&plan, MODULE, &format!("Tracing {}", log::count(regions.len(), "region")))?;
+            if self.has_plain_results(&mut run)? {
+                break (run, refusals);
+            }
+        };
         self.compare_with_plain(&run)?;
 
         let (mut on_all_ranks, mut entering_ranks) = (vec![Cycles(0); regions.len()], BTreeMap::new());
@@ -225,7 +232,6 @@ impl Steps {
 
     fn compare_with_plain(&self, run: &Run) -> Result<()> {
         if let Some(plain) = self.known_profile()?.filter(|plain| !plain.stacks.is_empty()) {
-            self.compare_output(MODULE);
             distortion(run.cycles(), plain.app_cycles).iter().for_each(|warning| log::warn(MODULE, warning));
         }
         Ok(())

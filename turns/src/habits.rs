@@ -34,14 +34,18 @@ impl Habits {
     /// Watches every process that this one starts while `run` is called.
     pub fn observe<T>(run: impl FnOnce() -> T) -> (T, Self) {
         let (running, ended) = channel::<()>();
+        let earlier = family::children(getpid());
+        let started_since = move || -> Vec<Pid> {
+            family::children(getpid()).into_iter().filter(|one| !earlier.contains(one)).collect()
+        };
         let watch = move || {
             let started = Instant::now();
             let mut habits = Self::default();
             while ended.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
-                habits.sample();
+                habits.sample(started_since());
             }
             habits.seconds = started.elapsed().as_secs_f64();
-            habits.leaves_processes = family::children(getpid()).into_iter().any(has_children);
+            habits.leaves_processes = started_since().into_iter().any(has_children);
             habits
         };
         std::thread::scope(|scope| {
@@ -52,8 +56,9 @@ impl Habits {
         })
     }
 
-    fn sample(&mut self) {
-        let processes = family::descendants(getpid());
+    fn sample(&mut self, children: Vec<Pid>) {
+        let with_descendants = |child: Pid| [child].into_iter().chain(family::descendants(child));
+        let processes: Vec<_> = children.into_iter().flat_map(with_descendants).collect();
         if processes.is_empty() {
             return;
         }
