@@ -1,6 +1,23 @@
 //! `hybrid`: whose code gets the flags, and what is said of the result.
 
 use crate::sandbox::Sandbox;
+use serde_json::Value;
+
+const HYBRID: &str = "cere hybrid --json --runs 2 --regions-file regions.csv";
+/// Succeeds if the program in place holds tuned code.
+const IS_TUNED: &str = "nm app libmain.so 2> /dev/null | grep -q 'cere_[0-9a-f]\\{16\\}_'";
+
+/// Runs `hybrid` on one that has the plain results. Whether it is kept then depends on its time, which no test may assume.
+#[track_caller]
+fn right_hybrid(sandbox: &Sandbox) -> Value {
+    let done = sandbox.run(HYBRID);
+    let result: Value = serde_json::from_str(&done.stdout).expect(&done.stderr);
+    let is_slower = result["interval"][1].as_f64() < Some(0.97);
+    assert_eq!(done.code, Some(if result["kept"] == true { 0 } else { 3 }), "{done:?}");
+    assert!(result["kept"] == true || is_slower || result["interval"][1] == 0.97, "{result:#}");
+    assert_eq!(result["kept"], sandbox.run(IS_TUNED).code == Some(0), "{result:#}");
+    result
+}
 
 const TWO_LOOPS: &str = "#include <stdio.h>\nstatic int a[4096], b[4096];\n__attribute__((noinline)) void work(int n) {\n  \
     for (int i = 0; i < 4096; i++) a[i] += n;\n  for (int i = 0; i < 4096; i++) b[i] ^= n + a[i];\n}\n\
@@ -40,7 +57,7 @@ fn a_hybrid_links_in_every_way_and_is_timed_beside_the_prediction() {
             sandbox.json("cere flag --json --region main.c:4 flags.csv")["regions"][0]["variants"][0]["status"],
             "ok"
         );
-        let result = sandbox.json("cere hybrid --json --runs 2 --regions-file regions.csv");
+        let result = right_hybrid(&sandbox);
         let predicted = result["predicted_speedup"].as_f64().unwrap();
         assert!(
             predicted > 1.0 && predicted < 2.0 && result["measured_speedup"].as_f64() > Some(0.0),
@@ -50,7 +67,6 @@ fn a_hybrid_links_in_every_way_and_is_timed_beside_the_prediction() {
             result["same_output"] == true && result["regions"].as_array().unwrap().len() == 1,
             "{build}: {result:#}"
         );
-        sandbox.ok("nm app libmain.so 2> /dev/null | grep -q 'cere_[0-9a-f]\\{16\\}_'");
         sandbox.assert_output_unchanged();
     }
 }
@@ -65,29 +81,113 @@ fn objects_that_a_clean_leaves_and_a_time_with_few_digits_mislead_nothing() {
         printf(\"Time: %s\\n\", lost > 3 ? \"0.3\" : system(\"nm app | grep -q 'cere_[0-9a-f]*_[0-9a-f]*$'\") ? \"0.1\" : \"0.0\");\n}\n");
     let build = "(test -e clock.o || cerec -O2 -c clock.c) && cerec -O2 main.c clock.o -o app";
     sandbox.ok(&format!("sed -i 's/ -mavx2//' regions.csv && cere configure --build-cmd \"{build}\" --clean-cmd 'rm -f app' --run-cmd ./app"));
-    let result = sandbox.json("cere hybrid --json --runs 2 --regions-file regions.csv");
+    let result = right_hybrid(&sandbox);
     assert!(result["same_output"] == true && result["words_passed_over"] == 1, "{result:#}");
     assert!(
         sandbox.read(".cere/logs/hybrid.log").contains("0.0") && sandbox.read(".cere/logs/plain.log").contains("0.1")
     );
-    assert!(sandbox.ok("./app").stdout.contains("0.0"));
+}
+
+/// Compensated summation, which `-ffast-math` breaks. `columns` and `cells` follow the three that every file has.
+fn summation(build: &str, run: &str, (columns, cells): (&str, &str)) -> Sandbox {
+    let sandbox = Sandbox::with_program("rounding.c", "");
+    sandbox.write("regions.csv", &format!("Region,Back_end,Mid_end{columns}\nrounding.c:9,,{cells}\n"));
+    sandbox.ok(&shlex::try_join(["cere", "configure", "--build-cmd", build, "--run-cmd", run]).unwrap());
+    sandbox
+}
+
+const BUILD: &str = "cerec -O2 rounding.c -o app";
+const RIGHT: (&str, &str) = ("", "-O3");
+const WRONG: (&str, &str) = ("", "-O3 -ffast-math");
+
+#[test]
+fn another_result_fails_the_hybrid_wherever_it_is_written_and_leaves_the_plain_program() {
+    for run in [
+        "echo $(./app)/$(date +%N)",
+        "sh hidden.sh",
+        "./app >> log",
+        "(date +%N; ./app) > result.$$",
+        "./app | gzip > packed",
+    ] {
+        let sandbox = summation("cerec -O2 rounding.c -o built && cp built app", run, WRONG);
+        sandbox.write("hidden.sh", "mkdir -p results && ./app > results/energy && echo done");
+        sandbox.fails(HYBRID, 4, &[r#""same_output": false"#, r#""kept": false"#, "They differ in"]);
+        sandbox.fails(IS_TUNED, 1, &[]);
+    }
 }
 
 #[test]
-fn another_output_is_noticed_in_what_is_printed_and_in_a_written_file() {
-    let sandbox = Sandbox::with_program("rounding.c", "");
-    for (run, flags, is_same) in [
-        ("date +%N; ./app", "-O3", true),
-        ("echo $(./app) $(date +%N)", "-O3 -ffast-math", false),
-        ("./app > result", "-O3 -ffast-math", false),
+fn a_file_that_a_static_program_writes_is_compared() {
+    let sandbox = summation("cerec -O2 -static rounding.c redirect.c -o app", "./app", WRONG);
+    let source =
+        "#include <stdio.h>\n__attribute__((constructor)) void redirect(void) { freopen(\"sum\", \"w\", stdout); }";
+    sandbox.write("redirect.c", source);
+    sandbox.fails(HYBRID, 4, &["They differ in sum"]);
+}
+
+#[test]
+fn times_excuse_themselves_and_are_no_evidence() {
+    let with_result = right_hybrid(&summation(BUILD, "echo $(./app)/$(date +%N) >> log; date +%N > stamp", RIGHT));
+    assert!(with_result["same_output"] == true && with_result["words_passed_over"] == 2, "{with_result:#}");
+    let without = right_hybrid(&summation(BUILD, "./app > /dev/null; echo Time: $(date +%N)", RIGHT));
+    assert!(without["same_output"].is_null(), "{without:#}");
+}
+
+#[test]
+fn a_winner_is_compared_within_the_tolerance_that_it_carries() {
+    let result = right_hybrid(&summation(BUILD, "./app", (",Tolerance", "-O3 -ffast-math,1e-3")));
+    assert!(result["same_output"] == true && result["tolerance"] == 1e-3, "{result:#}");
+    summation(BUILD, "./app", (",Tolerance", "-O3 -ffast-math,1e-9")).fails(HYBRID, 4, &["They differ in"]);
+}
+
+/// The run command stands in for a hybrid that misbehaves, which does not depend on the processor.
+#[test]
+fn a_hybrid_that_crashes_or_does_not_build_or_is_slower_leaves_the_plain_program() {
+    let if_tuned = |action: &str| format!("if {IS_TUNED}; then {action}; fi");
+    for (build, run, code, words) in [
+        (BUILD.into(), format!("./app; {}", if_tuned("kill -SEGV $$")), 1, "hybrid build was ended by SIGSEGV"),
+        (format!("{BUILD} && {}", if_tuned("false")), "./app".into(), 1, "plain program is in its place"),
+        (BUILD.into(), format!("./app; {}", if_tuned("sleep 1")), 3, "slower"),
     ] {
-        sandbox.write("regions.csv", &format!("Region,Mid_end,Back_end\nrounding.c:9,{flags},\n"));
-        sandbox.ok(&format!("cere configure --build-cmd 'cerec -O2 rounding.c -o app' --run-cmd '{run}'"));
-        let result = sandbox.json("cere hybrid --json --runs 2 --regions-file regions.csv");
-        assert!(result["same_output"] == is_same && result["predicted_speedup"].is_null(), "{run}: {result:#}");
+        let sandbox = summation(&build, &run, RIGHT);
+        sandbox.fails(HYBRID, code, &[words]);
+        sandbox.ok(&format!("./app && ! ({IS_TUNED})"));
     }
-    sandbox.write("regions.csv", "Region,Mid_end,Back_end\nrounding.c:9,-fno-such-flag,\n");
-    sandbox.fails("cere hybrid --regions-file regions.csv", 1, &["-fno-such-flag"]);
-    sandbox.write("regions.csv", "Region,Mid_end,Back_end\nrounding.c:77,-O3,\n");
-    sandbox.fails("cere hybrid --regions-file regions.csv", 1, &["line 2", "no region is called"]);
+}
+
+#[test]
+fn an_interruption_while_the_hybrid_is_unchecked_leaves_the_plain_program() {
+    let run = format!("./app; if {IS_TUNED}; then touch ../reached; sleep 100; fi");
+    let sandbox = summation(BUILD, &run, WRONG);
+    let script = format!("{HYBRID} & while ! test -e ../reached; do sleep 0.05; done; kill $!; wait $!");
+    sandbox.fails(&script, 130, &["interrupted"]);
+    sandbox.ok(&format!("./app && ! ({IS_TUNED})"));
+}
+
+#[test]
+fn builds_that_take_turns_each_have_their_own_files_and_the_user_s_are_kept() {
+    // Each run checks that nobody else has changed its file, or its program, while it computed.
+    let run = "echo $$ > ../owner && before=$(cksum < app) && for i in 1 2 3; do ./app; done && \
+               test $(cat ../owner) = $$ && test \"$before\" = \"$(cksum < app)\" && \
+               step=$(cat checkpoint) && echo $((step + 1)) > checkpoint && echo run >> log";
+    let sandbox = summation(BUILD, run, RIGHT);
+    sandbox.ok("echo 41 > checkpoint && echo earlier > log");
+    let result = right_hybrid(&sandbox);
+    let why_no_turns = result["why_no_turns"].as_str().unwrap_or_default();
+    assert!(result["same_output"] == true && !why_no_turns.contains("side by side"), "{result:#}");
+    assert_eq!(sandbox.read("checkpoint"), "41\n");
+    assert!(sandbox.read("log").starts_with("earlier\nrun\n"));
+}
+
+#[test]
+fn a_row_must_name_a_whole_region_and_known_flags() {
+    let sandbox = Sandbox::with_program("rounding.c", "");
+    for (row, words) in [
+        ("rounding.c:9,-fno-such-flag,", "-fno-such-flag"),
+        ("rounding.c:77,-O3,", "no region is called"),
+        ("rounding_total_9,-O3,", "Give a full name"),
+    ] {
+        sandbox.write("regions.csv", &format!("Region,Mid_end,Back_end\n{row}\n"));
+        sandbox.fails(HYBRID, 1, &["line 2", words]);
+    }
 }

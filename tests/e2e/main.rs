@@ -21,6 +21,7 @@ mod layering;
 mod matching;
 mod modes;
 mod openmp;
+mod outlining;
 mod portable;
 mod processes;
 mod region_counts;

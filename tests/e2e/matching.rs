@@ -22,10 +22,11 @@ fn every_error_comes_with_its_noise_and_more_runs_give_more_pairs() {
     let strict = matched("--max-error 0");
     assert_eq!((&strict["error"], sandbox.outputs().len()), (&once["error"], runs), "the pairs are reused");
     let reason = strict["reason"].as_str().unwrap_or_default();
-    assert!(
-        strict["error"] == 0.0 || (strict["status"] == "mismatch" && reason.contains("(tried WORKLOAD ")),
-        "{strict:#}"
-    );
+    assert!(strict["status"] == "mismatch" && reason.contains("(tried WORKLOAD "), "{strict:#}");
+
+    let [error, noise] = ["error", "noise"].map(|field| once[field].as_f64().unwrap());
+    let status_within = |limit: f64| matched(&format!("--max-error {}", limit.min(100.0)))["status"].clone();
+    assert_eq!(status_within(error + noise / 2.0), "mismatch", "the noise counts");
 
     assert!(matched("--runs 3")["pairs"].as_u64() > once["pairs"].as_u64());
     assert_eq!(sandbox.outputs().len(), runs + 3);
@@ -57,6 +58,24 @@ fn a_program_that_ends_early_in_the_matching_run_gets_no_noise_figure() {
     );
     let region = region_at(&result, 5);
     assert!(region["verified"] == true && region["noise"].is_null() && region["pairs"] == 0, "{region:#}");
+    assert_eq!(region["status"], "mismatch");
+}
+
+/// One pair's noise is never within a limit this small, so the region stays undecided or is found to be off.
+#[test]
+fn a_region_with_few_invocations_takes_further_runs_while_it_is_undecided() {
+    let sandbox = Sandbox::new();
+    let source = "volatile long sum;\nint main(void) {\n  for (long i = 0; i < 3000000; i++) sum = sum / 3 + i;\n}\n";
+    sandbox.write("main.c", source);
+    sandbox.configure("cerec -O2 main.c -o app", "./app");
+    sandbox.ok("cere capture --region main.c:3");
+    let before = sandbox.outputs().len();
+    let result = sandbox.json("cere check-matching --json --max-error 0.01 --region main.c:3");
+    let region = region_at(&result, 3);
+    let [error, noise] = ["error", "noise"].map(|field| region[field].as_f64().unwrap());
+    let runs = sandbox.outputs().len() - before;
+    assert_eq!(region["pairs"], runs);
+    assert!(runs == 5 || error - noise > -0.01, "{runs} runs for {region:#}");
 }
 
 #[test]
