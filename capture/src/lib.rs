@@ -142,8 +142,7 @@ pub unsafe extern "C" fn cere_attach_2(unit: &Announcement) {
     openmp::add_words(unit.runtime_words);
     for switch in unit.switches {
         let Some(index) = plan.regions.iter().position(|&region| region == switch.region()) else { continue };
-        with_process(|process| process.report.header(Header::Attached).store(1, Relaxed));
-        if !matches!(plan.task, Task::Sample | Task::Drag) {
+        if !matches!(plan.task, Task::Sample) {
             switch.arm(index);
         }
     }

@@ -110,6 +110,13 @@ pub extern "C" fn on_timer(_: i32, info: &Info, context: &mut Context) {
 }
 
 fn drag() {
-    let started = Instant::now();
-    while started.elapsed() < DRAG[0] {}
+    // A longer gap between two looks at the clock was another process's turn on this core, and cost us no processor time.
+    const LONGEST_STEP: Duration = Duration::from_micros(100);
+    let mut spent = Duration::ZERO;
+    let mut last = Instant::now();
+    while spent < DRAG[0] {
+        let now = Instant::now();
+        spent += (now - last).min(LONGEST_STEP);
+        last = now;
+    }
 }

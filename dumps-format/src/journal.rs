@@ -33,8 +33,6 @@ pub enum Header {
     Rank,
     /// For a process, the most threads that its OpenMP runtime had. For a thread, one if it is one of them.
     Workers,
-    /// Not zero once a unit has been loaded that holds a region of the plan.
-    Attached,
     /// The process's nanoseconds when it last looked, and the clock then: for one that runs no exit handlers.
     ProcessorTimeSoFar,
     LookedAt,

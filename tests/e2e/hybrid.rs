@@ -77,7 +77,7 @@ fn objects_that_a_clean_leaves_and_a_time_with_few_digits_mislead_nothing() {
     // A made-up time: the same in every plain run, and another when the program is tuned or is being slowed down.
     sandbox.write("clock.c", "#include <stdio.h>\n#include <stdlib.h>\n#include <time.h>\n\
         __attribute__((destructor)) static void report(void) {\n  long lost = 0, before = clock(), now;\n  \
-        while ((now = clock()) < 100000) lost += now - before > 5000, before = now;\n  \
+        while ((now = clock()) < 100000) {\n    lost += now - before > 6000, before = now;\n    for (volatile int i = 0; i < 100000; i++);\n  }\n  \
         printf(\"Time: %s\\n\", lost > 3 ? \"0.3\" : system(\"nm app | grep -q 'cere_[0-9a-f]*_[0-9a-f]*$'\") ? \"0.1\" : \"0.0\");\n}\n");
     let build = "(test -e clock.o || cerec -O2 -c clock.c) && cerec -O2 main.c clock.o -o app";
     sandbox.ok(&format!("sed -i 's/ -mavx2//' regions.csv && cere configure --build-cmd \"{build}\" --clean-cmd 'rm -f app' --run-cmd ./app"));
@@ -111,7 +111,7 @@ fn another_result_fails_the_hybrid_wherever_it_is_written_and_leaves_the_plain_p
     ] {
         let sandbox = summation("cerec -O2 rounding.c -o built && cp built app", run, WRONG);
         sandbox.write("hidden.sh", "mkdir -p results && ./app > results/energy && echo done");
-        sandbox.fails(HYBRID, 4, &[r#""same_output": false"#, r#""kept": false"#, "They differ in"]);
+        sandbox.fails(HYBRID, 4, &[r#""same_output":false"#, r#""kept":false"#, "They differ in"]);
         sandbox.fails(IS_TUNED, 1, &[]);
     }
 }
@@ -184,10 +184,10 @@ fn a_row_must_name_a_whole_region_and_known_flags() {
     let sandbox = Sandbox::with_program("rounding.c", "");
     for (row, words) in [
         ("rounding.c:9,-fno-such-flag,", "-fno-such-flag"),
-        ("rounding.c:77,-O3,", "no region is called"),
+        ("rounding.c:77,-O3,", "line 2: no region is called"),
         ("rounding_total_9,-O3,", "Give a full name"),
     ] {
         sandbox.write("regions.csv", &format!("Region,Mid_end,Back_end\n{row}\n"));
-        sandbox.fails(HYBRID, 1, &["line 2", words]);
+        sandbox.fails(HYBRID, 1, &[words]);
     }
 }

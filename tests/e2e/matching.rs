@@ -54,7 +54,7 @@ fn a_program_that_ends_early_in_the_matching_run_gets_no_noise_figure() {
     sandbox.write("main.c", source);
     sandbox.configure("cerec -O2 main.c -o app", "./app");
     let result = sandbox.json(
-        "cere capture --region main.c:5 > /dev/null && touch stop && cere check-matching --json --region main.c:5",
+        "cere capture --region main.c:5 > /dev/null && mkdir stop && cere check-matching --json --region main.c:5",
     );
     let region = region_at(&result, 5);
     assert!(region["verified"] == true && region["noise"].is_null() && region["pairs"] == 0, "{region:#}");
