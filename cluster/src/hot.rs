@@ -53,7 +53,7 @@ pub struct Choice {
     pub examined: BTreeSet<RegionId>,
     /// Hot, and not usable: the user is told why.
     pub unusable: BTreeSet<RegionId>,
-    /// Hot, too short to time, and with no enclosing region that could take their time.
+    /// Hot, too short to time, and with no enclosing region that runs often enough to be a short codelet.
     pub too_short: BTreeSet<RegionId>,
 }
 
@@ -152,8 +152,10 @@ pub fn choose(stacks: &[Stack], candidates: &BTreeMap<RegionId, Candidate>, run_
     choice.examined.extend(hot(sum_by_region(passed)));
     let parallel = paths.iter().filter_map(|(path, share)| Some((path[chooser.parallel(path)?], *share)));
     choice.examined.extend(hot(sum_by_region(parallel)).filter(|&region| chooser.fits(region)));
+    let has_no_good_owner = |owner: Option<RegionId>| owner.is_none_or(|owner| chooser.is_rare(owner));
     let starts = |orphans_only: bool| {
-        let counted = paths.iter().zip(&votes).filter(move |(_, ((owner, _), _))| !orphans_only || owner.is_none());
+        let counted =
+            paths.iter().zip(&votes).filter(|(_, ((owner, _), _))| !orphans_only || has_no_good_owner(*owner));
         hot(sum_by_region(counted.filter_map(|((path, share), _)| Some((path[chooser.start(path)?], *share)))))
     };
     choice.unusable.extend(starts(false).filter(|region| !candidates[region].usable));
@@ -202,6 +204,12 @@ mod tests {
         let counts = [('A', 100), ('x', 1000), ('g', 9_000_000), ('B', 9_000_000)];
         assert_eq!(chosen(&[("AxgB", 1.0)], &counts, "", ""), ["x", "", ""]);
         assert_eq!(chosen(&[("gB", 1.0)], &counts[2..], "", ""), ["", "", "B"]);
+    }
+
+    #[test]
+    fn a_short_loop_is_reported_when_only_a_rare_region_is_around_it() {
+        let counts = [('A', 1), ('g', 9_000_000), ('B', 9_000_000)];
+        assert_eq!(chosen(&[("AgB", 1.0)], &counts, "", ""), ["A", "", "B"]);
     }
 
     #[test]

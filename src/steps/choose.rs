@@ -93,7 +93,7 @@ impl Steps {
         let chosen = hot::choose(&profile.stacks, &hot.iter().map(candidate).collect(), run_cycles, min_share);
 
         let too_short = format!(
-            "an invocation takes under {MIN_CYCLES} cycles, too short to time, and nothing around it can stand in"
+            "an invocation takes under {MIN_CYCLES} cycles, too short to time, and nothing around it runs often enough to stand in"
         );
         let refuse = |&region: &RegionId| match reasons.get(&region) {
             Some(reason) => Refused { region, reason: reason.clone(), share: shares[&region], invocations: None },
