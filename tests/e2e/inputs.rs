@@ -203,3 +203,17 @@ fn another_cere_makes_nothing_stale() {
     sandbox.ok(&format!("{upgrade} && PATH=$HOME/new:$PATH && cere export --region main.c:3 -o codelet"));
     assert_eq!((sandbox.builds(), sandbox.outputs().len()), before);
 }
+
+#[test]
+fn a_replay_of_other_work_than_was_traced_predicts_nothing() {
+    let sandbox = Sandbox::new();
+    // A folder is no input, so cere does not know that the capture's run does a hundredth of the work.
+    let source = "#include <unistd.h>\nvolatile long sum;\nint main(void) {\n  \
+                  long count = access(\"../slow\", F_OK) ? 20000 : 2000000;\n  for (int call = 0; call < 60; call++)\n    \
+                  for (long i = 0; i < count; i++) sum = sum / 3 + i;\n}\n";
+    sandbox.write("main.c", source);
+    sandbox.configure("cerec -O2 main.c -o app", "./app");
+    sandbox.ok("mkdir ../slow && cere trace --region main.c:6 && rmdir ../slow");
+    let replayed = sandbox.json("cere replay --json --region main.c:6");
+    assert!(replayed["verified"] == true && replayed["predicted_cycles"].is_null(), "{replayed:#}");
+}

@@ -58,7 +58,7 @@ fn early_steps_are_shown(sandbox: &Sandbox, line: usize) {
     sandbox.ok(&format!("cat {tables} > ../tables && rm {tables} && cere trace --region {name}"));
     sandbox.ok(&format!("cat {tables} | cmp - ../tables"));
     assert_holds(&report(sandbox, ""), &[">traced<", "600 invocations in"], &[">captured<"]);
-    sandbox.ok(&format!("cere replay --repetitions 1 --region {name}"));
+    sandbox.ok(&format!("cere replay --region {name}"));
     assert_holds(&report(sandbox, ""), &[">verified<", "not timed side by side"], &["Replay against"]);
 }
 
