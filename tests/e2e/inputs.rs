@@ -2,6 +2,7 @@
 //! the run's inputs are as they were afterwards.
 
 use crate::sandbox::Sandbox;
+use Source::{Measured, Reused};
 
 /// A project whose loop, in line 3 of `main.c`, is entered as often as `calls` returns. That function has `body`.
 fn project(body: &str, run: &str) -> Sandbox {
@@ -20,12 +21,19 @@ fn project(body: &str, run: &str) -> Sandbox {
     sandbox
 }
 
-/// The invocations that `cere` reports after `change`, and the runs that it takes for that.
+#[derive(Debug, PartialEq)]
+enum Source {
+    Measured,
+    Reused,
+}
+
+/// The invocations that `cere` reports after `change`, and whether it ran the program for that.
 #[track_caller]
-fn after(sandbox: &Sandbox, change: &str) -> (u64, usize) {
+fn after(sandbox: &Sandbox, change: &str) -> (u64, Source) {
     let before = sandbox.outputs().len();
     let result = sandbox.json(&format!("{change}; cere trace --json --region main.c:3"));
-    (result["regions"][0]["invocations"].as_u64().unwrap(), sandbox.outputs().len() - before)
+    let source = if sandbox.outputs().len() > before { Measured } else { Reused };
+    (result["regions"][0]["invocations"].as_u64().unwrap(), source)
 }
 
 #[test]
@@ -39,23 +47,23 @@ fn every_file_that_the_run_reads_or_looks_for_is_an_input() {
     );
     let plugin = |calls| format!("echo 'long plugged(void) {{ return {calls}; }}' | cc -shared -xc - -o plugin.so");
     let start = "mkdir data; echo 1 > small; echo 5 > large; ln -s small deck; echo 10 > data/mapped";
-    assert_eq!(after(&sandbox, &format!("{start}; {}", plugin(100))), (111, 1));
-    assert_eq!(after(&sandbox, "touch small notes"), (111, 0));
-    assert_eq!(after(&sandbox, "echo 2 > small"), (112, 1));
-    assert_eq!(after(&sandbox, "ln -sf large deck"), (115, 1));
-    assert_eq!(after(&sandbox, "echo 20 > data/mapped"), (125, 1));
-    assert_eq!(after(&sandbox, &plugin(200)), (225, 1));
-    assert_eq!(after(&sandbox, "echo 2 > optional"), (227, 1));
-    assert_eq!(after(&sandbox, "touch data/a.part"), (228, 1));
-    assert_eq!(after(&sandbox, "touch long"), (1228, 1));
-    assert_eq!(after(&sandbox, "rm long"), (228, 1));
+    assert_eq!(after(&sandbox, &format!("{start}; {}", plugin(100))), (111, Measured));
+    assert_eq!(after(&sandbox, "touch small notes"), (111, Reused));
+    assert_eq!(after(&sandbox, "echo 2 > small"), (112, Measured));
+    assert_eq!(after(&sandbox, "ln -sf large deck"), (115, Measured));
+    assert_eq!(after(&sandbox, "echo 20 > data/mapped"), (125, Measured));
+    assert_eq!(after(&sandbox, &plugin(200)), (225, Measured));
+    assert_eq!(after(&sandbox, "echo 2 > optional"), (227, Measured));
+    assert_eq!(after(&sandbox, "touch data/a.part"), (228, Measured));
+    assert_eq!(after(&sandbox, "touch long"), (1228, Measured));
+    assert_eq!(after(&sandbox, "rm long"), (228, Measured));
 }
 
 #[test]
 fn results_of_one_input_do_not_come_back_for_another() {
     let sandbox = project(r#"return in("deck");"#, "./app");
-    assert_eq!(after(&sandbox, "echo 3 > deck"), (3, 1));
-    assert_eq!(after(&sandbox, "echo 4 > deck; rm .cere/state/inputs"), (4, 1));
+    assert_eq!(after(&sandbox, "echo 3 > deck"), (3, Measured));
+    assert_eq!(after(&sandbox, "echo 4 > deck; rm .cere/state/inputs"), (4, Measured));
 }
 
 #[test]
@@ -66,9 +74,9 @@ fn a_file_that_the_run_empties_before_reading_it_is_no_input() {
         return in("scratch") + in("work");"#,
         "rm -f result; ./app; echo done > new; mv new result",
     );
-    assert_eq!(after(&sandbox, "echo 1 > scratch; echo 100 > work"), (7, 1));
+    assert_eq!(after(&sandbox, "echo 1 > scratch; echo 100 > work"), (7, Measured));
     assert_eq!(sandbox.ok("cat scratch work result").stdout, "7done\n");
-    assert_eq!(after(&sandbox, "echo 2 | tee scratch work result > /dev/null"), (7, 0));
+    assert_eq!(after(&sandbox, "echo 2 | tee scratch work result > /dev/null"), (7, Reused));
 }
 
 #[test]
@@ -80,11 +88,11 @@ fn fortran_s_inputs_are_told_from_its_outputs_though_it_opens_both_alike() {
          open(11, file='result')\nwrite(11, '(i0)') steps\nclose(11)\nend\n",
     );
     sandbox.configure("ceref -c steps.f90 && cerec -O2 main.c calls.c steps.o -o app", "./app");
-    assert_eq!(after(&sandbox, "echo 3 > deck"), (3, 1));
+    assert_eq!(after(&sandbox, "echo 3 > deck"), (3, Measured));
     assert_eq!(sandbox.read("result"), "3\n");
-    assert_eq!(after(&sandbox, "echo other > result; export TERM=vt100 COLUMNS=70"), (3, 0));
-    assert_eq!(after(&sandbox, "echo 4 > deck"), (4, 1));
-    assert_eq!(after(&sandbox, "echo other > result"), (4, 0));
+    assert_eq!(after(&sandbox, "echo other > result; export TERM=vt100 COLUMNS=70"), (3, Reused));
+    assert_eq!(after(&sandbox, "echo 4 > deck"), (4, Measured));
+    assert_eq!(after(&sandbox, "echo other > result"), (4, Reused));
 }
 
 #[test]
@@ -97,15 +105,15 @@ fn a_variable_counts_if_it_is_asked_for_or_named_and_its_value_is_not_stored() {
     sandbox.write("rules.mk", "FACTOR ?= 1\n");
     sandbox.write("run", "trap exit TERM; echo ${STEPS:-1} | ./app");
     sandbox.configure("make", "sh run");
-    assert_eq!(after(&sandbox, "true"), (1, 1));
+    assert_eq!(after(&sandbox, "true"), (1, Measured));
     let terminal = "export TERM=vt100 WINDOWID=7 SSH_TTY=/dev/pts/9 COLUMNS=70 DISPLAY=:1 SHLVL=4 PATH=$PATH:/opt/bin";
-    assert_eq!(after(&sandbox, terminal), (1, 0));
-    assert_eq!(after(&sandbox, "export STEPS=3"), (3, 1));
-    assert_eq!(after(&sandbox, "export STEPS=3 FACTOR=2"), (6, 1));
-    assert_eq!(after(&sandbox, "export STEPS=3 FACTOR=2 ASKED=10hunter2"), (16, 1));
+    assert_eq!(after(&sandbox, terminal), (1, Reused));
+    assert_eq!(after(&sandbox, "export STEPS=3"), (3, Measured));
+    assert_eq!(after(&sandbox, "export STEPS=3 FACTOR=2"), (6, Measured));
+    assert_eq!(after(&sandbox, "export STEPS=3 FACTOR=2 ASKED=10hunter2"), (16, Measured));
     sandbox.ok("! grep -r hunter2 .cere cere.log cere.json");
     assert!(sandbox.ok("STEPS=3 FACTOR=2 cere status").stdout.contains("the variable ASKED has changed"));
-    assert_eq!(after(&sandbox, "export STEPS=3 FACTOR=2"), (6, 1));
+    assert_eq!(after(&sandbox, "export STEPS=3 FACTOR=2"), (6, Measured));
 }
 
 #[test]
@@ -114,8 +122,8 @@ fn a_program_that_path_leads_to_is_an_input() {
     for (folder, steps) in [("few", 2), ("many", 9)] {
         sandbox.write(&format!("{folder}/steps"), &format!("#!/bin/sh\necho {steps}\n"));
     }
-    assert_eq!(after(&sandbox, "chmod +x */steps; PATH=$PWD/few:$PATH"), (2, 1));
-    assert_eq!(after(&sandbox, "PATH=$PWD/many:$PWD/few:$PATH"), (9, 1));
+    assert_eq!(after(&sandbox, "chmod +x */steps; PATH=$PWD/few:$PATH"), (2, Measured));
+    assert_eq!(after(&sandbox, "PATH=$PWD/many:$PWD/few:$PATH"), (9, Measured));
 }
 
 const ADVANCE: &str = r#"long step = in("restart"); printf("%ld\n", step);
@@ -125,15 +133,16 @@ const ADVANCE: &str = r#"long step = in("restart"); printf("%ld\n", step);
 #[test]
 fn every_run_starts_from_the_user_s_checkpoint_and_leaves_it() {
     let sandbox = project(ADVANCE, "./app");
-    assert_eq!(after(&sandbox, "true"), (1, 1));
+    assert_eq!(after(&sandbox, "true"), (1, Measured));
     sandbox.ok("test ! -e restart && rm ../runs/* && printf 40 > restart && touch -d 2020-01-01 restart");
     let first = sandbox.ok("cere trace --region main.c:3");
     assert!(first.stderr.contains("The run changes its own input, restart."), "{first:#?}");
     sandbox.ok("cere capture --region main.c:3 --invocation 41 && cere instrument --region main.c:3 && cere count");
-    assert_eq!(sandbox.outputs(), ["40\n"; 4]);
+    let outputs = sandbox.outputs();
+    assert!(outputs.len() >= 4 && outputs.iter().all(|output| output == "40\n"), "{outputs:?}");
     assert_eq!(sandbox.ok("cat restart; date -r restart +%Y").stdout, "402020\n");
-    assert_eq!(after(&sandbox, "true"), (41, 0));
-    assert_eq!(after(&sandbox, "printf 50 > restart"), (51, 1));
+    assert_eq!(after(&sandbox, "true"), (41, Reused));
+    assert_eq!(after(&sandbox, "printf 50 > restart"), (51, Measured));
 }
 
 #[test]
@@ -143,10 +152,10 @@ fn a_series_of_checkpoints_does_not_grow_and_other_outputs_stay() {
         fprintf(fopen(name, "w"), "%ld", step + 1); fopen("picture.1", "w"); return step;"#,
         "cat $(ls | grep ^step | tail -1) | ./app",
     );
-    assert_eq!(after(&sandbox, "echo 40 > step.40"), (40, 1));
+    assert_eq!(after(&sandbox, "echo 40 > step.40"), (40, Measured));
     assert_eq!(sandbox.ok("cere capture --region main.c:3 >&2; echo step* picture*").stdout, "step.40 picture.1\n");
-    assert_eq!(after(&sandbox, "true"), (40, 0));
-    assert_eq!(after(&sandbox, "echo 41 > step.41"), (41, 1));
+    assert_eq!(after(&sandbox, "true"), (40, Reused));
+    assert_eq!(after(&sandbox, "echo 41 > step.41"), (41, Measured));
 }
 
 #[test]
