@@ -93,13 +93,16 @@ static LOOKUPS: Lock<(Addr, Vec<Addr>)> = Lock::new((Addr(0), Vec::new()));
 fn watch_getenv(replay: &Replay, call: impl FnOnce() -> Result<Cycles>) -> Result<Vec<Addr>> {
     let libraries = Libraries::of(&replay.dump.snapshot);
     // An executable that uses `environ` has its own, and the C library's then stays null.
-    let environ = libraries.variables("__environ").find(|&at| libraries::word_at(at).is_some_and(|list| list.0 != 0));
-    let Some((function, environ)) = libraries.find("getenv").zip(environ) else { return call().map(|_| Vec::new()) };
+    let environ = libraries.definitions("__environ").find(|&at| libraries::word_at(at).is_some_and(|list| list.0 != 0));
+    let Some(environ) = environ else { return call().map(|_| Vec::new()) };
     LOOKUPS.with(|lookups| lookups.0 = environ);
-    let patch = Patch::leading_to(replay.space.memory(), function, getenv as *const ()).map_err(anyhow::Error::msg)?;
-    patch.set(true);
+    // A preloaded library may stand before the C library's function, and not call it.
+    let functions = ["getenv", "secure_getenv"].into_iter().flat_map(|name| libraries.definitions(name));
+    let patches = functions.map(|function| Patch::leading_to(replay.space.memory(), function, getenv as *const ()));
+    let patches: Vec<_> = patches.collect::<sys::Result<_>>().map_err(anyhow::Error::msg)?;
+    patches.iter().for_each(|patch| patch.set(true));
     let called = call();
-    patch.set(false);
+    patches.iter().for_each(|patch| patch.set(false));
     called.map(|_| LOOKUPS.with(|lookups| std::mem::take(&mut lookups.1)))
 }
 

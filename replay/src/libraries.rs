@@ -89,8 +89,8 @@ impl Libraries {
         self.0.iter().map(|library| library.object)
     }
 
-    /// The address of each object's variable of that name.
-    pub fn variables(&self, name: &str) -> impl Iterator<Item = Addr> {
+    /// The address that each object exports under that name.
+    pub fn definitions(&self, name: &str) -> impl Iterator<Item = Addr> {
         self.0.iter().filter_map(move |library| Some(library.exports.get(name.as_bytes())?.0))
     }
 

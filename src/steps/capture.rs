@@ -402,6 +402,10 @@ fn not_reached(trace: &Trace) -> Failure {
 }
 
 fn differing_counts(run: &Run, rank: u32, region: usize, trace: &Trace) -> Option<(u64, u64)> {
+    // A timeout cuts each run at another point, and changes no invocation before that.
+    if run.was_killed {
+        return None;
+    }
     let processes = run.of_rank(rank);
     let finished = records::count(&processes, region, Count::Invocations).saturating_sub(records::count(
         &processes,

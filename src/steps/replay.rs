@@ -4,6 +4,7 @@ pub mod variables;
 
 use super::Steps;
 use super::capture::{Again, Captures, Request};
+use super::findings::Topic;
 use super::trace::{Trace, Traces};
 use crate::tuning::subject::Subject;
 use crate::{files, log, payloads, shell};
@@ -14,6 +15,7 @@ use cere_dumps_format::envelope::Record;
 use cere_dumps_format::replay::{Application, Report, WRONG_RESULT, Warmup};
 use cere_dumps_format::team::Team;
 use cere_dumps_format::{Cycles, Invocation, Problem, RegionId, codelet};
+use cere_report::model::Verdict;
 use object::NativeEndian;
 use object::read::elf::ElfFile64;
 use serde::{Deserialize, Serialize};
@@ -89,6 +91,14 @@ impl Steps {
         .map_err(|failure| anyhow!("{name} has no verified codelet: {failure}"))?;
         if let Some(reason) = self.occasional_io(region)?.filter(|_| only.is_none()) {
             bail!("{name} has no verified codelet: {reason}");
+        }
+        if let Some(how) = captures.unsteadiness(trace).filter(|_| only.is_none())
+            && !self.kept::<Verdict>(Topic::Verdict, Some(region))?.is_some_and(|kept| kept.value.status == "matching")
+        {
+            bail!(
+                "{name} {how}. Its dumps may therefore not stand for the traced run. Make the run repeat itself, let \
+                 `cere check-matching --region {name}` show that they do, or take one dump with --invocation"
+            );
         }
         let application = self.application(region)?.filter(|_| only.is_none());
         self.assemble(region, &mut representatives, self.matched_state(region)?, application)

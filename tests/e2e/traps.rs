@@ -69,6 +69,8 @@ traps! {
     advice_about_forks_is_undone_and_kept: "fork_advice.c",
     a_region_may_block_signals: "blocks_signals.c",
     a_shared_mapping_is_written_once: "shared_mapping.c",
+    odd_mappings_refuse_only_what_touches_them: "odd_mappings.c",
+    asking_the_kernel_is_no_input: "questions.c",
     a_mapped_file_is_captured: "mapped_file.c",
     input_and_output_happen_once: "reads_and_writes.c",
     the_program_sees_no_child: "no_sigchld.c",
