@@ -74,6 +74,19 @@ fn the_other_files_of_version_1_open() {
 }
 
 #[test]
+fn a_dump_of_version_2_and_an_index_of_version_3_open_with_their_team() {
+    let dump = Dump::load(&stored("../2/team.dump")).unwrap();
+    let team = dump.team.as_ref().unwrap();
+    assert_eq!((team.threads, team.workers.len()), (2, 1));
+    assert_eq!(dump.pages.len() as u64, dump.snapshot.stored_pages().count() as u64 + team.result.bytes() / PAGE);
+    assert!(dump.answers.is_empty() && dump.environment.is_none());
+
+    let index = Index::load(&stored("../2/team.index")).unwrap();
+    assert_eq!((&*index.region, index.members[0].invocation), ("__cere__main_main_14", Invocation(2)));
+    assert_eq!(index.members[0].dump, dump);
+}
+
+#[test]
 fn a_project_of_version_1_is_read_and_carried_on() {
     let sandbox = Sandbox::new();
     let copy = "cp -r \"$0/store\" .cere && cp \"$0/cere.json\" \"$0/sum.c\" . && chown -R --reference=. .";

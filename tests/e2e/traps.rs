@@ -95,11 +95,11 @@ traps! {
 #[test]
 fn a_spare_stands_in_for_a_representative_that_does_io() {
     let sandbox = Sandbox::new();
-    // Once the trace has chosen it, the representative is told to print, through a file that no command names.
+    // Once the trace has chosen it, the representative is told to print. Folders spell its number, since a file would be an input.
     let source = r#"#include <stdio.h>
-        int main(void) {
-          int noisy = 0, number; volatile long sum = 0; FILE *file = fopen("noisy", "r");
-          if (file && fscanf(file, "%d", &number) == 1) noisy = number;
+        #include <unistd.h>
+        int main(void) { int noisy = 0; volatile long sum = 0; char name[20];
+          for (int bit = 0; bit < 15; bit++) sprintf(name, "../bit%d", bit), noisy |= !access(name, F_OK) << bit;
           for (int call = 1; call <= 20000; call++)
             for (int i = 0; i < 2000; i++) { sum += i; if (call == noisy && i == 0) fputs("x", stderr); }
         }"#;
@@ -109,7 +109,9 @@ fn a_spare_stands_in_for_a_representative_that_does_io() {
     let (largest, chosen) =
         clusters.as_array().unwrap().iter().enumerate().max_by_key(|(_, one)| one["members"].as_u64()).unwrap();
     let chosen = &chosen["invocation"];
-    sandbox.write("noisy", &chosen.to_string());
+    for bit in (0..15).filter(|bit| chosen.as_u64().unwrap() >> bit & 1 == 1) {
+        sandbox.ok(&format!("mkdir ../bit{bit}"));
+    }
     let result = sandbox.json("cere check-matching --json --region main.c:6");
     let region = region_at(&result, 6);
     assert!(
