@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -32,6 +32,34 @@ pub struct Watch {
     is_input_watched: bool,
     /// The files that an earlier run wrote, each as it was before this one.
     expected: BTreeMap<PathBuf, Option<Version>>,
+    /// How those files ended before this run.
+    ends: BTreeMap<PathBuf, End>,
+}
+
+/// The last bytes of a file. One that grows and still has them there was appended to. That shows a log where the way of
+/// opening it does not: Fortran seeks to the end, and a static program tells the ledger nothing.
+#[derive(PartialEq)]
+struct End {
+    length: u64,
+    bytes: Vec<u8>,
+}
+
+impl End {
+    const BYTES: u64 = 4096;
+
+    fn at(path: &Path, length: u64) -> Option<Self> {
+        let mut bytes = vec![0; length.min(Self::BYTES) as usize];
+        File::open(path).ok()?.read_exact_at(&mut bytes, length.saturating_sub(Self::BYTES)).ok()?;
+        Some(Self { length, bytes })
+    }
+
+    fn of(path: &Path) -> Option<Self> {
+        Self::at(path, path.metadata().ok().filter(|file| file.is_file())?.len())
+    }
+
+    fn is_followed_by_more(&self, path: &Path) -> bool {
+        path.metadata().is_ok_and(|now| now.len() > self.length) && Self::at(path, self.length).as_ref() == Some(self)
+    }
 }
 
 /// A file's inode, length and time of change.
@@ -55,6 +83,7 @@ impl Watch {
             is_input_watched: Tripwire::set(&input),
             input,
             expected: BTreeMap::new(),
+            ends: BTreeMap::new(),
         })
     }
 
@@ -68,7 +97,10 @@ impl Watch {
         for file in changed_inputs {
             self.ledger.expect_change(file).with_context(|| format!("cannot save a copy of {}", file.display()))?;
         }
-        self.expected.extend(written.into_iter().map(|file| (file.to_owned(), version(file))));
+        for file in written {
+            self.expected.insert(file.to_owned(), version(file));
+            self.ends.extend(End::of(file).map(|end| (file.to_owned(), end)));
+        }
         Ok(())
     }
 
@@ -87,6 +119,10 @@ impl Watch {
         let mut footprint = self.ledger.footprint()?;
         let changed = self.expected.iter().filter(|(file, before)| version(file) != **before);
         footprint.written.extend(changed.map(|(file, _)| file.clone()));
+        let has_grown =
+            |(file, end): &(&PathBuf, &End)| !footprint.fresh.contains(*file) && end.is_followed_by_more(file);
+        let grown: Vec<_> = self.ends.iter().filter(has_grown).collect();
+        footprint.appended.extend(grown.into_iter().map(|(file, end)| (file.clone(), end.length)));
         footprint.retain(|path| !self.own_files.iter().any(|own| path.starts_with(own)));
         Ok(footprint)
     }

@@ -15,6 +15,8 @@ pub struct Footprint {
     pub written: BTreeSet<PathBuf>,
     /// The written files that it only appended to, each with its earlier length.
     pub appended: BTreeMap<PathBuf, u64>,
+    /// The files that it made or emptied before it read them.
+    pub fresh: BTreeSet<PathBuf>,
     /// The written files that it had read or looked for. Its next run would differ unless they are put back.
     pub changed_inputs: BTreeSet<PathBuf>,
     /// The files that were saved, which may have new times even where their content is as it was.
@@ -42,8 +44,8 @@ pub struct Footprint {
 impl Footprint {
     /// Leaves out the files that fail `test`.
     pub fn retain(&mut self, test: impl Fn(&Path) -> bool) {
-        let Self { read, written, changed_inputs, handled, overtaken, absent, found, listed, .. } = self;
-        for files in [read, written, changed_inputs, handled, overtaken, absent, found, listed] {
+        let Self { read, written, fresh, changed_inputs, handled, overtaken, absent, found, listed, .. } = self;
+        for files in [read, written, fresh, changed_inputs, handled, overtaken, absent, found, listed] {
             files.retain(|file| test(file));
         }
         self.appended.retain(|file, _| test(file));
@@ -79,6 +81,7 @@ impl Ledger {
             appended: written.iter().filter_map(only_appended).collect(),
             changed_inputs: self.changed_inputs()?.into_iter().collect(),
             overtaken: read.difference(&touched).filter(|file| self.changed_since_read(file)).cloned().collect(),
+            fresh: all(Fact::Fresh)?,
             absent: all(Fact::Absent)?,
             found: &all(Fact::Found)? - &touched,
             listed: &all(Fact::Listed)? - &all(Fact::Fresh)?,

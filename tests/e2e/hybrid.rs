@@ -117,12 +117,14 @@ fn another_result_fails_the_hybrid_wherever_it_is_written_and_leaves_the_plain_p
 }
 
 #[test]
-fn a_file_that_a_static_program_writes_is_compared() {
+fn what_a_static_program_writes_or_appends_is_compared() {
     let sandbox = summation("cerec -O2 -static rounding.c redirect.c -o app", "./app", WRONG);
     let source =
-        "#include <stdio.h>\n__attribute__((constructor)) void redirect(void) { freopen(\"sum\", \"w\", stdout); }";
-    sandbox.write("redirect.c", source);
-    sandbox.fails(HYBRID, 4, &["They differ in sum"]);
+        "#include <stdio.h>\n__attribute__((constructor)) void redirect(void) { freopen(\"sum\", \"MODE\", stdout); }";
+    for mode in ["w", "a"] {
+        sandbox.write("redirect.c", &source.replace("MODE", mode));
+        sandbox.fails(HYBRID, 4, &["They differ in sum"]);
+    }
 }
 
 #[test]
