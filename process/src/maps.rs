@@ -202,9 +202,11 @@ mod tests {
         memory.touch(read);
         // SAFETY: the child only waits for its end.
         let child = unsafe { libc::fork() };
-        while child == 0 {
+        assert!(child >= 0);
+        if child == 0 {
             // SAFETY: takes no memory.
             unsafe { libc::pause() };
+            sys::exit(0);
         }
         let pages = SpanSet::from_iter([span]);
         let answers = [zero_pages(&pages), pages_on_no_node(&pages)];

@@ -93,7 +93,7 @@ impl Steps {
             bail!("{name} has no verified codelet: {reason}");
         }
         if let Some(how) = captures.unsteadiness(trace).filter(|_| only.is_none())
-            && !self.kept::<Verdict>(Topic::Verdict, Some(region))?.is_some_and(|kept| kept.value.status == "matching")
+            && self.kept::<Verdict>(Topic::Verdict, Some(region))?.is_none_or(|kept| kept.value.status != "matching")
         {
             bail!(
                 "{name} {how}. Its dumps may therefore not stand for the traced run. Make the run repeat itself, let \
