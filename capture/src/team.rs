@@ -130,7 +130,7 @@ impl Leader {
         let team = Team {
             threads: *threads,
             has_clause: false,
-            binding: ["OMP_PROC_BIND", "OMP_PLACES"].map(|name| std::env::var(name).ok()),
+            binding: cere_dumps_format::team::binding(|name| std::env::var(name).ok()),
             workers,
             functions: runtime.functions,
             imports: runtime.imports.clone(),

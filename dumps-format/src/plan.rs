@@ -60,12 +60,6 @@ pub struct Tuning {
     pub verified: Vec<Fingerprint>,
 }
 
-impl From<Cells> for Tuning {
-    fn from(cells: Cells) -> Self {
-        Self { cells, verified: Vec::new() }
-    }
-}
-
 /// A variant's flags, as a row of a flags file has them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cells {

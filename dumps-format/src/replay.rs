@@ -159,6 +159,21 @@ pub struct Scaling {
 }
 
 impl Parallel {
+    /// Leaves no speed-up where other work has spoilt a row's times, or the times that they are compared with.
+    pub fn withhold_spoilt(mut self) -> Self {
+        let cores = self.cores;
+        let is_crowded = |row: &Scaling| row.threads <= cores && row.waiting > Some(MAX_WAITING);
+        let is_base_crowded = self.scaling.iter().any(|row| row.threads == self.captured_threads && is_crowded(row));
+        for row in self.scaling.iter_mut().filter(|row| row.threads != self.captured_threads) {
+            if is_base_crowded || is_crowded(row) || row.disturbed {
+                row.speedup = None;
+                row.unverified_speedup = None;
+                row.application_cycles = None;
+            }
+        }
+        self
+    }
+
     /// A warning, where the threads did not have their cores to themselves.
     pub fn doubt(&self) -> Option<String> {
         let worst = self
@@ -169,8 +184,8 @@ impl Parallel {
             .reduce(f64::max)
             .filter(|&percent| percent > MAX_WAITING);
         let Some(worst) = worst else {
-            let words = "other work, which may be another virtual machine's, slowed some of the cores, so the speed-ups \
-                         may be far off: try again";
+            let words = "other work, which may be another virtual machine's, slowed some of the cores, so a speed-up \
+                         would be far off: try again";
             return self.scaling.iter().any(|row| row.disturbed).then(|| words.into());
         };
         Some(format!(

@@ -15,7 +15,7 @@ pub struct Team {
     pub threads: u32,
     /// Whether a `num_threads` clause said so.
     pub has_clause: bool,
-    /// `OMP_PROC_BIND` and `OMP_PLACES` in the application.
+    /// The application's [`binding`].
     pub binding: [Option<String>; 2],
     /// The runtime's threads. The thread that entered the region is number 0, and these follow.
     pub workers: Vec<Worker>,
@@ -35,6 +35,22 @@ pub struct Team {
     pub result: SpanSet,
     /// With `CERE_FIRSTTOUCH`: the pages that a thread other than number 0 brought into memory.
     pub first_touch: Vec<(Span, u32)>,
+}
+
+/// Starts a binding's policy that is a value of `KMP_AFFINITY`.
+pub const AFFINITY: &str = "KMP_AFFINITY=";
+
+/// How an environment binds threads: `OMP_PROC_BIND` and `OMP_PLACES`, unless one of the runtime's own variables
+/// overrides those.
+pub fn binding(variable: impl Fn(&str) -> Option<String>) -> [Option<String>; 2] {
+    const KINDS: [&str; 8] = ["none", "disabled", "compact", "scatter", "balanced", "explicit", "logical", "physical"];
+    // A value such as `verbose` alone binds nothing, and overrides nothing.
+    let has_kind = |value: &String| value.to_lowercase().split([',', ' ']).any(|word| KINDS.contains(&word));
+    let of_gnu = || variable("GOMP_CPU_AFFINITY").map(|list| format!("granularity=fine,proclist=[{list}],explicit"));
+    match variable("KMP_AFFINITY").filter(has_kind).or_else(of_gnu) {
+        Some(value) => [Some(format!("{AFFINITY}{value}")), None],
+        None => ["OMP_PROC_BIND", "OMP_PLACES"].map(variable),
+    }
 }
 
 impl Team {

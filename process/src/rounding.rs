@@ -1,12 +1,13 @@
 //! Compares results of threads that add their numbers in no fixed order.
 //!
 //! Memory is untyped. A word counts as a number only if both versions have a magnitude that data has: that leaves out
-//! pointers, and integers that are not huge.
+//! pointers, and integers that are not huge. A replay also finds out which words are rounded, and excuses no others.
 
 use crate::Addr;
 use serde::{Deserialize, Serialize};
 
-/// At most 8,107 units in the last place, which is 0.97e-3 of a `float`.
+/// Where a word may be a `double` or two `float`s, the `double` gets this for the `float`'s usual tolerance. Both allow
+/// about as many units in the last place: 9e-13 of a `double` is at most 8,107 units, which is 0.97e-3 of a `float`.
 const DOUBLE_AMONG_FLOATS: f64 = 9e-13;
 
 /// The relative difference allowed. Zero where the region stores no such numbers.
@@ -41,7 +42,23 @@ impl Tolerance {
 
     pub fn at_least(self, least: f64) -> Self {
         let widen = |own: f64| if own > 0.0 { own.max(least) } else { 0.0 };
-        Self { double: widen(self.double), float: widen(self.float) }
+        let float = widen(self.float);
+        if self.double > 0.0 && float > self.float {
+            // More would free the lower of two `float`s, and an integer above it.
+            return Self { double: self.double * (float / self.float), float };
+        }
+        Self { double: if float > 0.0 { self.double } else { widen(self.double) }, float }
+    }
+
+    /// Whether two words that have no excess differ only in numbers. `is_rounded` says of the lower and of the upper half
+    /// whether the rounding mode changes it.
+    pub fn differs_in_numbers(self, [expected, found]: [u64; 2], is_rounded: [bool; 2]) -> bool {
+        let is_near_double =
+            difference([expected, found].map(f64::from_bits), 1e100).is_some_and(|off| off <= self.double);
+        let differs = [expected as u32 != found as u32, expected >> 32 != found >> 32];
+        // Rounding always reaches a `double`'s last digits, and those may carry into its upper half.
+        (is_rounded[0] && is_near_double)
+            || differs.into_iter().zip(is_rounded).all(|(differs, is_rounded)| !differs || is_rounded)
     }
 
     /// The offset of each eight bytes that differ by more, and how much they differ as `double`s, if they are.
@@ -126,6 +143,21 @@ mod tests {
             let word = |number: f32| upper << 32 | u64::from(number.to_bits());
             assert!(passes(Tolerance::USUAL, word(3.0), word(3.0001)), "{upper}");
         }
+    }
+
+    #[test]
+    fn a_half_that_rounding_does_not_change_must_be_equal() {
+        let both = Tolerance::usual(true, true).at_least(0.01);
+        let pair = |low: u32, high: u32| u64::from(high) << 32 | u64::from(low);
+        let number = 3f32.to_bits();
+        let excused = |expected, found, is_rounded| {
+            passes(both, expected, found) && both.differs_in_numbers([expected, found], is_rounded)
+        };
+        assert!(excused(pair(number, 1_000_000_000), pair(number + 9, 1_000_000_000), [true, false]));
+        assert!(!excused(pair(number, 1_000_000_000), pair(number, 1_000_000_001), [true, false]));
+        assert!(!excused(pair(1_000_000_000, number), pair(1_000_000_001, number), [false, true]));
+        assert!(!excused(pair(number, number), pair(2f32.to_bits(), number), [true, true]));
+        assert!(excused(1f64.to_bits(), 1f64.to_bits() - 1, [true, false]));
     }
 
     #[test]

@@ -68,11 +68,15 @@ struct Options {
     /// With another number of threads, accept floating-point results within this relative error
     #[arg(long, value_name = "REL", requires = "threads", value_parser = cere_dumps_format::replay::fraction)]
     tolerance: Option<f64>,
-    /// How to bind the threads: false, true, primary, close or spread [default: as the application did]
-    #[arg(long, value_name = "POLICY", env = "OMP_PROC_BIND")]
+    /// Give speed-ups even where other work on the machine has spoilt the times
+    #[arg(long, env = "CERE_ALLOW_BUSY", value_parser = clap::builder::BoolishValueParser::new())]
+    allow_busy: bool,
+    /// How to bind the threads: false, true, primary, close or spread [default: as OMP_PROC_BIND or KMP_AFFINITY says,
+    /// or else as the application did]
+    #[arg(long, value_name = "POLICY")]
     proc_bind: Option<String>,
-    /// Where to bind them, such as cores, sockets or {0,1},{2,3}
-    #[arg(long, value_name = "PLACES", env = "OMP_PLACES")]
+    /// Where to bind them, such as cores, sockets or {0,1},{2,3} [default: OMP_PLACES]
+    #[arg(long, value_name = "PLACES")]
     places: Option<String>,
     /// Print the result as JSON
     #[arg(long)]
@@ -98,7 +102,11 @@ struct Options {
 
 impl Options {
     fn binding(&self) -> [Option<String>; 2] {
-        [self.proc_bind.clone(), self.places.clone()]
+        let variable = |name: &str| std::env::var(name).ok();
+        match [self.proc_bind.clone(), self.places.clone()] {
+            [None, None] => cere_dumps_format::team::binding(variable),
+            [policy, places] => [policy.or(variable("OMP_PROC_BIND")), places.or(variable("OMP_PLACES"))],
+        }
     }
 
     fn for_worker(&self) -> Vec<String> {

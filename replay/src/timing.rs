@@ -144,13 +144,14 @@ impl Table {
         scaling.sort_by_key(|row| row.threads);
         let (most, leeway) = (scaling.last()?.threads, options.tolerance.filter(|_| scaling.len() > 1));
         let tolerance = members.iter().find_map(|(_, member)| member.dump.team.as_ref()?.tolerance_with(most));
-        Some(Parallel {
+        let parallel = Parallel {
             threads: self.shown().threads.unwrap_or(captured_threads),
             captured_threads,
             has_clause: members.iter().flat_map(|(_, member)| &member.dump.team).any(|team| team.has_clause),
             tolerance: tolerance.map(|own| own.at_least(leeway.unwrap_or(0.0))),
             cores: Binding::of_team(team, &options.binding()).map_or(0, |binding| binding.usable as u32),
             scaling,
-        })
+        };
+        Some(if options.allow_busy { parallel } else { parallel.withhold_spoilt() })
     }
 }

@@ -231,14 +231,18 @@ impl Replay {
         self.crew.as_ref().map_or(Ok(Vec::new()), Crew::crowding)
     }
 
+    fn expect_hangs_with(&self, threads: u32) {
+        let seconds = HANG_SECONDS + (HANG_FACTOR * self.first_call.float() / self.cycles_per_second) as u64;
+        if self.dump.team.as_ref().is_some_and(|team| team.threads != threads) {
+            traps::expect_hangs(seconds + u64::from(threads) * seconds / 8);
+        }
+    }
+
     /// For a parallel region: forms the team, and verifies a call that also shows which thread uses which pages.
     fn use_threads(&mut self, threads: u32, tolerance: Option<f64>) -> Result<()> {
         self.reset_whole()?;
-        let seconds = HANG_SECONDS + (HANG_FACTOR * self.first_call.float() / self.cycles_per_second) as u64;
+        self.expect_hangs_with(threads);
         let Some(crew) = &mut self.crew else { return Ok(()) };
-        if threads != crew.team.threads {
-            traps::expect_hangs(seconds + u64::from(threads) * seconds / 8);
-        }
         crew.leeway = tolerance.unwrap_or(0.0);
         traps::rewind();
         crew.seat(threads, &self.space)?;
@@ -296,12 +300,15 @@ impl Replay {
 
     /// Only straight after a restore or a reset.
     pub fn call(&self, thunk: Addr) -> Result<Cycles> {
+        self.enter(&Entry { thunk, ..self.dump.snapshot.entry })
+    }
+
+    fn enter(&self, entry: &Entry) -> Result<Cycles> {
         traps::rewind();
         self.crew.iter().for_each(Crew::hand_out_heaps);
         let before = self.discounts_waiting.then(|| (sys::preemptions(), sys::processor_time()));
         // SAFETY: the memory is as at entry, and the handlers in `traps` use no thread-local storage.
-        let cycles =
-            unsafe { arch::call_region(&Entry { thunk, ..self.dump.snapshot.entry }) }.map_err(anyhow::Error::msg)?;
+        let cycles = unsafe { arch::call_region(entry) }.map_err(anyhow::Error::msg)?;
         let was_preempted = |&(count, _): &(u64, Duration)| sys::preemptions() > count;
         let running = before.filter(was_preempted).map(|(_, time)| self.cycles_in(sys::processor_time() - time));
         let trap_cost = traps::end_call().unwrap_or_else(|fault| end_with(fault));
@@ -327,7 +334,13 @@ impl Replay {
 
     fn check(&self) -> Result<(), Fault> {
         let alone = || self.space.wrong_result().map_or(Ok(()), |how| Err(Fault::Wrong(how)));
-        self.crew.as_ref().map_or_else(alone, |crew| crew.check(&self.space))
+        let call_again = |threads, mode| {
+            self.expect_hangs_with(threads);
+            let entry = self.dump.snapshot.entry;
+            self.reset_whole()?;
+            self.enter(&Entry { float_control: entry.float_control.rounding(mode), ..entry }).map(drop)
+        };
+        self.crew.as_ref().map_or_else(alone, |crew| crew.check(&self.space, &call_again))
     }
 
     pub fn wrong_result(&self) -> Option<String> {

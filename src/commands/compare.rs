@@ -47,6 +47,9 @@ pub fn read(path: &Path) -> Result<BTreeMap<String, (Report, f64)>> {
         };
         for report in reports {
             let region = report.region.clone();
+            if let Some(doubt) = report.parallel.as_ref().and_then(|parallel| parallel.doubt()) {
+                bail!("{name}: in the replay of {region}, {doubt}");
+            }
             let cycles = report.predicted_cycles.filter(|cycles| report.verified && cycles.0 > 0);
             let cycles =
                 cycles.with_context(|| format!("{name}: the replay of {region} is not verified, so it has no time"))?;

@@ -90,6 +90,9 @@ impl Compiler {
             Ok(flags) => flags,
             Err(reason) => return Ok(Err(reason)),
         };
+        if let Some(flag) = flags.changing_the_convention() {
+            return Ok(Err(format!("`{flag}` changes the calling convention, so only a whole program can have it")));
+        }
         let recipe = Recipe {
             ir: source.ir.clone(),
             sets_processor: flags.has("-march="),

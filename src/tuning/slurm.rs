@@ -29,6 +29,33 @@ const ATTEMPTS: u32 = 3;
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// The controller is asked less and less often, up to this.
 const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// How often the reason for waiting is shown while it stays the same.
+const REMIND_EVERY: Duration = Duration::from_secs(600);
+
+/// Whether a job that waits for this reason would wait for ever, because it asks for what its partition, its account or
+/// its quality of service never gives. `InvalidAccount` is missing on purpose: a cluster without accounting may show it
+/// for a job that starts soon after.
+fn is_hopeless(reason: &str) -> bool {
+    #[rustfmt::skip]
+    const WHOLE: [&str; 11] = [
+        "AccountNotAllowed", "BadConstraints", "DependencyNeverSatisfied", "InvalidQOS", "JobHoldMaxRequeue", "MaxMemPerLimit",
+        "PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "QOSNotAllowed", "ReservationDeleted",
+    ];
+    WHOLE.contains(&reason)
+        || reason.starts_with("QOSMin")
+        || ["PerJob", "PerNode"].iter().any(|limit| reason.contains(limit))
+        // A task whose launch has failed is held, until someone releases it by hand.
+        || reason.replace('_', " ").ends_with("requeued held")
+}
+
+/// What the controller knows of an array.
+enum Standing {
+    Gone,
+    /// Also when the controller does not answer, which is no reason to send anything twice.
+    Active,
+    /// Every task that is left waits, for these reasons.
+    Waiting(BTreeSet<String>),
+}
 
 #[derive(Serialize, Deserialize)]
 struct Batch {
@@ -84,16 +111,41 @@ impl Array {
         command
     }
 
-    /// True also when the controller does not answer, which is no reason to send anything twice.
-    fn is_queued(&self) -> Result<bool> {
+    fn standing(&self) -> Result<Standing> {
         // Asking for a job that has been forgotten is an error, so the question is for all of ours.
-        let listed = self.command("squeue").args(["--me", "--all", "--noheader", "--format=%F"]).output();
+        let listed = self.command("squeue").args(["--me", "--all", "--noheader", "--format=%F %T %r"]).output();
         let listed = listed.context("cannot run squeue")?;
         if !listed.status.success() {
             log::warn(MODULE, format_args!("squeue failed ({}): waiting on", listed.status));
+            return Ok(Standing::Active);
         }
-        Ok(!listed.status.success()
-            || String::from_utf8_lossy(&listed.stdout).lines().any(|line| line.trim() == self.id))
+        let mut reasons = BTreeSet::new();
+        for line in String::from_utf8_lossy(&listed.stdout).lines() {
+            let (id, rest) = line.trim().split_once(' ').unwrap_or((line.trim(), ""));
+            match rest.split_once(' ') {
+                _ if id != self.id => {}
+                Some(("PENDING", reason)) => _ = reasons.insert(reason.to_owned()),
+                _ => return Ok(Standing::Active),
+            }
+        }
+        Ok(if reasons.is_empty() { Standing::Gone } else { Standing::Waiting(reasons) })
+    }
+
+    /// `shown` holds the reasons that were shown last, and when.
+    fn report_waiting(&self, mut reasons: BTreeSet<String>, shown: &mut Option<(String, Instant)>) -> Result<()> {
+        let id = &self.id;
+        if let Some(reason) = reasons.iter().find(|reason| is_hopeless(reason)) {
+            bail!("job array {id} can never start, and is cancelled. Slurm's reason is {reason}: change --sbatch");
+        }
+        // The scheduler has not looked at it yet.
+        reasons.remove("None");
+        let reasons = Vec::from_iter(reasons).join(", ");
+        let is_known = shown.as_ref().is_some_and(|(last, when)| *last == reasons && when.elapsed() < REMIND_EVERY);
+        if !reasons.is_empty() && !is_known {
+            log::info(MODULE, format_args!("Job array {id} is waiting. Slurm's reason is {reasons}"));
+            *shown = Some((reasons, Instant::now()));
+        }
+        Ok(())
     }
 }
 
@@ -143,11 +195,17 @@ impl Slurm<'_> {
         let array = self.submit(folder, batch.tasks)?;
         let mut owed: BTreeMap<_, _> = batch.jobs.into_iter().enumerate().collect();
         let (submitted, mut next_question, mut absences) = (Instant::now(), Duration::ZERO, 0);
+        let mut shown = None;
         // A network file system may show a file late, so the array must be missed twice.
         while !owed.is_empty() && absences < 2 {
             std::thread::sleep(LOOK_EVERY);
+            let mut waiting = None;
             if submitted.elapsed() > next_question {
-                absences = if array.is_queued()? { 0 } else { absences + 1 };
+                let standing = array.standing()?;
+                absences = if matches!(standing, Standing::Gone) { absences + 1 } else { 0 };
+                if let Standing::Waiting(reasons) = standing {
+                    waiting = Some(reasons);
+                }
                 next_question =
                     submitted.elapsed() + (submitted.elapsed() / 4).clamp(Duration::from_secs(1), MAX_PAUSE);
             }
@@ -157,6 +215,10 @@ impl Slurm<'_> {
                     // Tasks run side by side, and waiting in the queue costs nothing.
                     record(Entry { seconds: entry.seconds / batch.tasks as f64, ..entry })?;
                 }
+            }
+            // The results that have come are safe by now, should this give up.
+            if let Some(reasons) = waiting {
+                array.report_waiting(reasons, &mut shown)?;
             }
         }
         Ok(owed.into_values().collect())

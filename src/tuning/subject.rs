@@ -5,7 +5,7 @@ use cere_dumps_format::Invocation;
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::region::digest;
-use cere_dumps_format::replay::{Application, ThreadCounts, Warmup};
+use cere_dumps_format::replay::{Application, Scaling, ThreadCounts, Warmup};
 use cere_dumps_format::source::Source;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -64,6 +64,12 @@ impl Subject {
         let arguments: Vec<_> = options.for_codelet().chain(["--patience=3000".into()]).collect();
         let report = crate::steps::replay::run(&self.path, &arguments)?;
         let doubt = report.parallel.as_ref().and_then(|parallel| parallel.doubt());
+        let is_withheld = |row: &Scaling| row.verified && row.speedup.is_none();
+        if let Some(doubt) = &doubt
+            && report.parallel.iter().flat_map(|parallel| &parallel.scaling).any(is_withheld)
+        {
+            bail!("the fastest number of threads cannot be told: {doubt}");
+        }
         doubt.iter().for_each(|doubt| crate::log::warn(super::MODULE, format_args!("{}: {doubt}", self.region)));
         let rows = report
             .parallel

@@ -51,7 +51,9 @@ impl Winner {
 
     /// Flags that were typed over the default row have not been timed.
     pub fn speedup(&self) -> Option<f64> {
-        (self.id != DEFAULT_ID).then_some(self.original_cycles? / self.cycles?)
+        // A spreadsheet may write the id as -1.0.
+        let is_default = self.id.parse::<f64>().ok() == DEFAULT_ID.parse().ok();
+        (!is_default).then_some(self.original_cycles? / self.cycles?)
     }
 
     pub fn tuning(&self) -> Tuning {

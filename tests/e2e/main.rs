@@ -1,5 +1,6 @@
 //! Runs `cere` as a user would. Started as root, everything runs as `nobody`.
 
+mod borders;
 mod commands;
 mod count;
 mod count_commands;
@@ -35,10 +36,12 @@ mod status;
 mod stored;
 mod survival;
 mod systems;
+mod tolerance;
 mod tools;
 mod traps;
 mod tuning;
 mod tutorial;
 mod user_files;
 mod variants;
+mod winners;
 mod wrappers;

@@ -108,6 +108,8 @@ impl Sandbox {
         let (root, mut command) = (self.root.path(), Command::new("timeout"));
         command.args(["300", "sh", "-c", script]).current_dir(self.path("")).stdin(Stdio::null()).env_clear();
         command.env("HOME", root).env("PATH", format!("{}/bin:/usr/bin:/bin", root.display()));
+        // Tests run side by side, and so spoil each other's times.
+        command.env("CERE_ALLOW_BUSY", "1");
         if nix::unistd::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }

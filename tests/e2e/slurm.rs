@@ -12,6 +12,7 @@ fn variants_run_as_job_arrays_that_are_sent_again_or_cancelled() {
         flag="cere flag --json --codelet codelet --executor slurm flags.csv"
         queued() { until [ "$(squeue --noheader --array | wc -l)" = "$1" ]; do sleep 0.1; done; }
         $flag --tasks 6 2> too-many || $flag --tasks 2 --sbatch --partition=absent 2> absent || true
+        $flag --tasks 2 --sbatch '--partition=open --time=61' 2> too-long || queued 0
 
         $flag --tasks 3 2> interrupted & queued 3
         sbatch --quiet --job-name=theirs --wrap true && kill -TERM $! && { wait $! || true; }
@@ -19,6 +20,7 @@ fn variants_run_as_job_arrays_that_are_sent_again_or_cancelled() {
 
         $flag --tasks 3 --sbatch "--comment='a b' --time 5" > flag.json 2> flag.log & queued 3
         squeue --noheader --format %k > comment && scancel "$(squeue --noheader --format %F)_1"
+        until grep -q 'reason is PartitionDown' flag.log; do kill -0 $!; sleep 0.1; done
         scontrol update PartitionName=closed State=UP && wait $!
 
         cere tune --json --codelet codelet --executor slurm --tasks 2 --sbatch --partition=open --budget 0.1 > tune.json
@@ -29,6 +31,8 @@ fn variants_run_as_job_arrays_that_are_sent_again_or_cancelled() {
         sandbox.read("too-many").contains("sbatch refused 6 tasks")
             && sandbox.read("absent").contains("invalid partition")
     );
+    let said = sandbox.read("too-long");
+    assert!(said.contains("can never start, and is cancelled. Slurm's reason is Partition"), "{said}");
     assert_eq!([sandbox.read("left"), sandbox.read("comment")], ["theirs\n", "a b\n"]);
     let result = sandbox.json("cat flag.json");
     assert_eq!(column(&result, "status"), ["ok", "ok", "wrong-result", "compile-error", "ok", "ok"]);

@@ -38,7 +38,9 @@ fn a_flag_that_changes_the_result_is_rejected_unless_it_is_tolerated() {
         "{rows}"
     );
     let choices = sandbox.read(".cere/flags/regions_flags.csv");
-    assert!(choices.starts_with("Region,Id,Mid_end,Back_end,Cycles,Original_cycles\r\n__cere__rounding_total_9,"));
+    assert!(choices.starts_with(
+        "Region,Id,Mid_end,Back_end,Cycles,Original_cycles,Tolerance,Source\r\n__cere__rounding_total_9,"
+    ));
 
     let builds = sandbox.builds();
     assert!(column(&flag("--tolerance 1e-6"), "reason")[2].contains("a relative error of 1.6e-5"));

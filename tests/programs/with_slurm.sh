@@ -30,7 +30,7 @@ SlurmdPidFile=$state/%n.pid
 NodeName=one NodeHostname=one NodeAddr=127.0.0.1 Port=7001 CPUs=1
 NodeName=two NodeHostname=two NodeAddr=127.0.0.1 Port=7002 CPUs=1
 PartitionName=closed Nodes=one,two Default=YES State=DOWN
-PartitionName=open Nodes=one,two
+PartitionName=open Nodes=one,two MaxTime=60
 END
 slurmctld -D > "$state/controller.log" 2>&1 &
 until scontrol ping > /dev/null 2>&1; do sleep 0.1; done

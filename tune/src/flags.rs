@@ -44,10 +44,6 @@ impl Flags {
                 let mut next = || words.next().ok_or_else(|| format!("`{word}` needs a value after it"));
                 if bare.len() == word.len() {
                     return Err(format!("`{word}` is no flag: it does not start with `-`"));
-                } else if CHANGES_THE_CONVENTION.contains(&name) {
-                    return Err(format!(
-                        "`{word}` changes the calling convention, so only a whole program can have it"
-                    ));
                 } else if let Some(level) = level(&word) {
                     flags.clang.extend((word == "-Ofast").then(|| "-ffast-math".into()));
                     steps.extend(is_mid_end.then(|| format!("default<{}>", &level[1..])));
@@ -89,6 +85,14 @@ impl Flags {
 
     pub fn has(&self, prefix: &str) -> bool {
         self.clang.iter().any(|flag| flag.starts_with(prefix))
+    }
+
+    /// A flag that only a whole program can have.
+    pub fn changing_the_convention(&self) -> Option<&String> {
+        self.clang.iter().chain(&self.llvm).find(|flag| {
+            let name = flag.trim_start_matches('-').split('=').next().unwrap_or_default();
+            CHANGES_THE_CONVENTION.contains(&name)
+        })
     }
 
     pub fn restores_exact_math(&self) -> bool {

@@ -182,7 +182,26 @@ pub struct FloatControl {
     pub x87: u16,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rounding {
+    AsCaptured = 0,
+    Down = 1,
+    Up = 2,
+    TowardZero = 3,
+}
+
 impl FloatControl {
+    pub fn rounding(self, mode: Rounding) -> Self {
+        const SSE_SHIFT: u32 = 13;
+        const X87_SHIFT: u32 = 10;
+        if mode == Rounding::AsCaptured {
+            return self;
+        }
+        let sse = self.sse & !(3 << SSE_SHIFT) | (mode as u32) << SSE_SHIFT;
+        let x87 = self.x87 & !(3 << X87_SHIFT) | (mode as u16) << X87_SHIFT;
+        Self { sse, x87 }
+    }
+
     pub fn current() -> Self {
         let mut control = Self::default();
         // SAFETY: stores into the two fields.

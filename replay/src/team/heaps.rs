@@ -23,6 +23,32 @@ const OVERCOMMIT_FILE: &[u8] = b"/proc/sys/vm/overcommit_memory\0";
 static MAPPED: Lock<SpanSet> = Lock::new(SpanSet::new());
 /// The parts of that which an arena has grown into.
 static GROWN: Lock<SpanSet> = Lock::new(SpanSet::new());
+static THRESHOLDS: Lock<Thresholds> = Lock::new(Thresholds { searched: SpanSet::new(), raised: None });
+
+/// When glibc frees a block that it had mapped by itself, it raises its thresholds, and takes the next such block from a
+/// heap. Blocks can be larger with fewer threads. Every reset would take the new thresholds back, and so each call would
+/// pay for page faults that the application pays for once.
+struct Thresholds {
+    searched: SpanSet,
+    /// Three words of glibc's parameters: the threshold for trimming, the padding, and the threshold for mapping.
+    raised: Option<(Addr, Vec<u8>)>,
+}
+
+impl Thresholds {
+    /// glibc has just set them to twice the block's size and to its size, if it raises them at all.
+    fn note_unmapped(&mut self, memory: ForeignMemory, bytes: u64) {
+        let find = |span: Span| {
+            memory.read(span, |data| {
+                let is_raised = |words: &[[u8; 8]]| [words[0], words[2]].map(u64::from_ne_bytes) == [2 * bytes, bytes];
+                let offset = 8 * data.as_chunks::<8>().0.windows(3).position(is_raised)?;
+                Some((span.start + offset as u64, data[offset..][..24].to_vec()))
+            })
+        };
+        if let Some(raised) = self.searched.iter().find_map(find) {
+            self.raised = Some(raised);
+        }
+    }
+}
 
 /// Rises whenever the threads' heaps take more memory.
 pub fn extent() -> u64 {
@@ -47,7 +73,11 @@ impl Heaps {
         let (malloc, free) = (libraries.find("__libc_malloc")?, libraries.find("__libc_free")?);
         let library = libraries.objects().find(|object| object.span.contains(malloc))?.span;
         library.contains(dump.team.as_ref()?.functions.use_locale).then_some(())?;
-        let library_data = space.writable().within(library.whole_pages()).collect();
+        let library_data = space.writable().within(library.whole_pages()).collect::<SpanSet>();
+        // Where the captured call pays for mapping, so must the calls that are compared with it.
+        if !dump.snapshot.calls.iter().any(|recorded| matches!(recorded.call, Call::Unmap(_))) {
+            THRESHOLDS.with(|thresholds| thresholds.searched = library_data.clone());
+        }
         Some(Self { dump, memory: space.memory(), malloc, free, library_data, variables: Lock::new(Vec::new()) })
     }
 
@@ -78,6 +108,7 @@ impl Heaps {
     /// After a reset, which has led the threads back to the application's heaps.
     pub fn hand_out(&self) {
         self.variables.with(|variables| variables.iter().for_each(|(start, bytes)| self.memory.write(*start, bytes)));
+        THRESHOLDS.with(|own| own.raised.iter().for_each(|(start, bytes)| self.memory.write(*start, bytes)));
     }
 }
 
@@ -144,6 +175,9 @@ pub fn serve(memory: ForeignMemory, number: u64, arguments: [u64; 6]) -> Option<
         if let (Ok(_), Call::Unmap(gone) | Call::Remap { from: gone, .. }) = (result, call) {
             mapped.remove(gone);
             GROWN.with(|grown| grown.remove(gone));
+        }
+        if let Call::Unmap(block) = call {
+            THRESHOLDS.with(|thresholds| thresholds.note_unmapped(memory, block.len()));
         }
         if let Call::Protect(span, _) = call {
             GROWN.with(|grown| grown.insert(span));

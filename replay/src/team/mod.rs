@@ -3,7 +3,9 @@
 //! The runtime's memory is restored once and then left to it, so its threads live on from call to call as they did in
 //! the application. Between requests they are parked, or they would spin on the cores that the next measurement needs.
 
+mod affinity;
 pub mod heaps;
+mod numbers;
 pub mod owners;
 pub mod places;
 pub mod pool;
@@ -24,11 +26,13 @@ use cere_process::sys::{self, Errno};
 use cere_process::{Access, Addr, ForeignMemory, Lock, Span, SpanSet};
 use heaps::Heaps;
 use places::Binding;
-use result::Expected;
+use result::{CallAgain, Expected, Experiment};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Words that depend on the number of threads: a partial sum, a count of calls, a loop counter that is shared by mistake.
 const BLEMISHES_A_THREAD: usize = 4;
+/// How many other numbers of threads may be tried, to find out whether a word is a floating-point number.
+const SMALLER_TEAMS: usize = 3;
 
 /// One thread's part in preparing a call.
 struct Share {
@@ -113,8 +117,12 @@ impl Crew {
 
     /// Has the next regions take that many threads, whatever a clause says. It neither starts nor places any.
     pub fn ask_for(&mut self, threads: u32) -> Result<()> {
-        self.no_clause.set(threads != self.team.threads);
         self.threads = threads;
+        self.tell_runtime(threads)
+    }
+
+    fn tell_runtime(&self, threads: u32) -> Result<()> {
+        self.no_clause.set(threads != self.team.threads);
         // SAFETY: the dump names that function.
         let set = unsafe { std::mem::transmute::<u64, extern "C" fn(i32)>(self.team.functions.set_threads.0) };
         self.as_thread_0(|| set(threads as i32))
@@ -268,12 +276,27 @@ impl Crew {
         failure.with(|failure| *failure).map_err(anyhow::Error::msg).context("no memory for the warm-up")
     }
 
-    /// After a call.
-    pub fn check(&self, space: &Space) -> Result<(), Fault> {
+    /// After a call. It may call the region again, and then leaves the memory as that call did.
+    pub fn check(&self, space: &Space, call_again: CallAgain) -> Result<(), Fault> {
         let tolerance = self.team.tolerance_with(self.threads).map(|own| own.half().at_least(self.leeway));
         let is_other = self.threads != self.team.threads;
         let ignored = if is_other || self.heaps.is_some() { &self.team.private } else { &SpanSet::new() };
         let blemishes = usize::from(is_other) * BLEMISHES_A_THREAD * self.threads.max(self.team.threads) as usize;
-        self.expected.check(space, tolerance.unwrap_or_default(), ignored, blemishes)
+        let call = |threads, mode| {
+            pool::each_member(|_, member| member.berth.release());
+            self.tell_runtime(threads)?;
+            call_again(threads, mode)
+        };
+        // The region is known to work with the application's number. Others may hang it, so they are the last resort.
+        let others = if is_other { vec![self.team.threads] } else { (1..self.threads).take(SMALLER_TEAMS).collect() };
+        let has_threads = |&threads: &u32| threads as usize <= pool::members().len() + 1;
+        let teams = [self.threads].into_iter().chain(others.into_iter().filter(has_threads)).collect();
+        self.expected.check(
+            space,
+            tolerance.unwrap_or_default(),
+            ignored,
+            blemishes,
+            &Experiment { teams, call: &call },
+        )
     }
 }

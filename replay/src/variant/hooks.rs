@@ -4,8 +4,7 @@
 use crate::libraries::{Libraries, Object};
 use crate::patch::Patch;
 use anyhow::Result;
-use cere_process::{Addr, ForeignMemory, PAGE, Span, SpanSet};
-use std::collections::BTreeMap;
+use cere_process::{Addr, ForeignMemory, Span, SpanSet};
 use std::sync::Mutex;
 
 /// The C library's `free`, whose first bytes can be swapped for a jump to ours.
@@ -19,9 +18,8 @@ struct Free {
 static FREE: Mutex<Option<Free>> = Mutex::new(None);
 /// The loaded objects and the placed variants, for the unwinder.
 static OBJECTS: Mutex<Vec<Object>> = Mutex::new(Vec::new());
-static FLOATS: Mutex<Floats> = Mutex::new(Floats(BTreeMap::new()));
 
-fn with<T, R>(state: &Mutex<T>, action: impl FnOnce(&mut T) -> R) -> Option<R> {
+pub(super) fn with<T, R>(state: &Mutex<T>, action: impl FnOnce(&mut T) -> R) -> Option<R> {
     state.try_lock().ok().map(|mut state| action(&mut state))
 }
 
@@ -89,59 +87,4 @@ extern "C" fn wipe_and_free(block: Addr) {
         unsafe { std::mem::transmute::<u64, extern "C" fn(Addr)>(real.0)(block) };
         divert_free(true);
     }
-}
-
-/// For each four bytes, by page: 4 for a `float`, 8 and 9 for the halves of a `double`, and otherwise 0.
-#[derive(Default)]
-pub struct Floats(BTreeMap<Addr, Vec<u8>>);
-
-impl Floats {
-    fn get(&self, address: Addr) -> u8 {
-        self.0.get(&address.page_down()).map_or(0, |marks| marks[(address.0 % PAGE / 4) as usize])
-    }
-
-    fn set(&mut self, address: Addr, mark: u8) {
-        if mark != 0 || self.0.contains_key(&address.page_down()) {
-            let marks = self.0.entry(address.page_down()).or_insert_with(|| vec![0; PAGE as usize / 4]);
-            marks[(address.0 % PAGE / 4) as usize] = mark;
-        }
-    }
-
-    /// The number that the byte at `address` was last stored as a part of.
-    pub fn around(&self, address: Addr) -> Option<Span> {
-        let quad = Addr(address.0 & !3);
-        match [quad - 4, quad, quad + 4].map(|at| self.get(at)) {
-            [_, 4, _] => Some(Span::at(quad, 4)),
-            [_, 8, 9] => Some(Span::at(quad, 8)),
-            [8, 9, _] => Some(Span::at(quad - 4, 8)),
-            _ => None,
-        }
-    }
-
-    /// `mark` says what lies at each offset. A write that is not aligned to four bytes counts as no number.
-    fn write(&mut self, to: Addr, bytes: u64, mark: impl Fn(&Self, u64) -> u8) {
-        for quad in (to.0 & !3..to.0 + bytes).step_by(4).map(Addr) {
-            let is_whole = to.0.is_multiple_of(4) && quad + 4 <= to + bytes;
-            self.set(quad, if is_whole { mark(self, quad - to) } else { 0 });
-        }
-    }
-}
-
-pub fn on_store() -> Addr {
-    extern "C" fn hook(to: Addr, bytes: u64, width: u64) {
-        with(&FLOATS, |floats| floats.write(to, bytes, |_, at| width as u8 + u8::from(width == 8 && at % 8 == 4)));
-    }
-    Addr::of(hook as *const ())
-}
-
-pub fn on_copy() -> Addr {
-    extern "C" fn hook(to: Addr, from: Addr, bytes: u64) {
-        let mark = |floats: &Floats, at| if from.0.is_multiple_of(4) { floats.get(from + at) } else { 0 };
-        with(&FLOATS, |floats| floats.write(to, bytes, mark));
-    }
-    Addr::of(hook as *const ())
-}
-
-pub fn take_floats() -> Floats {
-    with(&FLOATS, std::mem::take).unwrap_or_default()
 }

@@ -7,6 +7,7 @@
 //! compared on one thread, like a serial one, and must then also pass with its team.
 
 mod counters;
+mod floats;
 mod hooks;
 mod place;
 mod reference;
@@ -68,7 +69,7 @@ impl<'a> Bench<'a> {
         let dead_stack = replay.space.deepen_stack(POISONED_BYTES)?;
         replay.reset_whole()?;
         let answer = heap::pages(8).map_err(anyhow::Error::msg)?.start;
-        let mut own = BTreeMap::from([(ON_STORE.into(), hooks::on_store()), (ON_COPY.into(), hooks::on_copy())]);
+        let mut own = BTreeMap::from([(ON_STORE.into(), floats::on_store()), (ON_COPY.into(), floats::on_copy())]);
         own.insert(FIRST_THREAD.into(), dump.snapshot.entry.thread_pointer);
         for (symbol, mut address) in source.symbols.into_iter().zip(addresses) {
             if symbol.is_thread_local && address.0 != 0 {
@@ -90,8 +91,9 @@ impl<'a> Bench<'a> {
         bench.reference.learn_padding(&bench.replay.space)?;
         if let Some((tolerance, reporting)) = tolerance {
             let placed = bench.place(&reporting, 0)?;
+            floats::start(memory);
             bench.check_call(placed.entry, POISONS[0])?;
-            bench.reference.tolerate(tolerance, hooks::take_floats());
+            bench.reference.tolerate(tolerance, floats::finish());
         }
         Ok(bench)
     }

@@ -4,7 +4,7 @@
 //! Padding is a byte that is a plain copy of the dead stack, whichever of two poisons fills that. And under a tolerance,
 //! a word that the region stores as a floating-point number may be near its value.
 
-use super::hooks::Floats;
+use super::floats::Floats;
 use crate::space::Space;
 use anyhow::Result;
 use cere_dumps_format::worker::Fault;
@@ -75,7 +75,7 @@ impl Reference {
         let page = Span::page_of(word.start);
         let expected =
             self.expected(space, page).get((word.start - page.start) as usize..)?.get(..word.len() as usize)?;
-        // A subnormal number is more likely an integer, which a callee outside the IR stored over a number.
+        // A subnormal number is more likely an integer, which a variant stored in place of a number.
         let number = |bytes: &[u8]| match (bytes.try_into(), bytes.try_into()) {
             (Ok(short), _) => Some(f32::from_ne_bytes(short)).filter(|value| !value.is_subnormal()).map(f64::from),
             (_, long) => Some(f64::from_ne_bytes(long.ok()?)).filter(|value| !value.is_subnormal()),

@@ -1,0 +1,95 @@
+//! The file of winning flags, and the builds that `CERE_MODE` makes from it.
+
+use crate::sandbox::Sandbox;
+
+const KERNEL: &str = "#define STEP 3\nextern int a[4096];\nint other(int);\nstatic int mix(int x) { return x * STEP; }\n\
+    __attribute__((noinline)) static void work(int n) {\n  for (int i = 0; i < 4096; i++) a[i] += mix(n) + i;\n  \
+    for (int i = 0; i < n % 3; i++) a[i] ^= other(n);\n}\n";
+const MAIN: &str = "#include <stdio.h>\n#include \"kernel.h\"\nint a[4096];\nvoid more(void);\nint main(void) {\n  \
+    for (int call = 0; call < 2000; call++) work(call);\n  more();\n  printf(\"%d\\n\", a[9]);\n}\n";
+const MORE: &str = "#include \"kernel.h\"\nint other(int n) { return n / 7; }\nvoid more(void) { work(a[0] & 7); }\n";
+const REGION: &str = "__cere__main_work_6";
+const FILE: &str = ".cere/flags/regions_flags.csv";
+
+fn project() -> Sandbox {
+    let sandbox = Sandbox::new();
+    for (name, text) in [("kernel.h", KERNEL), ("main.c", MAIN), ("more.c", MORE)] {
+        sandbox.write(name, text);
+    }
+    sandbox.configure("cerec -O1 main.c more.c -o app", "./app");
+    sandbox.ok("cere wrappers ../w && mkdir ../kept && cp *.c *.h ../kept");
+    sandbox
+}
+
+/// Makes `edit` to fresh sources, and then runs `build`.
+fn by_mode(file: &str, edit: &str, build: &str) -> String {
+    format!(
+        "cp ../kept/* . && rm -f app && {edit} && export PATH=$HOME/w:$PATH \
+         CERE_MODE='original --hybrid --hybrid-regions={file}' && {build}"
+    )
+}
+
+#[test]
+fn a_winner_holds_only_for_the_source_that_it_was_verified_on() {
+    let sandbox = project();
+    sandbox.write("flags.csv", "```csv\nid,mid_end,back_end\n1,-O3,\n```\n");
+    // Which row wins must not depend on a time, so the smallest code is asked for.
+    sandbox.ok("cere configure --build-cmd 'cerec -O3 main.c more.c -o app' --run-cmd ./app");
+    sandbox.ok(&format!("cere tune --objective size --max-slowdown 1e6 --tolerance 1e-9 --budget 2 --region {REGION}"));
+    let winner = sandbox.read(FILE);
+    assert!(winner.contains(",1e-9,x"), "{winner}");
+
+    sandbox
+        .ok(&format!("printf 'spoilt,1,\"-O3\\n' >> {FILE} && cere flag --repetitions 1 --region {REGION} flags.csv"));
+    assert_eq!(sandbox.read(FILE), winner);
+
+    let build = "cerec -O3 main.c more.c -o app";
+    for edit in ["sed -i 's/%d/sum %d/' main.c", "sed -i 's|$| // a comment|' kernel.h"] {
+        assert_eq!(sandbox.ok(&by_mode(FILE, edit, build)).stderr, "");
+    }
+    // The last moves the second loop to the line of the first.
+    for edit in ["s/STEP 3/STEP 4/", "s/+ i;/- i;/", "s/x \\* STEP/x + STEP/", "2{N;s/\\n//}"] {
+        let edit = format!("sed -i '{edit}' kernel.h");
+        sandbox.fails(&by_mode(FILE, &edit, build), 1, &["not the one that its flags were verified on"]);
+        assert!(!sandbox.path("app").exists());
+    }
+    sandbox.fails(&format!("cere hybrid --runs 0 --regions-file {FILE}"), 1, &["verified on"]);
+}
+
+#[test]
+fn a_region_that_has_moved_or_was_renamed_does_not_lose_its_flags_in_silence() {
+    let sandbox = project();
+    let build = "cerec -O2 -c m*.c && ar rc lib.a more.o && cerec -s ma*.o lib.a -o app";
+    for name in [REGION, "kernel.h:6"] {
+        sandbox.write("best.csv", &format!("Region,Mid_end,Back_end\n{name},-mavx2,\n"));
+        let tuned = sandbox.ok(&by_mode("best.csv", "true", &format!("{build} && objdump -d app | grep -q ymm")));
+        assert_eq!(tuned.stderr, "");
+        sandbox.fails(
+            &by_mode("best.csv", "sed -i '1s/$/\\n\\n\\n\\n/' kernel.h", build),
+            1,
+            &["line 2", "lose its flags"],
+        );
+        assert!(!sandbox.path("app").exists());
+    }
+    sandbox.write("best.csv", &format!("Region,Mid_end,Back_end\n{REGION},-mavx2,\n"));
+    sandbox.fails(&by_mode("best.csv", "sed -i s/work/labour/ *.c *.h", build), 1, &["lose its flags"]);
+
+    // Another program of the same build has none of the tuned regions.
+    let tool = by_mode("best.csv", "echo 'int main(void) {}' > tool.c", "cerec tool.c -o tool");
+    assert!(sandbox.ok(&tool).stderr.contains("has its flags nowhere in tool"));
+    sandbox.write("best.csv", "Region,Mid_end,Back_end\nmain_work_6,-mavx2,\n");
+    sandbox.fails("cere hybrid --runs 0 --regions-file best.csv", 1, &["no region is called `main_work_6`"]);
+}
+
+#[test]
+fn a_hybrid_is_linked_as_the_command_says_and_holds_nothing_of_ours() {
+    let sandbox = project();
+    sandbox.write("best.csv", &format!("Region,Mid_end,Back_end\n{REGION},-O3,\n"));
+    for flags in ["", "-static", "-static-pie -s"] {
+        let build = format!("cerec -O1 {flags} main.c more.c -o app");
+        let layout = "readelf -lSdW app | grep -o 'INTERP\\|BIND_NOW\\|\\.debug_[a-z]*\\|\\.symtab'; ./app";
+        let plain = sandbox.ok(&format!("../w/{build} && {layout}")).stdout;
+        assert_eq!(sandbox.ok(&by_mode("best.csv", "true", &format!("{build} && {layout}"))).stdout, plain, "{flags}");
+        sandbox.ok("! grep -q 'cere_attach\\|__cere_' app");
+    }
+}
