@@ -14,6 +14,9 @@ use cere_dumps_format::source::Fingerprint;
 use std::collections::HashMap;
 use std::path::Path;
 
+/// flang names a string after its text, and passes the source file's path to its runtime in one.
+const FORTRAN_STRING: &str = "_QQcl";
+
 struct Definition {
     hash: u64,
     /// The names of the globals that it uses, in order, and whether each use is a call.
@@ -52,7 +55,7 @@ impl Definitions {
         while let Some(definition) = reached.get(next).and_then(|&name| self.0.get(name)) {
             next += 1;
             words.push(definition.hash);
-            for (name, is_call) in &definition.uses {
+            for (name, is_call) in definition.uses.iter().filter(|(name, _)| !name.starts_with(FORTRAN_STRING)) {
                 let is_part =
                     |used: &Definition| (*is_call || !used.is_function) && !(is_in_header && used.is_sole_definition);
                 if !self.0.get(name).is_some_and(is_part) {

@@ -93,3 +93,17 @@ fn a_hybrid_is_linked_as_the_command_says_and_holds_nothing_of_ours() {
         sandbox.ok("! grep -q 'cere_attach\\|__cere_' app");
     }
 }
+
+#[test]
+fn a_fortran_winner_holds_in_another_folder() {
+    let sandbox = Sandbox::new();
+    let source =
+        "real :: a(999)\ncall random_number(a)\ndo i = 2, 999\n  a(i) = a(i) * 3 + 1\nend do\nprint *, a(9) > 0\nend\n";
+    sandbox.write("main.f90", source);
+    sandbox.configure("ceref -O3 main.f90 -o app", "./app");
+    sandbox.ok("cere wrappers ../w && cere tune --objective size --max-slowdown 1e6 --budget 2 --region main.f90:3");
+    assert!(sandbox.read(FILE).contains(",,x"), "{}", sandbox.read(FILE));
+    let build = "CERE_MODE='original --hybrid --hybrid-regions=regions_flags.csv' ../w/ceref -O3 main.f90";
+    sandbox.ok(&format!("mkdir ../elsewhere && cp main.f90 {FILE} ../elsewhere && cd ../elsewhere && {build}"));
+    sandbox.fails(&format!("cd ../elsewhere && sed -i 's/+ 1/+ 2/' main.f90 && {build}"), 1, &["verified on"]);
+}

@@ -117,9 +117,7 @@ impl Expected {
             }
         }
         if wrong.len() <= blemishes {
-            wrong.extend(
-                self.without_numbers(space, tolerance, near, experiment)?.into_iter().map(|word| (word.0, None)),
-            );
+            wrong.extend(self.without_numbers(tolerance, near, experiment)?.into_iter().map(|word| (word.0, None)));
         }
         let Some(&(address, excess)) = wrong.first() else { return Ok(()) };
         let size = excess.map(|excess| format!(", a relative difference of {excess:.1e} if that is a double"));
@@ -139,7 +137,6 @@ impl Expected {
     /// The words of `near` that differ in something else than rounded numbers.
     fn without_numbers(
         &self,
-        space: &Space,
         tolerance: Tolerance,
         mut near: Vec<Near>,
         experiment: &Experiment,
