@@ -10,6 +10,7 @@ use crate::steps::Steps;
 use crate::{products, shell};
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
@@ -86,11 +87,12 @@ impl TwoSided {
     fn add(&mut self, path: &Path) -> Result<()> {
         let parent = path.ancestors().skip(1).find(|folder| folder.is_dir()).context("it is in no folder")?;
         let device = parent.metadata()?.dev();
-        if !self.folders.contains_key(&device) {
-            self.folders.insert(device, tempfile::Builder::new().prefix(".cere-").tempdir_in(parent)?);
-        }
+        let folder = match self.folders.entry(device) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(tempfile::Builder::new().prefix(".cere-").tempdir_in(parent)?),
+        };
         let number = self.places.len();
-        let waiting = Side::BOTH.map(|side| self.folders[&device].path().join(format!("{number}.{}", side.name())));
+        let waiting = Side::BOTH.map(|side| folder.path().join(format!("{number}.{}", side.name())));
         if path.is_file() {
             let other = if self.shown == Side::Plain { Side::Hybrid } else { Side::Plain };
             std::fs::copy(path, &waiting[other as usize])?;
