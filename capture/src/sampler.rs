@@ -20,6 +20,8 @@ const GLIBC_CANCEL_SIGNAL: i32 = 32;
 const LAST_SIGNAL: i32 = 64;
 /// The kernel rounds this up to its tick, and says by how much.
 const INTERVAL: Duration = Duration::from_millis(1);
+/// A traced process that ends by `_exit`, `exec` or a signal cannot say when, so it notes the time this often while it computes.
+const SIGN_OF_LIFE: Duration = Duration::from_millis(20);
 /// A dragged program loses this much of each such period.
 const DRAG: [Duration; 2] = [Duration::from_millis(6), Duration::from_millis(10)];
 
@@ -36,6 +38,7 @@ impl Sampler {
     pub fn start(task: &Task) -> Result<Option<Self>> {
         let interval = match task {
             Task::Sample => INTERVAL,
+            Task::Trace => SIGN_OF_LIFE,
             Task::Drag => DRAG[1],
             _ => return Ok(None),
         };
@@ -97,8 +100,12 @@ pub unsafe extern "C-unwind" fn pthread_cancel(thread: libc::pthread_t) -> i32 {
 }
 
 pub extern "C" fn on_timer(_: i32, info: &Info, context: &mut Context) {
-    if crate::session().is_some_and(|session| matches!(session.plan.task, Task::Drag)) {
-        return drag();
+    match crate::session().map(|session| &session.plan.task) {
+        Some(Task::Drag) => return drag(),
+        Some(Task::Trace) => {
+            return PROCESS.with(|process| process.iter().for_each(|one| one.report.note_time(clock())));
+        }
+        _ => {}
     }
     // A thread that is shorter than a tick is seen only now and then, so its first sample stands for a whole tick.
     let least = if Local::current().was_sampled.swap(true, Relaxed) { 0 } else { sys::tick().as_millis() as u64 };

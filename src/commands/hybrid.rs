@@ -3,7 +3,7 @@
 use super::extract::FINDING;
 use super::open;
 use crate::steps::Steps;
-use crate::steps::hybrid::{Trial, Tunings};
+use crate::steps::hybrid::{Demands, Trial, Tunings};
 use crate::tuning::compile::{Compiler, Product};
 use crate::tuning::report::rounded;
 use crate::tuning::winners::{self, Winner};
@@ -155,14 +155,19 @@ pub fn hybrid(options: &Hybrid, json: bool) -> Result<ExitCode> {
     if plan.is_empty() {
         log::warn(MODULE, "every region keeps its default flags, so the hybrid is the plain build");
     }
-    let tolerance = winners::widest_tolerance(winners.values()).unwrap_or(0.0);
-    let trial = steps.try_hybrid(&plan, tolerance, options.runs)?;
+    let demands = Demands {
+        tolerance: winners::widest_tolerance(winners.values()).unwrap_or(0.0),
+        // Only a search for size has a winner that was slower on its codelet.
+        may_be_slower: winners.values().any(|winner| winner.speedup().is_some_and(|speedup| speedup < 1.0)),
+        runs: options.runs,
+    };
+    let trial = steps.try_hybrid(&plan, demands)?;
     table::print_result(json, &Outcome::of(&steps, &winners, predicted_speedup, &trial), render)?;
 
     Ok(if let Some(difference) = trial.difference() {
         log::error(MODULE, format_args!("the hybrid's results are not the plain build's. They differ in {difference}"));
         ExitCode::from(WRONG_RESULT)
-    } else if trial.is_slower() {
+    } else if trial.is_too_slow {
         log::error(MODULE, "the hybrid is slower than the plain build");
         ExitCode::from(FINDING)
     } else {

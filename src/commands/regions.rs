@@ -105,6 +105,7 @@ fn render(steps: &Steps, rows: &[Row]) -> String {
 pub fn profile(force: bool, json: bool) -> Result<()> {
     let mut steps = open(force)?;
     let profile = steps.profile(force)?;
+    profile.require_true_shares()?;
     super::report::pictures::write_graph(&steps, &profile)?;
     table::print_result(json, &sampled(&steps, &profile), |listing| {
         let hot = listing.regions.partition_point(|row| row.coverage >= Some(100.0 * MIN_SHARE));
@@ -140,6 +141,7 @@ pub fn regions(without_running: bool, estimate_cycles: bool, json: bool) -> Resu
         Listing { app_cycles: None, regions }
     } else {
         let profile = steps.profile(false)?;
+        profile.require_true_shares()?;
         sampled(&steps, &profile)
     };
 

@@ -24,12 +24,24 @@ const MAX_PLAIN_RUNS: usize = 3;
 
 pub type Tunings = BTreeMap<RegionId, Tuning>;
 
-/// What was found out about a hybrid. Both parts are empty if it was only built.
+/// What a hybrid must fulfil to be kept.
+#[derive(Clone, Copy)]
+pub struct Demands {
+    /// The relative error that floating-point results may have.
+    pub tolerance: f64,
+    /// Whether the user has traded speed for size.
+    pub may_be_slower: bool,
+    /// The least number of timed runs. With none, the hybrid is only built.
+    pub runs: u32,
+}
+
+/// What was found out about a hybrid. It is empty if the hybrid was only built.
 #[derive(Default)]
 pub struct Trial {
     pub results: Option<Comparison>,
     /// The plain build is the first program, and the hybrid the second. A hybrid with other results is not timed.
     pub timing: Option<Timing>,
+    pub is_too_slow: bool,
 }
 
 impl Trial {
@@ -37,21 +49,16 @@ impl Trial {
         self.results.as_ref()?.difference.as_deref()
     }
 
-    pub fn is_slower(&self) -> bool {
-        self.timing.as_ref().is_some_and(|timing| timing.speedups[Side::Hybrid as usize].interval()[1] < LEAST_SPEEDUP)
-    }
-
     pub fn is_accepted(&self) -> bool {
-        self.difference().is_none() && !self.is_slower()
+        self.difference().is_none() && !self.is_too_slow
     }
 }
 
 impl Steps {
-    /// Floating-point results may differ by the relative `tolerance`. With no `runs`, the hybrid is only built.
-    pub fn try_hybrid(&mut self, regions: &Tunings, tolerance: f64, runs: u32) -> Result<Trial> {
-        let trial = match runs == 0 || regions.is_empty() {
+    pub fn try_hybrid(&mut self, regions: &Tunings, demands: Demands) -> Result<Trial> {
+        let trial = match demands.runs == 0 || regions.is_empty() {
             true => self.build_hybrid(regions).map(|_| Trial::default()),
-            false => self.judge_hybrid(regions, tolerance, runs),
+            false => self.judge_hybrid(regions, demands),
         };
         if trial.as_ref().is_ok_and(Trial::is_accepted) {
             return trial;
@@ -63,7 +70,8 @@ impl Steps {
         }
     }
 
-    fn judge_hybrid(&mut self, regions: &Tunings, tolerance: f64, runs: u32) -> Result<Trial> {
+    fn judge_hybrid(&mut self, regions: &Tunings, demands: Demands) -> Result<Trial> {
+        let Demands { tolerance, may_be_slower, runs } = demands;
         // A static program cannot be watched, so a run of our own dynamic build must have shown which files it writes.
         if !self.inputs.are_known() {
             self.learn_plain_results()?;
@@ -86,14 +94,16 @@ impl Steps {
             reference.extend(self.run_dragged(MODULE).ok());
             comparison = self.compare_results(&reference, &hybrid.results, tolerance);
             if comparison.difference.is_some() {
-                return Ok(Trial { results: Some(comparison), timing: None });
+                return Ok(Trial { results: Some(comparison), ..Trial::default() });
             }
             builds = Builds::make(self, regions)?;
         }
 
         let written = plain.written.into_iter().chain(hybrid.written).collect();
         let timing = race::time(self, &mut builds, written, &[plain.habits, hybrid.habits], runs)?;
-        let trial = Trial { results: Some(comparison), timing: Some(timing) };
+        let [_, highest] = timing.speedups[Side::Hybrid as usize].interval();
+        let is_too_slow = highest < LEAST_SPEEDUP && !may_be_slower;
+        let trial = Trial { results: Some(comparison), timing: Some(timing), is_too_slow };
         builds.leave(self, if trial.is_accepted() { Side::Hybrid } else { Side::Plain })?;
         Ok(trial)
     }

@@ -213,13 +213,13 @@ impl Steps {
         };
         let share = *hot::inclusive_shares(&plain.stacks).get(&region)?;
         let milliseconds = share * plain.milliseconds as f64;
-        if milliseconds < MIN_SAMPLED_MILLISECONDS || plain.stacks.iter().any(has_team) {
+        if milliseconds < MIN_SAMPLED_MILLISECONDS || plain.gap.is_some() || plain.stacks.iter().any(has_team) {
             return None;
         }
         let samples = milliseconds / (1e3 * sys::tick().as_secs_f64());
         let ranks = (trace.on_all_ranks.float() / trace.total.float()).max(1.0);
         Some(Outlining {
-            plain: milliseconds / 1e3 * *TSC_HZ as f64,
+            plain: milliseconds / (1.0 - plain.unseen) / 1e3 * *TSC_HZ as f64,
             // Each sample falls into the region or does not, and one more is lost or won at the run's ends.
             sampling_noise: 1.96 * ((1.0 - share).max(0.0) / samples).sqrt() + 1.0 / samples,
             outlined: [trace.on_all_ranks.float(), paired.float() * ranks],

@@ -3,7 +3,7 @@
 use super::symbols::Symbols;
 use super::{Origin, Steps, records};
 use crate::{files, log};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use cere_cluster::hot::Stack;
 use cere_cluster::sight::Sight;
 use cere_cluster::teams::{self, Sample};
@@ -18,6 +18,8 @@ use std::collections::{BTreeMap, BTreeSet};
 const MODULE: &str = "Profile";
 /// About a dozen samples at the usual 250 a second.
 const MIN_MILLISECONDS: u64 = 50;
+const CAUSE_OF_GAP: &str = "The program gives up its core between the kernel's ticks, as one that yields on a busy machine does: \
+                            run `cere profile --force` on idle cores, or name regions with `--region`";
 
 #[derive(Serialize, Deserialize)]
 pub struct Profile {
@@ -31,20 +33,35 @@ pub struct Profile {
     pub called: BTreeSet<RegionId>,
     /// Each MPI rank's own cycles and stacks, with those of the processes that are no rank.
     pub ranks: BTreeMap<u32, (Cycles, Vec<Stack>)>,
+    /// The share of the processor time that no sample stands for.
+    pub unseen: f64,
+    /// Says how much the samples missed, if that is enough to make the shares too low.
+    pub gap: Option<String>,
 }
 
 impl Record for Profile {
     const MAGIC: [u8; 8] = *b"CEREPROF";
     const NOUN: &'static str = "profile";
-    const VERSION: u32 = 2;
+    const VERSION: u32 = 3;
 
-    fn migrate(_version: u32, body: &[u8]) -> Result<Self, Problem> {
-        let (origin, app_cycles, milliseconds, stacks, called) = decode(body)?;
-        Ok(Self { origin, app_cycles, milliseconds, stacks, called, ranks: BTreeMap::new() })
+    fn migrate(version: u32, body: &[u8]) -> Result<Self, Problem> {
+        let ((origin, app_cycles, milliseconds, stacks, called), ranks) = match version {
+            1 => (decode(body)?, BTreeMap::new()),
+            _ => decode(body)?,
+        };
+        Ok(Self { origin, app_cycles, milliseconds, stacks, called, ranks, unseen: 0.0, gap: None })
     }
 }
 
 impl Profile {
+    /// For a command whose result is the shares themselves. The others use them only to choose regions, which they then trace.
+    pub fn require_true_shares(&self) -> Result<()> {
+        match &self.gap {
+            Some(gap) if !is_busy_machine_allowed() => bail!("{gap}, so the shares would be too low. {CAUSE_OF_GAP}"),
+            _ => Ok(()),
+        }
+    }
+
     /// The part of the run that a trace of that rank covers: without MPI, all of it.
     pub fn of_rank(&self, rank: u32) -> (Cycles, &[Stack]) {
         self.ranks.get(&rank).map_or((self.app_cycles, &self.stacks), |(cycles, stacks)| (*cycles, stacks))
@@ -65,23 +82,28 @@ fn as_shares(weights: Weights) -> Vec<Stack> {
     weights.into_iter().map(|(regions, weight)| Stack { regions, share: weight / total }).collect()
 }
 
-/// Gives the time that the samples missed to no region, or refuses if that is most of a rank's.
-fn add_missed(by_rank: &mut BTreeMap<Option<u32>, Weights>, sights: &BTreeMap<Option<u32>, Sight>) -> Result<()> {
+fn is_busy_machine_allowed() -> bool {
+    std::env::var_os("CERE_ALLOW_BUSY").is_some_and(|value| value == "1")
+}
+
+/// Gives the time that the samples missed to no region, and says how much that is. Refuses if it is most of a rank's.
+fn add_missed(
+    by_rank: &mut BTreeMap<Option<u32>, Weights>,
+    sights: &BTreeMap<Option<u32>, Sight>,
+) -> Result<Option<String>> {
     let tick = 1e3 * sys::tick().as_secs_f64();
     let missed = Vec::from_iter(sights.iter().filter_map(|(&rank, sight)| Some((rank, sight.missed(tick)?))));
-    let Some(&(rank, most)) = missed.iter().max_by(|a, b| a.1.total_cmp(&b.1)) else { return Ok(()) };
+    let Some(&(rank, most)) = missed.iter().max_by(|a, b| a.1.total_cmp(&b.1)) else { return Ok(None) };
     let whose = rank.map_or("the".into(), |rank| format!("rank {rank}'s"));
     let fact = format!("the samples missed {:.0}% of {whose} processor time", 100.0 * most);
-    let cause = "The program gives up its core between the kernel's ticks, as one that yields on a busy machine does: \
-                 run it on idle cores, or name regions with `--region`";
-    ensure!(most <= 0.5, "{fact}. {cause}");
-    log::warn(MODULE, format_args!("{fact}, so shares may be too low. {cause}"));
+    ensure!(most <= 0.5 || (most < 1.0 && is_busy_machine_allowed()), "{fact}. {CAUSE_OF_GAP}");
+    log::warn(MODULE, format_args!("{fact}, so sampled shares may be too low. {CAUSE_OF_GAP}"));
     for (rank, share) in missed {
         let weights = by_rank.entry(rank).or_default();
         let seen: f64 = weights.values().sum();
         *weights.entry(Vec::new()).or_default() += seen * share / (1.0 - share);
     }
-    Ok(())
+    Ok(Some(fact))
 }
 
 impl Steps {
@@ -146,7 +168,10 @@ impl Steps {
             }
         }
 
-        add_missed(&mut by_rank, &sights)?;
+        let gap = add_missed(&mut by_rank, &sights)?;
+        let used: f64 = sights.values().map(|sight| sight.used).sum();
+        let seen: f64 = sights.values().map(|sight| sight.seen).sum();
+        let unseen = (used - seen).max(0.0) / used.max(1.0);
         let mut weights = sum(by_rank.values());
         let milliseconds = weights.values().sum::<f64>().round() as u64;
         if milliseconds < MIN_MILLISECONDS {
@@ -176,8 +201,21 @@ impl Steps {
         };
         let (stacks, ranks) = (as_shares(weights), by_rank.keys().flatten().map(of_rank).collect());
         let (origin, app_cycles) = (self.origin_of_all_ranks(), run.cycles());
-        let profile = Profile { origin, app_cycles, milliseconds, stacks, called, ranks };
+        let profile = Profile { origin, app_cycles, milliseconds, stacks, called, ranks, unseen, gap };
         self.project.remember("profile", &profile)?;
         Ok(profile)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_profile_of_version_2_keeps_its_shares() {
+        let profile = Profile::unseal(include_bytes!("../../tests/stored/2/profile")).unwrap();
+        let total: f64 = profile.stacks.iter().map(|stack| stack.share).sum();
+        assert!(profile.stacks.len() > 1 && (total - 1.0).abs() < 1e-9 && profile.milliseconds > MIN_MILLISECONDS);
+        assert!(profile.ranks.is_empty() && profile.gap.is_none());
     }
 }

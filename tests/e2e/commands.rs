@@ -82,7 +82,7 @@ fn several_regions_take_one_list_of_invocations_each() {
         sandbox.ok("cd .cere/dumps && echo */*").stdout,
         format!("{REGION}/1 {REGION}/2 __cere__simulation_tree_12/5\n")
     );
-    assert_eq!(sandbox.outputs().len(), 2);
+    assert_eq!(sandbox.outputs().len(), 3, "a plain run, a traced one, and one for all dumps");
 }
 
 #[test]
@@ -125,12 +125,13 @@ fn a_result_is_reused_only_while_what_made_it_is_unchanged() {
             sandbox.outputs().len() - before.1,
         )
     };
-    assert_eq!(after("true"), (1111, 2, 1));
+    // A new trace takes a plain run too, to compare its results with.
+    assert_eq!(after("true"), (1111, 2, 2));
     assert_eq!(after("touch main.c input notes"), (1111, 0, 0));
-    assert_eq!(after("echo 200 > input"), (1211, 0, 1));
-    assert_eq!(after("echo '#define HEADER 2' > count.h"), (1212, 2, 1));
-    assert_eq!(after("echo FLAGS=-DFLAG=20 > flags.mk"), (1222, 2, 1));
-    assert_eq!(after("CFLAGS=-DVARIABLE=2000"), (2222, 2, 1));
+    assert_eq!(after("echo 200 > input"), (1211, 2, 2));
+    assert_eq!(after("echo '#define HEADER 2' > count.h"), (1212, 2, 2));
+    assert_eq!(after("echo FLAGS=-DFLAG=20 > flags.mk"), (1222, 2, 2));
+    assert_eq!(after("CFLAGS=-DVARIABLE=2000"), (2222, 2, 2));
     // The executable is gone, and only the build is repeated.
     sandbox.ok("rm app && CFLAGS=-DVARIABLE=2000 cere capture --region main.c:6 --invocation 2222");
 }

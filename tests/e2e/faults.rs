@@ -45,8 +45,7 @@ fn unknown_regions_and_invocations_are_named_with_what_exists() {
         sandbox.fails(&format!("cere {command} --region tree"), 1, &["no invocation 10", "from 1 to 9"]);
     }
     sandbox.fails("cere capture --region tree --invocation 0", 2, &["numbered from 1"]);
-    sandbox.fails("cere export --region tree -o ./app", 1, &["application's own files"]);
-    for kept in ["simulation.c", "cere.json"] {
+    for kept in ["./app", "simulation.c", "cere.json"] {
         sandbox.fails(&format!("cere export --region tree -o {kept}"), 1, &["is no codelet"]);
     }
     sandbox.fails("cere trace", 2, &["--region"]);

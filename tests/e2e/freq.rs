@@ -74,7 +74,7 @@ fn the_listing_and_the_graph_show_the_counts_however_the_file_was_saved() {
         graph.contains(r#"k0b1 [label="1 if.then, line 7\n1000"];"#) && graph.matches(" -> ").count() == 3,
         "{graph}"
     );
-    sandbox.fails("cere freq known.cu --grid 1 --block 1 --dot ./known.cu", 1, &["is an input"]);
+    sandbox.fails("cere freq known.cu --grid 1 --block 1 --dot ./known.cu", 1, &["did not write it"]);
 }
 
 #[test]

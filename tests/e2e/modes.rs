@@ -71,13 +71,13 @@ fn cere_takes_no_dump_of_another_run_for_its_own() {
     sandbox.configure("make -B", "./app");
     let replay = format!("CERE_MODE='original --no-such-option' cere replay --region {RELAX} --invocation 7");
     sandbox.ok(&format!("{replay} && {} && ./app && {replay}", make(&format!("dump --region={RELAX} --invocation=7"))));
-    assert_eq!(sandbox.outputs().len(), 3);
+    assert_eq!(sandbox.outputs().len(), 4);
     assert!(!sandbox.path("main.csv").exists());
 
     // A dump of another invocation costs none of cere's own.
     sandbox
         .ok(&format!("{} && ./app && cere clean && {replay}", make(&format!("dump --region={RELAX} --invocation=8"))));
-    assert_eq!(sandbox.outputs().len(), 3);
+    assert_eq!(sandbox.outputs().len(), 4);
 }
 
 #[test]

@@ -178,6 +178,11 @@ fn add_steps(steps: &Steps, change: Option<String>, report: &mut Report) -> Resu
     let sampled = profile.as_ref().map(|profile| profile.of_rank(steps.rank));
     report.stacks = sampled.iter().flat_map(|(_, stacks)| *stacks).map(stack).collect();
     report.app_cycles = sampled.map(|(cycles, _)| cycles);
+    if let Some(gap) = profile.as_ref().and_then(|profile| profile.gap.as_ref()) {
+        report
+            .notes
+            .push(format!("In the profile, {gap}. Sampled shares are lower bounds; traced ones are not affected."));
+    }
     if let Some(ranks @ 2..) = profile.map(|profile| profile.ranks.len()) {
         let rank = steps.rank;
         report.notes.push(format!("The run has {ranks} MPI ranks. Times and shares are those of rank {rank}."));
