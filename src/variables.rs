@@ -22,6 +22,13 @@ const READ_BY_GLIBC: &str = "LD_LIBRARY_PATH LD_PRELOAD GLIBC_TUNABLES MALLOC_AR
 /// Tools ask for these to lay out their messages, and scripts name the signal `TERM`. Our commands have no terminal, so these
 /// count only if the command names them or a program of the user's asks.
 const OF_TERMINAL: &str = "TERM COLORTERM TERM_PROGRAM COLUMNS LINES DISPLAY";
+/// An OpenMP runtime takes every variable with one of these beginnings from the environment at once.
+const OPENMP_RUNTIMES: [&str; 3] = ["libomp", "libiomp", "libgomp"];
+const OPENMP_PREFIXES: [&str; 3] = ["OMP_", "KMP_", "GOMP_"];
+/// A replay takes the places of its threads from its own environment.
+const THREAD_PLACES: [&str; 4] = ["OMP_PLACES", "OMP_PROC_BIND", "KMP_AFFINITY", "GOMP_CPU_AFFINITY"];
+/// Among the names that count, this stands for all of the runtime's.
+const ALL_OF_OPENMP: &[u8] = b"OMP_*";
 /// A larger text is data.
 const MAX_SCRIPT_BYTES: u64 = 16 << 20;
 
@@ -41,6 +48,11 @@ fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> {
 
 fn is_of_terminal(name: &[u8]) -> bool {
     words(OF_TERMINAL.as_bytes()).any(|one| one == name)
+}
+
+fn is_of_openmp(name: &OsStr) -> bool {
+    OPENMP_PREFIXES.iter().any(|prefix| name.as_bytes().starts_with(prefix.as_bytes()))
+        && !THREAD_PLACES.iter().any(|place| name == *place)
 }
 
 /// `None` for a file that is no text.
@@ -76,6 +88,9 @@ impl Variables {
         let mut programs = BTreeMap::new();
         for path in footprint.loaded_by.iter().map(|(_, path)| path).collect::<BTreeSet<_>>() {
             let name = path.file_name().unwrap_or_default();
+            if OPENMP_RUNTIMES.iter().any(|runtime| name.as_bytes().starts_with(runtime.as_bytes())) {
+                names.insert(digest(ALL_OF_OPENMP));
+            }
             if which::which(name).is_ok_and(|found| found == *path) {
                 programs.extend(found_on_path(name).map(|found| (name.to_owned(), found)));
             }
@@ -110,7 +125,8 @@ impl Variables {
 /// Our own variables are left to the steps that they steer.
 fn values_of(names: &BTreeSet<u64>) -> BTreeMap<OsString, [u8; 32]> {
     let counts = |name: &OsString| {
-        names.contains(&digest(name.as_bytes()))
+        let is_read_by_openmp = is_of_openmp(name) && names.contains(&digest(ALL_OF_OPENMP));
+        (is_read_by_openmp || names.contains(&digest(name.as_bytes())))
             && !name.as_bytes().starts_with(b"CERE_")
             && !NEVER_COUNTED.iter().any(|never| name == never)
     };

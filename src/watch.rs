@@ -104,6 +104,12 @@ impl Watch {
         Ok(())
     }
 
+    /// Prepares to undo what else an earlier run did to `path` when it changed its inputs.
+    pub fn expect_side_effect(&self, path: &Path, only_appends: bool) -> Result<()> {
+        let saved = self.ledger.expect_side_effect(path, only_appends);
+        saved.with_context(|| format!("cannot save a copy of {}", path.display()))
+    }
+
     /// Has `command` and all that it starts report to this watch. Call it after setting the command's own `LD_PRELOAD`.
     pub fn attach(&self, command: &mut Command) -> Result<()> {
         command.stdin(self.input.try_clone()?);
@@ -127,7 +133,7 @@ impl Watch {
         Ok(footprint)
     }
 
-    /// Makes the files that the run read or looked for as they were. Its plain outputs stay.
+    /// Undoes the run, if it has changed a file that it read or looked for.
     pub fn put_back(mut self) -> Result<()> {
         self.end()
     }

@@ -20,8 +20,14 @@ pub(crate) enum Fact {
     Fresh,
     /// The file was opened for both reading and writing, and has a tripwire that tells which it was.
     Undecided,
-    /// The file did not exist until the command opened it for both reading and writing.
+    /// The file did not exist until the command opened it, in a way that would have kept an earlier content.
     Created,
+    /// The file or folder was not there before the command.
+    New,
+    /// The ledger holds a copy of the file or folder, or its earlier length.
+    Saved,
+    /// An earlier run changed this input.
+    Expected,
     Written,
     /// The command listed the folder.
     Listed,
@@ -37,7 +43,9 @@ pub(crate) enum Fact {
     Variable,
     /// A process's number, and its program.
     Started,
-    /// A process's number, and the signal that ended it.
+    /// A shell's process number, and the key of the text that it was given to run.
+    Ran,
+    /// A process's number or the key of its text, and the signal that ended it.
     Killed,
     /// A signal that one process sent to another.
     Sent,
@@ -57,6 +65,11 @@ pub struct Ledger {
 pub fn hash(parts: &[&[u8]]) -> u64 {
     let bytes = parts.iter().copied().flatten();
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+/// Stands for a text that a shell is given to run, which may hold a secret.
+pub(crate) fn key_of_text(text_hash: u64) -> String {
+    format!("text {text_hash:x}")
 }
 
 /// The subject of a fact about two things. The first holds no line break.

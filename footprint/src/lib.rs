@@ -7,12 +7,13 @@
 //! A preloaded library (the crate `cere-reads`) tells the [`Ledger`] about each operation on a file just before it happens.
 //! The ledger is a folder, so the processes of a command need no server, may be on other nodes of a cluster, and leave a
 //! usable account if they are killed. Before the first change to a file whose content may matter, the ledger saves a copy.
-//! Afterwards it gives the command's [`Footprint`], and can put the saved files back.
+//! Afterwards it gives the command's [`Footprint`], and can undo a run that has changed its own input.
 //!
 //! Seccomp's notifications would see static programs too. They were rejected because they change what a program does:
 //! a signal can then make any `open` fail, and set-user-ID launchers stop working. Nor do they follow `srun`.
 #![forbid(unsafe_code)]
 
+mod cost;
 mod ledger;
 mod notes;
 mod summary;
@@ -21,6 +22,7 @@ mod tests;
 mod tripwire;
 mod undo;
 
+pub use cost::COST_UNIT;
 pub use ledger::{Ledger, hash};
 pub use notes::Access;
 pub use summary::Footprint;

@@ -3,13 +3,13 @@
 //! All paths are absolute. An error from a function that precedes a change means that the file could not be saved, and that
 //! the change must not happen.
 
-use crate::ledger::{Fact, Ledger, link_once, pair};
+use crate::ledger::{Fact, Ledger, key_of_text, link_once, pair};
 use crate::tripwire::Tripwire;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{Read, Result};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 /// Linux's flag for opening a name without touching what it names.
@@ -64,8 +64,13 @@ impl Ledger {
         if exists && access.is_exclusive {
             return self.note_found(path);
         }
-        if access.truncates || access.is_exclusive || (!exists && !access.reads) {
+        let is_made_blindly = !exists && !access.reads;
+        if access.truncates || access.is_exclusive || (is_made_blindly && !self.is_protecting()) {
             return self.before_replacing(&file);
+        }
+        if is_made_blindly {
+            // The next run would add to this file, so it is an input if it is read later.
+            return self.before_creating(&file);
         }
         if access.reads {
             self.add(Fact::OpenedBy, pair(program, path))?;
@@ -102,8 +107,11 @@ impl Ledger {
     pub fn before_removing(&self, path: &Path) -> Result<()> {
         let entry = entry_of(path);
         match entry.symlink_metadata() {
-            Ok(found) if found.is_dir() => self.add(Fact::Fresh, entry),
-            Ok(_) => self.before_replacing(&entry),
+            Ok(found) if found.is_dir() => {
+                self.save(&entry)?;
+                self.add(Fact::Fresh, entry)
+            }
+            Ok(_) => self.before_unlinking(&entry),
             // `rm -f result` makes sure that the file is absent, whatever was there.
             Err(_) if self.has(Fact::Written, &entry) => Ok(()),
             Err(_) => self.add(Fact::Fresh, entry),
@@ -116,6 +124,8 @@ impl Ledger {
         match from.symlink_metadata() {
             Err(_) => self.note_absent(&from),
             Ok(found) if found.is_dir() => {
+                self.save(&from)?;
+                self.before_making_folder(to)?;
                 for entry in std::fs::read_dir(&from)? {
                     let name = entry?.file_name();
                     self.before_renaming(&from.join(&name), &to.join(&name))?;
@@ -126,8 +136,11 @@ impl Ledger {
                 if !self.has(Fact::Undecided, &from) {
                     self.note_read(&from)?;
                 }
+                if !self.has(Fact::Fresh, &from) {
+                    self.save(&from)?;
+                }
                 self.before_replacing(&from)?;
-                self.before_replacing(&entry_of(to))
+                self.before_unlinking(&entry_of(to))
             }
         }
     }
@@ -142,8 +155,18 @@ impl Ledger {
         if file.is_file() { self.note_read(&entry_of(file)) } else { Ok(()) }
     }
 
-    /// For a link or a temporary file that has just been made.
+    pub fn before_making_folder(&self, path: &Path) -> Result<()> {
+        if path.symlink_metadata().is_ok() { Ok(()) } else { self.note_new(&entry_of(path)) }
+    }
+
+    /// For a link that has just been made.
     pub fn note_made(&self, path: &Path) -> Result<()> {
+        self.note_new(&entry_of(path))?;
+        self.note_temporary(path)
+    }
+
+    /// For a file that has just been made under a random name. No other run meets it, so undoing the run leaves it.
+    pub fn note_temporary(&self, path: &Path) -> Result<()> {
         let entry = entry_of(path);
         if self.has(Fact::Written, &entry) {
             return Ok(());
@@ -185,6 +208,15 @@ impl Ledger {
         self.add(Fact::Killed, pair(process.to_string(), signal.to_string()))
     }
 
+    pub fn note_shell(&self, process: u32, text_hash: u64) -> Result<()> {
+        self.add(Fact::Ran, pair(process.to_string(), key_of_text(text_hash)))
+    }
+
+    /// For `system` and `pclose`, which tell how their shell ended, but not its number.
+    pub fn note_shell_killed(&self, text_hash: u64, signal: i32) -> Result<()> {
+        self.add(Fact::Killed, pair(key_of_text(text_hash), signal.to_string()))
+    }
+
     pub fn note_sent(&self, signal: i32) -> Result<()> {
         self.add(Fact::Sent, signal.to_string())
     }
@@ -193,6 +225,44 @@ impl Ledger {
     pub fn expect_change(&self, file: &Path) -> Result<()> {
         let exists = file.symlink_metadata().is_ok();
         self.add(if exists { Fact::Read } else { Fact::Absent }, file)?;
+        self.add(Fact::Expected, file)?;
+        self.before_replacing(file)
+    }
+
+    /// Prepares for a command that will make, change or remove a file or a folder without telling the ledger.
+    pub fn expect_side_effect(&self, path: &Path, only_appends: bool) -> Result<()> {
+        match path.symlink_metadata() {
+            Err(_) => self.note_new(path),
+            Ok(_) if only_appends => self.save_length(path),
+            Ok(_) => self.save(path),
+        }
+    }
+
+    /// For a name that was missing a moment ago, which may be the command's own doing.
+    fn note_new(&self, path: &Path) -> Result<()> {
+        let is_first_touch = !self.has(Fact::Saved, path) && !self.has(Fact::Written, path);
+        if is_first_touch && self.is_protecting() { self.add(Fact::New, path) } else { Ok(()) }
+    }
+
+    fn before_creating(&self, file: &Path) -> Result<()> {
+        self.note_absent_from_listing(file)?;
+        self.note_new(file)?;
+        self.add(if self.has(Fact::Saved, file) { Fact::Fresh } else { Fact::Created }, file)?;
+        self.add(Fact::Written, file)
+    }
+
+    /// Before a file loses its name. It must come back if the run is undone, even if the run has never read it.
+    fn before_unlinking(&self, file: &Path) -> Result<()> {
+        if let Ok(found) = file.symlink_metadata()
+            && self.is_protecting()
+            && !self.has(Fact::Fresh, file)
+        {
+            // A second name costs nothing, and is as good as a copy if nothing else leads to the file.
+            if found.is_file() && found.nlink() == 1 && !self.has(Fact::Written, file) && !self.has(Fact::Read, file) {
+                let _ = std::fs::hard_link(file, self.copy_of(file));
+            }
+            self.save(file)?;
+        }
         self.before_replacing(file)
     }
 
@@ -209,10 +279,13 @@ impl Ledger {
             self.note_read(file)?;
         }
         let exists = file.symlink_metadata().is_ok();
-        if self.has(Fact::Read, file) {
+        let is_read = self.has(Fact::Read, file);
+        if is_read || self.length_before_appending(file).is_some() {
             self.save(file)?;
-        } else {
+        }
+        if !is_read {
             if !exists {
+                self.note_new(file)?;
                 self.note_absent_from_listing(file)?;
             }
             self.add(Fact::Fresh, file)?;
@@ -239,8 +312,7 @@ impl Ledger {
     fn before_writing(&self, file: &Path, only_appends: bool) -> Result<()> {
         if self.is_protecting() && !self.has(Fact::Fresh, file) {
             if only_appends {
-                // A log can be large, and its length is enough to put it back.
-                link_once(file.metadata()?.len().to_string().as_ref(), &self.length_of(file))?;
+                self.save_length(file)?;
             } else {
                 self.save(file)?;
             }
@@ -263,8 +335,7 @@ impl Ledger {
         if file.exists() {
             self.save_in_turn(file)?;
         } else {
-            self.note_absent_from_listing(file)?;
-            self.add(Fact::Created, file)?;
+            self.before_creating(file)?;
         }
         self.add(Fact::Written, file)?;
         let mut options = File::options();
@@ -281,6 +352,15 @@ impl Ledger {
         self.has(Fact::Undecided, file) && file.metadata().is_ok_and(|now| Tripwire::is_tripped(&now))
     }
 
+    /// A log can be large, and its length is enough to put it back.
+    fn save_length(&self, file: &Path) -> Result<()> {
+        if self.has(Fact::Created, file) || self.has(Fact::New, file) {
+            return Ok(());
+        }
+        link_once(file.metadata()?.len().to_string().as_ref(), &self.length_of(file))?;
+        self.add(Fact::Saved, file)
+    }
+
     fn save(&self, file: &Path) -> Result<()> {
         if !self.is_protecting() {
             return Ok(());
@@ -291,16 +371,26 @@ impl Ledger {
 
     fn save_in_turn(&self, file: &Path) -> Result<()> {
         let copy = self.copy_of(file);
-        if copy.symlink_metadata().is_ok() || self.has(Fact::Created, file) {
+        if self.has(Fact::Created, file) || self.has(Fact::New, file) {
             return Ok(());
         }
         let saved = match file.read_link() {
+            _ if copy.symlink_metadata().is_ok() => Ok(()),
             Ok(target) => link_once(target.as_os_str(), &copy),
-            Err(_) if !file.is_file() => Ok(()),
+            Err(_) if file.is_dir() => copy_folder(file, &copy),
+            Err(_) if !file.is_file() => return Ok(()),
             Err(_) => copy_whole(file, self.length_before_appending(file), &copy),
         };
-        saved.inspect_err(|error| _ = self.add(Fact::Unsaved, pair(error.kind().to_string(), file)))
+        saved.inspect_err(|error| _ = self.add(Fact::Unsaved, pair(error.kind().to_string(), file)))?;
+        self.add(Fact::Saved, file)
     }
+}
+
+/// The copy of a folder is an empty one with the same permissions. Its files are saved one by one.
+pub(crate) fn copy_folder(folder: &Path, copy: &Path) -> Result<()> {
+    let permissions = folder.metadata()?.permissions();
+    std::fs::create_dir_all(copy)?;
+    std::fs::set_permissions(copy, permissions)
 }
 
 /// Makes `copy` only once it is complete. If two processes get here at once, the first copy stays, and nobody has changed the

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{Error, Result};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 /// What the processes of a command did. Paths are absolute, and without symbolic links unless a field says otherwise.
 #[derive(Debug, Default)]
@@ -19,6 +20,8 @@ pub struct Footprint {
     pub fresh: BTreeSet<PathBuf>,
     /// The written files that it had read or looked for. Its next run would differ unless they are put back.
     pub changed_inputs: BTreeSet<PathBuf>,
+    /// The files and folders that undoing the run changes. There are none unless it changes an input.
+    pub undone: BTreeSet<PathBuf>,
     /// The files that were saved, which may have new times even where their content is as it was.
     pub handled: BTreeSet<PathBuf>,
     /// The files that it read, and that something else changed afterwards.
@@ -39,13 +42,15 @@ pub struct Footprint {
     pub killed: Vec<(PathBuf, i32)>,
     /// The signals that its processes sent to others.
     pub signals_sent: BTreeSet<i32>,
+    /// The time that its processes spent on the ledger.
+    pub cost: Duration,
 }
 
 impl Footprint {
     /// Leaves out the files that fail `test`.
     pub fn retain(&mut self, test: impl Fn(&Path) -> bool) {
-        let Self { read, written, fresh, changed_inputs, handled, overtaken, absent, found, listed, .. } = self;
-        for files in [read, written, fresh, changed_inputs, handled, overtaken, absent, found, listed] {
+        let Self { read, written, fresh, changed_inputs, undone, handled, overtaken, absent, found, listed, .. } = self;
+        for files in [read, written, fresh, changed_inputs, undone, handled, overtaken, absent, found, listed] {
             files.retain(|file| test(file));
         }
         self.appended.retain(|file, _| test(file));
@@ -75,11 +80,11 @@ impl Ledger {
             let length = self.length_before_appending(file)?;
             (!self.has(Fact::Fresh, file) && !self.copy_of(file).exists()).then(|| (file.clone(), length))
         };
-        let programs: BTreeMap<_, _> = self.pairs(Fact::Started)?.into_iter().collect();
-        let killed = |(process, signal): (PathBuf, PathBuf)| Some((programs.get(&process)?.clone(), number(&signal)?));
         Ok(Footprint {
             appended: written.iter().filter_map(only_appended).collect(),
             changed_inputs: self.changed_inputs()?.into_iter().collect(),
+            undone: self.to_undo()?,
+            cost: self.cost(),
             overtaken: read.difference(&touched).filter(|file| self.changed_since_read(file)).cloned().collect(),
             fresh: all(Fact::Fresh)?,
             absent: all(Fact::Absent)?,
@@ -88,12 +93,27 @@ impl Ledger {
             opened_by: self.pairs(Fact::OpenedBy)?,
             loaded_by: self.pairs(Fact::LoadedBy)?,
             variables: self.pairs(Fact::Variable)?.into_iter().map(|(program, name)| (program, name.into())).collect(),
-            killed: self.pairs(Fact::Killed)?.into_iter().filter_map(killed).collect(),
+            killed: self.killed()?,
             signals_sent: all(Fact::Sent)?.iter().filter_map(|signal| number(signal)).collect(),
             handled: &read & &touched,
             read,
             written,
         })
+    }
+
+    /// A process that replaces its program, as a shell does with its last command, counts as each of them.
+    fn killed(&self) -> Result<Vec<(PathBuf, i32)>> {
+        let started = self.pairs(Fact::Started)?;
+        let shells = self.pairs(Fact::Ran)?;
+        let mut killed = Vec::new();
+        for (victim, signal) in self.pairs(Fact::Killed)? {
+            let Some(signal) = number(&signal) else { continue };
+            let with_that_text = shells.iter().filter(|(_, text)| *text == victim).map(|(process, _)| process);
+            let processes: BTreeSet<_> = with_that_text.chain([&victim]).collect();
+            let programs = started.iter().filter(|(process, _)| processes.contains(process));
+            killed.extend(programs.map(|(_, program)| (program.clone(), signal)));
+        }
+        Ok(killed)
     }
 
     fn changed_since_read(&self, file: &Path) -> bool {

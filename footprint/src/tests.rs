@@ -50,7 +50,7 @@ impl Program {
 
     fn end(&self) -> Footprint {
         let footprint = self.ledger.footprint().unwrap();
-        footprint.changed_inputs.iter().for_each(|file| self.ledger.put_back(file).unwrap());
+        self.ledger.put_back().unwrap();
         footprint
     }
 
@@ -122,7 +122,7 @@ fn a_file_that_was_looked_for_and_then_made_is_removed() {
     program.write("checkpoint.41");
     assert_eq!(program.end().changed_inputs, program.paths(&["restart", "checkpoint.41"]));
     assert_eq!(program.content("restart"), None);
-    assert_eq!(program.content("result").unwrap(), "new");
+    assert_eq!(program.content("result"), None);
 }
 
 #[test]
@@ -159,4 +159,5 @@ fn a_renamed_folder_of_inputs_is_put_back() {
     program.rename("state", "state.old");
     program.end();
     assert_eq!(program.content("state/step").unwrap(), "40");
+    assert!(!program.folder.join("state.old").exists());
 }

@@ -1,10 +1,16 @@
-//! Puts back the inputs that a command changed.
+//! Undoes a run that has changed its own input.
+//!
+//! Putting back the checkpoint alone would be half an undo. The older generation that the run removed would stay lost, a
+//! trajectory would be ahead of its checkpoint, and a rename's destination would be in the next run's way. So all that such
+//! a run made, removed, renamed or appended is undone. Only an output that it overwrote unread stays, since we have no copy
+//! of it. A run that changes no input is not undone at all.
 
 use crate::ledger::{Fact, Ledger};
+use crate::notes::copy_folder;
 use crate::tripwire::Tripwire;
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Error, Result};
+use std::io::{BufRead, BufReader, Error, ErrorKind, Result};
 use std::path::{Path, PathBuf};
 
 impl Ledger {
@@ -49,6 +55,20 @@ impl Ledger {
         Ok(files)
     }
 
+    /// The files and folders that undoing the run changes.
+    pub(crate) fn to_undo(&self) -> Result<BTreeSet<PathBuf>> {
+        let mut paths = BTreeSet::from_iter(self.changed_inputs()?);
+        // A run that was stopped early may not have got as far as its checkpoint.
+        if paths.is_empty() && self.subjects(Fact::Expected)?.is_empty() {
+            return Ok(paths);
+        }
+        paths.extend(self.subjects(Fact::New)?.into_iter().filter(|path| path.symlink_metadata().is_ok()));
+        paths.extend(self.subjects(Fact::Saved)?.into_iter().filter(|path| !self.is_as_saved(path)));
+        // The run's reports to `cere` are among these.
+        paths.retain(|path| !self.is_kept(path));
+        Ok(paths)
+    }
+
     fn can_put_back(&self, file: &Path) -> bool {
         self.copy_of(file).symlink_metadata().is_ok() || self.length_before_appending(file).is_some()
     }
@@ -58,6 +78,7 @@ impl Ledger {
         let copy = self.copy_of(file);
         match (copy.symlink_metadata(), file.symlink_metadata()) {
             (Ok(saved), Ok(_)) if saved.is_symlink() => copy.read_link().ok() == file.read_link().ok(),
+            (Ok(saved), Ok(now)) if saved.is_dir() => now.is_dir() && saved.permissions() == now.permissions(),
             (Ok(saved), Ok(now)) => {
                 saved.modified().ok() == now.modified().ok() && have_same_content(&copy, file).unwrap_or(false)
             }
@@ -66,16 +87,31 @@ impl Ledger {
         }
     }
 
-    /// Makes one of the changed inputs as it was. If this is cut off, it can be done again.
-    pub fn put_back(&self, file: &Path) -> Result<()> {
-        let done = if self.has(Fact::Absent, file) { std::fs::remove_file(file) } else { self.write_saved(file, file) };
-        done.map_err(|error| Error::new(error.kind(), format!("cannot put {} back: {error}", file.display())))
+    /// Undoes the run, if it has changed an input. If this is cut off, it can be done again.
+    pub fn put_back(&self) -> Result<()> {
+        let paths = self.to_undo()?;
+        let Some(first) = paths.first() else { return Ok(()) };
+        self.add(Fact::Expected, first)?;
+        let was_missing = |path: &Path| self.has(Fact::Absent, path) && self.has(Fact::Written, path);
+        let (saved, made): (Vec<_>, Vec<_>) =
+            paths.iter().partition(|path| self.can_put_back(path) && !was_missing(path));
+        let failure = |path: &Path, error: Error| {
+            Error::new(error.kind(), format!("cannot put {} back: {error}", path.display()))
+        };
+        // A folder sorts before what it holds.
+        for path in made.into_iter().rev() {
+            remove(path).map_err(|error| failure(path, error))?;
+        }
+        for path in saved {
+            self.write_saved(path, path).map_err(|error| failure(path, error))?;
+        }
+        Ok(())
     }
 
-    /// The inputs whose earlier content only the ledger still has.
-    pub fn saved_inputs(&self) -> Result<Vec<PathBuf>> {
-        let mut files = self.changed_inputs()?;
-        files.retain(|file| self.copy_of(file).symlink_metadata().is_ok());
+    /// The files whose earlier content only the ledger still has.
+    pub fn saved_inputs(&self) -> Result<BTreeSet<PathBuf>> {
+        let mut files = self.to_undo()?;
+        files.retain(|file| self.copy_of(file).symlink_metadata().is_ok_and(|copy| !copy.is_dir()));
         Ok(files)
     }
 
@@ -90,8 +126,16 @@ impl Ledger {
         if let Ok(target) = copy.read_link() {
             return std::os::unix::fs::symlink(target, place);
         }
+        if copy.is_dir() {
+            return copy_folder(&copy, place);
+        }
+        if std::fs::hard_link(&copy, place).is_ok() {
+            return Ok(());
+        }
         if let Some(length) = self.length_before_appending(file).filter(|_| !copy.exists()) {
-            return File::options().write(true).open(place)?.set_len(length);
+            // A log that something else has removed or shortened has nothing of the run's left to cut.
+            let has_grown = place.metadata().is_ok_and(|now| now.len() > length);
+            return if has_grown { File::options().write(true).open(place)?.set_len(length) } else { Ok(()) };
         }
         let saved = copy.metadata()?;
         if place.metadata().is_ok_and(|now| now.permissions().readonly()) {
@@ -103,6 +147,16 @@ impl Ledger {
         let _ = written.set_permissions(saved.permissions());
         let _ = written.set_modified(saved.modified()?);
         Ok(())
+    }
+}
+
+/// A folder stays if it holds something that the ledger does not know of.
+fn remove(path: &Path) -> Result<()> {
+    let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+    let removed = if is_folder { std::fs::remove_dir(path) } else { std::fs::remove_file(path) };
+    match removed {
+        Err(error) if matches!(error.kind(), ErrorKind::DirectoryNotEmpty | ErrorKind::NotFound) => Ok(()),
+        removed => removed,
     }
 }
 

@@ -96,7 +96,14 @@ fn opening(name: Name, flags: c_int, mode: c_uint) -> Result<()> {
         creates: creates.then_some(mode),
         is_exclusive: creates && flags & libc::O_EXCL != 0,
     };
-    name.tell(&flags.to_ne_bytes(), |ledger, path| ledger.before_opening(&program()?, path, access))
+    name.tell(&flags.to_ne_bytes(), |ledger, path| {
+        let program = program()?;
+        // This tool draws its random names itself, and not through `mkstemp`.
+        if access.is_exclusive && program.ends_with("mktemp") {
+            return ledger.note_temporary(path);
+        }
+        ledger.before_opening(&program, path, access)
+    })
 }
 
 /// # Safety
@@ -183,8 +190,16 @@ interpose!(symlinkat = (target: *const c_char, folder: c_int, path: *const c_cha
 interpose!(mkstemp, mkstemp64, mkostemp, mkostemp64, mkstemps, mkstemps64, mkostemps, mkostemps64
     = (template: *mut c_char, second: c_int, third: c_int) -> c_int, |next| {
     let result = next();
-    made(Name::of(template), result)
+    if result >= 0 {
+        let _ = Name::of(template).tell(b"temporary", Ledger::note_temporary);
+    }
+    result
 });
+
+interpose!(mkdir = (path: *const c_char, mode: c_uint) -> c_int,
+    |next| if_saved(Name::of(path).tell(b"folder", Ledger::before_making_folder), -1, next));
+interpose!(mkdirat = (folder: c_int, path: *const c_char, mode: c_uint) -> c_int,
+    |next| if_saved(Name::at(folder, path).tell(b"folder", Ledger::before_making_folder), -1, next));
 
 fn renaming(from: Name, to: Name, flags: c_uint) -> Result<()> {
     tell(None, |ledger| {

@@ -4,9 +4,11 @@
 //! It must not change what a program does. It may be called from a signal handler, from inside `malloc`, after `vfork` and on
 //! a small stack, so it takes its memory straight from the kernel, keeps no descriptor open, and leaves `errno` alone.
 
+mod cost;
 mod files;
 mod memory;
 mod processes;
+mod shells;
 
 use cere_footprint::{LEDGER_VARIABLE, Ledger};
 use libc::c_char;
@@ -97,7 +99,12 @@ fn tell(key: Option<u64>, note: impl FnOnce(&Ledger) -> Result<()>) -> Result<()
     }
     let errno = errno();
     // A process that outlives its command finds the ledger gone, and goes on unwatched.
-    let told = ledger().map_or(Ok(()), |ledger| note(&ledger).or_else(|error| ledger.unless_closed(error)));
+    let start = cost::Start::now();
+    let told = ledger().map_or(Ok(()), |ledger| {
+        let noted = note(&ledger).or_else(|error| ledger.unless_closed(error));
+        start.charge(&ledger);
+        noted
+    });
     if let (Some(key), Ok(())) = (key, &told) {
         slot(key).store(key, Relaxed);
     }

@@ -29,7 +29,11 @@ extern "C" fn note_libraries() {
     unsafe { libc::dl_iterate_phdr(Some(note), std::ptr::null_mut()) };
 }
 
-extern "C" fn note_start() {
+/// The C library gives a constructor the arguments of `main`.
+unsafe extern "C" fn note_start(count: c_int, arguments: *const *const c_char) {
+    // SAFETY: there are that many arguments, and each is a C string.
+    let argument = |index: usize| unsafe { CStr::from_ptr(*arguments.add(index)) }.to_bytes();
+    crate::shells::note_arguments((0..count as usize).map(argument));
     let _ = tell(None, |ledger| {
         let program = program()?;
         ledger.note_started(std::process::id(), &program)?;
@@ -42,7 +46,7 @@ extern "C" fn note_start() {
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static AT_START: extern "C" fn() = note_start;
+static AT_START: unsafe extern "C" fn(c_int, *const *const c_char) = note_start;
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
@@ -90,11 +94,22 @@ unsafe fn collected(child: pid_t, status: *mut c_int) -> pid_t {
     child
 }
 
-interpose!(wait = (status: *mut c_int) -> pid_t, |next| collected(next(), status));
-interpose!(waitpid = (child: pid_t, status: *mut c_int, options: c_int) -> pid_t, |next| collected(next(), status));
-interpose!(wait3 = (status: *mut c_int, options: c_int, usage: *mut c_void) -> pid_t, |next| collected(next(), status));
+// A parent that does not ask for the status is given a place for it all the same.
+interpose!(wait = (status: *mut c_int) -> pid_t,
+    |next| if status.is_null() { wait(&mut 0) } else { collected(next(), status) });
+interpose!(waitpid = (child: pid_t, status: *mut c_int, options: c_int) -> pid_t,
+    |next| if status.is_null() { waitpid(child, &mut 0, options) } else { collected(next(), status) });
+interpose!(wait3 = (status: *mut c_int, options: c_int, usage: *mut c_void) -> pid_t,
+    |next| if status.is_null() { wait3(&mut 0, options, usage) } else { collected(next(), status) });
 interpose!(wait4 = (child: pid_t, status: *mut c_int, options: c_int, usage: *mut c_void) -> pid_t,
-    |next| collected(next(), status));
+    |next| if status.is_null() { wait4(child, &mut 0, options, usage) } else { collected(next(), status) });
+interpose!(waitid = (kind: c_int, child: pid_t, end: *mut libc::siginfo_t, options: c_int) -> c_int, |next| {
+    let result = next();
+    if let Some(end) = end.as_ref().filter(|end| result == 0 && [libc::CLD_KILLED, libc::CLD_DUMPED].contains(&end.si_code)) {
+        let _ = tell(None, |ledger| ledger.note_killed(end.si_pid() as u32, end.si_status()));
+    }
+    result
+});
 
 interpose!(kill, killpg = (target: pid_t, signal: c_int) -> c_int, |next| {
     if target as u32 != std::process::id() {

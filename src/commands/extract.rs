@@ -67,7 +67,7 @@ pub fn extract(Extract { build_cmd, run_cmd, clean_cmd, selection }: Extract, js
     config.check()?;
 
     let is_new = Config::load(&folder).ok().as_ref() != Some(&config);
-    let mut steps = Steps::start(Project::open(folder, config)?, selection.matching.force)?;
+    let mut steps = Steps::start(Project::open(folder, config)?, selection.matching.force)?.with_known_inputs()?;
     let profile = steps.profile(selection.matching.force)?;
     super::report::pictures::write_graph(&steps, &profile)?;
     // Only commands that have worked replace those in cere.json.
@@ -81,7 +81,7 @@ pub fn extract(Extract { build_cmd, run_cmd, clean_cmd, selection }: Extract, js
 
 /// The same job as `extract`, with the log lines and the file of CERE's selectors.
 pub fn select(goal: Goal, selection: &Selection, json: bool) -> Result<ExitCode> {
-    let mut steps = open(selection.matching.force)?;
+    let mut steps = open(selection.matching.force)?.with_known_inputs()?;
     let profile = steps.profile(selection.matching.force)?;
     let all = examine(&mut steps, &profile, goal, selection)?;
 

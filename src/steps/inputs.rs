@@ -24,6 +24,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 const MODULE: &str = "Run";
 const RECORD: &str = "inputs";
@@ -32,6 +33,26 @@ const RECORD: &str = "inputs";
 /// among them, since a replay takes those from its own environment.
 const TEAM_VARIABLES: [&str; 6] =
     ["OMP_NUM_THREADS", "OMP_SCHEDULE", "OMP_DYNAMIC", "OMP_THREAD_LIMIT", "OMP_NESTED", "OMP_MAX_ACTIVE_LEVELS"];
+
+/// Watching may take this share of a run whose times are used.
+const MAX_COST_SHARE: f64 = 0.02;
+/// A shell and a few tools cost up to this much just by starting, and little of that falls in the program's own time.
+const COST_OF_STARTING: Duration = Duration::from_millis(20);
+
+/// The error for a run that has shown the earlier results to be of another content of this file.
+#[derive(Debug)]
+pub(super) struct ChangedMeanwhile(pub PathBuf);
+
+impl std::fmt::Display for ChangedMeanwhile {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(
+            formatter,
+            "the run reads {}, which has changed since the earlier results were measured. They are now stale: give the \
+             command again",
+            self.0.display()
+        )
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Inputs {
@@ -147,6 +168,21 @@ impl Inputs {
         self.observed.is_whole
     }
 
+    /// Whether a run had better go by what the earlier runs did, because watching it would spoil its times.
+    pub(super) fn are_costly_to_watch(&self) -> bool {
+        self.are_known() && self.observed.is_costly
+    }
+
+    /// Judges by a watched run, in which the program took `seconds`.
+    pub(super) fn weigh_cost(&mut self, cost: Duration, seconds: f64) {
+        self.observed.is_costly = cost > COST_OF_STARTING && cost.as_secs_f64() > MAX_COST_SHARE * seconds;
+    }
+
+    /// Whether results that an earlier version stored rest on these inputs, which no watched run has completed.
+    pub(super) fn are_of_version_1(&self) -> bool {
+        self.setup.is_none() && !self.are_known()
+    }
+
     /// Whether a run reads or writes `file`.
     pub(super) fn includes(&self, file: &Path) -> bool {
         self.files.includes(file) || file.canonicalize().is_ok_and(|file| self.observed.has_written(&file))
@@ -156,6 +192,9 @@ impl Inputs {
     pub(super) fn watch(&self, project: &Project) -> Result<Watch> {
         let mut watch = Watch::start(project)?;
         watch.expect(self.observed.changed_inputs(), self.observed.written())?;
+        for (path, only_appends) in self.observed.side_effects() {
+            watch.expect_side_effect(path, only_appends)?;
+        }
         Ok(watch)
     }
 
@@ -177,11 +216,7 @@ impl Inputs {
         if let Some(path) = unknown.iter().find(|path| self.was_different_before(project, path, made_by_build)) {
             project.forget(RECORD)?;
             self.proven = false;
-            bail!(
-                "the run reads {}, which has changed since the earlier results were measured. They are now stale: give the \
-                 command again",
-                path.display()
-            );
+            bail!(ChangedMeanwhile(path.clone()));
         }
         // The command names its outputs too.
         let named = named_files(project);
@@ -200,11 +235,10 @@ impl Inputs {
     /// For an input that earlier runs did not show: whether those had another content in its place.
     fn was_different_before(&self, project: &Project, path: &Path, made_by_build: &BTreeSet<OsString>) -> bool {
         let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
-        let is_first_look_at_version_1 = self.setup.is_none() && !self.are_known();
         let measured = modified(&project.path("state/profile")).or(modified(&project.path("state/survey")));
         let is_newer = !made_by_build.contains(path.as_os_str()) && modified(path) > measured;
         let is_earlier_output = path.canonicalize().is_ok_and(|file| self.observed.is_output(&file));
-        is_earlier_output || (is_first_look_at_version_1 && is_newer)
+        is_earlier_output || (self.are_of_version_1() && is_newer)
     }
 
     fn tell_of_changed_inputs(&self, project: &Project, footprint: &Footprint) {
@@ -219,7 +253,7 @@ impl Inputs {
             log::info(
                 MODULE,
                 format_args!(
-                    "The run changes its own input, {first}{others}. That is undone after each run, so all start alike"
+                    "The run changes its own input, {first}{others}. Each run is undone, with the files that it makes, so all start alike"
                 ),
             );
         }

@@ -1,5 +1,6 @@
 //! Samples the plain application.
 
+use super::inputs::ChangedMeanwhile;
 use super::symbols::Symbols;
 use super::{Origin, Steps, records};
 use crate::{files, log};
@@ -109,6 +110,20 @@ fn add_missed(
 impl Steps {
     pub(super) fn known_profile(&self) -> Result<Option<Profile>> {
         Ok(self.project.recall::<Profile>("profile")?.filter(|known| self.still_holds_of_all_ranks(&known.origin)))
+    }
+
+    /// Results of version 0.1 do not say which files the run read. One watched run tells, and they stay only if none of
+    /// those files has changed since.
+    pub fn with_known_inputs(mut self) -> Result<Self> {
+        if !self.inputs.are_of_version_1() {
+            return Ok(self);
+        }
+        if let Err(error) = self.sample() {
+            let ChangedMeanwhile(path) = error.downcast()?;
+            log::info(MODULE, format_args!("{} has changed since the earlier results were measured", path.display()));
+            return Self::start(self.project, false);
+        }
+        Ok(self)
     }
 
     pub fn profile(&mut self, afresh: bool) -> Result<Profile> {

@@ -6,6 +6,7 @@ use super::records::{self, Process};
 use super::results::Results;
 use super::{Steps, rank, survivors};
 use crate::log::{self, Progress};
+use crate::machine::TSC_HZ;
 use crate::project::Project;
 use crate::watch::Watch;
 use crate::{payloads, shell};
@@ -100,7 +101,11 @@ pub(super) fn run_to_a_good_end(
     log: &Path,
 ) -> Result<()> {
     let watch = inputs.watch(project)?;
-    watch.attach(command)?;
+    if inputs.are_costly_to_watch() {
+        command.stdin(Stdio::null());
+    } else {
+        watch.attach(command)?;
+    }
     let status = shell::logged_with_its_input(command, log)?;
     let has_read_input = watch.has_read_standard_input();
     let footprint = inputs.learn(project, made_by_build, watch, status.success())?;
@@ -110,6 +115,11 @@ pub(super) fn run_to_a_good_end(
         return Err(ended.failure(MEND_IT));
     }
     ended.check_input()
+}
+
+/// Whether the run's times are used, and its results compared.
+fn is_timed(plan: &RunPlan) -> bool {
+    matches!(plan.task, Task::Sample | Task::Trace)
 }
 
 /// Whether every target has a dump, or has failed together with its spare.
@@ -122,10 +132,34 @@ fn is_concluded(plan: &CapturePlan, folder: &Path) -> bool {
 
 impl Steps {
     pub(super) fn run(&mut self, plan: &RunPlan, module: &str, what: &str) -> Result<Run> {
-        self.run_in(self.project.scratch()?, plan, module, what)
+        let run = self.run_in(self.project.scratch()?, plan, module, what)?;
+        if !is_timed(plan) || !self.inputs.are_costly_to_watch() {
+            return Ok(run);
+        }
+        // Only a watched run shows which files hold the results, and only an unwatched one has the program's own times.
+        let what = format!("{what} again, without watching its files");
+        let timed = self.run_once(self.project.scratch()?, plan, false, module, &what)?;
+        Ok(Run { results: run.results, ..timed })
     }
 
     pub(super) fn run_in(&mut self, folder: TempDir, plan: &RunPlan, module: &str, what: &str) -> Result<Run> {
+        let is_attached = match plan.task {
+            _ if is_timed(plan) || !self.inputs.are_known() => true,
+            // The watching library would be in every dump, so a run that captures goes by what the earlier runs did.
+            Task::Capture(_) | Task::Pair(_) => false,
+            _ => !self.inputs.are_costly_to_watch(),
+        };
+        self.run_once(folder, plan, is_attached, module, what)
+    }
+
+    fn run_once(
+        &mut self,
+        folder: TempDir,
+        plan: &RunPlan,
+        is_attached: bool,
+        module: &str,
+        what: &str,
+    ) -> Result<Run> {
         ensure!(
             plan.regions.len() <= MAX_REGIONS,
             "one run can watch {MAX_REGIONS} regions, and {} were named",
@@ -137,9 +171,7 @@ impl Steps {
         let log = self.project.path(format!("logs/{}.log", module.to_lowercase()));
         let mut command = self.command_under(plan, path)?;
         let watch = self.watch()?;
-        // The watching library would be in every dump, so a run that captures goes by what the earlier runs did.
         let is_capture = matches!(plan.task, Task::Capture(_) | Task::Pair(_));
-        let is_attached = !is_capture || !self.inputs.are_known();
         if is_attached {
             watch.attach(&mut command)?;
         }
@@ -168,7 +200,7 @@ impl Steps {
         let has_ranks = processes.iter().flatten().any(|process| process.rank().is_some());
         let has_read_input = watch.has_read_standard_input();
         let is_whole = is_attached && !was_stopped;
-        let is_compared = matches!(plan.task, Task::Sample | Task::Trace) && status.success();
+        let is_compared = is_attached && is_timed(plan) && status.success();
         let results = is_compared.then(|| Results::collect(&self.project, &log, &watch.footprint()?)).transpose()?;
         let footprint = self.inputs.learn(&self.project, &self.made_by_build, watch, is_whole)?;
         let ending = Ending::of(status, &footprint);
@@ -197,6 +229,10 @@ impl Steps {
         }
         let processes = processes?;
         self.inputs.proven |= has_started;
+        if is_attached && is_timed(plan) {
+            let cycles = records::cycles(&Vec::from_iter(&processes));
+            self.inputs.weigh_cost(footprint.cost, cycles.float() / *TSC_HZ as f64);
+        }
         self.inputs.save(&self.project)?;
         ensure!(
             !processes.is_empty(),
@@ -204,7 +240,7 @@ impl Steps {
              makes, linked dynamically, and that it does not clear LD_PRELOAD"
         );
         self.check_rank(processes.iter().filter_map(Process::rank).max())?;
-        if matches!(plan.task, Task::Sample) {
+        if is_attached && matches!(plan.task, Task::Sample) {
             self.remember_plain_results(results.as_ref())?;
         }
         Ok(Run { folder, processes, was_stopped, was_killed: cause.is_some(), results })

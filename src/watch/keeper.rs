@@ -74,10 +74,7 @@ pub fn run_by_name() -> Option<ExitCode> {
 
 /// Puts back the inputs of the ledger in `folder`, and removes the ledger. After an error the ledger stays, with its copies.
 pub(super) fn put_back(folder: &Path) -> Result<()> {
-    let ledger = Ledger::at(folder);
-    for file in ledger.changed_inputs()? {
-        ledger.put_back(&file).context("the next cere command will try again")?;
-    }
+    Ledger::at(folder).put_back().context("the next cere command will try again")?;
     discard(folder)
 }
 

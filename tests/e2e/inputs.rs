@@ -12,7 +12,8 @@ fn project(body: &str, run: &str) -> Sandbox {
         "long calls(void); volatile int sum;\nint main(void) { for (long call = calls(); call; call--)\n  \
          for (int i = 0; i < 99; i++) sum++; }\n",
     );
-    let headers = ["dlfcn.h", "fcntl.h", "glob.h", "stdio.h", "stdlib.h", "sys/mman.h", "unistd.h"];
+    let headers =
+        ["dlfcn.h", "fcntl.h", "glob.h", "stdio.h", "stdlib.h", "sys/mman.h", "sys/stat.h", "unistd.h", "wordexp.h"];
     let headers = headers.map(|name| format!("#include <{name}>\n")).concat();
     let number_in = "static long in(const char *name) { long n = 0; FILE *f = fopen(name, \"r\"); \
                      if (f) fscanf(f, \"%ld\", &n); return n; }";
@@ -146,14 +147,14 @@ fn every_run_starts_from_the_user_s_checkpoint_and_leaves_it() {
 }
 
 #[test]
-fn a_series_of_checkpoints_does_not_grow_and_other_outputs_stay() {
+fn a_series_of_checkpoints_does_not_grow() {
     let sandbox = project(
         r#"long step = in("/dev/stdin"); char name[32]; sprintf(name, "step.%ld", step + 1);
-        fprintf(fopen(name, "w"), "%ld", step + 1); fopen("picture.1", "w"); return step;"#,
+        fprintf(fopen(name, "w"), "%ld", step + 1); return step;"#,
         "cat $(ls | grep ^step | tail -1) | ./app",
     );
     assert_eq!(after(&sandbox, "echo 40 > step.40"), (40, Measured));
-    assert_eq!(sandbox.ok("cere capture --region main.c:3 >&2; echo step* picture*").stdout, "step.40 picture.1\n");
+    assert_eq!(sandbox.ok("cere capture --region main.c:3 >&2; echo step*").stdout, "step.40\n");
     assert_eq!(after(&sandbox, "true"), (40, Reused));
     assert_eq!(after(&sandbox, "echo 41 > step.41"), (41, Measured));
 }
@@ -196,8 +197,22 @@ fn a_run_that_reads_standard_input_is_told_how_to_give_it_a_file() {
 
 #[test]
 fn a_run_that_crashes_is_not_kept_even_if_its_command_hides_the_crash() {
-    for run in ["./app", "./app | cat"] {
+    for run in ["./app", "./app | cat", "./app-of system", "./app-of popen", "./app-of fork"] {
         let sandbox = project(r#"if (in("../crash")) atexit(abort); return 5;"#, run);
+        sandbox.write(
+            "../driver.c",
+            r#"#include <stdio.h>
+            #include <stdlib.h>
+            #include <sys/wait.h>
+            #include <unistd.h>
+            int main(int count, char **words) {
+                if (*words[1] == 's') system("exec ./app");
+                else if (*words[1] == 'p') pclose(popen("exec ./app", "w"));
+                else if (fork()) wait(0);
+                else execl("./app", "app", NULL);
+            }"#,
+        );
+        sandbox.ok("cc ../driver.c -o app-of");
         sandbox.fails("echo 1 > ../crash; cere trace --region main.c:3", 1, &["SIGABRT", "not the whole run"]);
         assert_eq!(sandbox.json("cere status --json")["regions"], serde_json::json!([]));
     }
@@ -225,4 +240,64 @@ fn a_replay_of_other_work_than_was_traced_predicts_nothing() {
     sandbox.ok("mkdir ../slow && cere trace --region main.c:6 && rmdir ../slow");
     let replayed = sandbox.json("cere replay --json --region main.c:6");
     assert!(replayed["verified"] == true && replayed["predicted_cycles"].is_null(), "{replayed:#}");
+}
+
+#[test]
+fn a_run_that_changes_its_input_is_undone_as_a_whole() {
+    let sandbox = project(
+        r#"return in("state/step");"#,
+        "./app && echo 41 >> trajectory && rm -r older && mv state state.40 && mkdir -p state plots/41 && \
+         echo 41 > state/step && echo new > plots/41/a && echo new > next && mv next statistics",
+    );
+    sandbox.ok("mkdir -m 700 state older older/empty; echo 40 | tee state/step trajectory older/step statistics");
+    let look = "stat -c '%n %a' state* older older/*; grep -r . state* older trajectory statistics; test ! -e plots";
+    let before = sandbox.ok(look).stdout;
+    // The run that captures is not watched, and goes by what the others did.
+    sandbox.ok("cere capture --region main.c:3");
+    assert_eq!(sandbox.ok(look).stdout, before);
+    assert_eq!(after(&sandbox, "true"), (40, Reused));
+}
+
+#[test]
+fn a_log_that_the_run_makes_by_appending_and_then_reads_is_an_input_from_the_start() {
+    let sandbox = project(r#"puts("done"); return 5;"#, "./app >> all.log; cat all.log");
+    sandbox.ok("cere capture --region main.c:3");
+    assert!(sandbox.outputs().iter().all(|output| output == "done\n"), "{:?}", sandbox.outputs());
+}
+
+#[test]
+fn what_a_shell_s_text_names_and_the_length_of_a_file_are_inputs() {
+    let sandbox = project(
+        r#"long steps = 0; fscanf(popen("echo $((STEPS))", "r"), "%ld", &steps);
+        wordexp_t deck; wordexp("$CASE.deck", &deck, 0);
+        struct stat mesh; stat("mesh", &mesh);
+        return steps + in(deck.we_wordv[0]) + mesh.st_size;"#,
+        "./app",
+    );
+    sandbox.ok("echo 10 > a.deck; echo 20 > b.deck; touch mesh");
+    assert_eq!(after(&sandbox, "export STEPS=1 CASE=a"), (11, Measured));
+    assert_eq!(after(&sandbox, "export STEPS=1 CASE=a OTHER=1"), (11, Reused));
+    assert_eq!(after(&sandbox, "export STEPS=2 CASE=a"), (12, Measured));
+    assert_eq!(after(&sandbox, "export STEPS=2 CASE=b"), (22, Measured));
+    assert_eq!(after(&sandbox, "export STEPS=2 CASE=b; printf 123 > mesh"), (25, Measured));
+}
+
+#[test]
+fn the_openmp_runtime_s_variables_count_except_those_of_places() {
+    let sandbox = project("int kmp_get_blocktime(void); return kmp_get_blocktime();", "./app");
+    sandbox.configure("cerec -O2 -fopenmp main.c calls.c -o app", "./app");
+    assert_eq!(after(&sandbox, "export KMP_BLOCKTIME=3"), (3, Measured));
+    assert_eq!(after(&sandbox, "export KMP_BLOCKTIME=3 OMP_PLACES=cores"), (3, Reused));
+    assert_eq!(after(&sandbox, "export KMP_BLOCKTIME=4"), (4, Measured));
+}
+
+#[test]
+fn a_program_that_writes_many_files_is_measured_without_being_watched() {
+    // It tells the two kinds of run apart by its number of calls.
+    let sandbox = project(
+        r#"for (int i = 0; i < 500; i++) { char name[32]; sprintf(name, "frame%d", i); fclose(fopen(name, "w")); }
+        return getenv("CERE_LEDGER") ? 1 : 2;"#,
+        "./app",
+    );
+    assert_eq!(after(&sandbox, "true"), (2, Measured));
 }

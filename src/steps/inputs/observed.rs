@@ -16,12 +16,18 @@ use std::path::{Path, PathBuf};
 pub struct Observed {
     /// Whether a run has been watched to its end.
     pub is_whole: bool,
+    /// Whether watching slows the run enough to spoil its times.
+    pub is_costly: bool,
     pub variables: Variables,
     /// Whether each file that a run asked about was there.
     existence: BTreeMap<OsString, bool>,
+    /// The lengths of those that were there, since a program may ask for no more than that.
+    lengths: BTreeMap<OsString, u64>,
     listings: BTreeMap<OsString, Listing>,
     written: BTreeSet<OsString>,
     changed_inputs: BTreeSet<OsString>,
+    /// The other files and folders that are undone with those, and whether the runs only append to each.
+    side_effects: BTreeMap<OsString, bool>,
 }
 
 /// A folder that a run listed.
@@ -37,6 +43,10 @@ fn kind(name: &OsStr) -> Vec<u8> {
     let letters =
         |part: &OsStr| part.as_bytes().iter().copied().filter(|byte| !byte.is_ascii_digit()).collect::<Vec<_>>();
     Path::new(name).extension().map(letters).filter(|extension| !extension.is_empty()).unwrap_or_else(|| letters(name))
+}
+
+fn length_of(path: &Path) -> Option<u64> {
+    path.metadata().ok().map(|file| file.len())
 }
 
 fn names_in(folder: &Path, kinds: Option<&BTreeSet<Vec<u8>>>) -> BTreeSet<OsString> {
@@ -82,11 +92,21 @@ impl Observed {
         self.variables.extend(Variables::of(&project.config.run_cmd, footprint, takes_scripts));
         self.changed_inputs.extend(footprint.changed_inputs.iter().map(OsString::from));
         self.written.extend(footprint.written.iter().filter(|path| path.exists()).map(OsString::from));
+        self.written.extend(footprint.undone.intersection(&footprint.written).map(OsString::from));
         self.written.extend(self.changed_inputs.iter().cloned());
+        for path in footprint.undone.difference(&footprint.changed_inputs) {
+            *self.side_effects.entry(path.into()).or_insert(true) &= footprint.appended.contains_key(path);
+        }
 
         let counts = |path: &&PathBuf| !is_of_system(path) && !made_by_build.contains(path.as_os_str());
         for path in footprint.absent.union(&footprint.found).filter(counts) {
             self.existence.entry(path.into()).or_insert(path.is_file());
+        }
+        for path in footprint.found.iter().filter(counts) {
+            let is_steady = |file: PathBuf| counts(&&file) && !self.has_written(&file);
+            if let Some(length) = length_of(path).filter(|_| path.canonicalize().is_ok_and(is_steady)) {
+                self.lengths.entry(path.into()).or_insert(length);
+            }
         }
         for folder in footprint.listed.iter().filter(counts) {
             let workplaces = [&project.folder, &project.build_folder, &project.run_folder, &std::env::temp_dir()];
@@ -99,14 +119,16 @@ impl Observed {
         }
     }
 
-    /// The files that have appeared where a run looked, or are gone from there.
+    /// The files that have appeared where a run looked, are gone from there, or have another length than it was told.
     pub fn appeared_or_gone(&self) -> impl Iterator<Item = PathBuf> {
         let asked = self.existence.iter().filter(|(path, existed)| Path::new(path).is_file() != **existed);
         let listed = self.listings.iter().flat_map(|(folder, listing)| {
             let now = names_in(folder.as_ref(), listing.kinds.as_ref());
             (&now ^ &listing.names).into_iter().map(move |name| Path::new(folder).join(name))
         });
-        asked.map(|(path, _)| PathBuf::from(path)).chain(listed).filter(|path| !self.is_output(path))
+        let resized = self.lengths.iter().filter(|(path, length)| length_of(path.as_ref()) != Some(**length));
+        let paths = asked.map(|(path, _)| path).chain(resized.map(|(path, _)| path));
+        paths.map(PathBuf::from).chain(listed).filter(|path| !self.is_output(path))
     }
 
     /// Whether the runs write `file` and leave it.
@@ -120,6 +142,10 @@ impl Observed {
 
     pub fn written(&self) -> impl Iterator<Item = &Path> {
         self.written.iter().map(Path::new)
+    }
+
+    pub fn side_effects(&self) -> impl Iterator<Item = (&Path, bool)> {
+        self.side_effects.iter().map(|(path, &only_appends)| (Path::new(path), only_appends))
     }
 
     pub fn changed_inputs(&self) -> impl Iterator<Item = &Path> {
