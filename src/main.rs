@@ -21,6 +21,7 @@ mod shell;
 mod stamps;
 mod steps;
 mod storage;
+mod streams;
 mod table;
 mod toolchain;
 mod tuning;

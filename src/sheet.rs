@@ -62,6 +62,14 @@ pub fn read_each<const N: usize>(path: &Path, columns: [&str; N], required: usiz
     Ok(table)
 }
 
+/// How many columns the header names, which is the first row that has the `required` ones.
+pub fn headings(path: &Path, required: &[&str]) -> Result<usize> {
+    let text = files::read_text(path)?;
+    let has = |row: &StringRecord, column: &str| row.iter().any(|cell| heading(cell) == heading(column));
+    let header = records(&text, b',').map(|(_, row)| row).find(|row| required.iter().all(|column| has(row, column)));
+    Ok(header.map_or(0, |row| row.iter().filter(|cell| !cell.trim().is_empty()).count()))
+}
+
 /// Each record with its first line. A quote that is not closed takes the following lines into its cell, so those are
 /// read again afterwards.
 fn records(text: &str, separator: u8) -> impl Iterator<Item = (u64, StringRecord)> {

@@ -1,6 +1,6 @@
 //! Runs the user's commands, and everything else that must end when `cere` does.
 
-use crate::guard;
+use crate::{guard, streams};
 use anyhow::{Context, Result};
 use cere_dumps_format::Problem;
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
@@ -135,15 +135,26 @@ pub fn script(text: &str, folder: &Path) -> Command {
 
 /// Sends both of the command's outputs to `log`.
 pub fn logged(command: &mut Command, log: &Path) -> Result<ExitStatus> {
-    logged_with_its_input(command.stdin(Stdio::null()), log)
+    with_room_for(log, || {
+        let file = std::fs::File::create(log).with_context(|| format!("cannot create {}", log.display()))?;
+        Ok(finish(command.stdout(file.try_clone()?).stderr(file))?.status)
+    })
 }
 
-/// As [`logged`], for a command that has been given a standard input.
+/// As [`logged`], for a run that has been given a standard input. Its two outputs are also [kept apart](streams).
 pub fn logged_with_its_input(command: &mut Command, log: &Path) -> Result<ExitStatus> {
+    with_room_for(log, || {
+        let recording = streams::Recording::start(command, log)?;
+        let output = finish_with_its_input(command);
+        recording.finish(command);
+        Ok(output?.status)
+    })
+}
+
+fn with_room_for(log: &Path, run: impl FnOnce() -> Result<ExitStatus>) -> Result<ExitStatus> {
     let folder = log.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let file = std::fs::File::create(log).with_context(|| format!("cannot create {}", log.display()))?;
-    let status = finish_with_its_input(command.stdout(file.try_clone()?).stderr(file))?.status;
+    let status = run()?;
     // A command may carry on past a failed write, and what it left is then partial. Only a write meets a quota.
     match tempfile::tempfile_in(folder)
         .and_then(|mut trial| trial.write_all(&[0xa5; SPARE_BYTES]))

@@ -50,6 +50,8 @@ struct Session {
     plan: RunPlan,
     folder: Folder,
     first: Identity,
+    /// The variables as they were before `main`. A program may copy one, and then wipe the original.
+    first_environment: Vec<u8>,
 }
 
 struct Process {
@@ -62,7 +64,8 @@ impl Session {
     fn start() -> sys::Result<Option<Self>> {
         let Some(folder) = std::env::var_os(RUN_FOLDER).map(|path| Folder(path.into_vec())) else { return Ok(None) };
         let plan = RunPlan::unseal(&File::read_whole(&folder.path(PLAN_FILE))?).map_err(|_| Errno::EINVAL)?;
-        let session = Self { first: Identity::claim(&folder)?, plan, folder };
+        let first_environment = cere_dumps_format::environment::own_block();
+        let session = Self { first: Identity::claim(&folder)?, first_environment, plan, folder };
         session.begin_process(session.first)?;
         // The first `malloc` asks the kernel for randomness, which would make a region that holds it `io`.
         // SAFETY: an option that does not exist. It only makes the allocator set itself up, without allocating.

@@ -28,8 +28,13 @@ impl OwnTarget {
         let is_own = |feature: &&str| !feature.is_empty() && usual_features.split(',').all(|usual| usual != *feature);
         let mut settings = function.settings();
         let features = settings.remove("target-features").unwrap_or_default();
+        // An attribute that names the command line's own processor still shows: it takes the default tuning away.
+        let is_tuned = |function: Function| function.settings().contains_key("tune-cpu");
+        let names_processor = !is_tuned(function) && module.functions().any(is_tuned);
         Self {
-            processor: settings.remove("target-cpu").filter(|processor| *processor != usual_processor),
+            processor: settings
+                .remove("target-cpu")
+                .filter(|processor| names_processor || *processor != usual_processor),
             features: features.split(',').filter(is_own).map(String::from).collect(),
         }
     }

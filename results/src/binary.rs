@@ -1,10 +1,11 @@
 //! Compares files that are no text, and whose parts keep their places.
 //!
 //! Their layout is unknown. A time stamp is taken to fill the groups of four bytes in which it changes, since its upper
-//! bytes change only now and then. A tolerance applies only where one reading of the whole file, as `double`s or as
+//! bytes change only now and then. A tolerance applies only where one reading of the whole file, or of a Fortran record, as `double`s or as
 //! `float`s, explains every difference.
 
 use crate::Comparison;
+use std::ops::Range;
 
 const GROUP: usize = 4;
 
@@ -12,7 +13,7 @@ const GROUP: usize = 4;
 #[derive(Clone, Copy)]
 struct Reading {
     size: usize,
-    /// Where the first number starts. A Fortran record has a length of four bytes before its data.
+    /// Where the first number starts. A count of four bytes often comes before an array.
     start: usize,
 }
 
@@ -37,31 +38,64 @@ impl Reading {
     }
 }
 
-/// A count before a number would read as the lower half of a `double`. Few real halves are that small.
-fn may_be_count(bytes: &[u8], offset: usize) -> bool {
-    bytes[offset..].first_chunk().is_some_and(|&group| i32::from_ne_bytes(group).unsigned_abs() < 1 << 24)
+/// Whether the four bytes at `offset` look like a value of their own, and not like the lower half of a `double`, which is
+/// random: they are a small integer, or a `float` of about the size of the one that follows.
+fn looks_whole(bytes: &[u8], offset: usize) -> bool {
+    const LARGEST_RATIO: f32 = 1e4;
+    let group = |offset: usize| bytes.get(offset..)?.first_chunk().copied();
+    let is_count = group(offset).is_some_and(|own| i32::from_ne_bytes(own).unsigned_abs() < 1 << 24);
+    let ratio =
+        group(offset).zip(group(offset + GROUP)).map(|(own, next)| f32::from_ne_bytes(own) / f32::from_ne_bytes(next));
+    is_count || ratio.is_some_and(|ratio| (1.0 / LARGEST_RATIO..LARGEST_RATIO).contains(&ratio.abs()))
 }
 
-/// All of `repeats` are as long as `first`.
-pub fn compare(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: f64) -> Comparison {
-    if other.len() != first.len() {
-        return Comparison::differing(&format!("it has {} bytes in place of {}", other.len(), first.len()));
+/// The data of each record, if the file is a Fortran unformatted one: each record stands between two copies of its length.
+fn records(bytes: &[u8]) -> Option<Vec<Range<usize>>> {
+    let length_at = |offset: usize| Some(u32::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?) as usize);
+    let mut records = Vec::new();
+    let mut next = 0;
+    while next < bytes.len() {
+        let data = next + GROUP..next + GROUP + length_at(next)?;
+        length_at(data.end).filter(|&length| length == data.len())?;
+        next = data.end + GROUP;
+        records.push(data);
     }
-    let differs = |bytes: &[u8], offset: usize| {
-        let group = offset..first.len().min(offset + GROUP);
-        bytes[group.clone()] != first[group]
-    };
-    let varies = |offset: usize| repeats.iter().any(|repeat| differs(repeat, offset));
-    let groups = || (0..first.len()).step_by(GROUP);
-    let changed = || groups().filter(|&offset| differs(other, offset) && !varies(offset));
+    Some(records)
+}
 
-    let counts = changed().filter(|&offset| may_be_count(first, offset) && may_be_count(other, offset)).count();
-    let explains = |reading: Reading| changed().all(|offset| reading.is_within(first, other, offset, tolerance));
-    let is_rounding = tolerance > 0.0 && 2 * counts <= changed().count() && READINGS.into_iter().any(explains);
-    let passed_over = groups().filter(|&offset| varies(offset)).count();
-    Comparison {
-        has_evidence: passed_over < groups().len(),
-        passed_over,
-        difference: changed().next().filter(|_| !is_rounding).map(|offset| format!("it differs from byte {offset} on")),
+/// Whether one reading explains the groups at all of the `changed` offsets.
+fn is_rounding(first: &[u8], other: &[u8], changed: &[usize], tolerance: f64) -> bool {
+    let whole = changed.iter().filter(|&&offset| looks_whole(first, offset) && looks_whole(other, offset)).count();
+    let explains = |reading: Reading| {
+        let is_plausible = reading.size == GROUP || 2 * whole <= changed.len();
+        is_plausible && changed.iter().all(|&offset| reading.is_within(first, other, offset, tolerance))
+    };
+    changed.is_empty() || (tolerance > 0.0 && READINGS.into_iter().any(explains))
+}
+
+/// All runs' files have one length.
+pub fn compare(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: f64) -> Comparison {
+    let mut comparison = Comparison::default();
+    let same_records = records(first).filter(|own| records(other).as_ref() == Some(own));
+    for part in same_records.unwrap_or_else(|| std::iter::once(0..first.len()).collect()) {
+        let differs = |bytes: &[u8], offset: usize| {
+            let group = part.start + offset..part.end.min(part.start + offset + GROUP);
+            bytes[group.clone()] != first[group]
+        };
+        let mut changed = Vec::new();
+        for offset in (0..part.len()).step_by(GROUP) {
+            if repeats.iter().any(|repeat| differs(repeat, offset)) {
+                comparison.passed_over += 1;
+                continue;
+            }
+            comparison.has_evidence = true;
+            if differs(other, offset) {
+                changed.push(offset);
+            }
+        }
+        if !is_rounding(&first[part.clone()], &other[part.clone()], &changed, tolerance) {
+            comparison.difference.get_or_insert(format!("it differs from byte {} on", part.start + changed[0]));
+        }
     }
+    comparison
 }

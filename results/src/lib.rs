@@ -22,6 +22,14 @@ pub struct Output<'a> {
     pub bytes: &'a [u8],
 }
 
+/// The relative error that floating-point numbers may have.
+#[derive(Clone, Copy, Default)]
+pub struct Tolerance {
+    pub printed: f64,
+    /// In a binary file, where it is only a guess which bytes are such numbers.
+    pub binary: f64,
+}
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Comparison {
     /// Whether anything was left to compare, besides the labels of what was passed over.
@@ -54,9 +62,8 @@ impl Comparison {
     }
 }
 
-/// `reference` has one run or more. Each run lists its outputs in the order in which it wrote them. Floating-point
-/// numbers may differ by the relative `tolerance`.
-pub fn compare(reference: &[Vec<Output>], other: &[Output], tolerance: f64) -> Comparison {
+/// `reference` has one run or more. Each run lists its outputs in the order in which it wrote them.
+pub fn compare(reference: &[Vec<Output>], other: &[Output], tolerance: Tolerance) -> Comparison {
     let (first, repeats) = reference.split_first().expect("the reference has a run");
     let in_repeats: Vec<_> = repeats.iter().map(|run| counterparts(first, run)).collect();
     let in_other = counterparts(first, other);
@@ -95,15 +102,17 @@ fn counterparts<'a>(first: &[Output], run: &[Output<'a>]) -> Counterparts<'a> {
     Counterparts { of_first, extra: renamed.next().map(|output| output.name) }
 }
 
-fn compare_contents(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: f64) -> Comparison {
+fn compare_contents(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: Tolerance) -> Comparison {
     if other == first && repeats.iter().all(|&repeat| repeat == first) {
         return Comparison { has_evidence: !first.trim_ascii().is_empty(), ..Comparison::default() };
     }
     // Without one length there are no fixed places, and the bytes must be lined up as text is.
-    let has_fixed_places = first.contains(&0) && repeats.iter().all(|repeat| repeat.len() == first.len());
+    let has_fixed_places = first.contains(&0) && repeats.iter().chain([&other]).all(|run| run.len() == first.len());
     if has_fixed_places {
-        binary::compare(first, repeats, other, tolerance)
+        binary::compare(first, repeats, other, tolerance.binary)
+    } else if first.contains(&0) && repeats.iter().all(|&repeat| repeat == first) {
+        Comparison::differing(&format!("it has {} bytes in place of {}", other.len(), first.len()))
     } else {
-        text::compare(first, repeats, other, tolerance)
+        text::compare(first, repeats, other, tolerance.printed)
     }
 }

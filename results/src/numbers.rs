@@ -5,8 +5,8 @@ use crate::tokens::Token;
 /// A number that changes between the reference's runs may lie this many times their spread beyond them. A time's
 /// spread is so wide that any value passes. A sum whose last digits depend on the order of threads keeps its first ones.
 const SPREADS: f64 = 100.0;
-/// `%g` prints this many digits, and then drops the zeros at the end. So `0.5` may stand for `0.500000`.
-const LEAST_DIGITS: i32 = 6;
+/// `%g` drops the zeros at the end, so `0.5` may stand for `0.500000`. A number is taken to have this many digits at least.
+const LEAST_DIGITS: i32 = 3;
 
 pub fn value(token: Token) -> Option<f64> {
     let text = str::from_utf8(token.bytes).ok().filter(|_| token.is_number)?;

@@ -2,7 +2,11 @@ use super::*;
 
 fn of_bytes(reference: &[&[u8]], other: &[u8], tolerance: f64) -> Comparison {
     let run = |bytes| vec![Output { name: "out", bytes }];
-    compare(&reference.iter().copied().map(run).collect::<Vec<_>>(), &run(other), tolerance)
+    compare(
+        &reference.iter().copied().map(run).collect::<Vec<_>>(),
+        &run(other),
+        Tolerance { printed: tolerance, binary: tolerance },
+    )
 }
 
 fn within(reference: &[&str], other: &str, tolerance: f64) -> Option<bool> {
@@ -74,6 +78,7 @@ fn a_tolerance_covers_floating_point_numbers_and_no_integer() {
     assert_eq!(within(&["e 1.000000000"], "e 1.000000900", 1e-6), Some(true));
     assert_eq!(within(&["e 1.000000000"], "e 1.000001100", 1e-6), Some(false));
     assert_eq!(within(&["e 0.1234567D+02"], "e 0.1234568D+02", 1e-12), Some(true));
+    assert_eq!(within(&["e 4.900e+01"], "e 4.899e+01", 1e-5), Some(true));
     assert_eq!(within(&["e 0.5"], "e 0.6", 1e-6), Some(false));
     assert_eq!(within(&["e 0.000"], "e -0.000", 1e-6), Some(true));
     assert_eq!(within(&["count 100000000"], "count 100000001", 1e-3), Some(false));
@@ -100,9 +105,27 @@ fn files_with_changing_names_are_compared_and_a_missing_or_new_file_is_a_differe
         files.iter().map(|&(name, text)| Output { name, bytes: text.as_bytes() }).collect()
     };
     let reference = [run(&[("log", "ok"), ("out.101", "7")]), run(&[("log", "ok"), ("out.102", "7")])];
-    let difference = |files| compare(&reference, &run(files), 0.0).difference;
+    let difference = |files| compare(&reference, &run(files), Tolerance::default()).difference;
     assert_eq!(difference(&[("log", "ok"), ("out.103", "7")]), None);
     assert_eq!(difference(&[("log", "ok"), ("out.103", "8")]).unwrap(), "out.101: `8` in place of `7`");
     assert_eq!(difference(&[("log", "ok")]).unwrap(), "out.101: it was not written");
     assert_eq!(difference(&[("log", "ok"), ("out.103", "7"), ("core", "")]).unwrap(), "core: only one build writes it");
+}
+
+#[test]
+fn a_float_does_not_pass_as_the_lower_half_of_a_double() {
+    let file = |first: f32| [first, 0.25, 0.5, 0.75].map(f32::to_ne_bytes).concat();
+    assert_eq!(of_bytes(&[&file(0.0918)], &file(0.3758), 1e-6).is_same(), Some(false));
+    assert_eq!(of_bytes(&[&file(0.0918)], &file(0.091_800_01), 1e-6).is_same(), Some(true));
+}
+
+#[test]
+fn each_record_of_a_fortran_file_is_read_by_itself() {
+    let record = |data: &[u8]| [&(data.len() as u32).to_ne_bytes(), data, &(data.len() as u32).to_ne_bytes()].concat();
+    let file = |count: u32, scale: f64| {
+        let numbers: Vec<_> = (1..40).flat_map(|index| (scale / f64::from(index)).sqrt().to_ne_bytes()).collect();
+        [record(&count.to_ne_bytes()), record(&numbers), record(&7u32.to_ne_bytes()), record(&numbers)].concat()
+    };
+    assert_eq!(of_bytes(&[&file(39, 3.0)], &file(39, 3.000_000_1), 1e-6).is_same(), Some(true));
+    assert_eq!(of_bytes(&[&file(39, 3.0)], &file(38, 3.000_000_1), 1e-6).is_same(), Some(false));
 }

@@ -7,20 +7,24 @@ mod race;
 mod sides;
 
 use super::Steps;
-use super::results::{Results, WholeRun};
-use anyhow::{Context, Result};
+use super::results::{Precautions, Results, WholeRun};
+use anyhow::{Context, Result, ensure};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::Tuning;
 use cere_results::Comparison;
 use cere_turns::Timing;
-use sides::{Builds, Side};
+use sides::{Builds, Side, TwoSided};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 const MODULE: &str = "Hybrid";
 /// A hybrid is slower when its whole interval lies below this.
 const LEAST_SPEEDUP: f64 = 0.97;
 /// Where results differ, the plain build runs up to this often, to show which of them change from run to run.
 const MAX_PLAIN_RUNS: usize = 3;
+/// A hybrid is taken to hang after this many times the plain run's time, and this much more.
+const HANG_FACTOR: f64 = 30.0;
+const HANG_MARGIN: Duration = Duration::from_secs(20);
 
 pub type Tunings = BTreeMap<RegionId, Tuning>;
 
@@ -63,6 +67,7 @@ impl Steps {
         if trial.as_ref().is_ok_and(Trial::is_accepted) {
             return trial;
         }
+        sides::let_file_times_pass();
         match (trial, self.build_hybrid(&Tunings::new())) {
             (trial, Ok(_)) => trial.context("the hybrid is not kept, and the plain program is in its place"),
             (Ok(_), Err(error)) => Err(error.context("the hybrid is not kept, but the plain program does not build")),
@@ -77,18 +82,19 @@ impl Steps {
             self.learn_plain_results()?;
         }
         let mut builds = Builds::make(self, regions)?;
-        let plain = self.run_side(&mut builds, Side::Plain)?;
-        let hybrid = self.run_side(&mut builds, Side::Hybrid)?;
+        let plain = self.run_plain(&mut builds)?;
+        let hybrid = self.run_unchecked_hybrid(&mut builds, &plain)?;
 
         // Later plain runs enclose the hybrid's, so a date that changed in between changes among them too.
         let mut reference: Vec<Results> = vec![plain.results];
         let mut comparison = self.compare_results(&reference, &hybrid.results, tolerance);
         while comparison.difference.is_some() && reference.len() < MAX_PLAIN_RUNS {
-            reference.push(self.run_side(&mut builds, Side::Plain)?.results);
+            reference.push(self.run_plain(&mut builds)?.results);
             comparison = self.compare_results(&reference, &hybrid.results, tolerance);
         }
         if comparison.difference.is_some() {
             builds.leave(self, Side::Plain)?;
+            sides::let_file_times_pass();
             self.build_plain()?;
             // A time limit in the run command may end the slower run, which then tells nothing.
             reference.extend(self.run_dragged(MODULE).ok());
@@ -108,8 +114,29 @@ impl Steps {
         Ok(trial)
     }
 
-    fn run_side(&mut self, builds: &mut Builds, side: Side) -> Result<WholeRun> {
-        builds.show(side)?;
-        self.run_whole(MODULE, side.name())
+    fn run_plain(&mut self, builds: &mut Builds) -> Result<WholeRun> {
+        builds.show(Side::Plain)?;
+        let precautions = Precautions { time_limit: None, has_static_program: builds.has_static_program };
+        self.run_whole(MODULE, Side::Plain.name(), precautions)
+    }
+
+    /// It writes to copies of the user's files, since its results may be wrong.
+    fn run_unchecked_hybrid(&mut self, builds: &mut Builds, plain: &WholeRun) -> Result<WholeRun> {
+        let mut files = TwoSided::copying(&self.project, &plain.written, Side::Plain)?;
+        files.show(Side::Hybrid)?;
+        builds.show(Side::Hybrid)?;
+        let time_limit = Some(Duration::from_secs_f64(HANG_FACTOR * plain.habits.seconds()) + HANG_MARGIN);
+        let precautions = Precautions { time_limit, has_static_program: builds.has_static_program };
+        let run = self.run_whole(MODULE, Side::Hybrid.name(), precautions)?;
+        files.show(Side::Plain)?;
+
+        // A launcher can start a static program unseen, so it is no fault that the run shows none of the build's files.
+        let mut built = run.loaded.iter().filter(|path| self.made_by_build.contains(path.as_os_str())).peekable();
+        ensure!(
+            built.peek().is_none() || builds.has_static_program || built.any(|path| builds.differ_in(path)),
+            "the run command runs no file that the tuned regions are in. If the build installs or copies the program, give a \
+             --clean-cmd that removes that copy"
+        );
+        Ok(run)
     }
 }

@@ -37,6 +37,7 @@ pub mod status;
 mod survivors;
 mod symbols;
 pub mod trace;
+mod unwatched;
 pub mod verdict;
 
 use crate::catalogue::Catalogue;

@@ -8,7 +8,7 @@
 //! difference that survives those is traced to its regions, by building with half of them at a time.
 
 use super::build::Refusals;
-use super::results::{Contents, Results};
+use super::results::{Contents, Precautions, Results};
 use super::run::Run;
 use super::{Origin, Steps};
 use crate::log;
@@ -108,7 +108,7 @@ impl Steps {
         // The outlined build is in place, so its runs are the cheapest way to see what changes from run to run.
         let mut repeats = vec![traced];
         if self.difference(&repeats, &plain).is_some() {
-            repeats.push(self.run_whole(MODULE, "outlined")?.results);
+            repeats.push(self.run_whole(MODULE, "outlined", Precautions::default())?.results);
         }
         if self.difference(&repeats, &plain).is_some() {
             // A time limit in the run command may end the slower run, which then tells nothing.
@@ -120,7 +120,7 @@ impl Steps {
 
         // The plain run may be from another day, which only a later plain run can show.
         self.build_plain()?;
-        let mut reference = vec![plain, self.run_whole(MODULE, "plain")?.results];
+        let mut reference = vec![plain, self.run_whole(MODULE, "plain", Precautions::default())?.results];
         reference.extend(self.run_dragged(MODULE).ok());
         let Some(difference) = self.difference(&reference, &repeats[0]) else { return Ok(Refusals::new()) };
         log::info(MODULE, format_args!("Looking for the regions whose outlining changes {difference}"));
@@ -129,7 +129,7 @@ impl Steps {
 
     fn faults_among(&mut self, regions: &[RegionId], reference: &[Results]) -> Result<Refusals> {
         self.build_with_only(regions.iter().copied().collect())?;
-        let difference = match self.run_whole(MODULE, "outlined") {
+        let difference = match self.run_whole(MODULE, "outlined", Precautions::default()) {
             Ok(run) => self.difference(reference, &run.results),
             // Another result can make a program fail its own check.
             Err(error) => Some(format!("whether the run ends well: {error:#}")),

@@ -1,11 +1,12 @@
 //! Keeps what one run printed and wrote, so that it can be compared after other runs have overwritten it.
 
 use super::ending::Ending;
+use super::unwatched::Listing;
 use super::{Steps, survivors};
 use crate::log::Progress;
 use crate::project::Project;
-use crate::shell;
 use crate::watch::Footprint;
+use crate::{shell, streams};
 use anyhow::{Context, Result, bail, ensure};
 use cere_cluster::teams::Sites;
 use cere_dumps_format::envelope::write_atomically;
@@ -19,8 +20,10 @@ use std::fs::File;
 use std::io::{Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
 
-const PRINTED: &str = "what it prints";
+const STREAMS: [&str; 2] = ["what it prints", "its standard error"];
 
 /// The name and the length of each output, in the order in which they follow each other in one file.
 #[derive(Clone, Serialize, Deserialize)]
@@ -39,7 +42,10 @@ impl Results {
 
         let scratch = project.scratch()?;
         let mut copy = tempfile::tempfile_in(scratch.path())?;
-        let mut contents = vec![(PRINTED.to_owned(), append(&mut copy, log, 0)?)];
+        let mut contents = Vec::new();
+        for (name, stream) in STREAMS.into_iter().zip(streams::files(log)) {
+            contents.push((name.to_owned(), append(&mut copy, &stream, 0)?));
+        }
         for path in written {
             // What a log held before the run is no result of it.
             let start = footprint.appended.get(path).copied().unwrap_or(0);
@@ -93,7 +99,17 @@ fn append(copy: &mut File, path: &Path, start: u64) -> Result<usize> {
 pub struct WholeRun {
     pub results: Results,
     pub written: Vec<PathBuf>,
+    /// The programs and libraries that it was seen to load, without symbolic links.
+    pub loaded: Vec<PathBuf>,
     pub habits: Habits,
+}
+
+/// What a run of a hybrid, or of the plain build beside it, needs beyond an ordinary one.
+#[derive(Clone, Copy, Default)]
+pub struct Precautions {
+    /// The run is ended after this long. Other results can keep a loop from ever converging.
+    pub time_limit: Option<Duration>,
+    pub has_static_program: bool,
 }
 
 impl Steps {
@@ -101,19 +117,20 @@ impl Steps {
     pub(super) fn compare_results(&self, reference: &[Results], other: &Results, tolerance: f64) -> Comparison {
         // Threads add in any order, and a few runs of the reference may happen to show only one.
         let has_teams = self.catalogue.iter().any(|(id, _)| self.catalogue.is_parallel(id));
-        let tolerance = if has_teams { tolerance.max(Tolerance::USUAL.double) } else { tolerance };
+        let printed = if has_teams { tolerance.max(Tolerance::USUAL.double) } else { tolerance };
+        let tolerance = cere_results::Tolerance { printed, binary: tolerance };
         let reference: Vec<_> = reference.iter().map(Results::outputs).collect();
         cere_results::compare(&reference, &other.outputs(), tolerance)
     }
 
     /// `build` names the build in messages, and its log.
-    pub(super) fn run_whole(&mut self, module: &str, build: &str) -> Result<WholeRun> {
+    pub(super) fn run_whole(&mut self, module: &str, build: &str, precautions: Precautions) -> Result<WholeRun> {
         let _progress = Progress::start(module, format_args!("Running the {build} build"));
         let folder = self.project.scratch()?;
         let mut command = shell::script(&self.project.config.run_cmd, &self.project.run_folder);
         // This is the mark by which the run's processes are found when they outlive the command.
         command.env(RUN_FOLDER, folder.path());
-        self.finish_whole(command, folder.path(), module, build)
+        self.finish_whole(command, folder.path(), module, build, precautions)
     }
 
     /// Runs the program at less than half its speed. A time with few digits can be the same in every ordinary run, and is
@@ -122,28 +139,67 @@ impl Steps {
         let _progress = Progress::start(module, "Running more slowly, to tell times from results");
         let folder = self.project.scratch()?;
         let command = self.command_under(&RunPlan { regions: Vec::new(), task: Task::Drag }, folder.path())?;
-        Ok(self.finish_whole(command, folder.path(), module, "dragged")?.results)
+        Ok(self.finish_whole(command, folder.path(), module, "dragged", Precautions::default())?.results)
     }
 
-    fn finish_whole(&mut self, mut command: Command, folder: &Path, module: &str, build: &str) -> Result<WholeRun> {
+    fn finish_whole(
+        &mut self,
+        mut command: Command,
+        folder: &Path,
+        module: &str,
+        build: &str,
+        precautions: Precautions,
+    ) -> Result<WholeRun> {
         let log = self.project.path(format!("logs/{build}.log"));
         let watch = self.watch()?;
         watch.attach(&mut command)?;
-        let (status, habits) = Habits::observe(|| {
-            let status = shell::logged_with_its_input(&mut command, &log);
-            survivors::wait(folder, module, || false);
-            status
+        let list_files = || Listing::of(&self.project.run_folder, &self.project.own_files());
+        let before = precautions.has_static_program.then(list_files);
+        let ((status, was_ended), habits) = Habits::observe(|| {
+            within_limit(precautions.time_limit, folder, || {
+                let status = shell::logged_with_its_input(&mut command, &log);
+                survivors::wait(folder, module, || false);
+                status
+            })
         });
         let status = status?;
-        let results = Results::collect(&self.project, &log, &watch.footprint()?)?;
+        let mut seen = watch.footprint()?;
+        if let Some(before) = &before {
+            seen.written.extend(list_files().changed_since(before));
+        }
+        let results = Results::collect(&self.project, &log, &seen)?;
         let footprint = self.inputs.learn(&self.project, &self.made_by_build, watch, false)?;
         self.inputs.save(&self.project)?;
 
         let text = &self.project.config.run_cmd;
+        ensure!(
+            !was_ended,
+            "the {build} build had not finished `{text}` after {:.0} s, so it was ended",
+            habits.seconds()
+        );
         if let Ending::Crashed(signal) = Ending::of(status, &footprint) {
             bail!("the {build} build was ended by {signal} in `{text}`. {}", shell::tail(&log));
         }
         ensure!(status.success(), "`{text}` failed with the {build} build ({status}). {}", shell::tail(&log));
-        Ok(WholeRun { results, written: footprint.written.into_iter().collect(), habits })
+        let loaded = seen.loaded_by.iter().flat_map(|(_, path)| path.canonicalize()).collect();
+        Ok(WholeRun { results, written: seen.written.into_iter().collect(), loaded, habits })
     }
+}
+
+/// Also returns whether the processes of the run in `folder` had to be ended.
+fn within_limit<T>(limit: Option<Duration>, folder: &Path, run: impl FnOnce() -> T) -> (T, bool) {
+    let (running, ended) = channel::<()>();
+    let end_when_late = move || {
+        let is_late = limit.is_some_and(|limit| ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout));
+        if is_late {
+            survivors::end(folder);
+        }
+        is_late
+    };
+    std::thread::scope(|scope| {
+        let timer = scope.spawn(end_when_late);
+        let outcome = run();
+        drop(running);
+        (outcome, timer.join().expect("waiting does not panic"))
+    })
 }

@@ -254,6 +254,9 @@ pub fn update(path: &Path, catalogue: Option<&Catalogue>, verdicts: Vec<Verdict>
             Fate::Displaced(reason) => left_out.push(format!("the earlier row of {}: {reason}", winner.region)),
         }
     }
+    if path.exists() && has_other_columns(path) {
+        left_out.push("the columns that were added to it".into());
+    }
     if !left_out.is_empty() {
         let copy = keep_copy(path)?;
         for reason in left_out {
@@ -277,6 +280,10 @@ fn describe(winner: &Winner) -> String {
     text.extend(winner.speedup().map(|speedup| format!(", with a speed-up of {speedup:.3}")));
     text.extend(winner.tolerance.map(|tolerance| format!(", under a tolerance of {tolerance:e}")));
     text
+}
+
+fn has_other_columns(path: &Path) -> bool {
+    sheet::headings(path, &COLUMNS[..3]).is_ok_and(|headings| headings > COLUMNS.len())
 }
 
 fn keep_copy(path: &Path) -> Result<PathBuf> {

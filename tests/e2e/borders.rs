@@ -44,6 +44,18 @@ fn flags_that_change_the_layout_of_types_do_not_reach_a_variant() {
 }
 
 #[test]
+fn an_attribute_that_names_the_usual_processor_outlives_a_row_too() {
+    let sandbox = with_wrappers();
+    let source = "#include <stdio.h>\ndouble a[99];\n__attribute__((target(\"arch=x86-64\"))) void fold(void) {\n  \
+                  for (int i = 0; i < 99; i++) a[i] = a[i] * a[i] - 1;\n  puts(\"done\");\n}\n";
+    sandbox.write("usual.c", source);
+    sandbox.write("best.csv", "Region,Mid_end,Back_end\nusual.c:4,-O3 -march=haswell,\n");
+    sandbox.ok("CERE_MODE='original --hybrid --hybrid-regions=best.csv' ../w/cerec -O2 -c usual.c");
+    let code = sandbox.ok("objdump -d usual.o").stdout;
+    assert!(code.contains("<cere_") && !code.contains("vfm"), "{code}");
+}
+
+#[test]
 fn a_function_keeps_its_own_target_under_a_rows_processor() {
     let sandbox = with_wrappers();
     for flags in ["-march=x86-64-v2", "-mno-avx"] {

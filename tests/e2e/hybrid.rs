@@ -108,11 +108,13 @@ fn another_result_fails_the_hybrid_wherever_it_is_written_and_leaves_the_plain_p
         "./app >> log",
         "(date +%N; ./app) > result.$$",
         "./app | gzip > packed",
+        "./app; echo finished > /dev/stderr",
     ] {
         let sandbox = summation("cerec -O2 rounding.c -o built && cp built app", run, WRONG);
         sandbox.write("hidden.sh", "mkdir -p results && ./app > results/energy && echo done");
         sandbox.fails(HYBRID, 4, &[r#""same_output":false"#, r#""kept":false"#, "They differ in"]);
         sandbox.fails(IS_TUNED, 1, &[]);
+        sandbox.ok("! test -e log || test \"$(sort -u log)\" = \"$(./app)\"");
     }
 }
 
@@ -125,6 +127,28 @@ fn what_a_static_program_writes_or_appends_is_compared() {
         sandbox.write("redirect.c", &source.replace("MODE", mode));
         sandbox.fails(HYBRID, 4, &["They differ in sum"]);
     }
+}
+
+#[test]
+fn a_file_that_a_static_program_names_anew_in_each_run_is_compared() {
+    let sandbox = summation("cerec -O2 -static rounding.c redirect.c -o app", "./app", WRONG);
+    let source = "#include <stdio.h>\n#include <unistd.h>\n__attribute__((constructor)) void redirect(void) {\n  \
+                  char name[30];\n  sprintf(name, \"out.%d\", getpid());\n  freopen(name, \"w\", stdout);\n}\n";
+    sandbox.write("redirect.c", source);
+    sandbox.fails(HYBRID, 4, &["They differ in out."]);
+}
+
+#[test]
+fn a_run_that_does_not_use_the_hybrid_proves_nothing() {
+    let sandbox = summation(&format!("{BUILD} && (test -e installed || cp app installed)"), "./installed", WRONG);
+    sandbox.fails(HYBRID, 1, &["runs no file that the tuned regions are in"]);
+}
+
+#[test]
+fn a_message_that_cuts_into_the_output_at_a_changing_place_is_no_difference() {
+    let run = "./app > sum; cut=$(($$ % 9 + 1)); head -c $cut sum; echo checkpoint >&2; tail -c +$((cut + 1)) sum";
+    let result = right_hybrid(&summation(BUILD, run, RIGHT));
+    assert!(result["same_output"] == true && result["words_passed_over"] == 0, "{result:#}");
 }
 
 #[test]

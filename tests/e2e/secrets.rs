@@ -108,3 +108,15 @@ fn the_glibc_that_export_names_is_the_newest_that_the_codelet_asks_for() {
     let newest = sandbox.ok("readelf -V codelet | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1").stdout;
     assert_eq!(newest.trim(), format!("GLIBC_{}", exported["glibc"].as_str().unwrap()));
 }
+
+#[test]
+fn a_copy_is_left_out_even_if_the_program_has_wiped_the_original() {
+    let sandbox = Sandbox::new();
+    let source = "#include <stdlib.h>\n#include <string.h>\nstruct { char token[64]; unsigned cells[900]; } state;\n\
+                  int main(void) {\n  char *token = getenv(\"TOKEN\");\n  strcpy(state.token, token);\n  \
+                  memset(token, 0, strlen(token));\n  for (int i = 0; i < 900; i++) state.cells[i] += i;\n}\n";
+    sandbox.write("main.c", source);
+    sandbox.configure("cerec -O1 main.c -o app", &format!("TOKEN={TOKEN} ./app"));
+    sandbox.ok("cere export --region main.c:8 -o codelet && ./codelet");
+    assert!(memmem::find(&contents(&sandbox, "codelet"), &TOKEN.as_bytes()[4..20]).is_none());
+}

@@ -31,7 +31,7 @@ pub struct Habits {
 }
 
 impl Habits {
-    /// Watches every process that this one starts while `run` is called.
+    /// Watches the programs that `run` starts, each below a parent as [`crate::Programs::start`] describes.
     pub fn observe<T>(run: impl FnOnce() -> T) -> (T, Self) {
         let (running, ended) = channel::<()>();
         let earlier = family::children(getpid());
@@ -57,8 +57,8 @@ impl Habits {
     }
 
     fn sample(&mut self, children: Vec<Pid>) {
-        let with_descendants = |child: Pid| [child].into_iter().chain(family::descendants(child));
-        let processes: Vec<_> = children.into_iter().flat_map(with_descendants).collect();
+        // The children themselves only start the program and wait for it.
+        let processes: Vec<_> = children.into_iter().flat_map(family::descendants).collect();
         if processes.is_empty() {
             return;
         }
@@ -71,7 +71,7 @@ impl Habits {
         }
     }
 
-    pub(crate) fn seconds(&self) -> f64 {
+    pub fn seconds(&self) -> f64 {
         self.seconds
     }
 

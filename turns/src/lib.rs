@@ -73,9 +73,16 @@ pub struct Timing {
 /// Runs each program `least_runs` times, and then more often if the intervals are still wide. `habits` has an entry for
 /// each program.
 pub fn compare(programs: &mut impl Programs, habits: &[Habits], least_runs: usize) -> Result<Timing> {
+    let mut habits = habits.to_vec();
+    // A first run may have waited for a busy disk, or for files that are now in memory, so an obstacle must show twice.
+    for (program, own) in habits.iter_mut().enumerate().filter(|(_, own)| own.obstacle_to_turns().is_some()) {
+        let (outcome, again) = Habits::observe(|| programs.run_alone(program));
+        outcome?;
+        *own = again;
+    }
     let why_no_turns = match habits.iter().find_map(Habits::obstacle_to_turns) {
         Some(obstacle) => obstacle,
-        None => match in_turns(programs, habits, least_runs) {
+        None => match in_turns(programs, &habits, least_runs) {
             Ok(timing) => return Ok(timing),
             // A program that also fails alone fails again below, with its own message.
             Err(error) => format!("the programs do not run side by side: {error:#}"),

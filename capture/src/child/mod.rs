@@ -195,6 +195,7 @@ impl Child {
         let _ = memory.call(libc::SYS_prctl, [libc::PR_SET_DUMPABLE as u64, 1]);
         let mut environment = File::read_whole(b"/proc/self/environ").map_err(failed_to("read its environment"))?;
         environment.extend(environment::own_block());
+        environment.extend(crate::session().iter().flat_map(|session| &session.first_environment));
         // The kernel kills a thread whose rseq area it cannot write.
         if let Some(area) = arch::rseq_area(thread_pointer()) {
             let _ = memory.call(libc::SYS_rseq, [area.start.0, area.len(), 1, RSEQ_SIGNATURE]);

@@ -92,9 +92,12 @@ impl Module {
     }
 
     /// The functions that have a body here, which may be a copy for inlining only.
+    pub fn functions(self) -> impl Iterator<Item = Function> {
+        linked_list(LLVMGetFirstFunction(self.0), LLVMGetNextFunction).map(Function)
+    }
+
     pub fn definitions(self) -> Vec<Function> {
-        let all = linked_list(LLVMGetFirstFunction(self.0), LLVMGetNextFunction).map(Function);
-        all.filter(|function| function.blocks().next().is_some()).collect()
+        self.functions().filter(|function| function.blocks().next().is_some()).collect()
     }
 }
 

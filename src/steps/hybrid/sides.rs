@@ -7,6 +7,7 @@
 use super::Tunings;
 use crate::project::Project;
 use crate::steps::Steps;
+use crate::steps::unwatched::is_static_program;
 use crate::{products, shell};
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
@@ -134,16 +135,24 @@ impl Drop for TwoSided {
     }
 }
 
+/// Call it between two builds. `cmake --install`, `cp -u` and `rsync` can skip a file whose time is within a second of its copy's.
+pub fn let_file_times_pass() {
+    std::thread::sleep(std::time::Duration::from_secs(1));
+}
+
 /// The files in which the two builds differ. Until [`Builds::leave`], an error or an interruption leaves the plain ones.
 pub struct Builds {
     files: TwoSided,
     /// What the wrappers wrote.
     products: Vec<PathBuf>,
+    pub has_static_program: bool,
 }
 
 impl Builds {
     pub fn make(steps: &mut Steps, regions: &Tunings) -> Result<Self> {
+        let_file_times_pass();
         let made = steps.build_hybrid(&Tunings::new())?;
+        let_file_times_pass();
         // The hybrid's build is about to replace these files, so the copies are the plain side's.
         let mut files = TwoSided::copying(&steps.project, &made, Side::Hybrid)?;
         let built = steps.build_hybrid(regions);
@@ -157,7 +166,12 @@ impl Builds {
         undo.args(["-c", r#"while [ $# -gt 0 ]; do [ ! -e "$1" ] || mv -f -- "$1" "$2"; shift 2; done"#, "sh"]);
         undo.args(files.places.iter().flat_map(|place| [&place.waiting[Side::Plain as usize], &place.path]));
         *shell::hold_interruptions() = Some(undo);
-        Ok(Self { files, products })
+        let has_static_program = files.places.iter().any(|place| is_static_program(&place.path));
+        Ok(Self { files, products, has_static_program })
+    }
+
+    pub fn differ_in(&self, file: &Path) -> bool {
+        self.files.places.iter().any(|place| place.path == file)
     }
 
     pub fn show(&mut self, side: Side) -> Result<()> {

@@ -34,7 +34,11 @@ impl Held {
     pub fn describe(&self) -> String {
         let copies = self.has_copies.then_some("text that equals part of a variable");
         let parts: Vec<_> = self.names.iter().map(String::as_str).chain(copies).collect();
-        if parts.is_empty() { "nothing".into() } else { format!("what the region reads: {}", parts.join(", ")) }
+        if parts.is_empty() {
+            "no variable, nor any copy of eight bytes or more".into()
+        } else {
+            format!("what the region reads: {}", parts.join(", "))
+        }
     }
 }
 
