@@ -58,7 +58,7 @@ fn a_codelet_holds_the_variables_that_its_region_reads_and_no_copy_of_another() 
         ("argument", &[ARGUMENT][..], "reads: text that equals"),
         ("pointer", &[SALT], "reads: SALT"),
         ("getenv", &["slowly-does-it"], "reads: PACE"),
-        ("team", &[], "it holds nothing"),
+        ("team", &[], "it holds no variable"),
     ];
     let places = cases.map(|case| place(case.0)).join(";");
     sandbox.ok(&format!("cere trace --region '{places}' && cere capture --region '{places}'"));
