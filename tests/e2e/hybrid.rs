@@ -202,7 +202,7 @@ fn builds_that_take_turns_each_have_their_own_files_and_the_user_s_are_kept() {
     let why_no_turns = result["why_no_turns"].as_str().unwrap_or_default();
     assert!(result["same_output"] == true && !why_no_turns.contains("side by side"), "{result:#}");
     assert_eq!(sandbox.read("checkpoint"), "41\n");
-    assert!(sandbox.read("log").starts_with("earlier\nrun\n"));
+    assert_eq!(sandbox.read("log"), "earlier\n");
 }
 
 #[test]

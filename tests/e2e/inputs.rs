@@ -3,6 +3,9 @@
 
 use crate::sandbox::Sandbox;
 use Source::{Measured, Reused};
+use cere_dumps_format::envelope::{Record, decode};
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
 
 /// A project whose loop, in line 3 of `main.c`, is entered as often as `calls` returns. That function has `body`.
 fn project(body: &str, run: &str) -> Sandbox {
@@ -300,4 +303,49 @@ fn a_program_that_writes_many_files_is_measured_without_being_watched() {
         "./app",
     );
     assert_eq!(after(&sandbox, "true"), (2, Measured));
+}
+
+/// The basis, the key, the files with their stamps, the files that were named, and whether a run has worked.
+#[derive(Serialize, Deserialize)]
+struct InputsOfVersion1(u64, u64, Vec<(OsString, Stamp)>, Vec<OsString>, bool);
+type Stamp = ((i64, i64), Option<[u8; 32]>);
+cere_dumps_format::record!(InputsOfVersion1, b"CEREINPT", "list of inputs");
+
+/// Leaves the list of inputs as version 0.1 wrote it, without the files that the run read.
+fn forget_what_was_read(sandbox: &Sandbox) {
+    const HEADER_BYTES: usize = 52;
+    let path = sandbox.path(".cere/state/inputs");
+    let bytes = std::fs::read(&path).unwrap();
+    // Later versions only add fields at the end.
+    let decoded = (HEADER_BYTES..bytes.len()).find_map(|end| decode(&bytes[HEADER_BYTES..end]).ok());
+    let InputsOfVersion1(basis, key, _, named, proven) = decoded.unwrap();
+    std::fs::write(path, InputsOfVersion1(basis, key, Vec::new(), named, proven).seal()).unwrap();
+}
+
+#[test]
+fn extract_learns_the_inputs_of_an_earlier_release_s_results_before_it_reports_them() {
+    let sandbox = project(r#"return in("deck");"#, "./app");
+    let invocations = || {
+        let result = sandbox.json("cere extract --json");
+        let regions = result["regions"].as_array().unwrap();
+        regions.iter().find(|region| region["line"] == 3).unwrap()["invocations"].as_u64()
+    };
+    sandbox.write(
+        "kernel.c",
+        "void kernel(void) {\n  static volatile double x;\n  for (int i = 0; i < 20000; i++) x = x / 3 + i;\n}\n",
+    );
+    sandbox.write(
+        "main.c",
+        "long calls(void); void kernel(void); int main(void) { for (long n = calls(); n; n--) kernel(); }",
+    );
+    sandbox.configure("cerec -O2 main.c kernel.c calls.c -o app", "./app");
+    sandbox.write("deck", "2000");
+    assert_eq!(invocations(), Some(2000));
+
+    forget_what_was_read(&sandbox);
+    let runs = sandbox.outputs().len();
+    sandbox.ok("cere status && cere replay --region kernel.c:3");
+    assert_eq!(sandbox.outputs().len(), runs);
+    sandbox.write("deck", "2500");
+    assert_eq!(invocations(), Some(2500));
 }
