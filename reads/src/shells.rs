@@ -9,7 +9,7 @@ use cere_footprint::hash;
 use libc::{FILE, c_char, c_int, c_void};
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 
 /// The hash of the text behind each stream that `popen` has opened, by its descriptor.
 static PIPED_TEXTS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; _];
