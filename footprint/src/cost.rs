@@ -1,23 +1,54 @@
 //! The time that the watched processes spend on the ledger, which must not be taken for their own.
 //!
-//! A process may end at any moment, so it reports as it goes. It adds a byte to one file for each unit of time.
+//! A process may end at any moment, so it reports as it goes. It adds a byte to its program's file for each unit of time.
 
-use crate::ledger::Ledger;
+use crate::ledger::{Fact, Ledger, pair};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{Result, Write};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub const COST_UNIT: Duration = Duration::from_micros(250);
-const FILE: &str = "cost";
+
+/// What each program spent, and which programs started which.
+#[derive(Debug, Default)]
+pub struct Costs {
+    by_program: BTreeMap<PathBuf, Duration>,
+    parents_and_children: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Costs {
+    /// The cost of the programs that pass `test`, and of all that they start, since they may wait for those.
+    pub fn under(&self, test: impl Fn(&Path) -> bool) -> Duration {
+        let mut counted: BTreeSet<_> = self.by_program.keys().filter(|program| test(program)).collect();
+        while let Some((_, child)) = self
+            .parents_and_children
+            .iter()
+            .find(|(parent, child)| counted.contains(parent) && !counted.contains(child))
+        {
+            counted.insert(child);
+        }
+        counted.into_iter().filter_map(|program| self.by_program.get(program)).sum()
+    }
+}
 
 impl Ledger {
-    pub fn note_cost(&self, units: u64) -> Result<()> {
-        let mut file = File::options().append(true).create(true).open(self.folder.join(FILE))?;
+    pub fn note_cost(&self, program: &Path, units: u64) -> Result<()> {
+        let mut file = File::options().append(true).create(true).open(self.entry(Fact::Cost, program))?;
         file.write_all(&vec![0; units as usize])
     }
 
-    pub(crate) fn cost(&self) -> Duration {
-        let units = self.folder.join(FILE).metadata().map_or(0, |file| file.len());
-        COST_UNIT.mul_f64(units as f64)
+    pub fn note_parent(&self, parent: &Path, program: &Path) -> Result<()> {
+        self.add(Fact::Parent, pair(parent, program))
+    }
+
+    pub(crate) fn costs(&self) -> Result<Costs> {
+        let mut by_program = BTreeMap::new();
+        for (_, program) in self.pairs(Fact::Started)? {
+            let units = self.entry(Fact::Cost, &program).metadata().map_or(0, |file| file.len());
+            by_program.insert(program, COST_UNIT.mul_f64(units as f64));
+        }
+        Ok(Costs { by_program, parents_and_children: self.pairs(Fact::Parent)? })
     }
 }

@@ -43,6 +43,10 @@ pub(crate) enum Fact {
     Variable,
     /// A process's number, and its program.
     Started,
+    /// A program, and one that it started.
+    Parent,
+    /// No link, but a file whose length is the time that a program spent on the ledger.
+    Cost,
     /// A shell's process number, and the key of the text that it was given to run.
     Ran,
     /// A process's number or the key of its text, and the signal that ended it.

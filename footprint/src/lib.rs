@@ -22,7 +22,7 @@ mod tests;
 mod tripwire;
 mod undo;
 
-pub use cost::COST_UNIT;
+pub use cost::{COST_UNIT, Costs};
 pub use ledger::{Ledger, hash};
 pub use notes::Access;
 pub use summary::Footprint;

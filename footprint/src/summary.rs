@@ -1,11 +1,11 @@
 //! What a ledger says once its command has ended.
 
+use crate::cost::Costs;
 use crate::ledger::{Fact, Ledger};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io::{Error, Result};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 /// What the processes of a command did. Paths are absolute, and without symbolic links unless a field says otherwise.
 #[derive(Debug, Default)]
@@ -43,7 +43,7 @@ pub struct Footprint {
     /// The signals that its processes sent to others.
     pub signals_sent: BTreeSet<i32>,
     /// The time that its processes spent on the ledger.
-    pub cost: Duration,
+    pub costs: Costs,
 }
 
 impl Footprint {
@@ -84,7 +84,7 @@ impl Ledger {
             appended: written.iter().filter_map(only_appended).collect(),
             changed_inputs: self.changed_inputs()?.into_iter().collect(),
             undone: self.to_undo()?,
-            cost: self.cost(),
+            costs: self.costs()?,
             overtaken: read.difference(&touched).filter(|file| self.changed_since_read(file)).cloned().collect(),
             fresh: all(Fact::Fresh)?,
             absent: all(Fact::Absent)?,

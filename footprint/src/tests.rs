@@ -161,3 +161,17 @@ fn a_renamed_folder_of_inputs_is_put_back() {
     assert_eq!(program.content("state/step").unwrap(), "40");
     assert!(!program.folder.join("state.old").exists());
 }
+
+#[test]
+fn a_program_bears_the_cost_of_what_it_starts_and_not_of_its_launcher() {
+    let program = Program::new();
+    let names = ["/launcher", "/app", "/shell", "/tool"].map(Path::new);
+    for (process, name) in (0..).zip(names) {
+        program.ledger.note_started(process, name).unwrap();
+        program.ledger.note_cost(name, 1 << process).unwrap();
+    }
+    for pair in names.windows(2) {
+        program.ledger.note_parent(pair[0], pair[1]).unwrap();
+    }
+    assert_eq!(program.end().costs.under(|name| name == names[1]), crate::COST_UNIT * (2 + 4 + 8));
+}

@@ -36,7 +36,7 @@ impl Start {
         let unit = COST_UNIT.as_nanos() as u64;
         let units = (before + spent) / unit - before / unit;
         if units > 0 {
-            let _ = ledger.note_cost(units);
+            let _ = crate::processes::program().and_then(|program| ledger.note_cost(&program, units));
         }
     }
 }

@@ -37,6 +37,9 @@ unsafe extern "C" fn note_start(count: c_int, arguments: *const *const c_char) {
     let _ = tell(None, |ledger| {
         let program = program()?;
         ledger.note_started(std::process::id(), &program)?;
+        if let Ok(parent) = std::fs::read_link(format!("/proc/{}/exe", std::os::unix::process::parent_id())) {
+            ledger.note_parent(&parent, &program)?;
+        }
         ledger.note_loaded(&program, &program)
     });
     // SAFETY: the kernel gives every process the name that it was started by, as a C string.

@@ -8,6 +8,7 @@ mod observed;
 
 use super::build::Survey;
 use super::key_of;
+use crate::files::is_of_system;
 use crate::log;
 use crate::project::Project;
 use crate::stamps::Stamps;
@@ -36,7 +37,7 @@ const TEAM_VARIABLES: [&str; 6] =
 
 /// Watching may take this share of a run whose times are used.
 const MAX_COST_SHARE: f64 = 0.02;
-/// A shell and a few tools cost up to this much just by starting, and little of that falls in the program's own time.
+/// Programs with many libraries cost up to this much just by starting, and most of that comes before their own time.
 const COST_OF_STARTING: Duration = Duration::from_millis(20);
 
 /// The error for a run that has shown the earlier results to be of another content of this file.
@@ -132,7 +133,7 @@ impl Inputs {
     /// Whether no shell could use results that were made on these inputs, whatever its variables and its machine.
     pub fn is_outdated_everywhere(&self, project: &Project, survey: &Survey) -> bool {
         self.setup.is_some_and(|known| known != setup(project, survey))
-            || self.changed_files().any(|path| !crate::files::is_of_system(&path))
+            || self.changed_files().any(|path| !is_of_system(&path))
     }
 
     pub fn settle(project: &Project, known: Option<Self>, survey: &Survey) -> Result<Self> {
@@ -174,7 +175,16 @@ impl Inputs {
     }
 
     /// Judges by a watched run, in which the program took `seconds`.
-    pub(super) fn weigh_cost(&mut self, cost: Duration, seconds: f64) {
+    pub(super) fn weigh_cost(&mut self, footprint: &Footprint, seconds: f64) {
+        // A launcher's time is no part of the program's, unless it loads the user's code, as an interpreter does.
+        let started: BTreeSet<_> = footprint.loaded_by.iter().map(|(program, _)| program).collect();
+        let is_library = |object: &Path| object.canonicalize().is_ok_and(|file| !started.contains(&file));
+        let holds_own_code = |(program, object): &&(PathBuf, PathBuf)| {
+            !is_of_system(program) || (!is_of_system(object) && is_library(object))
+        };
+        let holders = footprint.loaded_by.iter().filter(holds_own_code);
+        let programs: BTreeSet<_> = holders.map(|(program, _)| program.as_path()).collect();
+        let cost = footprint.costs.under(|program| programs.contains(program));
         self.observed.is_costly = cost > COST_OF_STARTING && cost.as_secs_f64() > MAX_COST_SHARE * seconds;
     }
 

@@ -231,7 +231,7 @@ impl Steps {
         self.inputs.proven |= has_started;
         if is_attached && is_timed(plan) {
             let cycles = records::cycles(&Vec::from_iter(&processes));
-            self.inputs.weigh_cost(footprint.cost, cycles.float() / *TSC_HZ as f64);
+            self.inputs.weigh_cost(&footprint, cycles.float() / *TSC_HZ as f64);
         }
         self.inputs.save(&self.project)?;
         ensure!(
