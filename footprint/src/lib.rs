@@ -27,6 +27,7 @@ pub use ledger::{Ledger, hash};
 pub use notes::Access;
 pub use summary::Footprint;
 pub use tripwire::Tripwire;
+pub use undo::starts_with;
 
 /// The variable that names the ledger's folder to the preloaded library.
 pub const LEDGER_VARIABLE: &std::ffi::CStr = c"CERE_LEDGER";

@@ -80,7 +80,8 @@ impl Ledger {
             (Ok(saved), Ok(_)) if saved.is_symlink() => copy.read_link().ok() == file.read_link().ok(),
             (Ok(saved), Ok(now)) if saved.is_dir() => now.is_dir() && saved.permissions() == now.permissions(),
             (Ok(saved), Ok(now)) => {
-                saved.modified().ok() == now.modified().ok() && have_same_content(&copy, file).unwrap_or(false)
+                let looks_alike = saved.modified().ok() == now.modified().ok() && saved.len() == now.len();
+                looks_alike && starts_with(file, &copy).unwrap_or(false)
             }
             (Err(_), Ok(now)) => !self.has(Fact::Fresh, file) && self.length_before_appending(file) == Some(now.len()),
             (_, Err(_)) => false,
@@ -160,17 +161,18 @@ fn remove(path: &Path) -> Result<()> {
     }
 }
 
-fn have_same_content(first: &Path, second: &Path) -> Result<bool> {
-    let mut first = BufReader::new(File::open(first)?);
-    let mut second = BufReader::new(File::open(second)?);
+/// Whether the file at `whole` holds all of the one at `start`, and perhaps more after it.
+pub fn starts_with(whole: &Path, start: &Path) -> Result<bool> {
+    let mut whole = BufReader::new(File::open(whole)?);
+    let mut start = BufReader::new(File::open(start)?);
     loop {
-        let ours = first.fill_buf()?;
-        let theirs = second.fill_buf()?;
-        let common = ours.len().min(theirs.len());
-        if common == 0 || ours[..common] != theirs[..common] {
-            return Ok(ours.is_empty() && theirs.is_empty());
+        let found = whole.fill_buf()?;
+        let expected = start.fill_buf()?;
+        let common = found.len().min(expected.len());
+        if common == 0 || found[..common] != expected[..common] {
+            return Ok(expected.is_empty());
         }
-        first.consume(common);
-        second.consume(common);
+        whole.consume(common);
+        start.consume(common);
     }
 }

@@ -312,13 +312,15 @@ fn scale_counts_a_region_whole_whatever_else_is_traced_and_leaves_a_clause_alone
     let [outer, free, inner, fixed] =
         ["outer", "free", "inner", "fixed"].map(|name| place(&sandbox, "two_teams.c", name));
     let traced = sandbox.json(&format!("cere trace --json --region '{outer};{free};{inner};{fixed}'"));
-    let result = sandbox.json("cere scale --json --threads 2,1");
+    let scaled = sandbox.ok("cere scale --json --threads 2,1");
+    let result: serde_json::Value = serde_json::from_str(&scaled.stdout).unwrap();
     let regions = result["regions"].as_array().unwrap();
     for region in regions {
         let whole = traced["regions"].as_array().unwrap().iter().find(|one| one["name"] == region["name"]).unwrap();
         assert!(
             (region["coverage"].as_f64().unwrap() - whole["coverage"].as_f64().unwrap()).abs() < 0.02,
-            "{result:#}"
+            "{region:#} for {whole:#}\n{}",
+            scaled.stderr
         );
     }
     let left_out = regions.iter().find(|one| one["reason"].is_string()).unwrap();

@@ -10,10 +10,9 @@ use crate::steps::Steps;
 use crate::steps::unwatched::is_static_program;
 use crate::{products, shell};
 use anyhow::{Context, Result};
+use cere_footprint::starts_with;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -160,6 +159,7 @@ impl Builds {
         let products = steps.recorded_products()?;
         products::list(&steps.project, &products)?;
         built?;
+        // A file that the second build left as it was, or only added to as to a log, belongs to both sides.
         files.places.retain(|place| !starts_with(&place.path, &place.waiting[Side::Plain as usize]).unwrap_or(false));
 
         let mut undo = Command::new("/bin/sh");
@@ -189,21 +189,5 @@ impl Drop for Builds {
     fn drop(&mut self) {
         let _ = self.files.show(Side::Plain);
         *shell::hold_interruptions() = None;
-    }
-}
-
-/// Whether the second build left a file as the first did, or only added to it, as to a log.
-fn starts_with(later: &Path, earlier: &Path) -> std::io::Result<bool> {
-    let mut later = BufReader::new(File::open(later)?);
-    let mut earlier = BufReader::new(File::open(earlier)?);
-    loop {
-        let expected = earlier.fill_buf()?;
-        let found = later.fill_buf()?;
-        let length = expected.len().min(found.len());
-        if length == 0 || expected[..length] != found[..length] {
-            return Ok(expected.is_empty());
-        }
-        earlier.consume(length);
-        later.consume(length);
     }
 }
