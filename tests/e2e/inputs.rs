@@ -349,3 +349,15 @@ fn extract_learns_the_inputs_of_an_earlier_release_s_results_before_it_reports_t
     sandbox.write("deck", "2500");
     assert_eq!(invocations(), Some(2500));
 }
+
+/// The OpenMP runtime opens /dev/shm, where every other OpenMP program on the machine has a file.
+#[test]
+fn other_files_in_a_folder_that_everyone_writes_to_make_nothing_stale() {
+    let sandbox = Sandbox::with_program("simulation.c", "9");
+    sandbox.ok("mkdir -m 1777 ../public");
+    sandbox.configure("cerec -O2 simulation.c -o app", "ls ../public > /dev/null; ./app 9");
+    sandbox.ok("cere trace --region tree");
+    let runs = sandbox.outputs().len();
+    sandbox.ok("touch ../public/another && cere trace --region tree");
+    assert_eq!(sandbox.outputs().len(), runs);
+}

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// Paths are kept as `OsString`, which can be stored whatever its bytes.
@@ -110,9 +111,10 @@ impl Observed {
         }
         for folder in footprint.listed.iter().filter(counts) {
             let workplaces = [&project.folder, &project.build_folder, &project.run_folder, &std::env::temp_dir()];
+            // Every user's programs leave files in such a folder, as the OpenMP runtime does in /dev/shm.
+            let is_public = folder.metadata().is_ok_and(|found| found.mode() & 0o002 != 0);
             let read_there = footprint.read.iter().filter(|path| path.parent() == Some(folder));
-            let kinds = workplaces
-                .contains(&folder)
+            let kinds = (is_public || workplaces.contains(&folder))
                 .then(|| read_there.filter_map(|path| path.file_name()).map(kind).collect());
             let listing = self.listings.entry(folder.into()).or_insert(Listing { names: BTreeSet::new(), kinds });
             listing.names.extend(names_in(folder, listing.kinds.as_ref()));
