@@ -42,11 +42,15 @@ pub struct Outlining {
     pub outlined: [f64; 2],
     /// The fastest replays over the usual ones, which shows how much faster this machine can be at a quiet moment.
     pub quiet_share: f64,
+    /// The time outside the region in the plain run over that in the traced one, where there is enough of it to tell.
+    pub delay_of_rest: Option<f64>,
 }
 
 impl Outlining {
-    /// Nothing shows how busy the machine was during the one plain run, so that run may have taken this many times too long.
+    /// Where nothing shows how busy the machine was during the one plain run, that may have taken this many times too long.
     const MAX_PLAIN_DELAY: f64 = 2.0;
+    /// A busy machine may have delayed the region this much more than the rest of the same run.
+    const MAX_UNEVENNESS: f64 = 1.3;
 
     /// Noise only adds time, so the faster of the outlined runs is the better estimate.
     pub fn ratio(&self) -> f64 {
@@ -56,7 +60,8 @@ impl Outlining {
     pub fn least_change(&self) -> f64 {
         let least_ratio = self.ratio() * self.quiet_share / (1.0 + self.sampling_noise);
         let slower_run = self.outlined[0].max(self.outlined[1]);
-        let most_ratio = slower_run / self.plain * Self::MAX_PLAIN_DELAY * (1.0 + self.sampling_noise);
+        let plain_delay = self.delay_of_rest.map_or(Self::MAX_PLAIN_DELAY, |rest| rest.max(1.0) * Self::MAX_UNEVENNESS);
+        let most_ratio = slower_run / self.plain * plain_delay * (1.0 + self.sampling_noise);
         error_of_ratio(1f64.max(least_ratio).min(most_ratio))
     }
 }
@@ -81,7 +86,7 @@ mod tests {
     #[test]
     fn outlining_is_blamed_for_what_drift_cannot_explain() {
         let change = |outlined, quiet_share| {
-            Outlining { plain: 1.0, sampling_noise: 0.02, outlined, quiet_share }.least_change()
+            Outlining { plain: 1.0, sampling_noise: 0.02, outlined, quiet_share, delay_of_rest: None }.least_change()
         };
         assert!(change([1.9, 2.0], 0.9) > 35.0);
         assert!(change([1.3, 1.3], 0.98) > 15.0);
@@ -90,5 +95,16 @@ mod tests {
         assert_eq!(change([1.0, 2.0], 0.98), 0.0);
         assert_eq!(change([1.3, 1.3], 0.75), 0.0);
         assert_eq!(change([0.6, 0.6], 0.98), 0.0);
+    }
+
+    #[test]
+    fn a_speed_up_by_outlining_counts_when_the_rest_of_the_run_does_not_share_it() {
+        let change = |rest| {
+            let delay_of_rest = Some(rest);
+            Outlining { plain: 1.0, sampling_noise: 0.02, outlined: [0.5; 2], quiet_share: 0.98, delay_of_rest }
+                .least_change()
+        };
+        assert!(change(1.0) > 30.0);
+        assert_eq!(change(1.9), 0.0);
     }
 }

@@ -218,8 +218,12 @@ impl Steps {
         }
         let samples = milliseconds / (1e3 * sys::tick().as_secs_f64());
         let ranks = (trace.on_all_ranks.float() / trace.total.float()).max(1.0);
+        let in_cycles = |milliseconds: f64| milliseconds / (1.0 - plain.unseen) / 1e3 * *TSC_HZ as f64;
+        let rest = plain.milliseconds as f64 - milliseconds;
+        let traced_rest = ranks * (trace.app_cycles.float() - trace.elapsed.float());
         Some(Outlining {
-            plain: milliseconds / (1.0 - plain.unseen) / 1e3 * *TSC_HZ as f64,
+            plain: in_cycles(milliseconds),
+            delay_of_rest: (rest >= milliseconds && traced_rest > 0.0).then(|| in_cycles(rest) / traced_rest),
             // Each sample falls into the region or does not, and one more is lost or won at the run's ends.
             sampling_noise: 1.96 * ((1.0 - share).max(0.0) / samples).sqrt() + 1.0 / samples,
             outlined: [trace.on_all_ranks.float(), paired.float() * ranks],
