@@ -3,9 +3,12 @@
 //! To measure until the interval looks narrow is to stop whenever the rounds agree by luck, and such an interval misses
 //! the truth too often. So this is Stein's procedure in two stages. The scatter of the first rounds fixes how many rounds
 //! there will be, and that same scatter, with Student's t, gives the interval.
+//!
+//! Now and then a process is far slower for all of its life, as when its memory happens to lie badly. Turns cannot cancel
+//! that, and it befalls every program alike. So a round that lies far from all others is left out.
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
-use statrs::statistics::Statistics;
+use statrs::statistics::{Data, Median, Statistics};
 
 /// Rounds are added to make each interval reach no further than this, relatively, to either side.
 const WANTED_HALF_WIDTH: f64 = 0.01;
@@ -13,6 +16,11 @@ const WANTED_HALF_WIDTH: f64 = 0.01;
 const WIDE_HALF_WIDTH: f64 = 0.03;
 /// All rounds together are at most this many times the first ones.
 const MAX_GROWTH: usize = 4;
+/// A round is a stray one if its speed-up lies this far from the median, relatively, and also this many times as far as the
+/// median round does. It takes this many rounds to tell.
+const STRAY_DISTANCE: f64 = 0.05;
+const STRAY_FACTOR: f64 = 20.0;
+const ROUNDS_TO_TELL_STRAYS: usize = 6;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Speedup {
@@ -63,20 +71,23 @@ impl Rounds {
         self.seconds.len()
     }
 
-    /// How many rounds there should be in all.
-    pub fn needed(&self) -> usize {
-        let of_one_round = self.logarithms().map(|all| half_width(&all[..self.first_stage], 1)).fold(0.0, f64::max);
+    pub fn needs_more(&self) -> bool {
+        if self.taken() < ROUNDS_TO_TELL_STRAYS && self.is_stray().contains(&true) {
+            return true;
+        }
+        let of_one_round = self.logarithms().map(|all| half_width(self.first_of(&all), 1)).fold(0.0, f64::max);
         let needed = (of_one_round / WANTED_HALF_WIDTH).powi(2).ceil() as usize;
-        needed.clamp(self.first_stage, MAX_GROWTH * self.first_stage)
+        self.usual().len() < needed && self.taken() < MAX_GROWTH * self.first_stage
     }
 
     pub fn mean_seconds(&self) -> Vec<f64> {
-        self.programs().map(|program| self.seconds.iter().map(|round| round[program]).geometric_mean()).collect()
+        let usual = self.usual();
+        self.programs().map(|program| usual.iter().map(|round| round[program]).geometric_mean()).collect()
     }
 
     pub fn speedups(&self) -> Vec<Speedup> {
         let speedup = |all: Vec<f64>| {
-            let by_first_stage = half_width(&all[..self.first_stage], all.len());
+            let by_first_stage = half_width(self.first_of(&all), all.len());
             // The machine may have become noisier since the first stage.
             let by_all = half_width(&all, all.len());
             Speedup { logarithm: all.mean(), half_width: by_first_stage.max(by_all) }
@@ -88,10 +99,42 @@ impl Rounds {
         0..self.seconds[0].len()
     }
 
-    /// For each program, the logarithm of its speed-up in each round.
-    fn logarithms(&self) -> impl Iterator<Item = Vec<f64>> {
-        self.programs().map(|program| self.seconds.iter().map(|round| (round[0] / round[program]).ln()).collect())
+    fn first_of<'a>(&self, all: &'a [f64]) -> &'a [f64] {
+        &all[..self.first_stage.min(all.len())]
     }
+
+    /// For each round.
+    fn is_stray(&self) -> Vec<bool> {
+        let mut is_stray = vec![false; self.taken()];
+        for program in self.programs() {
+            let speedups: Vec<_> = self.seconds.iter().map(|round| logarithm(round, program)).collect();
+            let middle = Data::new(speedups.clone()).median();
+            let distances: Vec<_> = speedups.iter().map(|speedup| (speedup - middle).abs()).collect();
+            let limit = STRAY_DISTANCE.max(STRAY_FACTOR * Data::new(distances.clone()).median());
+            for (flag, distance) in is_stray.iter_mut().zip(distances) {
+                *flag |= distance > limit;
+            }
+        }
+        is_stray
+    }
+
+    /// The rounds that count.
+    fn usual(&self) -> Vec<&Vec<f64>> {
+        let marked = self.seconds.iter().zip(self.is_stray());
+        let usual: Vec<_> = marked.filter(|(_, is_stray)| !is_stray).map(|(round, _)| round).collect();
+        let can_tell = self.taken() >= ROUNDS_TO_TELL_STRAYS && 2 * usual.len() > self.taken();
+        if can_tell { usual } else { self.seconds.iter().collect() }
+    }
+
+    /// For each program, the logarithm of its speed-up in each round that counts.
+    fn logarithms(&self) -> impl Iterator<Item = Vec<f64>> {
+        let usual = self.usual();
+        self.programs().map(move |program| usual.iter().map(|round| logarithm(round, program)).collect())
+    }
+}
+
+fn logarithm(round: &[f64], program: usize) -> f64 {
+    (round[0] / round[program]).ln()
 }
 
 #[cfg(test)]
@@ -110,7 +153,7 @@ mod tests {
             vec![drift * TRUTH, drift * (scatter * noise).exp()]
         };
         let mut rounds = Rounds::after((0..first_stage).map(|_| round()).collect());
-        for _ in rounds.taken()..rounds.needed() {
+        while rounds.needs_more() {
             rounds.add(round());
         }
         rounds
@@ -127,6 +170,19 @@ mod tests {
                 let held = (0..2000).filter(holds).count();
                 assert!((1880..1995).contains(&held), "{held} of 2000, from {first_stage} rounds at {scatter}");
             }
+        }
+    }
+
+    #[test]
+    fn one_run_that_is_slow_for_all_of_its_life_moves_nothing() {
+        for stray in 0..3 {
+            let round = |index: usize| vec![TRUTH, if index == stray { 1.7 } else { 1.0 + 0.001 * (index % 3) as f64 }];
+            let mut rounds = Rounds::after((0..3).map(round).collect());
+            while rounds.needs_more() {
+                rounds.add(round(rounds.taken()));
+            }
+            let [low, high] = rounds.speedups()[1].interval();
+            assert!(low < TRUTH && TRUTH < high && high / low < 1.02, "{low} to {high}");
         }
     }
 

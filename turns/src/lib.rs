@@ -64,7 +64,7 @@ pub struct Timing {
     pub seconds: Vec<f64>,
     /// Each program's speed-up over the first.
     pub speedups: Vec<Speedup>,
-    /// How many runs of each program the figures come from.
+    /// How often each program was timed.
     pub runs: usize,
     /// Why whole runs alternated. It is `None` when the programs took turns.
     pub why_no_turns: Option<String>,
@@ -129,8 +129,8 @@ fn repeat(least_rounds: usize, mut take_round: impl FnMut(usize) -> Result<Vec<f
         first.push(take_round(first.len())?);
     }
     let mut rounds = Rounds::after(first);
-    for round in rounds.taken()..rounds.needed() {
-        rounds.add(take_round(round)?);
+    while rounds.needs_more() {
+        rounds.add(take_round(rounds.taken())?);
     }
     Ok(Timing { seconds: rounds.mean_seconds(), speedups: rounds.speedups(), runs: rounds.taken(), why_no_turns: None })
 }
