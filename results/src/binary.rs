@@ -1,8 +1,7 @@
 //! Compares files that are no text, and whose parts keep their places.
 //!
-//! Their layout is unknown. A time stamp is taken to fill the groups of four bytes in which it changes, since its upper
-//! bytes change only now and then. A tolerance applies only where one reading of the whole file, or of a Fortran record, as `double`s or as
-//! `float`s, explains every difference.
+//! Their layout is unknown, so a time excuses the very bytes that change between the reference's runs. A tolerance applies
+//! only where one reading of the whole file, or of a Fortran record, as `double`s or as `float`s, explains every difference.
 
 use crate::Comparison;
 use std::ops::Range;
@@ -73,24 +72,30 @@ fn is_rounding(first: &[u8], other: &[u8], changed: &[usize], tolerance: f64) ->
     changed.is_empty() || (tolerance > 0.0 && READINGS.into_iter().any(explains))
 }
 
+/// Whether `found` has another byte than `expected` where the reference's runs all agree. All three are of one group.
+fn differs_where_steady(expected: &[u8], found: &[u8], varies: impl Fn(usize) -> bool) -> bool {
+    // The highest byte of a number changes so seldom that the reference may not have shown it, as when a time falls below 2.0.
+    let is_carry =
+        |place: usize| place == GROUP - 1 && (0..place).all(&varies) && expected[place].abs_diff(found[place]) == 1;
+    (0..expected.len()).any(|place| expected[place] != found[place] && !varies(place) && !is_carry(place))
+}
+
 /// All runs' files have one length.
 pub fn compare(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: f64) -> Comparison {
     let mut comparison = Comparison::default();
     let same_records = records(first).filter(|own| records(other).as_ref() == Some(own));
     for part in same_records.unwrap_or_else(|| std::iter::once(0..first.len()).collect()) {
-        let differs = |bytes: &[u8], offset: usize| {
-            let group = part.start + offset..part.end.min(part.start + offset + GROUP);
-            bytes[group.clone()] != first[group]
-        };
         let mut changed = Vec::new();
-        for offset in (0..part.len()).step_by(GROUP) {
-            if repeats.iter().any(|repeat| differs(repeat, offset)) {
+        for start in part.clone().step_by(GROUP) {
+            let group = start..part.end.min(start + GROUP);
+            let varies = |place: usize| repeats.iter().any(|repeat| repeat[start + place] != first[start + place]);
+            if (0..group.len()).any(varies) {
                 comparison.passed_over += 1;
-                continue;
+            } else {
+                comparison.has_evidence = true;
             }
-            comparison.has_evidence = true;
-            if differs(other, offset) {
-                changed.push(offset);
+            if differs_where_steady(&first[group.clone()], &other[group], varies) {
+                changed.push(start - part.start);
             }
         }
         if !is_rounding(&first[part.clone()], &other[part.clone()], &changed, tolerance) {

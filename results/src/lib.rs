@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod binary;
+mod fixed;
 mod lines;
 mod numbers;
 mod text;
@@ -14,6 +15,8 @@ mod tokens;
 
 #[cfg(test)]
 mod tests;
+
+pub use fixed::FixedText;
 
 /// What a run printed, or one file that it wrote.
 #[derive(Clone, Copy)]
@@ -32,7 +35,7 @@ pub struct Tolerance {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Comparison {
-    /// Whether anything was left to compare, besides the labels of what was passed over.
+    /// Whether anything was left to compare, besides fixed text and the labels of what was passed over.
     pub has_evidence: bool,
     /// How many numbers and words change between the reference's own runs.
     pub passed_over: usize,
@@ -63,7 +66,7 @@ impl Comparison {
 }
 
 /// `reference` has one run or more. Each run lists its outputs in the order in which it wrote them.
-pub fn compare(reference: &[Vec<Output>], other: &[Output], tolerance: Tolerance) -> Comparison {
+pub fn compare(reference: &[Vec<Output>], other: &[Output], tolerance: Tolerance, fixed: &FixedText) -> Comparison {
     let (first, repeats) = reference.split_first().expect("the reference has a run");
     let in_repeats: Vec<_> = repeats.iter().map(|run| counterparts(first, run)).collect();
     let in_other = counterparts(first, other);
@@ -72,7 +75,7 @@ pub fn compare(reference: &[Vec<Output>], other: &[Output], tolerance: Tolerance
     for (index, output) in first.iter().enumerate() {
         let again: Vec<_> = in_repeats.iter().filter_map(|run| run.of_first[index]).collect();
         let part = match in_other.of_first[index] {
-            Some(found) => compare_contents(output.bytes, &again, found, tolerance),
+            Some(found) => compare_contents(output.bytes, &again, found, tolerance, fixed),
             None if again.len() == repeats.len() => Comparison::differing("it was not written"),
             None => Comparison::default(),
         };
@@ -102,9 +105,16 @@ fn counterparts<'a>(first: &[Output], run: &[Output<'a>]) -> Counterparts<'a> {
     Counterparts { of_first, extra: renamed.next().map(|output| output.name) }
 }
 
-fn compare_contents(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: Tolerance) -> Comparison {
+fn compare_contents(
+    first: &[u8],
+    repeats: &[&[u8]],
+    other: &[u8],
+    tolerance: Tolerance,
+    fixed: &FixedText,
+) -> Comparison {
     if other == first && repeats.iter().all(|&repeat| repeat == first) {
-        return Comparison { has_evidence: !first.trim_ascii().is_empty(), ..Comparison::default() };
+        let has_evidence = first.contains(&0) || lines::split(first).any(|line| !fixed.includes(line));
+        return Comparison { has_evidence, ..Comparison::default() };
     }
     // Without one length there are no fixed places, and the bytes must be lined up as text is.
     let has_fixed_places = first.contains(&0) && repeats.iter().chain([&other]).all(|run| run.len() == first.len());
@@ -113,6 +123,6 @@ fn compare_contents(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: To
     } else if first.contains(&0) && repeats.iter().all(|&repeat| repeat == first) {
         Comparison::differing(&format!("it has {} bytes in place of {}", other.len(), first.len()))
     } else {
-        text::compare(first, repeats, other, tolerance.printed)
+        text::compare(first, repeats, other, tolerance.printed, fixed)
     }
 }

@@ -22,10 +22,15 @@ pub struct Pairing {
     pub extra: Vec<usize>,
 }
 
+/// The lines that are not blank, without the blanks around them.
+pub fn split(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let all = bytes.split(|byte| matches!(byte, b'\n' | b'\r'));
+    all.map(<[u8]>::trim_ascii).filter(|line| !line.is_empty())
+}
+
 impl<'a> Lines<'a> {
     pub fn of(bytes: &'a [u8]) -> Self {
-        let all = bytes.split(|byte| matches!(byte, b'\n' | b'\r'));
-        let text: Vec<_> = all.map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()).collect();
+        let text: Vec<_> = split(bytes).collect();
         let mut by_shape = HashMap::<_, Vec<_>>::new();
         for (position, line) in text.iter().enumerate() {
             by_shape.entry(shape(line)).or_default().push(position);

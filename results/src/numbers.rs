@@ -7,8 +7,12 @@ use crate::tokens::Token;
 const SPREADS: f64 = 100.0;
 /// `%g` drops the zeros at the end, so `0.5` may stand for `0.500000`. A number is taken to have this many digits at least.
 const LEAST_DIGITS: i32 = 3;
+/// Threads that add in another order change a sum by less than this part of it.
+const ROUNDING: f64 = 1e-8;
+/// When this many digits at one end of a changing number never change, they are a result of their own.
+const STEADY_DIGITS: usize = 3;
 
-pub fn value(token: Token) -> Option<f64> {
+fn value(token: Token) -> Option<f64> {
     let text = str::from_utf8(token.bytes).ok().filter(|_| token.is_number)?;
     text.replace(['d', 'D'], "e").parse().ok()
 }
@@ -36,10 +40,39 @@ pub fn is_within(expected: Token, found: Token, tolerance: f64) -> bool {
     (a - b).abs() <= tolerance * larger + rounding * 1.001
 }
 
-/// Whether `found` could be one more of the `seen` values, which are not all equal.
-pub fn is_like(seen: &[f64], found: f64) -> bool {
-    let least = seen.iter().copied().fold(f64::INFINITY, f64::min);
-    let most = seen.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-    let margin = SPREADS * (most - least);
-    (least - margin..=most + margin).contains(&found)
+/// Whether `found` could be one more of the `seen` tokens, which are not all equal. Where words change, any will do.
+pub fn is_like(seen: &[Token], found: Token) -> bool {
+    let values: Option<Vec<_>> = seen.iter().copied().map(value).collect();
+    let Some((values, found_value)) = values.zip(value(found)) else { return true };
+    let least = values.iter().copied().fold(f64::INFINITY, f64::min);
+    let most = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let is_within = |margin: f64| (least - margin..=most + margin).contains(&found_value);
+    let spread = most - least;
+    if !is_within(SPREADS * spread) {
+        return false;
+    }
+
+    // A program may print a result and a time with nothing in between, and they then read as one number.
+    let has_exponent = found.bytes.iter().any(u8::is_ascii_alphabetic);
+    if has_exponent || is_within(ROUNDING * most.abs()) {
+        return true;
+    }
+    let has_one_length = seen.iter().all(|token| token.bytes.len() == found.bytes.len());
+    let may_be_carry = has_one_length && is_within(spread);
+    let keeps_start = keeps_steady_digits(seen, found, |token| token.bytes.to_vec());
+    let keeps_end = keeps_steady_digits(seen, found, |token| token.bytes.iter().rev().copied().collect());
+    (keeps_start || may_be_carry) && keeps_end
+}
+
+/// Whether `found` begins with the digits that all of `seen` begin with, if those are too many to be so by chance.
+/// `read` gives a token's bytes, from either end.
+fn keeps_steady_digits(seen: &[Token], found: Token, read: impl Fn(Token) -> Vec<u8>) -> bool {
+    let mut steady = read(seen[0]);
+    for &token in seen {
+        let shared = steady.iter().zip(read(token)).take_while(|&(ours, theirs)| *ours == theirs).count();
+        steady.truncate(shared);
+    }
+    let digits = steady.iter().filter(|byte| byte.is_ascii_digit());
+    let significant = digits.skip_while(|&&digit| digit == b'0').count();
+    significant < STEADY_DIGITS || read(found).starts_with(&steady)
 }

@@ -6,6 +6,7 @@ fn of_bytes(reference: &[&[u8]], other: &[u8], tolerance: f64) -> Comparison {
         &reference.iter().copied().map(run).collect::<Vec<_>>(),
         &run(other),
         Tolerance { printed: tolerance, binary: tolerance },
+        &FixedText::of([&b"\x7fELF\0Solver 2.1\0%s done\n\0all\0 42"[..]]),
     )
 }
 
@@ -90,7 +91,7 @@ fn in_a_binary_file_a_stamp_excuses_only_itself_and_a_tolerance_no_count() {
     let file = |stamp: u32, count: u32, value: f64| {
         [&stamp.to_ne_bytes()[..], &count.to_ne_bytes(), &value.to_ne_bytes()].concat()
     };
-    let reference = [file(0x6000_00fe, 5000, 0.1), file(0x6000_00ff, 5000, 0.1)];
+    let reference = [file(0x6000_00fe, 5000, 0.1), file(0x6000_0101, 5000, 0.1)];
     let verdict = |other: Vec<u8>, tolerance| of_bytes(&[&reference[0], &reference[1]], &other, tolerance).is_same();
     assert_eq!(verdict(file(0x6000_0100, 5000, 0.1), 0.0), Some(true));
     assert_eq!(verdict(file(0x6000_0100, 5000, 0.1 + 1e-12), 0.0), Some(false));
@@ -105,7 +106,7 @@ fn files_with_changing_names_are_compared_and_a_missing_or_new_file_is_a_differe
         files.iter().map(|&(name, text)| Output { name, bytes: text.as_bytes() }).collect()
     };
     let reference = [run(&[("log", "ok"), ("out.101", "7")]), run(&[("log", "ok"), ("out.102", "7")])];
-    let difference = |files| compare(&reference, &run(files), Tolerance::default()).difference;
+    let difference = |files| compare(&reference, &run(files), Tolerance::default(), &FixedText::default()).difference;
     assert_eq!(difference(&[("log", "ok"), ("out.103", "7")]), None);
     assert_eq!(difference(&[("log", "ok"), ("out.103", "8")]).unwrap(), "out.101: `8` in place of `7`");
     assert_eq!(difference(&[("log", "ok")]).unwrap(), "out.101: it was not written");
@@ -128,4 +129,46 @@ fn each_record_of_a_fortran_file_is_read_by_itself() {
     };
     assert_eq!(of_bytes(&[&file(39, 3.0)], &file(39, 3.000_000_1), 1e-6).is_same(), Some(true));
     assert_eq!(of_bytes(&[&file(39, 3.0)], &file(38, 3.000_000_1), 1e-6).is_same(), Some(false));
+}
+
+#[test]
+fn text_that_the_program_holds_is_no_evidence() {
+    let fixed = "Solver 2.1\nall done\n";
+    assert_eq!(is_same(&[fixed], fixed), None);
+    assert_eq!(is_same(&["all done\nTime: 1.5\n", "all done\nTime: 1.7\n"], "all done\nTime: 0.9\n"), None);
+    assert_eq!(is_same(&[fixed], "Solver 2.1\nfailed\n"), Some(false));
+    for computed in ["all done\n42\n", "all done\nGATTACA\n"] {
+        assert_eq!(is_same(&[computed], computed), Some(true), "{computed}");
+    }
+}
+
+#[test]
+fn digits_that_are_printed_right_beside_a_time_still_count() {
+    for form in ["RT", "TR"] {
+        let line = |result: &str, time: &str| form.replace('R', result).replace('T', time);
+        let reference = [line("4711", "0.912"), line("4711", "1.203"), line("4711", "2.645")];
+        let reference = reference.each_ref().map(String::as_str);
+        let verdict = |result: &str| is_same(&reference, &line(result, "0.408"));
+        assert_ne!(verdict("4711"), Some(false), "{form}");
+        assert_eq!(verdict("4712"), Some(false), "{form}");
+    }
+}
+
+#[test]
+fn a_time_in_a_binary_file_does_not_excuse_the_bytes_beside_it() {
+    for is_time_first in [true, false] {
+        let file = |time: u16, result: u16| {
+            let fields = if is_time_first { [time, result, 0, 0] } else { [result, time, 0, 0] };
+            fields.map(u16::to_ne_bytes).concat()
+        };
+        let verdict = |other: Vec<u8>| of_bytes(&[&file(900, 77), &file(2100, 77)], &other, 0.0).is_same();
+        assert_eq!(verdict(file(400, 77)), Some(true));
+        assert_eq!(verdict(file(400, 78)), Some(false));
+    }
+}
+
+#[test]
+fn a_time_in_a_binary_file_may_fall_below_a_power_of_two() {
+    let file = |seconds: f64| [seconds, 0.25].map(f64::to_ne_bytes).concat();
+    assert_eq!(of_bytes(&[&file(2.137_913), &file(4.911_207)], &file(1.702_391), 0.0).is_same(), Some(true));
 }

@@ -2,14 +2,14 @@
 
 use crate::lines::{Lines, Pairing};
 use crate::tokens::{Token, shape, tokens};
-use crate::{Comparison, numbers};
+use crate::{Comparison, FixedText, numbers};
 use imara_diff::{Algorithm, Diff, InternedInput};
 use std::collections::HashSet;
 
 /// A message shows this many bytes of a line on either side of a difference.
 const EXCERPT: usize = 60;
 
-pub fn compare(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: f64) -> Comparison {
+pub fn compare(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: f64, fixed: &FixedText) -> Comparison {
     let first = Lines::of(first);
     let repeats: Vec<_> = repeats.iter().map(|bytes| Run::of(&first, bytes)).collect();
     let other = Run::of(&first, other);
@@ -31,7 +31,7 @@ pub fn compare(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: f64) ->
             None if !is_steady && passing.contains(&shape(line)) => Comparison::default(),
             None => Comparison::differing(&format!("the line `{}` is missing", excerpt(line, 0))),
         };
-        comparison.has_evidence |= part.has_evidence;
+        comparison.has_evidence = comparison.has_evidence || (part.has_evidence && !fixed.includes(line));
         comparison.passed_over += part.passed_over;
         comparison.difference = comparison.difference.or(part.difference);
         if is_steady {
@@ -128,8 +128,8 @@ fn compare_line(line: &[u8], repeats: &[&[u8]], found: &[u8], tolerance: f64) ->
             return true;
         }
         let seen = repeats.iter().map(|repeat| repeat.of_first[position]).chain([Some(token)]);
-        let seen: Option<Vec<_>> = seen.map(|token| numbers::value(token?)).collect();
-        varies(position) && seen.zip(numbers::value(found)).is_none_or(|(seen, found)| numbers::is_like(&seen, found))
+        let seen: Option<Vec<_>> = seen.collect();
+        varies(position) && seen.is_none_or(|seen| numbers::is_like(&seen, found))
     };
     // More tokens may stand where the reference's own runs have more, or beside a word that changes.
     let may_grow_at = |position: usize| {

@@ -223,7 +223,7 @@ fn describe_results(outcome: &Outcome) -> String {
             )
         }
         Some(false) => "Its results DIFFER from the plain build's.".into(),
-        None => "No result was compared, so nothing shows that the whole program is right.".into(),
+        None => "No computed result was compared, so nothing shows that the whole program is right.".into(),
     }
 }
 

@@ -8,13 +8,15 @@ mod sides;
 
 use super::Steps;
 use super::results::{Precautions, Results, WholeRun};
+use super::unwatched::is_static_program;
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::Tuning;
-use cere_results::Comparison;
+use cere_results::{Comparison, FixedText};
 use cere_turns::Timing;
 use sides::{Builds, Side, TwoSided};
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 const MODULE: &str = "Hybrid";
@@ -85,12 +87,15 @@ impl Steps {
         let plain = self.run_plain(&mut builds)?;
         let hybrid = self.run_unchecked_hybrid(&mut builds, &plain)?;
 
+        let program = self.program_texts(&plain);
+        let fixed = FixedText::of(program.iter().map(Vec::as_slice));
+
         // Later plain runs enclose the hybrid's, so a date that changed in between changes among them too.
         let mut reference: Vec<Results> = vec![plain.results];
-        let mut comparison = self.compare_results(&reference, &hybrid.results, tolerance);
+        let mut comparison = self.compare_results(&reference, &hybrid.results, tolerance, &fixed);
         while comparison.difference.is_some() && reference.len() < MAX_PLAIN_RUNS {
             reference.push(self.run_plain(&mut builds)?.results);
-            comparison = self.compare_results(&reference, &hybrid.results, tolerance);
+            comparison = self.compare_results(&reference, &hybrid.results, tolerance, &fixed);
         }
         if comparison.difference.is_some() {
             builds.leave(self, Side::Plain)?;
@@ -98,7 +103,7 @@ impl Steps {
             self.build_plain()?;
             // A time limit in the run command may end the slower run, which then tells nothing.
             reference.extend(self.run_dragged(MODULE).ok());
-            comparison = self.compare_results(&reference, &hybrid.results, tolerance);
+            comparison = self.compare_results(&reference, &hybrid.results, tolerance, &fixed);
             if comparison.difference.is_some() {
                 return Ok(Trial { results: Some(comparison), ..Trial::default() });
             }
@@ -112,6 +117,15 @@ impl Steps {
         let trial = Trial { results: Some(comparison), timing: Some(timing), is_too_slow };
         builds.leave(self, if trial.is_accepted() { Side::Hybrid } else { Side::Plain })?;
         Ok(trial)
+    }
+
+    /// The run command, and the built programs and libraries that the run loads. A static program is not seen to load.
+    fn program_texts(&self, run: &WholeRun) -> Vec<Vec<u8>> {
+        let made = self.made_by_build.iter().map(Path::new);
+        let programs = made.filter(|&path| run.loaded.iter().any(|loaded| loaded == path) || is_static_program(path));
+        let mut texts: Vec<_> = programs.flat_map(std::fs::read).collect();
+        texts.push(self.project.config.run_cmd.clone().into_bytes());
+        texts
     }
 
     fn run_plain(&mut self, builds: &mut Builds) -> Result<WholeRun> {

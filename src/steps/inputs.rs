@@ -5,6 +5,7 @@
 
 mod named;
 mod observed;
+mod unlisted;
 
 use super::build::Survey;
 use super::key_of;
@@ -144,7 +145,10 @@ impl Inputs {
         }
         let key = key_of(&parts);
         let mut inputs = known.filter(|known| known.key == key).unwrap_or_else(|| Self::new(project, key, survey));
-        inputs.forget_products(project, &survey.made)?;
+        // A record of version 1 keeps its time, which tells what has been edited since.
+        if !inputs.are_of_version_1() {
+            inputs.forget_products(project, &survey.made)?;
+        }
         Ok(inputs)
     }
 
@@ -191,6 +195,17 @@ impl Inputs {
     /// Whether results that an earlier version stored rest on these inputs, which no watched run has completed.
     pub(super) fn are_of_version_1(&self) -> bool {
         self.setup.is_none() && !self.are_known()
+    }
+
+    /// For results of version 0.1: whether a file that their run may have read has been written since.
+    pub(super) fn may_be_edited(&self, project: &Project, sources: &Stamps) -> bool {
+        if !self.are_of_version_1() {
+            return false;
+        }
+        let is_known = |path: &Path| self.seen.contains(path.as_os_str()) || sources.has(path);
+        let own_sources = sources.unchanged().filter(|path| !is_of_system(path));
+        let mentioning: Vec<_> = own_sources.chain(self.files.unchanged()).map(Path::to_owned).collect();
+        unlisted::edited_file(project, is_known, &mentioning).is_some()
     }
 
     /// Whether a run reads or writes `file`.

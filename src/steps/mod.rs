@@ -82,7 +82,8 @@ impl Steps {
         // Before any build, which may rewrite files that the run command names.
         let known_inputs = inputs::Inputs::recall(&project)?;
         let survey = build::survey(&project, afresh)?;
-        Self::of(project, survey, known_inputs)
+        let steps = Self::of(project, survey, known_inputs)?;
+        if steps.inputs.may_be_edited(&steps.project, &steps.sources) { steps.with_known_inputs() } else { Ok(steps) }
     }
 
     fn of(project: Project, survey: build::Survey, known_inputs: Option<inputs::Inputs>) -> Result<Self> {

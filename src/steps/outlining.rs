@@ -101,7 +101,7 @@ impl Steps {
     }
 
     fn difference(&self, reference: &[Results], other: &Results) -> Option<String> {
-        self.compare_results(reference, other, 0.0).difference
+        self.compare_results(reference, other, 0.0, &Default::default()).difference
     }
 
     fn find_faults(&mut self, plain: Results, traced: Results, outlined: &[RegionId]) -> Result<Refusals> {

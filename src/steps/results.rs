@@ -12,7 +12,7 @@ use cere_cluster::teams::Sites;
 use cere_dumps_format::envelope::write_atomically;
 use cere_dumps_format::plan::{RUN_FOLDER, RunPlan, Task};
 use cere_process::rounding::Tolerance;
-use cere_results::{Comparison, Output};
+use cere_results::{Comparison, FixedText, Output};
 use cere_turns::Habits;
 use memmap2::Mmap;
 use serde::{Deserialize, Serialize};
@@ -114,13 +114,19 @@ pub struct Precautions {
 
 impl Steps {
     /// Compares one run with runs of another build, within a relative `tolerance`.
-    pub(super) fn compare_results(&self, reference: &[Results], other: &Results, tolerance: f64) -> Comparison {
+    pub(super) fn compare_results(
+        &self,
+        reference: &[Results],
+        other: &Results,
+        tolerance: f64,
+        fixed: &FixedText,
+    ) -> Comparison {
         // Threads add in any order, and a few runs of the reference may happen to show only one.
         let has_teams = self.catalogue.iter().any(|(id, _)| self.catalogue.is_parallel(id));
         let printed = if has_teams { tolerance.max(Tolerance::USUAL.double) } else { tolerance };
         let tolerance = cere_results::Tolerance { printed, binary: tolerance };
         let reference: Vec<_> = reference.iter().map(Results::outputs).collect();
-        cere_results::compare(&reference, &other.outputs(), tolerance)
+        cere_results::compare(&reference, &other.outputs(), tolerance, fixed)
     }
 
     /// `build` names the build in messages, and its log.

@@ -39,6 +39,14 @@ impl Listing {
         Self(files)
     }
 
+    pub fn latest(&self) -> Option<SystemTime> {
+        self.0.values().copied().max()
+    }
+
+    pub fn newer_than(self, time: SystemTime) -> impl Iterator<Item = PathBuf> {
+        self.0.into_iter().filter(move |&(_, modified)| modified > time).map(|(path, _)| path)
+    }
+
     pub fn changed_since(self, earlier: &Self) -> impl Iterator<Item = PathBuf> {
         self.0.into_iter().filter(|(path, time)| earlier.0.get(path) != Some(time)).map(|(path, _)| path)
     }

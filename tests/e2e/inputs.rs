@@ -350,6 +350,18 @@ fn extract_learns_the_inputs_of_an_earlier_release_s_results_before_it_reports_t
     assert_eq!(invocations(), Some(2500));
 }
 
+#[test]
+fn an_edit_shows_beside_an_earlier_release_s_results_and_another_file_costs_no_run() {
+    // The second edit makes a new file, as many editors do.
+    for edit in ["echo 30 > deck", "sed -i s/20/30/ deck"] {
+        let sandbox = project(r#"return in("deck");"#, "./app");
+        assert_eq!(after(&sandbox, "echo 20 > deck"), (20, Measured));
+        forget_what_was_read(&sandbox);
+        assert_eq!(after(&sandbox, "sleep 0.1; echo 1 > answer.json"), (20, Reused));
+        assert_eq!(after(&sandbox, edit), (30, Measured), "{edit}");
+    }
+}
+
 /// The OpenMP runtime opens /dev/shm, where every other OpenMP program on the machine has a file.
 #[test]
 fn other_files_in_a_folder_that_everyone_writes_to_make_nothing_stale() {

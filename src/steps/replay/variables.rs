@@ -35,7 +35,7 @@ impl Held {
         let copies = self.has_copies.then_some("text that equals part of a variable");
         let parts: Vec<_> = self.names.iter().map(String::as_str).chain(copies).collect();
         if parts.is_empty() {
-            "no variable, nor any copy of eight bytes or more".into()
+            "no variable, nor any copy of one".into()
         } else {
             format!("what the region reads: {}", parts.join(", "))
         }
