@@ -1,16 +1,12 @@
 //! The command line.
 
 use crate::commands::{hybrid, tune};
-use crate::tuning::slurm::TASK_COMMAND;
-use cere_cluster::hot::MIN_SHARE;
 use cere_dumps_format::Invocation;
 use cere_dumps_format::plan::ASSEMBLE;
-use cere_dumps_format::replay::{ThreadCounts, WarmupChoice, fraction};
+pub use cere_pipeline::options::*;
+use cere_pipeline::tuning::slurm::TASK_COMMAND;
 use clap::{Args, Parser, Subcommand};
 use std::path::PathBuf;
-
-pub const DEFAULT_MAX_DUMP_BYTES: u64 = 512 << 20;
-pub const DEFAULT_MAX_ERROR: f64 = 15.0;
 
 /// Cuts the hot loops out of a C, C++ or Fortran program as codelets: executables that replay a loop from its captured
 /// memory, and prove that they compute the same result.
@@ -130,8 +126,8 @@ pub enum Command {
     Check(crate::commands::check::Check),
     /// Say whether regions do input or output
     IoChecker(crate::commands::io_checker::IoChecker),
-    #[command(name = crate::wrapper::linking::CAPTURE_COMMAND, hide = true)]
-    CaptureProcess(crate::steps::by_hand::Process),
+    #[command(name = cere_pipeline::wrapper::linking::CAPTURE_COMMAND, hide = true)]
+    CaptureProcess(cere_pipeline::steps::by_hand::Process),
     /// Count the floating-point operations that the processor executes, in any program
     Flops(crate::commands::flops::Flops),
     #[command(flatten)]
@@ -212,7 +208,7 @@ pub struct Configure {
     #[arg(long)]
     pub omp: bool,
     /// Where `cere regions` writes its table
-    #[arg(long, value_name = "FILE", default_value_os_t = crate::config::default_regions_file())]
+    #[arg(long, value_name = "FILE", default_value_os_t = cere_pipeline::config::default_regions_file())]
     pub regions_infos: PathBuf,
 }
 
@@ -225,85 +221,6 @@ pub struct RegionList {
     /// A file with one region a line
     #[arg(long, value_name = "FILE")]
     pub regions_file: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub struct Limit {
-    /// Refuse an invocation that touches more memory than this
-    #[arg(long, value_name = "BYTES", default_value_t = DEFAULT_MAX_DUMP_BYTES)]
-    pub max_dump_bytes: u64,
-}
-
-#[derive(Args)]
-#[group(id = "team")]
-pub struct Threads {
-    /// Threads to replay a parallel region with, such as 2 or 1,2,4 [default: the application's]
-    #[arg(long, value_name = "LIST")]
-    pub threads: Option<ThreadCounts>,
-    /// With another number of threads, accept floating-point results within this relative error
-    #[arg(long, value_name = "REL", requires = "threads", value_parser = fraction)]
-    pub tolerance: Option<f64>,
-}
-
-impl Threads {
-    pub fn for_codelet(&self) -> impl Iterator<Item = String> {
-        let threads = self.threads.iter().map(|counts| format!("--threads={counts}"));
-        threads.chain(self.tolerance.map(|tolerance| format!("--tolerance={tolerance}")))
-    }
-}
-
-#[derive(Args)]
-pub struct State {
-    /// The state before each timed call: AUTO (the one that matches the application), WORKLOAD, DISTANT,
-    /// HALF_DISTANT, MOSTLY_DISTANT, HALF_EVICTED, EVICTED, SCRUBBED, DISTANT_SCRUBBED, COLD or PAGETRACE
-    #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "AUTO")]
-    pub warmup: WarmupChoice,
-}
-
-#[derive(Args)]
-pub struct Selection {
-    /// Examine the regions that own at least this percentage of the run
-    #[arg(long, alias = "min_coverage", value_name = "PERCENT", default_value_t = 100.0 * MIN_SHARE, value_parser = percent)]
-    pub min_coverage: f64,
-    #[command(flatten)]
-    pub matching: Matching,
-}
-
-impl Selection {
-    /// As `extract` has it by default.
-    pub fn usual(&Limit { max_dump_bytes }: &Limit) -> Self {
-        let (state, limit) = (State { warmup: WarmupChoice(None) }, Limit { max_dump_bytes });
-        let matching = Matching { max_error: DEFAULT_MAX_ERROR, runs: 1, state, strict: false, force: false, limit };
-        Self { min_coverage: 100.0 * MIN_SHARE, matching }
-    }
-}
-
-#[derive(Args)]
-pub struct Matching {
-    /// The largest error, in percent, at which a region matches
-    #[arg(long, alias = "max_error", value_name = "PERCENT", default_value_t = DEFAULT_MAX_ERROR, value_parser = percent)]
-    pub max_error: f64,
-    /// Runs of the application to take pairs from; more narrow the noise
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
-    pub runs: u32,
-    #[command(flatten)]
-    pub state: State,
-    /// Exit with 3 when a region does not match
-    #[arg(long)]
-    pub strict: bool,
-    /// Reuse no earlier measurement
-    #[arg(short, long)]
-    pub force: bool,
-    #[command(flatten)]
-    pub limit: Limit,
-}
-
-pub fn percent(text: &str) -> Result<f64, &'static str> {
-    text.trim_end_matches('%')
-        .parse()
-        .ok()
-        .filter(|value| (0.0..=100.0).contains(value))
-        .ok_or("give a number from 0 to 100")
 }
 
 #[derive(Args)]

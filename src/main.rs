@@ -1,38 +1,17 @@
 //! The `cere` command. Under the names `cerec`, `cerec++` and `ceref` it is a compiler wrapper.
 #![deny(unsafe_code)]
 
-mod catalogue;
 mod cli;
 mod commands;
-mod config;
-mod files;
 #[cfg(test)]
 mod fuzz;
-mod guard;
-mod lock;
-mod log;
-mod machine;
-mod overwrite;
-mod payloads;
-mod products;
-mod project;
-mod sheet;
-mod shell;
-mod stamps;
-mod steps;
-mod storage;
-mod streams;
-mod table;
-mod toolchain;
-mod tuning;
-mod variables;
-mod watch;
-mod wrapper;
 
+use cere_pipeline::{log, toolchain, watch, wrapper};
 use clap::Parser;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    cere_pipeline::payloads::OTHER_NAMES.get_or_init(|| commands::count::names().collect());
     if let Some(code) = commands::count::run_by_name().or_else(watch::keeper::run_by_name) {
         return code;
     }

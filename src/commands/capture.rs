@@ -2,10 +2,10 @@
 
 use super::{find_regions, open, print_only_as_json, traced};
 use crate::cli::Capture;
-use crate::steps::capture::{Again, Request, Routines};
-use crate::{log, table};
 use anyhow::{Result, bail, ensure};
 use cere_dumps_format::Invocation;
+use cere_pipeline::steps::capture::{Again, Request, Routines};
+use cere_pipeline::{log, table};
 use serde_json::json;
 
 pub fn capture(options: &Capture, json: bool) -> Result<()> {

@@ -1,9 +1,9 @@
 //! `compare`.
 
-use crate::tuning::report::rounded;
-use crate::{files, log, table};
 use anyhow::{Context, Result, bail, ensure};
 use cere_dumps_format::replay::Report;
+use cere_pipeline::tuning::report::rounded;
+use cere_pipeline::{files, log, table};
 use cere_tune::predict::Run;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

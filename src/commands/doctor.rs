@@ -1,9 +1,9 @@
 //! `doctor`: tries what the other commands need.
 
-use crate::toolchain::{Driver, LLVM_MAJOR};
-use crate::{machine, payloads, shell, table};
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan};
+use cere_pipeline::toolchain::{Driver, LLVM_MAJOR};
+use cere_pipeline::{machine, payloads, shell, table};
 use cere_process::{Addr, sys};
 use serde::Serialize;
 use std::process::{Command, ExitCode, Stdio};
@@ -41,7 +41,7 @@ fn compiles(driver: Driver) -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let folder = scratch.path();
     std::fs::write(folder.join(file), text)?;
-    crate::steps::build::prepare_folder(folder, &BuildPlan::Survey)?;
+    cere_pipeline::steps::build::prepare_folder(folder, &BuildPlan::Survey)?;
     let wrapper = payloads::wrappers_folder()?.join(driver.wrapper());
     let output = run(Command::new(wrapper).arg(file).current_dir(folder).env(BUILD_FOLDER, folder))?;
     let said = String::from_utf8_lossy(&output.stderr);

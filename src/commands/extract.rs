@@ -2,18 +2,18 @@
 
 use super::{listed_regions, open};
 use crate::cli::{Extract, Limit, Matching, RegionList, Selection};
-use crate::config::Config;
-use crate::files::{self, LineEnd};
-use crate::machine::TSC_HZ;
-use crate::project::{Project, working_folder};
-use crate::steps::Steps;
-use crate::steps::profile::Profile;
-use crate::steps::verdict::{Status, Verdict, hundredths};
-use crate::{log, table};
 use anyhow::{Context, Result};
 use cere_cluster::hot;
 use cere_cluster::select::{self, Nest};
 use cere_dumps_format::{Cycles, RegionId};
+use cere_pipeline::config::Config;
+use cere_pipeline::files::{self, LineEnd};
+use cere_pipeline::machine::TSC_HZ;
+use cere_pipeline::project::{Project, working_folder};
+use cere_pipeline::steps::Steps;
+use cere_pipeline::steps::profile::Profile;
+use cere_pipeline::steps::verdict::{Status, Verdict, hundredths};
+use cere_pipeline::{log, table};
 use cere_process::rounding::Tolerance;
 use serde::Serialize;
 use std::collections::BTreeSet;

@@ -2,10 +2,10 @@
 
 use super::report::keep;
 use crate::cli::Limit;
-use crate::tuning::counting::Countable;
-use crate::{files, log, overwrite, table};
+use crate::commands::counting::Countable;
 use anyhow::{Context, Result, ensure};
 use cere_flops::{End, MARKER_SOURCES, Options, Report, Run, Sections, Tally, sde};
+use cere_pipeline::{files, log, overwrite, table};
 use clap::{ArgGroup, Args};
 use serde::Serialize;
 use std::ffi::OsString;

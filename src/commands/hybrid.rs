@@ -2,18 +2,18 @@
 
 use super::extract::FINDING;
 use super::open;
-use crate::steps::Steps;
-use crate::steps::hybrid::{Demands, Trial, Tunings};
-use crate::tuning::compile::{Compiler, Product};
-use crate::tuning::report::rounded;
-use crate::tuning::winners::{self, Winner};
-use crate::{log, table};
 use anyhow::{Result, anyhow};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::Cells;
 use cere_dumps_format::region::Kind;
 use cere_dumps_format::source::Source;
+use cere_pipeline::steps::Steps;
+use cere_pipeline::steps::hybrid::{Demands, Trial, Tunings};
+use cere_pipeline::tuning::compile::{Compiler, Product};
+use cere_pipeline::tuning::report::rounded;
+use cere_pipeline::tuning::winners::{self, Winner};
+use cere_pipeline::{log, table};
 use cere_tune::predict::{Gain, Run};
 use clap::{Args, ValueEnum};
 use serde::Serialize;

@@ -2,12 +2,12 @@
 
 use super::{listed_regions, open, print_only_as_json};
 use crate::cli::RegionList;
-use crate::steps::instrument::{MODULE, Tally};
-use crate::wrapper::linking;
-use crate::{log, table};
 use anyhow::{Result, bail, ensure};
 use cere_dumps_format::marks::{Around, Markers, Marks};
 use cere_dumps_format::plan::MAX_REGIONS;
+use cere_pipeline::steps::instrument::{MODULE, Tally};
+use cere_pipeline::wrapper::linking;
+use cere_pipeline::{log, table};
 use serde_json::json;
 
 #[derive(clap::Args)]

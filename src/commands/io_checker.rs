@@ -2,12 +2,12 @@
 
 use super::{find_region, listed_regions, open, traced};
 use crate::cli::{Limit, RegionList};
-use crate::steps::capture::Again;
-use crate::steps::findings::Topic;
-use crate::steps::io::Finding;
-use crate::{files, table};
 use anyhow::Result;
 use cere_dumps_format::Invocation;
+use cere_pipeline::steps::capture::Again;
+use cere_pipeline::steps::findings::Topic;
+use cere_pipeline::steps::io::Finding;
+use cere_pipeline::{files, table};
 use std::process::ExitCode;
 
 #[derive(clap::Args)]

@@ -2,9 +2,9 @@
 
 use super::print_only_as_json;
 use crate::cli::Cli;
-use crate::{log, overwrite, table};
 use anyhow::Result;
 use cere_dumps_format::envelope::write_atomically;
+use cere_pipeline::{log, overwrite, table};
 use clap::{CommandFactory, Subcommand, ValueHint};
 use clap_complete::Shell;
 use clap_mangen::Man;

@@ -4,6 +4,7 @@ mod capture;
 pub mod check;
 pub mod compare;
 pub mod count;
+mod counting;
 mod doctor;
 mod extract;
 pub mod flops;
@@ -23,20 +24,20 @@ mod trace;
 pub mod tune;
 
 use crate::cli::{Cli, Command, Configure, RegionList};
-use crate::config::Config;
-use crate::project::{Project, working_folder};
-use crate::steps::Steps;
-use crate::steps::trace::Traces;
-use crate::{files, log, payloads, table};
 use anyhow::{Context, Result, bail, ensure};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::Cells;
+use cere_pipeline::config::Config;
+use cere_pipeline::project::{Project, working_folder};
+use cere_pipeline::steps::Steps;
+use cere_pipeline::steps::trace::Traces;
+use cere_pipeline::{files, log, payloads, table};
 use extract::Goal;
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 pub fn run(Cli { command, json, rank }: Cli) -> Result<ExitCode> {
-    rank.into_iter().for_each(|rank| _ = crate::steps::rank::NAMED.set(rank));
+    rank.into_iter().for_each(|rank| _ = cere_pipeline::steps::rank::NAMED.set(rank));
     match command {
         Command::Extract(options) => return extract::extract(options, json),
         Command::CheckMatching { regions, dump_clusters, matching } => {
@@ -51,7 +52,7 @@ pub fn run(Cli { command, json, rank }: Cli) -> Result<ExitCode> {
         Command::Check(options) => return check::check(&options, json),
         Command::IoChecker(options) => return io_checker::io_checker(&options, json),
         Command::Instrument(options) => instrument::instrument(&options, json)?,
-        Command::CaptureProcess(process) => return crate::steps::by_hand::capture(process),
+        Command::CaptureProcess(process) => return cere_pipeline::steps::by_hand::capture(process),
         Command::Doctor => return doctor::doctor(json),
         Command::Status => status::status(json)?,
         Command::Clean(options) => status::clean(&options, json)?,
@@ -64,7 +65,7 @@ pub fn run(Cli { command, json, rank }: Cli) -> Result<ExitCode> {
         Command::Report(options) => report::report(options, json)?,
         Command::Compare { first, second } => compare::compare([&first, &second], json)?,
         Command::AssembleRegion { mid_end, back_end } => hybrid::assemble_region(&Cells { mid_end, back_end })?,
-        Command::SlurmTask { folder, task } => crate::tuning::slurm::run_task(&folder, task)?,
+        Command::SlurmTask { folder, task } => cere_pipeline::tuning::slurm::run_task(&folder, task)?,
         Command::Flops(options) => return flops::flops(&options, json),
         Command::Configure(options) => configure(options, json)?,
         Command::Profile { force, .. } => regions::profile(force, json)?,
@@ -107,7 +108,7 @@ fn configure(
     };
     config.check()?;
     if folder.join(".cere").is_dir() {
-        crate::lock::take(&folder)?;
+        cere_pipeline::lock::take(&folder)?;
     }
     config.save(&folder)?;
     log::info("Configure", "Saved cere.json");

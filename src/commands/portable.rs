@@ -3,14 +3,14 @@
 //! glibc picks its string and mathematical routines for the processor when a program starts, and a dump holds that
 //! choice. Here it is told that the processor has nothing beyond the first x86-64.
 
-use crate::log;
-use crate::steps::Steps;
-use crate::steps::capture::{Again, Captures, Request};
-use crate::steps::trace::Traces;
-use crate::tuning::compile::Compiler;
-use crate::tuning::subject::Subject;
 use anyhow::Result;
 use cere_dumps_format::RegionId;
+use cere_pipeline::log;
+use cere_pipeline::steps::Steps;
+use cere_pipeline::steps::capture::{Again, Captures, Request};
+use cere_pipeline::steps::trace::Traces;
+use cere_pipeline::tuning::compile::Compiler;
+use cere_pipeline::tuning::subject::Subject;
 use cere_process::arch::Features;
 use std::collections::BTreeMap;
 

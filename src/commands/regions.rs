@@ -1,15 +1,15 @@
 //! `profile` and `regions`.
 
 use super::open;
-use crate::files::{self, LineEnd};
-use crate::machine::TSC_HZ;
-use crate::steps::Steps;
-use crate::steps::profile::Profile;
-use crate::{overwrite, table};
 use anyhow::Result;
 use cere_cluster::hot::{self, MIN_SHARE};
 use cere_dumps_format::region::Kind;
 use cere_dumps_format::{Cycles, RegionId};
+use cere_pipeline::files::{self, LineEnd};
+use cere_pipeline::machine::TSC_HZ;
+use cere_pipeline::steps::Steps;
+use cere_pipeline::steps::profile::Profile;
+use cere_pipeline::{overwrite, table};
 use serde::Serialize;
 use std::collections::BTreeSet;
 

@@ -2,19 +2,19 @@
 
 use super::open;
 use crate::cli::{Limit, Threads, percent};
-use crate::log::{self, Progress};
-use crate::machine::TSC_HZ;
-use crate::steps::Steps;
-use crate::steps::capture::{Again, Request};
-use crate::steps::replay;
-use crate::steps::trace::Traces;
-use crate::steps::verdict::hundredths;
-use crate::table;
 use anyhow::{Context, Result, bail, ensure};
 use cere_cluster::hot;
 use cere_dumps_format::region::Kind;
 use cere_dumps_format::replay::{Parallel, Scaling as Row};
 use cere_dumps_format::{Cycles, RegionId};
+use cere_pipeline::log::{self, Progress};
+use cere_pipeline::machine::TSC_HZ;
+use cere_pipeline::steps::Steps;
+use cere_pipeline::steps::capture::{Again, Request};
+use cere_pipeline::steps::replay;
+use cere_pipeline::steps::trace::Traces;
+use cere_pipeline::steps::verdict::hundredths;
+use cere_pipeline::table;
 use clap::Args;
 use serde::Serialize;
 use std::collections::BTreeSet;

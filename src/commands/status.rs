@@ -1,11 +1,11 @@
 //! `status` and `clean`.
 
-use crate::config::Config;
-use crate::project::{Project, working_folder};
-use crate::steps::status::{self, Region, Shell, State, Status};
-use crate::storage::Files;
-use crate::{lock, log, table, watch};
 use anyhow::Result;
+use cere_pipeline::config::Config;
+use cere_pipeline::project::{Project, working_folder};
+use cere_pipeline::steps::status::{self, Region, Shell, State, Status};
+use cere_pipeline::storage::Files;
+use cere_pipeline::{lock, log, table, watch};
 use clap::Args;
 use indicatif::HumanBytes;
 use serde::Serialize;

@@ -2,11 +2,11 @@
 
 use super::{find_region, listed_regions, open, print_only_as_json, traced};
 use crate::cli::RegionList;
-use crate::steps::verdict::hundredths;
-use crate::table;
 use anyhow::{Result, ensure};
 use cere_cluster::invocations::Cluster;
 use cere_dumps_format::Invocation;
+use cere_pipeline::steps::verdict::hundredths;
+use cere_pipeline::table;
 use serde_json::json;
 
 pub fn trace(list: &RegionList, norun: bool, read: Option<Invocation>, force: bool, json: bool) -> Result<()> {

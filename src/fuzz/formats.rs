@@ -1,8 +1,6 @@
 //! What is written is read back.
 
 use super::{fuzz_file, sample, trials};
-use crate::files::{self, LineEnd};
-use crate::sheet;
 use cere_dumps_format::codelet::{self, Codelet, Member};
 use cere_dumps_format::dump::{Capture, Dump, History};
 use cere_dumps_format::envelope::Record;
@@ -10,6 +8,8 @@ use cere_dumps_format::journal::Timing;
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::store::{Packer, Store};
 use cere_dumps_format::{Cycles, Error, Invocation, trace};
+use cere_pipeline::files::{self, LineEnd};
+use cere_pipeline::sheet;
 use cere_process::{Addr, PAGE, Span, SpanSet};
 use fastrand::Rng;
 use std::collections::BTreeMap;

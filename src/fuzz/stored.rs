@@ -1,12 +1,12 @@
 //! The readers of binary files, on those of version 1.
 
 use super::{fuzz, fuzz_file, sample};
-use crate::steps::{build::Survey, capture::Captures, choose::Choice, profile::Profile, trace::Trace};
 use cere_dumps_format::codelet::Index;
 use cere_dumps_format::dump::{BlockId, Dump};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::store::Store;
 use cere_dumps_format::{Cycles, trace, worker};
+use cere_pipeline::steps::{build::Survey, capture::Captures, choose::Choice, profile::Profile, trace::Trace};
 use cere_tune::history::Entry;
 
 const HEADER_BYTES: usize = 52;

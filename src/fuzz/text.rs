@@ -1,14 +1,15 @@
 //! The readers of what users and other tools write.
 
 use super::{fuzz, fuzz_file, sample};
-use crate::config::Config;
-use crate::wrapper::arguments::Call;
-use crate::{commands, sheet};
+use crate::commands;
 use cere_count::numbers::Style;
 use cere_count_tools::profile::Profile;
 use cere_count_tools::{callgrind, merge, reports};
 use cere_dumps_format::kernel::{Kind, Parameter, Type};
 use cere_dumps_format::plan::Cells;
+use cere_pipeline::config::Config;
+use cere_pipeline::sheet;
+use cere_pipeline::wrapper::arguments::Call;
 use cere_tune::flags::Flags;
 
 const MIX: &str = "# Mix output version 10\n# Starting tid 0,  OS-TID 7\n# EMIT_DYNAMIC_STATS FOR TID 0  OS-TID 7 EMIT #1\n\

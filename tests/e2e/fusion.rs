@@ -5,7 +5,7 @@ use crate::sandbox::{Sandbox, program};
 use crate::variants::column;
 use serde_json::Value;
 
-const LLVM: &str = env!("CERE_BUILT_LLVM_BIN");
+const LLVM: &str = cere_pipeline::toolchain::BUILT_LLVM_BIN;
 const REGARDLESS: &str = "CERE_FUSION_REGARDLESS=1";
 
 /// With the wrappers beside them.

@@ -6,7 +6,9 @@ use object::{Object, ObjectSymbol};
 use std::collections::BTreeSet;
 use std::process::Command;
 
-const PLUGIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcere_pass.so"));
+use cere_pipeline::toolchain::{BUILT_LLVM_BIN, LLVM_MAJOR};
+
+static PLUGIN: &[u8] = cere_pipeline::payloads::PLUGIN.1;
 
 #[track_caller]
 fn output(command: &mut Command) -> String {
@@ -21,7 +23,7 @@ fn the_debian_package_does_the_main_job_and_has_a_page_and_a_completion_for_each
     let mut script = Command::new(repository().join("scripts/build-deb"));
     output(script.arg(sandbox.path("..")).arg(env!("CARGO_BIN_EXE_cere")).env("DEB_COMPRESSION", "0"));
     let needs = sandbox.ok("rm ../bin/cere; dpkg-deb -x ../*.deb ../root && dpkg-deb -f ../*.deb Depends").stdout;
-    assert!(needs.contains("libc6") && needs.contains(concat!("clang-", env!("CERE_LLVM_MAJOR"))), "{needs}");
+    assert!(needs.contains("libc6") && needs.contains(&format!("clang-{LLVM_MAJOR}")), "{needs}");
     let run = |script: &str| sandbox.ok(&format!("PATH=$HOME/root/usr/bin:/usr/bin:/bin; {script}")).stdout;
     let result = run("cerec --version >&2 && cere extract --json --build-cmd 'make CC=cerec' --run-cmd ./app");
     assert_both_loops_verified(&serde_json::from_str(&result).unwrap());
@@ -43,7 +45,7 @@ fn doctor_names_a_compiler_of_another_version() {
     let sandbox = two_files(".");
     sandbox.write("other/clang", "#!/bin/sh\necho clang version 14.0.6\n");
     let script = "chmod +x other/clang && CERE_LLVM_BIN=$PWD/other cere doctor";
-    sandbox.fails(script, 1, &["clang version 14.0.6", concat!("needs version ", env!("CERE_LLVM_MAJOR"))]);
+    sandbox.fails(script, 1, &["clang version 14.0.6", &format!("needs version {LLVM_MAJOR}")]);
 }
 
 #[test]
@@ -53,7 +55,7 @@ fn the_plugin_uses_only_what_llvm_19_has() {
     let shims = glob::glob(&format!("{}/pass/src/**/*.cpp", glob::Pattern::escape(repository().to_str().unwrap())));
     let includes: Vec<_> = shims.unwrap().flat_map(|file| ["-include".into(), file.unwrap()]).collect();
     assert!(!includes.is_empty());
-    let mut compiler = Command::new(concat!(env!("CERE_BUILT_LLVM_BIN"), "/clang++"));
+    let mut compiler = Command::new(format!("{BUILT_LLVM_BIN}/clang++"));
     output(compiler.args(ask("--cxxflags").split_whitespace()).args(includes).args([
         "-fsyntax-only",
         "-xc++",

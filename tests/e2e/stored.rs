@@ -15,7 +15,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 const REGION: &str = "__cere__sum_main_6";
-const LOADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cere-replay"));
+const LOADER: &[u8] = cere_pipeline::payloads::LOADER;
 
 fn stored(name: &str) -> PathBuf {
     repository().join("tests/stored/1").join(name)

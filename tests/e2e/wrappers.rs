@@ -61,7 +61,7 @@ fn probes_dependency_files_and_werror_work_as_with_clang() {
 #[test]
 fn outside_cere_a_wrapper_is_exactly_its_compiler() {
     let sandbox = project();
-    let clang = concat!(env!("CERE_BUILT_LLVM_BIN"), "/clang");
+    let clang = format!("{}/clang", cere_pipeline::toolchain::BUILT_LLVM_BIN);
     let done = sandbox.ok(&format!("cere wrappers w 2> /dev/null && w/cerec -O2 -c kernel.c -o ours.o && {clang} -O2 -c kernel.c && cmp ours.o kernel.o"));
     assert_eq!((&*done.stdout, &*done.stderr), ("", ""));
     sandbox.fails("w/cerec++ -c absent.cpp", 1, &["no such file or directory: 'absent.cpp'"]);

@@ -2,14 +2,8 @@
 
 use super::{BUILD_OPTIONS, Usage, take_options};
 use crate::cli::{self, Cli, Limit};
+use crate::commands::counting::Countable;
 use crate::commands::report::keep;
-use crate::config::Config;
-use crate::log::{self, Progress};
-use crate::project::{Project, files_ending_in, working_folder};
-use crate::steps::build::{self, grounds::Grounds};
-use crate::tuning::counting::Countable;
-use crate::wrapper::arguments::Call;
-use crate::{files, shell, table, wrapper};
 use anyhow::{Result, bail, ensure};
 use cere_count::abi::UNITS_SECTION;
 use cere_count::numbers::Style;
@@ -19,6 +13,12 @@ use cere_count::tally::Tally;
 use cere_count::{TALLY_EXTENSION, TALLY_FOLDER, text};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::BuildPlan;
+use cere_pipeline::config::Config;
+use cere_pipeline::log::{self, Progress};
+use cere_pipeline::project::{Project, files_ending_in, working_folder};
+use cere_pipeline::steps::build::{self, grounds::Grounds};
+use cere_pipeline::wrapper::arguments::Call;
+use cere_pipeline::{files, shell, table, wrapper};
 use clap::{Args, Parser};
 use serde::Serialize;
 use std::ffi::OsString;
@@ -141,7 +141,7 @@ pub fn count(given: Count) -> Result<()> {
     // After the first of those options clap takes every word for one, so it reads the line again without them.
     let Cli { command, json, rank } =
         Cli::parse_from(std::env::args_os().filter(|word| !is_option(word.as_encoded_bytes())));
-    rank.into_iter().for_each(|rank| _ = crate::steps::rank::NAMED.set(rank));
+    rank.into_iter().for_each(|rank| _ = cere_pipeline::steps::rank::NAMED.set(rank));
     let cli::Command::Counters(super::Command::Count(Count { region, limit, options: others })) = command else {
         unreachable!("the name of the command is no -bf- option")
     };

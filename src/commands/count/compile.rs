@@ -1,13 +1,13 @@
 //! `bf-clang` and its kin: `cerec`, with the plugin counting and the runtime linked.
 
 use super::{BUILD_OPTIONS, ROLES, application, take_options};
-use crate::toolchain::Driver;
-use crate::wrapper::arguments::Call;
-use crate::{payloads, wrapper};
 use anyhow::{Context, Result};
 use cere_count::PLUGIN_OPTIONS;
 use cere_count::options::{Disabled, Options, is_option};
 use cere_dumps_format::plan::{BUILD_FOLDER, TYPED_SOURCES};
+use cere_pipeline::toolchain::Driver;
+use cere_pipeline::wrapper::arguments::Call;
+use cere_pipeline::{payloads, wrapper};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::process::CommandExt;
 use std::process::Command;

@@ -2,12 +2,12 @@
 
 use super::compile::show;
 use super::{Usage, take_options};
-use crate::payloads;
-use crate::toolchain::Driver;
 use anyhow::{Context, Result, ensure};
 use cere_count::PLUGIN_OPTIONS;
 use cere_count::options::{Disabled, Options};
 use cere_dumps_format::envelope::write_atomically;
+use cere_pipeline::payloads;
+use cere_pipeline::toolchain::Driver;
 use clap::Parser;
 use std::ffi::OsString;
 use std::io::Write;
@@ -67,7 +67,7 @@ pub fn instrument(given: Vec<OsString>) -> Result<()> {
                 if output.is_file() && !output.starts_with("/dev") {
                     let is_ir =
                         |start: &[u8]| output == file || start.starts_with(BITCODE) || start.starts_with(b"; ModuleID");
-                    crate::overwrite::check(output, "give -o another name", is_ir)?;
+                    cere_pipeline::overwrite::check(output, "give -o another name", is_ir)?;
                 }
                 std::fs::write(output, bytes).with_context(|| format!("cannot write {}", output.display()))?
             }

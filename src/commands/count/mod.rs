@@ -5,9 +5,9 @@ mod compile;
 mod inst;
 mod tools;
 
-use crate::toolchain::Driver;
 use anyhow::{Context, Result};
 use cere_count::options::{self, Options};
+use cere_pipeline::toolchain::Driver;
 use clap::{Arg, ArgAction, FromArgMatches, Subcommand};
 use std::ffi::OsString;
 use std::path::Path;

@@ -1,13 +1,13 @@
 //! `bfmerge`, `bf2cgrind` and `bf2hpctk`.
 
 use super::super::print_only_as_json;
-use crate::{overwrite, table};
 use anyhow::{Context, Result, ensure};
 use cere_count::numbers::Style;
 use cere_count_tools::merge::{self, Regex};
 use cere_count_tools::profile::Profile;
 use cere_count_tools::reports::{self, Report};
 use cere_count_tools::{callgrind, hpctoolkit};
+use cere_pipeline::{overwrite, table};
 use clap::Args;
 use std::io::Read;
 use std::path::{Path, PathBuf};

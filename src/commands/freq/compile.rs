@@ -1,10 +1,10 @@
 //! Compiles CUDA with clang: the device's side through the plugin, and the host's against the stand-in runtime.
 
-use crate::toolchain::Driver;
-use crate::{files, payloads, shell};
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::kernel::{DeviceCode, Kernel, REQUEST_FILE, Request};
+use cere_pipeline::toolchain::Driver;
+use cere_pipeline::{files, payloads, shell};
 use clap::Args;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -30,7 +30,7 @@ const ALIASES: [&str; 10] = [
     "vector_functions.h",
 ];
 /// With no toolkit to go by, clang would assume a version of PTX that no recent GPU has.
-const PTX: &str = if crate::toolchain::IS_LLVM_19 { "+ptx85" } else { "+ptx88" };
+const PTX: &str = if cere_pipeline::toolchain::IS_LLVM_19 { "+ptx85" } else { "+ptx88" };
 /// Errors to clang, in code that nvcc and gcc have long accepted.
 const TOLERATED: [&str; 7] = [
     "c++11-narrowing",

@@ -1,10 +1,10 @@
 //! The files that CUDAsap leaves in the working folder.
 
 use super::report::{Report, Status};
-use crate::files::write_text;
 use anyhow::{Context, Result};
 use cere_dumps_format::kernel::Kernel;
 use cere_dumps_format::region::digest;
+use cere_pipeline::files::write_text;
 use std::collections::BTreeSet;
 use std::io::Write;
 
@@ -19,7 +19,7 @@ fn append(name: &str, text: &str) -> Result<()> {
 /// A kernel called `a` must not cost the user their `a.out`.
 fn check_lines(name: &str, is_ours: impl Fn(&str) -> bool) -> Result<()> {
     let is_ours = |start: &[u8]| String::from_utf8_lossy(start).lines().take(3).all(is_ours);
-    crate::overwrite::check(name.as_ref(), "run in another folder", is_ours)
+    cere_pipeline::overwrite::check(name.as_ref(), "run in another folder", is_ours)
 }
 
 fn file_stem(symbol: &str) -> String {

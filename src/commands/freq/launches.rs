@@ -3,10 +3,10 @@
 use super::compile::{Compiler, is_cuda};
 use super::report::{Report, Status, explain};
 use super::{Analysis, Freq, chosen, cudasap, graph, listing};
-use crate::{files, log, shell, table};
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::kernel::{Kernel, Kind};
 use cere_freq::{Error, Flow, Launch, Shape};
+use cere_pipeline::{files, log, shell, table};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;

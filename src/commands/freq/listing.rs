@@ -1,7 +1,7 @@
 //! Reports as text: the source with its counts, then the blocks and the work.
 
 use super::report::{Branch, File, Report, Status};
-use crate::table::render;
+use cere_pipeline::table::render;
 
 /// Lines without a count are shown between two that have one, up to this many.
 const MAX_GAP: u32 = 6;

@@ -7,10 +7,10 @@ mod launches;
 mod listing;
 mod report;
 
-use crate::{files, overwrite, table};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cere_dumps_format::kernel::{Kernel, Kind};
 use cere_freq::{Launch, Method, Options, Shape, parse_argument};
+use cere_pipeline::{files, overwrite, table};
 use clap::{Args, ValueEnum};
 use compile::Compiler;
 use report::{Report, name_of};
@@ -122,7 +122,7 @@ pub fn freq(freq: &Freq, json: bool) -> Result<ExitCode> {
             file.display()
         );
     }
-    crate::shell::end_children_when_interrupted()?;
+    cere_pipeline::shell::end_children_when_interrupted()?;
     let compiler = Compiler::new(&freq.compiling)?;
     let (Some(grid), Some(block)) = (freq.grid, freq.block) else {
         return launches::run(freq, &compiler, analysis, json);

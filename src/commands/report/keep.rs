@@ -1,18 +1,18 @@
 //! What the other commands leave for the report.
 
-use crate::machine::{CPU, TSC_HZ};
-use crate::project::Project;
-use crate::steps::Steps;
-use crate::steps::build::grounds::{Grounds, GroundsVersion1};
-use crate::steps::findings::{Keeper, Topic};
-use crate::steps::verdict::{Verdict, hundredths};
-use crate::tuning::report::Findings;
 use anyhow::Result;
 use cere_cluster::invocations::Cluster;
 use cere_cluster::select::{self, Nest};
 use cere_dumps_format::Problem;
 use cere_dumps_format::envelope::{Record, decode};
 use cere_dumps_format::{Cycles, RegionId, record};
+use cere_pipeline::machine::{CPU, TSC_HZ};
+use cere_pipeline::project::Project;
+use cere_pipeline::steps::Steps;
+use cere_pipeline::steps::build::grounds::{Grounds, GroundsVersion1};
+use cere_pipeline::steps::findings::{Keeper, Topic};
+use cere_pipeline::steps::verdict::{Verdict, hundredths};
+use cere_pipeline::tuning::report::Findings;
 use cere_roofs::Roofs;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

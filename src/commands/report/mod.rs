@@ -5,10 +5,10 @@ pub mod keep;
 pub mod pictures;
 mod source;
 
-use crate::config::Config;
-use crate::project::{Project, working_folder};
-use crate::{files, log, overwrite, table};
 use anyhow::{Context, Result};
+use cere_pipeline::config::Config;
+use cere_pipeline::project::{Project, working_folder};
+use cere_pipeline::{files, log, overwrite, table};
 use cere_report::page;
 use clap::Args;
 use std::path::PathBuf;

@@ -1,13 +1,13 @@
 //! The pictures in CERE's places.
 
 use crate::commands::regions::hot_regions;
-use crate::steps::Steps;
-use crate::steps::profile::Profile;
-use crate::steps::trace::Trace;
-use crate::{files, log, shell};
 use anyhow::Result;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::envelope::write_atomically;
+use cere_pipeline::steps::Steps;
+use cere_pipeline::steps::profile::Profile;
+use cere_pipeline::steps::trace::Trace;
+use cere_pipeline::{files, log, shell};
 use cere_report::{graph, phases};
 use std::path::Path;
 use std::process::{Command, Stdio};

@@ -1,12 +1,12 @@
 //! What `cere size` found: the JSON, the tables and the files.
 
 use super::{Build, plot};
-use crate::files::{self, LineEnd};
-use crate::overwrite;
-use crate::project::{files_ending_in, remove_if_there};
-use crate::table;
 use anyhow::{Result, ensure};
 use cere_fuse::Technique;
+use cere_pipeline::files::{self, LineEnd};
+use cere_pipeline::overwrite;
+use cere_pipeline::project::{files_ending_in, remove_if_there};
+use cere_pipeline::table;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

@@ -2,11 +2,6 @@
 //!
 //! A cluster counts by its size, not by its time: that is exact where invocations do the same work, whatever the noise.
 
-use super::compile::{Compiler, Product};
-use super::subject::Subject;
-use crate::payloads;
-use crate::steps::Steps;
-use crate::steps::replay::{self, Assembled};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use cere_count::options::Options;
 use cere_count::table::Unit;
@@ -19,6 +14,11 @@ use cere_dumps_format::source::ENTRY;
 use cere_dumps_format::trial::{Finding, Order, Setup};
 use cere_dumps_format::worker::{MARKERS, Worker};
 use cere_flops::{End, Sections};
+use cere_pipeline::payloads;
+use cere_pipeline::steps::Steps;
+use cere_pipeline::steps::replay::{self, Assembled};
+use cere_pipeline::tuning::compile::{Compiler, Product};
+use cere_pipeline::tuning::subject::Subject;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;

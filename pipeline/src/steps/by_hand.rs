@@ -3,8 +3,8 @@
 use super::build::Survey;
 use super::capture::{Captures, collect, save_dump};
 use super::objects::Keeper;
-use crate::cli::DEFAULT_MAX_DUMP_BYTES;
 use crate::config::Config;
+use crate::options::DEFAULT_MAX_DUMP_BYTES;
 use crate::project::{Project, working_folder};
 use crate::{log, payloads};
 use anyhow::{Context, Result, bail, ensure};

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 /// The plugin loads only into the LLVM that it was built against.
 pub const LLVM_MAJOR: &str = env!("CERE_LLVM_MAJOR");
+/// Where that LLVM had its programs when this library was built.
+pub const BUILT_LLVM_BIN: &str = env!("CERE_BUILT_LLVM_BIN");
 pub const IS_LLVM_19: bool = matches!(LLVM_MAJOR.as_bytes(), b"19");
 
 /// A flag of the newest clang, as this one takes it.
@@ -65,7 +67,7 @@ impl Driver {
         };
         let found = match std::env::var_os("CERE_LLVM_BIN").filter(|folder| !folder.is_empty()) {
             Some(folder) => in_folder(folder.as_ref()),
-            None => in_folder(env!("CERE_BUILT_LLVM_BIN").as_ref()).or_else(|| which::which(&versioned).ok()),
+            None => in_folder(BUILT_LLVM_BIN.as_ref()).or_else(|| which::which(&versioned).ok()),
         };
         found.ok_or_else(|| {
             let (compiler, package) = (self.compiler(), self.package());

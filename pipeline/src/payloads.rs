@@ -1,6 +1,5 @@
 //! The plugin, the preloaded libraries and the loader, which this executable carries inside it.
 
-use crate::commands::count;
 use crate::toolchain::Driver;
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::envelope::write_atomically;
@@ -13,7 +12,10 @@ use std::path::{Path, PathBuf};
 pub const HASH: &str = env!("CERE_PAYLOADS_HASH");
 pub const LOADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cere-replay"));
 
-pub struct Library(&'static str, &'static [u8]);
+/// The names, besides the wrappers', under which the executable is another program.
+pub static OTHER_NAMES: std::sync::OnceLock<Vec<&str>> = std::sync::OnceLock::new();
+
+pub struct Library(&'static str, pub &'static [u8]);
 
 macro_rules! library {
     ($file:literal) => {
@@ -25,7 +27,7 @@ pub static PLUGIN: Library = library!("libcere_pass.so");
 pub static CAPTURE: Library = library!("libcere_capture.so");
 pub static READS: Library = library!("libcere_reads.so");
 pub static COUNT_RUNTIME: Library = library!("cere_count_runtime.o");
-pub static COUNT_HEADER: Library = Library("include/byfl.h", include_bytes!("../count-runtime/byfl.h"));
+pub static COUNT_HEADER: Library = Library("include/byfl.h", include_bytes!("../../tools/count/runtime/byfl.h"));
 
 /// The loader as a file.
 pub fn loader() -> Result<PathBuf> {
@@ -90,7 +92,12 @@ pub fn wrappers_folder() -> Result<PathBuf> {
 pub fn link_wrappers(folder: &Path) -> Result<()> {
     let itself = std::env::current_exe()?;
     std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    for link in Driver::ALL.map(Driver::wrapper).into_iter().chain(count::names()).map(|name| folder.join(name)) {
+    for link in Driver::ALL
+        .map(Driver::wrapper)
+        .into_iter()
+        .chain(OTHER_NAMES.get().into_iter().flatten().copied())
+        .map(|name| folder.join(name))
+    {
         let is_right = || link.read_link().is_ok_and(|target| target == itself);
         if link.is_symlink() && !is_right() {
             // A link that leads to another cere, or nowhere, is an earlier one of ours.

@@ -60,7 +60,7 @@ impl Subject {
     /// Takes the fastest of `counts` that verifies, and returns its speed-up over the application's. `None` for a serial region.
     pub fn choose_threads(&mut self, counts: &ThreadCounts, tolerance: Option<f64>) -> Result<Option<f64>> {
         let Some(own) = self.threads else { return Ok(None) };
-        let options = crate::cli::Threads { threads: Some(counts.clone()), tolerance };
+        let options = crate::options::Threads { threads: Some(counts.clone()), tolerance };
         let arguments: Vec<_> = options.for_codelet().chain(["--patience=3000".into()]).collect();
         let report = crate::steps::replay::run(&self.path, &arguments)?;
         let doubt = report.parallel.as_ref().and_then(|parallel| parallel.doubt());

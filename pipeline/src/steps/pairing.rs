@@ -10,9 +10,9 @@
 use super::Steps;
 use super::replay::{Assembled, Representative};
 use super::trace::{Traces, traced_commands};
-use crate::cli::Matching;
 use crate::log;
 use crate::machine::TSC_HZ;
+use crate::options::Matching;
 use anyhow::{Context, Result};
 use cere_cluster::fit::{Fit, error_of_ratio};
 use cere_cluster::hot::FEW_INVOCATIONS;

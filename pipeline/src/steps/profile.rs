@@ -228,7 +228,7 @@ mod tests {
 
     #[test]
     fn a_profile_of_version_2_keeps_its_shares() {
-        let profile = Profile::unseal(include_bytes!("../../tests/stored/2/profile")).unwrap();
+        let profile = Profile::unseal(include_bytes!("../../../tests/stored/2/profile")).unwrap();
         let total: f64 = profile.stacks.iter().map(|stack| stack.share).sum();
         assert!(profile.stacks.len() > 1 && (total - 1.0).abs() < 1e-9 && profile.milliseconds > MIN_MILLISECONDS);
         assert!(profile.ranks.is_empty() && profile.gap.is_none());

@@ -3,7 +3,6 @@
 //! All of it starts from a codelet file, so an exported one serves as well as a project, here or on a cluster's node.
 
 pub mod compile;
-pub mod counting;
 pub mod journal;
 pub mod local;
 pub mod report;
