@@ -170,5 +170,8 @@ fn a_time_in_a_binary_file_does_not_excuse_the_bytes_beside_it() {
 #[test]
 fn a_time_in_a_binary_file_may_fall_below_a_power_of_two() {
     let file = |seconds: f64| [seconds, 0.25].map(f64::to_ne_bytes).concat();
-    assert_eq!(of_bytes(&[&file(2.137_913), &file(4.911_207)], &file(1.702_391), 0.0).is_same(), Some(true));
+    assert_eq!(
+        of_bytes(&[&file(2.137_913), &file(2.204_558), &file(4.911_207)], &file(1.702_391), 0.0).is_same(),
+        Some(true)
+    );
 }
