@@ -1,4 +1,4 @@
-//! Every loop and function of the application, by a name of its own.
+//! The catalogue of the application's regions: every loop, function and parallel region, each under a name of its own.
 
 use anyhow::{Result, bail};
 use cere_dumps_format::RegionId;
@@ -11,6 +11,7 @@ const MAX_SUGGESTIONS: usize = 5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Region {
+    /// The name that commands take and files carry, such as `__cere__heat_radiate_17`.
     pub name: String,
     /// The source file that was compiled, which for a loop in a header is not the loop's own.
     pub unit: String,
@@ -18,10 +19,19 @@ pub struct Region {
 }
 
 impl Region {
-    /// `FILE:LINE`, from `folder` if the file is under it.
+    /// Gives `FILE:LINE`. A file under `folder` is named from there.
     pub fn location(&self, folder: &Path) -> String {
         let file = Path::new(&self.site.place.file);
         format!("{}:{}", file.strip_prefix(folder).unwrap_or(file).display(), self.site.place.line)
+    }
+
+    /// What a message calls the region, such as `Matrix::multiply (matrix.h:88)`.
+    pub fn label(&self, folder: &Path) -> String {
+        format!("{} ({})", cere_symbols::short_name(&self.site.place.function), self.location(folder))
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.site.place.kind
     }
 }
 
@@ -36,27 +46,34 @@ impl std::ops::Index<RegionId> for Catalogue {
 }
 
 impl Catalogue {
-    /// A region that several units compile is named after the first of them in alphabetical order. Regions that would
-    /// share a name get `.1`, `.2` and so on, loops first and then by place: so no name depends on the order of the build.
+    /// No name depends on the order of the build. A region that several units compile is named after the first of them in
+    /// alphabetical order. Regions that would share a name get `.1`, `.2` and so on, loops first and then by place.
     pub fn of(mut units: Vec<Unit>) -> Self {
         units.sort_by(|a, b| (&a.typed_path, &a.absolute_path).cmp(&(&b.typed_path, &b.absolute_path)));
         let mut regions = BTreeMap::<RegionId, Region>::new();
-        for Unit { typed_path, absolute_path, sites } in units {
-            for site in sites {
-                let refusal = site.refusal.clone();
-                let first =
-                    || Region { name: site.base_name(&typed_path), unit: absolute_path.clone(), site: site.clone() };
-                let known = &mut regions.entry(site.place.id()).or_insert_with(first).site.refusal;
-                *known = known.take().or(refusal);
+        for unit in units {
+            for site in unit.sites {
+                let region = regions.entry(site.place.id()).or_insert_with(|| Region {
+                    name: site.base_name(&unit.typed_path),
+                    unit: unit.absolute_path.clone(),
+                    site: site.clone(),
+                });
+                // One unit that cannot outline the region is enough to refuse it.
+                if region.site.refusal.is_none() {
+                    region.site.refusal = site.refusal;
+                }
             }
         }
+
         let mut by_place: Vec<_> = regions.values_mut().collect();
         by_place.sort_by(|a, b| a.site.place.cmp(&b.site.place));
-        let mut earlier = HashMap::new();
+        let mut namesakes = HashMap::<String, usize>::new();
         for region in by_place {
-            if let number @ 1.. = *earlier.entry(region.name.clone()).and_modify(|count| *count += 1).or_insert(0) {
-                region.name += &format!(".{number}");
+            let earlier = namesakes.entry(region.name.clone()).or_default();
+            if *earlier > 0 {
+                region.name += &format!(".{earlier}");
             }
+            *earlier += 1;
         }
         Self(regions)
     }
@@ -69,37 +86,29 @@ impl Catalogue {
         self.0.iter().map(|(&id, region)| (id, region))
     }
 
-    pub fn is_outermost_loop(&self, id: RegionId) -> bool {
-        self[id]
-            .site
-            .parent
-            .and_then(|parent| self.get(parent))
-            .is_some_and(|parent| parent.site.place.kind == Kind::Function)
+    /// The regions that pass `test`.
+    pub fn those(&self, test: impl Fn(&Region) -> bool) -> Vec<RegionId> {
+        self.iter().filter(|(_, region)| test(region)).map(|(id, _)| id).collect()
     }
 
-    /// Takes a full name, `FILE:LINE`, or a part of a name. Where that fits several, one that is `preferred` wins.
+    pub fn has_parallel_regions(&self) -> bool {
+        self.0.values().any(|region| region.kind() == Kind::OpenMp)
+    }
+
+    pub fn is_outermost_loop(&self, id: RegionId) -> bool {
+        let parent = self[id].site.parent.and_then(|parent| self.get(parent));
+        parent.is_some_and(|parent| parent.kind() == Kind::Function)
+    }
+
+    /// Takes a full name, `FILE:LINE`, or a part of a name. Where that fits several regions, a `preferred` one wins.
     pub fn find(&self, text: &str, preferred: &BTreeSet<RegionId>) -> Result<RegionId> {
         let text = text.trim();
-        let matching = |test: &dyn Fn(&Region) -> bool| -> Vec<_> {
-            self.iter().filter(|(_, region)| test(region)).map(|(id, _)| id).collect()
+        let place = text.rsplit_once(':').and_then(|(file, line)| Some((Path::new(file), line.parse().ok()?)));
+        let mut found = match place {
+            Some((file, line)) => self.at_line(file, line, preferred),
+            None => self.by_name(text),
         };
-        let mut found = matching(&|region| region.name == text);
-        if let Some((file, Ok(line))) = text.rsplit_once(':').map(|(file, line)| (Path::new(file), line.parse::<u32>()))
-        {
-            let resolved = file.canonicalize().ok();
-            let is_here = |Region { site, .. }: &Region| {
-                let own = Path::new(&site.place.file);
-                (site.place.line == line || site.name_line == line)
-                    && (own.ends_with(file) || Some(own) == resolved.as_deref())
-            };
-            found = matching(&is_here);
-            narrow(&mut found, |&id| self[id].site.place.line == line);
-            narrow(&mut found, |&id| preferred.contains(&id) || self[id].site.place.kind != Kind::Function);
-            narrow(&mut found, |&id| self[id].site.place.kind == Kind::OpenMp);
-        } else if found.is_empty() && !text.is_empty() {
-            found = matching(&|region| region.name.contains(text));
-        }
-        narrow(&mut found, |id| preferred.contains(id));
+        narrow(&mut found, |id| preferred.contains(&id));
         match found[..] {
             [id] => Ok(id),
             [] => bail!(
@@ -110,14 +119,32 @@ impl Catalogue {
         }
     }
 
+    fn by_name(&self, text: &str) -> Vec<RegionId> {
+        let exact = self.those(|region| region.name == text);
+        if exact.is_empty() && !text.is_empty() { self.those(|region| region.name.contains(text)) } else { exact }
+    }
+
+    /// A loop comes before the function that starts in the same line, and a parallel region before its loop.
+    fn at_line(&self, file: &Path, line: u32, preferred: &BTreeSet<RegionId>) -> Vec<RegionId> {
+        let resolved = file.canonicalize().ok();
+        let mut found = self.those(|Region { site, .. }| {
+            let own_file = Path::new(&site.place.file);
+            let is_in_file = own_file.ends_with(file) || Some(own_file) == resolved.as_deref();
+            is_in_file && (site.place.line == line || site.name_line == line)
+        });
+        narrow(&mut found, |id| self[id].site.place.line == line);
+        narrow(&mut found, |id| preferred.contains(&id) || self[id].kind() != Kind::Function);
+        narrow(&mut found, |id| self[id].kind() == Kind::OpenMp);
+        found
+    }
+
+    /// All regions, by how much their name, their function or their place looks like `text`.
     fn nearest(&self, text: &str) -> Vec<RegionId> {
         let likeness = |region: &Region| {
             let place = &region.site.place;
-            let at = format!("{}:{}", place.file.rsplit('/').next().unwrap_or_default(), place.line);
-            [&region.name, &place.function, &at]
-                .map(|known| strsim::normalized_levenshtein(known, text))
-                .into_iter()
-                .fold(0.0, f64::max)
+            let file_and_line = format!("{}:{}", place.file.rsplit('/').next().unwrap_or_default(), place.line);
+            let known_as = [&region.name, &place.function, &file_and_line];
+            known_as.into_iter().map(|known| strsim::normalized_levenshtein(known, text)).fold(0.0, f64::max)
         };
         let mut ranked: Vec<_> = self.iter().map(|(id, region)| (likeness(region), id)).collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -132,7 +159,7 @@ impl Catalogue {
 
 impl cere_cluster::teams::Sites for Catalogue {
     fn is_parallel(&self, region: RegionId) -> bool {
-        self[region].site.place.kind == Kind::OpenMp
+        self[region].kind() == Kind::OpenMp
     }
 
     fn parent(&self, region: RegionId) -> Option<RegionId> {
@@ -140,9 +167,9 @@ impl cere_cluster::teams::Sites for Catalogue {
     }
 }
 
-/// Keeps those that pass `test`, if any does.
-fn narrow(found: &mut Vec<RegionId>, test: impl Fn(&RegionId) -> bool) {
-    if found.iter().any(&test) {
-        found.retain(test);
+/// Keeps the regions that pass `test`, if any does.
+fn narrow(found: &mut Vec<RegionId>, test: impl Fn(RegionId) -> bool) {
+    if found.iter().any(|&id| test(id)) {
+        found.retain(|&id| test(id));
     }
 }

@@ -1,6 +1,6 @@
-//! `cere.json`.
+//! Reads and writes `cere.json`, which holds the commands that build, clean and run the application.
 
-use crate::{files, overwrite};
+use crate::system::{files, overwrite};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -16,11 +16,13 @@ pub struct Config {
     /// Every trace covers several regions, so this changes nothing.
     #[serde(default)]
     pub multiple_trace: bool,
+    /// OpenMP regions need no switch, so this changes nothing either.
     #[serde(default)]
     pub omp: bool,
+    /// Where `cere regions` writes its table.
     #[serde(default = "default_regions_file")]
     pub regions_infos: PathBuf,
-    /// Kept as they are.
+    /// Keys that mean nothing to us are kept as they are.
     #[serde(flatten)]
     pub unknown: serde_json::Map<String, serde_json::Value>,
 }
@@ -57,6 +59,21 @@ impl Config {
         let parsed = serde_json::from_str::<Self>(&files::read_text(&path)?);
         let config = parsed
             .with_context(|| format!("{} is not valid; mend it, or run `cere configure` again", path.display()))?;
+        config.check()?;
+        Ok(config)
+    }
+
+    /// The working folder's configuration with the commands that are given in place of its own. Given both a build and
+    /// a run command, the folder needs none. An earlier clean command goes with the build command that it belongs to.
+    pub fn load_with(folder: &Path, build: Option<String>, run: Option<String>, clean: Option<String>) -> Result<Self> {
+        let mut config = match (&build, &run, Self::load(folder)) {
+            (Some(build), Some(_), Ok(old)) if old.build_cmd != *build => Self { clean_cmd: String::new(), ..old },
+            (Some(build), Some(run), Err(_)) => Self::new(build.clone(), run.clone()),
+            (_, _, loaded) => loaded?,
+        };
+        config.build_cmd = build.unwrap_or(config.build_cmd);
+        config.run_cmd = run.unwrap_or(config.run_cmd);
+        config.clean_cmd = clean.unwrap_or(config.clean_cmd);
         config.check()?;
         Ok(config)
     }

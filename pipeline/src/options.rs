@@ -1,87 +1,108 @@
-//! The options that the steps take.
+//! The options that the steps take, as one value that is made once for a command.
 
+use crate::project::Project;
+use crate::records::{Profile, Trace, Traces};
+use crate::verdict::Verdict;
+use anyhow::Result;
 use cere_cluster::hot::MIN_SHARE;
-use cere_dumps_format::replay::{ThreadCounts, WarmupChoice, fraction};
-use clap::Args;
+use cere_dumps_format::Cycles;
+use cere_dumps_format::replay::WarmupChoice;
 
 pub const DEFAULT_MAX_DUMP_BYTES: u64 = 512 << 20;
 pub const DEFAULT_MAX_ERROR: f64 = 15.0;
+pub const DEFAULT_MIN_COVERAGE: f64 = 100.0 * MIN_SHARE;
 
-#[derive(Args)]
-pub struct Limit {
-    /// Refuse an invocation that touches more memory than this
-    #[arg(long, value_name = "BYTES", default_value_t = DEFAULT_MAX_DUMP_BYTES)]
-    pub max_dump_bytes: u64,
-}
-
-#[derive(Args)]
-#[group(id = "team")]
-pub struct Threads {
-    /// Threads to replay a parallel region with, such as 2 or 1,2,4 [default: the application's]
-    #[arg(long, value_name = "LIST")]
-    pub threads: Option<ThreadCounts>,
-    /// With another number of threads, accept floating-point results within this relative error
-    #[arg(long, value_name = "REL", requires = "threads", value_parser = fraction)]
-    pub tolerance: Option<f64>,
-}
-
-impl Threads {
-    pub fn for_codelet(&self) -> impl Iterator<Item = String> {
-        let threads = self.threads.iter().map(|counts| format!("--threads={counts}"));
-        threads.chain(self.tolerance.map(|tolerance| format!("--tolerance={tolerance}")))
-    }
-}
-
-#[derive(Args)]
-pub struct State {
-    /// The state before each timed call: AUTO (the one that matches the application), WORKLOAD, DISTANT,
-    /// HALF_DISTANT, MOSTLY_DISTANT, HALF_EVICTED, EVICTED, SCRUBBED, DISTANT_SCRUBBED, COLD or PAGETRACE
-    #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "AUTO")]
-    pub warmup: WarmupChoice,
-}
-
-#[derive(Args)]
-pub struct Selection {
-    /// Examine the regions that own at least this percentage of the run
-    #[arg(long, alias = "min_coverage", value_name = "PERCENT", default_value_t = 100.0 * MIN_SHARE, value_parser = percent)]
+#[derive(Clone)]
+pub struct Options {
+    /// The MPI rank to capture and replay. Without one, the rank that was chosen last stays.
+    pub rank: Option<u32>,
+    /// Whether times from another processor will do. They do for choosing what to replay, and not for comparing.
+    pub any_processor: bool,
+    /// The percentage of the run that a region must own to be examined.
     pub min_coverage: f64,
-    #[command(flatten)]
-    pub matching: Matching,
+    /// The largest error with its noise, in percent, at which a region matches.
+    pub max_error: f64,
+    /// How many runs of the application to take pairs from.
+    pub runs: u32,
+    pub warmup: WarmupChoice,
+    /// An invocation that touches more memory than this is refused.
+    pub max_dump_bytes: u64,
+    /// Whether a capture's run ends after its last dump.
+    pub stop_early: bool,
+    pub routines: Routines,
+    /// Whether a capture notes which thread first touched each page.
+    pub first_touch: bool,
+    /// Whether a profile is used even if other work on the machine has made its shares too low.
+    pub allow_busy: bool,
+    pub listener: &'static dyn Listener,
 }
 
-impl Selection {
-    /// As `extract` has it by default.
-    pub fn usual(&Limit { max_dump_bytes }: &Limit) -> Self {
-        let (state, limit) = (State { warmup: WarmupChoice(None) }, Limit { max_dump_bytes });
-        let matching = Matching { max_error: DEFAULT_MAX_ERROR, runs: 1, state, strict: false, force: false, limit };
-        Self { min_coverage: 100.0 * MIN_SHARE, matching }
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            rank: None,
+            any_processor: false,
+            min_coverage: DEFAULT_MIN_COVERAGE,
+            max_error: DEFAULT_MAX_ERROR,
+            runs: 1,
+            warmup: WarmupChoice(None),
+            max_dump_bytes: DEFAULT_MAX_DUMP_BYTES,
+            stop_early: false,
+            routines: Routines::AsCaptured,
+            first_touch: false,
+            allow_busy: false,
+            listener: &(),
+        }
     }
 }
 
-#[derive(Args)]
-pub struct Matching {
-    /// The largest error, in percent, at which a region matches
-    #[arg(long, alias = "max_error", value_name = "PERCENT", default_value_t = DEFAULT_MAX_ERROR, value_parser = percent)]
-    pub max_error: f64,
-    /// Runs of the application to take pairs from; more narrow the noise
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
-    pub runs: u32,
-    #[command(flatten)]
-    pub state: State,
-    /// Exit with 3 when a region does not match
-    #[arg(long)]
-    pub strict: bool,
-    /// Reuse no earlier measurement
-    #[arg(short, long)]
-    pub force: bool,
-    #[command(flatten)]
-    pub limit: Limit,
+/// Whether a step may return its stored result, if that still holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reuse {
+    Allowed,
+    Never,
 }
 
-pub fn percent(text: &str) -> Result<f64, &'static str> {
-    text.trim_end_matches('%')
-        .parse()
-        .ok()
-        .filter(|value| (0.0..=100.0).contains(value))
-        .ok_or("give a number from 0 to 100")
+impl Reuse {
+    pub fn unless(force: bool) -> Self {
+        if force { Self::Never } else { Self::Allowed }
+    }
+
+    pub(crate) fn is_allowed(self) -> bool {
+        self == Self::Allowed
+    }
 }
+
+/// Which of the C library's routines the dumps are to hold. glibc picks them for the processor when a program starts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Routines {
+    /// A new dump gets the application's own, and an old one keeps whichever it has.
+    AsCaptured,
+    Own,
+    /// Those that every x86-64 processor can run.
+    Portable,
+}
+
+/// Hears of each step's result, also when a later step has asked for it. The command line writes CERE's files this way.
+pub trait Listener: Sync {
+    fn profiled(&self, _project: &Project, _profile: &Profile) -> Result<()> {
+        Ok(())
+    }
+
+    /// The region called `name` has a new trace.
+    fn traced(&self, _project: &Project, _name: &str, _trace: &Trace) -> Result<()> {
+        Ok(())
+    }
+
+    /// One MPI rank's invocations of that region took these `times`.
+    fn traced_rank(&self, _project: &Project, _name: &str, _rank: u32, _times: &[Cycles]) -> Result<()> {
+        Ok(())
+    }
+
+    fn judged(&self, _project: &Project, _verdicts: &[Verdict], _traces: &Traces) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The listener that does nothing.
+impl Listener for () {}

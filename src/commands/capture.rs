@@ -1,81 +1,137 @@
 //! `capture`.
 
-use super::{find_regions, open, print_only_as_json, traced};
-use crate::cli::Capture;
+use super::portable;
+use crate::arguments::Limit;
 use anyhow::{Result, bail, ensure};
-use cere_dumps_format::Invocation;
-use cere_pipeline::steps::capture::{Again, Request, Routines};
-use cere_pipeline::{log, table};
+use cere_console::{log, table};
+use cere_dumps_format::{Invocation, RegionId};
+use cere_pipeline::application::Builder;
+use cere_pipeline::options::Routines;
+use cere_pipeline::records::{Captures, Request, Traces};
+use cere_pipeline::steps::capture::{self, Retry};
+use cere_pipeline::steps::trace;
+use cere_pipeline::{Context, Options, Reuse};
+use clap::Args;
 use serde_json::json;
+use std::collections::{BTreeMap, BTreeSet};
 
-pub fn capture(options: &Capture, json: bool) -> Result<()> {
-    let mut steps = open(false)?;
-    let regions = find_regions(&steps, &options.region)?;
-    if let Some(lists) = &options.invocation {
-        let (named, given) = (regions.len(), lists.0.len());
+#[derive(Args)]
+pub struct Capture {
+    /// One region, or several separated by `;`
+    #[arg(long)]
+    region: String,
+    /// Such as `3,7`, or `1,2;5` for two regions [default: the representatives, and the first]
+    #[arg(long, value_name = "LIST", value_parser = invocation_lists)]
+    invocation: Option<InvocationLists>,
+    /// Only build
+    #[arg(long)]
+    norun: bool,
+    /// End the run after the last dump. With --invocation, a program that never ends needs no trace either
+    #[arg(long)]
+    stop_early: bool,
+    /// Capture again, with the C library's routines that every x86-64 processor can run
+    #[arg(long)]
+    portable: bool,
+    /// Capture again what already has a dump
+    #[arg(short, long)]
+    force: bool,
+    #[command(flatten)]
+    limit: Limit,
+}
+
+/// One list for each region.
+#[derive(Clone)]
+struct InvocationLists(Vec<Vec<Invocation>>);
+
+fn invocation_lists(text: &str) -> Result<InvocationLists, String> {
+    let lists = text.split(';').map(|list| list.split(',').map(str::parse).collect());
+    lists.collect::<Result<_, _>>().map(InvocationLists)
+}
+
+struct Wanted {
+    /// The command fails if one of these gets no dump.
+    needed: Vec<Request>,
+    optional: Vec<Request>,
+}
+
+impl Wanted {
+    fn named(regions: &[RegionId], InvocationLists(lists): &InvocationLists) -> Result<Self> {
         ensure!(
-            named == given,
-            "{} and {}: give one list for each, as in `1,2;5`",
-            log::count(named, "region"),
-            log::count(given, "list") + " of invocations"
+            regions.len() == lists.len(),
+            "{} and {} of invocations: give one list for each, as in `1,2;5`",
+            log::count(regions.len(), "region"),
+            log::count(lists.len(), "list")
         );
+        let mut needed = Vec::new();
+        for (&region, list) in regions.iter().zip(lists) {
+            needed.extend(list.iter().map(|&invocation| Request::exactly(region, invocation)));
+        }
+        Ok(Self { needed, optional: Vec::new() })
     }
-    let set: std::collections::BTreeSet<_> = regions.iter().copied().collect();
-    if options.norun {
-        steps.build_outlined(&set, false)?;
-        return print_only_as_json(json, &json!({ "dumps": [] }));
+
+    /// CERE's tutorial expects the representatives by default, and its scripts the first invocation.
+    fn usual(traces: &Traces) -> Self {
+        let optional = traces.keys().map(|&region| Request::exactly(region, Invocation(1))).collect();
+        Self { needed: Request::all(traces), optional }
     }
-    steps.stops_early = options.stop_early;
-    steps.routines = if options.portable { Routines::Portable } else { Routines::Own };
-    let known = set.iter().map(|&region| steps.is_traced(region)).collect::<Result<Vec<_>>>()?;
-    let is_untraced = options.stop_early && !options.portable && options.invocation.is_some() && known.contains(&false);
-    let traces = if is_untraced { Default::default() } else { traced(&mut steps, &set, false)? };
 
-    // CERE's tutorial expects the representatives by default, and its scripts the first invocation.
-    let exactly = |region, invocation| Request { region, invocation, spare: None };
-    let (needed, optional): (Vec<_>, Vec<_>) = match &options.invocation {
-        Some(lists) => {
-            let pairs = regions.iter().zip(&lists.0);
-            (
-                pairs
-                    .flat_map(|(&region, list)| list.iter().map(move |&invocation| exactly(region, invocation)))
-                    .collect(),
-                Vec::new(),
-            )
-        }
-        None => (
-            traces.iter().flat_map(|(&region, trace)| Request::representatives(region, trace)).collect(),
-            traces.keys().map(|&region| exactly(region, Invocation(1))).collect(),
-        ),
-    };
-    let (requests, again) = ([&needed[..], &optional].concat(), if options.force { Again::All } else { Again::Failed });
-    let captures = match is_untraced {
-        true => steps.capture_untraced(&requests, options.limit.max_dump_bytes)?,
-        false if options.portable => {
-            super::portable::capture(&mut steps, &requests, &traces, options.limit.max_dump_bytes)?
-        }
-        false => steps.capture(&requests, &traces, again, options.limit.max_dump_bytes)?,
-    };
+    fn all(&self) -> Vec<Request> {
+        [&self.needed[..], &self.optional].concat()
+    }
+}
 
-    let mut dumps = std::collections::BTreeSet::new();
-    for (position, request) in requests.iter().enumerate() {
-        let (name, number) = (&steps.catalogue[request.region].name, request.invocation);
-        match captures[&request.region].outcome(request) {
-            Ok(invocation) => drop(dumps.insert((name, invocation))),
-            Err(failure) if position < needed.len() => {
-                bail!("invocation {number} of {name} cannot be captured: {failure}")
+pub fn capture(arguments: &Capture, options: Options, json: bool) -> Result<()> {
+    let routines = if arguments.portable { Routines::Portable } else { Routines::Own };
+    let options = Options { stop_early: arguments.stop_early, routines, ..arguments.limit.added_to(options) };
+    let (context, mut application) = cere_pipeline::open_configured(options)?;
+    let listed = context.find_regions(&arguments.region)?;
+    let named = arguments.invocation.as_ref().map(|lists| Wanted::named(&listed, lists)).transpose()?;
+    let regions: BTreeSet<_> = listed.into_iter().collect();
+    if arguments.norun {
+        application.build_outlined(&regions)?;
+        return table::print_only_as_json(json, &json!({ "dumps": [] }));
+    }
+
+    // A run that is ended early may be one that never ends, and so cannot be traced.
+    let traced = regions.iter().map(|&region| trace::is_traced(&context, region)).collect::<Result<Vec<_>>>()?;
+    if let Some(wanted) = &named
+        && arguments.stop_early
+        && !arguments.portable
+        && traced.contains(&false)
+    {
+        let captures = capture::capture_untraced(&context, &mut application, &wanted.all())?;
+        return print_dumps(&context, wanted, &captures, json);
+    }
+
+    let traces = trace::trace_or_refuse(&context, &mut application, &regions, Reuse::Allowed)?;
+    let wanted = named.unwrap_or_else(|| Wanted::usual(&traces));
+    let retry = if arguments.force || arguments.portable { Retry::All } else { Retry::Failed };
+    let captures = capture::capture(&context, &mut application, &wanted.all(), &traces, retry)?;
+    if arguments.portable {
+        portable::warn_of_own_code(&context, &mut application, &wanted.all(), &traces, &captures)?;
+    }
+    print_dumps(&context, &wanted, &captures, json)
+}
+
+fn print_dumps(context: &Context, wanted: &Wanted, captures: &BTreeMap<RegionId, Captures>, json: bool) -> Result<()> {
+    let mut dumps = BTreeSet::new();
+    for (position, request) in wanted.all().iter().enumerate() {
+        let failure = match captures[&request.region].outcome(request) {
+            Ok(invocation) => {
+                dumps.insert((context.name(request.region), invocation));
+                continue;
             }
-            Err(failure) => {
-                log::warn("Capture", format_args!("invocation {number} of {name} cannot be captured: {failure}"))
-            }
+            Err(failure) => failure,
+        };
+        let label = context.label(request.region);
+        let message = format!("invocation {} of {label} cannot be captured: {failure}", request.invocation);
+        if position < wanted.needed.len() {
+            bail!(message);
         }
+        log::warn("Capture", message);
     }
     let entries: Vec<_> =
         dumps.iter().map(|(name, invocation)| json!({ "region": name, "invocation": invocation })).collect();
-    table::print_result(json, &json!({ "dumps": entries }), |_| {
-        table::render(
-            [">invocation", "region"],
-            dumps.iter().map(|(name, invocation)| [invocation.to_string(), name.to_string()]),
-        )
-    })
+    let rows = dumps.iter().map(|(name, invocation)| [invocation.to_string(), name.to_string()]);
+    table::print_result(json, &json!({ "dumps": entries }), |_| table::render([">invocation", "region"], rows))
 }

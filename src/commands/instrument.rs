@@ -1,13 +1,13 @@
 //! `instrument`.
 
-use super::{listed_regions, open, print_only_as_json};
-use crate::cli::RegionList;
-use anyhow::{Result, bail, ensure};
-use cere_dumps_format::marks::{Around, Markers, Marks};
-use cere_dumps_format::plan::MAX_REGIONS;
-use cere_pipeline::steps::instrument::{MODULE, Tally};
+use crate::arguments::RegionList;
+use crate::cere_files;
+use anyhow::Result;
+use cere_console::{log, table};
+use cere_dumps_format::marks::Markers;
+use cere_pipeline::Options;
+use cere_pipeline::steps::instrument::{self, MODULE, Tally};
 use cere_pipeline::wrapper::linking;
-use cere_pipeline::{log, table};
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -28,28 +28,26 @@ pub struct Instrument {
     force: bool,
 }
 
-pub fn instrument(options: &Instrument, json: bool) -> Result<()> {
-    let library = linking::library(&options.plugin_instr)?;
-    let mut steps = open(false)?;
-    let regions = listed_regions(&steps, &options.regions)?;
-    ensure!(regions.len() <= MAX_REGIONS, "one run can watch {MAX_REGIONS} regions, and {} were named", regions.len());
-    let marks = Marks {
-        regions: regions.iter().map(|&region| (region, steps.catalogue[region].name.clone())).collect(),
-        around: Around::Markers(Markers { library, invocation: options.invocation, whole_run: false }),
-    };
-    if let Some((&region, reason)) = steps.build_marked(&marks)?.first_key_value() {
-        bail!("{} is refused: {reason}. Name a region around it or inside it", steps.catalogue[region].name);
-    }
-    if options.norun {
+pub fn instrument(arguments: &Instrument, options: Options, json: bool) -> Result<()> {
+    let library = linking::library(&arguments.plugin_instr)?;
+    let (context, mut application) = cere_pipeline::open_configured(options)?;
+    let markers = Markers { library, invocation: arguments.invocation, whole_run: false };
+    let marks = instrument::build(&context, &mut application, &arguments.regions.find(&context)?, markers)?;
+    if arguments.norun {
         log::info(MODULE, "The application is built with its markers, and measures whenever it runs");
-        return print_only_as_json(json, &json!({ "regions": [] }));
+        return table::print_only_as_json(json, &json!({ "regions": [] }));
     }
-    let tallies = steps.run_marked(&marks)?;
-    table::print_result(json, &json!({ "regions": tallies }), |_| {
-        let row = |one: &Tally| {
-            let cycles = one.cycles.map_or("-".into(), |cycles| cycles.to_string());
-            [one.invocations.to_string(), one.measured.to_string(), cycles, one.name.clone()]
-        };
-        table::render([">invocations", ">measured", ">cycles", "region"], tallies.iter().map(row))
-    })
+
+    let tallies = instrument::run(&context, &mut application, &marks)?;
+    for tally in &tallies {
+        if let Some(cycles) = tally.cycles {
+            cere_files::write_timer_table(&context.project, &tally.name, tally.measured, cycles)?;
+        }
+    }
+    let row = |tally: &Tally| {
+        let cycles = tally.cycles.map_or("-".into(), |cycles| cycles.to_string());
+        [tally.invocations.to_string(), tally.measured.to_string(), cycles, tally.name.clone()]
+    };
+    let headings = [">invocations", ">measured", ">cycles", "region"];
+    table::print_result(json, &json!({ "regions": tallies }), |_| table::render(headings, tallies.iter().map(row)))
 }

@@ -1,13 +1,14 @@
 //! `io-checker`.
 
-use super::{find_region, listed_regions, open, traced};
-use crate::cli::{Limit, RegionList};
+use crate::arguments::{Limit, RegionList};
+use crate::cere_files;
 use anyhow::Result;
+use cere_console::{exit, table};
 use cere_dumps_format::Invocation;
-use cere_pipeline::steps::capture::Again;
-use cere_pipeline::steps::findings::Topic;
-use cere_pipeline::steps::io::Finding;
-use cere_pipeline::{files, table};
+use cere_pipeline::steps::capture::Retry;
+use cere_pipeline::steps::io::{self, Finding};
+use cere_pipeline::steps::trace;
+use cere_pipeline::{Options, Reuse};
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
@@ -27,32 +28,22 @@ pub struct IoChecker {
     limit: Limit,
 }
 
-pub fn io_checker(options: &IoChecker, json: bool) -> Result<ExitCode> {
-    let mut steps = open(false)?;
-    steps.any_processor = true;
-    let regions = listed_regions(&steps, &options.regions)?;
-    let (traces, again) =
-        (traced(&mut steps, &regions, false)?, if options.force { Again::All } else { Again::Missing });
-    let mut findings = steps.find_io(&traces, options.invocation, again, options.limit.max_dump_bytes)?;
-    findings.sort_by(|a, b| a.name.cmp(&b.name));
+pub fn io_checker(arguments: &IoChecker, options: Options, json: bool) -> Result<ExitCode> {
+    let (context, mut application) =
+        cere_pipeline::open_configured(Options { any_processor: true, ..arguments.limit.added_to(options) })?;
+    let regions = arguments.regions.find(&context)?;
+    let traces = trace::trace_or_refuse(&context, &mut application, &regions, Reuse::Allowed)?;
+    let retry = if arguments.force { Retry::All } else { Retry::Missing };
+    let findings = io::find_io(&context, &mut application, &traces, arguments.invocation, retry)?;
+    let with_io = findings.iter().filter(|finding| finding.does_io());
+    cere_files::add_io_regions(&context.project, with_io.map(|finding| finding.name.as_str()))?;
 
-    let path = steps.project.path("replays/invalid_regions");
-    let mut lines: Vec<_> =
-        files::read_text(&path).unwrap_or_default().lines().map(|line| format!("{line}\n")).collect();
-    for Finding { name, reason, .. } in findings.iter().filter(|one| one.io == Some(true)) {
-        steps.keep(Topic::Io, Some(find_region(&steps, name)?), reason)?;
-        lines.retain(|line| line.split(' ').next() != Some(name));
-        lines.push(format!("{name} IO not replayable\n"));
-    }
-    files::write_text(&path, &lines.concat())?;
-
-    table::print_result(json, &serde_json::json!({ "regions": findings }), |_| {
-        let row = |one: &Finding| {
-            let answer = one.io.map_or("unknown", |io| if io { "yes" } else { "none seen" });
-            [answer.into(), one.name.clone(), one.reason.clone().unwrap_or_default()]
-        };
-        table::render(["I/O", "region", ""], findings.iter().map(row))
-    })?;
-    let is_finding = options.strict && findings.iter().any(|one| one.io != Some(false));
-    Ok(if is_finding { ExitCode::from(super::extract::FINDING) } else { ExitCode::SUCCESS })
+    let row = |finding: &Finding| {
+        let answer = finding.io.map_or("unknown", |io| if io { "yes" } else { "none seen" });
+        [answer.into(), finding.name.clone(), finding.reason.clone().unwrap_or_default()]
+    };
+    let result = serde_json::json!({ "regions": findings });
+    table::print_result(json, &result, |_| table::render(["I/O", "region", ""], findings.iter().map(row)))?;
+    let is_finding = arguments.strict && findings.iter().any(|finding| finding.io != Some(false));
+    Ok(if is_finding { ExitCode::from(exit::FINDING) } else { ExitCode::SUCCESS })
 }

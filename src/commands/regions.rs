@@ -1,19 +1,44 @@
 //! `profile` and `regions`.
 
-use super::open;
+use super::report::pictures;
 use anyhow::Result;
-use cere_cluster::hot::{self, MIN_SHARE};
+use cere_cluster::hot::MIN_SHARE;
+use cere_console::table;
 use cere_dumps_format::region::Kind;
 use cere_dumps_format::{Cycles, RegionId};
-use cere_pipeline::files::{self, LineEnd};
-use cere_pipeline::machine::TSC_HZ;
-use cere_pipeline::steps::Steps;
-use cere_pipeline::steps::profile::Profile;
-use cere_pipeline::{overwrite, table};
+use cere_pipeline::project::Project;
+use cere_pipeline::steps::profile::{self, RegionShare};
+use cere_pipeline::system::files::{self, LineEnd};
+use cere_pipeline::system::machine::TSC_HZ;
+use cere_pipeline::system::overwrite;
+use cere_pipeline::{Context, Options, Reuse, records};
+use clap::Args;
 use serde::Serialize;
-use std::collections::BTreeSet;
 
 const HEADER: &str = "Region Name,File Name,Original Location,Function Name,Line,Coverage (self),Coverage";
+
+#[derive(Args)]
+pub struct Profile {
+    /// Accepted; one run measures both
+    #[arg(long)]
+    app: bool,
+    /// Accepted; one run measures both
+    #[arg(long)]
+    regions: bool,
+    /// Build and measure again
+    #[arg(short, long)]
+    force: bool,
+}
+
+#[derive(Args)]
+pub struct Regions {
+    /// List every loop, without running the application
+    #[arg(long = "static")]
+    without_running: bool,
+    /// Add each region's cycles, estimated from its share
+    #[arg(long, conflicts_with = "without_running")]
+    estimate_cycles: bool,
+}
 
 #[derive(Serialize)]
 struct Listing<'a> {
@@ -36,130 +61,99 @@ struct Row<'a> {
     refusal: Option<&'a str>,
 }
 
-fn row(steps: &Steps, id: RegionId, shares: Option<(f64, f64)>) -> Row<'_> {
-    let (region, percent) = (&steps.catalogue[id], |share: f64| (share * 1000.0).round() / 10.0);
-    let place = &region.site.place;
-    Row {
-        id,
-        name: &region.name,
-        kind: place.kind,
-        file: &place.file,
-        line: place.line,
-        end_line: region.site.end_line,
-        function: &place.function,
-        self_coverage: shares.map(|shares| percent(shares.0)),
-        coverage: shares.map(|shares| percent(shares.1)),
-        refusal: region.site.refusal.as_deref(),
+impl<'a> Row<'a> {
+    fn of(context: &'a Context, id: RegionId, share: Option<RegionShare>) -> Self {
+        let region = &context.catalogue[id];
+        let place = &region.site.place;
+        Self {
+            id,
+            name: &region.name,
+            kind: place.kind,
+            file: &place.file,
+            line: place.line,
+            end_line: region.site.end_line,
+            function: &place.function,
+            self_coverage: share.map(|share| share.own),
+            coverage: share.map(|share| share.inclusive),
+            refusal: region.site.refusal.as_deref(),
+        }
     }
 }
 
-/// Every sampled loop and parallel region, and the called functions that spend a notable time in no loop, by falling share.
-fn sampled<'a>(steps: &'a Steps, profile: &Profile) -> Listing<'a> {
-    let own_shares = |counts: &dyn Fn(&RegionId) -> bool| {
-        hot::sum_by_region(
-            profile.stacks.iter().filter_map(|stack| Some((stack.regions.iter().copied().rfind(counts)?, stack.share))),
-        )
-    };
-    let is_loop = |id: &RegionId| steps.catalogue[*id].site.place.kind != Kind::Function;
-    let busy: BTreeSet<_> = own_shares(&|id| is_loop(id) || profile.called.contains(id))
-        .into_iter()
-        .filter(|&(_, share)| share >= MIN_SHARE)
-        .map(|(id, _)| id)
-        .collect();
-    let is_listed = |id: &RegionId| is_loop(id) || busy.contains(id);
-    let own = own_shares(&is_listed);
-    let listed = hot::inclusive_shares(&profile.stacks).into_iter().filter(|(id, _)| is_listed(id));
-    let mut regions: Vec<_> =
-        listed.map(|(id, share)| row(steps, id, Some((own.get(&id).copied().unwrap_or(0.0), share)))).collect();
-    regions.sort_by(|a, b| {
-        b.coverage.unwrap_or(0.0).total_cmp(&a.coverage.unwrap_or(0.0)).then((a.file, a.line).cmp(&(b.file, b.line)))
-    });
-    Listing { app_cycles: Some(profile.app_cycles), regions }
-}
+impl<'a> Listing<'a> {
+    fn sampled(context: &'a Context, profile: &records::Profile) -> Result<Self> {
+        profile::require_true_shares(context, profile)?;
+        let shares = profile::listed_shares(context, profile);
+        let regions = shares.into_iter().map(|share| Row::of(context, share.region, Some(share))).collect();
+        Ok(Self { app_cycles: Some(profile.app_cycles), regions })
+    }
 
-/// The regions that `profile` prints.
-pub(super) fn hot_regions<'a>(steps: &'a Steps, profile: &Profile) -> Vec<cere_report::graph::Node<'a>> {
-    let node = |Row { id, name, self_coverage, coverage, .. }| {
-        Some(cere_report::graph::Node { region: id, name, own: self_coverage?, inclusive: coverage? })
-    };
-    sampled(steps, profile)
-        .regions
-        .into_iter()
-        .filter_map(node)
-        .filter(|one| one.inclusive >= 100.0 * MIN_SHARE)
-        .collect()
+    fn all_loops(context: &'a Context) -> Self {
+        let loops = context.catalogue.those(|region| region.kind() != Kind::Function);
+        let mut regions: Vec<_> = loops.into_iter().map(|id| Row::of(context, id, None)).collect();
+        regions.sort_by_key(|row| (row.file, row.line, row.name));
+        Self { app_cycles: None, regions }
+    }
 }
 
 fn share(percent: Option<f64>) -> String {
     percent.map_or("NA".into(), |percent| format!("{percent:.1}"))
 }
 
-fn render(steps: &Steps, rows: &[Row]) -> String {
+fn render(context: &Context, rows: &[Row]) -> String {
     let cells = |row: &Row| {
-        let location = steps.catalogue[row.id].location(&steps.project.folder);
+        let location = context.catalogue[row.id].location(&context.project.folder);
         [location, share(row.coverage), share(row.self_coverage), row.name.to_owned()]
     };
     table::render(["place", ">run %", ">self %", "region"], rows.iter().map(cells))
 }
 
-pub fn profile(force: bool, json: bool) -> Result<()> {
-    let mut steps = open(force)?;
-    let profile = steps.profile(force)?;
-    profile.require_true_shares()?;
-    super::report::pictures::write_graph(&steps, &profile)?;
-    table::print_result(json, &sampled(&steps, &profile), |listing| {
+pub fn profile(arguments: &Profile, options: Options, json: bool) -> Result<()> {
+    let reuse = Reuse::unless(arguments.force);
+    let (context, mut application) = cere_pipeline::open(Project::open_configured()?, options, reuse)?;
+    let profile = profile::profile(&context, &mut application, reuse)?;
+    let listing = Listing::sampled(&context, &profile)?;
+    pictures::write_graph(&context, &profile)?;
+    table::print_result(json, &listing, |listing| {
         let hot = listing.regions.partition_point(|row| row.coverage >= Some(100.0 * MIN_SHARE));
-        let seconds = profile.app_cycles.float() / *TSC_HZ as f64;
+        let table = render(&context, &listing.regions[..hot]);
         let subject = match profile.ranks.len() {
             0 | 1 => "The run takes".into(),
             ranks => format!("Added up, the {ranks} ranks take"),
         };
-        format!(
-            "{}\n\n{subject} {} cycles ({seconds:.2} s).",
-            render(&steps, &listing.regions[..hot]),
-            profile.app_cycles
-        )
+        let seconds = profile.app_cycles.float() / *TSC_HZ as f64;
+        format!("{table}\n\n{subject} {} cycles ({seconds:.2} s).", profile.app_cycles)
     })
 }
 
-pub fn regions(without_running: bool, estimate_cycles: bool, json: bool) -> Result<()> {
-    let mut steps = open(false)?;
-    let path = steps.project.folder.join(&steps.project.config.regions_infos);
+pub fn regions(arguments: &Regions, options: Options, json: bool) -> Result<()> {
+    let (context, mut application) = cere_pipeline::open_configured(options)?;
+    let path = context.project.folder.join(&context.project.config.regions_infos);
     let long_header = format!("{HEADER},Cycles Estimation");
-    let check_path = || {
-        overwrite::check_table(
-            &path,
-            "name another file with `cere configure --regions-infos`",
-            &[HEADER, &long_header],
-        )
-    };
+    let advice = "name another file with `cere configure --regions-infos`";
+    let check_path = || overwrite::check_table(&path, advice, &[HEADER, &long_header]);
     check_path()?;
-    let listing = if without_running {
-        let loops = steps.catalogue.iter().filter(|(_, region)| region.site.place.kind != Kind::Function);
-        let mut regions: Vec<_> = loops.map(|(id, _)| row(&steps, id, None)).collect();
-        regions.sort_by_key(|row| (row.file, row.line, row.name));
-        Listing { app_cycles: None, regions }
+    let listing = if arguments.without_running {
+        Listing::all_loops(&context)
     } else {
-        let profile = steps.profile(false)?;
-        profile.require_true_shares()?;
-        sampled(&steps, &profile)
+        Listing::sampled(&context, &profile::profile(&context, &mut application, Reuse::Allowed)?)?
     };
 
     let cells = |row: &Row| {
-        let region = &steps.catalogue[row.id];
+        let region = &context.catalogue[row.id];
         let mut cells: Vec<_> = [row.name, &region.unit, row.file, row.function].map(str::to_owned).into();
         cells.extend([region.site.name_line.to_string(), share(row.self_coverage), share(row.coverage)]);
-        let estimate = row
-            .coverage
-            .zip(listing.app_cycles)
-            .map(|(percent, cycles)| format!("{:.0}", percent / 100.0 * cycles.float()));
-        cells.extend(estimate.filter(|_| estimate_cycles));
+        if arguments.estimate_cycles
+            && let Some((percent, cycles)) = row.coverage.zip(listing.app_cycles)
+        {
+            cells.push(format!("{:.0}", percent / 100.0 * cycles.float()));
+        }
         cells
     };
-    let header = if estimate_cycles { &long_header } else { HEADER };
-    let line_end = if without_running { LineEnd::Lf } else { LineEnd::CrLf };
-    // Again, since the run may have written a file of that name.
+    let header = if arguments.estimate_cycles { &long_header } else { HEADER };
+    let line_end = if arguments.without_running { LineEnd::Lf } else { LineEnd::CrLf };
+    // The run may have written a file of that name.
     check_path()?;
     files::write_csv(&path, line_end, header, listing.regions.iter().map(cells))?;
-    table::print_result(json, &listing, |listing| render(&steps, &listing.regions))
+    table::print_result(json, &listing, |listing| render(&context, &listing.regions))
 }

@@ -1,65 +1,105 @@
 //! `trace` and `selectinv`.
 
-use super::{find_region, listed_regions, open, print_only_as_json, traced};
-use crate::cli::RegionList;
+use super::report::pictures;
+use crate::arguments::RegionList;
+use crate::cere_files;
 use anyhow::{Result, ensure};
 use cere_cluster::invocations::Cluster;
+use cere_console::table;
 use cere_dumps_format::Invocation;
-use cere_pipeline::steps::verdict::hundredths;
-use cere_pipeline::table;
+use cere_pipeline::application::Builder;
+use cere_pipeline::steps::trace;
+use cere_pipeline::verdict::hundredths;
+use cere_pipeline::{Options, Reuse};
+use clap::Args;
 use serde_json::json;
 
-pub fn trace(list: &RegionList, norun: bool, read: Option<Invocation>, force: bool, json: bool) -> Result<()> {
-    let mut steps = open(false)?;
-    let regions = listed_regions(&steps, list)?;
-    if norun {
-        steps.build_outlined(&regions, false)?;
-        return print_only_as_json(json, &json!({ "regions": [] }));
-    }
-    ensure!(read.is_none() || regions.len() == 1, "--read takes one region, and {} were named", regions.len());
-    let traces = traced(&mut steps, &regions, force)?;
-    if let Some((invocation, (&region, trace))) = read.zip(traces.first_key_value()) {
-        trace.locate(invocation)?;
-        return table::print(steps.times(region, trace)?[invocation.index()]);
-    }
-    traces.iter().try_for_each(|(&region, trace)| steps.restore_files(region, trace))?;
-    let named = || traces.iter().map(|(&region, trace)| (&steps.catalogue[region].name, trace));
-    let entries = named().map(|(name, trace)| {
-        json!({ "name": name, "invocations": trace.invocations(), "cycles": trace.total, "coverage": hundredths(trace.coverage()) })
-    });
-    table::print_result(json, &json!({ "regions": entries.collect::<Vec<_>>() }), |_| {
-        let rows = named().map(|(name, trace)| {
-            [trace.invocations().to_string(), trace.total.to_string(), format!("{:.1}", trace.coverage()), name.clone()]
-        });
-        table::render([">invocations", ">cycles", ">run %", "region"], rows)
-    })
+#[derive(Args)]
+pub struct Trace {
+    #[command(flatten)]
+    regions: RegionList,
+    /// Only build
+    #[arg(long)]
+    norun: bool,
+    /// Print the cycles of this invocation
+    #[arg(short, long, value_name = "N", conflicts_with = "norun")]
+    read: Option<Invocation>,
+    /// Trace again
+    #[arg(short, long)]
+    force: bool,
 }
 
-pub fn selectinv(region: &str, dump_clusters: bool, json: bool) -> Result<()> {
-    let mut steps = open(false)?;
-    let region = find_region(&steps, region)?;
-    let trace = &traced(&mut steps, &[region].into(), false)?[&region];
-    steps.write_tables(region, trace)?;
-    super::report::pictures::write_phases(&steps, region, trace)?;
-    if dump_clusters {
-        steps.write_clusters(region, trace)?;
+#[derive(Args)]
+pub struct Selectinv {
+    #[arg(long)]
+    region: String,
+    /// Write each cluster's members to a file
+    #[arg(long)]
+    dump_clusters: bool,
+    /// Accepted; the same trace always gives the same choice
+    #[arg(short, long)]
+    force: bool,
+}
+
+pub fn trace(arguments: &Trace, options: Options, json: bool) -> Result<()> {
+    let (context, mut application) = cere_pipeline::open_configured(options)?;
+    let regions = arguments.regions.find(&context)?;
+    if arguments.norun {
+        application.build_outlined(&regions)?;
+        return table::print_only_as_json(json, &json!({ "regions": [] }));
     }
-    let entry = |one: &Cluster| {
-        let member = one.representative;
-        json!({ "invocation": member.invocation, "weight": one.weight(member), "cycles": member.cycles, "members": one.size })
+    let count = regions.len();
+    ensure!(arguments.read.is_none() || count == 1, "--read takes one region, and {count} were named");
+    let traces = trace::trace_or_refuse(&context, &mut application, &regions, Reuse::unless(arguments.force))?;
+
+    let mut entries = Vec::new();
+    let mut rows = Vec::new();
+    for (&region, trace) in &traces {
+        if let Some(invocation) = arguments.read {
+            trace.locate(invocation)?;
+            return table::print(trace::times(&context, region, trace)?[invocation.index()]);
+        }
+        // This checks the file of times, and writes the others again, which a script may have removed.
+        let name = context.name(region);
+        trace::times(&context, region, trace)?;
+        cere_files::write_trace(&context.project, name, trace)?;
+
+        let invocations = trace.invocations();
+        let coverage = trace.coverage();
+        entries.push(json!({ "name": name, "invocations": invocations, "cycles": trace.total, "coverage": hundredths(coverage) }));
+        rows.push([invocations.to_string(), trace.total.to_string(), format!("{coverage:.1}"), name.to_owned()]);
+    }
+    let headings = [">invocations", ">cycles", ">run %", "region"];
+    table::print_result(json, &json!({ "regions": entries }), |_| table::render(headings, rows))
+}
+
+pub fn selectinv(arguments: &Selectinv, options: Options, json: bool) -> Result<()> {
+    let (context, mut application) = cere_pipeline::open_configured(options)?;
+    let region = context.find_region(&arguments.region)?;
+    let trace = &trace::trace_or_refuse(&context, &mut application, &[region].into(), Reuse::Allowed)?[&region];
+    cere_files::write_trace(&context.project, context.name(region), trace)?;
+    pictures::write_phases(&context, region, trace)?;
+    if arguments.dump_clusters {
+        cere_files::write_clusters(&context, region, trace)?;
+    }
+
+    let entry = |cluster: &Cluster| {
+        let member = cluster.representative;
+        let weight = cluster.weight(member);
+        json!({ "invocation": member.invocation, "weight": weight, "cycles": member.cycles, "members": cluster.size })
     };
-    let result = json!({ "region": steps.catalogue[region].name, "representatives": trace.clusters.iter().map(entry).collect::<Vec<_>>() });
-    table::print_result(json, &result, |_| {
-        let row = |one: &Cluster| {
-            let (member, share) = (one.representative, 100.0 * one.total.float() / trace.total.float());
-            [
-                member.invocation.to_string(),
-                format!("{:.1}", one.weight(member)),
-                member.cycles.to_string(),
-                one.size.to_string(),
-                format!("{share:.1}"),
-            ]
-        };
-        table::render([">invocation", ">weight", ">cycles", ">members", ">region %"], trace.clusters.iter().map(row))
-    })
+    let row = |cluster: &Cluster| {
+        let member = cluster.representative;
+        [
+            member.invocation.to_string(),
+            format!("{:.1}", cluster.weight(member)),
+            member.cycles.to_string(),
+            cluster.size.to_string(),
+            format!("{:.1}", 100.0 * cluster.total.float() / trace.total.float()),
+        ]
+    };
+    let entries: Vec<_> = trace.clusters.iter().map(entry).collect();
+    let result = json!({ "region": context.name(region), "representatives": entries });
+    let headings = [">invocation", ">weight", ">cycles", ">members", ">region %"];
+    table::print_result(json, &result, |_| table::render(headings, trace.clusters.iter().map(row)))
 }

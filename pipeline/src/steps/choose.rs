@@ -1,128 +1,133 @@
-//! Counts the invocations of everything that is hot, and chooses the regions to examine.
+//! The second step: counts the invocations of everything that is hot, and chooses the regions to examine.
+//!
+//! The profile says where the time goes, but not in how many pieces. A good region is entered often enough that a few
+//! invocations can stand for the rest, and each takes long enough to be timed. The run that counts them is the *census*.
 
-use super::profile::Profile;
-use super::{Origin, Steps, records};
-use crate::machine::TSC_HZ;
+use crate::application::{Workbench, processes};
+use crate::context::Context;
+use crate::options::Reuse;
+use crate::records::{Choice, Profile, Refusal, Refusals, Refused};
+use crate::store::Origin;
+use crate::system::machine::TSC_HZ;
 use anyhow::Result;
-use cere_cluster::hot::{self, Candidate, MIN_CYCLES};
+use cere_cluster::hot::{self, Candidate};
+use cere_dumps_format::RegionId;
 use cere_dumps_format::journal::Count;
 use cere_dumps_format::plan::{MAX_REGIONS, RunPlan, Task};
 use cere_dumps_format::region::Kind;
-use cere_dumps_format::{RegionId, record};
-use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A region does I/O when two or more of its invocations were seen to, and at least this percentage. Less is start-up
-/// or a rare message, whose time the weights account for.
+/// A region does input or output when two or more of its invocations were seen to, and at least this percentage. Less is
+/// start-up or a rare message, whose time the weights account for.
 const MIN_IO_PERCENT: f64 = 2.0;
+/// With this percentage, a single invocation that was seen to is enough to prefer other regions.
+const MOSTLY_IO_PERCENT: f64 = 50.0;
 
-#[derive(Serialize, Deserialize)]
-pub struct Choice {
-    pub(super) origin: Origin,
-    pub examined: BTreeSet<RegionId>,
-    pub refused: Vec<Refused>,
-    min_share: f64,
-    /// The regions that do I/O now and then, with the percentage of invocations that did.
+pub fn choose(context: &Context, application: &mut impl Workbench, profile: &Profile, reuse: Reuse) -> Result<Choice> {
+    let min_share = context.options.min_coverage / 100.0;
+    let slot = Choice::slot(context.store());
+    if let Some(known) = slot.load()?
+        && reuse.is_allowed()
+        && known.min_share == min_share
+        && context.can_reuse(&known.origin, context.basis_of_all_ranks())
+    {
+        return Ok(known);
+    }
+
+    let shares = hot::inclusive_shares(&profile.stacks);
+    let candidates = candidates(context, profile, &shares, min_share);
+    let census = Census::take(context, application, &candidates)?;
+    let described = candidates.iter().map(|&region| (region, census.describe(context, region))).collect();
+    let run_cycles = profile.milliseconds as f64 * *TSC_HZ as f64 / 1e3;
+    let chosen = hot::choose(&profile.stacks, &described, run_cycles, min_share);
+
+    let refuse = |&region: &RegionId| {
+        let (reason, invocations) = match census.refusals.get(&region) {
+            Some(reason) => (reason.clone(), None),
+            None => (Refusal::TooShort.to_string(), Some(census.invocations[&region])),
+        };
+        Refused { region, reason, share: shares[&region], invocations }
+    };
+    let choice = Choice {
+        origin: Origin::here(context.basis_of_all_ranks()),
+        refused: chosen.unusable.iter().chain(&chosen.too_short).map(refuse).collect(),
+        examined: chosen.examined,
+        min_share,
+        sometimes_io: census.sometimes_io,
+    };
+    slot.save(&choice)?;
+    Ok(choice)
+}
+
+/// The hot loops, and the hot functions but for those that hold no hot loop and were inlined: a probe in each small
+/// accessor would slow the census many times over.
+fn candidates(context: &Context, profile: &Profile, shares: &BTreeMap<RegionId, f64>, min_share: f64) -> Vec<RegionId> {
+    let mut hot: Vec<_> = shares.keys().copied().filter(|region| shares[region] >= min_share).collect();
+    let parents: BTreeSet<_> = hot.iter().filter_map(|&region| context.catalogue[region].site.parent).collect();
+    hot.retain(|region| {
+        context.catalogue[*region].kind() != Kind::Function
+            || profile.called.contains(region)
+            || parents.contains(region)
+    });
+    hot.sort_by(|a, b| shares[b].total_cmp(&shares[a]));
+    hot.truncate(MAX_REGIONS);
+    hot
+}
+
+/// What one run with a probe in every candidate has shown.
+#[derive(Default)]
+struct Census {
+    refusals: Refusals,
+    invocations: BTreeMap<RegionId, u64>,
+    /// The percentage of invocations that did input or output, where that is enough to count.
     sometimes_io: BTreeMap<RegionId, f64>,
-}
-record!(Choice, b"CERECHOI", "choice of regions");
-
-#[derive(Serialize, Deserialize)]
-pub struct Refused {
-    pub region: RegionId,
-    pub reason: String,
-    /// Of the samples.
-    pub share: f64,
-    /// `None` when no probe could count them.
-    pub invocations: Option<u64>,
+    mostly_io: BTreeSet<RegionId>,
 }
 
-impl Steps {
-    fn recall_choice(&self) -> Result<Option<Choice>> {
-        Ok(self.project.recall::<Choice>("choice")?.filter(|known| known.origin.basis == self.inputs.basis))
-    }
-
-    /// The regions that an earlier `extract` examined, if that still holds.
-    pub fn known_choice(&self) -> Result<BTreeSet<RegionId>> {
-        Ok(self.recall_choice()?.map(|known| known.examined).unwrap_or_default())
-    }
-
-    /// Why a region counts as I/O even if its representatives do none.
-    pub fn occasional_io(&self, region: RegionId) -> Result<Option<String>> {
-        let percent = self.recall_choice()?.and_then(|known| known.sometimes_io.get(&region).copied());
-        Ok(percent.map(|percent| format!("about {percent:.0}% of its invocations call `read`, `write` or MPI")))
-    }
-
-    pub fn choose(&mut self, profile: &Profile, min_share: f64, afresh: bool) -> Result<Choice> {
-        if let Some(known) = self
-            .project
-            .recall::<Choice>("choice")?
-            .filter(|known| !afresh && known.min_share == min_share && self.still_holds_of_all_ranks(&known.origin))
-        {
-            return Ok(known);
-        }
-        let shares = hot::inclusive_shares(&profile.stacks);
-        let hot = self.candidates(profile, &shares, min_share);
-        let mut reasons: BTreeMap<_, _> =
-            hot.iter().filter_map(|&id| Some((id, self.catalogue[id].site.refusal.clone()?))).collect();
-        let probed: BTreeSet<_> = hot.iter().copied().filter(|id| !reasons.contains_key(id)).collect();
-
-        let (mut counts, mut sometimes_io, mut mostly_io) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
-        if !probed.is_empty() {
-            reasons.extend(self.build_outlined(&probed, true)?);
-            let plan = RunPlan { regions: probed.into_iter().collect(), task: Task::Census };
-            let run = self.run(&plan, "Census", "Counting the candidates' invocations")?;
-            let processes = run.all();
-            for (index, &region) in plan.regions.iter().enumerate() {
-                let count = |which| records::count(&processes, index, which);
-                reasons.extend(records::objection(&processes, index).map(|reason| (region, reason)));
-                counts.insert(region, count(Count::Invocations));
-                let with_io = count(Count::WithIo);
-                let percent = 100.0 * with_io as f64 / count(Count::Sampled) as f64;
-                sometimes_io.extend((with_io >= 2 && percent >= MIN_IO_PERCENT).then_some((region, percent)));
-                mostly_io.extend((percent >= 50.0).then_some(region));
+impl Census {
+    fn take(context: &Context, application: &mut impl Workbench, candidates: &[RegionId]) -> Result<Self> {
+        let mut census = Self::default();
+        let mut probed = BTreeSet::new();
+        for &region in candidates {
+            if let Some(reason) = &context.catalogue[region].site.refusal {
+                census.refusals.insert(region, reason.clone());
+            } else {
+                probed.insert(region);
             }
         }
-        let candidate = |&id: &RegionId| {
-            let invocations = counts.get(&id).copied().unwrap_or_default();
-            let does_io = sometimes_io.contains_key(&id) || mostly_io.contains(&id);
-            let (kind, outermost_loop) = (self.catalogue[id].site.place.kind, self.catalogue.is_outermost_loop(id));
-            (id, Candidate { kind, outermost_loop, usable: !reasons.contains_key(&id), invocations, does_io })
-        };
-        let run_cycles = profile.milliseconds as f64 * *TSC_HZ as f64 / 1e3;
-        let chosen = hot::choose(&profile.stacks, &hot.iter().map(candidate).collect(), run_cycles, min_share);
+        if probed.is_empty() {
+            return Ok(census);
+        }
 
-        let too_short = format!(
-            "an invocation takes under {MIN_CYCLES} cycles, too short to time, and nothing around it runs often enough to stand in"
-        );
-        let refuse = |&region: &RegionId| match reasons.get(&region) {
-            Some(reason) => Refused { region, reason: reason.clone(), share: shares[&region], invocations: None },
-            None => Refused {
-                region,
-                reason: too_short.clone(),
-                share: shares[&region],
-                invocations: Some(counts[&region]),
-            },
-        };
-        let refused = chosen.unusable.iter().chain(&chosen.too_short).map(refuse).collect();
-        let choice =
-            Choice { origin: self.origin_of_all_ranks(), examined: chosen.examined, refused, min_share, sometimes_io };
-        self.project.remember("choice", &choice)?;
-        Ok(choice)
+        census.refusals.extend(application.build_for_census(&probed)?);
+        let plan = RunPlan { regions: probed.into_iter().collect(), task: Task::Census };
+        let run =
+            application.run(&plan, context.store().scratch()?, "Census", "Counting the candidates' invocations")?;
+        let processes = run.all();
+        for (position, &region) in plan.regions.iter().enumerate() {
+            let count = |which| processes::count(&processes, position, which);
+            if let Some(objection) = processes::objection(&processes, position) {
+                census.refusals.insert(region, objection.to_string());
+            }
+            census.invocations.insert(region, count(Count::Invocations));
+            let percent = 100.0 * count(Count::WithIo) as f64 / count(Count::Sampled) as f64;
+            if count(Count::WithIo) >= 2 && percent >= MIN_IO_PERCENT {
+                census.sometimes_io.insert(region, percent);
+            }
+            if percent >= MOSTLY_IO_PERCENT {
+                census.mostly_io.insert(region);
+            }
+        }
+        Ok(census)
     }
 
-    /// The hot loops, and the hot functions but for those that hold no hot loop and were inlined: a probe in each small
-    /// accessor would slow the census many times over.
-    fn candidates(&self, profile: &Profile, shares: &BTreeMap<RegionId, f64>, min_share: f64) -> Vec<RegionId> {
-        let mut hot: Vec<_> = shares.keys().copied().filter(|id| shares[id] >= min_share).collect();
-        let parents: BTreeSet<_> = hot.iter().filter_map(|&id| self.catalogue[id].site.parent).collect();
-        hot.retain(|&id| {
-            self.catalogue[id].site.place.kind != Kind::Function
-                || profile.called.contains(&id)
-                || parents.contains(&id)
-        });
-        hot.sort_by(|a, b| shares[b].total_cmp(&shares[a]));
-        hot.truncate(MAX_REGIONS);
-        hot
+    fn describe(&self, context: &Context, region: RegionId) -> Candidate {
+        Candidate {
+            kind: context.catalogue[region].kind(),
+            outermost_loop: context.catalogue.is_outermost_loop(region),
+            usable: !self.refusals.contains_key(&region),
+            invocations: self.invocations.get(&region).copied().unwrap_or_default(),
+            does_io: self.sometimes_io.contains_key(&region) || self.mostly_io.contains(&region),
+        }
     }
 }

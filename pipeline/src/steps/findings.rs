@@ -1,44 +1,25 @@
-//! Keeps what commands print, and reads it back without running any step.
+//! Keeps what commands print, for the report, and reads it back without running any step.
 //!
 //! A finding is a command's JSON, whose fields are never renamed, with the origin of what it measured.
 
-use super::build::Survey;
-use super::capture::Captures;
-use super::inputs::Inputs;
-use super::profile::Profile;
-use super::replay::Representative;
-use super::trace::Trace;
-use super::{Origin, Steps};
-use crate::machine::CPU;
-use crate::project::Project;
-use anyhow::{Context, Result};
+use crate::context::Context;
+use crate::records::{Captures, Profile, Representative, Trace};
+use crate::store::{Basis, Origin, RecordName, Slot};
+use crate::system::machine::CPU;
+use crate::verdict::Verdict;
+use anyhow::{Context as _, Result};
+use cere_cluster::fit::Fit;
 use cere_dumps_format::{RegionId, record};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use serde_json::{Value, json};
 
-#[derive(Clone, Copy, Debug)]
-pub enum Topic {
-    Verdict,
-    Selection,
-    Replay,
-    Tuning,
-    Counts,
-    Flops,
-    /// Why `io-checker` said yes.
-    Io,
-}
-
-/// Of a region, or with `None` of the application.
-fn name(topic: Topic, region: Option<RegionId>) -> String {
-    format!("findings/{topic:?}/{}", region.map_or("all".into(), |region| region.to_string())).to_lowercase()
-}
+pub use crate::store::Topic;
 
 #[derive(Serialize, Deserialize)]
 struct Finding {
     origin: Origin,
-    /// What else it depends on: see [`Steps::edition`].
+    /// What else it depends on: see [`edition`].
     edition: Option<(u64, u64)>,
     json: String,
 }
@@ -50,98 +31,114 @@ pub struct Timed<T> {
     pub processor: String,
 }
 
-/// Keeps findings under the origin that held when their work began.
-pub struct Keeper(Origin);
-
-impl Keeper {
-    fn store(&self, project: &Project, name: &str, edition: Option<(u64, u64)>, value: &impl Serialize) -> Result<()> {
-        project.remember(name, &Finding { origin: self.0.clone(), edition, json: serde_json::to_string(value)? })
-    }
-
-    /// For what stays true when the region is traced or captured again.
-    pub fn keep(
-        &self,
-        project: &Project,
-        topic: Topic,
-        region: Option<RegionId>,
-        value: &impl Serialize,
-    ) -> Result<()> {
-        self.store(project, &name(topic, region), None, value)
-    }
-}
-
-impl Steps {
-    /// The project as it was last surveyed, and what has changed since. `None` if it never was.
-    pub fn last_known(project: Project) -> Result<Option<(Self, Option<String>)>> {
-        let Some(survey) = project.recall::<Survey>("survey")? else { return Ok(None) };
-        let change = survey.first_change(&project).map(|change| format!("The results are stale: {change}."));
-        let known_inputs = Inputs::recall(&project)?;
-        Ok(Some((Self { any_processor: true, ..Self::of(project, survey, known_inputs)? }, change)))
-    }
-
-    pub fn keeper(&self) -> Keeper {
-        Keeper(self.origin())
-    }
-
-    /// A verdict or a replay is of one trace and one set of dumps.
-    fn edition(&self, topic: Topic, region: Option<RegionId>) -> Result<Option<(u64, u64)>> {
-        let Some(region) = region.filter(|_| matches!(topic, Topic::Verdict | Topic::Replay)) else { return Ok(None) };
-        let revision = self.kept_captures(region)?.map_or(0, |captures| captures.revision);
-        Ok(self.kept_trace(region)?.map(|trace| (trace.value.app_cycles.0, revision)))
-    }
-
-    pub fn keep(&self, topic: Topic, region: Option<RegionId>, value: &impl Serialize) -> Result<()> {
-        self.keeper().store(&self.project, &name(topic, region), self.edition(topic, region)?, value)
-    }
-
-    fn timed<T>(&self, origin: &Origin, value: T) -> Option<Timed<T>> {
-        (origin.basis == self.basis()).then(|| Timed { value, processor: origin.processor.clone() })
-    }
-
-    /// `None` unless it still holds.
-    pub fn kept<T: DeserializeOwned>(&self, topic: Topic, region: Option<RegionId>) -> Result<Option<Timed<T>>> {
-        let name = name(topic, region);
-        let Some(Finding { origin, edition, json }) = self.project.recall(&name)? else { return Ok(None) };
-        if edition != self.edition(topic, region)? {
-            return Ok(None);
-        }
-        let value =
-            serde_json::from_str(&json).with_context(|| format!("cannot read .cere/state/{name}: remove it"))?;
-        Ok(self.timed(&origin, value))
-    }
-
-    pub fn kept_profile(&self) -> Result<Option<Timed<Profile>>> {
-        let profile = self.project.recall::<Profile>("profile")?.filter(|one| one.origin.basis == self.inputs.basis);
-        Ok(profile.map(|value| Timed { processor: value.origin.processor.clone(), value }))
-    }
-
-    pub fn kept_trace(&self, region: RegionId) -> Result<Option<Timed<Trace>>> {
-        let trace = self.project.recall::<Trace>(&format!("traces/{region}"))?;
-        Ok(trace.and_then(|one| self.timed(&one.origin.clone(), one)))
-    }
-
-    fn kept_captures(&self, region: RegionId) -> Result<Option<Captures>> {
-        let captures = self.project.recall::<Captures>(&format!("captures/{region}"))?;
-        Ok(captures.filter(|known| known.basis == self.basis()))
-    }
-
-    /// Whether every cluster of `trace` has a dump.
-    pub fn is_captured(&self, region: RegionId, trace: &Trace) -> Result<bool> {
-        let has_dump =
-            |one: &Representative| self.project.dump_path(&self.catalogue[region].name, one.invocation).exists();
-        let members =
-            self.kept_captures(region)?.and_then(|captures| Representative::all(region, trace, &captures).ok());
-        Ok(members.is_some_and(|members| members.iter().all(has_dump)))
-    }
-
-    /// The files that the surveyed build read, and that are as they were.
-    pub fn unchanged_sources(&self) -> BTreeSet<PathBuf> {
-        self.sources.unchanged().flat_map(Path::canonicalize).collect()
-    }
-}
-
 impl<T> Timed<T> {
+    /// Returns `None` unless `origin` rests on the `present` basis.
+    fn if_current(value: T, origin: &Origin, present: Basis) -> Option<Self> {
+        origin.rests_on(present).then(|| Self { value, processor: origin.processor.clone() })
+    }
+
     pub fn is_of_this_processor(&self) -> bool {
         self.processor == *CPU
     }
+}
+
+/// A verdict, as the selection that was made from it saw it.
+#[derive(Serialize, Deserialize)]
+pub struct Judged {
+    pub region: RegionId,
+    pub status: String,
+    pub error: Option<f64>,
+    pub selected: bool,
+}
+
+fn slot(context: &Context, topic: Topic, region: Option<RegionId>) -> Slot<Finding> {
+    context.store().slot(RecordName::Finding(topic, region))
+}
+
+/// A verdict or a replay is of one trace and one set of dumps, which this identifies. Other findings outlast those.
+fn edition(context: &Context, topic: Topic, region: Option<RegionId>) -> Result<Option<(u64, u64)>> {
+    let Some(region) = region.filter(|_| matches!(topic, Topic::Verdict | Topic::Replay)) else { return Ok(None) };
+    let revision = kept_captures(context, region)?.revision;
+    Ok(kept_trace(context, region)?.map(|trace| (trace.value.app_cycles.0, revision)))
+}
+
+/// Keeps a finding about a region, or with `None` about the application.
+pub fn keep(context: &Context, topic: Topic, region: Option<RegionId>, value: &impl Serialize) -> Result<()> {
+    let finding = Finding {
+        origin: Origin::here(context.basis()),
+        edition: edition(context, topic, region)?,
+        json: serde_json::to_string(value)?,
+    };
+    slot(context, topic, region).save(&finding)
+}
+
+/// Returns `None` unless the finding still holds.
+pub fn kept<T: DeserializeOwned>(
+    context: &Context,
+    topic: Topic,
+    region: Option<RegionId>,
+) -> Result<Option<Timed<T>>> {
+    let slot = slot(context, topic, region);
+    let Some(finding) = slot.load()? else { return Ok(None) };
+    if finding.edition != edition(context, topic, region)? {
+        return Ok(None);
+    }
+    let unreadable = || format!("cannot read {}: remove it", slot.path().display());
+    let value = serde_json::from_str(&finding.json).with_context(unreadable)?;
+    Ok(Timed::if_current(value, &finding.origin, context.basis()))
+}
+
+pub fn kept_profile(context: &Context) -> Result<Option<Timed<Profile>>> {
+    let Some(profile) = Profile::slot(context.store()).load()? else { return Ok(None) };
+    let origin = profile.origin.clone();
+    Ok(Timed::if_current(profile, &origin, context.basis_of_all_ranks()))
+}
+
+pub fn kept_trace(context: &Context, region: RegionId) -> Result<Option<Timed<Trace>>> {
+    let Some(trace) = Trace::slot(context.store(), region).load()? else { return Ok(None) };
+    let origin = trace.origin.clone();
+    Ok(Timed::if_current(trace, &origin, context.basis()))
+}
+
+fn kept_captures(context: &Context, region: RegionId) -> Result<Captures> {
+    Ok(Captures::on(Captures::slot(context.store(), region).load()?, context.basis()))
+}
+
+/// Whether every cluster of `trace` has a dump.
+pub fn is_captured(context: &Context, region: RegionId, trace: &Trace) -> Result<bool> {
+    let has_dump = |member: &Representative| context.store().dump(context.name(region), member.invocation).exists();
+    let members = Representative::all(region, trace, &kept_captures(context, region)?);
+    Ok(members.is_ok_and(|members| members.iter().all(has_dump)))
+}
+
+/// The JSON of `value`, with the fields of `more` added.
+pub fn with_fields(value: &impl Serialize, more: Value) -> Result<Value> {
+    let mut value = serde_json::to_value(value)?;
+    for (name, field) in more.as_object().into_iter().flatten() {
+        value[name] = field.clone();
+    }
+    Ok(value)
+}
+
+pub(super) fn keep_verdicts(context: &Context, verdicts: &[Verdict]) -> Result<()> {
+    for verdict in verdicts {
+        let more = json!({ "paired": verdict.paired, "max_error": context.options.max_error });
+        keep(context, Topic::Verdict, Some(verdict.id), &with_fields(verdict, more)?)?;
+    }
+    Ok(())
+}
+
+/// Whether the last verdict on the region's present trace and dumps says that it matches.
+pub(super) fn is_known_to_match(context: &Context, region: RegionId) -> Result<bool> {
+    #[derive(Deserialize)]
+    struct Kept {
+        status: String,
+        error: Option<f64>,
+        noise: Option<f64>,
+        max_error: f64,
+    }
+    let Some(kept) = kept::<Kept>(context, Topic::Verdict, Some(region))? else { return Ok(false) };
+    // The status may come from a release that did not count the noise, so the figures are asked again.
+    let Kept { status, error, noise, max_error } = kept.value;
+    Ok(status == "matching" && error.is_some_and(|error| Fit { error, noise, outlining: 0.0 }.matches(max_error)))
 }

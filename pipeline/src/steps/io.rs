@@ -1,75 +1,95 @@
 //! Finds out whether regions do input or output.
 
-use super::capture::{Again, Request};
-use super::trace::Traces;
-use super::{Steps, records};
+use super::capture::{self, Retry};
+use super::findings::{self, Topic};
+use crate::application::{Workbench, processes};
+use crate::context::Context;
+use crate::records::{Captures, Request, Traces};
 use anyhow::Result;
 use cere_dumps_format::dump::Failure;
 use cere_dumps_format::journal::Count;
 use cere_dumps_format::plan::{RunPlan, Task};
 use cere_dumps_format::{Invocation, RegionId};
 use serde::Serialize;
+use std::collections::BTreeSet;
 
-pub const MODULE: &str = "Io-checker";
+const MODULE: &str = "Io-checker";
 
+/// One region in the JSON of `io-checker`.
 #[derive(Serialize)]
 pub struct Finding {
+    #[serde(skip)]
+    region: RegionId,
     pub name: String,
-    /// `None` where an invocation could not be examined, and the others do none.
+    /// It is `None` where an invocation could not be examined, and the others do none.
     pub io: Option<bool>,
     pub reason: Option<String>,
-    /// Those whose every system call was seen.
+    /// The invocations whose every system call was seen.
     pub invocations: Vec<Invocation>,
 }
 
-impl Steps {
-    /// A capture sees every system call of `only`, or else of the first invocation and the representatives. In that case
-    /// a run also looks for reads and writes in a sample of the others.
-    pub fn find_io(
-        &mut self,
-        traces: &Traces,
-        only: Option<Invocation>,
-        again: Again,
-        max_bytes: u64,
-    ) -> Result<Vec<Finding>> {
-        let exactly = |&region: &RegionId| Request { region, invocation: only.unwrap_or(Invocation(1)), spare: None };
-        let mut requests: Vec<_> = traces.keys().map(exactly).collect();
-        requests.extend(
-            Request::all(traces).into_iter().filter(|_| only.is_none()).map(|one| Request { spare: None, ..one }),
-        );
-        let captures = self.capture(&requests, traces, again, max_bytes)?;
+impl Finding {
+    pub fn does_io(&self) -> bool {
+        self.io == Some(true)
+    }
+}
 
-        let finding = |&region: &RegionId| {
-            let mut own: Vec<_> = requests.iter().filter(|one| one.region == region).collect();
-            own.sort_by_key(|one| one.invocation);
-            own.dedup_by_key(|one| one.invocation);
-            let (mut io, mut reason, mut invocations) = (Some(false), None, Vec::new());
-            for request in own {
-                match captures[&region].outcome(request) {
-                    Ok(_) | Err(Failure::NotRepeatable(_)) => invocations.push(request.invocation),
-                    Err(_) if io == Some(true) => {}
-                    Err(failure) => {
-                        io = failure.is_io().then_some(true);
-                        reason = Some(format!("invocation {}: {failure}", request.invocation));
-                    }
-                }
-            }
-            Finding { name: self.catalogue[region].name.clone(), io, reason, invocations }
-        };
-        let mut findings: Vec<_> = traces.keys().map(finding).collect();
-        if only.is_none() && findings.iter().any(|one| one.io != Some(true)) {
-            self.build_outlined(&traces.keys().copied().collect(), false)?;
-            let plan = RunPlan { regions: traces.keys().copied().collect(), task: Task::Census };
-            let run = self.run(&plan, MODULE, "Looking for reads and writes in other invocations")?;
-            for (index, finding) in findings.iter_mut().enumerate().filter(|(_, one)| one.io != Some(true)) {
-                if let with_io @ 1.. = records::count(&run.all(), index, Count::WithIo) {
-                    let sampled = records::count(&run.all(), index, Count::Sampled);
-                    finding.io = Some(true);
-                    finding.reason =
-                        Some(format!("{with_io} of {sampled} sampled invocations call `read`, `write` or MPI"));
-                }
+/// A capture sees every system call of `only`, or else of the first invocation and the representatives. In that case
+/// a run also looks for reads and writes in a sample of the others. The findings are sorted by name.
+pub fn find_io(
+    context: &Context,
+    application: &mut impl Workbench,
+    traces: &Traces,
+    only: Option<Invocation>,
+    retry: Retry,
+) -> Result<Vec<Finding>> {
+    let first = only.unwrap_or(Invocation(1));
+    let mut requests: Vec<_> = traces.keys().map(|&region| Request::exactly(region, first)).collect();
+    if only.is_none() {
+        requests.extend(Request::all(traces).into_iter().map(|request| Request { spare: None, ..request }));
+    }
+    let captures = capture::capture(context, application, &requests, traces, retry)?;
+    let mut all: Vec<_> = captures.iter().map(|(&region, own)| by_captures(context, region, &requests, own)).collect();
+    if only.is_none() && !all.iter().all(Finding::does_io) {
+        look_at_others(context, application, &mut all)?;
+    }
+
+    for finding in all.iter().filter(|finding| finding.does_io()) {
+        findings::keep(context, Topic::Io, Some(finding.region), &finding.reason)?;
+    }
+    all.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(all)
+}
+
+fn by_captures(context: &Context, region: RegionId, requests: &[Request], captures: &Captures) -> Finding {
+    let name = context.name(region).to_owned();
+    let mut finding = Finding { region, name, io: Some(false), reason: None, invocations: Vec::new() };
+    let own = requests.iter().filter(|request| request.region == region);
+    for invocation in own.map(|request| request.invocation).collect::<BTreeSet<_>>() {
+        match captures.outcome(&Request::exactly(region, invocation)) {
+            Ok(_) | Err(Failure::NotRepeatable(_)) => finding.invocations.push(invocation),
+            Err(_) if finding.does_io() => {}
+            Err(failure) => {
+                finding.io = failure.is_io().then_some(true);
+                finding.reason = Some(format!("invocation {invocation}: {failure}"));
             }
         }
-        Ok(findings)
     }
+    finding
+}
+
+fn look_at_others(context: &Context, application: &mut impl Workbench, all: &mut [Finding]) -> Result<()> {
+    let plan = RunPlan { regions: all.iter().map(|finding| finding.region).collect(), task: Task::Census };
+    application.build_outlined(&plan.regions.iter().copied().collect())?;
+    let what = "Looking for reads and writes in other invocations";
+    let run = application.run(&plan, context.store().scratch()?, MODULE, what)?;
+    for (position, finding) in all.iter_mut().enumerate() {
+        let with_io = processes::count(&run.all(), position, Count::WithIo);
+        if with_io > 0 && !finding.does_io() {
+            let sampled = processes::count(&run.all(), position, Count::Sampled);
+            finding.io = Some(true);
+            finding.reason = Some(format!("{with_io} of {sampled} sampled invocations call `read`, `write` or MPI"));
+        }
+    }
+    Ok(())
 }

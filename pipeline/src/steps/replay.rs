@@ -1,208 +1,117 @@
-//! Puts dumps together into a codelet, and runs it. `cere` replays by the very executable that it exports.
+//! Runs a codelet, and checks its times against the trace.
 
-pub mod variables;
+use super::codelet::Assembled;
+use super::findings::{self, Topic};
+use crate::context::Context;
+use crate::system::machine::TSC_HZ;
+use crate::system::shell;
+use crate::wrapper::linking;
+use anyhow::{Context as _, Result, bail, ensure};
+use cere_console::log;
+use cere_dumps_format::replay::{Report, ThreadCounts, WRONG_RESULT};
+use cere_dumps_format::watch::{Counted, Event};
+use cere_dumps_format::{Cycles, RegionId};
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::Path;
+use std::process::{Command, ExitStatus, Stdio};
 
-use super::Steps;
-use super::capture::{Again, Captures, Request};
-use super::findings::Topic;
-use super::trace::{Trace, Traces};
-use crate::tuning::subject::Subject;
-use crate::{files, log, payloads, shell};
-use anyhow::{Context, Result, anyhow, bail};
-use cere_cluster::invocations::Member;
-use cere_dumps_format::dump::{Dump, Failure};
-use cere_dumps_format::envelope::Record;
-use cere_dumps_format::replay::{Application, Report, WRONG_RESULT, Warmup};
-use cere_dumps_format::team::Team;
-use cere_dumps_format::{Cycles, Invocation, Problem, RegionId, codelet};
-use cere_report::model::Verdict;
-use object::NativeEndian;
-use object::read::elf::ElfFile64;
-use serde::{Deserialize, Serialize};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use tempfile::TempDir;
+pub const MODULE: &str = "Replay";
+/// A replay that is this many times faster or slower than the trace does other work.
+const OTHER_WORK: f64 = 4.0;
+/// That is worth a warning if the replay stands for this much of its region.
+const NOTABLE_SHARE: f64 = 0.1;
+/// A region that takes less in all is mostly first touches and probes, so its trace is no judge of a prediction.
+const SETTLED_SECONDS: f64 = 0.05;
 
-/// An invocation that has a dump, and stands for others.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Representative {
-    pub invocation: Invocation,
-    pub weight: f64,
-    /// In the traced run.
-    pub cycles: Cycles,
-    /// Known once the dump has been read.
-    pub dump_bytes: u64,
+/// A codelet's options for replaying a parallel region with other numbers of threads.
+pub fn thread_arguments(counts: Option<&ThreadCounts>, tolerance: Option<f64>) -> Vec<String> {
+    let threads = counts.map(|counts| format!("--threads={counts}"));
+    threads.into_iter().chain(tolerance.map(|tolerance| format!("--tolerance={tolerance}"))).collect()
 }
 
-impl Representative {
-    pub fn new(Member { invocation, cycles }: Member, weight: f64) -> Self {
-        Self { invocation, weight, cycles, dump_bytes: 0 }
-    }
+/// A codelet that finds a wrong result still prints its report.
+fn has_reported(status: ExitStatus) -> bool {
+    status.success() || status.code() == Some(WRONG_RESULT.into())
+}
 
-    /// One for each cluster, or why some cluster has none. Input and output explains a region best, so it goes first.
-    pub fn all(region: RegionId, trace: &Trace, captures: &Captures) -> Result<Vec<Self>, Failure> {
-        let mut outcomes: Vec<_> = Request::representatives(region, trace)
-            .map(|request| captures.outcome(&request))
-            .zip(&trace.clusters)
-            .collect();
-        outcomes.sort_by_key(|(outcome, _)| !outcome.as_ref().is_err_and(Failure::is_io));
-        let captured = |(outcome, cluster): (Result<Invocation, Failure>, &cere_cluster::invocations::Cluster)| {
-            let invocation = outcome?;
-            let member = cluster.spare.filter(|spare| spare.invocation == invocation).unwrap_or(cluster.representative);
-            Ok(Self::new(member, cluster.weight(member)))
+/// Runs a codelet with its own `arguments`. A wrong result is a report, and no error.
+pub fn run(codelet: &Path, arguments: &[String]) -> Result<Report> {
+    let mut command = Command::new(codelet);
+    let output = shell::finish(command.arg("--json").args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    if !has_reported(output.status) {
+        bail!("the replay failed ({}): {}", output.status, said.trim().trim_start_matches("error: "));
+    }
+    for line in said.lines() {
+        log::warn(MODULE, line.trim_start_matches("note: "));
+    }
+    serde_json::from_slice(&output.stdout).context("the codelet's answer is unreadable")
+}
+
+/// As [`run`], but also counts the processor's `events`, and calls the markers of a timing `library` if one is given.
+pub fn run_with_tools(
+    context: &Context,
+    codelet: &Assembled,
+    arguments: &[String],
+    events: &[Event],
+    library: &[OsString],
+) -> Result<Counted> {
+    if library.is_empty() && events.is_empty() {
+        return Ok(Counted { report: run(&codelet.path, arguments)?, counters: Vec::new() });
+    }
+    let scratch = context.store().scratch()?;
+    let mut command = Command::new(&codelet.path);
+    // A timing library leaves its files where the application runs.
+    command.current_dir(&context.project.run_folder).arg("--json").args(arguments);
+    command.args(events.iter().map(|event| format!("--counters={}", event.name)));
+    if !library.is_empty() {
+        command.arg("--plugin-instr").arg(linking::shared(library, scratch.path())?);
+    }
+    let log = context.store().log("replay");
+    let output = shell::finish(command.stdout(Stdio::piped()).stderr(File::create(&log)?))?;
+    ensure!(has_reported(output.status), "the replay failed ({}). {}", output.status, shell::tail(&log));
+    let _ = std::io::copy(&mut File::open(&log)?, &mut std::io::stderr());
+    serde_json::from_slice(&output.stdout).context("the codelet's answer is unreadable")
+}
+
+/// Whether the replay had as many threads as the run that is configured.
+pub fn is_as_configured(report: &Report) -> bool {
+    report.parallel.as_ref().is_none_or(|parallel| parallel.threads == parallel.captured_threads)
+}
+
+/// Leaves the replay of all of a region's representatives for the report.
+pub fn keep(context: &Context, region: RegionId, report: &Report) -> Result<()> {
+    findings::keep(context, Topic::Replay, Some(region), report)
+}
+
+fn is_other_work(a: Cycles, b: Cycles) -> bool {
+    a.max(b).float() > OTHER_WORK * a.min(b).float()
+}
+
+/// A dump is verified against the run that captured it, which may have given that invocation other work than the traced run.
+/// Warns of such invocations, and returns whether the prediction as a whole is that far from the region's traced time.
+pub fn is_far_from_trace(context: &Context, region: RegionId, report: &Report) -> Result<bool> {
+    let Some(trace) = findings::kept_trace(context, region)?.map(|timed| timed.value) else { return Ok(false) };
+    if !report.verified || !is_as_configured(report) || findings::is_known_to_match(context, region)? {
+        return Ok(false);
+    }
+    for member in trace.clusters.iter().flat_map(|cluster| cluster.spare.into_iter().chain([cluster.representative])) {
+        let Some(replayed) = report.invocations.iter().find(|one| one.invocation == member.invocation) else {
+            continue;
         };
-        outcomes.into_iter().map(captured).collect()
-    }
-}
-
-/// A codelet in a scratch folder.
-pub struct Assembled {
-    pub path: PathBuf,
-    _folder: TempDir,
-}
-
-impl Steps {
-    /// The codelet of a traced region's representatives, or of one invocation, capturing what is missing.
-    pub fn codelet(
-        &mut self,
-        region: RegionId,
-        traces: &Traces,
-        only: Option<Invocation>,
-        again: Again,
-        max_bytes: u64,
-    ) -> Result<Assembled> {
-        let (name, trace) = (self.catalogue[region].name.clone(), &traces[&region]);
-        let requests: Vec<_> = match only {
-            Some(invocation) => vec![Request { region, invocation, spare: None }],
-            None => Request::representatives(region, trace).collect(),
-        };
-        let captures = &self.capture(&requests, traces, again, max_bytes)?[&region];
-        let mut representatives = match only {
-            None => Representative::all(region, trace, captures),
-            Some(invocation) => {
-                let member = Member { invocation, cycles: self.times(region, trace)?[invocation.index()] };
-                let represented =
-                    trace.clusters.iter().find(|one| one.representative == member || one.spare == Some(member));
-                captures
-                    .outcome(&requests[0])
-                    .map(|_| vec![Representative::new(member, represented.map_or(1.0, |one| one.weight(member)))])
-            }
-        }
-        .map_err(|failure| anyhow!("{name} has no verified codelet: {failure}"))?;
-        if let Some(reason) = self.occasional_io(region)?.filter(|_| only.is_none()) {
-            bail!("{name} has no verified codelet: {reason}");
-        }
-        if let Some(how) = captures.unsteadiness(trace).filter(|_| only.is_none())
-            && self.kept::<Verdict>(Topic::Verdict, Some(region))?.is_none_or(|kept| kept.value.status != "matching")
-        {
-            bail!(
-                "{name} {how}. Its dumps may therefore not stand for the traced run. Make the run repeat itself, let \
-                 `cere check-matching --region {name}` show that they do, or take one dump with --invocation"
-            );
-        }
-        let application = self.application(region)?.filter(|_| only.is_none());
-        self.assemble(region, &mut representatives, self.matched_state(region)?, application)
-    }
-
-    /// A traced region's codelet with its IR. Dumps of a build that saved none are made again.
-    pub fn subject(&mut self, region: RegionId, max_bytes: u64) -> Result<(Subject, Assembled)> {
-        let traces = self.trace(&[region].into(), false, false)?;
-        for again in [Again::Missing, Again::All] {
-            let codelet = self.codelet(region, &traces, None, again, max_bytes)?;
-            if let Some(subject) = Subject::open(&codelet.path)? {
-                return Ok((subject, codelet));
-            }
-        }
-        bail!("its IR is not in its dumps")
-    }
-
-    /// The threads of the first of `representatives` that used OpenMP.
-    pub fn team(&self, region: RegionId, representatives: &[Representative]) -> Option<Team> {
-        let dump =
-            |one: &Representative| Dump::load(&self.project.dump_path(&self.catalogue[region].name, one.invocation));
-        representatives.iter().find_map(|one| dump(one).ok()?.team)
-    }
-
-    /// Also fills in each representative's `dump_bytes`.
-    pub fn assemble(
-        &self,
-        region: RegionId,
-        representatives: &mut [Representative],
-        warmup: Warmup,
-        application: Option<Application>,
-    ) -> Result<Assembled> {
-        let (name, folder) = (&self.catalogue[region].name, self.project.scratch()?);
-        let path = folder.path().join("codelet");
-        if representatives.iter().any(|one| self.is_portable_unasked(region, one.invocation)) {
-            log::warn_once(
-                "Replay",
-                format!(
-                    "{name} was captured with --portable, so its calls of glibc may be slower than the application's, and \
-                     count otherwise. `cere capture` without the option undoes that"
+        let stands_for = replayed.weight * member.cycles.max(replayed.cycles).float();
+        if is_other_work(member.cycles, replayed.cycles) && stands_for > NOTABLE_SHARE * trace.total.float() {
+            log::warn(
+                MODULE,
+                format_args!(
+                    "invocation {} took {} cycles in the trace, and {} now: do not trust the prediction before \
+                     `cere check-matching --region {}` does",
+                    member.invocation, member.cycles, replayed.cycles, report.region
                 ),
             );
         }
-        let listed = representatives.iter().map(|one| one.invocation.to_string()).collect::<Vec<_>>().join(",");
-        let mut write = || {
-            let member = |one: &mut Representative| {
-                let dump = Dump::load(&self.project.dump_path(name, one.invocation))?;
-                one.dump_bytes = dump.snapshot.saved.bytes();
-                Ok(codelet::Member { invocation: one.invocation, weight: one.weight, dump })
-            };
-            let members = representatives.iter_mut().map(member).collect::<Result<_, _>>()?;
-            codelet::write(&path, payloads::LOADER, name, warmup, members, application.clone(), &self.project.store())
-        };
-        match write() {
-            Err(error) if error.path != path && !matches!(error.problem, Problem::Version { .. }) => {
-                bail!("{error}. Mend it with `cere capture --force --region {name} --invocation {listed}`")
-            }
-            written => written?,
-        }
-        Ok(Assembled { path, _folder: folder })
     }
-
-    /// Writes CERE's files for a replay. The prediction is the region's only when `whole`.
-    pub fn write_replay_files(&self, report: &Report, whole: bool) -> Result<()> {
-        let name = &report.region;
-        for one in &report.invocations {
-            let path = self.project.path(format!("replays/{name}_{}.csv", one.invocation));
-            files::write_cycles(&path, name, one.repetitions, one.total_cycles)?;
-        }
-        let path = self.project.path(format!("replays/{name}"));
-        match report.predicted_cycles {
-            Some(predicted) if whole => files::write_text(&path, &format!("{:?}\n", predicted.float())),
-            None if path.exists() => Ok(std::fs::remove_file(path)?),
-            _ => Ok(()),
-        }
-    }
-}
-
-/// The oldest glibc on which a codelet starts, such as `2.34`. The application's own is in the dumps, so only the loader counts.
-pub fn needed_glibc() -> Result<String> {
-    let loader = ElfFile64::<NativeEndian>::parse(payloads::LOADER)?;
-    let sections = loader.elf_section_table();
-    let (mut libraries, names) =
-        sections.gnu_verneed(NativeEndian, payloads::LOADER)?.context("the loader needs no glibc")?;
-    let names = sections.strings(NativeEndian, payloads::LOADER, names)?;
-    let mut newest = Vec::new();
-    while let Some((_, mut versions)) = libraries.next()? {
-        while let Some(version) = versions.next()? {
-            let name = String::from_utf8_lossy(version.name(NativeEndian, names)?);
-            let numbers = name.strip_prefix("GLIBC_").into_iter().flat_map(|version| version.split('.'));
-            newest = newest.max(numbers.filter_map(|number| number.parse::<u32>().ok()).collect());
-        }
-    }
-    Ok(newest.iter().map(u32::to_string).collect::<Vec<_>>().join("."))
-}
-
-/// Runs a codelet. A wrong result is a report, not an error.
-pub fn run(codelet: &Path, options: &[String]) -> Result<Report> {
-    let mut command = Command::new(codelet);
-    let output = shell::finish(command.arg("--json").args(options).stdout(Stdio::piped()).stderr(Stdio::piped()))?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    if !output.status.success() && output.status.code() != Some(WRONG_RESULT.into()) {
-        bail!("the replay failed ({}): {}", output.status, said.trim().trim_start_matches("error: "));
-    }
-    said.lines().for_each(|line| crate::log::warn("Replay", line.trim_start_matches("note: ")));
-    serde_json::from_slice(&output.stdout).context("the codelet's answer is unreadable")
+    let is_long = |predicted: Cycles| predicted.max(trace.total).float() > SETTLED_SECONDS * *TSC_HZ as f64;
+    Ok(report.predicted_cycles.is_some_and(|predicted| is_other_work(predicted, trace.total) && is_long(predicted)))
 }

@@ -1,38 +1,36 @@
-//! Which results the next command would reuse, found without building, running or writing anything.
+//! Says which results the next command would reuse, without building, running or writing anything.
 
-use super::build::Survey;
-use super::capture::{Captures, Request};
-use super::choose::Choice;
-use super::inputs::Inputs;
-use super::matching::Match;
-use super::profile::Profile;
-use super::trace::Trace;
-use super::{Origin, rank};
+use crate::application::inputs::RunInputs;
+use crate::application::products;
+use crate::application::survey::Survey;
 use crate::catalogue::Catalogue;
-use crate::machine::CPU;
 use crate::project::Project;
-use crate::{files, products};
+use crate::records::{Captures, Choice, ChosenRank, Match, Profile, Trace};
+use crate::store::{Basis, Freshness, Origin, Store, Stored};
+use crate::system::files;
 use anyhow::Result;
 use cere_dumps_format::dump::Dump;
-use cere_dumps_format::envelope::Record;
-use cere_dumps_format::{Invocation, Problem, RegionId, trace};
+use cere_dumps_format::{Invocation, RegionId, trace as times_file};
 use serde::Serialize;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use strum::IntoStaticStr;
 
 const CHANGED_RUN: &str = "the build, the run command or its variables have changed since the last run";
 
-/// Results that are stale with this shell's variables and this machine's system may be current in another.
+/// Results that are stale with this shell's variables and this machine's system may be current in another shell.
 #[derive(Clone, Copy)]
 pub enum Shell {
     This,
     Any,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum State {
     Done,
-    /// Good for replaying and exporting, and not for comparing times.
+    /// The result is good for replaying and exporting, and not for comparing times.
     OtherProcessor,
     Stale,
     Damaged,
@@ -41,11 +39,29 @@ pub enum State {
 
 impl State {
     pub fn name(self) -> &'static str {
-        ["done", "other-processor", "stale", "damaged", "missing"][self as usize]
+        self.into()
     }
 
     pub fn is_of_use(self) -> bool {
         matches!(self, Self::Done | Self::OtherProcessor)
+    }
+
+    /// `judge` says what a whole record is worth.
+    fn of<T>(stored: &Stored<T>, judge: impl FnOnce(&T) -> Self) -> Self {
+        match stored {
+            Stored::Whole(record) => judge(record),
+            Stored::Missing => Self::Missing,
+            Stored::Damaged(_) => Self::Damaged,
+        }
+    }
+
+    /// There is no `present` basis when the next command would start by building or running.
+    fn of_origin(origin: &Origin, present: Option<Basis>) -> Self {
+        match present.map_or(Freshness::Stale, |basis| origin.freshness(basis)) {
+            Freshness::Current => Self::Done,
+            Freshness::OtherProcessor => Self::OtherProcessor,
+            Freshness::Stale => Self::Stale,
+        }
     }
 }
 
@@ -55,12 +71,13 @@ pub struct Status {
     pub build: State,
     pub profile: State,
     pub choice: State,
-    pub regions: Vec<Region>,
+    /// The regions that have any result.
+    pub regions: Vec<RegionStatus>,
     pub catalogue: Catalogue,
 }
 
 #[derive(Serialize)]
-pub struct Region {
+pub struct RegionStatus {
     #[serde(skip)]
     pub id: RegionId,
     pub name: String,
@@ -72,66 +89,52 @@ pub struct Region {
     /// Their files, with the blocks that they may share with other regions.
     #[serde(skip)]
     pub dump_files: Vec<PathBuf>,
-    #[serde(skip)]
-    pub trace_file: Option<PathBuf>,
 }
 
-/// A record of a newer release is an error: nothing is known about what it needs.
-fn load<T: Record>(path: &Path) -> Result<Result<T, State>> {
-    match T::load(path) {
-        Ok(record) => Ok(Ok(record)),
-        Err(error) if error.is_missing_file() => Ok(Err(State::Missing)),
-        Err(error) if matches!(error.problem, Problem::Io(_) | Problem::Version { .. }) => Err(error.into()),
-        Err(_) => Ok(Err(State::Damaged)),
+impl RegionStatus {
+    /// The dumps, the blocks and the file of times that are of use.
+    pub fn files(&self, store: &Store) -> BTreeSet<PathBuf> {
+        let mut files: BTreeSet<_> = self.dump_files.iter().cloned().collect();
+        if self.trace.is_of_use() {
+            files.insert(store.times(&self.name));
+        }
+        files
     }
 }
 
-fn state_of<T>(loaded: &Result<T, State>, judge: impl FnOnce(&T) -> State) -> State {
-    loaded.as_ref().map_or_else(|&state| state, judge)
-}
-
-fn state_on(basis: Option<u64>, origin: &Origin) -> State {
-    match (Some(origin.basis) == basis, origin.processor == *CPU) {
-        (true, true) => State::Done,
-        (true, false) => State::OtherProcessor,
-        (false, _) => State::Stale,
-    }
-}
-
-struct Judge<'a> {
-    project: &'a Project,
-    /// What a result must have been made on. `None` when the next command would start by building.
-    basis: Option<u64>,
-    basis_of_all_ranks: Option<u64>,
-}
-
-pub fn of(project: &Project, shell: Shell) -> Result<Status> {
-    let survey = load::<Survey>(&project.path("state/survey"))?;
-    let mut reason = survey.as_ref().ok().map(|survey| change_since(project, survey, shell)).transpose()?.flatten();
-    let build = state_of(&survey, |_| if reason.is_some() { State::Stale } else { State::Done });
-    let mut judge = Judge { project, basis: None, basis_of_all_ranks: None };
-    if let (Ok(survey), None) = (&survey, &reason)
-        && let Some(inputs) = project.recall::<Inputs>("inputs")?
+pub fn status(project: &Project, shell: Shell) -> Result<Status> {
+    let store = &project.store;
+    let survey = Survey::slot(store).inspect()?;
+    let mut reason = survey.whole().map(|survey| change_of_build(project, survey, shell)).transpose()?.flatten();
+    let build = State::of(&survey, |_| if reason.is_some() { State::Stale } else { State::Done });
+    let mut basis_of_all_ranks = None;
+    if let Some(survey) = survey.whole().filter(|_| reason.is_none())
+        && let Some(inputs) = RunInputs::slot(store).load()?
     {
         let basis = inputs.basis;
         reason = change_of_run(project, survey, inputs, shell)?;
-        if reason.is_none() {
-            judge.basis = Some(rank::basis(basis, rank::chosen(project)?));
-            judge.basis_of_all_ranks = Some(basis);
-        }
+        basis_of_all_ranks = reason.is_none().then_some(basis);
     }
-    let catalogue = survey.map(|survey| survey.catalogue).unwrap_or_default();
+    let basis = match basis_of_all_ranks {
+        Some(basis) => Some(basis.of_rank(ChosenRank::of(store)?)),
+        None => None,
+    };
+
+    let catalogue = if let Stored::Whole(survey) = survey { survey.catalogue } else { Catalogue::default() };
     let mut regions = Vec::new();
     for (id, region) in catalogue.iter() {
-        let region = judge.region(id, &region.name)?;
-        regions.extend(([region.trace, region.capture, region.matching] != [State::Missing; 3]).then_some(region));
+        let region = region_status(store, id, &region.name, basis)?;
+        if [region.trace, region.capture, region.matching] != [State::Missing; 3] {
+            regions.push(region);
+        }
     }
-    let profile = state_of(&judge.load::<Profile>("profile")?, |one| state_on(judge.basis_of_all_ranks, &one.origin));
-    let choice = state_of(&judge.load::<Choice>("choice")?, |one| state_on(judge.basis_of_all_ranks, &one.origin));
+    let of_whole_run = |origin: &Origin| State::of_origin(origin, basis_of_all_ranks);
+    let profile = State::of(&Profile::slot(store).inspect()?, |profile| of_whole_run(&profile.origin));
+    let choice = State::of(&Choice::slot(store).inspect()?, |choice| of_whole_run(&choice.origin));
     Ok(Status { reason, build, profile, choice, regions, catalogue })
 }
 
-fn change_since(project: &Project, survey: &Survey, shell: Shell) -> Result<Option<String>> {
+fn change_of_build(project: &Project, survey: &Survey, shell: Shell) -> Result<Option<String>> {
     if let Some(home) = products::moved_from(project)? {
         return Ok(Some(format!("the project was in {}", home.display())));
     }
@@ -144,71 +147,67 @@ fn change_since(project: &Project, survey: &Survey, shell: Shell) -> Result<Opti
     })
 }
 
-fn change_of_run(project: &Project, survey: &Survey, inputs: Inputs, shell: Shell) -> Result<Option<String>> {
+fn change_of_run(project: &Project, survey: &Survey, inputs: RunInputs, shell: Shell) -> Result<Option<String>> {
     let change = inputs.first_change(project);
     let basis = inputs.basis;
     let is_stale = match shell {
-        Shell::This => change.is_some() || Inputs::settle(project, Some(inputs), survey)?.basis != basis,
+        Shell::This => change.is_some() || RunInputs::settle(project, Some(inputs), survey)?.basis != basis,
         Shell::Any => inputs.is_outdated_everywhere(project, survey),
     };
     Ok(is_stale.then(|| change.unwrap_or(CHANGED_RUN.into())))
 }
 
-impl Judge<'_> {
-    fn load<T: Record>(&self, name: &str) -> Result<Result<T, State>> {
-        load(&self.project.path("state").join(name))
+fn region_status(store: &Store, id: RegionId, name: &str, basis: Option<Basis>) -> Result<RegionStatus> {
+    let trace = Trace::slot(store, id).inspect()?;
+    let captures = Captures::slot(store, id).inspect()?;
+    let source = trace.whole().zip(captures.whole()).map(|(trace, captures)| Match::source_of(trace, captures));
+    let state_of_match = |known: &Match| {
+        if Some(known.source) == source { State::of_origin(&known.origin, basis) } else { State::Stale }
+    };
+    let mut region = RegionStatus {
+        id,
+        name: name.to_owned(),
+        trace: State::of(&trace, |trace| state_of_trace(store, name, trace, basis)),
+        capture: State::of(&captures, |known| if Some(known.basis) == basis { State::Done } else { State::Stale }),
+        matching: State::of(&Match::slot(store, id).inspect()?, state_of_match),
+        dumps: Vec::new(),
+        dump_files: Vec::new(),
+    };
+    if let Some(captures) = captures.whole().filter(|_| region.capture == State::Done) {
+        add_dumps(store, &mut region, captures)?;
     }
+    Ok(region)
+}
 
-    fn region(&self, id: RegionId, name: &str) -> Result<Region> {
-        let known = self.load::<Trace>(&format!("traces/{id}"))?;
-        let file = self.project.path(format!("traces/{name}.bin"));
-        let trace = state_of(&known, |known| match state_on(self.basis, &known.origin) {
-            state if !state.is_of_use() || known.refusal.is_some() => state,
-            state => match trace::load(&file, known.invocations(), known.total) {
-                Ok(_) => state,
-                Err(error) if error.is_missing_file() => State::Missing,
-                Err(_) => State::Damaged,
-            },
-        });
-
-        let captures = self.load::<Captures>(&format!("captures/{id}"))?;
-        let capture =
-            state_of(&captures, |known| if Some(known.basis) == self.basis { State::Done } else { State::Stale });
-        let source = known.ok().zip(captures.as_ref().ok()).map(|(trace, known)| (trace.app_cycles, known.revision));
-        let matching = state_of(&self.load::<Match>(&format!("matches/{id}"))?, |known| {
-            if Some(known.source) == source { state_on(self.basis, &known.origin) } else { State::Stale }
-        });
-        let (name, trace_file) = (name.to_owned(), trace.is_of_use().then_some(file));
-        let mut region =
-            Region { id, name, trace, capture, matching, dumps: Vec::new(), dump_files: Vec::new(), trace_file };
-        if let (Ok(captures), State::Done) = (&captures, capture) {
-            self.add_dumps(&mut region, captures)?;
-        }
-        Ok(region)
+fn state_of_trace(store: &Store, name: &str, trace: &Trace, basis: Option<Basis>) -> State {
+    let state = State::of_origin(&trace.origin, basis);
+    if !state.is_of_use() || trace.refusal.is_some() {
+        return state;
     }
+    match times_file::load(&store.times(name), trace.invocations(), trace.total) {
+        Ok(_) => state,
+        Err(error) if error.is_missing_file() => State::Missing,
+        Err(_) => State::Damaged,
+    }
+}
 
-    /// Blocks are looked for, and not read.
-    fn add_dumps(&self, region: &mut Region, captures: &Captures) -> Result<()> {
-        let folders = std::fs::read_dir(self.project.path("dumps").join(&region.name)).into_iter().flatten().flatten();
-        let numbers = folders.filter_map(|folder| folder.file_name().to_str()?.parse().ok());
-        let is_listed = |&invocation: &Invocation| {
-            captures.outcome(&Request { region: region.id, invocation, spare: None }).is_ok()
+/// Blocks are looked for, and not read.
+fn add_dumps(store: &Store, region: &mut RegionStatus, captures: &Captures) -> Result<()> {
+    for invocation in store.dumped_invocations(&region.name).into_iter().filter(|&one| captures.has_dump(one)) {
+        let path = store.dump(&region.name, invocation);
+        let blocks: Option<Vec<_>> = match Stored::<Dump>::read(&path)? {
+            Stored::Whole(dump) => Some(dump.blocks.iter().map(|&block| store.blocks().path(block)).collect()),
+            Stored::Damaged(_) => None,
+            Stored::Missing => continue,
         };
-        let mut numbers: Vec<_> = numbers.filter(is_listed).collect();
-        numbers.sort();
-        for invocation in numbers {
-            let (path, store) = (self.project.dump_path(&region.name, invocation), self.project.store());
-            let blocks =
-                load::<Dump>(&path)?.map(|dump| dump.blocks.iter().map(|&id| store.path(id)).collect::<Vec<_>>());
-            match blocks {
-                Ok(blocks) if blocks.iter().all(|block| block.exists()) => {
-                    region.dumps.push(invocation);
-                    region.dump_files.extend(blocks.into_iter().chain([path]));
-                }
-                Err(State::Missing) => {}
-                _ => region.capture = State::Damaged,
+        match blocks.filter(|blocks| blocks.iter().all(|block| block.exists())) {
+            Some(blocks) => {
+                region.dumps.push(invocation);
+                region.dump_files.extend(blocks);
+                region.dump_files.push(path);
             }
+            None => region.capture = State::Damaged,
         }
-        Ok(())
     }
+    Ok(())
 }

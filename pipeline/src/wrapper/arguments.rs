@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+/// The next word after one of these flags is its value, and so is no input file.
 #[rustfmt::skip]
 const TAKES_A_VALUE: [&str; 42] = [
     "-o", "--output", "-x", "-I", "-L", "-l", "-D", "-U", "-J", "-B", "-T", "-e", "-u", "-z", "-MF", "-MT", "-MQ", "-MJ",
@@ -11,11 +12,15 @@ const TAKES_A_VALUE: [&str; 42] = [
     "-module-dir", "-Xclang", "-Xflang", "-Xlinker", "-Xassembler", "-Xpreprocessor", "-mllvm", "-mmlir", "-target",
     "-arch", "--param", "-rpath", "--config", "-dumpdir", "--serialize-diagnostics",
 ];
-const ONLY_LOOKS: [&str; 6] = ["-E", "-M", "-MM", "-fsyntax-only", "--version", "--help"];
-const C_FAMILY: [&str; 16] =
+/// The value of these flags may also stand in the same word, as in `-lm`.
+const TAKES_AN_ATTACHED_VALUE: [&str; 4] = ["-o", "-x", "-L", "-l"];
+/// With one of these flags the compiler makes no code.
+const MAKES_NO_CODE: [&str; 6] = ["-E", "-M", "-MM", "-fsyntax-only", "--version", "--help"];
+const C_FAMILY_EXTENSIONS: [&str; 16] =
     ["c", "i", "C", "cc", "CC", "cp", "cpp", "CPP", "cxx", "CXX", "c++", "C++", "ii", "cppm", "ll", "bc"];
-const HEADERS: [&str; 5] = ["h", "H", "hh", "hpp", "hxx"];
-const FORTRAN: [&str; 8] = ["f", "for", "fpp", "f77", "f90", "f95", "f03", "f08"];
+const HEADER_EXTENSIONS: [&str; 5] = ["h", "H", "hh", "hpp", "hxx"];
+const FORTRAN_EXTENSIONS: [&str; 8] = ["f", "for", "fpp", "f77", "f90", "f95", "f03", "f08"];
+/// These follow `-f` or `-fno-`.
 #[rustfmt::skip]
 const STEER_THE_OPTIMISER: [&str; 8] = [
     "unroll-loops", "vectorize", "slp-vectorize", "tree-vectorize", "tree-slp-vectorize", "loop-interchange", "align-loops=",
@@ -28,6 +33,7 @@ const TURNS_ON_DEBUG_INFORMATION: [&str; 25] = [
     "-gdwarf-5", "-gdwarf-6", "-gline-tables-only", "-gmlt", "-glldb", "-gsce", "-gdbx", "-gfull", "-gused", "-gmodules",
     "-gdwarf32", "-gdwarf64", "--debug",
 ];
+/// A response file may name itself.
 const MAX_RESPONSE_DEPTH: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,15 +47,19 @@ enum Language {
 
 impl Language {
     fn of_file(path: &Path) -> Self {
-        match path.extension().and_then(OsStr::to_str).unwrap_or_default() {
-            extension if C_FAMILY.contains(&extension) => Self::CFamily,
-            extension if HEADERS.contains(&extension) => Self::Header,
-            extension if FORTRAN.contains(&&*extension.to_lowercase()) => Self::Fortran,
-            _ => Self::Other,
+        let extension = path.extension().and_then(OsStr::to_str).unwrap_or_default();
+        if C_FAMILY_EXTENSIONS.contains(&extension) {
+            Self::CFamily
+        } else if HEADER_EXTENSIONS.contains(&extension) {
+            Self::Header
+        } else if FORTRAN_EXTENSIONS.contains(&extension.to_lowercase().as_str()) {
+            Self::Fortran
+        } else {
+            Self::Other
         }
     }
 
-    /// The value of `-x`.
+    /// Reads the value of `-x`. After `none`, a file's extension decides again.
     fn named(name: &str) -> Option<Self> {
         match name {
             "none" => None,
@@ -61,15 +71,29 @@ impl Language {
     }
 }
 
+#[derive(Debug)]
+struct Word {
+    text: OsString,
+    /// An input file and a flag's value are no flags, even if they start with `-`.
+    is_flag: bool,
+}
+
+#[derive(Debug)]
+struct Input {
+    path: PathBuf,
+    language: Language,
+}
+
+/// What a compiler's command line asks for.
 #[derive(Debug, Default)]
 pub struct Call {
-    /// With response files expanded, and whether each is a flag.
-    words: Vec<(OsString, bool)>,
-    inputs: Vec<(PathBuf, Language)>,
+    /// The command line, with its response files expanded.
+    words: Vec<Word>,
+    inputs: Vec<Input>,
     output: Option<PathBuf>,
-    only_looks: bool,
-    /// The extension of what `-c` or `-S` writes.
-    stops_at: Option<&'static str>,
+    makes_no_code: bool,
+    /// The extension of the files that `-c` or `-S` writes. A call with neither flag goes on to link.
+    unlinked_extension: Option<&'static str>,
     pub has_line_tables: bool,
     pub splits_debug_information: bool,
     pub library_folders: Vec<PathBuf>,
@@ -80,65 +104,98 @@ pub fn takes_a_value(flag: &str) -> bool {
     TAKES_A_VALUE.contains(&flag)
 }
 
-fn expand(words: Vec<OsString>, depth: usize) -> Vec<OsString> {
-    let content = |word: &OsString| {
-        let path = word.as_bytes().strip_prefix(b"@").filter(|_| depth < MAX_RESPONSE_DEPTH)?;
-        let inner = shlex::bytes::split(
-            &std::fs::read(OsStr::from_bytes(path))
-                .ok()?
-                .iter()
-                .map(|&byte| if byte == b'\r' { b' ' } else { byte })
-                .collect::<Vec<_>>(),
-        )?;
-        Some(expand(inner.into_iter().map(OsString::from_vec).collect(), depth + 1))
-    };
-    words.into_iter().flat_map(|word| content(&word).unwrap_or_else(|| vec![word])).collect()
+/// Replaces each `@FILE` with the words in that file. One that cannot be read stays, for the compiler to complain of.
+fn expand_response_files(words: Vec<OsString>, depth: usize) -> Vec<OsString> {
+    if depth >= MAX_RESPONSE_DEPTH {
+        return words;
+    }
+    let mut expanded = Vec::new();
+    for word in words {
+        match read_response_file(&word) {
+            Some(inner) => expanded.extend(expand_response_files(inner, depth + 1)),
+            None => expanded.push(word),
+        }
+    }
+    expanded
+}
+
+fn read_response_file(word: &OsStr) -> Option<Vec<OsString>> {
+    let path = OsStr::from_bytes(word.as_bytes().strip_prefix(b"@")?);
+    let mut content = std::fs::read(path).ok()?;
+    // The compiler takes a carriage return for a space, and a shell does not.
+    for byte in &mut content {
+        if *byte == b'\r' {
+            *byte = b' ';
+        }
+    }
+    let words = shlex::bytes::split(&content)?;
+    Some(words.into_iter().map(OsString::from_vec).collect())
+}
+
+fn steers_the_optimiser(flag: &OsStr) -> bool {
+    let flag = flag.as_bytes();
+    let Some(name) = flag.strip_prefix(b"-fno-").or(flag.strip_prefix(b"-f")) else { return false };
+    STEER_THE_OPTIMISER.iter().any(|known| name.starts_with(known.as_bytes()))
 }
 
 impl Call {
-    pub fn parse(given: &[OsString]) -> Self {
-        let (mut call, mut forced, mut only_files) = (Self::default(), None, false);
-        let mut words = expand(given.to_vec(), 0).into_iter();
+    pub fn parse(arguments: &[OsString]) -> Self {
+        let mut call = Self::default();
+        let mut forced_language = None;
+        let mut only_files_follow = false;
+        let mut words = expand_response_files(arguments.to_vec(), 0).into_iter();
         while let Some(word) = words.next() {
-            let text = word.to_string_lossy().into_owned();
-            let is_flag = !only_files && text.starts_with('-') && text != "-";
-            call.words.push((word.clone(), is_flag));
+            let text = word.to_string_lossy();
+            let is_flag = !only_files_follow && text.starts_with('-') && text != "-";
+            call.words.push(Word { text: word.clone(), is_flag });
             if !is_flag {
-                call.inputs.push((PathBuf::from(&word), forced.unwrap_or_else(|| Language::of_file(word.as_ref()))));
+                let path = PathBuf::from(&word);
+                let language = forced_language.unwrap_or_else(|| Language::of_file(&path));
+                call.inputs.push(Input { path, language });
                 continue;
             }
-            let (flag, value) = if takes_a_value(&text) {
-                let value = words.next();
-                call.words.extend(value.clone().map(|value| (value, false)));
-                (&*text, value.unwrap_or_default())
-            } else if let Some(flag) = ["-o", "-x", "-L", "-l"].into_iter().find(|flag| text.starts_with(flag)) {
-                (flag, OsStr::from_bytes(&word.as_bytes()[2..]).to_owned())
-            } else {
-                (&*text, OsString::new())
-            };
-            match flag {
-                "--" => only_files = true,
-                "-o" | "--output" => call.output = Some(value.into()),
-                "-x" => forced = Language::named(&value.to_string_lossy()),
-                "-L" => call.library_folders.push(value.into()),
-                "-l" => call.libraries.push(value),
-                "-c" | "--precompile" => call.stops_at = call.stops_at.or(Some("o")),
-                "-S" => call.stops_at = Some("s"),
-                "-g0" | "-ggdb0" | "-gline-directives-only" => call.has_line_tables = false,
-                "-gsplit-dwarf" | "-gsplit-dwarf=split" | "-gsplit-dwarf=single" => {
-                    call.splits_debug_information = true
+
+            let mut flag = &*text;
+            let mut value = OsString::new();
+            if takes_a_value(flag) {
+                if let Some(next) = words.next() {
+                    call.words.push(Word { text: next.clone(), is_flag: false });
+                    value = next;
                 }
-                _ if TURNS_ON_DEBUG_INFORMATION.contains(&flag) => call.has_line_tables = true,
-                _ => call.only_looks |= ONLY_LOOKS.contains(&flag) || flag.starts_with("-print-"),
+            } else if let Some(prefix) = TAKES_AN_ATTACHED_VALUE.into_iter().find(|prefix| flag.starts_with(prefix)) {
+                flag = prefix;
+                value = OsStr::from_bytes(&word.as_bytes()[prefix.len()..]).to_owned();
+            }
+            match flag {
+                "--" => only_files_follow = true,
+                "-x" => forced_language = Language::named(&value.to_string_lossy()),
+                _ => call.apply_flag(flag, value),
             }
         }
         call
     }
 
-    fn inputs_in(&self, languages: &'static [Language]) -> impl Iterator<Item = &Path> {
-        self.inputs.iter().filter(|(_, language)| languages.contains(language)).map(|(path, _)| path.as_path())
+    fn apply_flag(&mut self, flag: &str, value: OsString) {
+        match flag {
+            "-o" | "--output" => self.output = Some(value.into()),
+            "-L" => self.library_folders.push(value.into()),
+            "-l" => self.libraries.push(value),
+            // `-S` wins over `-c` in either order.
+            "-c" | "--precompile" => self.unlinked_extension = self.unlinked_extension.or(Some("o")),
+            "-S" => self.unlinked_extension = Some("s"),
+            "-g0" | "-ggdb0" | "-gline-directives-only" => self.has_line_tables = false,
+            "-gsplit-dwarf" | "-gsplit-dwarf=split" | "-gsplit-dwarf=single" => self.splits_debug_information = true,
+            _ if TURNS_ON_DEBUG_INFORMATION.contains(&flag) => self.has_line_tables = true,
+            _ if MAKES_NO_CODE.contains(&flag) || flag.starts_with("-print-") => self.makes_no_code = true,
+            _ => {}
+        }
     }
 
+    fn inputs_in(&self, languages: &'static [Language]) -> impl Iterator<Item = &Path> {
+        self.inputs.iter().filter(|input| languages.contains(&input.language)).map(|input| input.path.as_path())
+    }
+
+    /// Returns the files that pass through LLVM's optimiser, as they were typed.
     pub fn sources(&self) -> impl Iterator<Item = &OsStr> {
         self.inputs_in(&[Language::CFamily, Language::Fortran]).map(Path::as_os_str)
     }
@@ -147,64 +204,86 @@ impl Call {
         self.inputs_in(&[Language::Other])
     }
 
+    /// Returns the path that each `-l` library would have in each `-L` folder, whether or not it exists.
+    pub fn library_candidates(&self, extension: &str) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for library in &self.libraries {
+            let mut file_name = OsString::from("lib");
+            file_name.push(library);
+            file_name.push(format!(".{extension}"));
+            paths.extend(self.library_folders.iter().map(|folder| folder.join(&file_name)));
+        }
+        paths
+    }
+
     pub fn has_fortran(&self) -> bool {
         self.inputs_in(&[Language::Fortran]).next().is_some()
     }
 
     pub fn compiles(&self) -> bool {
-        !self.only_looks && self.sources().next().is_some()
+        !self.makes_no_code && self.sources().next().is_some()
     }
 
     pub fn links(&self) -> bool {
         let has_objects =
             self.sources().next().is_some() || self.linker_inputs().next().is_some() || !self.libraries.is_empty();
-        !self.only_looks && self.stops_at.is_none() && has_objects
+        !self.makes_no_code && self.unlinked_extension.is_none() && has_objects
     }
 
-    /// Whether it links a program of the application: no library, and none by which `configure` or CMake tries the compiler.
+    /// Whether the call links a program of the application. A library is none, and nor is a program by which
+    /// `configure` or CMake tries the compiler.
     pub fn makes_executable(&self) -> bool {
-        let is_trial = |output: &PathBuf| {
+        let makes_library = ["-shared", "--shared", "-r"].iter().any(|flag| self.has_flag(flag));
+        let is_compiler_test = |output: &Path| {
             output.ends_with("conftest") || output.file_name().is_some_and(|name| name.as_bytes().starts_with(b"cmTC_"))
         };
-        self.links()
-            && !["-shared", "--shared", "-r"].iter().any(|flag| self.has_flag(flag))
-            && self.outputs().first().is_some_and(|output| !is_trial(output))
+        self.links() && !makes_library && self.outputs().first().is_some_and(|output| !is_compiler_test(output))
     }
 
+    /// Returns the files that the compiler will write.
     pub fn outputs(&self) -> Vec<PathBuf> {
-        match (&self.output, self.stops_at) {
-            _ if !self.compiles() && !self.links() => Vec::new(),
-            (Some(output), _) => [output.clone()].into_iter().filter(|path| !path.as_os_str().is_empty()).collect(),
-            (None, Some(extension)) => self
-                .sources()
-                .filter_map(|source| Some(Path::new(Path::new(source).file_name()?).with_extension(extension)))
-                .collect(),
+        if !self.compiles() && !self.links() {
+            return Vec::new();
+        }
+        match (&self.output, self.unlinked_extension) {
+            (Some(output), _) if output.as_os_str().is_empty() => Vec::new(),
+            (Some(output), _) => vec![output.clone()],
+            (None, Some(extension)) => {
+                let file_names = self.sources().filter_map(|source| Path::new(source).file_name());
+                file_names.map(|name| Path::new(name).with_extension(extension)).collect()
+            }
             (None, None) => vec!["a.out".into()],
         }
     }
 
-    /// The flags that steer the optimiser or the back end, and leave no trace in the IR.
+    /// Returns the flags that steer the optimiser or the back end, and leave no trace in the IR.
     pub fn optimiser_flags(&self) -> Vec<&OsStr> {
-        let steers = |flag: &OsStr| {
-            let name = flag.as_bytes().strip_prefix(b"-fno-").or(flag.as_bytes().strip_prefix(b"-f"));
-            name.is_some_and(|name| STEER_THE_OPTIMISER.iter().any(|known| name.starts_with(known.as_bytes())))
-        };
         let mut flags = Vec::new();
-        for (index, (word, _)) in self.words.iter().enumerate().filter(|(_, (_, is_flag))| *is_flag) {
-            let count = if word == "-mllvm" { 2 } else { usize::from(steers(word)) };
-            flags.extend(self.words[index..].iter().take(count).map(|(word, _)| word.as_os_str()));
+        for (index, word) in self.words.iter().enumerate() {
+            if word.is_flag && word.text == "-mllvm" {
+                let flag_and_value = self.words[index..].iter().take(2);
+                flags.extend(flag_and_value.map(|word| word.text.as_os_str()));
+            } else if word.is_flag && steers_the_optimiser(&word.text) {
+                flags.push(word.text.as_os_str());
+            }
         }
         flags
     }
 
     pub fn has_flag(&self, flag: &str) -> bool {
-        self.words.iter().any(|(word, is_flag)| *is_flag && word == flag)
+        self.words.iter().any(|word| word.is_flag && word.text == flag)
     }
 
-    /// The command line, with its response files expanded.
+    /// Returns the last flag that `is_wanted` accepts, which is the one that the compiler follows.
+    pub fn last_flag(&self, is_wanted: impl Fn(&str) -> bool) -> Option<&str> {
+        let mut flags = self.words.iter().filter(|word| word.is_flag).filter_map(|word| word.text.to_str());
+        flags.rfind(|flag| is_wanted(flag))
+    }
+
+    /// Returns the command line without `flags`, and with its response files expanded.
     pub fn words_without(&self, flags: &[&str]) -> Vec<OsString> {
-        let kept = self.words.iter().filter(|(word, is_flag)| !(*is_flag && flags.iter().any(|flag| word == flag)));
-        kept.map(|(word, _)| word.clone()).collect()
+        let is_unwanted = |word: &Word| word.is_flag && flags.iter().any(|flag| word.text == *flag);
+        self.words.iter().filter(|word| !is_unwanted(word)).map(|word| word.text.clone()).collect()
     }
 }
 
@@ -244,6 +323,13 @@ mod tests {
             assert!(!parse(&format!("{flag} a.c")).has_line_tables, "{flag}");
         }
         assert!(parse("-gdwarf-4 a.c").has_line_tables);
+    }
+
+    #[test]
+    fn a_flag_s_value_and_a_file_after_two_dashes_are_no_flags() {
+        let call = parse("-O1 -O2 -Xlinker -O3 -- -Os");
+        assert_eq!(call.last_flag(|flag| flag.starts_with("-O")), Some("-O2"));
+        assert_eq!(call.words_without(&["-O1", "-O3", "-Os"]), ["-O2", "-Xlinker", "-O3", "--", "-Os"]);
     }
 
     #[test]

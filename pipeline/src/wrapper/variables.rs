@@ -1,31 +1,22 @@
 //! The variables by which CERE's users add flags to every compilation.
+//!
+//! The library only notices when they change, since that makes earlier results stale. The `cere` command's own wrapper
+//! turns them into flags.
 
-use crate::tuning::compile::Compiler;
-use anyhow::{Context, Result, ensure};
 use cere_dumps_format::plan::Cells;
-use std::ffi::OsString;
 
+/// The two variables, as a message names them.
 pub const NAMES: &str = "CERE_MIDEND_FLAGS and CERE_BACKEND_FLAGS";
 
-fn cells() -> Option<Cells> {
-    let [mid_end, back_end] = ["CERE_MIDEND_FLAGS", "CERE_BACKEND_FLAGS"]
-        .map(|name| std::env::var(name).unwrap_or_default().trim().to_owned());
-    Some(Cells { mid_end, back_end }).filter(|cells| *cells != Cells::default())
+/// Returns the variables' values as a row of flags, or `None` if both are empty.
+pub fn cells() -> Option<Cells> {
+    let read = |name| std::env::var(name).unwrap_or_default().trim().to_owned();
+    let cells = Cells { mid_end: read("CERE_MIDEND_FLAGS"), back_end: read("CERE_BACKEND_FLAGS") };
+    (cells != Cells::default()).then_some(cells)
 }
 
-/// What a build depends on. Empty unless one is set.
+/// Returns the variables' part of a build's fingerprint, which is empty unless one is set. Stored results hold a hash
+/// of this text, so it must not change.
 pub fn setting() -> String {
     cells().map(|cells| format!("{cells:?}")).unwrap_or_default()
-}
-
-/// The same as the compiler's own flags. It has one level for its optimiser and its back end, and the optimiser's wins.
-pub fn flags() -> Result<Vec<OsString>> {
-    let Some(cells) = cells() else { return Ok(Vec::new()) };
-    let flags = Compiler::find()?.parse(&cells).map_err(anyhow::Error::msg).context(NAMES)?;
-    ensure!(
-        flags.pipeline.is_none(),
-        "CERE_MIDEND_FLAGS names passes, which only a region can take: put them in a file for `cere flag`"
-    );
-    let llvm = flags.llvm.into_iter().flat_map(|option| ["-mllvm".into(), option]);
-    Ok(flags.mid_level.or(flags.back_level).into_iter().chain(flags.clang).chain(llvm).map(OsString::from).collect())
 }

@@ -1,0 +1,205 @@
+//! Runs the user's clean and build commands once, under a plan, with the wrappers on `PATH`.
+//!
+//! The plan lies in a scratch folder that a variable names. There the wrappers and the plugin find it, and there they leave
+//! the regions that they have seen and the list of the files that they have written.
+
+use super::products;
+use super::variables::Variables;
+use super::watch;
+use crate::project::Project;
+use crate::records::Refusals;
+use crate::store::{RecordName, Slot, Store};
+use crate::system::stamps::Stamps;
+use crate::system::{files, shell};
+use crate::toolchain::Driver;
+use crate::{payloads, wrapper};
+use anyhow::{Result, ensure};
+use cere_console::log::{self, Progress};
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, PLAN_FILE};
+use cere_dumps_format::region::Unit;
+use cere_dumps_format::{RegionId, record};
+use cere_footprint::Footprint;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::time::SystemTime;
+
+pub(super) const MODULE: &str = "Build";
+
+/// What stands in the build folder now.
+#[derive(Serialize, Deserialize)]
+pub struct LastBuild {
+    /// It is `None` while a build is under way, and after one that failed.
+    pub(super) survey_id: Option<u64>,
+    /// The hash of the plugin and the libraries that it was made for.
+    pub(super) payloads: String,
+    pub(super) plan: BuildPlan,
+    /// Whether it serves only for exactly its own regions, as a census's build does.
+    pub(super) is_single_purpose: bool,
+    pub(super) products: Stamps,
+    pub(super) refused: Refusals,
+}
+record!(LastBuild, b"CEREBILT", "build record");
+
+impl LastBuild {
+    pub fn slot(store: &Store) -> Slot<Self> {
+        store.slot(RecordName::LastBuild)
+    }
+
+    pub(super) fn finished(survey_id: u64, plan: BuildPlan, products: Stamps) -> Self {
+        Self { survey_id: Some(survey_id), payloads: payloads::HASH.into(), ..Self::unfinished(plan, products) }
+    }
+
+    fn unfinished(plan: BuildPlan, products: Stamps) -> Self {
+        let refused = Refusals::new();
+        Self { survey_id: None, payloads: String::new(), plan, is_single_purpose: false, products, refused }
+    }
+
+    /// The files that the wrappers wrote in the last build, as it left them.
+    pub fn products(store: &Store) -> Result<Stamps> {
+        Ok(Self::slot(store).load()?.map(|build| build.products).unwrap_or_default())
+    }
+
+    /// Records `products` as they are now, after we have moved them about.
+    pub fn stamp_again(store: &Store, products: Vec<PathBuf>) -> Result<()> {
+        let slot = Self::slot(store);
+        let Some(build) = slot.load()? else { return Ok(()) };
+        slot.save(&Self { products: Stamps::of(products), ..build })
+    }
+
+    pub(super) fn outlined_regions(&self) -> BTreeSet<RegionId> {
+        let BuildPlan::Outline(planned) = &self.plan else { return BTreeSet::new() };
+        planned.iter().copied().filter(|region| !self.refused.contains_key(region)).collect()
+    }
+}
+
+/// What a build has shown.
+pub struct Outcome {
+    /// The source files that the plugin has seen, with their regions.
+    pub(super) units: Vec<Unit>,
+    /// What the build read or looked for, and did not write.
+    pub(super) inputs: Vec<PathBuf>,
+    pub(super) variables: Variables,
+    /// Every file that the build wrote and left, without symbolic links.
+    pub(super) made: BTreeSet<OsString>,
+    /// Those of them that the wrappers wrote.
+    pub products: Stamps,
+}
+
+/// Lays out what the wrappers and the plugin look for.
+pub fn prepare_folder(folder: &Path, plan: &BuildPlan) -> Result<()> {
+    plan.save(&folder.join(PLAN_FILE))?;
+    Ok(std::os::unix::fs::symlink(payloads::PLUGIN.unpack()?, folder.join(wrapper::PLUGIN))?)
+}
+
+/// Cleans and builds, with `variables` added to the commands' environment. `what` tells the user what for.
+pub fn build_with(project: &Project, plan: &BuildPlan, what: &str, variables: &[(&str, &OsStr)]) -> Result<Outcome> {
+    let _progress = Progress::start(MODULE, what);
+    let scratch = project.store.scratch()?;
+    let folder = scratch.path();
+    prepare_folder(folder, plan)?;
+    let record = LastBuild::slot(&project.store);
+    let earlier_products = LastBuild::products(&project.store)?;
+    record.save(&LastBuild::unfinished(plan.clone(), earlier_products.clone()))?;
+    clean(project, &earlier_products, variables)?;
+
+    products::start_list(project, folder)?;
+    // This is the time by the clock of the disk, which may be a server's.
+    let started = folder.metadata()?.modified()?;
+    let text = &project.config.build_cmd;
+    let log = project.store.log("build");
+    let mut command = script(project, text, variables)?;
+    // A cached object would come without its probes.
+    command.env(BUILD_FOLDER, folder).env("CCACHE_DISABLE", "1");
+    let (status, footprint) = run_logged(project, &mut command, &log)?;
+    let products = Stamps::of(files::read_paths(&folder.join(wrapper::OUTPUTS)));
+    record.save(&LastBuild::unfinished(plan.clone(), products.clone()))?;
+    products::close_list(project)?;
+    ensure!(status.success(), "the build command `{text}` failed ({status}); {}. {}", advice(plan), shell::tail(&log));
+
+    if *plan == BuildPlan::Survey {
+        for flag in files::read_paths(&folder.join(wrapper::DROPPED)) {
+            let flag = flag.display();
+            log::warn(
+                MODULE,
+                format_args!("linking without {flag}: cere needs a dynamic executable with its line tables"),
+            );
+        }
+    }
+    let unit_files = files::files_ending_in(folder, "unit")?;
+    let written = footprint.written.iter().filter(|path| path.is_file()).cloned();
+    let made = written.chain(products.unchanged().flat_map(Path::canonicalize));
+    Ok(Outcome {
+        units: unit_files.iter().map(|path| Unit::load(path)).collect::<Result<_, _>>()?,
+        inputs: inputs(&footprint, started),
+        variables: variables_of(text, &footprint)?,
+        made: made.map(OsString::from).collect(),
+        products,
+    })
+}
+
+fn script(project: &Project, text: &str, variables: &[(&str, &OsStr)]) -> Result<Command> {
+    let mut search_path = vec![payloads::wrappers_folder()?];
+    search_path.extend(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
+    let mut command = shell::script(text, &project.build_folder);
+    command.env("PATH", std::env::join_paths(search_path)?).envs(variables.iter().copied());
+    Ok(command)
+}
+
+fn run_logged(project: &Project, command: &mut Command, log: &Path) -> Result<(ExitStatus, Footprint)> {
+    watch::observe(project, command, |command| shell::logged(command, log))
+}
+
+/// An object of an earlier build of ours must not stay: it may hold probes, or other flags.
+fn clean(project: &Project, earlier_products: &Stamps, variables: &[(&str, &OsStr)]) -> Result<()> {
+    let text = &project.config.clean_cmd;
+    if text.trim().is_empty() {
+        // This is enough to make `make` compile again, and it is nothing that we did not write ourselves.
+        return products::remove(project, earlier_products);
+    }
+    let log = project.store.log("clean");
+    let (status, _) = run_logged(project, &mut script(project, text, variables)?, &log)?;
+    // A failure is no error, since before the first build there may be no makefile yet.
+    if !status.success() {
+        products::remove(project, earlier_products)?;
+        log::warn(MODULE, format_args!("the clean command `{text}` failed ({status}). {}", shell::tail(&log)));
+    }
+    Ok(())
+}
+
+/// What to do when the build fails under `plan`.
+fn advice(plan: &BuildPlan) -> &'static str {
+    match plan {
+        BuildPlan::Survey => "mend it and try again",
+        BuildPlan::Outline(_) => {
+            "it worked before the regions were outlined, so check that it can run twice, or name other regions"
+        }
+        BuildPlan::Hybrid(_) | BuildPlan::EarlierHybrid(..) => "check that it can run twice, and each region's flags",
+        BuildPlan::Mark(_) => "check that it can run twice, and that the timing library defines the four markers",
+    }
+}
+
+/// What a build read or looked for, and did not write. A file's time also shows the writes of tools that cannot be watched.
+fn inputs(footprint: &Footprint, started: SystemTime) -> Vec<PathBuf> {
+    let opened = footprint.opened_by.iter().map(|(_, path)| path);
+    // The system's own tools differ between the nodes of a cluster.
+    let tools = footprint.loaded_by.iter().map(|(_, path)| path).filter(|path| !files::is_of_system(path));
+    let mut inputs: BTreeSet<_> = opened.chain(tools).chain(&footprint.absent).cloned().collect();
+    inputs.retain(|path| {
+        let is_written = footprint.written.contains(path.canonicalize().as_ref().unwrap_or(path));
+        let is_recent = files::modified(path).is_some_and(|time| (started..=SystemTime::now()).contains(&time));
+        !is_written && !is_recent && !path.starts_with("/run/user")
+    });
+    inputs.into_iter().collect()
+}
+
+/// What the compilers and the wrappers read is source code, in which a word names no variable.
+fn variables_of(command: &str, footprint: &Footprint) -> Result<Variables> {
+    let mut compilers: Vec<_> =
+        Driver::ALL.iter().flat_map(|driver| driver.path()).flat_map(|path| path.canonicalize()).collect();
+    compilers.push(std::env::current_exe()?);
+    Ok(Variables::of(command, footprint, |program| compilers.iter().all(|compiler| compiler != program)))
+}

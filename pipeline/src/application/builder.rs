@@ -1,0 +1,141 @@
+//! Decides which build a step needs, and builds only if the one in place does not serve.
+
+use super::build::{LastBuild, Outcome, build_with};
+use super::inputs::RunInputs;
+use super::survey::Survey;
+use crate::context::Context;
+use crate::payloads;
+use crate::records::{OutliningFindings, Refusals};
+use crate::system::files;
+use crate::system::stamps::Stamps;
+use anyhow::{Result, bail};
+use cere_console::log;
+use cere_dumps_format::RegionId;
+use cere_dumps_format::marks::Marks;
+use cere_dumps_format::plan::{BuildPlan, Hybrid, Tuning};
+use cere_dumps_format::region::Unit;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// `cmake --install`, `cp -u` and `rsync` can skip a file whose time is this close to its copy's.
+const TIME_RESOLUTION: Duration = Duration::from_secs(1);
+
+pub(super) struct ShellBuilder<'a> {
+    pub context: &'a Context,
+    pub survey: &'a mut Survey,
+    pub inputs: &'a mut RunInputs,
+}
+
+impl ShellBuilder<'_> {
+    /// The last build, if it is of these sources, was made by this `cere`, and is as it was left.
+    fn intact_build(&self) -> Result<Option<LastBuild>> {
+        let is_intact = |build: &LastBuild| {
+            build.survey_id == Some(self.survey.id)
+                && build.payloads == payloads::HASH
+                && build.products.first_changed().is_none()
+        };
+        Ok(LastBuild::slot(self.context.store()).load()?.filter(is_intact))
+    }
+
+    pub fn build_plain(&mut self) -> Result<()> {
+        if self.intact_build()?.is_some_and(|build| build.plan == BuildPlan::Survey) {
+            return Ok(());
+        }
+        let products = self.rebuild(&BuildPlan::Survey, "Building the plain application")?.products;
+        LastBuild::slot(self.context.store()).save(&LastBuild::finished(self.survey.id, BuildPlan::Survey, products))
+    }
+
+    /// Makes sure that `wanted` are outlined, but for those that are known to change the program's results.
+    pub fn build_outlined(&mut self, wanted: &BTreeSet<RegionId>, is_single_purpose: bool) -> Result<Refusals> {
+        let faults = OutliningFindings::on(self.context.store(), self.context.basis_of_all_ranks())?.faults;
+        let harmful: BTreeSet<_> = faults.keys().copied().collect();
+        let wanted = wanted - &harmful;
+        let serves = |build: &LastBuild| {
+            let BuildPlan::Outline(held) = &build.plan else { return false };
+            *held == wanted || (!build.is_single_purpose && held.is_superset(&wanted) && held.is_disjoint(&harmful))
+        };
+        let mut refused = match self.intact_build()?.filter(serves) {
+            Some(build) => build.refused,
+            None if is_single_purpose => self.outline(&wanted, true)?,
+            None => {
+                // One build can serve every region, so it takes the examined ones too.
+                let planned = &wanted | &self.context.examined_regions()?;
+                self.outline(&(&planned - &harmful), false)?
+            }
+        };
+        refused.extend(faults);
+        Ok(refused)
+    }
+
+    pub fn outline(&mut self, planned: &BTreeSet<RegionId>, is_single_purpose: bool) -> Result<Refusals> {
+        let noun = if is_single_purpose { "candidate" } else { "region" };
+        let what = format!("Building with {} outlined", log::count(planned.len(), noun));
+        let plan = BuildPlan::Outline(planned.clone());
+        let outcome = self.rebuild(&plan, &what)?;
+        let refused = self.refusals(planned.iter(), outcome.units)?;
+        let finished = LastBuild::finished(self.survey.id, plan, outcome.products);
+        let build = LastBuild { is_single_purpose, refused, ..finished };
+        LastBuild::slot(self.context.store()).save(&build)?;
+        Ok(build.refused)
+    }
+
+    pub fn build_hybrid(&mut self, regions: &BTreeMap<RegionId, Tuning>) -> Result<Vec<PathBuf>> {
+        let what = match regions.len() {
+            0 => "Building the plain application".into(),
+            count => format!("Building with {} tuned", log::count(count, "region")),
+        };
+        let hybrid = Hybrid { cere: std::env::current_exe()?, regions: regions.clone(), comments: Vec::new() };
+        let outcome = self.rebuild(&BuildPlan::Hybrid(hybrid), &what)?;
+        if let Some((&region, reason)) = self.refusals(regions.keys(), outcome.units)?.first_key_value() {
+            bail!("{} cannot have flags of its own: {reason}", self.context.label(region));
+        }
+        Ok(outcome.made.into_iter().map(PathBuf::from).collect())
+    }
+
+    pub fn build_marked(&mut self, marks: &Marks) -> Result<Refusals> {
+        let what = format!("Building with markers around {}", log::count(marks.regions.len(), "region"));
+        let outcome = self.rebuild(&BuildPlan::Mark(marks.clone()), &what)?;
+        self.refusals(marks.regions.keys(), outcome.units)
+    }
+
+    fn rebuild(&mut self, plan: &BuildPlan, what: &str) -> Result<Outcome> {
+        let project = &self.context.project;
+        let earlier_products = LastBuild::products(&project.store)?;
+        // This is done beforehand too, or after a kill the executable would look like an input that has changed.
+        self.inputs.files.forget(&earlier_products);
+        self.inputs.save(project)?;
+        self.outwait_copies(&earlier_products);
+
+        let outcome = build_with(project, plan, what, &[])?;
+        if self.survey.complete(&outcome) {
+            Survey::slot(&project.store).save(self.survey)?;
+        }
+        self.survey.made.extend(outcome.made.iter().cloned());
+        self.inputs.forget_products(project, &self.survey.made)?;
+        Ok(outcome)
+    }
+
+    /// A build that installs or copies its program would leave the last build's in place if it came too soon after that.
+    fn outwait_copies(&self, products: &Stamps) {
+        let products: BTreeSet<_> = products.paths().flat_map(Path::canonicalize).collect();
+        let made = || self.survey.made.iter().map(Path::new);
+        if made().any(|path| !products.contains(path) && files::is_machine_code(path)) {
+            let age = made().filter_map(files::modified).max().and_then(|latest| latest.elapsed().ok());
+            std::thread::sleep(TIME_RESOLUTION.saturating_sub(age.unwrap_or_default()));
+        }
+    }
+
+    /// The `planned` regions that the plugin refused. It is an error if the build did not come by one of them at all.
+    fn refusals<'r>(&self, mut planned: impl Iterator<Item = &'r RegionId>, units: Vec<Unit>) -> Result<Refusals> {
+        let sites: Vec<_> = units.into_iter().flat_map(|unit| unit.sites).collect();
+        let seen: BTreeSet<_> = sites.iter().map(|site| site.place.id()).collect();
+        if let Some(&missing) = planned.find(|region| !seen.contains(region)) {
+            let file = &self.context.catalogue[missing].unit;
+            bail!(
+                "the build did not compile {file} again as before: give a --clean-cmd that removes all that the build makes"
+            );
+        }
+        Ok(sites.into_iter().filter_map(|site| Some((site.place.id(), site.refusal?))).collect())
+    }
+}

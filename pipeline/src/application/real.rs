@@ -1,0 +1,159 @@
+//! The application that the user's commands build and run.
+
+use super::build::LastBuild;
+use super::builder::ShellBuilder;
+use super::inputs::RunInputs;
+use super::interface::{Builder, Run, Runner};
+use super::launch::{Launcher, Precautions, WholeRun};
+use super::results::Results;
+use super::runner;
+use super::survey::Survey;
+use super::watch::Watch;
+use crate::context::Context;
+use crate::records::Refusals;
+use anyhow::Result;
+use cere_console::log::Progress;
+use cere_dumps_format::RegionId;
+use cere_dumps_format::marks::Marks;
+use cere_dumps_format::plan::{RUN_FOLDER, RunPlan, Task, Tuning};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+/// A project's application, whose sources have been surveyed.
+pub struct Application {
+    context: Context,
+    survey: Survey,
+    inputs: RunInputs,
+}
+
+impl Application {
+    pub(crate) fn new(context: Context, survey: Survey, inputs: RunInputs) -> Self {
+        Self { context, survey, inputs }
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    pub(crate) fn survey(&self) -> &Survey {
+        &self.survey
+    }
+
+    pub(crate) fn inputs(&self) -> &RunInputs {
+        &self.inputs
+    }
+
+    fn builder(&mut self) -> ShellBuilder<'_> {
+        ShellBuilder { context: &self.context, survey: &mut self.survey, inputs: &mut self.inputs }
+    }
+
+    fn launcher(&mut self) -> Launcher<'_> {
+        Launcher { project: &self.context.project, inputs: &mut self.inputs, made_by_build: &self.survey.made }
+    }
+
+    /// Whether the build or the run reads or writes `file`.
+    pub fn owns(&self, file: &Path) -> Result<bool> {
+        let is_product = LastBuild::products(self.context.store())?.includes(file);
+        Ok(is_product || self.survey.has_made(file) || self.survey.inputs.includes(file) || self.inputs.includes(file))
+    }
+
+    /// Every file that the builds have written, without symbolic links.
+    pub fn built_files(&self) -> impl Iterator<Item = &Path> {
+        self.survey.made.iter().map(Path::new)
+    }
+
+    /// Builds with each region's own flags and with nothing of ours, and returns every file that the build made. With no
+    /// regions, that is the user's own build.
+    pub fn build_hybrid(&mut self, regions: &BTreeMap<RegionId, Tuning>) -> Result<Vec<PathBuf>> {
+        self.builder().build_hybrid(regions)
+    }
+
+    /// Builds with a timing library's markers around some regions.
+    pub fn build_marked(&mut self, marks: &Marks) -> Result<Refusals> {
+        self.builder().build_marked(marks)
+    }
+
+    /// Whether a run has been watched to its end, so that we know what the next will read and write.
+    pub fn are_inputs_known(&self) -> bool {
+        self.inputs.are_known()
+    }
+
+    /// Runs `command`, which is the run command with variables of the caller's, to a good end.
+    pub fn run_command(&mut self, command: &mut Command, log: &Path) -> Result<()> {
+        let ran = self.launcher().run_to_a_good_end(command, log);
+        self.inputs.save(&self.context.project)?;
+        ran
+    }
+
+    /// Runs the build that is in place with no probe armed. `build` names it in messages, and its log.
+    pub fn run_whole(&mut self, module: &str, build: &str, precautions: Precautions) -> Result<WholeRun> {
+        let _progress = Progress::start(module, format_args!("Running the {build} build"));
+        let folder = self.context.store().scratch()?;
+        let mut command = self.context.project.run_command();
+        // This is the mark by which the run's processes are found when they outlive the command.
+        command.env(RUN_FOLDER, folder.path());
+        self.launcher().run_whole(command, folder.path(), module, build, precautions)
+    }
+
+    /// Saves the inputs that earlier runs have changed, for a run that the caller starts by itself. The watch is attached
+    /// to nothing, so it costs that run no time.
+    pub fn guard_inputs(&self) -> Result<Watch> {
+        self.inputs.watch(&self.context.project)
+    }
+
+    /// Undoes the run that followed [`Application::guard_inputs`].
+    pub fn put_inputs_back(&mut self, watch: Watch) -> Result<()> {
+        let footprint = watch.footprint()?;
+        self.inputs.learn(&self.context.project, &self.survey.made, watch, &footprint, false)?;
+        self.inputs.save(&self.context.project)
+    }
+}
+
+impl Builder for Application {
+    fn build_plain(&mut self) -> Result<()> {
+        self.builder().build_plain()
+    }
+
+    fn build_outlined(&mut self, regions: &BTreeSet<RegionId>) -> Result<Refusals> {
+        self.builder().build_outlined(regions, false)
+    }
+
+    fn build_for_census(&mut self, candidates: &BTreeSet<RegionId>) -> Result<Refusals> {
+        self.builder().build_outlined(candidates, true)
+    }
+
+    fn build_with_only(&mut self, regions: &BTreeSet<RegionId>) -> Result<Refusals> {
+        self.builder().outline(regions, true)
+    }
+
+    fn outlined_regions(&self) -> Result<BTreeSet<RegionId>> {
+        Ok(LastBuild::slot(self.context.store()).load()?.map(|build| build.outlined_regions()).unwrap_or_default())
+    }
+
+    fn build_seconds(&self) -> f64 {
+        self.survey.build_seconds
+    }
+}
+
+impl Runner for Application {
+    fn run(&mut self, plan: &RunPlan, folder: TempDir, module: &str, what: &str) -> Result<Run> {
+        let context = &self.context;
+        let mut launcher =
+            Launcher { project: &context.project, inputs: &mut self.inputs, made_by_build: &self.survey.made };
+        runner::run(context, &mut launcher, plan, folder, module, what)
+    }
+
+    fn run_for_results(&mut self, module: &str, build: &str) -> Result<Results> {
+        Ok(self.run_whole(module, build, Precautions::default())?.results)
+    }
+
+    fn run_slowed(&mut self, module: &str) -> Result<Results> {
+        let _progress = Progress::start(module, "Running more slowly, to tell times from results");
+        let folder = self.context.store().scratch()?;
+        let plan = RunPlan { regions: Vec::new(), task: Task::Drag };
+        let command = runner::command_under(&self.context, &plan, folder.path())?;
+        Ok(self.launcher().run_whole(command, folder.path(), module, "dragged", Precautions::default())?.results)
+    }
+}

@@ -1,0 +1,147 @@
+//! Runs the application with the preloaded library, which follows a plan and reports in a folder.
+
+use super::ending::Ending;
+use super::interface::Run;
+use super::launch::{Ended, Launcher, MEND_IT, StopCondition, Wanted, supervise};
+use super::portable;
+use super::processes::{self, Process};
+use crate::context::Context;
+use crate::options::Routines;
+use crate::payloads;
+use crate::system::machine::TSC_HZ;
+use crate::system::shell;
+use anyhow::{Result, ensure};
+use cere_console::log::{self, Progress};
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::plan::{CapturePlan, MAX_REGIONS, PLAN_FILE, RUN_FOLDER, RunPlan, Task};
+use std::path::Path;
+use std::process::Command;
+use tempfile::TempDir;
+
+const MAKE_IT_REPEAT: &str = "check that it can run again and again, and end it in `|| true` if that status is normal";
+
+/// Whether the run's times are used, and its results compared.
+fn is_timed(plan: &RunPlan) -> bool {
+    matches!(plan.task, Task::Sample | Task::Trace)
+}
+
+/// Whether the run makes dumps, or is compared with them. What it has done before a crash is then whole.
+fn concerns_dumps(plan: &RunPlan) -> bool {
+    matches!(plan.task, Task::Capture(_) | Task::Pair(_))
+}
+
+/// Whether every target has a dump, or has failed together with its spare.
+fn is_concluded(plan: &CapturePlan, folder: &Path) -> bool {
+    let has = |target: usize, ending: &str| folder.join(format!("{target}.{ending}")).exists();
+    plan.targets.iter().enumerate().all(|(position, target)| {
+        has(position, "done") || has(position, "failed") || target.spare_for.is_some_and(|first| has(first, "done"))
+    })
+}
+
+/// The run command, with the library preloaded that follows `plan` and reports in `folder`.
+pub(super) fn command_under(context: &Context, plan: &RunPlan, folder: &Path) -> Result<Command> {
+    plan.save(&folder.join(PLAN_FILE))?;
+    let project = &context.project;
+    let mut command = match plan.task {
+        Task::Capture(_) if context.options.routines == Routines::Portable => {
+            shell::script(&portable::restricted(&project.config.run_cmd), &project.run_folder)
+        }
+        _ => project.run_command(),
+    };
+    command.env(RUN_FOLDER, folder).env("LD_PRELOAD", payloads::CAPTURE.preload()?);
+    Ok(command)
+}
+
+pub(super) fn run(
+    context: &Context,
+    launcher: &mut Launcher,
+    plan: &RunPlan,
+    folder: TempDir,
+    module: &str,
+    what: &str,
+) -> Result<Run> {
+    let regions = plan.regions.len();
+    ensure!(regions <= MAX_REGIONS, "one run can watch {MAX_REGIONS} regions, and {regions} were named");
+    // The watching library would be in every dump, so a run that concerns dumps goes by what the earlier runs did.
+    let can_do_without = concerns_dumps(plan) || launcher.inputs.are_costly_to_watch();
+    let is_attached = is_timed(plan) || !launcher.inputs.are_known() || !can_do_without;
+    let run = Attempt { context, plan, module, is_attached }.run(launcher, folder, what)?;
+    if !is_timed(plan) || !launcher.inputs.are_costly_to_watch() {
+        return Ok(run);
+    }
+
+    // Only a watched run shows which files hold the results, and only an unwatched one has the program's own times.
+    let what = format!("{what} again, without watching its files");
+    let timed =
+        Attempt { context, plan, module, is_attached: false }.run(launcher, context.store().scratch()?, &what)?;
+    Ok(Run { results: run.results, ..timed })
+}
+
+/// One run under a plan.
+struct Attempt<'a> {
+    context: &'a Context,
+    plan: &'a RunPlan,
+    module: &'a str,
+    /// Whether the run tells the watch which files it reads and writes.
+    is_attached: bool,
+}
+
+impl Attempt<'_> {
+    fn run(&self, launcher: &mut Launcher, folder: TempDir, what: &str) -> Result<Run> {
+        let Self { context, plan, module, is_attached } = *self;
+        let _progress = Progress::start(module, what);
+        let path = folder.path();
+        let log = context.store().log(&module.to_lowercase());
+        let mut command = command_under(context, plan, path)?;
+        let watch = launcher.watch(&mut command, is_attached)?;
+        let has_all_dumps = || matches!(&plan.task, Task::Capture(plan) if is_concluded(plan, path));
+        let stop = context.options.stop_early.then_some(&has_all_dumps as StopCondition);
+        let exit = supervise(&mut command, &log, path, module, stop)?;
+
+        let processes = Process::read_all(path, plan.regions.len());
+        let has_started = processes.as_ref().is_ok_and(|all| !all.is_empty());
+        let is_compared = is_attached && is_timed(plan);
+        let wanted = Wanted { all_inputs: is_attached, results: is_compared, ..Wanted::default() };
+        let ended = launcher.conclude(watch, exit, &log, wanted)?;
+        let was_killed = !exit.was_stopped && self.check_ending(launcher, &ended, has_started, &log)?;
+        // An MPI launcher reads standard input in any case, to pass it on.
+        if !processes.iter().flatten().any(|process| process.rank().is_some()) {
+            ended.check_input()?;
+        }
+
+        let processes = processes?;
+        launcher.inputs.proven |= has_started;
+        if is_compared {
+            let cycles = processes::cycles(&Vec::from_iter(&processes));
+            launcher.inputs.weigh_cost(&ended.footprint, cycles.float() / *TSC_HZ as f64);
+        }
+        launcher.inputs.save(&context.project)?;
+        ensure!(
+            has_started,
+            "the run command `{}` started no program that the wrappers compiled. Check that it runs what the build \
+             makes, linked dynamically, and that it does not clear LD_PRELOAD",
+            context.project.config.run_cmd
+        );
+        context.check_rank(processes.iter().filter_map(Process::rank).max())?;
+        Ok(Run { folder, processes, was_stopped: exit.was_stopped, was_killed, results: ended.results })
+    }
+
+    /// Fails if the way in which the run ended makes it useless. Otherwise returns whether a signal or a timeout ended it.
+    fn check_ending(&self, launcher: &Launcher, ended: &Ended, has_started: bool, log: &Path) -> Result<bool> {
+        let cause = match ended.ending {
+            Ending::Exited if ended.status.success() => return Ok(false),
+            Ending::CutShort(cause) if has_started => cause,
+            Ending::Crashed(cause) if has_started && concerns_dumps(self.plan) => cause,
+            _ => {
+                launcher.inputs.save(&self.context.project)?;
+                return Err(ended.failure(if launcher.inputs.proven { MAKE_IT_REPEAT } else { MEND_IT }));
+            }
+        };
+        let tail = shell::tail(log);
+        log::warn(
+            self.module,
+            format_args!("the run was ended by {cause}; the results are of the part before that. {tail}"),
+        );
+        Ok(true)
+    }
+}

@@ -1,0 +1,110 @@
+//! What every step reads, and none changes.
+
+use crate::catalogue::Catalogue;
+use crate::options::Options;
+use crate::project::Project;
+use crate::records::{Choice, ChosenRank};
+use crate::store::{Basis, Freshness, Origin, Store};
+use anyhow::{Result, bail, ensure};
+use cere_console::log;
+use cere_dumps_format::RegionId;
+use std::collections::BTreeSet;
+
+#[derive(Clone)]
+pub struct Context {
+    pub project: Project,
+    pub catalogue: Catalogue,
+    pub options: Options,
+    /// The MPI rank whose invocations are clustered, captured and replayed. Without MPI it is 0.
+    pub rank: u32,
+    /// The rank that was chosen before this command. It returns if the run has no rank `rank`.
+    previous_rank: u32,
+    basis_of_all_ranks: Basis,
+}
+
+impl Context {
+    /// Also stores the rank that `options` name, since it stays chosen.
+    pub(crate) fn new(project: Project, catalogue: Catalogue, options: Options, basis: Basis) -> Result<Self> {
+        let previous_rank = ChosenRank::of(&project.store)?;
+        let rank = options.rank.unwrap_or(previous_rank);
+        if rank != previous_rank {
+            ChosenRank::slot(&project.store).save(&ChosenRank(rank))?;
+        }
+        if options.rank.is_none() && rank != 0 {
+            log::info("MPI", format_args!("Using rank {rank}, as chosen by an earlier --rank"));
+        }
+        Ok(Self { project, catalogue, options, rank, previous_rank, basis_of_all_ranks: basis })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.project.store
+    }
+
+    /// The name that commands take and files carry.
+    pub fn name(&self, region: RegionId) -> &str {
+        &self.catalogue[region].name
+    }
+
+    /// What messages call the region.
+    pub fn label(&self, region: RegionId) -> String {
+        self.catalogue[region].label(&self.project.folder)
+    }
+
+    /// The basis of the profile and of the choice of regions, which are of the whole run.
+    pub fn basis_of_all_ranks(&self) -> Basis {
+        self.basis_of_all_ranks
+    }
+
+    /// The basis of the traces and of all that follows from them, which are of the chosen rank.
+    pub fn basis(&self) -> Basis {
+        self.basis_of_all_ranks.of_rank(self.rank)
+    }
+
+    /// Whether a step may reuse a result from `origin`, where the `present` basis is one of the two above.
+    pub fn can_reuse(&self, origin: &Origin, present: Basis) -> bool {
+        match origin.freshness(present) {
+            Freshness::Current => true,
+            Freshness::OtherProcessor => self.options.any_processor,
+            Freshness::Stale => false,
+        }
+    }
+
+    /// Fails if the run's `last` rank comes before the chosen one, which is then not kept as the choice.
+    pub(crate) fn check_rank(&self, last: Option<u32>) -> Result<()> {
+        let exists = |rank: u32| rank <= last.unwrap_or(0);
+        if exists(self.rank) {
+            return Ok(());
+        }
+        let kept = if exists(self.previous_rank) { self.previous_rank } else { 0 };
+        ChosenRank::slot(self.store()).save(&ChosenRank(kept))?;
+        let found = last.map_or("no MPI ranks".into(), |last| format!("ranks 0 to {last}"));
+        bail!("there is no rank {}: the run has {found}", self.rank)
+    }
+
+    fn known_choice(&self) -> Result<Option<Choice>> {
+        Ok(Choice::slot(self.store()).load()?.filter(|known| known.origin.rests_on(self.basis_of_all_ranks)))
+    }
+
+    /// The regions that an earlier `extract` examined, if that still holds.
+    pub fn examined_regions(&self) -> Result<BTreeSet<RegionId>> {
+        Ok(self.known_choice()?.map(|choice| choice.examined).unwrap_or_default())
+    }
+
+    /// The percentage of a region's invocations that do input or output, if an earlier `extract` saw enough of that.
+    pub(crate) fn occasional_io(&self, region: RegionId) -> Result<Option<f64>> {
+        Ok(self.known_choice()?.and_then(|choice| choice.sometimes_io.get(&region).copied()))
+    }
+
+    /// Takes a full name, `FILE:LINE`, or a part of a name. Where that fits several regions, an examined one wins.
+    pub fn find_region(&self, text: &str) -> Result<RegionId> {
+        self.catalogue.find(text, &self.examined_regions()?)
+    }
+
+    /// The regions of a list that `;` separates, in its order.
+    pub fn find_regions(&self, list: &str) -> Result<Vec<RegionId>> {
+        let texts = list.split(';').filter(|text| !text.trim().is_empty());
+        let regions = texts.map(|text| self.find_region(text)).collect::<Result<Vec<_>>>()?;
+        ensure!(!regions.is_empty(), "--region names no region: `cere regions` lists them");
+        Ok(regions)
+    }
+}

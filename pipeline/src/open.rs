@@ -1,0 +1,84 @@
+//! The ways into the library: each turns a project into the [`Context`] that the steps read.
+
+use crate::application::Application;
+use crate::application::inputs::{ChangedMeanwhile, RunInputs};
+use crate::application::survey::{self, Survey};
+use crate::context::Context;
+use crate::options::{Options, Reuse};
+use crate::project::Project;
+use crate::records::Traces;
+use crate::steps::{profile, trace};
+use anyhow::Result;
+use cere_console::log;
+use cere_dumps_format::RegionId;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+/// Surveys the project by a plain build, unless `reuse` allows the stored survey and nothing has changed since.
+pub fn open(project: Project, options: Options, reuse: Reuse) -> Result<(Context, Application)> {
+    let mut application = surveyed(project, options, reuse)?;
+    if application.inputs().may_be_edited(&application.context().project, &application.survey().inputs) {
+        application = learn_inputs(application)?;
+    }
+    Ok((application.context().clone(), application))
+}
+
+/// As [`open`], for the project that the working folder's `cere.json` describes.
+pub fn open_configured(options: Options) -> Result<(Context, Application)> {
+    open(Project::open_configured()?, options, Reuse::Allowed)
+}
+
+/// As [`open`], but results that do not say which files their run read are always checked, by one run.
+pub fn open_with_known_inputs(project: Project, options: Options, reuse: Reuse) -> Result<(Context, Application)> {
+    let mut application = surveyed(project, options, reuse)?;
+    if application.inputs().are_of_version_1() {
+        application = learn_inputs(application)?;
+    }
+    Ok((application.context().clone(), application))
+}
+
+/// Opens the project with the region that `text` names traced, on whichever processor.
+pub fn open_traced(project: Project, options: Options, text: &str) -> Result<(Context, Application, RegionId, Traces)> {
+    let (context, mut application) = open(project, Options { any_processor: true, ..options }, Reuse::Allowed)?;
+    let region = context.find_region(text)?;
+    let traces = trace::trace_or_refuse(&context, &mut application, &[region].into(), Reuse::Allowed)?;
+    Ok((context, application, region, traces))
+}
+
+/// A project as it was last surveyed.
+pub struct LastKnown {
+    pub context: Context,
+    /// A sentence on what has changed since.
+    pub change: Option<String>,
+    /// The files that the surveyed build read and that are as they were, without symbolic links.
+    pub unchanged_sources: BTreeSet<PathBuf>,
+}
+
+/// Neither builds nor runs. Returns `None` if the project has never been surveyed.
+pub fn open_last_known(project: Project, options: Options) -> Result<Option<LastKnown>> {
+    let Some(survey) = Survey::slot(&project.store).load()? else { return Ok(None) };
+    let change = survey.first_change(&project).map(|change| format!("The results are stale: {change}."));
+    let inputs = RunInputs::settle(&project, RunInputs::recall(&project)?, &survey)?;
+    let unchanged_sources = survey.inputs.unchanged().flat_map(Path::canonicalize).collect();
+    let context = Context::new(project, survey.catalogue, Options { any_processor: true, ..options }, inputs.basis)?;
+    Ok(Some(LastKnown { context, change, unchanged_sources }))
+}
+
+fn surveyed(project: Project, options: Options, reuse: Reuse) -> Result<Application> {
+    // This comes before any build, which may rewrite files that the run command names.
+    let known_inputs = RunInputs::recall(&project)?;
+    let survey = survey::survey(&project, reuse)?;
+    let inputs = RunInputs::settle(&project, known_inputs, &survey)?;
+    let context = Context::new(project, survey.catalogue.clone(), options, inputs.basis)?;
+    Ok(Application::new(context, survey, inputs))
+}
+
+/// Results of version 0.1 do not say which files the run read. One watched run tells, and they stay only if none of
+/// those files has changed since.
+fn learn_inputs(mut application: Application) -> Result<Application> {
+    let context = application.context().clone();
+    let Err(error) = profile::sample(&context, &mut application) else { return Ok(application) };
+    let ChangedMeanwhile(path) = error.downcast()?;
+    log::info("Profile", format_args!("{} has changed since the earlier results were measured", path.display()));
+    surveyed(context.project, context.options, Reuse::Allowed)
+}

@@ -1,0 +1,22 @@
+//! The results of the steps, as plain data with a version.
+//!
+//! Each record has a function `slot` that gives its place in the store. Records are written with bincode, which keeps no
+//! names, so the order and the types of their fields are their format. A new field needs a new version and a migration.
+
+mod captures;
+mod choice;
+mod measured;
+mod outlining;
+mod profile;
+mod rank;
+mod refusal;
+mod trace;
+
+pub use captures::{Captures, Representative, Request};
+pub use choice::{Choice, Refused};
+pub use measured::{Match, Measured};
+pub use outlining::OutliningFindings;
+pub use profile::Profile;
+pub use rank::ChosenRank;
+pub use refusal::{Refusal, Refusals};
+pub use trace::{Trace, Traces};

@@ -1,0 +1,229 @@
+//! Leaves the environment variables that a region does not read out of a codelet that is to be passed on.
+//!
+//! A dump holds whole pages, and a page that the region needs may hold a token too. A capture notes where the environment's
+//! text lies. Here a worker tries the region with all of that blanked out, and if it then does anything else, with ever smaller
+//! parts. The codelet is written anew from its own pages, since its blocks are shared with dumps that it does not hold.
+
+use crate::payloads;
+use anyhow::{Context, Result, bail};
+use cere_dumps_format::codelet::{self, Codelet, Member};
+use cere_dumps_format::dump::Dump;
+use cere_dumps_format::environment::{self, BLANK, Finder};
+use cere_dumps_format::store::{Packer, Store};
+use cere_dumps_format::worker::{Blanked, Fault, Worker};
+use cere_process::fingerprint::Fingerprint;
+use cere_process::{Addr, PAGE, Span, SpanSet};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+/// A trial hangs when it takes this long, and this many times as long as the one that blanks nothing.
+const HANG_TIME: Duration = Duration::from_secs(5);
+const HANG_FACTOR: u32 = 30;
+
+/// The text of the environment that a codelet still holds, because its region needs it.
+#[derive(Default)]
+pub struct Held {
+    pub names: BTreeSet<String>,
+    /// Whether there is also text without a name, such as a copy of a value.
+    pub has_copies: bool,
+}
+
+impl Held {
+    /// Completes "Of the environment, it holds".
+    pub fn describe(&self) -> String {
+        let copies = self.has_copies.then_some("text that equals part of a variable");
+        let parts: Vec<_> = self.names.iter().map(String::as_str).chain(copies).collect();
+        if parts.is_empty() {
+            "no variable, nor any copy of one".into()
+        } else {
+            format!("what the region reads: {}", parts.join(", "))
+        }
+    }
+}
+
+/// Writes `copy`, in a scratch folder, from the codelet at `original`.
+pub fn leave_out_unread(original: &Path, copy: &Path) -> Result<Held> {
+    let codelet = Codelet::open(original)?;
+    let store = Store(copy.with_extension("blocks"));
+    let mut packer = Packer::new(&store);
+    let mut held = Held::default();
+    let mut members = Vec::new();
+    let mut changed = Vec::new();
+    for (position, member) in codelet.index.members.iter().enumerate() {
+        let mut dump = member.dump.clone();
+        let mut pages = Pages::of(&codelet, &dump)?;
+        let places = dump.environment.clone().unwrap_or_else(|| pages.search_for_environment(&dump));
+        let mut kept = SpanSet::default();
+        if places.span_count() > 0 {
+            let (blanked, outcome) = Trials::new(original, position, &dump, &pages, &places).run()?;
+            kept = places.iter().flat_map(|place| blanked.gaps(place)).collect();
+            if outcome.is_some() {
+                changed.push(position);
+            }
+            blank(&mut dump, &mut pages, &blanked, outcome);
+        }
+        for place in kept.iter() {
+            if let Some(name) = environment::name_in(&pages.text(place)) {
+                held.names.insert(name.into());
+            } else {
+                held.has_copies = true;
+            }
+        }
+        dump.environment = Some(kept);
+        members.push(Member { dump: packer.repack(dump, &pages.bytes)?, ..member.clone() });
+    }
+    let index = &codelet.index;
+    codelet::write(copy, payloads::LOADER, &index.region, index.warmup, members, index.application.clone(), &store)?;
+    for position in changed {
+        Worker::start(copy, position, None).context("the codelet fails without the environment's unread text")?;
+    }
+    Ok(held)
+}
+
+/// A dump's pages, in the order in which it lists them.
+struct Pages {
+    bytes: Vec<u8>,
+    /// Where in `bytes` each page starts: as it was at entry, and as a team left it.
+    at_entry: BTreeMap<Addr, usize>,
+    in_result: BTreeMap<Addr, usize>,
+}
+
+impl Pages {
+    fn of(codelet: &Codelet, dump: &Dump) -> Result<Self> {
+        let mut offsets = (0..).step_by(PAGE as usize);
+        let at_entry: BTreeMap<_, _> = dump.snapshot.stored_pages().map(|page| page.start).zip(&mut offsets).collect();
+        let result = dump.team.iter().flat_map(|team| team.result.iter()).flat_map(Span::pages);
+        let in_result: BTreeMap<_, _> = result.map(|page| page.start).zip(offsets).collect();
+        let mut bytes = vec![0; dump.pages.len() * PAGE as usize];
+        let mut put = |offset: usize, page: &[u8]| bytes[offset..][..page.len()].copy_from_slice(page);
+        codelet.unpack(dump, Span::new(Addr(0), Addr(u64::MAX)), |page, bytes| put(at_entry[&page.start], bytes))?;
+        codelet.unpack_result(dump, |page, bytes| put(in_result[&page.start], bytes))?;
+        Ok(Self { bytes, at_entry, in_result })
+    }
+
+    /// Where in `bytes` the parts of `span` are that `offsets` lists.
+    fn ranges(offsets: &BTreeMap<Addr, usize>, span: Span) -> impl Iterator<Item = (Span, std::ops::Range<usize>)> {
+        offsets.range(span.start.page_down()..span.end).filter_map(move |(&page, &offset)| {
+            let part = Span::page_of(page).overlap(span)?;
+            let start = offset + (part.start - page) as usize;
+            Some((part, start..start + part.len() as usize))
+        })
+    }
+
+    fn text(&self, span: Span) -> Vec<u8> {
+        Self::ranges(&self.at_entry, span).map(|(_, range)| &self.bytes[range]).collect::<Vec<_>>().concat()
+    }
+
+    /// A dump of version 2 does not say where the environment is. What can still be known of it is what the dump holds of the
+    /// first stack's top, and the variables that are set now.
+    fn search_for_environment(&self, dump: &Dump) -> SpanSet {
+        let mut block = environment::own_block();
+        for stack in dump.snapshot.mappings.iter().filter(|mapping| mapping.name == b"[stack]") {
+            for run in dump.snapshot.saved.within(stack.span) {
+                block.extend(variables_on_stack(&self.text(run)));
+            }
+        }
+        let mut finder = Finder::new(&block);
+        for run in dump.snapshot.saved.iter() {
+            for (page, range) in Self::ranges(&self.at_entry, run) {
+                finder.look_at(page.start, &self.bytes[range]);
+            }
+        }
+        finder.found
+    }
+}
+
+/// The strings that look like variables, and the first one, which may be the end of a variable whose name is on another page.
+fn variables_on_stack(bytes: &[u8]) -> Vec<u8> {
+    let strings = bytes.split_inclusive(|&byte| byte == 0).enumerate();
+    let variables = strings.filter(|&(index, text)| index == 0 || environment::name_in(text).is_some());
+    variables.flat_map(|(_, text)| text).copied().collect()
+}
+
+/// Finds out which of one dump's places can be blanked.
+struct Trials<'a> {
+    codelet: &'a Path,
+    position: usize,
+    /// The places that hold the same text are tried together.
+    groups: Vec<SpanSet>,
+    /// The OpenMP runtime's copies. Its threads are running by the time of a trial, so only the finished codelet tests these.
+    in_runtime: SpanSet,
+}
+
+impl<'a> Trials<'a> {
+    fn new(codelet: &'a Path, position: usize, dump: &Dump, pages: &Pages, places: &SpanSet) -> Self {
+        let runtime = dump.team.iter().flat_map(|team| team.runtime.iter());
+        let in_runtime: SpanSet = runtime.flat_map(|span| places.within(span)).collect();
+        let mut by_text = BTreeMap::<Vec<u8>, SpanSet>::new();
+        for place in places.iter().flat_map(|place| in_runtime.gaps(place)) {
+            by_text.entry(pages.text(place)).or_default().insert(place);
+        }
+        Self { codelet, position, groups: by_text.into_values().collect(), in_runtime }
+    }
+
+    /// Returns what can be blanked, and what the region then leaves. A dump that fails anyway has no such outcome, and keeps nothing.
+    fn run(&self) -> Result<(SpanSet, Option<Blanked>)> {
+        let started = Instant::now();
+        let worker = Worker::start(self.codelet, self.position, None);
+        let mut outcome = match worker.and_then(|worker| worker.try_without(&SpanSet::new(), None)) {
+            Ok(outcome) => outcome,
+            Err(fault) if fault.is_wrong() => {
+                return Ok((self.groups.iter().chain([&self.in_runtime]).flat_map(SpanSet::iter).collect(), None));
+            }
+            Err(fault) => bail!("cannot find out which environment variables the region reads: {fault}"),
+        };
+        let patience = HANG_TIME + HANG_FACTOR * started.elapsed();
+        let was_looked_up = |group: &SpanSet| outcome.looked_up.iter().any(|&start| group.contains(start));
+        let candidates: Vec<_> = self.groups.iter().filter(|group| !was_looked_up(group)).collect();
+
+        let mut blanked = SpanSet::new();
+        let mut untried = vec![&candidates[..]];
+        while let Some(groups) = untried.pop().filter(|groups| !groups.is_empty()) {
+            let wider: SpanSet = groups.iter().copied().chain([&blanked]).flat_map(SpanSet::iter).collect();
+            let tried: Result<_, Fault> =
+                Worker::start(self.codelet, self.position, None)?.try_without(&wider, Some(patience));
+            match tried {
+                Ok(new) => {
+                    blanked = wider;
+                    outcome = new;
+                }
+                Err(_) if groups.len() > 1 => untried.extend(groups.chunks(groups.len().div_ceil(2))),
+                Err(_) => {}
+            }
+        }
+        blanked.extend(self.in_runtime.iter());
+        Ok((blanked, Some(outcome)))
+    }
+}
+
+/// Takes the text at `places` out of everything in the dump that holds it, or a hash of it.
+fn blank(dump: &mut Dump, pages: &mut Pages, places: &SpanSet, outcome: Option<Blanked>) {
+    let removed: Vec<_> = places.iter().flat_map(|place| [pages.text(place), vec![0]]).flatten().collect();
+    let (result, still_blank) =
+        outcome.map_or((Fingerprint::default(), places.clone()), |one| (one.result, one.still_blank));
+    dump.snapshot.result = result;
+    for (offsets, spans) in [(&pages.at_entry, places), (&pages.in_result, &still_blank)] {
+        for (_, range) in spans.iter().flat_map(|span| Pages::ranges(offsets, span)) {
+            pages.bytes[range].fill(BLANK);
+        }
+    }
+
+    let Some(team) = &mut dump.team else { return };
+    // What is not compared may hold new copies, such as the dead stack's, so it is stored as it was at entry.
+    for (part, range) in dump.snapshot.watched.masked.iter().flat_map(|span| Pages::ranges(&pages.in_result, span)) {
+        match Pages::ranges(&pages.at_entry, part).next() {
+            Some((_, at_entry)) => pages.bytes.copy_within(at_entry, range.start),
+            None => pages.bytes[range].fill(0),
+        }
+    }
+    // An idle thread's vector registers hold whatever was last copied through them.
+    for worker in &mut team.workers {
+        let registers = worker.registers.float_state();
+        let mut finder = Finder::new(&removed);
+        finder.look_at(Addr(PAGE), registers);
+        for found in finder.found.iter() {
+            registers[(found.start.0 - PAGE) as usize..][..found.len() as usize].fill(BLANK);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! Decides which of the application's invocations to time, within a budget for the replays.
+
+use super::region::RegionUnderTest;
+use crate::context::Context;
+use crate::records::{Representative, Trace, Traces};
+use crate::steps::{codelet, trace};
+use crate::system::machine::TSC_HZ;
+use anyhow::Result;
+use cere_cluster::sampling::{self, Priced};
+use cere_dumps_format::Cycles;
+use cere_dumps_format::plan::Sample;
+use cere_dumps_format::replay::rehearsals;
+
+/// The replays are planned to take as long as the run and this many builds. Every cluster gets a pair regardless, so
+/// long invocations overrun that.
+const BUDGET_IN_BUILDS: f64 = 3.0;
+const MIN_BUDGET_SECONDS: f64 = 3.0;
+/// The most that a long build adds to the budget.
+const MAX_EXTRA_SECONDS: f64 = 20.0;
+/// An undecided region may take this many times its planned pairs in one run.
+const SAMPLES_FOR_A_PAIR: usize = 3;
+/// How long the application needs to refill its caches after a pause. An invocation that is longer hardly notices.
+const RECOVERY_SECONDS: f64 = 0.003;
+
+pub fn recovery() -> Cycles {
+    Cycles((RECOVERY_SECONDS * *TSC_HZ as f64) as u64)
+}
+
+/// What a sample stands for.
+#[derive(Clone, Copy)]
+pub struct Purpose {
+    /// A position among the regions under test, and one among that region's representatives.
+    pub region: usize,
+    pub member: usize,
+    pub traced: Cycles,
+    /// A pause slows the program's next call, so we do not time that call, unless it is its cluster's last sample. That one
+    /// then counts only if there is no other.
+    pub is_last_resort: bool,
+    /// How many pairs the cluster should have after this sample. If it has them already, the sample is a spare.
+    pub pairs_due: usize,
+}
+
+/// The invocations that the application is to time, and what each is for.
+#[derive(Default)]
+pub struct Plan {
+    pub samples: Vec<Sample>,
+    pub purposes: Vec<Purpose>,
+}
+
+/// The cycles of one replay in one state. Beside the call and its rehearsals, those are for restoring and reading its pages,
+/// scrubbing the branch predictor, and the messages.
+fn replay_cost(representative: &Representative) -> f64 {
+    let calls = 1.0 + rehearsals(representative.cycles) as f64 / 5.0;
+    calls * representative.cycles.float() + 0.5 * representative.dump_bytes as f64 + 7e5
+}
+
+impl Plan {
+    /// Also decides which warm-up states each region can afford to try.
+    pub fn make(
+        context: &Context,
+        regions: &mut [&mut RegionUnderTest],
+        traces: &Traces,
+        build_seconds: f64,
+    ) -> Result<Self> {
+        let states = context.options.warmup.states();
+        let cycles_per_second = *TSC_HZ as f64;
+        let extra_cycles = (BUDGET_IN_BUILDS * build_seconds).min(MAX_EXTRA_SECONDS) * cycles_per_second;
+        // Small regions get more than their share, since each needs enough pairs of its own.
+        let claim = |trace: &Trace| trace.coverage().sqrt();
+        let all_claims: f64 = regions.iter().map(|region| claim(&traces[&region.id])).sum();
+
+        let mut plan = Self::default();
+        for (position, region) in regions.iter_mut().enumerate() {
+            let trace = &traces[&region.id];
+            let whole_budget = (trace.app_cycles.float() + extra_cycles).max(MIN_BUDGET_SECONDS * cycles_per_second);
+            let clusters = trace.clusters.iter().zip(&region.measured.representatives);
+            let priced: Vec<_> =
+                clusters.map(|(cluster, member)| Priced { cluster, cost: replay_cost(member) }).collect();
+            let (pairs, tries_all) = sampling::allot(&priced, states.len(), whole_budget * claim(trace) / all_claims);
+            // All of a region's pairs must try the same states, so the first run decides.
+            if region.measured.states.is_empty() {
+                region.measured.states = if tries_all { states.to_vec() } else { vec![states[0]] };
+            }
+            plan.add_region(context, position, region, trace, &pairs)?;
+        }
+        Ok(plan)
+    }
+
+    /// Adds samples for as many `pairs` as each of the region's clusters is to get, and spare ones.
+    fn add_region(
+        &mut self,
+        context: &Context,
+        position: usize,
+        region: &RegionUnderTest,
+        trace: &Trace,
+        pairs: &[usize],
+    ) -> Result<()> {
+        let times = trace::times(context, region.id, trace)?;
+        let has_team = codelet::team(context, region.id, &region.measured.representatives).is_some();
+        for (member, (cluster, &count)) in trace.clusters.iter().zip(pairs).enumerate() {
+            let earlier_pairs = region.measured.clusters[member].pairs.len();
+            let is_long = cluster.representative.cycles > recovery();
+            // The application times one invocation of each slot: the first that does not follow a pause too closely.
+            let slots = sampling::slots(&times, cluster, SAMPLES_FOR_A_PAIR * count);
+            for (passed, candidates) in slots.iter().enumerate() {
+                let pairs_due = earlier_pairs + ((passed + 1) * count).div_ceil(slots.len());
+                let slot = self.samples.len();
+                let candidates = if is_long { &candidates[candidates.len() / 2..][..1] } else { candidates };
+                for &number in candidates {
+                    let (process, invocation) = trace.locate(number)?;
+                    let urgent = candidates.len() == 1;
+                    let traced = times[number.index()];
+                    self.samples.push(Sample { region: region.id, process, invocation, has_team, slot, urgent });
+                    self.purposes.push(Purpose { region: position, member, traced, is_last_resort: false, pairs_due });
+                }
+            }
+            if let Some((sample, purpose)) = self.samples.last_mut().zip(self.purposes.last_mut()) {
+                purpose.is_last_resort = !sample.urgent;
+                sample.urgent = true;
+            }
+        }
+        Ok(())
+    }
+}

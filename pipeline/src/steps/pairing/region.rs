@@ -1,0 +1,90 @@
+//! One region's side of the pairs: its codelet, and the workers that replay it.
+
+use crate::records::{Measured, Representative};
+use crate::steps::codelet::Assembled;
+use cere_cluster::fit::{Fit, error_of_ratio};
+use cere_cluster::pairs::{Pair, estimate};
+use cere_dumps_format::replay::rehearsals;
+use cere_dumps_format::worker::{Fault, Timing, Worker};
+use cere_dumps_format::{Cycles, RegionId};
+
+/// A region's codelet, and what has been measured of it. A `member` is a position among its representatives.
+pub struct RegionUnderTest {
+    pub id: RegionId,
+    codelet: Assembled,
+    pub measured: Measured,
+}
+
+/// The application's side of one pair.
+pub(super) struct InApplication {
+    /// The invocation's time in the traced run, and its time now.
+    pub traced: Cycles,
+    pub now: Cycles,
+    pub core: Option<u32>,
+}
+
+impl RegionUnderTest {
+    pub fn new(id: RegionId, codelet: Assembled, representatives: Vec<Representative>) -> Self {
+        Self { id, codelet, measured: Measured::of(representatives) }
+    }
+
+    /// Whether the noise of the pairs so far leaves open that the region matches.
+    pub(super) fn is_undecided(&self, max_error: f64) -> bool {
+        if self.measured.fault.is_some() || !self.measured.has_pairs() {
+            return false;
+        }
+        let found = estimate(&self.measured.clusters);
+        Fit { error: error_of_ratio(found.ratio), noise: Some(found.noise), outlining: 0.0 }.is_undecided(max_error)
+    }
+
+    /// Does `action` unless the region has already failed, and notes the fault if it does now.
+    fn attempt<T>(&mut self, member: usize, action: impl FnOnce(&Self) -> Result<T, Fault>) -> Option<T> {
+        if self.measured.fault.is_some() {
+            return None;
+        }
+        match action(self) {
+            Ok(outcome) => Some(outcome),
+            Err(fault) => {
+                self.measured.fault = Some((self.measured.representatives[member].invocation, fault));
+                None
+            }
+        }
+    }
+
+    pub(super) fn start_worker(&mut self, member: usize) -> Option<Worker> {
+        self.attempt(member, |region| Worker::start(&region.codelet.path, member, None))
+    }
+
+    /// A worker verifies its replay once more as it ends.
+    pub(super) fn finish_worker(&mut self, member: usize, worker: Worker) {
+        self.attempt(member, |_| worker.finish());
+    }
+
+    /// Times a representative in each state, and adds the pair. Without a `resident` worker, one is started for this.
+    pub(super) fn add_pair(&mut self, member: usize, resident: Option<&mut Worker>, application: InApplication) {
+        let replays = self.attempt(member, |region| match resident {
+            Some(worker) => region.time_each_state(member, worker, application.core),
+            None => {
+                let mut worker = Worker::start(&region.codelet.path, member, None)?;
+                let times = region.time_each_state(member, &mut worker, application.core)?;
+                worker.finish()?;
+                Ok(times)
+            }
+        });
+        if let Some(replays) = replays {
+            let pair = Pair { traced: application.traced, application: application.now, replays };
+            self.measured.clusters[member].pairs.push(pair);
+        }
+    }
+
+    fn time_each_state(&self, member: usize, worker: &mut Worker, core: Option<u32>) -> Result<Vec<Cycles>, Fault> {
+        let mut times = Vec::new();
+        for &warmup in &self.measured.states {
+            let is_first = times.is_empty();
+            let rehearsals = if is_first { rehearsals(self.measured.representatives[member].cycles) } else { 0 };
+            let timing = Timing { warmup, core, rehearsals, repetitions: 1, budget: None };
+            times.push(Cycles::median(&worker.time(timing)?));
+        }
+        Ok(times)
+    }
+}

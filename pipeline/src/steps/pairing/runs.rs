@@ -1,0 +1,164 @@
+//! Runs the application, and answers each of its samples with a replay.
+
+use super::plan::{self, Plan, Purpose};
+use super::region::{InApplication, RegionUnderTest};
+use crate::application::Workbench;
+use crate::context::Context;
+use crate::records::Traces;
+use crate::steps::trace::traced_commands;
+use anyhow::{Context as _, Result};
+use cere_cluster::hot::FEW_INVOCATIONS;
+use cere_cluster::pairs::MIN_SCATTER_PAIRS;
+use cere_cluster::select;
+use cere_console::log;
+use cere_dumps_format::plan::{PAIR_REPLIES, PAIR_REQUESTS, PairPlan, RunPlan, Task};
+use cere_dumps_format::worker::Worker;
+use cere_dumps_format::{Cycles, RegionId};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+
+const MODULE: &str = "Match";
+/// Another run is worth its time if it may add this share to the time that the verified regions cover.
+const MIN_SHARE_FOR_A_RUN: f64 = 0.1;
+/// Workers whose dumps exceed this together are started for each pair, and ended after it.
+const MAX_RESIDENT_BYTES: u64 = 1 << 30;
+/// In place of a sample's position, this says that the run is over.
+const END: u64 = u64::MAX;
+
+/// Gives every cluster of `regions` its pairs, unless the region's replay fails.
+pub fn pair(
+    context: &Context,
+    application: &mut impl Workbench,
+    regions: &mut [RegionUnderTest],
+    traces: &Traces,
+) -> Result<()> {
+    application.build_outlined(&regions.iter().map(|region| region.id).collect())?;
+    for _ in 0..context.options.runs {
+        pair_in_one_run(context, application, &mut Vec::from_iter(&mut *regions), traces)?;
+    }
+    // With one invocation in a run, it takes this many runs to see how its pairs scatter.
+    for _ in context.options.runs as usize..MIN_SCATTER_PAIRS {
+        let wanted = worth_another_run(regions, traces, context.options.max_error);
+        if wanted.is_empty() {
+            break;
+        }
+        let mut undecided: Vec<_> = regions.iter_mut().filter(|region| wanted.contains(&region.id)).collect();
+        pair_in_one_run(context, application, &mut undecided, traces)?;
+    }
+
+    // A cluster that no run has reached is held against its time in the trace.
+    for region in regions {
+        region.measured.paired = region.measured.has_pairs();
+        for member in 0..region.measured.clusters.len() {
+            let cluster = &region.measured.clusters[member];
+            if cluster.pairs.is_empty() {
+                let in_trace = InApplication { traced: cluster.traced, now: cluster.traced, core: None };
+                region.add_pair(member, None, in_trace);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The undecided regions that one run has too few invocations for, unless they would add little to the others.
+fn worth_another_run(regions: &[RegionUnderTest], traces: &Traces, max_error: f64) -> BTreeSet<RegionId> {
+    let verified = || regions.iter().filter(|region| region.measured.fault.is_none());
+    let needs_runs = |region: &&RegionUnderTest| {
+        traces[&region.id].invocations() < FEW_INVOCATIONS && region.is_undecided(max_error)
+    };
+    let all: BTreeSet<_> = verified().map(|region| region.id).collect();
+    let wanted: BTreeSet<_> = verified().filter(needs_runs).map(|region| region.id).collect();
+
+    let nests: Vec<_> = traces.values().flat_map(|trace| trace.nests.clone()).collect();
+    let with_them = select::covered(&nests, &all).float();
+    let without_them = select::covered(&nests, &(&all - &wanted)).float();
+    if with_them - without_them >= MIN_SHARE_FOR_A_RUN * with_them { wanted } else { BTreeSet::new() }
+}
+
+/// Each run has new workers, because one process can stay a few percent off for all of its life.
+fn pair_in_one_run(
+    context: &Context,
+    application: &mut impl Workbench,
+    regions: &mut [&mut RegionUnderTest],
+    traces: &Traces,
+) -> Result<()> {
+    let Plan { samples, purposes } = Plan::make(context, regions, traces, application.build_seconds())?;
+    let task = Task::Pair(PairPlan { samples, traced: traced_commands(traces), recovery: plan::recovery() });
+    let plan = RunPlan { regions: regions.iter().map(|region| region.id).collect(), task };
+    let what = format!("Timing the application and the replays of {} in pairs", log::count(regions.len(), "region"));
+    let mut server = Server::start(regions, purposes, context.options.max_error);
+
+    let folder = context.store().scratch()?;
+    let requests = named_pipe(&folder.path().join(PAIR_REQUESTS))?;
+    let replies = named_pipe(&folder.path().join(PAIR_REPLIES))?;
+    std::thread::scope(|scope| {
+        scope.spawn(|| server.serve(&requests, &replies));
+        let run = application.run(&plan, folder, MODULE, &what);
+        (&requests).write_all([END; 3].map(u64::to_ne_bytes).as_flattened())?;
+        run
+    })?;
+    server.finish();
+    Ok(())
+}
+
+/// The pipe is opened for both reading and writing, so that neither side's `open` waits for the other.
+fn named_pipe(path: &Path) -> Result<File> {
+    nix::unistd::mkfifo(path, nix::sys::stat::Mode::S_IRWXU)
+        .with_context(|| format!("cannot make the named pipe {}", path.display()))?;
+    Ok(File::options().read(true).write(true).open(path)?)
+}
+
+/// Answers the application while it runs.
+struct Server<'a, 'r> {
+    regions: &'a mut [&'r mut RegionUnderTest],
+    /// Each region's workers, as far as there is memory for them to wait.
+    workers: Vec<Vec<Option<Worker>>>,
+    purposes: Vec<Purpose>,
+    max_error: f64,
+}
+
+impl<'a, 'r> Server<'a, 'r> {
+    fn start(regions: &'a mut [&'r mut RegionUnderTest], purposes: Vec<Purpose>, max_error: f64) -> Self {
+        let mut workers = Vec::new();
+        let mut resident_bytes = 0;
+        for region in regions.iter_mut() {
+            let mut own = Vec::new();
+            for member in 0..region.measured.representatives.len() {
+                resident_bytes += region.measured.representatives[member].dump_bytes;
+                own.push(if resident_bytes <= MAX_RESIDENT_BYTES { region.start_worker(member) } else { None });
+            }
+            workers.push(own);
+        }
+        Self { regions, workers, purposes, max_error }
+    }
+
+    /// A request is three words: a sample's position, its cycles, and its core. The reply is one byte.
+    fn serve(&mut self, mut requests: &File, mut replies: &File) {
+        let mut request = [[0; 8]; 3];
+        while requests.read_exact(request.as_flattened_mut()).is_ok() {
+            let [position, cycles, core] = request.map(u64::from_ne_bytes);
+            let Some(&purpose) = self.purposes.get(position as usize) else { return };
+            let region = &mut self.regions[purpose.region];
+            let pairs = region.measured.clusters[purpose.member].pairs.len();
+            let is_wanted = pairs < purpose.pairs_due || region.is_undecided(self.max_error);
+            if pairs == 0 || (is_wanted && !purpose.is_last_resort) {
+                let timed =
+                    InApplication { traced: purpose.traced, now: Cycles(cycles.max(1)), core: Some(core as u32) };
+                region.add_pair(purpose.member, self.workers[purpose.region][purpose.member].as_mut(), timed);
+            }
+            let _ = replies.write_all(&[0]);
+        }
+    }
+
+    fn finish(self) {
+        for (region, workers) in self.regions.iter_mut().zip(self.workers) {
+            for (member, worker) in workers.into_iter().enumerate() {
+                if let Some(worker) = worker {
+                    region.finish_worker(member, worker);
+                }
+            }
+        }
+    }
+}

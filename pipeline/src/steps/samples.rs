@@ -1,0 +1,117 @@
+//! Adds up the stacks that the sampler has recorded, by the regions that were active in them.
+
+use super::symbols::Symbols;
+use crate::application::processes::Process;
+use crate::catalogue::Catalogue;
+use anyhow::Result;
+use cere_cluster::hot::Stack;
+use cere_cluster::sight::Sight;
+use cere_cluster::teams::{self, Sample};
+use cere_dumps_format::RegionId;
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::journal::{LoadedObject, LoadedObjects, StackHeading};
+use cere_process::Addr;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Milliseconds, by the regions that were active, outermost first.
+#[derive(Default)]
+pub struct Weights(BTreeMap<Vec<RegionId>, f64>);
+
+impl Weights {
+    pub fn add(&mut self, regions: Vec<RegionId>, milliseconds: f64) {
+        *self.0.entry(regions).or_default() += milliseconds;
+    }
+
+    pub fn sum<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
+        let mut all = Self::default();
+        for (regions, &milliseconds) in parts.flat_map(|part| &part.0) {
+            all.add(regions.clone(), milliseconds);
+        }
+        all
+    }
+
+    pub fn total(&self) -> f64 {
+        self.0.values().sum()
+    }
+
+    pub fn has_any_region(&self) -> bool {
+        self.0.keys().any(|regions| !regions.is_empty())
+    }
+
+    pub fn into_shares(self) -> Vec<Stack> {
+        let total = self.total();
+        self.0.into_iter().map(|(regions, weight)| Stack { regions, share: weight / total }).collect()
+    }
+}
+
+/// All of a run's samples. A process that is no MPI rank counts under `None`.
+#[derive(Default)]
+pub struct Samples {
+    pub by_rank: BTreeMap<Option<u32>, Weights>,
+    /// How much of each rank's processor time the samples stand for.
+    pub sights: BTreeMap<Option<u32>, Sight>,
+    /// The functions that had a frame of their own.
+    pub called: BTreeSet<RegionId>,
+    /// The milliseconds in each file without regions, as far as a region called into it.
+    pub elsewhere: BTreeMap<Vec<u8>, u64>,
+    symbols: Symbols,
+}
+
+impl Samples {
+    pub fn add(&mut self, process: &Process, catalogue: &Catalogue) -> Result<()> {
+        let objects = LoadedObjects::load(&process.own.file("objects")).unwrap_or_default().0;
+        let journal = process.own.journal()?;
+        let mut rest = &journal[..];
+        let mut samples = Vec::new();
+        while let Some(heading) = rest.split_off_first().copied().map(StackHeading::unpack)
+            && let Some(addresses) = rest.split_off(..heading.frames)
+        {
+            let regions = self.regions_in(addresses, &heading, &objects, catalogue);
+            samples.push(Sample { regions, weight: heading.milliseconds as f64, is_worker: heading.is_worker });
+        }
+
+        let sight = self.sights.entry(process.rank()).or_default();
+        sight.used += process.watched_milliseconds();
+        sight.seen += samples.iter().map(|sample| sample.weight).sum::<f64>();
+        let weights = self.by_rank.entry(process.rank()).or_default();
+        for (regions, weight) in teams::fold(&samples, process.team_size(), catalogue) {
+            weights.add(regions, weight);
+        }
+        Ok(())
+    }
+
+    /// The regions of one stack, whose `addresses` start with the innermost. Each stands once, outermost first.
+    fn regions_in(
+        &mut self,
+        addresses: &[u64],
+        heading: &StackHeading,
+        objects: &[LoadedObject],
+        catalogue: &Catalogue,
+    ) -> Vec<RegionId> {
+        let mut regions = Vec::new();
+        // This is the file that the innermost region has called into.
+        let mut entered = None;
+        for address in addresses.iter().rev().copied().map(Addr) {
+            let Some(object) = objects.iter().rfind(|object| object.span.contains(address)) else { continue };
+            let here = self.symbols.regions_at(object, address);
+            entered = if here.is_empty() { entered.or(Some(object)) } else { None };
+            self.called.extend(here.first());
+            for &region in here {
+                if catalogue.get(region).is_some() && !regions.contains(&region) {
+                    regions.push(region);
+                }
+            }
+        }
+        if let Some(object) = entered.filter(|_| !regions.is_empty() && !heading.is_worker) {
+            *self.elsewhere.entry(object.path.clone()).or_default() += heading.milliseconds;
+        }
+        regions
+    }
+
+    /// The share of the processor time that no sample stands for.
+    pub fn unseen(&self) -> f64 {
+        let used: f64 = self.sights.values().map(|sight| sight.used).sum();
+        let seen: f64 = self.sights.values().map(|sight| sight.seen).sum();
+        (used - seen).max(0.0) / used.max(1.0)
+    }
+}

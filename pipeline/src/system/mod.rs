@@ -1,0 +1,11 @@
+//! Files, processes and the machine. Nothing here knows of regions or codelets.
+
+pub mod files;
+pub mod guard;
+pub mod listing;
+pub mod lock;
+pub mod machine;
+pub mod overwrite;
+pub mod shell;
+pub mod stamps;
+pub(crate) mod streams;

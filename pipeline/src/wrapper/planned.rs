@@ -1,0 +1,100 @@
+//! What a build plan changes in a compiler's command, and what the wrapper reports back through the plan's folder.
+
+use super::arguments::Call;
+use super::linking;
+use anyhow::{Context, Result};
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::marks::{Around, Marks};
+use cere_dumps_format::plan::{ADDED_LINE_TABLES, BUILD_FOLDER, BuildPlan, PLAN_FILE, TYPED_FLAGS, TYPED_SOURCES};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::Command;
+
+/// The link to the plugin, in the plan's folder.
+pub const PLUGIN: &str = "plugin.so";
+/// The list of the files that the build wrote, in the plan's folder.
+pub const OUTPUTS: &str = "outputs";
+/// The list of the flags that the wrapper left out, in the plan's folder.
+pub const DROPPED: &str = "dropped";
+
+/// A static executable cannot load our library, and a stripped one has lost its regions' labels.
+const STATIC_OR_STRIPPING_FLAGS: [&str; 8] =
+    ["-static", "--static", "-static-pie", "-s", "-Wl,-s", "-Wl,--strip-all", "-Wl,-S", "-Wl,--strip-debug"];
+
+#[derive(Default)]
+pub struct FlagChanges {
+    pub added: Vec<OsString>,
+    pub removed: Vec<&'static str>,
+}
+
+/// Sets the variables of `command` for the plan in `folder`, and returns how its flags must change.
+pub fn follow_plan(call: &Call, folder: &Path, command: &mut Command) -> Result<FlagChanges> {
+    command.env(BUILD_FOLDER, folder);
+    let plan = BuildPlan::load(&folder.join(PLAN_FILE))?;
+    // A hybrid is handed over to the user, so it is compiled and linked as the command says.
+    let is_hybrid = matches!(plan, BuildPlan::Hybrid(_));
+    let mut changes = FlagChanges::default();
+
+    if call.compiles() && needs_plugin(&plan) {
+        changes.added.push(plugin_flag(&folder.join(PLUGIN)));
+        if !call.has_line_tables {
+            changes.added.push("-gline-tables-only".into());
+            command.env(ADDED_LINE_TABLES, "1");
+        }
+        let keeps_debug_flags = is_hybrid && call.has_line_tables;
+        if call.splits_debug_information && !keeps_debug_flags {
+            changes.added.push("-gno-split-dwarf".into());
+        }
+        let sources: Vec<_> = call.sources().collect();
+        command.env(TYPED_SOURCES, sources.join(OsStr::new("\n")));
+        command.env(TYPED_FLAGS, call.optimiser_flags().join(OsStr::new("\n")));
+    }
+
+    if call.links() && !is_hybrid {
+        // Lazy binding would make the first call differ from the rest, and tie a dump to this processor's state size.
+        // What is read-only after relocation, such as the table of a region's IR, goes into every dump.
+        changes.added.push("-Wl,-z,now,-z,relro".into());
+        changes.removed = STATIC_OR_STRIPPING_FLAGS.into_iter().filter(|flag| call.has_flag(flag)).collect();
+        // The user need not hear of the flags that `configure` merely tries.
+        let is_configure_test = call.outputs().iter().any(|output| output.ends_with("conftest"));
+        let reported = if is_configure_test { &[] } else { changes.removed.as_slice() };
+        append(&folder.join(DROPPED), reported.iter().map(OsStr::new))?;
+    }
+
+    if call.makes_executable()
+        && let BuildPlan::Mark(Marks { around: Around::Markers(markers), .. }) = &plan
+    {
+        changes.added.extend(linking::markers(markers)?);
+    }
+
+    let outputs: Vec<_> = call.outputs().into_iter().map(std::path::absolute).collect::<Result<_, _>>()?;
+    append(&folder.join(OUTPUTS), outputs.iter().map(|path| path.as_os_str()))?;
+    Ok(changes)
+}
+
+fn needs_plugin(plan: &BuildPlan) -> bool {
+    match plan {
+        BuildPlan::Hybrid(hybrid) => !hybrid.regions.is_empty() || !hybrid.comments.is_empty(),
+        _ => true,
+    }
+}
+
+pub fn plugin_flag(plugin: &Path) -> OsString {
+    let mut flag = OsString::from("-fpass-plugin=");
+    flag.push(plugin);
+    flag
+}
+
+/// Adds entries to a list, each ending in a NUL. It writes them all at once, because compilers run in parallel.
+pub fn append<'a>(path: &Path, entries: impl Iterator<Item = &'a OsStr>) -> Result<()> {
+    let mut bytes = Vec::new();
+    for entry in entries {
+        bytes.extend_from_slice(entry.as_bytes());
+        bytes.push(0);
+    }
+    let file = File::options().append(true).create(true).open(path);
+    file.and_then(|mut file| file.write_all(&bytes)).with_context(|| format!("cannot write {}", path.display()))
+}

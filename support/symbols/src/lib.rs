@@ -1,0 +1,73 @@
+//! Turns C++ and Fortran symbols into names that people can read.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+/// Returns the name to show in a message or a table.
+///
+/// A C++ symbol loses its parameters and return type, as in `Matrix::multiply`. A symbol of flang's is written with its
+/// scopes, so `_QMsolverPrelax` becomes `solver::relax`. Any other name is returned as it is.
+pub fn short_name(symbol: &str) -> String {
+    let options = DemangleOptions::new().no_params().no_return_type().hide_expression_literal_types();
+    demangle_cpp(symbol, &options).or_else(|| demangle_flang(symbol)).unwrap_or_else(|| symbol.into())
+}
+
+/// Returns the whole declaration of a C++ symbol, which tells overloads apart, as in `Matrix::multiply(int) const`.
+/// Any other name is returned as it is.
+pub fn full_name(symbol: &str) -> String {
+    demangle_cpp(symbol, &DemangleOptions::new()).unwrap_or_else(|| symbol.into())
+}
+
+fn demangle_cpp(symbol: &str, options: &DemangleOptions) -> Option<String> {
+    // The demangler also reads bare types, and would turn a C function named `f` into `float`.
+    if !symbol.starts_with("_Z") {
+        return None;
+    }
+    Symbol::new(symbol).ok()?.demangle_with_options(options).ok()
+}
+
+/// Flang writes `_Q`, and then each name in lower case after a capital letter that says what the name is: a module (`M`),
+/// a submodule (`S`), an enclosing procedure (`F`), a procedure (`P`) or a variable (`E`).
+fn demangle_flang(symbol: &str) -> Option<String> {
+    if symbol == "_QQmain" {
+        return Some("main".into());
+    }
+    let tagged = symbol.strip_prefix("_Q")?;
+    let is_tag = |letter: char| "MSFPE".contains(letter);
+    if !tagged.starts_with(is_tag) || tagged.contains(|letter: char| letter.is_ascii_uppercase() && !is_tag(letter)) {
+        return None;
+    }
+    // The main program is an enclosing procedure without a name.
+    let names: Vec<&str> = tagged.split(is_tag).filter(|name| !name.is_empty()).collect();
+    if names.is_empty() { None } else { Some(names.join("::")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_full_name_of_a_cpp_function_has_its_parameters() {
+        assert_eq!(short_name("_ZNK6Matrix8multiplyEi"), "Matrix::multiply");
+        assert_eq!(full_name("_ZNK6Matrix8multiplyEi"), "Matrix::multiply(int) const");
+        assert_eq!(short_name("_Z5scaleIfLi3EEvPT_"), "scale<float, 3>");
+    }
+
+    #[test]
+    fn a_fortran_name_is_written_with_its_scopes() {
+        assert_eq!(short_name("_QMsolverPrelax"), "solver::relax");
+        assert_eq!(short_name("_QMsolverSgridFrelaxPsweep_2"), "solver::grid::relax::sweep_2");
+        assert_eq!(short_name("_QMsolverEgrid"), "solver::grid");
+        assert_eq!(short_name("_QFPsweep"), "sweep");
+        assert_eq!(short_name("_QQmain"), "main");
+        assert_eq!(full_name("_QMsolverPrelax"), "_QMsolverPrelax");
+    }
+
+    #[test]
+    fn other_names_stay_as_they_are() {
+        for name in ["f", "i", "main", "dgemm_", "", "_Z", "_Zbroken", "_Q", "_QP", "_Quit", "_QQclX6869", "_QMaTpoint"]
+        {
+            assert_eq!(short_name(name), name);
+            assert_eq!(full_name(name), name);
+        }
+    }
+}
