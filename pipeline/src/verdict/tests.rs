@@ -290,5 +290,5 @@ fn a_wrong_result_is_a_mismatch_and_another_fault_a_refusal() {
     };
     let wrong = verdict(Fault::Wrong("leaves other bytes".into()));
     assert!(wrong.status == Status::Mismatch && !wrong.verified && wrong.error.is_none() && !wrong.matches(100.0));
-    assert_eq!(verdict(Fault::Setup("no memory".into())).status, Status::Refused);
+    assert_eq!(verdict(Fault::Failed("no memory".into())).status, Status::Refused);
 }
