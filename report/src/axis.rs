@@ -1,4 +1,10 @@
-//! Maps values to positions, and chooses round ones to label.
+//! A plot's axis, which maps values to positions and chooses round values to label.
+
+const ROUND_DIGITS: [f64; 3] = [1.0, 2.0, 5.0];
+const MAX_TICKS: usize = 7;
+/// No axis reaches beyond these powers of ten.
+const LOWEST_POWER: i32 = -20;
+const HIGHEST_POWER: i32 = 24;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Axis {
@@ -7,10 +13,8 @@ pub struct Axis {
     pub is_logarithmic: bool,
 }
 
-const ROUND: [f64; 3] = [1.0, 2.0, 5.0];
-const MOST_TICKS: usize = 7;
-
 impl Axis {
+    /// A linear axis always starts at zero.
     pub fn linear(high: f64) -> Self {
         Self { low: 0.0, high: high.max(1.0), is_logarithmic: false }
     }
@@ -19,28 +23,44 @@ impl Axis {
         Self { low, high, is_logarithmic: true }
     }
 
-    /// From 0 at the low end to 1 at the high end.
+    /// Returns where `value` lies, from 0 at the low end to 1 at the high end.
     pub fn fraction(&self, value: f64) -> f64 {
-        let fraction = match self.is_logarithmic {
-            true => (value / self.low).ln() / (self.high / self.low).ln(),
-            false => (value - self.low) / (self.high - self.low),
+        let fraction = if self.is_logarithmic {
+            (value / self.low).ln() / (self.high / self.low).ln()
+        } else {
+            (value - self.low) / (self.high - self.low)
         };
         fraction.clamp(0.0, 1.0)
     }
 
+    /// Returns the values to label.
     pub fn ticks(&self) -> Vec<f64> {
-        let round = |digits: &'static [f64], first: i32| {
-            (first..25).flat_map(move |power| digits.iter().map(move |digit| digit * 10f64.powi(power)))
-        };
-        if !self.is_logarithmic {
-            let step = round(&ROUND, 0).find(|step| self.high / step < MOST_TICKS as f64).unwrap_or(self.high);
-            return (0..=(self.high / step) as u32).map(|count| f64::from(count) * step).collect();
-        }
-        let within = |digits| round(digits, -20).filter(|tick| (self.low..=self.high).contains(tick)).collect();
-        let (fine, decades): (Vec<_>, Vec<_>) = (within(&ROUND), within(&[1.0]));
-        let step = decades.len() / (MOST_TICKS + 1) + 1;
-        if fine.len() <= MOST_TICKS { fine } else { decades.into_iter().step_by(step).collect() }
+        if self.is_logarithmic { self.logarithmic_ticks() } else { self.linear_ticks() }
     }
+
+    fn linear_ticks(&self) -> Vec<f64> {
+        let mut steps = round_numbers(&ROUND_DIGITS, 0);
+        let step = steps.find(|step| self.high / step < MAX_TICKS as f64).unwrap_or(self.high);
+        let last = (self.high / step) as u32;
+        (0..=last).map(|index| f64::from(index) * step).collect()
+    }
+
+    /// A short axis has ticks at 1, 2 and 5 in each decade, and a long one only at some powers of ten.
+    fn logarithmic_ticks(&self) -> Vec<f64> {
+        let is_on_axis = |tick: &f64| (self.low..=self.high).contains(tick);
+        let fine: Vec<_> = round_numbers(&ROUND_DIGITS, LOWEST_POWER).filter(is_on_axis).collect();
+        if fine.len() <= MAX_TICKS {
+            return fine;
+        }
+        let decades: Vec<_> = round_numbers(&[1.0], LOWEST_POWER).filter(is_on_axis).collect();
+        let step = decades.len() / (MAX_TICKS + 1) + 1;
+        decades.into_iter().step_by(step).collect()
+    }
+}
+
+/// Returns each of `digits` times each power of ten from `first_power` on, in rising order.
+fn round_numbers(digits: &[f64], first_power: i32) -> impl Iterator<Item = f64> {
+    (first_power..=HIGHEST_POWER).flat_map(move |power| digits.iter().map(move |digit| digit * 10f64.powi(power)))
 }
 
 #[cfg(test)]

@@ -1,33 +1,46 @@
-//! CERE's `graph_.dot`: which regions run inside which.
+//! Writes CERE's `graph_.dot`, which shows which regions run inside which.
 
 use cere_cluster::hot::Stack;
 use cere_dumps_format::RegionId;
 use std::collections::BTreeMap;
 
-/// Shares are in percent of the run.
 pub struct Node<'a> {
     pub region: RegionId,
     pub name: &'a str,
+    /// The percentage of the run in this region itself.
     pub own: f64,
+    /// The percentage of the run in this region and in those inside it.
     pub inclusive: f64,
 }
 
-/// An edge leads from a region to each that ran directly inside it, and has the share of the run that did.
+/// Returns the graph in Graphviz's language. An edge leads from a region to each one that ran directly inside it, and
+/// is labelled with the percentage of the run in which it did.
 pub fn dot(nodes: &[Node], stacks: &[Stack]) -> String {
-    let positions: BTreeMap<_, _> = nodes.iter().map(|node| node.region).zip(0..).collect();
-    let mut edges = BTreeMap::<(usize, usize), f64>::new();
+    let mut text = String::from("digraph regions {\n  node [shape=box, style=filled, fontname=Helvetica];\n");
+    for (id, Node { name, own, inclusive, .. }) in nodes.iter().enumerate() {
+        let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "_");
+        // A hot region gets a deeper orange, but not so deep that its label is hard to read.
+        let saturation = (own / 100.0).sqrt().min(0.7);
+        let label = format!("{id} {name} {own:.1} ({inclusive:.1})");
+        text += &format!("  {id} [label=\"{label}\", fillcolor=\"0.08 {saturation:.2} 1\"];\n");
+    }
+    for ((outer, inner), percent) in edges(nodes, stacks) {
+        text += &format!("  {outer} -> {inner} [label=\" {percent:.1}\"];\n");
+    }
+    text + "}\n"
+}
+
+/// Sums the percentages for each pair of positions in `nodes`. An edge passes over the regions that have no node.
+fn edges(nodes: &[Node], stacks: &[Stack]) -> BTreeMap<(usize, usize), f64> {
+    let positions: BTreeMap<_, _> = nodes.iter().enumerate().map(|(position, node)| (node.region, position)).collect();
+    let mut edges = BTreeMap::new();
     for stack in stacks {
         let path: Vec<_> = stack.regions.iter().filter_map(|region| positions.get(region).copied()).collect();
-        path.windows(2).for_each(|pair| *edges.entry((pair[0], pair[1])).or_default() += 100.0 * stack.share);
+        for pair in path.windows(2) {
+            *edges.entry((pair[0], pair[1])).or_default() += 100.0 * stack.share;
+        }
     }
-    let node = |(id, Node { name, own, inclusive, .. }): (usize, &Node)| {
-        let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.', "_");
-        let heat = (own / 100.0).sqrt().min(0.7);
-        format!("  {id} [label=\"{id} {name} {own:.1} ({inclusive:.1})\", fillcolor=\"0.08 {heat:.2} 1\"];\n")
-    };
-    let edge = |((outer, inner), percent)| format!("  {outer} -> {inner} [label=\" {percent:.1}\"];\n");
-    let lines: String = nodes.iter().enumerate().map(node).chain(edges.into_iter().map(edge)).collect();
-    format!("digraph regions {{\n  node [shape=box, style=filled, fontname=Helvetica];\n{lines}}}\n")
+    edges
 }
 
 #[cfg(test)]

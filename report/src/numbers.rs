@@ -1,22 +1,24 @@
-//! Numbers as the reader sees them.
+//! Writes numbers for a person to read.
 
+/// Writes a whole number with commas between its thousands.
 pub fn grouped(number: u64) -> String {
     let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
 }
 
-/// "1 region", "2,000 regions".
+/// Writes a number with its noun, as in "1 region" and "2,000 regions".
 pub fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+    let plural = if number == 1 { "" } else { "s" };
+    format!("{} {noun}{plural}", grouped(number))
 }
 
-/// Three significant digits, without trailing zeros.
+/// Writes three significant digits, without trailing zeros.
 pub fn rounded(value: f64) -> String {
     format!("{value:.2e}").parse::<f64>().unwrap_or(value).to_string()
 }
 
-/// With k, M, G and so on.
+/// Writes three significant digits, with k, M, G and so on.
 pub fn short(value: f64) -> String {
     let (number, prefix) = scaled(value);
     format!("{number}{prefix}")
@@ -29,17 +31,18 @@ pub fn bytes(number: u64) -> String {
 
 fn scaled(mut value: f64) -> (String, &'static str) {
     let mut prefix = "";
-    for larger in ["k", "M", "G", "T", "P", "E"] {
+    for larger_prefix in ["k", "M", "G", "T", "P", "E"] {
+        // From here on, three digits would round to 1000.
         if value >= 999.5 {
-            (value, prefix) = (value / 1e3, larger);
+            value /= 1e3;
+            prefix = larger_prefix;
         }
     }
     (rounded(value), prefix)
 }
 
 pub fn duration(seconds: f64) -> String {
-    let (factor, unit) = if seconds < 0.9995 { (1e3, "ms") } else { (1.0, "s") };
-    format!("{} {unit}", rounded(seconds * factor))
+    if seconds < 0.9995 { format!("{} ms", rounded(seconds * 1e3)) } else { format!("{} s", rounded(seconds)) }
 }
 
 #[cfg(test)]

@@ -1,10 +1,13 @@
-//! A trace on a grid. Every invocation marks a cell, so a plot of millions is small and still shows a single outlier.
+//! Reduces a trace to marks on a grid, with the invocations across and their cycles upwards.
+//!
+//! Every invocation marks its cell, so the plot of millions of invocations is small and still shows a single outlier.
+//! Neighbouring cells of a column that look alike are drawn as one stroke.
 
 use crate::axis::Axis;
 use cere_cluster::invocations::Cluster;
 use cere_dumps_format::Cycles;
 
-/// The first eight stay apart under the common kinds of colour blindness.
+/// The first eight colours stay apart under the common kinds of colour blindness.
 const COLOURS: [u32; 16] = [
     0x0072b2, 0xe69f00, 0x009e73, 0xcc79a7, 0x56b4e9, 0xd55e00, 0x332288, 0x999933, 0x882255, 0x44aa99, 0x661100,
     0x6699cc, 0xaa4499, 0x117733, 0x777777, 0x222222,
@@ -13,8 +16,10 @@ const COLOURS: [u32; 16] = [
 const MAX_LINEAR_SPAN: f64 = 10.0;
 /// A cell is faint if the fullest of its column has this many times its invocations.
 const FAINT_RATIO: u64 = 10;
+const PAGE_COLUMNS: usize = 120;
+const PAGE_ROWS: usize = 60;
 
-/// As `0xRRGGBB`.
+/// Returns a cluster's colour as `0xRRGGBB`.
 pub(crate) fn colour(cluster: usize) -> u32 {
     COLOURS[cluster % COLOURS.len()]
 }
@@ -25,7 +30,7 @@ pub struct Scatter {
     pub(crate) strokes: Vec<Stroke>,
 }
 
-/// Marked cells, one above the other. Positions are fractions of the axes.
+/// A run of marked cells, one above the other. Its positions are fractions of the axes.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Stroke {
     pub cluster: usize,
@@ -35,48 +40,83 @@ pub(crate) struct Stroke {
     pub to: f64,
 }
 
+#[derive(Clone, Copy, Default)]
+struct Cell {
+    invocations: u64,
+    /// The cluster of the first invocation that fell into the cell.
+    cluster: usize,
+}
+
+/// How a marked cell is drawn.
+#[derive(Clone, Copy, PartialEq)]
+struct Mark {
+    cluster: usize,
+    is_faint: bool,
+}
+
 impl Scatter {
-    /// As fine as the report shows it.
+    /// Uses a grid that is as fine as the report shows it.
     pub fn for_page(times: &[Cycles], clusters: &[Cluster]) -> Self {
-        Self::of(times, clusters, 120, 60)
+        Self::of(times, clusters, PAGE_COLUMNS, PAGE_ROWS)
     }
 
     pub(crate) fn of(times: &[Cycles], clusters: &[Cluster], columns: usize, rows: usize) -> Self {
-        let least = clusters.iter().map(|one| one.range.start().float()).fold(f64::MAX, f64::min).max(1.0);
-        let most = clusters.iter().map(|one| one.range.end().float()).fold(1.0, f64::max);
-        let is_wide = most > MAX_LINEAR_SPAN * least;
-        let cycles = if is_wide { Axis::logarithmic(least / 1.3, most * 1.3) } else { Axis::linear(most * 1.08) };
+        let cycles = cycles_axis(clusters);
         let invocations = Axis::linear(times.len() as f64 + 1.0);
+        let invocations_per_column = times.len().div_ceil(columns).max(1);
 
-        let (width, mut strokes) = (times.len().div_ceil(columns).max(1), Vec::new());
-        for (column, times) in times.chunks(width).enumerate() {
-            let mut cells = vec![(0, 0); rows + 1];
-            for time in times {
-                let (count, cluster) = &mut cells[(cycles.fraction(time.float()) * rows as f64 + 0.5) as usize];
-                if *count == 0 {
-                    *cluster = clusters.iter().position(|one| one.range.contains(time)).unwrap_or(0);
-                }
-                *count += 1u64;
-            }
-            let fullest = cells.iter().map(|cell| cell.0).max().unwrap_or(0);
-            let look =
-                |&(count, cluster): &(u64, usize)| (count > 0).then_some((cluster, count * FAINT_RATIO <= fullest));
-            let across = invocations.fraction((column * width) as f64 + (times.len() as f64 + 1.0) / 2.0);
+        let mut strokes = Vec::new();
+        for (column, times) in times.chunks(invocations_per_column).enumerate() {
+            let middle_invocation = (column * invocations_per_column) as f64 + (times.len() as f64 + 1.0) / 2.0;
+            let across = invocations.fraction(middle_invocation);
             let mut row = 0;
-            for run in cells.chunk_by(|a, b| look(a) == look(b)) {
-                let [from, to] = [row, row + run.len() - 1].map(|row| row as f64 / rows as f64);
-                strokes.extend(look(&run[0]).map(|(cluster, is_faint)| Stroke { cluster, is_faint, across, from, to }));
+            for run in mark_column(times, clusters, cycles, rows).chunk_by(|a, b| a == b) {
+                if let Some(Mark { cluster, is_faint }) = run[0] {
+                    let from = row as f64 / rows as f64;
+                    let to = (row + run.len() - 1) as f64 / rows as f64;
+                    strokes.push(Stroke { cluster, is_faint, across, from, to });
+                }
                 row += run.len();
             }
         }
         Self { invocations, cycles, strokes }
     }
 
-    /// Where a cluster's representative lies, as fractions of the axes.
+    /// Returns where a cluster's representative lies, as fractions of the axes.
     pub(crate) fn locate(&self, cluster: &Cluster) -> (f64, f64) {
         let member = cluster.representative;
         (self.invocations.fraction(member.invocation.0 as f64), self.cycles.fraction(member.cycles.float()))
     }
+}
+
+/// Returns an axis that holds every time, with a margin.
+fn cycles_axis(clusters: &[Cluster]) -> Axis {
+    let shortest = clusters.iter().map(|cluster| cluster.range.start().float()).fold(f64::MAX, f64::min).max(1.0);
+    let longest = clusters.iter().map(|cluster| cluster.range.end().float()).fold(1.0, f64::max);
+    if longest > MAX_LINEAR_SPAN * shortest {
+        Axis::logarithmic(shortest / 1.3, longest * 1.3)
+    } else {
+        Axis::linear(longest * 1.08)
+    }
+}
+
+/// Returns the marks that `times` leave in one column, from the bottom up.
+fn mark_column(times: &[Cycles], clusters: &[Cluster], axis: Axis, rows: usize) -> Vec<Option<Mark>> {
+    let mut cells = vec![Cell::default(); rows + 1];
+    for time in times {
+        let nearest_row = (axis.fraction(time.float()) * rows as f64 + 0.5) as usize;
+        let cell = &mut cells[nearest_row];
+        if cell.invocations == 0 {
+            cell.cluster = clusters.iter().position(|cluster| cluster.range.contains(time)).unwrap_or(0);
+        }
+        cell.invocations += 1;
+    }
+    let fullest = cells.iter().map(|cell| cell.invocations).max().unwrap_or(0);
+    let mark = |cell: &Cell| {
+        let is_faint = cell.invocations * FAINT_RATIO <= fullest;
+        (cell.invocations > 0).then_some(Mark { cluster: cell.cluster, is_faint })
+    };
+    cells.iter().map(mark).collect()
 }
 
 #[cfg(test)]
@@ -90,10 +130,14 @@ mod tests {
         times[150_000] = Cycles(300_000_000);
         let clusters = cluster(&times);
         let scatter = Scatter::for_page(&times, &clusters);
-        let [rare] = scatter.strokes.iter().filter(|one| one.cluster == 1).collect::<Vec<_>>()[..] else { panic!() };
+        let [rare] = scatter.strokes.iter().filter(|stroke| stroke.cluster == 1).collect::<Vec<_>>()[..] else {
+            panic!()
+        };
         let (across, up) = scatter.locate(&clusters[1]);
-        assert!((rare.across - 0.75).abs() < 0.005 && (across - 0.75).abs() < 1e-4 && (rare.from - up).abs() < 0.01);
-        assert!(rare.is_faint && up > 0.95 && scatter.strokes.len() == 121);
+        assert!((across - 0.75).abs() < 1e-4 && up > 0.95);
+        assert!((rare.across - 0.75).abs() < 0.005 && (rare.from - up).abs() < 0.01);
+        assert!(rare.is_faint);
+        assert_eq!(scatter.strokes.len(), PAGE_COLUMNS + 1);
     }
 
     #[test]

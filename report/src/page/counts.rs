@@ -1,23 +1,30 @@
-//! What `cere count` and `cere flops` found.
+//! The tables of what `cere count` and `cere flops` found.
 
-use super::prose;
+use super::markup::prose;
 use crate::model::{Counts, Flops, Region, Report};
 use crate::numbers::{grouped, rounded};
 use maud::{Markup, html};
 
-fn table(heading: &str, rows: &[(&str, Option<String>)], warnings: &[String]) -> Markup {
+/// A label and its value. A row without a value is left out.
+type Row = (&'static str, Option<String>);
+
+fn table(heading: &str, rows: &[Row], warnings: &[String]) -> Markup {
     html! {
         .counts {
             h3 { (heading) }
             table {
-                @for (label, value) in rows { @if let Some(value) = value { tr { td { (label) } td.number { (value) } } } }
+                @for (label, value) in rows {
+                    @if let Some(value) = value {
+                        tr { td { (label) } td.number { (value) } }
+                    }
+                }
             }
             @for warning in warnings { p.quiet { (prose(warning)) } }
         }
     }
 }
 
-fn intensity(flops: u64, bytes: u64) -> (&'static str, Option<String>) {
+fn intensity(flops: u64, bytes: u64) -> Row {
     ("FLOPs a byte", (bytes > 0).then(|| rounded(flops as f64 / bytes as f64)))
 }
 
@@ -31,7 +38,7 @@ fn in_ir(Counts { totals, warnings, .. }: &Counts) -> Markup {
         ("Bytes loaded", Some(grouped(totals.bytes_loaded))),
         ("Bytes stored", Some(grouped(totals.bytes_stored))),
         ("Unique bytes", totals.unique_bytes.map(grouped)),
-        intensity(totals.flops, totals.bytes_loaded + totals.bytes_stored),
+        intensity(totals.flops, totals.bytes()),
     ];
     table("Counted in the IR", &rows, warnings)
 }
@@ -42,7 +49,7 @@ fn on_machine(Flops { sum, warnings, seconds, .. }: &Flops) -> Markup {
         ("Instructions", Some(grouped(sum.instructions))),
         ("Bytes read", Some(grouped(sum.bytes_read))),
         ("Bytes written", Some(grouped(sum.bytes_written))),
-        intensity(sum.flops, sum.bytes_read + sum.bytes_written),
+        intensity(sum.flops, sum.bytes()),
         ("GFLOP/s in the replay", (*seconds > 0.0).then(|| rounded(sum.flops as f64 / seconds / 1e9))),
     ];
     table("Counted on the machine", &rows, warnings)

@@ -1,9 +1,9 @@
-//! How far a region's codelet can be trusted, in a word and in a sentence.
+//! Says how far a region's codelet can be trusted, in a word and in a sentence.
 
 use crate::model::{Region, Replay, Verdict};
 use maud::{Markup, html};
 
-/// From the most trusted to the least known.
+/// The variants are in the order in which the table sorts them, from the most trusted to the least known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     Matching,
@@ -32,40 +32,57 @@ impl Standing {
     }
 
     fn of_verdict(verdict: &Verdict) -> Self {
+        if verdict.is_matching() {
+            return Self::Matching;
+        }
+        if verdict.verified {
+            return Self::Mismatch;
+        }
         match verdict.status.as_str() {
-            _ if verdict.is_matching() => Self::Matching,
-            _ if verdict.verified => Self::Mismatch,
             "mismatch" => Self::Wrong,
             "io" => Self::Io,
             _ => Self::Refused,
         }
     }
 
-    /// Its class in the style sheet, its name and its meaning.
-    fn words(self) -> [&'static str; 3] {
+    /// Returns the class that gives it its colour in the style sheet.
+    pub fn class(self) -> &'static str {
         match self {
-            Self::Matching => ["good", "✓ matching", "right result, right time"],
-            Self::Mismatch => ["poor", "≠ mismatch", "right result, wrong or uncertain time"],
-            Self::Wrong => ["bad", "✗ not verified", "the result was not reproduced"],
-            Self::Io => ["none", "io", "does input, output or another system call, so has no codelet"],
-            Self::Refused => ["none", "refused", "has no codelet"],
-            Self::Verified => ["begun", "verified", "right result, time not compared yet"],
-            Self::Captured => ["begun", "captured", "not replayed yet"],
-            Self::Traced => ["begun", "traced", "timed; its representatives are not captured yet"],
-            Self::Sampled => ["plain", "sampled", "not examined"],
+            Self::Matching => "good",
+            Self::Mismatch => "poor",
+            Self::Wrong => "bad",
+            Self::Io | Self::Refused => "none",
+            Self::Verified | Self::Captured | Self::Traced => "begun",
+            Self::Sampled => "plain",
         }
     }
 
-    pub fn class(self) -> &'static str {
-        self.words()[0]
-    }
-
     pub fn name(self) -> &'static str {
-        self.words()[1]
+        match self {
+            Self::Matching => "✓ matching",
+            Self::Mismatch => "≠ mismatch",
+            Self::Wrong => "✗ not verified",
+            Self::Io => "io",
+            Self::Refused => "refused",
+            Self::Verified => "verified",
+            Self::Captured => "captured",
+            Self::Traced => "traced",
+            Self::Sampled => "sampled",
+        }
     }
 
     pub fn meaning(self) -> &'static str {
-        self.words()[2]
+        match self {
+            Self::Matching => "right result, right time",
+            Self::Mismatch => "right result, wrong or uncertain time",
+            Self::Wrong => "the result was not reproduced",
+            Self::Io => "does input, output or another system call, so has no codelet",
+            Self::Refused => "has no codelet",
+            Self::Verified => "right result, time not compared yet",
+            Self::Captured => "not replayed yet",
+            Self::Traced => "timed; its representatives are not captured yet",
+            Self::Sampled => "not examined",
+        }
     }
 
     pub fn badge(self) -> Markup {
@@ -73,13 +90,13 @@ impl Standing {
     }
 }
 
-/// What to make of the region, with commands between backquotes.
+/// Tells the reader what to make of the region. Commands stand between backquotes.
 pub fn explain(region: &Region) -> String {
-    let (standing, name) = (Standing::of(region), &region.name);
+    let name = &region.name;
     let reason = region.reason().unwrap_or("the noise could hide a wrong one").trim_end_matches('.');
     let limit = region.verdict.as_ref().map_or(0.0, |verdict| verdict.max_error);
     let next = format!("`cere check-matching --region {name}` tells whether its codelet can be trusted.");
-    match standing {
+    match Standing::of(region) {
         Standing::Matching => format!(
             "The codelet computes what the application computed, and its time is within {limit}% of the application's. \
              `cere export --region {name} -o codelet` writes it."

@@ -1,5 +1,8 @@
+//! Tests of what the page concludes from a report. The end-to-end tests read whole pages.
+
+use super::roofline::Placement;
 use super::standing::Standing;
-use super::*;
+use super::{html, nesting, roofline};
 use crate::model::*;
 use crate::scatter::Scatter;
 use cere_cluster::invocations::cluster;
@@ -56,17 +59,20 @@ fn the_roofline_prefers_the_machine_s_counts_and_takes_no_time_that_is_not_one_c
         let totals = Totals { flops: 4_000_000_000, bytes_loaded: 1_000_000_000, ..Totals::default() };
         let sum =
             Executed { flops: 6_000_000_000, bytes_read: 8_000_000_000, bytes_written: 4_000_000_000, instructions: 1 };
-        let (counts, flops) =
-            (Counts { totals, warnings: vec![], seconds }, Flops { sum, warnings: vec![], seconds: 2.0, under_roofs });
-        let region = Region { kind: kind.into(), counts: Some(counts), flops: Some(flops), ..Region::default() };
-        roofline::point(&region).unwrap().ok().map(|point| (point.flops_a_byte, point.gflops))
+        let counts = Some(Counts { totals, warnings: vec![], seconds });
+        let flops = Some(Flops { sum, warnings: vec![], seconds: 2.0, under_roofs });
+        match roofline::place(&Region { kind: kind.into(), counts, flops, ..Region::default() }) {
+            Placement::At(point) => Some((point.flops_per_byte, point.gflops)),
+            Placement::LeftOut(_) => None,
+            Placement::NotCounted => panic!("the region has counts"),
+        }
     };
     assert_eq!(place("loop", true, Some(0.5)), Some((0.5, 3.0)));
     assert_eq!(place("loop", false, Some(0.5)), Some((4.0, 8.0)));
     assert_eq!([place("loop", false, None), place("openmp", true, Some(0.5))], [None, None]);
     let counts = Some(Counts { totals: Totals::default(), warnings: vec![], seconds: Some(1.0) });
     let mismatch = Region { verdict: verdict("mismatch", true, 40.0, None), counts, ..Region::default() };
-    assert_eq!(roofline::point(&mismatch), Some(Err("its replay does not match")));
+    assert_eq!(roofline::place(&mismatch), Placement::LeftOut("its replay does not match"));
 }
 
 #[test]
