@@ -5,6 +5,7 @@
 
 pub mod by_hand;
 pub mod capture;
+pub mod check;
 pub mod choose;
 pub mod clean;
 pub mod codelet;
@@ -21,6 +22,7 @@ mod pairing;
 mod plain_results;
 pub mod profile;
 pub mod replay;
+pub mod report_figures;
 mod samples;
 pub mod select;
 pub mod shares;

@@ -1,17 +1,18 @@
-//! `cere report`, and the pictures that `profile` and `selectinv` leave.
+//! `cere report`, which writes the HTML report, and the pictures that other commands leave.
 
-mod gather;
-pub mod keep;
 pub mod pictures;
-mod source;
 
 use anyhow::{Context, Result};
+use cere_console::{log, table};
+use cere_pipeline::Options;
 use cere_pipeline::config::Config;
 use cere_pipeline::project::{Project, working_folder};
-use cere_pipeline::{files, log, overwrite, table};
+use cere_pipeline::system::{files, overwrite};
 use cere_report::page;
 use clap::Args;
 use std::path::PathBuf;
+
+const MODULE: &str = "Report";
 
 #[derive(Args)]
 pub struct Report {
@@ -26,27 +27,30 @@ pub struct Report {
     output: Option<PathBuf>,
 }
 
-pub fn report(Report { path, mincycles, output }: Report, json: bool) -> Result<()> {
-    let folder = match path {
+pub fn report(arguments: Report, options: Options, json: bool) -> Result<()> {
+    let folder = match arguments.path {
         Some(path) => path.canonicalize().with_context(|| format!("cannot enter {}", path.display()))?,
         None => working_folder()?,
     };
+    let config = Config::load(&folder)?;
     let title = folder.file_name().map_or("report".into(), |name| name.to_string_lossy().into_owned());
-    let (config, output) = (Config::load(&folder)?, output.unwrap_or_else(|| folder.join(format!("{title}.html"))));
+    let output = arguments.output.unwrap_or_else(|| folder.join(format!("{title}.html")));
     // The default name is the application's own, which its manual may have too.
     overwrite::check_signature(&output, "give -o another name", page::SIGNATURE)?;
 
-    let mut report = gather::report(Project::open(folder, config)?)?;
-    report.hide_shorter_than(mincycles);
-    (report.title, report.written) = (title, chrono::Local::now().format("%Y-%m-%d %H:%M").to_string());
-    report
-        .outdated
-        .iter()
-        .for_each(|change| log::warn("Report", format_args!("{change} The report is marked as out of date")));
-    report.notes.iter().for_each(|note| log::info("Report", note));
+    let mut report = cere_report_gather::report(Project::open(folder, config)?, options)?;
+    report.hide_shorter_than(arguments.mincycles);
+    report.title = title;
+    report.written = chrono::Local::now().format("%Y-%m-%d %H:%M").to_string();
+    if let Some(change) = &report.outdated {
+        log::warn(MODULE, format_args!("{change} The report is marked as out of date"));
+    }
+    for note in &report.notes {
+        log::info(MODULE, note);
+    }
     files::write_text(&output, &page::html(&report))?;
 
-    let (file, regions) = (output.to_string_lossy(), report.regions.len());
-    let result = serde_json::json!({ "file": file, "regions": regions, "outdated": report.outdated });
+    let file = output.to_string_lossy();
+    let result = serde_json::json!({ "file": file, "regions": report.regions.len(), "outdated": report.outdated });
     table::print_result(json, &result, |_| file.to_string())
 }

@@ -1,9 +1,9 @@
 //! The timed loops. They are assembly, so that they are the same in every profile and with every compiler.
 
-use crate::{Block, Precision};
+use crate::data::{Block, Precision};
 use std::arch::{asm, is_x86_feature_detected};
 
-/// Independent chains of arithmetic: enough for two units with a latency of six cycles.
+/// This many independent chains of arithmetic keep two units busy that have a latency of six cycles.
 const CHAINS: u64 = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,6 +29,7 @@ macro_rules! chains {
     };
 }
 
+/// Every chain multiplies and adds in one instruction.
 macro_rules! fused {
     ($rounds:expr, $register:literal, $suffix:literal) => {
         chains!(
@@ -77,7 +78,7 @@ macro_rules! sweep {
 }
 
 impl Unit {
-    /// The widest last.
+    /// Returns the units of this processor, the widest last.
     pub fn all() -> Vec<Self> {
         let present = [
             (Extension::Sse2, true),
@@ -85,11 +86,16 @@ impl Unit {
             (Extension::Fma, is_x86_feature_detected!("avx") && is_x86_feature_detected!("fma")),
             (Extension::Avx512, is_x86_feature_detected!("avx512f")),
         ];
-        present.into_iter().filter(|one| one.1).map(|one| Self(one.0)).collect()
+        present.into_iter().filter(|&(_, is_present)| is_present).map(|(extension, _)| Self(extension)).collect()
     }
 
     pub fn name(self) -> &'static str {
-        ["SSE2", "AVX", "AVX with FMA", "AVX-512"][self.0 as usize]
+        match self.0 {
+            Extension::Sse2 => "SSE2",
+            Extension::Avx => "AVX",
+            Extension::Fma => "AVX with FMA",
+            Extension::Avx512 => "AVX-512",
+        }
     }
 
     /// Computes in registers. Returns the floating-point operations done.
@@ -126,14 +132,22 @@ impl Unit {
                 (Avx512, Single) => fused!(rounds, "zmm", "ps"),
             }
         }
-        let (doubles, each) = [(2, 1), (4, 1), (4, 2), (8, 2)][self.0 as usize];
-        rounds * CHAINS * each * if precision == Double { doubles } else { 2 * doubles }
+        let (doubles_per_vector, operations_per_lane) = match self.0 {
+            Sse2 => (2, 1),
+            Avx => (4, 1),
+            Fma => (4, 2),
+            Avx512 => (8, 2),
+        };
+        let lanes = if precision == Double { doubles_per_vector } else { 2 * doubles_per_vector };
+        rounds * CHAINS * lanes * operations_per_lane
     }
 
     /// Adds `terms` to `sums`, `passes` times. Returns the bytes loaded and stored.
     pub fn add(self, sums: &mut [Block], terms: &[Block], passes: u64) -> u64 {
         assert!(sums.len() == terms.len() && !sums.is_empty() && passes > 0);
-        let (to, from, blocks) = (sums.as_mut_ptr(), terms.as_ptr(), terms.len());
+        let to = sums.as_mut_ptr();
+        let from = terms.as_ptr();
+        let blocks = terms.len();
         // SAFETY: the processor has the instructions, as above. Each array has `blocks` aligned blocks, and the offsets
         // cover exactly one.
         unsafe {
@@ -167,6 +181,7 @@ impl Unit {
                 ),
             }
         }
+        // Each element takes two loads and a store.
         3 * size_of_val(terms) as u64 * passes
     }
 }

@@ -1,3 +1,5 @@
+//! The timed loops of each architecture.
+
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 #[cfg(target_arch = "x86_64")]
