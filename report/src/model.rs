@@ -244,6 +244,11 @@ impl Tuning {
     pub fn best(&self) -> Option<&Variant> {
         self.variants.iter().find(|variant| variant.id == self.best_id)
     }
+
+    /// Whether any variant compiled, ran and gave the right result. If none did, nothing is known about gains.
+    pub fn has_working_variant(&self) -> bool {
+        self.variants.iter().any(Variant::works)
+    }
 }
 
 #[derive(Deserialize)]
@@ -258,6 +263,12 @@ pub struct Variant {
     /// Whether it was timed a second time.
     pub confirmed: bool,
     pub same_code_as: Option<String>,
+}
+
+impl Variant {
+    pub fn works(&self) -> bool {
+        self.status == "ok"
+    }
 }
 
 /// What `cere count` counted in the IR.

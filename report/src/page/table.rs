@@ -97,6 +97,7 @@ fn tuning_cell(region: &Region) -> Markup {
     let Some(tuning) = &region.tuning else { return html! { td.number {} } };
     match tuning.best().and_then(|best| best.speedup) {
         Some(speedup) => html! { td.number data-key=(speedup) { (format!("{speedup:.2}×")) } },
-        None => html! { td.number data-key="1" { "no gain" } },
+        None if tuning.has_working_variant() => html! { td.number data-key="1" { "no gain" } },
+        None => html! { td.number { "not timed" } },
     }
 }

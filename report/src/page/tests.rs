@@ -76,6 +76,31 @@ fn the_roofline_prefers_the_machine_s_counts_and_takes_no_time_that_is_not_one_c
 }
 
 #[test]
+fn the_page_denies_a_gain_only_if_some_variant_worked() {
+    let page_with = |statuses: &[&str]| {
+        let variant = |status: &&str| Variant {
+            id: "1".into(),
+            mid_end: "-O3".into(),
+            back_end: String::new(),
+            status: status.to_string(),
+            reason: None,
+            speedup: None,
+            interval: None,
+            confirmed: false,
+            same_code_as: None,
+        };
+        let variants = statuses.iter().map(variant).collect();
+        let tuning = Some(Tuning { reason: None, best_id: "-1".into(), tolerance: None, variants });
+        html(&Report { regions: vec![Region { tuning, ..Region::default() }], ..Report::default() })
+    };
+    let one_worked = page_with(&["crash", "ok"]);
+    assert!(one_worked.contains("Nothing beats") && one_worked.contains("no gain"));
+    let all_failed = page_with(&["crash", "crash"]);
+    assert!(!all_failed.contains("Nothing beats") && !all_failed.contains("no gain"));
+    assert!(all_failed.contains("No variant worked") && all_failed.contains("not timed"));
+}
+
+#[test]
 fn five_hundred_regions_of_scattered_invocations_make_a_small_page() {
     let times: Vec<_> = (0..20_000u64).map(|index| Cycles(1000 + (index * index % 9973).pow(2) / 100)).collect();
     let clusters = cluster(&times);

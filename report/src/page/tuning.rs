@@ -28,7 +28,11 @@ fn results(tuning: &Tuning) -> Markup {
     let listed = fastest(tuning);
     html! {
         p {
-            @if tuning.best().is_none() { "Nothing beats the application's own flags beyond the noise. " }
+            @if !tuning.has_working_variant() {
+                "No variant worked, so nothing was compared with the application's own flags. "
+            } @else if tuning.best().is_none() {
+                "Nothing beats the application's own flags beyond the noise. "
+            }
             (count(tuning.variants.len() as u64, "variant")) " tried: " (count_by_status(&tuning.variants)) "."
             @if let Some(tolerance) = tuning.tolerance {
                 (format!(" Results could differ by a relative {tolerance:e}."))
@@ -90,7 +94,7 @@ fn outcome(variant: &Variant, best_id: &str) -> String {
     if variant.id == best_id {
         return "★ best".into();
     }
-    if variant.status != "ok" {
+    if !variant.works() {
         return variant.status.clone();
     }
     match variant.same_code_as.as_deref() {
