@@ -9,6 +9,7 @@ use std::io::{Result, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+/// The time that one byte in such a file stands for.
 pub const COST_UNIT: Duration = Duration::from_micros(250);
 
 /// What each program spent, and which programs started which.
@@ -19,21 +20,23 @@ pub struct Costs {
 }
 
 impl Costs {
-    /// The cost of the programs that pass `test`, and of all that they start, since they may wait for those.
+    /// Returns the cost of the programs that pass `test`, and of all that they start, since they may wait for those.
     pub fn under(&self, test: impl Fn(&Path) -> bool) -> Duration {
         let mut counted: BTreeSet<_> = self.by_program.keys().filter(|program| test(program)).collect();
-        while let Some((_, child)) = self
-            .parents_and_children
-            .iter()
-            .find(|(parent, child)| counted.contains(parent) && !counted.contains(child))
-        {
-            counted.insert(child);
+        let mut unvisited = Vec::from_iter(counted.iter().copied());
+        while let Some(program) = unvisited.pop() {
+            for (parent, child) in &self.parents_and_children {
+                if parent == program && counted.insert(child) {
+                    unvisited.push(child);
+                }
+            }
         }
         counted.into_iter().filter_map(|program| self.by_program.get(program)).sum()
     }
 }
 
 impl Ledger {
+    /// Adds that many times [`COST_UNIT`] to the cost of `program`.
     pub fn note_cost(&self, program: &Path, units: u64) -> Result<()> {
         let mut file = File::options().append(true).create(true).open(self.entry(Fact::Cost, program))?;
         file.write_all(&vec![0; units as usize])

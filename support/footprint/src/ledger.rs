@@ -1,13 +1,22 @@
-//! How the ledger is stored.
+//! The ledger, which is the account that all processes of a command keep together.
 //!
-//! Each fact is a symbolic link, whose name is its kind and a hash of its subject, and whose target is the subject. One
-//! system call makes it whole or not at all, also on a network file system, and a fact that is noted twice is stored once.
+//! A command may be a hundred processes on several nodes. Any of them may be killed at any moment, and we may be called from a
+//! signal handler or from inside `malloc`. A server would not be reachable from every node, and a shared log would need locks that
+//! network file systems may lack, and could end in half a record.
+//!
+//! So the ledger is a folder that holds a set of facts, and facts are only ever added while the command runs. Each fact is a
+//! symbolic link, whose name is its kind and a hash of its subject, and whose target is the subject. One system call makes it
+//! whole or not at all, also on a network file system. A fact that is noted twice is stored once, and looking one up is one call.
+//!
+//! A set has no order, but order matters: a file that is read and then emptied is an input, and one that is emptied and then read
+//! is not. So `notes` looks at the facts so far before it adds one, and each fact says what was true when it was first noted.
 
 use std::ffi::{OsStr, OsString};
 use std::io::{Error, ErrorKind, Result};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+/// The kinds of facts. Their names are those of the links, which a later `cere` may find after a crash.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fact {
     /// The command read what the file held before the command.
@@ -28,36 +37,37 @@ pub(crate) enum Fact {
     Saved,
     /// An earlier run changed this input.
     Expected,
+    /// The command created, changed, renamed or removed the file.
     Written,
     /// The command listed the folder.
     Listed,
-    /// A process's number, and a folder that it listed.
+    /// The process with this number listed this folder.
     ListedBy,
     /// The command made this file, with a number in its name, in a folder that it had listed.
     Numbered,
-    /// A program, and a path by which it opened a file for reading.
+    /// This program opened a file for reading by this path.
     OpenedBy,
-    /// A program, and an executable or library that it loaded.
+    /// This program loaded this executable or library.
     LoadedBy,
-    /// A program, and the name of a variable that it asked for.
+    /// This program asked for the variable with this name.
     Variable,
-    /// A process's number, and its program.
+    /// The process with this number ran this program.
     Started,
-    /// A program, and one that it started.
+    /// The first program started the second.
     Parent,
-    /// No link, but a file whose length is the time that a program spent on the ledger.
+    /// This is no link, but a file whose length is the time that a program spent on the ledger.
     Cost,
-    /// A shell's process number, and the key of the text that it was given to run.
+    /// The shell with this process number was given the text with this key to run.
     Ran,
-    /// A process's number or the key of its text, and the signal that ended it.
+    /// The process with this number, or with a text of this key, was ended by this signal.
     Killed,
-    /// A signal that one process sent to another.
+    /// One process sent this signal to another.
     Sent,
-    /// A file or a folder that the command must not remove, with all that is in it.
+    /// The command must not remove this file or folder, or anything in it.
     Kept,
-    /// The name of something that is kept, or a folder above that.
+    /// This is the name of something that is kept, or a folder above that.
     AboveKept,
-    /// A file that could not be saved, and the reason. The command was not allowed to change it.
+    /// For this reason, this file could not be saved. The command was not allowed to change it.
     Unsaved,
 }
 
@@ -65,66 +75,43 @@ pub struct Ledger {
     pub(crate) folder: PathBuf,
 }
 
-/// FNV-1a, which stays the same between releases and needs no memory.
+/// Hashes the parts as one text, by FNV-1a, which stays the same between releases and needs no memory.
 pub fn hash(parts: &[&[u8]]) -> u64 {
     let bytes = parts.iter().copied().flatten();
     bytes.fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
-/// Stands for a text that a shell is given to run, which may hold a secret.
+/// Returns what stands in the ledger for a text that a shell is given to run, since the text may hold a secret.
 pub(crate) fn key_of_text(text_hash: u64) -> String {
     format!("text {text_hash:x}")
 }
 
-/// The subject of a fact about two things. The first holds no line break.
+/// Makes the subject of a fact about two things. The first must hold no line break.
 pub(crate) fn pair(first: impl AsRef<OsStr>, second: impl AsRef<OsStr>) -> OsString {
     [first.as_ref(), second.as_ref()].join(OsStr::new("\n"))
 }
 
 impl Ledger {
-    /// The ledger in an existing folder.
+    /// Opens the ledger in an existing folder.
     pub fn at(folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into() }
-    }
-
-    /// Makes the ledger save files before they change. Without this it only keeps account, which is enough for a build.
-    pub fn protect_inputs(&self) -> Result<()> {
-        std::fs::create_dir(self.copies())
     }
 
     /// Keeps the command from removing `path`. It is told that it has, so that it goes on with the rest of its work.
     pub fn keep(&self, path: &Path) -> Result<()> {
         self.add(Fact::Kept, path.canonicalize().as_deref().unwrap_or(path))?;
-        path.ancestors().try_for_each(|folder| self.add(Fact::AboveKept, folder))
+        for folder in path.ancestors() {
+            self.add(Fact::AboveKept, folder)?;
+        }
+        Ok(())
     }
 
-    /// An error means nothing once the folder has been removed, or for a process that may not enter it.
+    /// Passes `error` on, unless the ledger's folder has been removed or this process may not enter it. Then it means nothing.
     pub fn unless_closed(&self, error: Error) -> Result<()> {
         if self.folder.join(".").exists() { Err(error) } else { Ok(()) }
     }
 
-    pub(crate) fn is_protecting(&self) -> bool {
-        self.copies().exists()
-    }
-
-    pub(crate) fn copies(&self) -> PathBuf {
-        self.folder.join("copies")
-    }
-
-    /// Where the earlier content of `file` is saved.
-    pub(crate) fn copy_of(&self, file: &Path) -> PathBuf {
-        self.copies().join(format!("{:016x}", hash(&[file.as_os_str().as_bytes()])))
-    }
-
-    /// A link whose target is the length that `file` had before the command appended to it.
-    pub(crate) fn length_of(&self, file: &Path) -> PathBuf {
-        self.copy_of(file).with_extension("length")
-    }
-
-    pub(crate) fn length_before_appending(&self, file: &Path) -> Option<u64> {
-        self.length_of(file).read_link().ok()?.to_str()?.parse().ok()
-    }
-
+    /// Returns the place of a fact in the folder.
     pub(crate) fn entry(&self, fact: Fact, subject: impl AsRef<OsStr>) -> PathBuf {
         self.folder.join(format!("{fact:?}-{:016x}", hash(&[subject.as_ref().as_bytes()])))
     }
@@ -137,6 +124,7 @@ impl Ledger {
         self.entry(fact, subject).is_symlink()
     }
 
+    /// Returns the subjects of all facts of one kind, in no particular order.
     pub(crate) fn subjects(&self, fact: Fact) -> Result<Vec<PathBuf>> {
         let prefix = format!("{fact:?}-");
         let mut subjects = Vec::new();
@@ -149,6 +137,7 @@ impl Ledger {
         Ok(subjects)
     }
 
+    /// Does the same for facts whose subjects were made by [`pair`].
     pub(crate) fn pairs(&self, fact: Fact) -> Result<Vec<(PathBuf, PathBuf)>> {
         let split = |subject: PathBuf| {
             let mut parts = subject.as_os_str().as_bytes().splitn(2, |&byte| byte == b'\n').map(OsStr::from_bytes);

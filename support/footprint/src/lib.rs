@@ -11,11 +11,16 @@
 //!
 //! Seccomp's notifications would see static programs too. They were rejected because they change what a program does:
 //! a signal can then make any `open` fail, and set-user-ID launchers stop working. Nor do they follow `srun`.
+//!
+//! `ledger` stores facts and `copies` saves files. `notes` and `cost` use those two inside the watched processes, and `undo` and
+//! `summary` use them afterwards.
 #![forbid(unsafe_code)]
 
+mod copies;
 mod cost;
 mod ledger;
 mod notes;
+mod paths;
 mod summary;
 #[cfg(test)]
 mod tests;

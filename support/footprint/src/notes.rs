@@ -1,19 +1,21 @@
-//! What each operation on a file means. These functions run inside the watched processes, just before the operation.
+//! Turns each operation of a watched process into facts in the ledger, and saves a file before it changes.
+//!
+//! These functions run inside the watched processes. Those whose names start with `before` must be called just before the
+//! operation. The question behind all of them is whether the file's earlier content can show in what the command does. If the
+//! command reads a file first, it can, and the file is an input. If the command empties the file first, it cannot.
 //!
 //! All paths are absolute. An error from a function that precedes a change means that the file could not be saved, and that
 //! the change must not happen.
 
-use crate::ledger::{Fact, Ledger, key_of_text, link_once, pair};
+use crate::copies::Turn;
+use crate::ledger::{Fact, Ledger, key_of_text, pair};
+use crate::paths::{entry_of, is_taken, target_of};
 use crate::tripwire::Tripwire;
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{Read, Result};
-use std::os::fd::AsRawFd;
+use std::io::Result;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-
-/// Linux's flag for opening a name without touching what it names.
-const O_PATH: i32 = 0o10_000_000;
+use std::path::Path;
 
 /// How a file is opened.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,29 +30,8 @@ pub struct Access {
     pub is_exclusive: bool,
 }
 
-/// The path without symbolic links. `realpath` would call `malloc`, which may be what is opening the file.
-fn resolve_existing(path: &Path) -> Option<PathBuf> {
-    let handle = File::options().read(true).custom_flags(O_PATH).open(path).ok()?;
-    std::fs::read_link(format!("/proc/thread-self/fd/{}", handle.as_raw_fd())).ok()
-}
-
-/// The entry that `path` names in its folder, which may be a symbolic link or be missing.
-fn entry_of(path: &Path) -> PathBuf {
-    match (path.parent(), path.file_name()) {
-        (Some(folder), Some(name)) => resolve_existing(folder).unwrap_or_else(|| entry_of(folder)).join(name),
-        _ => path.to_owned(),
-    }
-}
-
-/// The file that opening `path` reaches or creates.
-fn target_of(path: &Path) -> PathBuf {
-    resolve_existing(path).unwrap_or_else(|| {
-        let entry = entry_of(path);
-        entry.read_link().map_or(entry.clone(), |missing| entry_of(&entry.with_file_name(missing)))
-    })
-}
-
 impl Ledger {
+    /// `program` is the executable of the process that opens the file.
     pub fn before_opening(&self, program: &Path, path: &Path, access: Access) -> Result<()> {
         let file = target_of(path);
         let exists = match file.metadata() {
@@ -64,11 +45,11 @@ impl Ledger {
         if exists && access.is_exclusive {
             return self.note_found(path);
         }
-        let is_made_blindly = !exists && !access.reads;
-        if access.truncates || access.is_exclusive || (is_made_blindly && !self.is_protecting()) {
+        let is_created_unread = !exists && !access.reads;
+        if access.truncates || access.is_exclusive || (is_created_unread && !self.is_protecting()) {
             return self.before_replacing(&file);
         }
-        if is_made_blindly {
+        if is_created_unread {
             // The next run would add to this file, so it is an input if it is read later.
             return self.before_creating(&file);
         }
@@ -78,8 +59,9 @@ impl Ledger {
                 self.note_read(&entry_of(path))?;
             }
         }
-        let is_writable = || File::options().append(true).open(&file).is_ok();
-        match (access.reads, access.writes && (!exists || is_writable())) {
+        // Fortran first tries to open any file for writing too. If that is bound to fail, the file needs no copy.
+        let may_write = access.writes && (!exists || File::options().append(true).open(&file).is_ok());
+        match (access.reads, may_write) {
             (true, true) => self.before_reading_or_writing(&file, access),
             (true, false) => self.note_read(&file),
             (false, true) => self.before_writing(&file, access.appends),
@@ -87,14 +69,13 @@ impl Ledger {
         }
     }
 
-    /// For `truncate` and `ftruncate`.
+    /// Precedes `truncate` and `ftruncate`.
     pub fn before_resizing(&self, path: &Path, length: u64) -> Result<()> {
         let file = target_of(path);
-        match (file.is_file(), length) {
-            (false, _) => Ok(()),
-            (true, 0) => self.before_replacing(&file),
-            (true, _) => self.before_writing(&file, false),
+        if !file.is_file() {
+            return Ok(());
         }
+        if length == 0 { self.before_replacing(&file) } else { self.before_writing(&file, false) }
     }
 
     /// Whether the command must not remove `path`.
@@ -103,7 +84,7 @@ impl Ledger {
         self.has(Fact::AboveKept, &entry) || entry.ancestors().any(|folder| self.has(Fact::Kept, folder))
     }
 
-    /// For a file, a link or an empty folder.
+    /// Precedes the removal of a file, a link or an empty folder.
     pub fn before_removing(&self, path: &Path) -> Result<()> {
         let entry = entry_of(path);
         match entry.symlink_metadata() {
@@ -112,8 +93,8 @@ impl Ledger {
                 self.add(Fact::Fresh, entry)
             }
             Ok(_) => self.before_unlinking(&entry),
-            // `rm -f result` makes sure that the file is absent, whatever was there.
             Err(_) if self.has(Fact::Written, &entry) => Ok(()),
+            // `rm -f result` makes sure that the file is absent, whatever was there.
             Err(_) => self.add(Fact::Fresh, entry),
         }
     }
@@ -123,49 +104,54 @@ impl Ledger {
         let from = entry_of(from);
         match from.symlink_metadata() {
             Err(_) => self.note_absent(&from),
-            Ok(found) if found.is_dir() => {
-                self.save(&from)?;
-                self.before_making_folder(to)?;
-                for entry in std::fs::read_dir(&from)? {
-                    let name = entry?.file_name();
-                    self.before_renaming(&from.join(&name), &to.join(&name))?;
-                }
-                Ok(())
-            }
-            Ok(_) => {
-                if !self.has(Fact::Undecided, &from) {
-                    self.note_read(&from)?;
-                }
-                if !self.has(Fact::Fresh, &from) {
-                    self.save(&from)?;
-                }
-                self.before_replacing(&from)?;
-                self.before_unlinking(&entry_of(to))
-            }
+            Ok(found) if found.is_dir() => self.before_renaming_folder(&from, to),
+            Ok(_) => self.before_renaming_file(&from, to),
         }
     }
 
+    fn before_renaming_folder(&self, from: &Path, to: &Path) -> Result<()> {
+        self.save(from)?;
+        self.before_making_folder(to)?;
+        for entry in std::fs::read_dir(from)? {
+            let name = entry?.file_name();
+            self.before_renaming(&from.join(&name), &to.join(&name))?;
+        }
+        Ok(())
+    }
+
+    fn before_renaming_file(&self, from: &Path, to: &Path) -> Result<()> {
+        if !self.has(Fact::Undecided, from) {
+            self.note_read(from)?;
+        }
+        if !self.has(Fact::Fresh, from) {
+            self.save(from)?;
+        }
+        self.before_replacing(from)?;
+        self.before_unlinking(&entry_of(to))
+    }
+
+    /// Precedes a rename that swaps two names.
     pub fn before_exchanging(&self, first: &Path, second: &Path) -> Result<()> {
         self.note_read(&entry_of(second))?;
         self.before_renaming(first, second)
     }
 
-    /// The content may be read under the new name, and may soon have no other.
+    /// Precedes a new hard link to `file`. Its content may be read under the new name, and may soon have no other.
     pub fn before_linking(&self, file: &Path) -> Result<()> {
         if file.is_file() { self.note_read(&entry_of(file)) } else { Ok(()) }
     }
 
     pub fn before_making_folder(&self, path: &Path) -> Result<()> {
-        if path.symlink_metadata().is_ok() { Ok(()) } else { self.note_new(&entry_of(path)) }
+        if is_taken(path) { Ok(()) } else { self.note_new(&entry_of(path)) }
     }
 
-    /// For a link that has just been made.
+    /// Notes a link that has just been made.
     pub fn note_made(&self, path: &Path) -> Result<()> {
         self.note_new(&entry_of(path))?;
         self.note_temporary(path)
     }
 
-    /// For a file that has just been made under a random name. No other run meets it, so undoing the run leaves it.
+    /// Notes a file that has just been made under a random name. No other run meets it, so undoing the run leaves it.
     pub fn note_temporary(&self, path: &Path) -> Result<()> {
         let entry = entry_of(path);
         if self.has(Fact::Written, &entry) {
@@ -176,10 +162,15 @@ impl Ledger {
         self.add(Fact::Written, &entry)
     }
 
+    /// Notes that the command has looked for a file in vain.
     pub fn note_absent(&self, path: &Path) -> Result<()> {
         let file = target_of(path);
-        let is_own_doing = self.has(Fact::Written, &file) || self.has(Fact::Fresh, &file);
-        if is_own_doing { Ok(()) } else { self.add(Fact::Absent, file) }
+        if self.is_own_doing(&file) { Ok(()) } else { self.add(Fact::Absent, file) }
+    }
+
+    /// Whether the command itself has decided if the file is there, so that its absence says nothing about the inputs.
+    fn is_own_doing(&self, file: &Path) -> bool {
+        self.has(Fact::Written, file) || self.has(Fact::Fresh, file)
     }
 
     pub fn note_found(&self, path: &Path) -> Result<()> {
@@ -208,50 +199,54 @@ impl Ledger {
         self.add(Fact::Killed, pair(process.to_string(), signal.to_string()))
     }
 
+    /// Notes that `process` is a shell that runs the text with this hash.
     pub fn note_shell(&self, process: u32, text_hash: u64) -> Result<()> {
         self.add(Fact::Ran, pair(process.to_string(), key_of_text(text_hash)))
     }
 
-    /// For `system` and `pclose`, which tell how their shell ended, but not its number.
+    /// This is for `system` and `pclose`, which tell how their shell ended, but not its process's number.
     pub fn note_shell_killed(&self, text_hash: u64, signal: i32) -> Result<()> {
         self.add(Fact::Killed, pair(key_of_text(text_hash), signal.to_string()))
     }
 
+    /// Notes a signal that one of the command's processes has sent to another.
     pub fn note_sent(&self, signal: i32) -> Result<()> {
         self.add(Fact::Sent, signal.to_string())
     }
 
     /// Prepares for a command that will read and change `file` without telling the ledger.
     pub fn expect_change(&self, file: &Path) -> Result<()> {
-        let exists = file.symlink_metadata().is_ok();
-        self.add(if exists { Fact::Read } else { Fact::Absent }, file)?;
+        let fact = if is_taken(file) { Fact::Read } else { Fact::Absent };
+        self.add(fact, file)?;
         self.add(Fact::Expected, file)?;
         self.before_replacing(file)
     }
 
     /// Prepares for a command that will make, change or remove a file or a folder without telling the ledger.
     pub fn expect_side_effect(&self, path: &Path, only_appends: bool) -> Result<()> {
-        match path.symlink_metadata() {
-            Err(_) => self.note_new(path),
-            Ok(_) if only_appends => self.save_length(path),
-            Ok(_) => self.save(path),
+        if !is_taken(path) {
+            return self.note_new(path);
         }
+        if only_appends { self.save_length(path) } else { self.save(path) }
     }
 
-    /// For a name that was missing a moment ago, which may be the command's own doing.
+    /// Notes a name that was missing a moment ago. It is not new if the command itself has removed it.
     fn note_new(&self, path: &Path) -> Result<()> {
         let is_first_touch = !self.has(Fact::Saved, path) && !self.has(Fact::Written, path);
         if is_first_touch && self.is_protecting() { self.add(Fact::New, path) } else { Ok(()) }
     }
 
+    /// Precedes the creation of a file, by a call that would have kept an earlier content.
     fn before_creating(&self, file: &Path) -> Result<()> {
         self.note_absent_from_listing(file)?;
         self.note_new(file)?;
-        self.add(if self.has(Fact::Saved, file) { Fact::Fresh } else { Fact::Created }, file)?;
+        // A file that has been saved was there at first, and the command has removed it.
+        let fact = if self.has(Fact::Saved, file) { Fact::Fresh } else { Fact::Created };
+        self.add(fact, file)?;
         self.add(Fact::Written, file)
     }
 
-    /// Before a file loses its name. It must come back if the run is undone, even if the run has never read it.
+    /// Precedes the loss of a file's name. The file must come back if the run is undone, even if the run has never read it.
     fn before_unlinking(&self, file: &Path) -> Result<()> {
         if let Ok(found) = file.symlink_metadata()
             && self.is_protecting()
@@ -266,19 +261,21 @@ impl Ledger {
         self.before_replacing(file)
     }
 
-    fn note_read(&self, file: &Path) -> Result<()> {
+    /// Notes that the command uses the earlier content of `file`, or the fact that it had none.
+    pub(crate) fn note_read(&self, file: &Path) -> Result<()> {
         if self.has(Fact::Fresh, file) {
             return Ok(());
         }
-        self.add(if self.has(Fact::Created, file) { Fact::Absent } else { Fact::Read }, file)
+        let fact = if self.has(Fact::Created, file) { Fact::Absent } else { Fact::Read };
+        self.add(fact, file)
     }
 
-    /// Before all that `file` holds is lost, or before it comes into being.
+    /// Precedes the loss of all that `file` holds, or its creation.
     fn before_replacing(&self, file: &Path) -> Result<()> {
         if self.was_read_in_place(file) {
             self.note_read(file)?;
         }
-        let exists = file.symlink_metadata().is_ok();
+        let exists = is_taken(file);
         let is_read = self.has(Fact::Read, file);
         if is_read || self.length_before_appending(file).is_some() {
             self.save(file)?;
@@ -308,7 +305,7 @@ impl Ledger {
         }
     }
 
-    /// Before a change that keeps some of the content, which the command may read later.
+    /// Precedes a change that keeps some of the content, which the command may read later.
     fn before_writing(&self, file: &Path, only_appends: bool) -> Result<()> {
         if self.is_protecting() && !self.has(Fact::Fresh, file) {
             if only_appends {
@@ -320,6 +317,7 @@ impl Ledger {
         self.add(Fact::Written, file)
     }
 
+    /// Such a file may be an input or an output. We save it, and set a tripwire that tells later whether it has been read.
     fn before_reading_or_writing(&self, file: &Path, access: Access) -> Result<()> {
         if self.has(Fact::Fresh, file) {
             return Ok(());
@@ -328,16 +326,17 @@ impl Ledger {
             self.note_read(file)?;
             return self.add(Fact::Written, file);
         }
-        let _turn = Turn::take(self);
+        let turn = Turn::take(self);
         if self.has(Fact::Undecided, file) {
             return Ok(());
         }
         if file.exists() {
-            self.save_in_turn(file)?;
+            self.save_in_turn(file, &turn)?;
         } else {
             self.before_creating(file)?;
         }
         self.add(Fact::Written, file)?;
+        // A missing file is created here, with the program's mode, since a tripwire needs a file.
         let mut options = File::options();
         options.read(true).write(true).create(true).truncate(false).mode(access.creates.unwrap_or_default());
         if options.open(file).is_ok_and(|opened| Tripwire::set(&opened)) {
@@ -350,80 +349,5 @@ impl Ledger {
     /// Whether a file that was opened for both reading and writing has been read.
     pub(crate) fn was_read_in_place(&self, file: &Path) -> bool {
         self.has(Fact::Undecided, file) && file.metadata().is_ok_and(|now| Tripwire::is_tripped(&now))
-    }
-
-    /// A log can be large, and its length is enough to put it back.
-    fn save_length(&self, file: &Path) -> Result<()> {
-        if self.has(Fact::Created, file) || self.has(Fact::New, file) {
-            return Ok(());
-        }
-        link_once(file.metadata()?.len().to_string().as_ref(), &self.length_of(file))?;
-        self.add(Fact::Saved, file)
-    }
-
-    fn save(&self, file: &Path) -> Result<()> {
-        if !self.is_protecting() {
-            return Ok(());
-        }
-        let _turn = Turn::take(self);
-        self.save_in_turn(file)
-    }
-
-    fn save_in_turn(&self, file: &Path) -> Result<()> {
-        let copy = self.copy_of(file);
-        if self.has(Fact::Created, file) || self.has(Fact::New, file) {
-            return Ok(());
-        }
-        let saved = match file.read_link() {
-            _ if copy.symlink_metadata().is_ok() => Ok(()),
-            Ok(target) => link_once(target.as_os_str(), &copy),
-            Err(_) if file.is_dir() => copy_folder(file, &copy),
-            Err(_) if !file.is_file() => return Ok(()),
-            Err(_) => copy_whole(file, self.length_before_appending(file), &copy),
-        };
-        saved.inspect_err(|error| _ = self.add(Fact::Unsaved, pair(error.kind().to_string(), file)))?;
-        self.add(Fact::Saved, file)
-    }
-}
-
-/// The copy of a folder is an empty one with the same permissions. Its files are saved one by one.
-pub(crate) fn copy_folder(folder: &Path, copy: &Path) -> Result<()> {
-    let permissions = folder.metadata()?.permissions();
-    std::fs::create_dir_all(copy)?;
-    std::fs::set_permissions(copy, permissions)
-}
-
-/// Makes `copy` only once it is complete. If two processes get here at once, the first copy stays, and nobody has changed the
-/// file before that one was made.
-fn copy_whole(file: &Path, length: Option<u64>, copy: &Path) -> Result<()> {
-    let unfinished = copy.with_extension(std::process::id().to_string());
-    let original = File::open(file)?;
-    let before = original.metadata()?;
-    let write = || {
-        let mut written = File::create(&unfinished)?;
-        std::io::copy(&mut (&original).take(length.unwrap_or(u64::MAX)), &mut written)?;
-        written.set_permissions(before.permissions())?;
-        written.set_modified(before.modified()?)?;
-        std::fs::hard_link(&unfinished, copy)
-    };
-    let made = write();
-    let _ = std::fs::remove_file(&unfinished);
-    if copy.exists() { Ok(()) } else { made }
-}
-
-/// Lets one process save at a time, so that a hundred MPI ranks do not each copy the same file.
-struct Turn(Option<File>);
-
-impl Turn {
-    fn take(ledger: &Ledger) -> Self {
-        // Some network file systems have no locks. The ranks then do the same work twice.
-        Self(File::create(ledger.folder.join("turn")).ok().filter(|lock| lock.lock().is_ok()))
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        // Closing would not be enough if another thread has forked meanwhile.
-        let _ = self.0.as_ref().map(File::unlock);
     }
 }

@@ -65,7 +65,7 @@ fn number(text: &Path) -> Option<i32> {
 }
 
 impl Ledger {
-    /// Fails if the command was kept from changing a file, because no copy could be saved.
+    /// Sums up the ledger. It fails if the command was kept from changing a file, because no copy could be saved.
     pub fn footprint(&self) -> Result<Footprint> {
         if let Some((reason, file)) = self.pairs(Fact::Unsaved)?.first() {
             let message = format!("cannot save a copy of {} before the run changes it", file.display());
@@ -76,12 +76,8 @@ impl Ledger {
         let read = all(Fact::Read)?;
         let touched = all(Fact::Written)?;
         let written: BTreeSet<_> = touched.iter().filter(|file| !self.is_as_saved(file)).cloned().collect();
-        let only_appended = |file: &PathBuf| {
-            let length = self.length_before_appending(file)?;
-            (!self.has(Fact::Fresh, file) && !self.copy_of(file).exists()).then(|| (file.clone(), length))
-        };
         Ok(Footprint {
-            appended: written.iter().filter_map(only_appended).collect(),
+            appended: self.only_appended(&written),
             changed_inputs: self.changed_inputs()?.into_iter().collect(),
             undone: self.to_undo()?,
             costs: self.costs()?,
@@ -101,6 +97,20 @@ impl Ledger {
         })
     }
 
+    /// Returns those of `written` that the command only appended to, each with its earlier length.
+    fn only_appended(&self, written: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, u64> {
+        let mut appended = BTreeMap::new();
+        for file in written {
+            if let Some(length) = self.length_before_appending(file)
+                && !self.has(Fact::Fresh, file)
+                && !self.copy_of(file).exists()
+            {
+                appended.insert(file.clone(), length);
+            }
+        }
+        appended
+    }
+
     /// A process that replaces its program, as a shell does with its last command, counts as each of them.
     fn killed(&self) -> Result<Vec<(PathBuf, i32)>> {
         let started = self.pairs(Fact::Started)?;
@@ -116,6 +126,7 @@ impl Ledger {
         Ok(killed)
     }
 
+    /// The link of the fact has the time of the first read. A file's time that lies in the future says nothing.
     fn changed_since_read(&self, file: &Path) -> bool {
         let modified = |path: &Path| path.symlink_metadata().and_then(|found| found.modified()).ok();
         let changed = modified(file);

@@ -1,3 +1,5 @@
+//! Each test plays a program that tells the ledger about its operations, and then looks at what is put back.
+
 use crate::{Access, Footprint, Ledger};
 use std::collections::BTreeSet;
 use std::fs::File;

@@ -7,10 +7,11 @@ use std::fs::{File, FileTimes, Metadata};
 use std::os::unix::fs::FileExt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+/// A tripwire is an access time of zero.
 pub struct Tripwire;
 
 impl Tripwire {
-    /// Sets the access time to zero. Returns false where reading does not move it, as on a disk mounted with `noatime`.
+    /// Sets the tripwire. Returns false where reading does not move the access time, as on a disk mounted with `noatime`.
     pub fn set(file: &File) -> bool {
         let reset = || file.set_times(FileTimes::new().set_accessed(UNIX_EPOCH)).is_ok();
         let trial_read_trips_it =

@@ -5,8 +5,9 @@
 //! a run made, removed, renamed or appended is undone. Only an output that it overwrote unread stays, since we have no copy
 //! of it. A run that changes no input is not undone at all.
 
+use crate::copies::copy_folder;
 use crate::ledger::{Fact, Ledger};
-use crate::notes::copy_folder;
+use crate::paths::is_taken;
 use crate::tripwire::Tripwire;
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -14,11 +15,11 @@ use std::io::{BufRead, BufReader, Error, ErrorKind, Result};
 use std::path::{Path, PathBuf};
 
 impl Ledger {
-    /// Reads the tripwires, before anything of ours reads those files.
+    /// Reads the tripwires and removes them. This must happen before anything of ours reads those files.
     pub(crate) fn settle_undecided(&self) -> Result<()> {
         for file in self.subjects(Fact::Undecided)? {
-            if self.was_read_in_place(&file) && !self.has(Fact::Fresh, &file) {
-                self.add(if self.has(Fact::Created, &file) { Fact::Absent } else { Fact::Read }, &file)?;
+            if self.was_read_in_place(&file) {
+                self.note_read(&file)?;
             }
             std::fs::remove_file(self.entry(Fact::Undecided, &file))?;
             if let Ok(opened) = File::open(&file) {
@@ -30,68 +31,71 @@ impl Ledger {
 
     /// A new `step.41` is the next run's input if this run read a `step.40` beside it.
     fn settle_numbered(&self) -> Result<()> {
-        let series = |file: &Path| {
-            let mut path = file.as_os_str().as_encoded_bytes().to_owned();
-            path.retain(|byte| !byte.is_ascii_digit());
-            path
-        };
-        let read: BTreeSet<_> = self.subjects(Fact::Read)?.iter().map(|file| series(file)).collect();
-        let numbered = self.subjects(Fact::Numbered)?;
-        numbered.iter().filter(|file| read.contains(&series(file))).try_for_each(|file| self.add(Fact::Absent, file))
+        let read: BTreeSet<_> = self.subjects(Fact::Read)?.iter().map(|file| without_digits(file)).collect();
+        for file in self.subjects(Fact::Numbered)? {
+            if read.contains(&without_digits(&file)) {
+                self.add(Fact::Absent, file)?;
+            }
+        }
+        Ok(())
     }
 
-    /// The files that the command read or looked for, and that are not as they were.
+    /// Returns the files that the command read or looked for, and that are not as they were.
     pub fn changed_inputs(&self) -> Result<Vec<PathBuf>> {
         self.settle_undecided()?;
         self.settle_numbered()?;
         let mut files = self.subjects(Fact::Written)?;
-        files.retain(|file| {
-            if self.has(Fact::Absent, file) {
-                file.symlink_metadata().is_ok_and(|now| !now.is_dir())
-            } else {
-                self.has(Fact::Read, file) && self.can_put_back(file) && !self.is_as_saved(file)
-            }
-        });
+        files.retain(|file| self.is_changed_input(file));
         Ok(files)
     }
 
-    /// The files and folders that undoing the run changes.
+    fn is_changed_input(&self, written: &Path) -> bool {
+        if self.has(Fact::Absent, written) {
+            return written.symlink_metadata().is_ok_and(|now| !now.is_dir());
+        }
+        self.has(Fact::Read, written) && self.can_put_back(written) && !self.is_as_saved(written)
+    }
+
+    /// Returns the files and folders that undoing the run changes.
     pub(crate) fn to_undo(&self) -> Result<BTreeSet<PathBuf>> {
         let mut paths = BTreeSet::from_iter(self.changed_inputs()?);
-        // A run that was stopped early may not have got as far as its checkpoint.
+        // A run that was expected to change an input is undone in any case. It may have been stopped before its checkpoint.
         if paths.is_empty() && self.subjects(Fact::Expected)?.is_empty() {
             return Ok(paths);
         }
-        paths.extend(self.subjects(Fact::New)?.into_iter().filter(|path| path.symlink_metadata().is_ok()));
+        paths.extend(self.subjects(Fact::New)?.into_iter().filter(|path| is_taken(path)));
         paths.extend(self.subjects(Fact::Saved)?.into_iter().filter(|path| !self.is_as_saved(path)));
-        // The run's reports to `cere` are among these.
+        // The run's reports to `cere` are among the files that are kept.
         paths.retain(|path| !self.is_kept(path));
         Ok(paths)
     }
 
     fn can_put_back(&self, file: &Path) -> bool {
-        self.copy_of(file).symlink_metadata().is_ok() || self.length_before_appending(file).is_some()
+        is_taken(&self.copy_of(file)) || self.length_before_appending(file).is_some()
     }
 
     /// Whether the file was saved, and has not been written since.
     pub(crate) fn is_as_saved(&self, file: &Path) -> bool {
         let copy = self.copy_of(file);
-        match (copy.symlink_metadata(), file.symlink_metadata()) {
-            (Ok(saved), Ok(_)) if saved.is_symlink() => copy.read_link().ok() == file.read_link().ok(),
-            (Ok(saved), Ok(now)) if saved.is_dir() => now.is_dir() && saved.permissions() == now.permissions(),
-            (Ok(saved), Ok(now)) => {
-                let looks_alike = saved.modified().ok() == now.modified().ok() && saved.len() == now.len();
-                looks_alike && starts_with(file, &copy).unwrap_or(false)
-            }
-            (Err(_), Ok(now)) => !self.has(Fact::Fresh, file) && self.length_before_appending(file) == Some(now.len()),
-            (_, Err(_)) => false,
+        let Ok(now) = file.symlink_metadata() else { return false };
+        let Ok(saved) = copy.symlink_metadata() else {
+            return !self.has(Fact::Fresh, file) && self.length_before_appending(file) == Some(now.len());
+        };
+        if saved.is_symlink() {
+            return copy.read_link().ok() == file.read_link().ok();
         }
+        if saved.is_dir() {
+            return now.is_dir() && saved.permissions() == now.permissions();
+        }
+        let looks_alike = saved.modified().ok() == now.modified().ok() && saved.len() == now.len();
+        looks_alike && starts_with(file, &copy).unwrap_or(false)
     }
 
     /// Undoes the run, if it has changed an input. If this is cut off, it can be done again.
     pub fn put_back(&self) -> Result<()> {
         let paths = self.to_undo()?;
         let Some(first) = paths.first() else { return Ok(()) };
+        // This makes a second attempt go on, even if the first has put back every input.
         self.add(Fact::Expected, first)?;
         let was_missing = |path: &Path| self.has(Fact::Absent, path) && self.has(Fact::Written, path);
         let (saved, made): (Vec<_>, Vec<_>) =
@@ -99,7 +103,7 @@ impl Ledger {
         let failure = |path: &Path, error: Error| {
             Error::new(error.kind(), format!("cannot put {} back: {error}", path.display()))
         };
-        // A folder sorts before what it holds.
+        // A folder sorts before what it holds, so we remove backwards and restore forwards.
         for path in made.into_iter().rev() {
             remove(path).map_err(|error| failure(path, error))?;
         }
@@ -109,7 +113,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// The files whose earlier content only the ledger still has.
+    /// Returns the files whose earlier content only the ledger still has.
     pub fn saved_inputs(&self) -> Result<BTreeSet<PathBuf>> {
         let mut files = self.to_undo()?;
         files.retain(|file| self.copy_of(file).symlink_metadata().is_ok_and(|copy| !copy.is_dir()));
@@ -120,7 +124,9 @@ impl Ledger {
     /// get the content too.
     pub fn write_saved(&self, file: &Path, place: &Path) -> Result<()> {
         let copy = self.copy_of(file);
-        place.parent().map(std::fs::create_dir_all).transpose()?;
+        if let Some(folder) = place.parent() {
+            std::fs::create_dir_all(folder)?;
+        }
         if place.is_symlink() || (copy.is_symlink() && place.exists()) {
             std::fs::remove_file(place)?;
         }
@@ -130,25 +136,43 @@ impl Ledger {
         if copy.is_dir() {
             return copy_folder(&copy, place);
         }
+        // If the place is free, the copy itself can take it.
         if std::fs::hard_link(&copy, place).is_ok() {
             return Ok(());
         }
-        if let Some(length) = self.length_before_appending(file).filter(|_| !copy.exists()) {
-            // A log that something else has removed or shortened has nothing of the run's left to cut.
-            let has_grown = place.metadata().is_ok_and(|now| now.len() > length);
-            return if has_grown { File::options().write(true).open(place)?.set_len(length) } else { Ok(()) };
+        match self.length_before_appending(file) {
+            Some(length) if !copy.exists() => cut_back(place, length),
+            _ => overwrite(place, &copy),
         }
-        let saved = copy.metadata()?;
-        if place.metadata().is_ok_and(|now| now.permissions().readonly()) {
-            std::fs::remove_file(place)?;
-        }
-        let mut written = File::create(place)?;
-        std::io::copy(&mut File::open(&copy)?, &mut written)?;
-        // Only the owner may set these, and a file that a group shares is whole without them.
-        let _ = written.set_permissions(saved.permissions());
-        let _ = written.set_modified(saved.modified()?);
-        Ok(())
     }
+}
+
+fn without_digits(path: &Path) -> Vec<u8> {
+    let mut bytes = path.as_os_str().as_encoded_bytes().to_owned();
+    bytes.retain(|byte| !byte.is_ascii_digit());
+    bytes
+}
+
+/// Removes what was appended to a log.
+fn cut_back(log: &Path, length: u64) -> Result<()> {
+    // A log that something else has removed or shortened has nothing of the run's left to cut.
+    if log.metadata().is_ok_and(|now| now.len() > length) {
+        File::options().write(true).open(log)?.set_len(length)?;
+    }
+    Ok(())
+}
+
+fn overwrite(place: &Path, copy: &Path) -> Result<()> {
+    let saved = copy.metadata()?;
+    if place.metadata().is_ok_and(|now| now.permissions().readonly()) {
+        std::fs::remove_file(place)?;
+    }
+    let mut written = File::create(place)?;
+    std::io::copy(&mut File::open(copy)?, &mut written)?;
+    // Only the owner may set these, and a file that a group shares is whole without them.
+    let _ = written.set_permissions(saved.permissions());
+    let _ = written.set_modified(saved.modified()?);
+    Ok(())
 }
 
 /// A folder stays if it holds something that the ledger does not know of.
