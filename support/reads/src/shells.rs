@@ -1,20 +1,21 @@
-//! The texts that a program hands to a shell: which variables they name, and which signal ends them.
+//! Watches the texts that a program hands to a shell, for the variables that they name and the signal that ends them.
 //!
 //! A shell takes the whole environment at once, and the C library's `system`, `pclose` and `wordexp` use its inner
 //! functions. So neither a request for a variable nor a wait for a child shows by itself.
 
-use crate::processes::program;
-use crate::{interpose, tell};
+use crate::environment::program;
+use crate::interpose::interpose;
+use crate::tell::tell;
 use cere_footprint::hash;
 use libc::{FILE, c_char, c_int, c_void};
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The hash of the text behind each stream that `popen` has opened, by its descriptor.
 static PIPED_TEXTS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; _];
 
-/// Arithmetic names a variable with no `$` of its own, so each word counts in a text that expands anything.
+/// In a text that expands anything, every word counts as a variable, because the shell's arithmetic names one without a `$`.
 fn note_variables(text: &[u8]) {
     let _ = tell(Some(hash(&[b"text", text])), |ledger| {
         let program = program()?;
@@ -24,9 +25,12 @@ fn note_variables(text: &[u8]) {
         if !text.contains(&b'$') {
             return Ok(());
         }
-        let words = text.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_');
-        let mut names = words.filter(|word| word.first().is_some_and(|first| !first.is_ascii_digit()));
-        names.try_for_each(|name| ledger.note_variable(&program, OsStr::from_bytes(name)))
+        for word in text.split(|&byte| !byte.is_ascii_alphanumeric() && byte != b'_') {
+            if word.first().is_some_and(|first| !first.is_ascii_digit()) {
+                ledger.note_variable(&program, OsStr::from_bytes(word))?;
+            }
+        }
+        Ok(())
     });
 }
 
@@ -43,7 +47,8 @@ pub fn note_arguments<'a>(mut arguments: impl Iterator<Item = &'a [u8]>) {
     }
 }
 
-fn ended(text_hash: u64, status: c_int) -> c_int {
+/// Notes a shell that a signal has ended, and passes its wait status on.
+fn after_shell(text_hash: u64, status: c_int) -> c_int {
     if status > 0 && libc::WIFSIGNALED(status) {
         let _ = tell(None, |ledger| ledger.note_shell_killed(text_hash, libc::WTERMSIG(status)));
     }
@@ -51,14 +56,15 @@ fn ended(text_hash: u64, status: c_int) -> c_int {
 }
 
 /// # Safety
-/// `stream` is open.
+/// `stream` must be open.
 unsafe fn text_behind(stream: *mut FILE) -> &'static AtomicU64 {
-    // SAFETY: the caller's promise.
-    &PIPED_TEXTS[unsafe { libc::fileno(stream) } as usize % PIPED_TEXTS.len()]
+    // SAFETY: the caller promises an open stream.
+    let descriptor = unsafe { libc::fileno(stream) };
+    &PIPED_TEXTS[descriptor as usize % PIPED_TEXTS.len()]
 }
 
 interpose!(system = (text: *const c_char) -> c_int, |next| {
-    if text.is_null() { next() } else { ended(hash(&[CStr::from_ptr(text).to_bytes()]), next()) }
+    if text.is_null() { next() } else { after_shell(hash(&[CStr::from_ptr(text).to_bytes()]), next()) }
 });
 interpose!(popen = (text: *const c_char, mode: *const c_char) -> *mut FILE, |next| {
     let stream = next();
@@ -68,7 +74,7 @@ interpose!(popen = (text: *const c_char, mode: *const c_char) -> *mut FILE, |nex
     stream
 });
 interpose!(pclose = (stream: *mut FILE) -> c_int, |next| {
-    if stream.is_null() { next() } else { ended(text_behind(stream).load(Relaxed), next()) }
+    if stream.is_null() { next() } else { after_shell(text_behind(stream).load(Relaxed), next()) }
 });
 interpose!(wordexp = (text: *const c_char, words: *mut c_void, flags: c_int) -> c_int, |next| {
     note_variables(CStr::from_ptr(text).to_bytes());
