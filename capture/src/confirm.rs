@@ -1,74 +1,97 @@
-//! Decides whether the application's own call left what the child's did.
+//! Decides whether the application's own call left the same result as the child's.
 //!
-//! Usually every watched page is equal. With threads, some differences are no fault. A team adds its numbers in any order,
-//! and leaves scraps that are no result. And other threads write beside the region's data meanwhile, so then only the
-//! bytes count that the child changed.
+//! Usually every watched page is equal, and the fingerprints show it. With threads, some differences are no fault, and then we
+//! compare with the bytes that the child has written out. A team adds its numbers in any order, and leaves scraps that are no
+//! result. And if the process has other threads, they write beside the region's data meanwhile, so only the bytes that the child
+//! changed can count.
 
+use crate::folder::Folder;
 use crate::freed;
-use crate::report::Folder;
-use cere_dumps_format::dump::{Capture, Failure, Snapshot};
+use cere_dumps_format::dump::{Capture, Failure, Mapping, Snapshot};
+use cere_process::fingerprint::Fingerprint;
+use cere_process::rounding::Tolerance;
 use cere_process::sys::{self, Errno, File};
 use cere_process::{Addr, PAGE, Span, SpanSet, maps};
 
-/// What depends on the order of a team's threads: the dynamic linker's count of bindings, which they raise without a
-/// lock, and freed memory.
+type Page = [u8; PAGE as usize];
+
+/// Compares this process's memory with the result in `capture`.
+///
+/// It also masks a team's scraps in `capture`. That leaves the fingerprint out of date, which does no harm, because a team's replay
+/// is compared with the stored bytes.
+pub fn check(capture: &mut Capture, folder: &Folder, target: usize) -> Result<(), Failure> {
+    let own = capture.snapshot.watched.fingerprint();
+    if let Some(team) = &capture.team {
+        let has_other_threads = folder.has(&format!("{target}.entry"));
+        let may_read_heaps = !team.workers.is_empty() && !has_other_threads;
+        let scraps = scraps(&capture.snapshot, may_read_heaps);
+        capture.snapshot.watched.masked.extend(scraps.iter());
+    }
+    match own.and_then(|own| first_difference(&own, capture, folder, target)) {
+        Ok(None) => Ok(()),
+        Ok(Some(address)) => Err(Failure::NotRepeatable(capture.snapshot.describe(address))),
+        Err(_) => Err(Failure::NotRepeatable("memory that only one of them left mapped".into())),
+    }
+}
+
+/// Returns the bytes that depend on the order of a team's threads. Those are the dynamic linker's data, where they raise a count of
+/// bindings without a lock, and freed memory.
 fn scraps(snapshot: &Snapshot, with_freed: bool) -> SpanSet {
-    let linker = snapshot.mappings.iter().filter(|one| {
-        one.access.writable()
-            && one.name.rsplit(|&letter| letter == b'/').next().is_some_and(|name| name.starts_with(b"ld-"))
-    });
-    let mut scraps: SpanSet = linker.map(|one| one.span).collect();
+    let mut scraps: SpanSet =
+        snapshot.mappings.iter().filter(|mapping| is_linker_data(mapping)).map(|mapping| mapping.span).collect();
     if with_freed {
-        let areas = maps::read().unwrap_or_default();
-        let main_heap = areas.iter().filter(|area| area.name == b"[heap]").map(|area| area.span);
-        let main_heap = main_heap.reduce(|first, last| Span::new(first.start, last.end));
         let watched = snapshot.watched.existing.iter().chain(snapshot.watched.fresh.iter()).collect();
-        scraps.extend(freed::bytes(main_heap, &watched).iter());
+        scraps.extend(freed::bytes(main_heap(), &watched).iter());
     }
     scraps
 }
 
-/// Also masks a team's scraps. Its replay is compared with the stored bytes, and not with the fingerprint.
-pub fn objection(capture: &mut Capture, folder: &Folder, target: usize) -> Option<Failure> {
-    let own = capture.snapshot.watched.fingerprint();
-    if let Some(team) = &capture.team {
-        let has_company = folder.has(&format!("{target}.entry"));
-        let scraps = scraps(&capture.snapshot, !team.workers.is_empty() && !has_company);
-        capture.snapshot.watched.masked.extend(scraps.iter());
-    }
-    let snapshot = &capture.snapshot;
-    let difference = own.and_then(|own| match own.difference(&snapshot.result) {
-        Some(_) if capture.result.span_count() > 0 => first_excess(capture, folder, target),
-        page => Ok(page.map(|page| page.start)),
-    });
-    let unmapped = |_| Some("memory that only one of them left mapped".into());
-    difference.map_or_else(unmapped, |at| at.map(|at| snapshot.describe(at))).map(Failure::NotRepeatable)
+fn is_linker_data(mapping: &Mapping) -> bool {
+    let file_name = mapping.name.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+    mapping.access.writable() && file_name.starts_with(b"ld-")
 }
 
-fn first_excess(
-    Capture { snapshot, team, result, .. }: &Capture,
-    folder: &Folder,
-    target: usize,
-) -> sys::Result<Option<Addr>> {
-    let open = |extension| File::open(&folder.path(&format!("{target}.{extension}")), libc::O_RDONLY);
-    let (results, entries) = (open("result")?, open("entry").ok());
-    let tolerance =
-        team.iter().find(|team| !team.workers.is_empty()).map(|team| team.tolerance.half()).unwrap_or_default();
-    let read = |file: &File, into: &mut [u8]| (file.read(into)? == into.len()).then_some(()).ok_or(Errno::EIO);
-    let [mut expected, mut before, mut found] = [[0; PAGE as usize]; 3];
+fn main_heap() -> Option<Span> {
+    let areas = maps::read().ok()?;
+    let parts = areas.iter().filter(|area| area.name == b"[heap]").map(|area| area.span);
+    parts.reduce(|first, last| Span::new(first.start, last.end))
+}
+
+fn first_difference(own: &Fingerprint, capture: &Capture, folder: &Folder, target: usize) -> sys::Result<Option<Addr>> {
+    let Some(page) = own.difference(&capture.snapshot.result) else { return Ok(None) };
+    let has_stored_bytes = capture.result.span_count() > 0;
+    if has_stored_bytes { first_excess(capture, folder, target) } else { Ok(Some(page.start)) }
+}
+
+/// Compares byte by byte with the child's files, and returns the first difference that nothing excuses.
+fn first_excess(capture: &Capture, folder: &Folder, target: usize) -> sys::Result<Option<Addr>> {
+    let snapshot = &capture.snapshot;
+    let results = folder.open(&format!("{target}.result"), libc::O_RDONLY)?;
+    // The child writes the pages as they were at entry only if the process has other threads.
+    let entries = folder.open(&format!("{target}.entry"), libc::O_RDONLY).ok();
+    let tolerance = match &capture.team {
+        Some(team) if !team.workers.is_empty() => team.tolerance.half(),
+        _ => Tolerance::default(),
+    };
+    let mut expected: Page = [0; _];
+    let mut at_entry: Page = [0; _];
+    let mut found: Page = [0; _];
     let mut pages = snapshot.watched.pages()?;
-    pages.extend(result.iter());
+    pages.extend(capture.result.iter());
     for page in pages.iter().flat_map(Span::pages) {
-        if result.contains(page.start) {
-            read(&results, &mut expected)?;
-            entries.iter().try_for_each(|entries| read(entries, &mut before))?;
+        if capture.result.contains(page.start) {
+            read_page(&results, &mut expected)?;
+            if let Some(entries) = &entries {
+                read_page(entries, &mut at_entry)?;
+            }
         } else {
-            [expected, before] = [[0; PAGE as usize]; 2];
+            // The child never touched this page, which the call has mapped or which was not in memory.
+            expected.fill(0);
+            at_entry.fill(0);
         }
         sys::peek(page.start, &mut found)?;
-        let is_ours = |offset: usize| entries.is_none() || expected[offset] != before[offset];
-        for offset in (0..found.len()).filter(|&offset| !is_ours(offset)) {
-            found[offset] = expected[offset];
+        if entries.is_some() {
+            ignore_unchanged(&at_entry, &expected, &mut found);
         }
         snapshot.watched.masked.blot(page, &expected, &mut found);
         if let Some((offset, _)) = tolerance.excesses(&expected, &found, |word| snapshot.holds(word)).next() {
@@ -76,4 +99,17 @@ fn first_excess(
         }
     }
     Ok(None)
+}
+
+fn read_page(file: &File, into: &mut Page) -> sys::Result<()> {
+    if file.read(into)? == into.len() { Ok(()) } else { Err(Errno::EIO) }
+}
+
+/// Makes `found` agree with `expected` in each byte that the child left as it was, since another thread may have written it.
+fn ignore_unchanged(at_entry: &Page, expected: &Page, found: &mut Page) {
+    for offset in 0..found.len() {
+        if expected[offset] == at_entry[offset] {
+            found[offset] = expected[offset];
+        }
+    }
 }

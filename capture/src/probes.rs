@@ -1,71 +1,168 @@
 //! Counts one thread's invocations of each region, and decides which of them come to the hook.
+//!
+//! A probe only counts down, so most invocations cost a few instructions and never reach this module. We know the number of the
+//! invocation at which each countdown ends, and so can tell from the countdown how many there have been.
 
-use crate::arch::Call;
-use crate::capture::{Capturer, Pending};
-use crate::local::{LONGEST_COUNTDOWN, Local};
+use crate::arch::HookFrame;
+use crate::capturer::{Capturer, Pending};
+use crate::census::{Census, OutsideCalls};
 use crate::pairing::Pairer;
 use crate::report::Report;
+use crate::session::Session;
+use crate::switch::SwitchRef;
+use crate::thread_state::{LONGEST_COUNTDOWN, ThreadState};
+use crate::{child, process};
 use cere_dumps_format::journal::{Count, Header, Timing, Unfinished};
 use cere_dumps_format::plan::Task;
 use cere_dumps_format::{Cycles, Invocation, RegionId};
-use cere_process::Addr;
-use cere_process::sys::File;
+use cere_process::{Addr, Lock, sys};
 use std::sync::atomic::Ordering::Relaxed;
 
+/// In this type, `region` is always a position in the plan's list of regions.
 pub struct Probes {
-    thread: &'static Local,
+    thread: &'static ThreadState,
     regions: &'static [RegionId],
     /// For each region, the number of the next invocation that comes to the hook.
-    stops: Vec<u64>,
-    /// The hooked invocations in progress, outermost first.
-    open: Vec<Open>,
+    next_stops: Vec<u64>,
+    /// The hooked invocations that are in progress, outermost first.
+    open: Vec<OpenInvocation>,
     purpose: Purpose,
     report: Report,
 }
 
 enum Purpose {
-    Census { own_reads: u64 },
+    Census(Census),
     Trace,
     Capture(Capturer),
     Pair(Pairer),
 }
 
-struct Open {
+#[derive(Default)]
+struct OpenInvocation {
+    /// The address of the hook's frame, by which we know the invocation when it ends.
     frame: Addr,
     region: usize,
-    /// What was read at entry: in a census the calls so far of each kind, in a trace our own overhead so far.
-    baseline: [u64; 2],
+    /// A census notes the thread's calls before the invocation.
+    calls_before: OutsideCalls,
+    /// A trace notes the report's overhead before the invocation.
+    overhead_before: u64,
     capture: Option<Pending>,
 }
 
 impl Probes {
-    /// For the calling thread.
-    pub fn start() -> Option<Self> {
-        let (session, thread) = (crate::session()?, Local::current());
-        let (identity, regions) = (crate::with_process(|process| process.identity)?, &session.plan.regions[..]);
-        let (lineage, report) =
-            Report::of_thread(&session.folder, identity, thread.lineage.load(Relaxed), regions.len())
-                .inspect_err(|&errno| _ = crate::with_process(|process| process.report.fail(errno)))
-                .ok()?;
-        report.header(Header::Workers).store(thread.is_worker.load(Relaxed).into(), Relaxed);
+    /// Makes the probes of the calling thread. Returns `None` if the process is not watched.
+    fn start(thread: &'static ThreadState) -> Option<Self> {
+        let session = Session::get()?;
+        let identity = process::identity()?;
+        let regions = &session.plan.regions[..];
+        let opened = Report::of_thread(&session.folder, identity, thread.lineage.load(Relaxed), regions.len());
+        let (lineage, report) = opened.inspect_err(|&errno| process::fail(errno)).ok()?;
+        report.set(Header::Workers, thread.is_worker.load(Relaxed).into());
         let key = identity.key.of_thread(lineage);
         let purpose = match &session.plan.task {
             Task::Capture(plan) => Purpose::Capture(Capturer::new(plan, key, identity.rank, &session.folder)),
             Task::Pair(plan) => Purpose::Pair(Pairer::new(plan, key)),
-            Task::Census => Purpose::Census { own_reads: 0 },
+            Task::Census => Purpose::Census(Census::new(thread)),
             Task::Trace | Task::Sample | Task::Drag => Purpose::Trace,
         };
-        Some(Self { thread, regions, stops: vec![1; regions.len()], open: Vec::new(), purpose, report })
+        Some(Self { thread, regions, next_stops: vec![1; regions.len()], open: Vec::new(), purpose, report })
     }
 
+    /// Returns how many invocations of the region this thread has begun.
     fn invocations(&self, region: usize) -> u64 {
-        (self.stops[region] - 1).wrapping_add_signed(-i64::from(self.thread.cells[region].countdown.load(Relaxed)))
+        let countdown = i64::from(self.thread.cells[region].countdown.load(Relaxed));
+        (self.next_stops[region] - 1).wrapping_add_signed(-countdown)
     }
 
-    /// Brings a region's counts up to date, when its unit is unloaded.
+    /// Sets the region's countdown for the next invocation that the task wants to see.
+    fn schedule(&mut self, region: usize) {
+        let id = self.regions[region];
+        let done = self.invocations(region);
+        let next_stop = match &self.purpose {
+            Purpose::Census(_) => Some(Census::next_stop(done)),
+            Purpose::Trace => Some(done + 1),
+            Purpose::Capture(capturer) => capturer.next_stop(id, done),
+            Purpose::Pair(pairer) => pairer.next_stop(id, done),
+        };
+        let passing = next_stop.map_or(u64::MAX, |stop| stop - done - 1).min(LONGEST_COUNTDOWN as u64);
+        self.next_stops[region] = done + passing + 1;
+        self.thread.cells[region].countdown.store(passing as i32, Relaxed);
+    }
+
+    /// In a capture, this also returns in the child, which then goes on into the region.
+    pub fn enter(&mut self, frame: &HookFrame) {
+        let region = SwitchRef::of(frame).index();
+        let id = self.regions[region];
+        let invocation = Invocation(self.invocations(region));
+        self.schedule(region);
+        self.report.count(region, Count::Invocations).store(invocation.0, Relaxed);
+        self.report.count(region, Count::Unfinished).fetch_max(Unfinished::Open as u64, Relaxed);
+
+        let mut open = OpenInvocation { frame: Addr::of(frame), region, ..OpenInvocation::default() };
+        match &mut self.purpose {
+            Purpose::Census(census) => open.calls_before = census.enter(),
+            Purpose::Trace => open.overhead_before = self.report.overhead(),
+            Purpose::Pair(pairer) => pairer.enter(id, invocation, open.frame),
+            Purpose::Capture(capturer) => open.capture = capturer.enter(id, invocation, frame),
+        }
+        if !child::is_running() {
+            self.open.push(open);
+        }
+    }
+
+    /// `now` is the clock just after the region returned.
+    pub fn leave(&mut self, frame: &HookFrame, now: u64) {
+        let Some(depth) = self.open.iter().rposition(|open| open.frame == Addr::of(frame)) else { return };
+        // The invocations inside this one were left by an exception or a `longjmp`.
+        for left in self.open.drain(depth + 1..) {
+            self.report.count(left.region, Count::Unfinished).store(Unfinished::Left as u64, Relaxed);
+        }
+        let Some(open) = self.open.pop() else { return };
+        let region = open.region;
+        self.report.count(region, Count::Unfinished).store(0, Relaxed);
+        match &mut self.purpose {
+            Purpose::Census(census) => census.leave(region, open.calls_before, &self.report),
+            Purpose::Trace => {
+                let overhead = self.report.overhead() - open.overhead_before;
+                let cycles = now.saturating_sub(frame.started + overhead).max(1);
+                self.report.push(Timing { region, depth, cycles: Cycles(cycles) }.pack());
+            }
+            Purpose::Capture(capturer) => {
+                if let Some(pending) = open.capture {
+                    capturer.confirm(pending);
+                }
+            }
+            Purpose::Pair(pairer) => {
+                let wants_pause = pairer.leave(open.frame, Cycles(now.saturating_sub(frame.started)));
+                if wants_pause {
+                    self.pause();
+                }
+            }
+        }
+        self.report.note_time(now);
+    }
+
+    fn pause(&mut self) {
+        let counts = (0..self.regions.len()).map(|region| (self.regions[region], self.invocations(region))).collect();
+        if let Purpose::Pair(pairer) = &mut self.purpose
+            && let Err(errno) = pairer.pause(counts, &self.report.folder)
+        {
+            self.report.fail(errno);
+        }
+    }
+
+    /// Brings a region's counts up to date when its unit is unloaded.
     pub fn settle(&self, region: usize) {
         self.note_waiting();
         self.settle_counts(region);
+    }
+
+    /// Brings all counts up to date when the thread ends.
+    pub fn end(self) {
+        self.note_waiting();
+        for region in 0..self.regions.len() {
+            self.settle_counts(region);
+        }
     }
 
     fn note_waiting(&self) {
@@ -75,117 +172,64 @@ impl Probes {
     }
 
     fn settle_counts(&self, region: usize) {
-        let is_own = std::ptr::eq(self.thread, Local::current());
-        let (cell, count) = (&self.thread.cells[region], |which| self.report.count(region, which));
+        let cell = &self.thread.cells[region];
+        let count = |which| self.report.count(region, which);
         count(Count::Invocations).store(self.invocations(region), Relaxed);
-        let is_inside = cell.inside.load(Relaxed) != 0;
-        count(Count::Unwatched).fetch_max((!is_inside && cell.countdown.load(Relaxed) < 0).into(), Relaxed);
-        if is_inside {
-            count(Count::Unfinished)
-                .fetch_max(if is_own { Unfinished::Left } else { Unfinished::Open } as u64, Relaxed);
-        }
-    }
-
-    /// When the thread ends.
-    pub fn end(self) {
-        self.note_waiting();
-        (0..self.regions.len()).for_each(|region| self.settle_counts(region));
-    }
-
-    fn schedule(&mut self, region: usize) {
-        let (id, done) = (self.regions[region], self.invocations(region));
-        let next = match &self.purpose {
-            // Every one at first, and then ever fewer: about 32 for each factor of e.
-            Purpose::Census { .. } => Some(done + (done / 32).max(1)),
-            Purpose::Trace => Some(done + 1),
-            Purpose::Capture(capturer) => capturer.next_stop(id, done),
-            Purpose::Pair(pairer) => pairer.next_stop(id, done),
-        };
-        let passing = next.map_or(u64::MAX, |stop| stop - done - 1).min(LONGEST_COUNTDOWN as u64);
-        self.stops[region] = done + passing + 1;
-        self.thread.cells[region].countdown.store(passing as i32, Relaxed);
-    }
-
-    pub fn enter(&mut self, call: &Call) {
-        let region = call.switch.index();
-        let (id, invocation) = (self.regions[region], Invocation(self.invocations(region)));
-        self.schedule(region);
-        self.report.count(region, Count::Invocations).store(invocation.0, Relaxed);
-        self.report.count(region, Count::Unfinished).fetch_max(Unfinished::Open as u64, Relaxed);
-
-        let (baseline, capture) = match &mut self.purpose {
-            Purpose::Census { own_reads } => {
-                crate::mpi::Tripwires::set_again(self.thread);
-                (outside_calls(self.thread, own_reads), None)
-            }
-            Purpose::Trace => ([self.report.overhead(), 0], None),
-            Purpose::Pair(pairer) => {
-                pairer.enter(id, invocation, Addr::of(call));
-                ([0; 2], None)
-            }
-            Purpose::Capture(capturer) => ([0; 2], capturer.enter(id, invocation, call)),
-        };
-        if !crate::child::is_running() {
-            self.open.push(Open { frame: Addr::of(call), region, baseline, capture });
-        }
-    }
-
-    pub fn leave(&mut self, call: &Call, now: u64) {
-        let Some(depth) = self.open.iter().rposition(|open| open.frame == Addr::of(call)) else { return };
-        // Entries above this one were left by an exception or a `longjmp`.
-        for left in self.open.drain(depth + 1..) {
-            self.report.count(left.region, Count::Unfinished).store(Unfinished::Left as u64, Relaxed);
-        }
-        let Some(Open { region, baseline, capture, .. }) = self.open.pop() else { return };
-        self.report.count(region, Count::Unfinished).store(0, Relaxed);
-        match &mut self.purpose {
-            Purpose::Census { own_reads } => {
-                let [io, team] = outside_calls(self.thread, own_reads);
-                // The OpenMP runtime reads files when it starts. A capture starts it before the call.
-                let may_start_runtime =
-                    crate::openmp::runtime().is_some() && self.report.count(region, Count::Sampled).load(Relaxed) == 0;
-                let does_io = io > baseline[0] && !may_start_runtime;
-                let counts = [(Count::Sampled, true), (Count::WithIo, does_io), (Count::WithTeam, team > baseline[1])];
-                for (which, applies) in counts {
-                    self.report.count(region, which).fetch_add(applies.into(), Relaxed);
-                }
-            }
-            Purpose::Trace => {
-                let cycles = now.saturating_sub(call.started + (self.report.overhead() - baseline[0]));
-                self.report.push(Timing { region, depth, cycles: Cycles(cycles.max(1)) }.pack());
-            }
-            Purpose::Capture(capturer) => capture.into_iter().for_each(|pending| capturer.confirm(pending)),
-            Purpose::Pair(pairer) => {
-                if pairer.leave(Addr::of(call), Cycles(now.saturating_sub(call.started))) {
-                    self.pause();
-                }
-            }
-        }
-        self.report.note_time(now);
-    }
-
-    fn pause(&mut self) {
-        let counts: Vec<_> =
-            (0..self.regions.len()).map(|region| (self.regions[region], self.invocations(region))).collect();
-        if let Purpose::Pair(pairer) = &mut self.purpose {
-            pairer.pause(counts, &self.report.folder).unwrap_or_else(|errno| self.report.fail(errno));
+        if cell.inside.load(Relaxed) != 0 {
+            // Another thread may still be running the region. The calling one has left it without returning.
+            let state = if self.thread.is_current() { Unfinished::Left } else { Unfinished::Open };
+            count(Count::Unfinished).fetch_max(state as u64, Relaxed);
+        } else if cell.countdown.load(Relaxed) < 0 {
+            // An invocation came to the hook while that was busy, and passed through unseen.
+            count(Count::Unwatched).fetch_max(1, Relaxed);
         }
     }
 }
 
-/// How often this thread has reached outside its process, and how often it has worked with its team.
-fn outside_calls(thread: &Local, own_reads: &mut u64) -> [u64; 2] {
-    [file_calls(own_reads) + thread.messages.load(Relaxed), thread.team_calls.load(Relaxed)]
+/// A thread's probes lie behind a lock, because the thread that unloads a unit settles the counts of all.
+type SharedProbes = Lock<Option<Probes>>;
+
+fn shared_probes(thread: &ThreadState) -> Option<&SharedProbes> {
+    // SAFETY: only this module sets the pointer, to null or to a `SharedProbes` that is never freed.
+    unsafe { thread.probes().cast::<SharedProbes>().as_ref() }
 }
 
-/// How many `read` and `write` calls this thread has made, ours aside. Zero where the kernel does not count them.
-fn file_calls(own_reads: &mut u64) -> u64 {
-    let mut text = [0; 256];
-    let Ok(length) = File::open(b"/proc/thread-self/io", libc::O_RDONLY).and_then(|file| file.read(&mut text)) else {
-        return 0;
-    };
-    let lines = str::from_utf8(&text[..length]).unwrap_or_default().lines().filter(|line| line.starts_with("sysc"));
-    let calls: u64 = lines.filter_map(|line| line.split(' ').nth(1)?.parse::<u64>().ok()).sum();
-    *own_reads += 1;
-    (calls + 1).saturating_sub(*own_reads)
+/// Runs `action` on the probes of the calling thread, and makes them first if it has none.
+pub fn with_own_or_new(thread: &'static ThreadState, action: impl FnOnce(&mut Probes)) {
+    if shared_probes(thread).is_none()
+        && let Some(probes) = Probes::start(thread)
+    {
+        let shared: *mut SharedProbes = Box::into_raw(Box::new(Lock::new(Some(probes))));
+        // SAFETY: this is the type that `shared_probes` reads, and the box is never freed.
+        unsafe { thread.set_probes(shared.cast()) };
+    }
+    with_own(thread, action);
+}
+
+/// Runs `action` on the probes of the calling thread, if it has any.
+pub fn with_own(thread: &ThreadState, action: impl FnOnce(&mut Probes)) {
+    if let Some(shared) = shared_probes(thread) {
+        shared.with(|probes| probes.as_mut().map(action));
+    }
+}
+
+/// Runs `action` on the probes of any thread. It gives up on a thread that stays in the hook, since that may be the caller itself,
+/// under a signal handler.
+pub fn try_with(thread: &ThreadState, action: impl Fn(&mut Probes)) {
+    const ATTEMPTS: usize = 1000;
+    for _ in 0..ATTEMPTS {
+        let Some(shared) = shared_probes(thread) else { return };
+        if shared.try_with(|probes| probes.as_mut().map(&action)).is_some() {
+            return;
+        }
+        sys::give_way();
+    }
+}
+
+/// Takes a thread's probes away from it. They are lost if they are in use.
+pub fn take(thread: &ThreadState) -> Option<Probes> {
+    let probes = shared_probes(thread).and_then(|shared| shared.try_with(Option::take)).flatten();
+    // SAFETY: null is always allowed.
+    unsafe { thread.set_probes(std::ptr::null_mut()) };
+    probes
 }

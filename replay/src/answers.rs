@@ -30,13 +30,13 @@ impl Answers {
     /// The call's result, or `None` if the captured region never asked that. A variant or another number of threads may ask
     /// more often, or on another thread, and then gets an answer again.
     pub fn give(&mut self, asked: &Asked, thread: usize, memory: ForeignMemory) -> Option<i64> {
-        let question = asked.question;
+        let question = asked.question();
         let threads = if self.0.contains_key(&(question, thread)) { thread..=thread } else { 0..=usize::MAX };
         let (_, series) = self.0.range_mut((question, *threads.start())..=(question, *threads.end())).next()?;
         let answer = series.answers[series.given.min(series.answers.len() - 1)];
         series.given += 1;
         // The application waited for the kernel's answer, so the replay does too.
-        asked.put(&mut [0; PAGE as usize]);
+        asked.ask_kernel(&mut [0; PAGE as usize]);
         if asked.destination().0 != 0 {
             memory.write(asked.destination(), &answer.bytes);
         }

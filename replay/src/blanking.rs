@@ -41,8 +41,7 @@ fn bytes_where(texts: &[Text], test: impl Fn(u8, u8) -> bool) -> SpanSet {
 pub fn try_without(replay: &Replay, places: &SpanSet) -> Result<Blanked> {
     let space = &replay.space;
     replay.reset_whole()?;
-    let texts: Vec<_> =
-        places.iter().map(|span| Text { span, bytes: space.memory().read(span, <[u8]>::to_vec) }).collect();
+    let texts: Vec<_> = places.iter().map(|span| Text { span, bytes: space.memory().to_vec(span) }).collect();
     let call = |is_blanked: bool| {
         replay.reset_whole()?;
         for Text { span, bytes } in &texts {

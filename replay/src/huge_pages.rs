@@ -57,7 +57,7 @@ pub fn provide(memory: ForeignMemory, candidates: &[(Span, Access)], busy: &Span
 
 /// Before Linux 6.1, only the first touch of an empty range brings a huge page. Returns whether it did.
 fn fault_in_again(memory: ForeignMemory, huge: Span, access: Access) -> sys::Result<bool> {
-    let bytes = memory.read(huge, <[u8]>::to_vec);
+    let bytes = memory.to_vec(huge);
     memory.replace(huge, access)?;
     // Kernels without huge pages reject the advice.
     let _ = memory.advise(huge, libc::MADV_HUGEPAGE);

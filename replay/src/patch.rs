@@ -18,7 +18,7 @@ impl Patch {
     pub fn new(memory: ForeignMemory, function: Addr, code: &[u8]) -> sys::Result<Self> {
         let start = Span::at(function, code.len() as u64);
         memory.protect(start.whole_pages(), WRITABLE_CODE)?;
-        Ok(Self { function, memory, own: memory.read(start, <[u8]>::to_vec), other: code.into() })
+        Ok(Self { function, memory, own: memory.to_vec(start), other: code.into() })
     }
 
     pub fn leading_to(memory: ForeignMemory, function: Addr, ours: *const ()) -> sys::Result<Self> {

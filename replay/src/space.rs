@@ -47,7 +47,7 @@ impl Space {
     pub fn restore(codelet: &Codelet, dump: &'static Dump) -> Result<Option<Self>> {
         let snapshot = &dump.snapshot;
         // SAFETY: used on our abandoned stack, on addresses that `occupy` has shown to be free, and for mere advice.
-        let memory = unsafe { ForeignMemory::claim() };
+        let memory = unsafe { ForeignMemory::claim(&[]) };
         let own = maps::read().map_err(anyhow::Error::msg).context("cannot read /proc/self/maps")?;
         let named = |name: &[u8]| own.iter().find(|area| area.name == name).map(|area| area.span);
         named(b"[stack]").into_iter().try_for_each(|stack| memory.unmap(stack)).map_err(layout_error)?;
@@ -100,7 +100,7 @@ impl Space {
             .advise(Span::at(Addr::of(space.backup.as_ptr()), exposed.bytes()).whole_pages(), libc::MADV_HUGEPAGE);
         for span in exposed.iter() {
             space.exposed.push((span, space.backup.len()));
-            memory.read(span, |bytes| space.backup.extend_from_slice(bytes));
+            memory.append_to(span, &mut space.backup);
         }
         space.protect(&needed, |access| access)?;
         Ok(Some(space))
@@ -257,7 +257,7 @@ impl Space {
             for page in run.pages() {
                 let at = offset + (page.start - run.start) as usize;
                 if self.disturbed.contains(page.start)
-                    || self.memory.read(page, |now| *now != self.backup[at..][..now.len()])
+                    || !self.memory.holds(page.start, &self.backup[at..][..page.len() as usize])
                 {
                     match changed.last_mut() {
                         Some((last, _)) if last.end == page.start => last.end = page.end,

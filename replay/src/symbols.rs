@@ -66,6 +66,6 @@ fn holds(file: &File, image: &Mapping, memory: ForeignMemory) -> bool {
         let bytes = &mut bytes[..piece.len() as usize];
         let length = file.read_at(bytes, offset(image) + (piece.start - image.span.start)).unwrap_or(0);
         bytes[length..].fill(0);
-        length + PAGE as usize > bytes.len() && memory.read(piece, |there| there == bytes)
+        length + PAGE as usize > bytes.len() && memory.to_vec(piece) == bytes
     })
 }

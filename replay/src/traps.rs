@@ -103,7 +103,8 @@ pub fn install(dump: &'static Dump, memory: ForeignMemory, timeout: Duration, is
     signal::set_blocked(0);
     let watched = crate::watch::captured_code(snapshot);
     let own = watched.as_deref().map_or(OwnCalls::Only(&own_calls), OwnCalls::Outside);
-    let shut_in = || {
+    // SAFETY: the handler takes only locks that the region's calls cannot hold, and changes a context only for `SIGSYS`.
+    let shut_in = || unsafe {
         signal::handle(libc::SIGALRM, on_signal, libc::SA_ONSTACK | libc::SA_RESTART)?;
         signal::start_timer(libc::CLOCK_MONOTONIC, libc::SIGALRM, timeout)?;
         sandbox::enter(on_signal, if is_marked { OwnCalls::Keyed } else { own }, None, &for_anyone)

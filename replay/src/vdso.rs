@@ -5,12 +5,13 @@ use object::read::elf::ElfFile64;
 use object::{NativeEndian, Object, ObjectSymbol, SymbolKind};
 
 fn functions(memory: ForeignMemory, image: Span) -> Vec<(Vec<u8>, Addr)> {
-    memory.read(image, |bytes| {
+    let parse = |bytes: &[u8]| {
         let Ok(file) = ElfFile64::<NativeEndian>::parse(bytes) else { return Vec::new() };
         let code =
             file.dynamic_symbols().filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.address() < image.len());
         code.filter_map(|symbol| Some((symbol.name_bytes().ok()?.to_vec(), image.start + symbol.address()))).collect()
-    })
+    };
+    parse(&memory.to_vec(image))
 }
 
 /// Makes each function of the captured vDSO jump to this kernel's. One that it lacks faults when called.

@@ -1,119 +1,193 @@
-//! What the child writes when the region has returned.
+//! Puts the capture together when the region has returned, and writes the files that go with it.
+//!
+//! | Extension | Content |
+//! |---|---|
+//! | `pages` | The saved pages, as they were at the region's entry |
+//! | `result` | The watched pages, as the call left them. It is written only if threads may make results differ |
+//! | `entry` | The same pages as in `result`, as they were at entry. It is written only if there are threads outside the team |
 
-use super::{Child, crew, failed_to};
+use super::failure::failed_to;
+use super::recorder::Recorder;
+use super::team::CapturedTeam;
 use cere_dumps_format::dump::{Capture, Failure, Snapshot};
 use cere_dumps_format::environment::Finder;
 use cere_dumps_format::team::Team;
 use cere_process::arch::Features;
-use cere_process::calls::{self, Call};
+use cere_process::calls::{self, Call, Recorded};
 use cere_process::fingerprint::Watched;
-use cere_process::sys::{self, File};
-use cere_process::{PAGE, Span, SpanSet};
+use cere_process::{PAGE, Span, SpanSet, sys};
 use std::collections::BTreeMap;
 
-fn remove_whole_pages(set: &mut SpanSet, spans: &SpanSet) {
-    spans.iter().for_each(|span| set.remove(Span::new(span.start.page_up(), span.end.page_down())));
+/// What the call has done with the application's pages.
+struct Pages {
+    touched: SpanSet,
+    /// The touched pages that were not in memory before the call. They are zeros, and need not be stored.
+    absent: SpanSet,
+    /// The bytes that are no part of the result.
+    masked: SpanSet,
+    /// The pages that a team needs in the dump, whether or not they were touched.
+    saved_for_team: SpanSet,
 }
 
-impl Child {
-    pub(super) fn dump(&mut self) -> Result<Capture, Failure> {
-        self.tracker.stop().map_err(failed_to("open the tracked pages"))?;
-        let mut touched: SpanSet = self.tracker.in_order().iter().copied().collect();
-        let (mut absent, mut masked, mut kept) =
-            (self.tracker.absent().clone(), self.masked.clone(), SpanSet::default());
-        let gathered = self.crew.take().filter(|_| crew::is_at_work()).map(|crew| crew.gathered);
-        if let Some(gathered) = &gathered {
-            self.check_callers()?;
-            kept = self.layout.tracked.iter().flat_map(|tracked| gathered.kept.within(tracked.mapped)).collect();
-            masked.extend(gathered.team.runtime.iter());
-            remove_whole_pages(&mut touched, &gathered.team.runtime);
-            kept.iter().chain(gathered.team.runtime.iter()).for_each(|span| absent.remove(span.whole_pages()));
-        }
-        let working_set: SpanSet = touched.iter().flat_map(|span| absent.gaps(span)).collect();
+/// No tracked page may be read after this.
+pub fn write(recorder: &mut Recorder) -> Result<Capture, Failure> {
+    recorder.tracker.stop().map_err(failed_to("open the tracked pages"))?;
+    let team = recorder.team.take().filter(CapturedTeam::has_started);
+    let mut pages = Pages::of(recorder);
+    if let Some(team) = &team {
+        check_calls_are_independent(recorder)?;
+        pages.set_runtime_apart(team, recorder);
+    }
+    let Pages { touched, absent, masked, saved_for_team } = pages;
+    let working_set: SpanSet = touched.iter().flat_map(|span| absent.gaps(span)).collect();
 
-        // An absent page is in memory afterwards only if the call really touched it, just like a fresh one.
-        let mut watched = Watched { existing: SpanSet::default(), fresh: self.emulator.fresh.clone(), masked };
-        for mapping in self.layout.mappings.iter().filter(|mapping| mapping.access.writable()) {
-            for kept in self.tracker.released().gaps(mapping.span) {
-                watched.existing.extend(working_set.within(kept));
-                watched.fresh.extend(absent.within(kept));
+    let watched = watched_memory(recorder, &working_set, &absent, masked);
+    let fingerprint = watched.fingerprint().map_err(failed_to("read the result"))?;
+    let mut result = SpanSet::default();
+    if team.is_some() || recorder.has_other_threads {
+        result = write_result(recorder, &watched).map_err(failed_to("write its result"))?;
+    }
+    recorder.tracker.drop_copies();
+
+    let saved = pages_to_save(recorder, &working_set, &absent, &saved_for_team);
+    let environment = write_pages(recorder, &saved).map_err(failed_to("write its pages"))?;
+    let snapshot = Snapshot {
+        entry: recorder.entry,
+        kernel: recorder.kernel_at_entry,
+        features: Features::current(),
+        mappings: recorder.layout.mappings_after(&touched),
+        saved,
+        absent,
+        working_set,
+        never_written: SpanSet::default(),
+        calls: std::mem::take(&mut recorder.emulator.calls),
+        watched,
+        result: fingerprint,
+    };
+    let team =
+        team.map(|team| Team { callers: recorder.callers.clone(), result: result.clone(), ..team.at_entry.team });
+    let answers = std::mem::take(&mut recorder.questions.answers);
+    Ok(Capture { snapshot, team, result, answers, environment })
+}
+
+impl Pages {
+    fn of(recorder: &Recorder) -> Self {
+        Self {
+            touched: recorder.tracker.touched().iter().copied().collect(),
+            absent: recorder.tracker.absent().clone(),
+            masked: recorder.masked.clone(),
+            saved_for_team: SpanSet::default(),
+        }
+    }
+
+    /// The OpenMP runtime's memory is saved, but it is neither in the working set nor in the result.
+    fn set_runtime_apart(&mut self, team: &CapturedTeam, recorder: &Recorder) {
+        let runtime = &team.at_entry.team.runtime;
+        for tracked in &recorder.layout.tracked {
+            self.saved_for_team.extend(team.at_entry.always_saved.within(tracked.mapped));
+        }
+        self.masked.extend(runtime.iter());
+        remove_whole_pages(&mut self.touched, runtime);
+        for span in self.saved_for_team.iter().chain(runtime.iter()) {
+            self.absent.remove(span.whole_pages());
+        }
+    }
+}
+
+/// Removes from `set` the pages that `spans` covers completely.
+fn remove_whole_pages(set: &mut SpanSet, spans: &SpanSet) {
+    for span in spans.iter() {
+        set.remove(Span::new(span.start.page_up(), span.end.page_down()));
+    }
+}
+
+/// A replay keeps each thread's memory calls in order, but not the order between threads. So no two threads may have changed the
+/// same addresses.
+fn check_calls_are_independent(recorder: &Recorder) -> Result<(), Failure> {
+    let mut by_thread = BTreeMap::<u32, Vec<Recorded>>::new();
+    for (&thread, &call) in recorder.callers.iter().zip(&recorder.emulator.calls) {
+        by_thread.entry(thread).or_default().push(call);
+    }
+    let mut threads_using_break = 0;
+    let mut bytes_of_each = 0;
+    let mut together = SpanSet::default();
+    for own_calls in by_thread.values() {
+        if own_calls.iter().any(|recorded| matches!(recorded.call, Call::Break(_))) {
+            threads_using_break += 1;
+        }
+        let changed = calls::disturbed_by(recorder.kernel_at_entry, own_calls);
+        bytes_of_each += changed.bytes();
+        together.extend(changed.iter());
+    }
+    if threads_using_break > 1 || together.bytes() < bytes_of_each {
+        return Err(Failure::Other("its threads map and unmap the same addresses, in no fixed order".into()));
+    }
+    Ok(())
+}
+
+/// Returns the memory that holds the call's result.
+fn watched_memory(recorder: &Recorder, working_set: &SpanSet, absent: &SpanSet, masked: SpanSet) -> Watched {
+    let mut existing = SpanSet::default();
+    let mut fresh = recorder.emulator.fresh.clone();
+    for mapping in recorder.layout.mappings.iter().filter(|mapping| mapping.access.writable()) {
+        for kept in recorder.tracker.released().gaps(mapping.span) {
+            existing.extend(working_set.within(kept));
+            // An absent page is in memory afterwards only if the call really touched it, just like a fresh one.
+            fresh.extend(absent.within(kept));
+        }
+    }
+    // A signal may have grown the application's stack, or not. So whole pages of dead stack are left out, and not just masked.
+    remove_whole_pages(&mut existing, &masked);
+    remove_whole_pages(&mut fresh, &masked);
+    Watched { existing, fresh, masked }
+}
+
+/// Writes the files `result` and `entry`, and returns the pages that they hold.
+fn write_result(recorder: &Recorder, watched: &Watched) -> sys::Result<SpanSet> {
+    let pages = watched.pages()?;
+    let result = recorder.files.create("result")?;
+    for span in pages.iter() {
+        result.write_memory(span)?;
+    }
+    if recorder.has_other_threads {
+        let entry = recorder.files.create("entry")?;
+        let mut bytes = [0; PAGE as usize];
+        for page in pages.iter().flat_map(Span::pages) {
+            if watched.existing.contains(page.start) {
+                recorder.tracker.originals.read(page.start, &mut bytes)?;
+            } else {
+                bytes.fill(0);
             }
+            entry.write(&bytes)?;
         }
-        // A signal may grow the application's stack, or not: whole pages of dead stack are left out, not masked.
-        [&mut watched.existing, &mut watched.fresh]
-            .into_iter()
-            .for_each(|set| remove_whole_pages(set, &watched.masked));
-        let fingerprint = watched.fingerprint().map_err(failed_to("read the result"))?;
-        let result = match gathered.is_some() || self.has_company {
-            true => self.write_result(&watched).map_err(failed_to("write its result"))?,
-            false => SpanSet::default(),
-        };
-        self.tracker.drop_copies();
-
-        let originals = &self.tracker.originals;
-        let always = self.layout.always_saved.iter().flat_map(|span| absent.gaps(span));
-        let untouched = always.chain(kept.iter()).chain(self.layout.saved_whole.iter());
-        let readable = untouched.flat_map(Span::pages).filter(|&page| originals.is_readable(page));
-        let saved: SpanSet = working_set.iter().chain(readable).collect();
-        let mut finder = Finder::new(&self.environment);
-        let mut write = || {
-            let file = self.create("pages")?;
-            originals.each_piece(saved.iter(), |start, bytes| {
-                finder.look_at(start, bytes);
-                file.write(bytes)
-            })
-        };
-        write().map_err(failed_to("write its pages"))?;
-
-        let snapshot = Snapshot {
-            entry: self.entry,
-            kernel: self.kernel,
-            features: Features::current(),
-            mappings: self.layout.mappings_after(&touched),
-            saved,
-            absent,
-            working_set,
-            never_written: SpanSet::default(),
-            calls: std::mem::take(&mut self.emulator.calls),
-            watched,
-            result: fingerprint,
-        };
-        let team = gathered.map(|one| Team { callers: self.callers.clone(), result: result.clone(), ..one.team });
-        let answers = std::mem::take(&mut self.interview.answers);
-        Ok(Capture { snapshot, team, result, answers, environment: finder.found })
     }
+    Ok(pages)
+}
 
-    fn create(&self, extension: &str) -> sys::Result<File> {
-        File::create(&self.folder.path(&format!("{}.{extension}", self.name)))
-    }
-
-    /// Returns the pages that it wrote.
-    fn write_result(&self, watched: &Watched) -> sys::Result<SpanSet> {
-        let (pages, file) = (watched.pages()?, self.create("result")?);
-        pages.iter().try_for_each(|span| file.write_memory(span))?;
-        if self.has_company {
-            let file = self.create("entry")?;
-            pages.iter().flat_map(Span::pages).try_for_each(|page| match watched.existing.contains(page.start) {
-                true => self.tracker.originals.each_piece([page].into_iter(), |_, bytes| file.write(bytes)),
-                false => file.write(&[0; PAGE as usize]),
-            })?;
+/// Returns the working set, and those of the pages that every dump holds that can be read.
+fn pages_to_save(recorder: &Recorder, working_set: &SpanSet, absent: &SpanSet, saved_for_team: &SpanSet) -> SpanSet {
+    let layout = &recorder.layout;
+    let small_data = layout.small_data.iter().flat_map(|span| absent.gaps(span));
+    let mut saved = working_set.clone();
+    for page in small_data.chain(saved_for_team.iter()).chain(layout.saved_whole.iter()).flat_map(Span::pages) {
+        if recorder.tracker.originals.is_readable(page) {
+            saved.insert(page);
         }
-        Ok(pages)
     }
+    saved
+}
 
-    /// A replay keeps each thread's calls in order, and not the order between threads.
-    fn check_callers(&self) -> Result<(), Failure> {
-        let mut by_thread = BTreeMap::<u32, Vec<_>>::new();
-        self.callers
-            .iter()
-            .zip(&self.emulator.calls)
-            .for_each(|(&thread, &call)| by_thread.entry(thread).or_default().push(call));
-        let breaks = by_thread.values().filter(|calls| calls.iter().any(|one| matches!(one.call, Call::Break(_))));
-        let changed: Vec<_> = by_thread.values().map(|own| calls::disturbed_by(self.kernel, own)).collect();
-        let together: SpanSet = changed.iter().flat_map(SpanSet::iter).collect();
-        if breaks.count() > 1 || together.bytes() < changed.iter().map(SpanSet::bytes).sum() {
-            return Err(Failure::Other("its threads map and unmap the same addresses, in no fixed order".into()));
-        }
-        Ok(())
+/// Writes the file `pages`, and returns the bytes in it that hold the text of environment variables.
+fn write_pages(recorder: &Recorder, saved: &SpanSet) -> sys::Result<SpanSet> {
+    const PIECE_BYTES: u64 = 64 * PAGE;
+    let mut finder = Finder::new(&recorder.environment);
+    let file = recorder.files.create("pages")?;
+    let mut buffer = vec![0; PIECE_BYTES as usize];
+    for piece in saved.iter().flat_map(|span| span.pieces(PIECE_BYTES)) {
+        let bytes = &mut buffer[..piece.len() as usize];
+        recorder.tracker.originals.read(piece.start, bytes)?;
+        finder.look_at(piece.start, bytes);
+        file.write(bytes)?;
     }
+    Ok(finder.found)
 }

@@ -38,11 +38,13 @@ impl Thresholds {
     /// glibc has just set them to twice the block's size and to its size, if it raises them at all.
     fn note_unmapped(&mut self, memory: ForeignMemory, bytes: u64) {
         let find = |span: Span| {
-            memory.read(span, |data| {
+            let search = |data: &[u8]| {
                 let is_raised = |words: &[[u8; 8]]| [words[0], words[2]].map(u64::from_ne_bytes) == [2 * bytes, bytes];
                 let offset = 8 * data.as_chunks::<8>().0.windows(3).position(is_raised)?;
                 Some((span.start + offset as u64, data[offset..][..24].to_vec()))
-            })
+            };
+            // SAFETY: the search changes nothing.
+            unsafe { memory.lend(span, search) }
         };
         if let Some(raised) = self.searched.iter().find_map(find) {
             self.raised = Some(raised);
@@ -100,7 +102,7 @@ impl Heaps {
             };
             // Past eight arenas glibc counts the cores, and may make threads share. This way it counts one new arena.
             space.reset_within(&self.library_data);
-            variables.push((own.start, self.memory.read(own, <[u8]>::to_vec)));
+            variables.push((own.start, self.memory.to_vec(own)));
             MAPPED.with(|mapped| mapped.contains(block))
         })
     }
@@ -171,7 +173,7 @@ pub fn serve(memory: ForeignMemory, number: u64, arguments: [u64; 6]) -> Option<
             Call::Break(_) | Call::SignalMask { .. } => return None,
         };
         mapped.gaps(existing).is_empty().then_some(())?;
-        let result = memory.call(number as i64, arguments);
+        let result = memory.perform(number, arguments);
         if let (Ok(_), Call::Unmap(gone) | Call::Remap { from: gone, .. }) = (result, call) {
             mapped.remove(gone);
             GROWN.with(|grown| grown.remove(gone));

@@ -142,7 +142,7 @@ impl Crew {
         self.seats =
             ids.iter().map(|id| members.iter().position(|member| member.id == *id).map_or(0, |at| at + 1)).collect();
         let added = members[known..].iter().flat_map(|member| &member.variables);
-        self.added_variables.extend(added.map(|&span| (span.start, self.memory.read(span, <[u8]>::to_vec))));
+        self.added_variables.extend(added.map(|&span| (span.start, self.memory.to_vec(span))));
         self.rest();
         self.wake(None)?;
         self.provide_heaps(space)?;

@@ -9,14 +9,14 @@ use cere_dumps_format::team::{Service, Storage, Team};
 use cere_process::arch::{Context, Registers, THREAD_HAS_COMPANY, THREAD_ID};
 use cere_process::openmp::Arena;
 use cere_process::sys::{self, Errno, Result};
-use cere_process::threads::{Berth, PARK_SIGNAL, Starter, on_park};
+use cere_process::threads::{PARK_SIGNAL, ParkingSpot, Starter, on_park};
 use cere_process::{Access, Addr, ForeignMemory, Lock, PAGE, Span, heap, sandbox, signal};
 use std::sync::OnceLock;
 
 pub struct Member {
     /// The kernel's.
     pub id: u64,
-    pub berth: Berth,
+    pub berth: ParkingSpot,
     /// For a thread that the application did not have: its variables, which no dump resets.
     pub variables: Vec<Span>,
 }
@@ -36,7 +36,7 @@ pub fn members() -> Vec<&'static Member> {
     MEMBERS.with(|members| members.clone())
 }
 
-pub fn each_member(action: impl Fn(usize, &Member)) {
+pub fn each_member(action: impl Fn(usize, &'static Member)) {
     MEMBERS.with(|members| members.iter().zip(1..).for_each(|(member, number)| action(number, member)));
 }
 
@@ -63,13 +63,15 @@ pub fn install(
             Service::DescribeThread => describe_thread as *const (),
         };
         if !matches!(service, Service::StartThread | Service::DescribeThread) {
-            arena().redirect(slot, Addr::of(function));
+            // SAFETY: the dump holds the slot, our function has the same contract, and no thread has started yet.
+            unsafe { arena().redirect(slot, Addr::of(function)) };
         }
         memory.protect(Span::page_of(slot), Access::READ_WRITE)?;
         memory.write(slot, &Addr::of(function).0.to_ne_bytes());
         memory.protect(Span::page_of(slot), access(slot))?;
     }
-    signal::handle(PARK_SIGNAL, on_park, libc::SA_RESTART | libc::SA_ONSTACK)
+    // SAFETY: the handler is meant for this signal, and only waits.
+    unsafe { signal::handle(PARK_SIGNAL, on_park, libc::SA_RESTART | libc::SA_ONSTACK) }
 }
 
 /// Inside the sandbox, which the threads inherit.
@@ -106,7 +108,7 @@ impl Pool {
         MEMBERS.with(|members| {
             // SAFETY: the registers and the storage are from the dump, or were just made, and the list gives the number.
             let id = unsafe { self.starter.start(members.len() + 1, registers, pointer, blocked) }?;
-            members.push(Box::leak(Box::new(Member { id, berth: Berth::default(), variables })));
+            members.push(Box::leak(Box::new(Member { id, berth: ParkingSpot::default(), variables })));
             Ok(())
         })
     }
@@ -127,7 +129,7 @@ impl Pool {
                 .pieces(8)
                 .filter(|word| word.len() == 8)
             {
-                let value = memory.read(word, |bytes| bytes.try_into().map_or(0, u64::from_ne_bytes));
+                let value = memory.word(word.start);
                 memory.write(word.start, &moved(Addr(value)).0.to_ne_bytes());
             }
         }
@@ -194,9 +196,15 @@ extern "C" fn calloc(count: u64, each: u64) -> Addr {
 }
 
 extern "C" fn realloc(block: Addr, bytes: u64) -> Addr {
-    if block.0 == 0 || cere_process::openmp::ARENA.contains(block) { arena().resize(block, bytes) } else { Addr(0) }
+    if block.0 == 0 || cere_process::openmp::ARENA.contains(block) {
+        // SAFETY: the runtime passes null or a live block.
+        unsafe { arena().resize(block, bytes) }
+    } else {
+        Addr(0)
+    }
 }
 
 extern "C" fn free(block: Addr) {
-    arena().free(block);
+    // SAFETY: the runtime gives up a live block.
+    unsafe { arena().free(block) };
 }

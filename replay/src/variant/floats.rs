@@ -83,7 +83,7 @@ pub fn on_store() -> Addr {
                     (8, _) => Part::UpperHalf,
                     _ => return Mark::default(),
                 };
-                (part, memory.read(Span::at(to + offset, 4), |stored| stored.try_into().unwrap_or_default()))
+                (part, memory.bytes(to + offset))
             });
         });
     }

@@ -74,7 +74,7 @@ pub fn wiping_freed_memory<T>(call: impl FnOnce() -> Result<T>) -> Result<u64> {
 extern "C" fn wipe_and_free(block: Addr) {
     const IS_MAPPED: u64 = 2;
     let wipe = |free: &mut Free| {
-        let header = free.memory.read(Span::at(block - 8, 8), |bytes| bytes.try_into().map_or(0, u64::from_ne_bytes));
+        let header = free.memory.word(block - 8);
         free.digest = (free.digest.rotate_left(7) ^ block.0).wrapping_mul(header | 1);
         if header & IS_MAPPED == 0 {
             let usable = Span::at(block, (header & !7).saturating_sub(8));

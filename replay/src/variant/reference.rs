@@ -34,7 +34,7 @@ impl Reference {
     /// After the application's code has run on the first poison.
     pub fn take(space: &Space, frees: u64) -> Result<Self> {
         let changed = |page: Span| {
-            space.memory().read(page, |now| (now != space.at_entry(page)).then(|| (page.start, now.to_vec())))
+            (!space.memory().holds(page.start, space.at_entry(page))).then(|| (page.start, space.memory().to_vec(page)))
         };
         let changed = space.result_pages()?.iter().flat_map(Span::pages).filter_map(changed).collect();
         Ok(Self { changed, frees, ..Self::default() })
@@ -61,7 +61,7 @@ impl Reference {
         pages.extend(self.changed.keys().map(|&start| Span::at(start, PAGE)));
         let on_page = move |page: Span| {
             let (expected, mut now) = (self.expected(space, page), [0; PAGE as usize]);
-            space.memory().read(page, |bytes| (bytes != expected).then(|| now.copy_from_slice(bytes)))?;
+            (!space.memory().holds(page.start, expected)).then(|| space.memory().read_into(page.start, &mut now))?;
             let bytes = (page.start.0..).map(Addr).zip(now.into_iter().zip(expected));
             Some(bytes.map(|(address, (found, &expected))| Difference { address, found, expected }))
         };
@@ -80,7 +80,7 @@ impl Reference {
             (Ok(short), _) => Some(f32::from_ne_bytes(short)).filter(|value| !value.is_subnormal()).map(f64::from),
             (_, long) => Some(f64::from_ne_bytes(long.ok()?)).filter(|value| !value.is_subnormal()),
         };
-        Some([number(expected)?, space.memory().read(word, number)?])
+        Some([number(expected)?, number(&space.memory().to_vec(word))?])
     }
 
     /// After a variant has run on the first poison. It is right if the bytes that are returned turn out to be padding.
@@ -113,7 +113,7 @@ impl Reference {
 
 /// After the variant has run on the second poison.
 pub fn confirm_padding(space: &Space, copied: &[Addr]) -> Result<(), Fault> {
-    match copied.iter().find(|&&address| space.memory().read(Span::at(address, 1), |byte| byte[0] != POISONS[1])) {
+    match copied.iter().find(|&&address| space.memory().bytes(address) != [POISONS[1]]) {
         Some(&address) => Err(Fault::Wrong(format!(
             "left other bytes than the application at {}",
             space.snapshot().describe(address)

@@ -4,9 +4,10 @@ use core::fmt;
 use core::ops::{Add, Sub};
 use serde::{Deserialize, Serialize};
 
-/// Bytes in a page.
+/// The size of a page in bytes.
 pub const PAGE: u64 = 4096;
 
+/// An address that may belong to another program. Its arithmetic saturates, because a dump or a stack may hold any number.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[repr(transparent)]
 pub struct Addr(pub u64);
@@ -88,18 +89,19 @@ impl Span {
         self.start <= address && address < self.end
     }
 
-    /// The part that both hold, if there is one.
+    /// Returns the part that both spans hold, if there is one.
+    #[inline]
     pub fn overlap(self, other: Self) -> Option<Self> {
         let both = Self::new(self.start.max(other.start), self.end.min(other.end));
         (!both.is_empty()).then_some(both)
     }
 
-    /// Widened to whole pages.
+    /// Widens the span to whole pages.
     pub fn whole_pages(self) -> Self {
         Self::new(self.start.page_down(), self.end.page_up())
     }
 
-    /// Cut into consecutive parts of at most `bytes`.
+    /// Cuts the span into consecutive parts of at most `bytes`.
     pub fn pieces(self, bytes: u64) -> impl Iterator<Item = Self> {
         let starts = (self.start.0..self.end.0).step_by(bytes as usize).map(Addr);
         starts.map(move |start| Self::new(start, self.end.min(start + bytes)))

@@ -4,6 +4,7 @@ use crate::sys::Result;
 use crate::{Access, Addr, ForeignMemory, Span, SpanSet};
 use serde::{Deserialize, Serialize};
 
+/// Such a call, with only the arguments that a replay must match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Call {
     /// `brk`
@@ -27,11 +28,11 @@ pub enum Call {
         new: Addr,
         old: Addr,
     },
-    /// Succeeds and changes no memory: a hint, or waking the waiters of a futex, as every first `throw` does.
+    /// The call succeeds and changes no memory. It is a hint, or it wakes the waiters of a futex, as every first `throw` does.
     Nothing,
 }
 
-/// The calls that [`Call::decode`] may take.
+/// The numbers of the calls that [`Call::decode`] may accept.
 pub(crate) const NUMBERS: [i64; 8] = [
     libc::SYS_brk,
     libc::SYS_mmap,
@@ -43,33 +44,46 @@ pub(crate) const NUMBERS: [i64; 8] = [
     libc::SYS_futex,
 ];
 
-/// How the threads of a team wait for each other. They make these in any number, so none is recorded.
+/// The threads of a team wait for each other by these calls. They make these in any number, so none is recorded.
 pub const WAITS: [i64; 2] = [libc::SYS_futex, libc::SYS_sched_yield];
 
-/// The OpenMP runtime moves its threads to cores of the capturing machine. The loader places them itself.
+/// By these calls the OpenMP runtime moves its threads to cores of the capturing machine. The loader places them itself.
 pub const PLACING: [i64; 2] = [libc::SYS_sched_getaffinity, libc::SYS_sched_setaffinity];
 
 impl Call {
-    /// `None` for a call that reaches outside the process.
-    pub fn decode(number: u64, [a, b, c, d, ..]: [u64; 6]) -> Option<Self> {
-        let span = Span::at(Addr(a), b).whole_pages();
-        let kind = d as i32 & (libc::MAP_TYPE | libc::MAP_ANONYMOUS | libc::MAP_HUGETLB);
-        Some(match (number as i64, c as i32) {
-            (libc::SYS_brk, _) => Self::Break(Addr(a)),
-            (libc::SYS_mmap, _) if kind == libc::MAP_PRIVATE | libc::MAP_ANONYMOUS => {
-                Self::Map { bytes: Addr(b).page_up().0, access: Access(c as u8) }
+    /// Returns `None` for a call that reaches outside the process.
+    pub fn decode(number: u64, [first, second, third, fourth, ..]: [u64; 6]) -> Option<Self> {
+        let span = Span::at(Addr(first), second).whole_pages();
+        match number as i64 {
+            libc::SYS_brk => Some(Self::Break(Addr(first))),
+            libc::SYS_mmap if is_private_and_anonymous(fourth as i32) => {
+                Some(Self::Map { bytes: Addr(second).page_up().0, access: Access(third as u8) })
             }
-            (libc::SYS_munmap, _) => Self::Unmap(span),
-            (libc::SYS_mremap, _) => Self::Remap { from: span, bytes: Addr(c).page_up().0 },
-            (libc::SYS_mprotect, _) => Self::Protect(span, Access(c as u8)),
-            (libc::SYS_madvise, libc::MADV_DONTNEED) => Self::Discard(span),
-            (libc::SYS_madvise, libc::MADV_NORMAL..=libc::MADV_WILLNEED | libc::MADV_FREE) => Self::Nothing,
-            (libc::SYS_madvise, libc::MADV_DONTFORK..=libc::MADV_COLD) => Self::Nothing,
-            (libc::SYS_rt_sigprocmask, _) => Self::SignalMask { how: a as i32, new: Addr(b), old: Addr(c) },
-            (libc::SYS_futex, _) if b as i32 & !libc::FUTEX_PRIVATE_FLAG == libc::FUTEX_WAKE => Self::Nothing,
-            _ => return None,
-        })
+            libc::SYS_munmap => Some(Self::Unmap(span)),
+            libc::SYS_mremap => Some(Self::Remap { from: span, bytes: Addr(third).page_up().0 }),
+            libc::SYS_mprotect => Some(Self::Protect(span, Access(third as u8))),
+            libc::SYS_madvise => Self::of_advice(span, third as i32),
+            libc::SYS_rt_sigprocmask => {
+                Some(Self::SignalMask { how: first as i32, new: Addr(second), old: Addr(third) })
+            }
+            libc::SYS_futex if second as i32 & !libc::FUTEX_PRIVATE_FLAG == libc::FUTEX_WAKE => Some(Self::Nothing),
+            _ => None,
+        }
     }
+
+    fn of_advice(span: Span, advice: i32) -> Option<Self> {
+        match advice {
+            libc::MADV_DONTNEED => Some(Self::Discard(span)),
+            libc::MADV_NORMAL..=libc::MADV_WILLNEED | libc::MADV_FREE | libc::MADV_DONTFORK..=libc::MADV_COLD => {
+                Some(Self::Nothing)
+            }
+            _ => None,
+        }
+    }
+}
+
+fn is_private_and_anonymous(flags: i32) -> bool {
+    flags & (libc::MAP_TYPE | libc::MAP_ANONYMOUS | libc::MAP_HUGETLB) == libc::MAP_PRIVATE | libc::MAP_ANONYMOUS
 }
 
 /// A call that the region made, and what it got back.
@@ -94,9 +108,10 @@ pub enum HeapChange {
 }
 
 impl KernelState {
-    /// Which pages moving the break to `to` adds or removes. Zero only asks where the break is.
+    /// Returns the pages that moving the break to `to` adds or removes. A break of zero only asks where the break is.
     pub fn heap_change(&self, to: Addr) -> HeapChange {
-        let (old, new) = (self.heap_end.page_up(), to.page_up());
+        let old = self.heap_end.page_up();
+        let new = to.page_up();
         if to.0 == 0 || new == old {
             HeapChange::Same
         } else if new > old {
@@ -111,9 +126,7 @@ impl KernelState {
         const UNBLOCKABLE: u64 = 1 << (libc::SIGKILL - 1) | 1 << (libc::SIGSTOP - 1);
         let before = self.blocked_signals;
         if new.0 != 0 {
-            let mut word = [0; 8];
-            memory.read(Span::at(new, 8), |bytes| word.copy_from_slice(bytes));
-            let given = u64::from_ne_bytes(word) & !UNBLOCKABLE;
+            let given = memory.word(new) & !UNBLOCKABLE;
             self.blocked_signals = match how {
                 libc::SIG_BLOCK => before | given,
                 libc::SIG_UNBLOCK => before & !given,
@@ -121,12 +134,12 @@ impl KernelState {
             };
         }
         if old.0 != 0 {
-            memory.write(old, &before.to_ne_bytes());
+            memory.set_word(old, before);
         }
     }
 }
 
-/// What these calls map and unmap.
+/// Returns the addresses that these calls map, unmap or protect.
 pub fn disturbed_by(mut kernel: KernelState, calls: &[Recorded]) -> SpanSet {
     let mut disturbed = SpanSet::default();
     for recorded in calls.iter().filter(|recorded| recorded.result >= 0) {
@@ -147,7 +160,7 @@ pub fn disturbed_by(mut kernel: KernelState, calls: &[Recorded]) -> SpanSet {
     disturbed
 }
 
-/// A result as the kernel returns it.
+/// Turns a result into the form in which the kernel returns it.
 pub fn raw(result: Result<u64>) -> i64 {
     result.map_or_else(|errno| -i64::from(errno.into_raw()), |value| value as i64)
 }

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watched {
     pub existing: SpanSet,
-    /// Mapped by the call. It may be huge and barely used, so only its resident pages are read.
+    /// The call mapped these pages. They may be many and barely used, so only those that are resident are read.
     pub fresh: SpanSet,
-    /// Bytes that are no part of the result: the dead stack, the kernel's rseq area, the probes' switches, and what a
+    /// These bytes are no part of the result: the dead stack, the kernel's rseq area, the probes' switches, and what a
     /// team leaves to chance.
     pub masked: SpanSet,
 }
@@ -22,41 +22,51 @@ pub struct Watched {
 pub struct Fingerprint(Vec<(Addr, [u8; 16])>);
 
 impl Watched {
-    /// Those that need reading in this process.
+    /// Returns the pages that need reading in this process.
     pub fn pages(&self) -> Result<SpanSet> {
         let mut readable = self.existing.clone();
         for span in self.fresh.iter() {
-            sys::residency(span, |page, resident| readable.extend(resident.then_some(page)))?;
+            sys::residency(span, |page, is_resident| {
+                if is_resident {
+                    readable.insert(page);
+                }
+            })?;
         }
         Ok(readable)
     }
 
-    /// Reads this process's memory. Fails, without a fault, where a watched page is not mapped.
+    /// Hashes this process's memory. It fails, without a fault, where a watched page is not mapped.
     pub fn fingerprint(&self) -> Result<Fingerprint> {
+        const PIECE_BYTES: u64 = 32 * PAGE;
         let readable = self.pages()?;
-        let mut buffer = vec![0; 32 * PAGE as usize];
+        let mut buffer = vec![0; PIECE_BYTES as usize];
         let mut hashes = Vec::with_capacity((readable.bytes() / PAGE) as usize);
-        for piece in readable.iter().flat_map(|span| span.pieces(32 * PAGE)) {
+        for piece in readable.iter().flat_map(|span| span.pieces(PIECE_BYTES)) {
             let bytes = &mut buffer[..piece.len() as usize];
             sys::peek(piece.start, bytes)?;
             for mask in self.masked.within(piece) {
                 bytes[(mask.start - piece.start) as usize..(mask.end - piece.start) as usize].fill(0);
             }
-            let pages = piece.pages().zip(bytes.chunks(PAGE as usize)).filter(|(_, page)| !is_zero(page));
-            hashes.extend(pages.map(|(at, page)| (at.start, xxhash_rust::xxh3::xxh3_128(page).to_le_bytes())));
+            for (page, content) in piece.pages().zip(bytes.chunks(PAGE as usize)) {
+                if !is_zero(content) {
+                    hashes.push((page.start, xxhash_rust::xxh3::xxh3_128(content).to_le_bytes()));
+                }
+            }
         }
         Ok(Fingerprint(hashes))
     }
 }
 
 impl Fingerprint {
-    /// The first page on which the two differ.
+    /// Returns the first page on which the two differ.
     pub fn difference(&self, other: &Self) -> Option<Span> {
         let same = self.0.iter().zip(&other.0).take_while(|(ours, theirs)| ours == theirs).count();
-        [self, other].into_iter().filter_map(|print| print.0.get(same)).map(|page| Span::page_of(page.0)).min()
+        let first_unequal = [self.0.get(same), other.0.get(same)];
+        first_unequal.into_iter().flatten().map(|&(address, _)| Span::page_of(address)).min()
     }
 }
 
+/// Whether all bytes are zero. The inner loop has no early exit, so that the compiler can vectorise it.
 pub fn is_zero(bytes: &[u8]) -> bool {
     bytes.chunks(256).all(|chunk| chunk.iter().fold(0, |any, byte| any | byte) == 0)
 }
@@ -68,9 +78,10 @@ mod tests {
 
     #[test]
     fn one_changed_byte_shows_unless_it_is_masked() {
-        let (old, new) = (heap::pages(3 * PAGE).unwrap(), heap::pages(1 << 30).unwrap());
+        let old = heap::pages(3 * PAGE).unwrap();
+        let new = heap::pages(1 << 30).unwrap();
         // SAFETY: both ranges are this test's alone.
-        let memory = unsafe { ForeignMemory::claim() };
+        let memory = unsafe { ForeignMemory::claim(&[]) };
         let set = |span| SpanSet::from_iter([span]);
         let watched = Watched { existing: set(old), fresh: set(new), masked: set(Span::at(old.start + 100, 8)) };
         let before = watched.fingerprint().unwrap();

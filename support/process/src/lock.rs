@@ -2,10 +2,11 @@
 
 use crate::sys;
 use core::cell::UnsafeCell;
+use core::mem::ManuallyDrop;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-/// Spins, so it is for short or rare sections. A thread that takes it twice waits for ever.
+/// The lock spins, so it is for short or rare sections. A thread that takes it twice waits for ever.
 #[repr(C)]
 pub struct Lock<T> {
     held: AtomicBool,
@@ -24,27 +25,36 @@ impl<T> Lock<T> {
         while self.held.swap(true, Acquire) {
             sys::give_way();
         }
-        self.finish(action)
+        // SAFETY: this thread has just taken the lock.
+        unsafe { self.run_and_unlock(action) }
     }
 
+    /// Returns `None` at once if the lock is held.
     pub fn try_with<R>(&self, action: impl FnOnce(&mut T) -> R) -> Option<R> {
-        (!self.held.swap(true, Acquire)).then(|| self.finish(action))
+        if self.held.swap(true, Acquire) {
+            return None;
+        }
+        // SAFETY: this thread has just taken the lock.
+        Some(unsafe { self.run_and_unlock(action) })
     }
 
-    fn finish<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
-        // SAFETY: both callers have just taken the lock.
+    /// # Safety
+    /// The calling thread must hold the lock.
+    unsafe fn run_and_unlock<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+        // SAFETY: only the holder of the lock reaches the value.
         let result = action(unsafe { &mut *self.value.get() });
         self.held.store(false, Release);
         result
     }
 
-    /// After a `fork`, the holder may be gone. Returns the old value if it is whole.
+    /// Gives the lock a new value after a `fork`, which may have left its holder behind. Returns the old value if it is whole.
     ///
     /// # Safety
-    /// This is the process's only thread, and it does not hold the lock.
+    /// The caller must be the process's only thread, and must not hold the lock.
     pub unsafe fn replace_after_fork(&self, value: T) -> Option<T> {
-        // SAFETY: the caller's promise. A value that was being changed is never looked at, or dropped.
-        let old = core::mem::ManuallyDrop::new(unsafe { self.value.get().replace(value) });
-        (!self.held.swap(false, Release)).then(|| core::mem::ManuallyDrop::into_inner(old))
+        // SAFETY: no other thread exists. A value that one of them was changing is never looked at, or dropped.
+        let old = ManuallyDrop::new(unsafe { self.value.get().replace(value) });
+        let was_held = self.held.swap(false, Release);
+        if was_held { None } else { Some(ManuallyDrop::into_inner(old)) }
     }
 }

@@ -1,4 +1,4 @@
-//! The kernel's list of this process's mappings.
+//! What the kernel says about this process's memory: its list of mappings, and the state of single pages.
 
 use crate::sys::{self, Errno, File, Result};
 use crate::{Access, Addr, PAGE, Span, SpanSet};
@@ -11,29 +11,30 @@ pub struct Area {
     pub access: Access,
     pub shared: bool,
     pub offset: u64,
-    /// Zero for anonymous memory.
+    /// This is zero for anonymous memory.
     pub inode: u64,
     /// A path, a label such as `[stack]`, or nothing.
     pub name: Vec<u8>,
     /// Some page differs from the file behind it.
     pub modified: bool,
+    /// Some of it lies in huge pages.
     pub huge_pages: bool,
-    /// Under `MADV_DONTFORK`.
+    /// A child would lack it, because of `MADV_DONTFORK`.
     pub not_inherited: bool,
-    /// Under `MADV_WIPEONFORK`.
+    /// A child would find zeros in it, because of `MADV_WIPEONFORK`.
     pub wiped_in_child: bool,
-    /// Memory of a device, or a ring that the kernel shares with the process. A copy of it would not behave like it.
+    /// It is memory of a device, or a ring that the kernel shares with the process. A copy of it would not behave like it.
     pub device: bool,
-    /// Under `mseal`, so that nothing can unmap it or change its protection.
+    /// Nothing can unmap it or change its protection, because of `mseal`.
     pub sealed: bool,
 }
 
-/// The mappings, without the flags from `modified` on.
+/// Returns the mappings. Their flags from `modified` on are all false.
 pub fn read() -> Result<Vec<Area>> {
     Ok(parse(&File::read_whole(b"/proc/self/maps")?))
 }
 
-/// The mappings with every flag. The kernel walks all page tables for this.
+/// Returns the mappings with every flag. The kernel walks all page tables for this.
 pub fn read_in_detail() -> Result<Vec<Area>> {
     Ok(parse(&File::read_whole(b"/proc/self/smaps")?))
 }
@@ -50,6 +51,11 @@ impl PageEntry {
     /// Guard pages have this bit too.
     const SWAPPED: u64 = 1 << 62;
 
+    fn is_present(self) -> bool {
+        self.0 & Self::PRESENT != 0
+    }
+
+    /// Whether the page is neither in memory nor swapped out.
     pub fn is_absent(self) -> bool {
         self.0 & (Self::PRESENT | Self::SWAPPED) == 0
     }
@@ -60,6 +66,7 @@ impl PageTable {
         File::open(b"/proc/self/pagemap", libc::O_RDONLY).map(Self)
     }
 
+    /// Calls `action` with every page of `span` and its entry.
     pub fn each(&self, span: Span, mut action: impl FnMut(Span, PageEntry)) -> Result<()> {
         let mut entries = [[0; 8]; 512];
         for piece in span.pieces(entries.len() as u64 * PAGE) {
@@ -73,7 +80,8 @@ impl PageTable {
     }
 }
 
-/// Those of `pages`, all mapped, that are the kernel's shared page of zeros, because they have only ever been read.
+/// Returns those of `pages` that are the kernel's shared page of zeros, because they have only ever been read. All of `pages`
+/// must be mapped.
 ///
 /// Their bytes cannot tell: a page that was filled with zeros and is shared with a forked process looks the same. The kernel
 /// answers directly from Linux 6.7 on. The older way is one that containers often forbid.
@@ -129,7 +137,11 @@ fn pages_on_no_node(pages: &SpanSet) -> Result<SpanSet> {
     let mut present = Vec::new();
     let table = PageTable::open()?;
     for span in pages.iter() {
-        table.each(span, |page, entry| present.extend((entry.0 & PageEntry::PRESENT != 0).then_some(page.start)))?;
+        table.each(span, |page, entry| {
+            if entry.is_present() {
+                present.push(page.start);
+            }
+        })?;
     }
     let mut nodes = alloc::vec![0i32; present.len()];
     let arguments = [0, present.len() as u64, present.as_ptr() as u64, 0, nodes.as_mut_ptr() as u64];
@@ -148,7 +160,7 @@ pub fn parse(text: &[u8]) -> Vec<Area> {
             (Some(b"Anonymous:" | b"Swap:"), Some(area)) => area.modified |= words.next() != Some(b"0"),
             (Some(b"AnonHugePages:"), Some(area)) => area.huge_pages = words.next() != Some(b"0"),
             (Some(b"VmFlags:"), Some(area)) => note_flags(area, &words.collect::<Vec<_>>()),
-            (Some(first), _) if !first.ends_with(b":") => areas.extend(heading(line)),
+            (Some(first), _) if !first.ends_with(b":") => areas.extend(parse_heading(line)),
             _ => {}
         }
     }
@@ -162,11 +174,12 @@ fn note_flags(area: &mut Area, flags: &[&[u8]]) {
     area.sealed = has(b"sl");
     area.huge_pages |= has(b"ht");
     // A driver forbids growing its mapping, or inserts pages of its own. hugetlbfs does the first too, and is plain memory.
-    let is_drivers = area.shared && (has(b"de") || has(b"mm")) && !has(b"ht");
-    area.device = has(b"io") || has(b"pf") || is_drivers;
+    let belongs_to_driver = area.shared && (has(b"de") || has(b"mm")) && !has(b"ht");
+    area.device = has(b"io") || has(b"pf") || belongs_to_driver;
 }
 
-fn heading(line: &[u8]) -> Option<Area> {
+/// Parses a line such as `1000-3000 r-xp 00002000 fe:00 42 /path`.
+fn parse_heading(line: &[u8]) -> Option<Area> {
     let number = |digits: &[u8], radix| u64::from_str_radix(core::str::from_utf8(digits).ok()?, radix).ok();
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut bounds = fields.next()?.split(|&byte| byte == b'-');
@@ -174,7 +187,7 @@ fn heading(line: &[u8]) -> Option<Area> {
     let &[read, write, execute, sharing] = fields.next()? else { return None };
     Some(Area {
         span,
-        access: Access(u8::from(read == b'r') | u8::from(write == b'w') << 1 | u8::from(execute == b'x') << 2),
+        access: Access::new(read == b'r', write == b'w', execute == b'x'),
         shared: sharing == b's',
         offset: number(fields.next()?, 16)?,
         inode: number(fields.nth(1)?, 10)?,
@@ -196,7 +209,7 @@ mod tests {
     fn only_a_page_that_was_never_written_is_the_zero_page_even_while_a_child_shares_them() {
         let span = crate::heap::pages(3 * PAGE).unwrap();
         // SAFETY: the range is this test's alone.
-        let memory = unsafe { crate::ForeignMemory::claim() };
+        let memory = unsafe { crate::ForeignMemory::claim(&[]) };
         let read = Span::page_of(span.start + PAGE);
         memory.write(span.start, &[0]);
         memory.touch(read);
@@ -204,13 +217,13 @@ mod tests {
         let child = unsafe { libc::fork() };
         assert!(child >= 0);
         if child == 0 {
-            // SAFETY: takes no memory.
+            // SAFETY: the call takes no memory.
             unsafe { libc::pause() };
             sys::exit(0);
         }
         let pages = SpanSet::from_iter([span]);
         let answers = [zero_pages(&pages), pages_on_no_node(&pages)];
-        // SAFETY: takes no memory.
+        // SAFETY: the call takes no memory.
         unsafe { libc::kill(child, libc::SIGKILL) };
         sys::wait_for(child as u64);
 

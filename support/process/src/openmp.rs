@@ -1,174 +1,232 @@
-//! What capturing and replaying both need of LLVM's OpenMP runtime: a heap of its own, and a way onto its threads.
+//! What a capture and a replay both need of LLVM's OpenMP runtime: a heap of its own, and a way onto its threads.
 //!
-//! The runtime's bookkeeping differs from call to call and must never be rolled back under its running threads. So in a
-//! capture run its `malloc` is ours, and serves from [`ARENA`]. A dump holds the arena as it was, and the loader goes on
-//! with it: the layout here is part of the dump's format.
+//! The runtime's bookkeeping differs from call to call, and must never be rolled back under its running threads. So in a
+//! capture run we give the runtime our own `malloc`, which serves from [`ARENA`]. A dump holds the arena as it was, and the
+//! loader goes on using it. That makes the layout in this module part of the dump's format.
 
-use crate::lock::Lock;
 use crate::sys::{Errno, Result};
-use crate::{Access, Addr, ForeignMemory, PAGE, Span};
+use crate::{Access, Addr, Lock, PAGE, Span, raw};
 use core::ffi::c_char;
 
 pub const ARENA: Span = Span::new(Addr(0x3700_0000_0000), Addr(0x3701_0000_0000));
 
-/// Before each block stands its size class: the block and this header take two to that power bytes.
+/// Each block follows a header of this size, which holds its size class. The two together take `1 << class` bytes.
 const HEADER: u64 = 16;
 const CLASSES: usize = 32;
 /// The arena is mapped in steps of this size as it fills. All of it at once would not fit under a usual `ulimit -v`.
 const GROWTH: u64 = 1 << 20;
+const NULL: Addr = Addr(0);
 
-/// In the arena's first page. All zeros is an empty arena.
+/// The allocator's state, which lies in the arena's first page. If it is all zeros, the arena is empty.
 #[repr(C)]
-struct Books {
+struct State {
+    /// The bytes after the first page that have been handed out at some time.
     used: u64,
-    /// Each class's last freed block, whose first word leads to the one before.
+    /// The last freed block of each class. Its first word leads to the one before.
     freed: [Addr; CLASSES],
 }
 
-/// Proof that the used part of [`ARENA`] is mapped.
+/// An allocator like C's. A value of this type proves that the used part of [`ARENA`] is mapped.
 #[derive(Clone, Copy)]
-pub struct Arena(ForeignMemory);
+pub struct Arena(());
 
 impl Arena {
     pub fn create() -> Result<Self> {
-        // SAFETY: nothing is used unless it has just been mapped.
-        let arena = unsafe { Self::existing() };
-        arena.map(Span::at(ARENA.start, GROWTH))?;
-        Ok(arena)
-    }
-
-    fn map(self, part: Span) -> Result<()> {
-        self.0.occupy(part, Access::READ_WRITE)?;
-        let _ = self.0.advise(part, libc::MADV_NOHUGEPAGE);
-        Ok(())
-    }
-
-    /// Makes room for `more` bytes after those that are `used`. False when there is none.
-    fn grow(self, used: u64, more: u64) -> bool {
-        let mapped_for = |bytes: u64| ARENA.start + (PAGE + bytes).next_multiple_of(GROWTH);
-        let added = Span::new(mapped_for(used), mapped_for(used + more));
-        // A dump of version 2 has the whole arena mapped.
-        added.end <= ARENA.end && (added.is_empty() || matches!(self.map(added), Ok(()) | Err(Errno::EEXIST)))
+        map(Span::at(ARENA.start, GROWTH))?;
+        Ok(Self(()))
     }
 
     /// # Safety
-    /// [`Self::create`] has worked in this process, or in the one whose dump it has restored.
+    /// [`Self::create`] must have succeeded in this process, or in the one whose dump it has restored.
     pub unsafe fn existing() -> Self {
-        // SAFETY: the caller's promise. Blocks are the runtime's, and no Rust value's.
-        Self(unsafe { ForeignMemory::claim() })
+        Self(())
     }
 
-    fn books<T>(self, action: impl FnOnce(&mut Books) -> T) -> T {
+    fn with_state<T>(self, action: impl FnOnce(&mut State) -> T) -> T {
         // SAFETY: the first page is mapped, and holds nothing else.
-        unsafe { &*ARENA.start.pointer::<Lock<Books>>() }.with(action)
+        unsafe { &*ARENA.start.pointer::<Lock<State>>() }.with(action)
     }
 
-    fn word(self, at: Addr) -> u64 {
-        self.0.read(Span::at(at, 8), |bytes| bytes.try_into().map_or(0, u64::from_ne_bytes))
-    }
-
-    /// Empty until the runtime has started.
+    /// Returns the part that is in use, which is empty until the runtime has started.
     pub fn used(self) -> Span {
-        Span::at(ARENA.start, self.books(|books| if books.used == 0 { 0 } else { PAGE + books.used }))
+        let used = self.with_state(|state| state.used);
+        Span::at(ARENA.start, if used == 0 { 0 } else { PAGE + used })
     }
 
-    /// Makes the runtime's copies of the address in `slot` lead to `function`. Its pools for tasks keep `malloc` and `free` so.
-    pub fn redirect(self, slot: Addr, function: Addr) {
-        let (old, used) = (self.word(slot), self.used());
-        let words = (used.start.0 + PAGE..used.end.0).step_by(8).map(Addr);
-        words.filter(|&at| self.word(at) == old).for_each(|at| self.0.write(at, &function.0.to_ne_bytes()));
+    /// Makes the runtime's copies of the address in `slot` lead to `function`. Its pools for tasks keep such copies of
+    /// `malloc` and `free`.
+    ///
+    /// # Safety
+    /// `slot` must be a readable word that holds a function's address, and `function` must be fit to stand in for that one.
+    /// No other thread may be using the arena.
+    pub unsafe fn redirect(self, slot: Addr, function: Addr) {
+        // SAFETY: the caller promises that the slot is readable.
+        let old = unsafe { slot.pointer::<Addr>().read() };
+        let used = self.used();
+        for address in (used.start.0 + PAGE..used.end.0).step_by(size_of::<Addr>()) {
+            // SAFETY: the word is aligned and lies in the mapped part, which no other thread is using.
+            let word = unsafe { &mut *Addr(address).pointer::<Addr>() };
+            if *word == old {
+                *word = function;
+            }
+        }
     }
 
-    /// Null when the arena is full.
+    /// Returns null when the arena is full.
     pub fn allocate(self, bytes: u64) -> Addr {
-        let class = (bytes.min(ARENA.len()).max(8) + HEADER).next_power_of_two().ilog2() as usize;
-        self.books(|books| match books.freed.get(class).copied() {
-            Some(Addr(0)) if self.grow(books.used, 1 << class) => {
-                let header = ARENA.start + PAGE + books.used;
-                books.used += 1 << class;
-                self.0.write(header, &class.to_ne_bytes());
-                header + HEADER
-            }
-            Some(Addr(0)) | None => Addr(0),
-            Some(block) => {
-                books.freed[class] = Addr(self.word(block));
-                block
-            }
-        })
+        let class = (bytes.clamp(8, ARENA.len()) + HEADER).next_power_of_two().ilog2() as usize;
+        if class >= CLASSES {
+            return NULL;
+        }
+        self.with_state(|state| state.reuse(class).or_else(|| state.cut(class)).unwrap_or(NULL))
     }
 
     pub fn allocate_zeroed(self, count: u64, each: u64) -> Addr {
-        let (block, bytes) = (self.allocate(count.saturating_mul(each)), count.saturating_mul(each));
-        if block.0 != 0 {
-            self.0.fill(Span::at(block, bytes), 0);
+        let bytes = count.saturating_mul(each);
+        let block = self.allocate(bytes);
+        if block != NULL {
+            // SAFETY: the block is that long, and nobody else has it yet.
+            unsafe { block.pointer::<u8>().write_bytes(0, bytes as usize) };
         }
         block
     }
 
-    /// `block` is null or from this arena.
-    pub fn resize(self, block: Addr, bytes: u64) -> Addr {
+    /// # Safety
+    /// `block` must be null, or a block of this arena that has not been freed.
+    pub unsafe fn resize(self, block: Addr, bytes: u64) -> Addr {
         let moved = self.allocate(bytes);
-        if block.0 != 0 && moved.0 != 0 {
-            self.0.copy(Span::at(block, bytes.min((1 << self.word(block - HEADER)) - HEADER)), moved);
-            self.free(block);
+        if block != NULL && moved != NULL {
+            // SAFETY: both blocks are live, they differ, and each has room for the bytes that are kept.
+            unsafe {
+                let kept = bytes.min((1 << class_of(block)) - HEADER);
+                moved.pointer::<u8>().copy_from_nonoverlapping(block.pointer(), kept as usize);
+                self.free(block);
+            }
         }
         moved
     }
 
-    /// Leaves a block from elsewhere alone, and returns false.
-    pub fn free(self, block: Addr) -> bool {
-        if ARENA.contains(block) {
-            let class = self.word(block - HEADER) as usize;
-            self.books(|books| {
-                self.0.write(block, &core::mem::replace(&mut books.freed[class], block).0.to_ne_bytes())
-            });
+    /// Returns false, and does nothing, if the block is from another allocator.
+    ///
+    /// # Safety
+    /// If `block` lies in the arena, it must be a block that has not been freed, and it must not be used again.
+    pub unsafe fn free(self, block: Addr) -> bool {
+        if !ARENA.contains(block) {
+            return false;
         }
-        ARENA.contains(block)
+        // SAFETY: the caller promises a live block.
+        let class = unsafe { class_of(block) };
+        self.with_state(|state| {
+            // SAFETY: the caller gives up the block, and every block has room for a word.
+            unsafe { block.pointer::<Addr>().write(state.freed[class]) };
+            state.freed[class] = block;
+        });
+        true
     }
 }
 
-/// The runtime's `ident_t`.
+impl State {
+    fn reuse(&mut self, class: usize) -> Option<Addr> {
+        let block = self.freed[class];
+        if block == NULL {
+            return None;
+        }
+        // SAFETY: `free` has put the block on the list, with the link in its first word.
+        self.freed[class] = unsafe { block.pointer::<Addr>().read() };
+        Some(block)
+    }
+
+    /// Cuts a new block from the end of the used part.
+    fn cut(&mut self, class: usize) -> Option<Addr> {
+        if !self.make_room(1 << class) {
+            return None;
+        }
+        let header = ARENA.start + PAGE + self.used;
+        self.used += 1 << class;
+        // SAFETY: the header is aligned, and lies in mapped memory that has never been handed out.
+        unsafe { header.pointer::<usize>().write(class) };
+        Some(header + HEADER)
+    }
+
+    fn make_room(&self, bytes: u64) -> bool {
+        let mapped_end = |used: u64| ARENA.start + (PAGE + used).next_multiple_of(GROWTH);
+        let added = Span::new(mapped_end(self.used), mapped_end(self.used + bytes));
+        // A dump of version 2 has the whole arena mapped.
+        added.end <= ARENA.end && (added.is_empty() || matches!(map(added), Ok(()) | Err(Errno::EEXIST)))
+    }
+}
+
+fn map(part: Span) -> Result<()> {
+    raw::occupy(part, Access::READ_WRITE)?;
+    // SAFETY: this advice discards nothing.
+    let _ = unsafe { raw::advise(part, libc::MADV_NOHUGEPAGE) };
+    Ok(())
+}
+
+/// # Safety
+/// `block` must be a block of the arena.
+unsafe fn class_of(block: Addr) -> usize {
+    // SAFETY: `State::cut` has written the header.
+    unsafe { (block - HEADER).pointer::<usize>().read() }
+}
+
+/// The runtime's `ident_t`, which describes a place in the source.
 #[repr(C)]
-struct Place([i32; 4], *const c_char);
+struct SourceLocation {
+    flags: [i32; 4],
+    text: *const c_char,
+}
 
 // SAFETY: it points to a constant.
-unsafe impl Sync for Place {}
+unsafe impl Sync for SourceLocation {}
 
 type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
-/// Runs `work` in a parallel region, with each thread's number.
+/// Runs `work` in a parallel region, and gives it each thread's number.
 ///
 /// # Safety
-/// `fork_call` is the runtime's `__kmpc_fork_call`, and this thread's storage is of the C library that it uses.
+/// `fork_call` must be the runtime's `__kmpc_fork_call`, and this thread's storage must be that of the runtime's C library.
 pub unsafe fn in_parallel(fork_call: Addr, work: Work) {
     type Task = extern "C" fn(&i32, &i32, &Work);
+    type ForkCall = unsafe extern "C" fn(&SourceLocation, i32, Task, ...);
+    static LOCATION: SourceLocation = SourceLocation { flags: [0, 2, 0, 0], text: c";unknown;unknown;0;0;;".as_ptr() };
     extern "C" fn task(_global_number: &i32, number: &i32, work: &Work) {
         work(*number as usize);
     }
-    static PLACE: Place = Place([0, 2, 0, 0], c";unknown;unknown;0;0;;".as_ptr());
-    // SAFETY: the caller's promise. The call returns only when every thread has done with `work`.
+    // SAFETY: the caller vouches for the function. It returns only when every thread has finished with `work`.
     unsafe {
-        let fork_call = core::mem::transmute::<u64, unsafe extern "C" fn(&Place, i32, Task, ...)>(fork_call.0);
-        fork_call(&PLACE, 1, task, &raw const work);
+        let fork_call = core::mem::transmute::<u64, ForkCall>(fork_call.0);
+        fork_call(&LOCATION, 1, task, &raw const work);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::ForeignMemory;
 
     #[test]
     fn the_arena_reuses_what_is_freed_and_keeps_what_is_resized() {
+        // SAFETY: the test changes only blocks that it has allocated.
+        let memory = unsafe { ForeignMemory::claim(&[]) };
         let arena = Arena::create().unwrap();
         assert!(arena.used().is_empty());
-        let (first, second) = (arena.allocate(100), arena.allocate(100));
+        let first = arena.allocate(100);
+        let second = arena.allocate(100);
         assert!(second - first >= 100 && first.0.is_multiple_of(16));
-        arena.0.fill(Span::at(first, 100), 7);
-        let larger = arena.resize(first, 5000);
-        assert_eq!(arena.0.read(Span::at(larger, 100), <[u8]>::to_vec), [7; 100]);
-        assert_eq!((arena.allocate_zeroed(9, 10), arena.word(first + 80)), (first, 0));
-        assert!(arena.used().contains(larger + 4999) && !arena.free(Addr(4096)));
-        arena.0.fill(Span::at(arena.allocate(3 * GROWTH), 3 * GROWTH), 1);
-        assert_eq!([arena.allocate(u64::MAX), arena.allocate_zeroed(1 << 40, 1 << 40)], [Addr(0); 2]);
+
+        memory.fill(Span::at(first, 100), 7);
+        // SAFETY: the block is live.
+        let larger = unsafe { arena.resize(first, 5000) };
+        assert!(memory.holds(larger, &[7; 100]));
+        assert!(arena.used().contains(larger + 4999));
+        assert_eq!(arena.allocate_zeroed(9, 10), first);
+        assert!(memory.holds(first, &[0; 90]));
+        // SAFETY: the address is outside the arena.
+        assert!(!unsafe { arena.free(Addr(4096)) });
+
+        memory.fill(Span::at(arena.allocate(3 * GROWTH), 3 * GROWTH), 1);
+        assert_eq!(arena.allocate(u64::MAX), NULL);
+        assert_eq!(arena.allocate_zeroed(1 << 40, 1 << 40), NULL);
     }
 }

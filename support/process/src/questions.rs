@@ -38,7 +38,7 @@ pub const CLOCKS: [i64; 7] = [
     libc::SYS_getcpu,
 ];
 
-/// What is asked, without the address for the answer, which differs when the region is compiled otherwise.
+/// What is asked. It leaves out the address for the answer, which differs when the region is compiled otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Question {
     pub number: i64,
@@ -63,30 +63,40 @@ enum Length {
     AsReturned,
 }
 
+/// Where the kernel writes its answer.
+#[derive(Clone, Copy)]
+struct Output {
+    /// The position of the argument that holds the address.
+    argument: usize,
+    length: Length,
+}
+
 /// A question as a program has put it.
+///
+/// Only [`Self::decode`] makes one, so the call is known to write nowhere but to its output.
 pub struct Asked {
-    pub question: Question,
-    pub arguments: [u64; 6],
-    /// Which argument is the address for the answer.
-    output: Option<(usize, Length)>,
+    question: Question,
+    arguments: [u64; 6],
+    output: Option<Output>,
 }
 
 impl Asked {
-    /// `None` for a call that does more than ask.
+    /// Returns `None` for a call that does more than ask.
     pub fn decode(number: u64, arguments: [u64; 6]) -> Option<Self> {
         let number = number as i64;
         let [first, second, third, ..] = arguments;
-        let fixed = |position: usize, bytes: usize| Some((position, Length::Fixed(bytes)));
+        let fixed = |argument, bytes| Some(Output { argument, length: Length::Fixed(bytes) });
+        let as_returned = |argument| Some(Output { argument, length: Length::AsReturned });
         // An `int` argument leaves the upper half of its register undefined.
         let int = |argument: u64| u64::from(argument as u32);
         let (subject, output) = match number {
             libc::SYS_sysinfo => (0, fixed(0, size_of::<libc::sysinfo>())),
             libc::SYS_uname => (0, fixed(0, size_of::<libc::utsname>())),
-            libc::SYS_getcwd => (second, Some((0, Length::AsReturned))),
+            libc::SYS_getcwd => (second, as_returned(0)),
             libc::SYS_getrlimit => (int(first), fixed(1, size_of::<libc::rlimit>())),
             libc::SYS_prlimit64 if int(first) == 0 && third == 0 => (int(second), fixed(3, size_of::<libc::rlimit>())),
             libc::SYS_prlimit64 => return None,
-            libc::SYS_sched_getaffinity => (int(second), Some((2, Length::AsReturned))),
+            libc::SYS_sched_getaffinity => (int(second), as_returned(2)),
             libc::SYS_clock_gettime | libc::SYS_clock_getres => (int(first), fixed(1, size_of::<libc::timespec>())),
             libc::SYS_gettimeofday if second == 0 => (0, fixed(0, size_of::<libc::timeval>())),
             libc::SYS_time => (0, fixed(0, size_of::<libc::time_t>())),
@@ -96,26 +106,39 @@ impl Asked {
             _ if FACTS.contains(&number) => (0, None),
             _ => return None,
         };
-        let output = output.filter(|&(position, _)| arguments[position] != 0);
+        let output = output.filter(|output| arguments[output.argument] != 0);
         Some(Self { question: Question { number, subject }, arguments, output })
     }
 
-    /// Where the program wants the answer. Null if it is the call's result alone.
-    pub fn destination(&self) -> Addr {
-        Addr(self.output.map_or(0, |(position, _)| self.arguments[position]))
+    pub fn question(&self) -> Question {
+        self.question
     }
 
-    /// Asks the kernel, and writes none of the program's memory.
-    pub fn put<'a>(&self, room: &'a mut [u8; PAGE as usize]) -> (i64, &'a [u8]) {
+    /// If the question is about the calling thread's cores, this makes it about those of `thread`.
+    pub fn on_behalf_of(mut self, thread: u64) -> Self {
+        if self.question.number == libc::SYS_sched_getaffinity && self.arguments[0] as u32 == 0 {
+            self.arguments[0] = thread;
+        }
+        self
+    }
+
+    /// Returns the address at which the program wants the answer, or null if the call's result is the whole answer.
+    pub fn destination(&self) -> Addr {
+        Addr(self.output.map_or(0, |output| self.arguments[output.argument]))
+    }
+
+    /// Puts the question to the kernel, and returns the call's result and the answer. The answer goes into `room`, and none of
+    /// the program's memory is written.
+    pub fn ask_kernel<'a>(&self, room: &'a mut [u8; PAGE as usize]) -> (i64, &'a [u8]) {
         let mut arguments = self.arguments;
-        if let Some((position, _)) = self.output {
-            arguments[position] = room.as_mut_ptr() as u64;
+        if let Some(output) = self.output {
+            arguments[output.argument] = room.as_mut_ptr() as u64;
         }
         // SAFETY: these calls change nothing, and write only to their one output. No answer is longer than a page.
         let result = unsafe { sys::call(self.question.number, arguments) };
-        let length = match (result, self.output) {
-            (Ok(_), Some((_, Length::Fixed(bytes)))) => bytes,
-            (Ok(bytes), Some((_, Length::AsReturned))) => bytes as usize,
+        let length = match (result, self.output.map(|output| output.length)) {
+            (Ok(_), Some(Length::Fixed(bytes))) => bytes,
+            (Ok(bytes), Some(Length::AsReturned)) => bytes as usize,
             _ => 0,
         };
         (calls::raw(result), &room[..length])

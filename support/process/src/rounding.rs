@@ -1,16 +1,24 @@
-//! Compares results of threads that add their numbers in no fixed order.
+//! Compares the results of threads that add their numbers in no fixed order.
 //!
-//! Memory is untyped. A word counts as a number only if both versions have a magnitude that data has: that leaves out
-//! pointers, and integers that are not huge. A replay also finds out which words are rounded, and excuses no others.
+//! Such results differ in their last digits from run to run, so they need a tolerance. But memory is untyped, and a tolerance
+//! must not excuse a wrong count or pointer. So a word counts as a number only if both versions have a magnitude that data has.
+//! That leaves out pointers, and integers that are not huge. A replay also finds out which words the rounding mode changes, and
+//! excuses no others.
 
 use crate::Addr;
 use serde::{Deserialize, Serialize};
 
-/// Where a word may be a `double` or two `float`s, the `double` gets this for the `float`'s usual tolerance. Both allow
-/// about as many units in the last place: 9e-13 of a `double` is at most 8,107 units, which is 0.97e-3 of a `float`.
+/// The tolerance for a `double` in a region that also stores `float`s, where any word may be either.
+///
+/// It allows about as many units in the last place as the `float`'s usual tolerance: 9e-13 of a `double` is at most 8,107 units,
+/// which is 0.97e-3 of a `float`.
 const DOUBLE_AMONG_FLOATS: f64 = 9e-13;
 
-/// The relative difference allowed. Zero where the region stores no such numbers.
+/// A number counts as data if its magnitude lies between such a bound and its reciprocal.
+const LARGEST_DOUBLE: f64 = 1e100;
+const LARGEST_FLOAT: f64 = 1e30;
+
+/// The relative difference that is allowed for each type. It is zero for a type that the region does not store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tolerance {
     pub double: f64,
@@ -18,14 +26,22 @@ pub struct Tolerance {
 }
 
 impl Tolerance {
-    /// Half of it lies between the application and the dump, and half between the dump and a replay.
+    /// Half of this may lie between the application and the dump, and half between the dump and a replay.
     pub const USUAL: Self = Self { double: 1e-8, float: 1e-3 };
 
-    /// For a region that stores those kinds. With both, any word may be two `float`s, and the lower one must not get
-    /// more than its own tolerance from being read as the tail of a `double`.
+    /// Returns the tolerance for a region that stores those types.
+    ///
+    /// If it stores both, any word may be two `float`s. The lower one must then not get more than its own tolerance from being
+    /// read as the tail of a `double`.
     pub fn usual(has_doubles: bool, has_floats: bool) -> Self {
-        let double = if has_floats { DOUBLE_AMONG_FLOATS } else { Self::USUAL.double };
-        Self { double: if has_doubles { double } else { 0.0 }, float: if has_floats { Self::USUAL.float } else { 0.0 } }
+        let mut tolerance = Self::default();
+        if has_doubles {
+            tolerance.double = if has_floats { DOUBLE_AMONG_FLOATS } else { Self::USUAL.double };
+        }
+        if has_floats {
+            tolerance.float = Self::USUAL.float;
+        }
+        tolerance
     }
 
     pub fn is_exact(self) -> bool {
@@ -36,62 +52,106 @@ impl Tolerance {
         Self { double: self.double / 2.0, float: self.float / 2.0 }
     }
 
+    /// Returns the larger of the two tolerances for each type.
     pub fn wider(self, other: Self) -> Self {
         Self { double: self.double.max(other.double), float: self.float.max(other.float) }
     }
 
+    /// Widens the tolerance to `least`. Where there are `float`s, the `double`'s tolerance only keeps its ratio to theirs.
     pub fn at_least(self, least: f64) -> Self {
         let widen = |own: f64| if own > 0.0 { own.max(least) } else { 0.0 };
         let float = widen(self.float);
         if self.double > 0.0 && float > self.float {
-            // More would free the lower of two `float`s, and an integer above it.
+            // More would excuse any value of the lower of two `float`s, and of an integer above it.
             return Self { double: self.double * (float / self.float), float };
         }
-        Self { double: if float > 0.0 { self.double } else { widen(self.double) }, float }
+        let double = if float > 0.0 { self.double } else { widen(self.double) };
+        Self { double, float }
     }
 
-    /// Whether two words that have no excess differ only in numbers. `is_rounded` says of the lower and of the upper half
-    /// whether the rounding mode changes it.
+    /// Whether two words that are within the tolerance differ only in numbers. `is_rounded` says of the lower and of the upper
+    /// half whether the rounding mode changes it.
     pub fn differs_in_numbers(self, [expected, found]: [u64; 2], is_rounded: [bool; 2]) -> bool {
-        let is_near_double =
-            difference([expected, found].map(f64::from_bits), 1e100).is_some_and(|off| off <= self.double);
-        let differs = [expected as u32 != found as u32, expected >> 32 != found >> 32];
+        let [is_lower_rounded, is_upper_rounded] = is_rounded;
         // Rounding always reaches a `double`'s last digits, and those may carry into its upper half.
-        (is_rounded[0] && is_near_double)
-            || differs.into_iter().zip(is_rounded).all(|(differs, is_rounded)| !differs || is_rounded)
+        if is_lower_rounded && self.allows_as_double(expected, found) {
+            return true;
+        }
+        let is_lower_excused = is_lower_rounded || lower_half(expected) == lower_half(found);
+        let is_upper_excused = is_upper_rounded || upper_half(expected) == upper_half(found);
+        is_lower_excused && is_upper_excused
     }
 
-    /// The offset of each eight bytes that differ by more, and how much they differ as `double`s, if they are.
-    ///
-    /// The lower half of a pointer can look like a `float`, and a `float` beside a count, or beside what is left of an old
-    /// pointer, can look like a pointer. `is_mapped` tells them apart.
+    /// Finds the words that differ by more than the tolerance. For each it gives the offset in bytes and, if the word is a
+    /// `double`, the relative difference. `is_mapped` says whether an address is one of the application's.
     pub fn excesses(
         self,
         expected: &[u8],
         found: &[u8],
         is_mapped: impl Fn(Addr) -> bool,
     ) -> impl Iterator<Item = (usize, Option<f64>)> {
-        let words = expected.as_chunks::<8>().0.iter().zip(found.as_chunks::<8>().0).enumerate();
-        words.filter(|(_, (expected, found))| expected != found).filter_map(move |(index, (expected, found))| {
-            let as_double = difference([*expected, *found].map(f64::from_ne_bytes), 1e100);
-            let mut halves = expected.as_chunks::<4>().0.iter().zip(found.as_chunks::<4>().0);
-            let is_near = |(&expected, &found): (&[u8; 4], &[u8; 4])| {
-                let numbers = [expected, found].map(|bytes| f32::from_ne_bytes(bytes).into());
-                expected == found || difference(numbers, 1e30).is_some_and(|off| off <= self.float)
-            };
-            let is_pointer = || is_mapped(Addr(u64::from_ne_bytes(*expected)));
-            // Such as a whole number, whose upper half would pass as a `float`.
-            let is_round_double = self.double > 0.0 && as_double.is_some() && u64::from_ne_bytes(*expected) as u32 == 0;
-            let passes = as_double.is_some_and(|off| off <= self.double)
-                || halves.all(is_near) && !is_pointer() && !is_round_double;
-            (!passes).then_some((8 * index, as_double.filter(|_| self.double > 0.0)))
+        words(expected).zip(words(found)).enumerate().filter_map(move |(index, (expected, found))| {
+            if expected == found
+                || self.allows_as_double(expected, found)
+                || self.allows_as_floats(expected, found, &is_mapped)
+            {
+                return None;
+            }
+            let difference = double_difference(expected, found).filter(|_| self.double > 0.0);
+            Some((index * size_of::<u64>(), difference))
         })
+    }
+
+    fn allows_as_double(self, expected: u64, found: u64) -> bool {
+        double_difference(expected, found).is_some_and(|difference| difference <= self.double)
+    }
+
+    fn allows_as_float(self, expected: u32, found: u32) -> bool {
+        expected == found || float_difference(expected, found).is_some_and(|difference| difference <= self.float)
+    }
+
+    fn allows_as_floats(self, expected: u64, found: u64, is_mapped: impl Fn(Addr) -> bool) -> bool {
+        let are_halves_near = self.allows_as_float(lower_half(expected), lower_half(found))
+            && self.allows_as_float(upper_half(expected), upper_half(found));
+        // The lower half of a pointer can look like a `float`. And a `float` beside a count, or beside what is left of an old
+        // pointer, can look like a pointer. Only the mappings tell them apart.
+        if !are_halves_near || is_mapped(Addr(expected)) {
+            return false;
+        }
+        // The upper half of a round `double`, such as a whole number, would pass as a `float`.
+        let is_round_double =
+            self.double > 0.0 && lower_half(expected) == 0 && double_difference(expected, found).is_some();
+        !is_round_double
     }
 }
 
-fn difference([expected, found]: [f64; 2], largest: f64) -> Option<f64> {
+fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word))
+}
+
+fn lower_half(word: u64) -> u32 {
+    word as u32
+}
+
+fn upper_half(word: u64) -> u32 {
+    (word >> 32) as u32
+}
+
+fn double_difference(expected: u64, found: u64) -> Option<f64> {
+    relative_difference(f64::from_bits(expected), f64::from_bits(found), LARGEST_DOUBLE)
+}
+
+fn float_difference(expected: u32, found: u32) -> Option<f64> {
+    relative_difference(f32::from_bits(expected).into(), f32::from_bits(found).into(), LARGEST_FLOAT)
+}
+
+/// Returns `None` unless both numbers have a magnitude that data has.
+fn relative_difference(expected: f64, found: f64, largest: f64) -> Option<f64> {
     let is_data = |number: f64| (1.0 / largest..largest).contains(&number.abs());
-    (is_data(expected) && is_data(found)).then(|| (expected - found).abs() / expected.abs().max(found.abs()))
+    if !is_data(expected) || !is_data(found) {
+        return None;
+    }
+    Some((expected - found).abs() / expected.abs().max(found.abs()))
 }
 
 impl core::fmt::Display for Tolerance {
@@ -115,7 +175,8 @@ mod tests {
 
     #[test]
     fn only_numbers_of_a_kind_that_the_region_stores_may_differ() {
-        let (both, doubles) = (Tolerance::USUAL, Tolerance { float: 0.0, ..Tolerance::USUAL });
+        let both = Tolerance::USUAL;
+        let doubles = Tolerance { float: 0.0, ..Tolerance::USUAL };
         assert!(passes(doubles, 0.3f64.to_bits(), (0.1f64 + 0.2).to_bits()));
         assert!(!passes(Tolerance::default(), 0.3f64.to_bits(), (0.1f64 + 0.2).to_bits()));
         assert!(!passes(both, 0.3f64.to_bits(), 0.300_001f64.to_bits()));

@@ -1,4 +1,4 @@
-//! Signal handlers and masks, set without the C library, which hides some signals and touches `errno`.
+//! Signal handlers, masks and timers. We set them without the C library, which hides some signals and touches `errno`.
 
 use crate::sys::{self, Result};
 use crate::{Addr, arch, heap};
@@ -6,30 +6,40 @@ use core::time::Duration;
 
 pub type Handler = extern "C" fn(i32, &Info, &mut arch::Context);
 
-/// The start of the kernel's `siginfo_t`.
+/// The size of the kernel's set of signals.
+const MASK_BYTES: u64 = size_of::<u64>() as u64;
+
+/// The kernel's `siginfo_t`.
 #[repr(C)]
 pub struct Info {
-    _number: i32,
-    _errno: i32,
+    number: i32,
+    errno: i32,
     pub code: i32,
+    /// What this holds depends on the code. The methods below give its meanings.
     detail: u64,
     value: u64,
+    rest: [u64; 12],
 }
 
 impl Info {
-    /// For a fault: the address that caused it.
+    pub(crate) fn queued(number: i32, value: Addr) -> Self {
+        Self { number, errno: 0, code: libc::SI_QUEUE, detail: 0, value: value.0, rest: [0; _] }
+    }
+
+    /// Returns the address that caused a fault.
     pub fn address(&self) -> Addr {
         Addr(self.detail)
     }
 
-    /// What was queued with the signal, or null.
+    /// Returns the value that was queued with the signal, or null.
     pub fn queued_value(&self) -> Addr {
         Addr(if self.code == libc::SI_QUEUE { self.value } else { 0 })
     }
 
-    /// For a timer: how many periods this one signal stands for.
+    /// Returns how many periods of a timer this one signal stands for.
     pub fn periods(&self) -> u64 {
-        1 + (self.detail >> 32)
+        let overruns = self.detail >> 32;
+        1 + overruns
     }
 }
 
@@ -43,105 +53,142 @@ struct Action {
     blocked: u64,
 }
 
-const SA_RESTORER: u64 = 0x0400_0000;
+impl Action {
+    fn of(signal: i32) -> Self {
+        let mut action = Self::default();
+        // SAFETY: the kernel writes one `Action`.
+        let _ = unsafe { sys::call(libc::SYS_rt_sigaction, [signal as u64, 0, &raw mut action as u64, MASK_BYTES]) };
+        action
+    }
+
+    /// # Safety
+    /// The handler must have the type that the flags announce, and be fit for this signal.
+    unsafe fn install(&self, signal: i32) -> Result<()> {
+        // SAFETY: the kernel only reads `self`, and the caller vouches for the handler.
+        unsafe { sys::call(libc::SYS_rt_sigaction, [signal as u64, Addr::of(self).0, 0, MASK_BYTES]) }.map(drop)
+    }
+}
 
 /// Installs a handler that runs with all signals blocked. `flags` are added to `SA_SIGINFO`.
-pub fn handle(signal: i32, handler: Handler, flags: i32) -> Result<()> {
+///
+/// # Safety
+/// `handler` must be meant for this signal, and be fit to interrupt whatever may be running when it arrives. It may change the
+/// interrupted context only to answer a system call that seccomp has trapped.
+pub unsafe fn handle(signal: i32, handler: Handler, flags: i32) -> Result<()> {
+    const SA_RESTORER: u64 = 0x0400_0000;
     let flags = (libc::SA_SIGINFO | flags) as u64 | SA_RESTORER;
     let action = Action { handler: handler as usize, flags, restorer: arch::signal_return(), blocked: u64::MAX };
-    // SAFETY: the kernel only reads `action`, and its handler has the type that its flags announce.
-    unsafe { sys::call(libc::SYS_rt_sigaction, [signal as u64, &raw const action as u64, 0, 8]) }.map(drop)
+    // SAFETY: a `Handler` has the type that `SA_SIGINFO` announces, and the caller vouches for the rest.
+    unsafe { action.install(signal) }
 }
 
-fn action_of(signal: i32) -> Action {
-    let mut action = Action::default();
-    // SAFETY: the kernel writes one `Action`.
-    let _ = unsafe { sys::call(libc::SYS_rt_sigaction, [signal as u64, 0, &raw mut action as u64, 8]) };
-    action
-}
-
+/// Whether a function other than `own` handles the signal.
 pub fn has_other_handler(signal: i32, own: Handler) -> bool {
-    ![libc::SIG_DFL, libc::SIG_IGN, own as usize].contains(&action_of(signal).handler)
+    ![libc::SIG_DFL, libc::SIG_IGN, own as usize].contains(&Action::of(signal).handler)
 }
 
-/// Has `handler` stand in for the program's own while it lives.
-pub struct Borrowed(i32, Action);
+/// While this lives, a handler of ours stands in for the program's own.
+pub struct Borrowed {
+    signal: i32,
+    before: Action,
+}
 
 impl Borrowed {
-    pub fn new(signal: i32, handler: Handler, flags: i32) -> Result<Self> {
-        let before = action_of(signal);
-        handle(signal, handler, flags).map(|()| Self(signal, before))
+    /// # Safety
+    /// As for [`handle`].
+    pub unsafe fn new(signal: i32, handler: Handler, flags: i32) -> Result<Self> {
+        let before = Action::of(signal);
+        // SAFETY: the caller makes the same promise.
+        unsafe { handle(signal, handler, flags) }?;
+        Ok(Self { signal, before })
     }
 }
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        // SAFETY: the kernel only reads an action that it gave out.
-        let _ = unsafe { sys::call(libc::SYS_rt_sigaction, [self.0 as u64, &raw const self.1 as u64, 0, 8]) };
+        // SAFETY: this action was installed for this signal before.
+        let _ = unsafe { self.before.install(self.signal) };
     }
 }
 
-/// Runs until it is stopped, or the process ends or becomes another.
+/// The kernel's id for a timer. It runs until it is stopped, or until the process ends or runs another program.
 #[derive(Clone, Copy)]
 pub struct Timer(pub i32);
 
+/// The kernel's `sigevent`, which says whom a timer signals.
+#[repr(C)]
+struct Event {
+    value: u64,
+    signal: i32,
+    kind: i32,
+    thread: i32,
+    rest: [i32; 11],
+}
+
+impl Event {
+    fn new(signal: i32, kind: i32, thread: i32) -> Self {
+        Self { value: 0, signal, kind, thread, rest: [0; _] }
+    }
+}
+
 impl Timer {
+    fn start(clock: i32, event: &Event, delay: Duration, interval: Duration) -> Result<Self> {
+        let mut id = 0i32;
+        // SAFETY: the kernel reads `event` and writes `id`.
+        unsafe { sys::call(libc::SYS_timer_create, [clock as u64, Addr::of(event).0, &raw mut id as u64]) }?;
+        let times = [interval, delay].map(|time| [time.as_secs(), time.subsec_nanos().into()]);
+        // SAFETY: the kernel reads an `itimerspec`, which `times` spells out.
+        unsafe { sys::call(libc::SYS_timer_settime, [id as u64, 0, times.as_ptr() as u64]) }?;
+        Ok(Self(id))
+    }
+
     pub fn stop(self) {
-        // SAFETY: takes no memory.
+        // SAFETY: the call takes no memory.
         let _ = unsafe { sys::call(libc::SYS_timer_delete, [self.0 as u64]) };
     }
 }
 
 /// Sends `signal` to this process after `delay` on `clock`, and then at that interval.
 pub fn start_timer(clock: i32, signal: i32, delay: Duration) -> Result<Timer> {
-    timer(clock, [signal, libc::SIGEV_SIGNAL, 0], [delay; 2])
+    Timer::start(clock, &Event::new(signal, libc::SIGEV_SIGNAL, 0), delay, delay)
 }
 
-/// Sends `signal` to `thread` at the first tick that finds it running, and then by the time of such ticks.
+/// Sends `signal` to `thread` at the first tick of the kernel that finds it running, and then after each `interval` of such ticks.
 ///
-/// The kernel looks at these timers only at a tick. On the thread's exact clock, all that it computed between ticks would
-/// be charged to wherever the next one happens to find it.
+/// The kernel looks at these timers only at a tick. With the thread's exact clock, all that the thread computed between ticks
+/// would be charged to wherever the next tick happens to find it.
 pub fn start_thread_timer(thread: u64, signal: i32, interval: Duration) -> Result<Timer> {
     const TICKED_TIME_OF_THREAD: i32 = 4;
+    const LESS_THAN_A_TICK: Duration = Duration::from_micros(50);
     let clock = !(thread as i32) << 3 | TICKED_TIME_OF_THREAD;
-    timer(clock, [signal, libc::SIGEV_THREAD_ID, thread as i32], [interval, Duration::from_micros(50)])
+    Timer::start(clock, &Event::new(signal, libc::SIGEV_THREAD_ID, thread as i32), LESS_THAN_A_TICK, interval)
 }
 
-fn timer(clock: i32, notice: [i32; 3], interval_and_delay: [Duration; 2]) -> Result<Timer> {
-    let (mut event, mut timer) = ([0i32; 16], 0i32);
-    event[2..5].copy_from_slice(&notice);
-    let times = interval_and_delay.map(|time| [time.as_secs(), time.subsec_nanos().into()]);
-    // SAFETY: the kernel reads a `sigevent` and an `itimerspec`, which these arrays spell out, and writes `timer`.
-    unsafe {
-        sys::call(libc::SYS_timer_create, [clock as u64, event.as_ptr() as u64, &raw mut timer as u64])?;
-        sys::call(libc::SYS_timer_settime, [timer as u64, 0, times.as_ptr() as u64]).map(|_| Timer(timer))
-    }
-}
-
-/// Gives this thread a stack for handlers, so that they leave no trace on the one that they interrupt.
+/// Gives this thread a stack for handlers, so that they leave no trace on the stack that they interrupt.
 pub fn use_own_stack() -> Result<()> {
-    let stack = heap::pages(1 << 20)?;
-    let description = [stack.start.0, 0, stack.len()];
-    // SAFETY: the pages are used for nothing else, ever.
-    unsafe { sys::call(libc::SYS_sigaltstack, [description.as_ptr() as u64]) }.map(drop)
+    let stack = heap::stack(1 << 20)?;
+    let description = libc::stack_t { ss_sp: stack.start.pointer(), ss_flags: 0, ss_size: stack.len() as usize };
+    // SAFETY: the pages are never used for anything else.
+    unsafe { sys::call(libc::SYS_sigaltstack, [&raw const description as u64]) }.map(drop)
 }
 
-/// Sets this thread's mask, and returns the one before.
+/// Sets this thread's mask of blocked signals, and returns the one before.
 pub fn set_blocked(mask: u64) -> u64 {
     let mut before = 0u64;
-    let arguments = [libc::SIG_SETMASK as u64, &raw const mask as u64, &raw mut before as u64, 8];
+    let arguments = [libc::SIG_SETMASK as u64, &raw const mask as u64, &raw mut before as u64, MASK_BYTES];
     // SAFETY: the kernel reads one word and writes one.
     let _ = unsafe { sys::call(libc::SYS_rt_sigprocmask, arguments) };
     before
 }
 
-/// A mask that blocks everything but `signals`.
+/// Returns a mask that blocks everything but `signals`.
 pub fn all_but(signals: &[i32]) -> u64 {
     signals.iter().fold(u64::MAX, |mask, signal| mask & !(1 << (signal - 1)))
 }
 
-/// Holds back all of this thread's signals while it lives.
+/// While this lives, all of this thread's signals are held back.
 pub struct Held {
+    /// The mask that the thread had before.
     pub before: u64,
 }
 
@@ -156,3 +203,6 @@ impl Drop for Held {
         set_blocked(self.before);
     }
 }
+
+const _: () = assert!(size_of::<Info>() == size_of::<libc::siginfo_t>());
+const _: () = assert!(size_of::<Event>() == size_of::<libc::sigevent>());

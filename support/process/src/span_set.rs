@@ -52,14 +52,14 @@ impl SpanSet {
         self.end_by_start.iter().map(|(&start, &end)| Span::new(start, end))
     }
 
-    /// The parts of `span` that are in the set, in order.
+    /// Returns the parts of `span` that are in the set, in order.
     pub fn within(&self, span: Span) -> impl Iterator<Item = Span> + '_ {
         let first = self.end_by_start.range(..=span.start).next_back().map_or(span.start, |(&start, _)| start);
         let near = self.end_by_start.range(first..span.end.max(first));
         near.filter_map(move |(&start, &end)| Span::new(start, end).overlap(span))
     }
 
-    /// The parts of `span` that are not in the set, in order.
+    /// Returns the parts of `span` that are not in the set, in order.
     pub fn gaps(&self, span: Span) -> Vec<Span> {
         let mut gaps = Vec::new();
         let mut start = span.start;
@@ -72,7 +72,8 @@ impl SpanSet {
         gaps
     }
 
-    /// Makes the bytes of `span` that are in the set the same in `found` as in `expected`.
+    /// Hides the differences at the addresses in this set, by copying those bytes from `expected` to `found`. Both slices hold
+    /// the bytes of `span`.
     pub fn blot(&self, span: Span, expected: &[u8], found: &mut [u8]) {
         for part in self.within(span) {
             let range = (part.start - span.start) as usize..(part.end - span.start) as usize;
@@ -91,7 +92,9 @@ impl SpanSet {
 
 impl Extend<Span> for SpanSet {
     fn extend<I: IntoIterator<Item = Span>>(&mut self, spans: I) {
-        spans.into_iter().for_each(|span| self.insert(span));
+        for span in spans {
+            self.insert(span);
+        }
     }
 }
 
@@ -109,13 +112,16 @@ mod tests {
 
     #[test]
     fn a_set_agrees_with_a_bitmap_after_any_edits() {
-        let (mut set, mut bits, mut seed) = (SpanSet::default(), [false; 80], 7u64);
+        let mut set = SpanSet::default();
+        let mut bits = [false; 80];
+        let mut seed = 7u64;
         let mut draw = |below: u64| {
             seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
             (seed >> 33) % below
         };
         for _ in 0..3000 {
-            let (span, add) = (Span::at(Addr(draw(64)), draw(12)), draw(2) == 0);
+            let span = Span::at(Addr(draw(64)), draw(12));
+            let add = draw(2) == 0;
             if add {
                 set.insert(span)
             } else {

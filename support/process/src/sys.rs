@@ -1,28 +1,29 @@
-//! System calls that leave `errno` alone, made from the one place that the sandbox lets through.
+//! System calls that leave `errno` alone. They are made from the one place that the sandbox lets through.
+//!
+//! Except for [`call`], nothing here can write to memory that it was not lent.
 
 use crate::{Addr, PAGE, Span, arch};
 use alloc::ffi::CString;
 use alloc::vec::Vec;
 use core::ffi::{CStr, c_long};
+use core::mem::ManuallyDrop;
+use core::time::Duration;
 pub use syscalls::Errno;
 
 pub type Result<T> = core::result::Result<T, Errno>;
 
-/// Makes a system call; arguments left out are zero.
+/// Makes a system call. Arguments that are left out are zero.
 ///
 /// # Safety
-/// The call, with these arguments, must not invalidate memory that Rust code still uses.
+/// The call, with these arguments, must not change or invalidate memory that Rust code still uses.
 pub unsafe fn call<const N: usize>(number: c_long, arguments: [u64; N]) -> Result<u64> {
     let mut all = [0; 6];
     all[..N].copy_from_slice(&arguments);
     // SAFETY: the caller vouches for the call.
-    match unsafe { arch::system_call(number, &all) } {
-        error @ -4095..0 => Err(Errno::new(-error as i32)),
-        value => Ok(value as u64),
-    }
+    unsafe { arch::system_call(number, &all) }
 }
 
-/// The name of a system call, for messages.
+/// Returns the name of a system call, for messages.
 pub fn name(number: u64) -> &'static str {
     syscalls::Sysno::new(number as usize).map_or("an unknown system call", |call| call.name())
 }
@@ -35,45 +36,52 @@ pub fn exit(code: u8) -> ! {
 }
 
 pub fn process_id() -> u64 {
-    // SAFETY: takes no memory.
+    // SAFETY: the call takes no memory.
     unsafe { call(libc::SYS_getpid, []) }.unwrap_or_default()
 }
 
+pub fn parent_id() -> u64 {
+    // SAFETY: the call takes no memory.
+    unsafe { call(libc::SYS_getppid, []) }.unwrap_or_default()
+}
+
 pub fn thread_id() -> u64 {
-    // SAFETY: takes no memory.
+    // SAFETY: the call takes no memory.
     unsafe { call(libc::SYS_gettid, []) }.unwrap_or_default()
 }
 
 /// Lets another thread have this core.
 pub fn give_way() {
-    // SAFETY: takes no memory.
+    // SAFETY: the call takes no memory.
     let _ = unsafe { call(libc::SYS_sched_yield, []) };
 }
 
-pub fn processor_time() -> core::time::Duration {
+/// Returns the processor time that all threads of this process have used.
+pub fn processor_time() -> Duration {
     let mut time = [0u64; 2];
     // SAFETY: the kernel writes two words.
     let _ = unsafe { call(libc::SYS_clock_gettime, [libc::CLOCK_PROCESS_CPUTIME_ID as u64, time.as_mut_ptr() as u64]) };
-    core::time::Duration::new(time[0], time[1] as u32)
+    Duration::new(time[0], time[1] as u32)
 }
 
-/// How often the kernel looks at what is running.
-pub fn tick() -> core::time::Duration {
+/// Returns the kernel's tick, which is the interval at which it looks at what is running.
+pub fn tick() -> Duration {
     let mut time = [0u64; 2];
     // SAFETY: the kernel writes two words.
     let _ = unsafe { call(libc::SYS_clock_getres, [libc::CLOCK_MONOTONIC_COARSE as u64, time.as_mut_ptr() as u64]) };
-    core::time::Duration::new(time[0], time[1] as u32)
+    Duration::new(time[0], time[1] as u32)
 }
 
-/// How often this process has lost its core to another.
+/// Returns how often this process has lost its core to another.
 pub fn preemptions() -> u64 {
-    let mut usage = [0u64; 18];
-    // SAFETY: the kernel writes one `rusage`, which is that long and ends in this count.
-    let _ = unsafe { call(libc::SYS_getrusage, [libc::RUSAGE_SELF as u64, usage.as_mut_ptr() as u64]) };
-    usage[17]
+    // SAFETY: the structure consists of plain numbers.
+    let mut usage: libc::rusage = unsafe { core::mem::zeroed() };
+    // SAFETY: the kernel writes one `rusage`.
+    let _ = unsafe { call(libc::SYS_getrusage, [libc::RUSAGE_SELF as u64, &raw mut usage as u64]) };
+    usage.ru_nivcsw as u64
 }
 
-/// The core that this thread is on.
+/// Returns the core that this thread is on.
 pub fn core() -> u32 {
     let mut core = 0u32;
     // SAFETY: the kernel writes one integer.
@@ -85,25 +93,30 @@ pub fn move_to_core(core: u32) -> Result<()> {
     confine(0, &[core])
 }
 
-/// Lets a thread run on these cores alone. Thread zero is the caller.
+/// The length in words of a mask that has a bit for each core.
+const CORE_MASK_WORDS: usize = 128;
+
+/// Lets a thread run only on these cores. Thread zero is the caller.
 pub fn confine(thread: u64, cores: &[u32]) -> Result<()> {
-    let mut mask = [0u64; 128];
+    let mut mask = [0u64; CORE_MASK_WORDS];
     for &core in cores {
-        *mask.get_mut(core as usize / 64).ok_or(Errno::EINVAL)? |= 1 << (core % 64);
+        let word = mask.get_mut(core as usize / 64).ok_or(Errno::EINVAL)?;
+        *word |= 1 << (core % 64);
     }
     // SAFETY: the kernel only reads the mask.
     unsafe { call(libc::SYS_sched_setaffinity, [thread, size_of_val(&mask) as u64, mask.as_ptr() as u64]) }.map(drop)
 }
 
-/// The cores that this thread may run on.
+/// Returns the cores that this thread may run on.
 pub fn allowed_cores() -> Vec<u32> {
-    let mut mask = [0u64; 128];
+    let mut mask = [0u64; CORE_MASK_WORDS];
     // SAFETY: the kernel writes no more than the mask.
     let _ = unsafe { call(libc::SYS_sched_getaffinity, [0, size_of_val(&mask) as u64, mask.as_mut_ptr() as u64]) };
-    (0..128 * 64).filter(|&core| mask[core as usize / 64] >> (core % 64) & 1 == 1).collect()
+    let is_allowed = |&core: &u32| mask[core as usize / 64] >> (core % 64) & 1 == 1;
+    (0..CORE_MASK_WORDS as u32 * 64).filter(is_allowed).collect()
 }
 
-/// The soft limit on a resource, such as `RLIMIT_STACK`. It is `u64::MAX` where there is none.
+/// Returns the soft limit on a resource, such as `RLIMIT_STACK`. It is `u64::MAX` where there is none.
 pub fn limit(resource: u32) -> u64 {
     let mut limits = [u64::MAX; 2];
     // SAFETY: the kernel writes two words.
@@ -125,7 +138,9 @@ pub fn residency(span: Span, mut each: impl FnMut(Span, bool)) -> Result<()> {
     for piece in span.pieces(flags.len() as u64 * PAGE) {
         // SAFETY: the kernel writes one byte a page, and the piece has no more pages than `flags` has bytes.
         unsafe { call(libc::SYS_mincore, [piece.start.0, piece.len(), flags.as_mut_ptr() as u64]) }?;
-        piece.pages().zip(flags).for_each(|(page, flag)| each(page, flag & 1 == 1));
+        for (page, flag) in piece.pages().zip(flags) {
+            each(page, flag & 1 == 1);
+        }
     }
     Ok(())
 }
@@ -133,20 +148,28 @@ pub fn residency(span: Span, mut each: impl FnMut(Span, bool)) -> Result<()> {
 /// Copies from this process's own memory. An unreadable address is an error, not a fault.
 pub fn peek(from: Addr, into: &mut [u8]) -> Result<()> {
     let length = into.len() as u64;
-    let (local, remote) = ([into.as_mut_ptr() as u64, length], [from.0, length]);
+    let local = [into.as_mut_ptr() as u64, length];
+    let remote = [from.0, length];
     let arguments = [process_id(), local.as_ptr() as u64, 1, remote.as_ptr() as u64, 1];
     // SAFETY: the kernel writes only into `into`.
     let copied = unsafe { call(libc::SYS_process_vm_readv, arguments) }?;
     if copied == length { Ok(()) } else { Err(Errno::EFAULT) }
 }
 
-/// An open file, closed when dropped. Files that it creates are for their owner alone.
+/// Reads one word in the same way.
+pub fn peek_word(at: Addr) -> Result<u64> {
+    let mut bytes = [0; 8];
+    peek(at, &mut bytes)?;
+    Ok(u64::from_ne_bytes(bytes))
+}
+
+/// An open file, which is closed when it is dropped. Only their owner can read the files that it creates.
 pub struct File(u64);
 
 impl File {
-    pub const STDIN: core::mem::ManuallyDrop<Self> = core::mem::ManuallyDrop::new(Self(0));
-    pub const STDOUT: core::mem::ManuallyDrop<Self> = core::mem::ManuallyDrop::new(Self(1));
-    pub const STDERR: core::mem::ManuallyDrop<Self> = core::mem::ManuallyDrop::new(Self(2));
+    pub const STDIN: ManuallyDrop<Self> = ManuallyDrop::new(Self(0));
+    pub const STDOUT: ManuallyDrop<Self> = ManuallyDrop::new(Self(1));
+    pub const STDERR: ManuallyDrop<Self> = ManuallyDrop::new(Self(2));
 
     pub fn open(path: &[u8], flags: i32) -> Result<Self> {
         Self::open_c(&CString::new(path).map_err(|_| Errno::EINVAL)?, flags)
@@ -163,7 +186,9 @@ impl File {
     }
 
     pub fn read_whole(path: &[u8]) -> Result<Vec<u8>> {
-        let (file, mut bytes, mut filled) = (Self::open(path, libc::O_RDONLY)?, Vec::new(), 0);
+        let file = Self::open(path, libc::O_RDONLY)?;
+        let mut bytes = Vec::new();
+        let mut filled = 0;
         loop {
             if filled == bytes.len() {
                 bytes.resize((2 * filled).max(1 << 16), 0);
@@ -196,37 +221,38 @@ impl File {
     pub fn write_memory(&self, mut span: Span) -> Result<()> {
         while !span.is_empty() {
             // SAFETY: the kernel only reads.
-            span.start = span.start + unsafe { call(libc::SYS_write, [self.0, span.start.0, span.len()]) }?;
+            let written = unsafe { call(libc::SYS_write, [self.0, span.start.0, span.len()]) }?;
+            span.start = span.start + written;
         }
         Ok(())
     }
 
-    /// The same at an offset.
-    pub fn write_memory_at(&self, mut offset: u64, mut span: Span) -> Result<()> {
-        while !span.is_empty() {
+    pub fn write_at(&self, mut offset: u64, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            let arguments = [self.0, bytes.as_ptr() as u64, bytes.len() as u64, offset];
             // SAFETY: the kernel only reads.
-            let written = unsafe { call(libc::SYS_pwrite64, [self.0, span.start.0, span.len(), offset]) }?;
-            (span.start, offset) = (span.start + written, offset + written);
+            let written = unsafe { call(libc::SYS_pwrite64, arguments) }?;
+            bytes = &bytes[written as usize..];
+            offset += written;
         }
         Ok(())
     }
 
     /// Waits until no other open file has the lock. Closing releases it.
     pub fn lock(&self) -> Result<()> {
-        // SAFETY: takes no memory.
+        // SAFETY: the call takes no memory.
         unsafe { call(libc::SYS_flock, [self.0, libc::LOCK_EX as u64]) }.map(drop)
     }
 
     /// Claims disk space, so that a full disk is an error here and not a signal at a later store.
     pub fn allocate(&self, offset: u64, bytes: u64) -> Result<()> {
-        // SAFETY: neither call takes memory.
-        unsafe {
-            match call(libc::SYS_fallocate, [self.0, 0, offset, bytes]) {
-                Err(Errno::EOPNOTSUPP) => call(libc::SYS_ftruncate, [self.0, offset + bytes]),
-                done => done,
-            }
+        // SAFETY: the call takes no memory.
+        let allocated = unsafe { call(libc::SYS_fallocate, [self.0, 0, offset, bytes]) };
+        if allocated != Err(Errno::EOPNOTSUPP) {
+            return allocated.map(drop);
         }
-        .map(drop)
+        // SAFETY: the call takes no memory.
+        unsafe { call(libc::SYS_ftruncate, [self.0, offset + bytes]) }.map(drop)
     }
 
     pub(crate) fn descriptor(&self) -> u64 {
@@ -236,7 +262,7 @@ impl File {
 
 impl Drop for File {
     fn drop(&mut self) {
-        // SAFETY: takes no memory, and the descriptor is ours.
+        // SAFETY: the call takes no memory, and the descriptor is ours.
         let _ = unsafe { call(libc::SYS_close, [self.0]) };
     }
 }

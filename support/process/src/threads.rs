@@ -1,76 +1,91 @@
 //! Stopping threads where they are, and starting them again from their registers in another process.
+//!
+//! A thread is parked by a signal whose handler waits. The kernel has then put all of the thread's registers on its stack,
+//! where another thread can read them. To start a thread from such registers, we lay out the same kind of signal frame and
+//! let the new thread return from it.
 
 use crate::arch::{Context, Registers};
-use crate::signal::Info;
+use crate::signal::{Held, Info};
 use crate::sys::{self, Errno, Result};
-use crate::{Access, Addr, ForeignMemory, Span, heap};
+use crate::{Access, Addr, Span, heap, raw};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-/// The first of the two signals that glibc keeps for itself. Through the C library, a program cannot block it.
+/// The first of the two signals that glibc keeps for itself. A program cannot block it through the C library.
 pub const PARK_SIGNAL: i32 = 32;
 /// The most threads that a capture or a replay runs.
 pub const MAX_THREADS: usize = 1024;
 
+// A thread goes through these states in order, and then starts again.
 const RUNNING: u32 = 0;
 const ASKED: u32 = 1;
 const PARKED: u32 = 2;
 const RELEASED: u32 = 3;
 
-/// Where one thread waits while it is parked. All zeros is a running thread.
+/// The place where one thread waits while it is parked. If it is all zeros, the thread is running.
 #[derive(Default)]
 #[repr(C)]
-pub struct Berth {
+pub struct ParkingSpot {
     state: AtomicU32,
+    /// The address of the [`Context`] in the handler's frame.
     context: AtomicU64,
 }
 
-/// The handler for [`PARK_SIGNAL`].
+/// The handler for [`PARK_SIGNAL`]. It must be installed for no other signal.
 pub extern "C" fn on_park(_: i32, info: &Info, context: &mut Context) {
-    // SAFETY: only `Berth::ask` queues this signal with a value, and the berth outlives its thread's stay.
-    let Some(berth) = (unsafe { info.queued_value().pointer::<Berth>().as_ref() }) else { return };
-    berth.context.store(Addr::of(context).0, Relaxed);
-    berth.state.store(PARKED, Release);
-    while berth.state.load(Acquire) == PARKED {
-        futex(&berth.state, libc::FUTEX_WAIT, PARKED);
+    // SAFETY: only `ParkingSpot::ask` queues this signal with a value, which is a `&'static ParkingSpot`.
+    let Some(spot) = (unsafe { info.queued_value().pointer::<ParkingSpot>().as_ref() }) else { return };
+    spot.context.store(Addr::of(context).0, Relaxed);
+    spot.state.store(PARKED, Release);
+    while spot.state.load(Acquire) == PARKED {
+        futex(&spot.state, libc::FUTEX_WAIT, PARKED);
     }
-    berth.state.store(RUNNING, Release);
+    spot.state.store(RUNNING, Release);
 }
 
 fn futex(word: &AtomicU32, operation: i32, value: u32) {
     let operation = (operation | libc::FUTEX_PRIVATE_FLAG) as u64;
-    // SAFETY: the kernel only reads the word.
+    // SAFETY: to wait and to wake, the kernel only reads the word.
     let _ = unsafe { sys::call(libc::SYS_futex, [word.as_ptr() as u64, operation, value.into()]) };
 }
 
-impl Berth {
-    /// Asks `thread`, whose berth this is, to park. Does nothing if it has.
-    pub fn ask(&self, thread: u64) -> Result<()> {
+impl ParkingSpot {
+    /// Asks `thread`, to which this spot belongs, to park. It does nothing if the thread is parked or has been asked.
+    pub fn ask(&'static self, thread: u64) -> Result<()> {
         self.wait_while(RELEASED);
         if self.state.compare_exchange(RUNNING, ASKED, Relaxed, Relaxed).is_err() {
             return Ok(());
         }
-        let mut info = [0u64; 16];
-        (info[0], info[1], info[3]) = (PARK_SIGNAL as u64, u64::from(libc::SI_QUEUE as u32), Addr::of(self).0);
-        let arguments = [sys::process_id(), thread, PARK_SIGNAL as u64, info.as_ptr() as u64];
-        // SAFETY: the kernel reads a `siginfo_t`, which the array spells out.
-        let sent = unsafe { sys::call(libc::SYS_rt_tgsigqueueinfo, arguments) };
-        sent.map(drop).inspect_err(|_| self.state.store(RUNNING, Relaxed))
+        let info = Info::queued(PARK_SIGNAL, Addr::of(self));
+        let arguments = [sys::process_id(), thread, PARK_SIGNAL as u64, &raw const info as u64];
+        // SAFETY: the kernel only reads `info`.
+        if let Err(errno) = unsafe { sys::call(libc::SYS_rt_tgsigqueueinfo, arguments) } {
+            self.state.store(RUNNING, Relaxed);
+            return Err(errno);
+        }
+        Ok(())
     }
 
-    /// After [`Self::ask`]: waits until the thread has parked.
+    /// Waits until a thread that has been asked has parked.
     pub fn wait(&self) {
         self.wait_while(ASKED);
     }
 
-    /// The same, and returns where it was.
-    pub fn registers(&self) -> Option<Registers> {
+    /// Waits in the same way, and returns the registers of the thread if it is parked.
+    ///
+    /// # Safety
+    /// No other thread may release this one meanwhile.
+    pub unsafe fn registers(&self) -> Option<Registers> {
         self.wait();
-        let context = Addr(self.context.load(Relaxed)).pointer::<Context>();
-        // SAFETY: the handler's frame, with the context, stays for as long as its thread is parked.
-        (self.state.load(Acquire) == PARKED).then(|| unsafe { &*context }.registers())
+        if self.state.load(Acquire) != PARKED {
+            return None;
+        }
+        // SAFETY: the handler's frame, which holds the context, stays for as long as its thread is parked.
+        let context = unsafe { &*Addr(self.context.load(Relaxed)).pointer::<Context>() };
+        Some(context.registers())
     }
 
+    /// Lets the thread run on, if it is parked.
     pub fn release(&self) {
         if self.state.compare_exchange(PARKED, RELEASED, Release, Relaxed).is_ok() {
             futex(&self.state, libc::FUTEX_WAKE, 1);
@@ -84,46 +99,57 @@ impl Berth {
     }
 }
 
-/// Starts threads. Each has a stack for its signal handlers, by which a handler knows whom it has interrupted.
+/// Starts threads. Each gets its own stack for signal handlers, by which a handler knows which thread it has interrupted.
 #[derive(Clone, Copy)]
-pub struct Starter(Span);
+pub struct Starter {
+    signal_stacks: Span,
+}
 
 impl Starter {
     const STACK_BYTES: u64 = 256 << 10;
 
     pub fn new() -> Result<Self> {
         // Each stack is mapped when its thread starts, since all together would count against `ulimit -v`.
-        heap::reserve(Span::at(Addr(0), MAX_THREADS as u64 * Self::STACK_BYTES)).map(Self)
+        let signal_stacks = heap::reserve_stacks(MAX_THREADS as u64 * Self::STACK_BYTES)?;
+        Ok(Self { signal_stacks })
     }
 
-    /// The number that the interrupted thread was started with. Zero for the process's first.
+    /// Returns the number that the interrupted thread was started with, or zero for the process's first thread.
     pub fn number_of(self, context: &Context) -> usize {
-        let at = Addr::of(context);
-        if self.0.contains(at) { ((at - self.0.start) / Self::STACK_BYTES) as usize } else { 0 }
+        let address = Addr::of(context);
+        if !self.signal_stacks.contains(address) {
+            return 0;
+        }
+        ((address - self.signal_stacks.start) / Self::STACK_BYTES) as usize
     }
 
-    /// Starts thread `number`, from 1, and returns its id.
+    /// Starts a thread with `number`, which counts from 1, and returns the kernel's id for it.
     ///
     /// # Safety
-    /// `registers` and the storage at `pointer` are those of a thread that this process lacks, and each number is used once.
-    pub unsafe fn start(self, number: usize, registers: &Registers, pointer: Addr, blocked: u64) -> Result<u64> {
+    /// `registers` and the storage at `thread_pointer` must be those of a thread that this process lacks.
+    pub unsafe fn start(
+        self,
+        number: usize,
+        registers: &Registers,
+        thread_pointer: Addr,
+        blocked_signals: u64,
+    ) -> Result<u64> {
         if number >= MAX_THREADS {
             return Err(Errno::EAGAIN);
         }
-        let handlers = Span::at(self.0.start + number as u64 * Self::STACK_BYTES, Self::STACK_BYTES);
-        // SAFETY: `new` has set these addresses aside, and they are this number's alone.
-        unsafe { ForeignMemory::claim() }.occupy(handlers, Access::READ_WRITE)?;
-        // The frame lies below the handlers' stack: the kernel refuses to change a stack that the thread is on.
-        let (frame, rest) = (handlers.start, Span::new(handlers.start + Registers::FRAME_BYTES, handlers.end));
+        let room = Span::at(self.signal_stacks.start + number as u64 * Self::STACK_BYTES, Self::STACK_BYTES);
+        raw::occupy(room, Access::READ_WRITE)?;
+        // The frame lies below the signal stack, because the kernel refuses to install a stack that the thread is on.
+        let signal_stack = Span::new(room.start + Registers::FRAME_BYTES, room.end);
         let shared = libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_FILES | libc::CLONE_SIGHAND | libc::CLONE_SYSVSEM;
         let flags = (shared | libc::CLONE_THREAD | libc::CLONE_SETTLS) as u64;
         // No signal may reach the thread before it has that stack.
-        let _held = crate::signal::Held::all();
-        // SAFETY: the frame's memory is this number's alone. The new thread returns from the call into that frame, and
-        // the caller vouches for what it then runs.
+        let _held = Held::all();
+        // SAFETY: the frame's page has just been mapped. The new thread returns from the call into that frame, and the caller
+        // vouches for what it then runs.
         unsafe {
-            let stack = registers.write_frame(frame, rest, blocked);
-            sys::call(libc::SYS_clone, [flags, stack.0, 0, 0, pointer.0])
+            let stack = registers.write_frame(room.start, signal_stack, blocked_signals);
+            sys::call(libc::SYS_clone, [flags, stack.0, 0, 0, thread_pointer.0])
         }
     }
 }

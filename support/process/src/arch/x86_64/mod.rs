@@ -1,0 +1,20 @@
+//! The x86-64 processor, under Linux and glibc.
+
+mod cache;
+mod clock;
+mod code;
+mod features;
+mod float;
+mod registers;
+mod system_call;
+mod thread;
+
+pub use cache::{CACHE_LINE, core_cache_bytes, finish_evictions};
+pub(crate) use cache::{evict_lines, load_lines};
+pub use clock::{clock, crowding};
+pub use code::{Jump, RETURN, SYSTEM_CALL, jump_to, own_object};
+pub use features::Features;
+pub use float::{FloatControl, Rounding};
+pub use registers::{Context, Registers};
+pub(crate) use system_call::{AUDIT_ARCHITECTURE, signal_return, system_call, system_call_site};
+pub use thread::{BorrowedThread, RSEQ_SIGNATURE, THREAD_HAS_COMPANY, THREAD_ID, THREAD_STORAGE_LIST, thread_pointer};
