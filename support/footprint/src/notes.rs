@@ -298,6 +298,10 @@ impl Ledger {
         if !is_numbered || !self.has(Fact::Listed, folder) || self.has(Fact::Fresh, folder) {
             return Ok(());
         }
+        // If the command has removed an earlier file of this name, undoing the run must bring that one back.
+        if self.is_own_doing(file) {
+            return Ok(());
+        }
         if self.has(Fact::ListedBy, pair(std::process::id().to_string(), folder)) {
             self.note_absent(file)
         } else {

@@ -1,5 +1,6 @@
 //! Each test plays a program that tells the ledger about its operations, and then looks at what is put back.
 
+use crate::ledger::Fact;
 use crate::{Access, Footprint, Ledger};
 use std::collections::BTreeSet;
 use std::fs::File;
@@ -48,6 +49,25 @@ impl Program {
         let [from, to] = [from, to].map(|name| self.folder.join(name));
         self.ledger.before_renaming(&from, &to).unwrap();
         std::fs::rename(from, to).unwrap();
+    }
+
+    fn remove(&self, name: &str) {
+        let path = self.folder.join(name);
+        self.ledger.before_removing(&path).unwrap();
+        std::fs::remove_file(path).unwrap();
+    }
+
+    /// Makes a file that was there before the program started.
+    fn given(&self, name: &str, content: &str) {
+        let path = self.folder.join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+
+    /// Reads `data` and rewrites it, so that the run is undone.
+    fn change_an_input(&self) {
+        self.read("data");
+        self.write("data");
     }
 
     fn end(&self) -> Footprint {
@@ -176,4 +196,19 @@ fn a_program_bears_the_cost_of_what_it_starts_and_not_of_its_launcher() {
         program.ledger.note_parent(pair[0], pair[1]).unwrap();
     }
     assert_eq!(program.end().costs.under(|name| name == names[1]), crate::COST_UNIT * (2 + 4 + 8));
+}
+
+#[test]
+fn a_numbered_file_that_is_removed_and_made_again_is_put_back() {
+    let program = Program::new();
+    program.given("step.1", "first");
+    program.given("step.2", "second");
+    // Another process of the command, such as its shell, has listed the folder.
+    program.ledger.add(Fact::Listed, &program.folder).unwrap();
+    program.read("step.1");
+    program.remove("step.2");
+    program.write("step.2");
+    program.change_an_input();
+    program.end();
+    assert_eq!(program.content("step.2").as_deref(), Some("second"));
 }
