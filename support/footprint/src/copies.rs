@@ -8,6 +8,7 @@ use crate::paths::is_taken;
 use std::fs::File;
 use std::io::{Read, Result};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 impl Ledger {
@@ -36,6 +37,24 @@ impl Ledger {
 
     pub(crate) fn length_before_appending(&self, file: &Path) -> Option<u64> {
         read_number(&self.length_link(file))
+    }
+
+    /// Returns the place of a link whose target is the inode that had the name `file` when it was saved.
+    fn inode_link(&self, file: &Path) -> PathBuf {
+        self.copy_of(file).with_extension("inode")
+    }
+
+    /// Whether the name `file` has passed to another file since it was saved, and that one has further names.
+    pub(crate) fn is_now_link_to_other_file(&self, file: &Path) -> bool {
+        let Ok(now) = file.symlink_metadata() else { return false };
+        now.is_file() && now.nlink() > 1 && read_number(&self.inode_link(file)).is_some_and(|saved| saved != now.ino())
+    }
+
+    fn save_inode(&self, file: &Path) -> Result<()> {
+        match file.symlink_metadata() {
+            Ok(found) => write_number(found.ino(), &self.inode_link(file)),
+            Err(_) => Ok(()),
+        }
     }
 
     /// Whether the file has no earlier content, because the command has made it.
@@ -76,7 +95,7 @@ impl Ledger {
             // A pipe or a socket has no content to save.
             return Ok(());
         };
-        if let Err(error) = saved {
+        if let Err(error) = saved.and_then(|()| self.save_inode(file)) {
             let _ = self.add(Fact::Unsaved, pair(error.kind().to_string(), file));
             return Err(error);
         }

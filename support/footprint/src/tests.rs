@@ -212,3 +212,16 @@ fn a_numbered_file_that_is_removed_and_made_again_is_put_back() {
     program.end();
     assert_eq!(program.content("step.2").as_deref(), Some("second"));
 }
+
+#[test]
+fn undoing_a_rotation_leaves_a_hard_linked_backup_alone() {
+    let program = Program::new();
+    program.given("data.previous", "older");
+    std::fs::hard_link(program.folder.join("data"), program.folder.join("backup")).unwrap();
+    program.rename("data", "data.previous");
+    program.write("data");
+    program.end();
+    assert_eq!(program.content("data").unwrap(), "old");
+    assert_eq!(program.content("data.previous").unwrap(), "older");
+    assert_eq!(program.content("backup").unwrap(), "old");
+}

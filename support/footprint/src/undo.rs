@@ -120,14 +120,17 @@ impl Ledger {
         Ok(files)
     }
 
-    /// Writes the earlier content of `file` to `place`. An existing file is written in place, so that its other hard links
-    /// get the content too.
+    /// Writes the earlier content of `file` to `place`.
+    ///
+    /// If the original is still there, it is written in place, so that its other hard links get the content too. If the run has
+    /// given the name to another file, that file's other names must keep their content, so the name is taken from it first.
     pub fn write_saved(&self, file: &Path, place: &Path) -> Result<()> {
         let copy = self.copy_of(file);
         if let Some(folder) = place.parent() {
             std::fs::create_dir_all(folder)?;
         }
-        if place.is_symlink() || (copy.is_symlink() && place.exists()) {
+        let holds_other_file = place == file && self.is_now_link_to_other_file(file);
+        if holds_other_file || place.is_symlink() || (copy.is_symlink() && place.exists()) {
             std::fs::remove_file(place)?;
         }
         if let Ok(target) = copy.read_link() {
