@@ -57,6 +57,12 @@ impl Program {
         std::fs::remove_file(path).unwrap();
     }
 
+    fn link(&self, target: &str, name: &str) {
+        let path = self.folder.join(name);
+        std::os::unix::fs::symlink(target, &path).unwrap();
+        self.ledger.note_made(&path).unwrap();
+    }
+
     /// Makes a file that was there before the program started.
     fn given(&self, name: &str, content: &str) {
         let path = self.folder.join(name);
@@ -224,4 +230,30 @@ fn undoing_a_rotation_leaves_a_hard_linked_backup_alone() {
     assert_eq!(program.content("data").unwrap(), "old");
     assert_eq!(program.content("data.previous").unwrap(), "older");
     assert_eq!(program.content("backup").unwrap(), "old");
+}
+
+#[test]
+fn a_folder_that_is_moved_and_replaced_by_a_link_gets_its_files_back() {
+    let program = Program::new();
+    program.given("state/step", "40");
+    program.rename("state", "state.1");
+    program.link("state.1", "state");
+    program.change_an_input();
+    program.end();
+    assert_eq!(program.content("state/step").as_deref(), Some("40"));
+    assert!(!program.folder.join("state.1").exists());
+}
+
+#[test]
+fn undoing_a_run_removes_nothing_through_a_link_that_it_made() {
+    let program = Program::new();
+    program.given("archive/result", "precious");
+    program.ledger.before_making_folder(&program.folder.join("out")).unwrap();
+    std::fs::create_dir(program.folder.join("out")).unwrap();
+    program.write("out/result");
+    program.rename("out", "out.1");
+    program.link("archive", "out");
+    program.change_an_input();
+    program.end();
+    assert_eq!(program.content("archive/result").as_deref(), Some("precious"));
 }

@@ -10,7 +10,7 @@ use crate::ledger::{Fact, Ledger};
 use crate::paths::is_taken;
 use crate::tripwire::Tripwire;
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{BufRead, BufReader, Error, ErrorKind, Result};
 use std::path::{Path, PathBuf};
 
@@ -51,7 +51,7 @@ impl Ledger {
 
     fn is_changed_input(&self, written: &Path) -> bool {
         if self.has(Fact::Absent, written) {
-            return written.symlink_metadata().is_ok_and(|now| !now.is_dir());
+            return self.metadata_in_place(written).is_some_and(|now| !now.is_dir());
         }
         self.has(Fact::Read, written) && self.can_put_back(written) && !self.is_as_saved(written)
     }
@@ -63,11 +63,21 @@ impl Ledger {
         if paths.is_empty() && self.subjects(Fact::Expected)?.is_empty() {
             return Ok(paths);
         }
-        paths.extend(self.subjects(Fact::New)?.into_iter().filter(|path| is_taken(path)));
+        paths.extend(self.subjects(Fact::New)?.into_iter().filter(|path| self.metadata_in_place(path).is_some()));
         paths.extend(self.subjects(Fact::Saved)?.into_iter().filter(|path| !self.is_as_saved(path)));
         // The run's reports to `cere` are among the files that are kept.
         paths.retain(|path| !self.is_kept(path));
         Ok(paths)
+    }
+
+    /// Describes what has the name `path` now. If the run has replaced a folder above it by a symbolic link, nothing has: the path
+    /// then leads to another file, which must neither be removed nor be taken for the saved one.
+    fn metadata_in_place(&self, path: &Path) -> Option<Metadata> {
+        let is_new_link = |folder: &Path| folder.is_symlink() && self.has(Fact::Written, folder);
+        if path.ancestors().skip(1).any(is_new_link) {
+            return None;
+        }
+        path.symlink_metadata().ok()
     }
 
     fn can_put_back(&self, file: &Path) -> bool {
@@ -76,8 +86,11 @@ impl Ledger {
 
     /// Whether the file was saved, and has not been written since.
     pub(crate) fn is_as_saved(&self, file: &Path) -> bool {
+        if !self.can_put_back(file) {
+            return false;
+        }
         let copy = self.copy_of(file);
-        let Ok(now) = file.symlink_metadata() else { return false };
+        let Some(now) = self.metadata_in_place(file) else { return false };
         let Ok(saved) = copy.symlink_metadata() else {
             return !self.has(Fact::Fresh, file) && self.length_before_appending(file) == Some(now.len());
         };
