@@ -21,6 +21,8 @@ mod opening;
 mod processes;
 mod shells;
 mod tell;
+#[cfg(test)]
+mod tests;
 
 #[global_allocator]
 static ALLOCATOR: memory::Pages = memory::Pages;

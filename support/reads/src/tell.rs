@@ -3,12 +3,12 @@
 use crate::cost::Stopwatch;
 use crate::{environment, errno};
 use cere_footprint::{LEDGER_VARIABLE, Ledger};
-use libc::c_char;
 use std::cell::Cell;
-use std::ffi::{CStr, OsStr};
+use std::ffi::{CStr, OsString};
 use std::io::Result;
-use std::os::unix::ffi::OsStrExt;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
+use std::os::unix::ffi::OsStringExt;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
 thread_local! {
     /// The ledger's own calls to the C library come back to this library, and are not the program's.
@@ -60,13 +60,28 @@ pub fn if_saved<T>(told: Result<()>, failure: T, call: impl FnOnce() -> T) -> T 
     }
 }
 
-/// We remember the ledger's folder, since a program may clear its environment.
+/// Returns the ledger that the environment named at this process's first call.
+///
+/// We keep a copy of the path, because a program may clear its environment, or write over the strings to change its title in `ps`.
+/// Threads that race for the first call write the same bytes, so no lock is needed.
 fn ledger() -> Option<Ledger> {
-    static FOLDER: AtomicPtr<c_char> = AtomicPtr::new(std::ptr::null_mut());
-    if FOLDER.load(Relaxed).is_null() {
-        FOLDER.store(environment::value_of(LEDGER_VARIABLE.to_bytes()), Relaxed);
+    static FOLDER: [AtomicU8; libc::PATH_MAX as usize] = [const { AtomicU8::new(0) }; _];
+    static LENGTH: AtomicUsize = AtomicUsize::new(0);
+    if LENGTH.load(Acquire) == 0 {
+        let value = environment::value_of(LEDGER_VARIABLE.to_bytes());
+        if value.is_null() {
+            return None;
+        }
+        // SAFETY: a value in the environment is a C string.
+        let path = unsafe { CStr::from_ptr(value) }.to_bytes();
+        if path.is_empty() || path.len() > FOLDER.len() {
+            return None;
+        }
+        for (place, &byte) in FOLDER.iter().zip(path) {
+            place.store(byte, Relaxed);
+        }
+        LENGTH.store(path.len(), Release);
     }
-    // SAFETY: the strings of the first environment stay for the life of the process.
-    let folder = unsafe { CStr::from_ptr(FOLDER.load(Relaxed).as_ref()?) };
-    Some(Ledger::at(OsStr::from_bytes(folder.to_bytes())))
+    let path = FOLDER[..LENGTH.load(Acquire)].iter().map(|byte| byte.load(Relaxed)).collect();
+    Some(Ledger::at(OsString::from_vec(path)))
 }
