@@ -6,6 +6,7 @@ use cere_process::sys;
 use libc::{AT_FDCWD, c_char, c_int};
 use std::ffi::{CStr, OsStr};
 use std::io::Result;
+use std::mem::offset_of;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -63,6 +64,23 @@ impl Name<'_> {
             Some(path) => note(ledger, &path),
             None => Ok(()),
         })
+    }
+
+    /// Returns a number that changes when the name comes to lead to another file, as when a symbolic link in it is replaced.
+    pub fn destination(self) -> u64 {
+        let folder = self.folder as u64;
+        let path = self.path.as_ptr() as u64;
+        // This is large enough for a `stat`, which starts with the device and the inode.
+        let mut answer = [0u8; 256];
+        let place = answer.as_mut_ptr() as u64;
+        // SAFETY: the kernel reads the path, and writes one `stat`.
+        if unsafe { sys::call(libc::SYS_newfstatat, [folder, path, place]) }.is_ok() {
+            return hash(&[&answer[..offset_of!(libc::stat, st_ino) + size_of::<libc::ino_t>()]]);
+        }
+        // The name may be a link to a file that is about to be created.
+        // SAFETY: the kernel reads the path, and writes no more than the size that it is given.
+        let length = unsafe { sys::call(libc::SYS_readlinkat, [folder, path, place, answer.len() as u64]) };
+        hash(&[&answer[..length.unwrap_or(0) as usize]])
     }
 
     /// Returns a hash that stands for `event` on this file, if that can be worked out without allocating.

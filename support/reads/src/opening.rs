@@ -23,7 +23,9 @@ fn before_open(name: Name, flags: c_int, mode: c_uint) -> Result<()> {
         creates: creates.then_some(mode),
         is_exclusive: creates && flags & libc::O_EXCL != 0,
     };
-    name.tell(&flags.to_ne_bytes(), |ledger, path| {
+    // A script may point one name at each of its inputs in turn, so opening that name again is not always the same event.
+    let event = [flags as u64, name.destination()].map(u64::to_ne_bytes);
+    name.tell(event.as_flattened(), |ledger, path| {
         let program = program()?;
         // This tool draws its random names itself, and not through `mkstemp`.
         if access.is_exclusive && program.ends_with("mktemp") {

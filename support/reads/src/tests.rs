@@ -45,3 +45,20 @@ fn a_program_that_writes_over_its_environment_is_still_watched() {
     assert_eq!(footprint.changed_inputs.len(), 1);
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }
+
+#[test]
+fn a_link_that_is_pointed_at_each_file_in_turn_gives_all_of_them_away() {
+    let program = || {
+        for case in ["first", "second"] {
+            std::os::unix::fs::symlink(case, "case").unwrap();
+            std::os::unix::fs::symlink(format!("{case}/output"), "fort.20").unwrap();
+            std::fs::write("fort.20", std::fs::read("case/input").unwrap()).unwrap();
+            std::fs::remove_file("case").unwrap();
+            std::fs::remove_file("fort.20").unwrap();
+        }
+    };
+    let Some((folder, footprint)) = watch(&["first/input", "second/input"], program) else { return };
+    let second = folder.path().canonicalize().unwrap().join("second");
+    assert!(footprint.read.contains(&second.join("input")), "{:?}", footprint.read);
+    assert!(footprint.written.contains(&second.join("output")), "{:?}", footprint.written);
+}
