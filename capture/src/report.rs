@@ -123,7 +123,11 @@ impl Report {
     pub fn push(&mut self, word: u64) {
         let length = self.get(Header::JournalWords);
         let is_full = self.window.as_ref().is_none_or(|window| length == window.end());
-        if is_full && self.get(Header::Failure) == 0 {
+        if is_full {
+            // Nobody will believe a run that has failed, so its journal need not grow.
+            if self.get(Header::Failure) != 0 {
+                return;
+            }
             self.move_window(length);
         }
         if let Some(window) = &self.window {
@@ -151,4 +155,23 @@ impl Report {
 fn share_waiting(thread: u64) -> Option<f64> {
     let text = File::read_whole(format!("/proc/self/task/{thread}/schedstat").as_bytes()).ok()?;
     CoreTime::parse(str::from_utf8(&text).ok()?)?.share_waiting()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_report_drops_the_words_that_do_not_fit() {
+        let temporary = tempfile::tempdir().unwrap();
+        let folder = Folder::at(temporary.path().as_os_str().as_encoded_bytes().into());
+        let mut report = Report::of_process(&folder, Identity::claim(&folder).unwrap()).unwrap();
+        report.push(0);
+        report.fail(Errno::EAGAIN);
+        for word in 0..2 * FIRST_WINDOW_WORDS {
+            report.push(word);
+        }
+        assert_eq!(report.get(Header::JournalWords), FIRST_WINDOW_WORDS);
+        assert_eq!(report.get(Header::Failure), libc::EAGAIN as u64);
+    }
 }
