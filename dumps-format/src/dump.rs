@@ -1,4 +1,7 @@
-//! One captured invocation.
+//! A dump, which is one captured invocation, and the files from which `cere` makes it.
+//!
+//! A dump describes the process at the region's entry, and what the call must leave behind. The bytes of its pages are not
+//! part of the record: it refers to blocks, which lie in a store or in a codelet.
 
 use crate::Problem;
 use crate::envelope::{Record, decode};
@@ -15,7 +18,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(C)]
 pub struct Entry {
-    /// A function that takes the address of the arguments.
+    /// The function that calls the region. It takes the address of the arguments.
     pub thunk: Addr,
     pub arguments: Addr,
     /// The stack pointer before the call.
@@ -24,13 +27,14 @@ pub struct Entry {
     pub float_control: FloatControl,
 }
 
+/// What a mapping holds, which decides how much of it is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     /// Only the pages that the call touched are stored.
     Data,
-    /// Code or constants of a loaded object, equal to this file from `offset` on. Stored whole.
+    /// The mapping holds code or constants of a loaded object, and equals its file from `offset` on. It is stored whole.
     Image { offset: u64, inode: u64 },
-    /// The kernel's own library. Stored whole.
+    /// The mapping is the kernel's own library. It is stored whole.
     Vdso,
 }
 
@@ -40,7 +44,7 @@ pub struct Mapping {
     pub access: Access,
     pub role: Role,
     pub huge_pages: bool,
-    /// A path, a label such as `[heap]`, or nothing.
+    /// This is a path, a label such as `[heap]`, or empty.
     pub name: Vec<u8>,
 }
 
@@ -50,18 +54,21 @@ pub struct Snapshot {
     pub entry: Entry,
     pub kernel: KernelState,
     pub features: Features,
-    /// In order of address.
+    /// The mappings are in order of address.
     pub mappings: Vec<Mapping>,
-    /// The pages whose bytes were saved, images aside.
+    /// The pages whose bytes were saved, apart from those of images.
     pub saved: SpanSet,
-    /// Pages that the call touched and that nothing had touched before: zeros, each costing a page fault.
+    /// The pages that the call was the first to touch. They hold zeros, and each costs a page fault.
     pub absent: SpanSet,
     /// The saved pages that the call touched.
     pub working_set: SpanSet,
     /// The saved pages that had only ever been read. They are all the kernel's one page of zeros, which stays cached.
     pub never_written: SpanSet,
+    /// The system calls by which the call rearranged its memory.
     pub calls: Vec<Recorded>,
+    /// The memory that counts as the call's result.
     pub watched: Watched,
+    /// The hashes of that memory after the call.
     pub result: Fingerprint,
 }
 
@@ -70,13 +77,14 @@ impl Snapshot {
         self.mappings.iter().filter(|mapping| matches!(mapping.role, Role::Image { .. }))
     }
 
-    /// The images of each loaded object. With lld several of them start at the file's first byte, so only the name parts them.
+    /// Groups the images by loaded object. With lld, several images start at the file's first byte, so only the name tells
+    /// where the next object begins.
     pub fn objects(&self) -> Vec<Vec<&Mapping>> {
         let images: Vec<_> = self.images().collect();
         images.chunk_by(|one, next| one.name == next.name).map(<[_]>::to_vec).collect()
     }
 
-    /// Every page with stored bytes, in the order in which a dump lists them.
+    /// Returns every page that has stored bytes, in the order in which a dump lists them.
     pub fn stored_pages(&self) -> impl Iterator<Item = Span> {
         self.saved.iter().chain(self.images().map(|image| image.span)).flat_map(Span::pages)
     }
@@ -87,23 +95,21 @@ impl Snapshot {
         self.mappings[..after].last().is_some_and(|last| address <= last.span.end && last.access.readable())
     }
 
-    /// An address in words, such as `[heap]+0x2000`.
+    /// Describes an address for a message, such as `[heap]+0x2000`.
     pub fn describe(&self, address: Addr) -> String {
-        match self.mappings.iter().find(|mapping| mapping.span.contains(address) && !mapping.name.is_empty()) {
-            Some(mapping) => {
-                let name = String::from_utf8_lossy(&mapping.name);
-                format!("{}+{:#x}", name.rsplit('/').next().unwrap_or_default(), address - mapping.span.start)
-            }
-            None => format!("{address:?}"),
-        }
+        let named = self.mappings.iter().find(|mapping| mapping.span.contains(address) && !mapping.name.is_empty());
+        let Some(mapping) = named else { return format!("{address:?}") };
+        let path = String::from_utf8_lossy(&mapping.name);
+        let name = path.rsplit('/').next().unwrap_or_default();
+        format!("{name}+{:#x}", address - mapping.span.start)
     }
 }
 
-/// The pages that the application used between the previous invocation's entry and this one's, by first touch.
+/// The pages that the application used between the previous invocation's entry and this one's, in order of first touch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {
     pub pages: Vec<Span>,
-    /// False when there was no previous invocation, or the record stopped early: at its size limit, or at I/O.
+    /// This is false if there was no previous invocation, or if recording stopped at its size limit or at input or output.
     pub complete: bool,
 }
 crate::record!(History, b"CEREHIST", "page history");
@@ -112,46 +118,49 @@ crate::record!(History, b"CEREHIST", "page history");
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct BlockId(pub [u8; 32]);
 
+impl BlockId {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(blake3::hash(bytes).into())
+    }
+}
+
 /// Where a page's bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PageRef {
-    /// A position in [`Dump::blocks`].
+    /// The block's position in [`Dump::blocks`].
     pub block: u32,
+    /// The page's position in the block.
     pub slot: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Dump {
-    /// Its `result` is the application's own.
+    /// The snapshot's `result` is what the application's own call left.
     pub snapshot: Snapshot,
     pub history: History,
     pub blocks: Vec<BlockId>,
-    /// One for each of [`Snapshot::stored_pages`], and then for each of [`Team::result`].
+    /// There is one for each of [`Snapshot::stored_pages`], and then one for each page of [`Team::result`].
     pub pages: Vec<PageRef>,
-    /// `None` for a serial invocation, and in version 1.
+    /// A serial invocation has no team.
     pub team: Option<Team>,
     /// What the kernel told the call when it asked for a fact. Before version 3, such a call had no dump.
     pub answers: Vec<Answer>,
-    /// The saved bytes that are text of the environment. `None` before version 3.
+    /// The saved bytes that are text of the environment. A dump of version 2 does not say.
     pub environment: Option<SpanSet>,
 }
 
-/// A dump of version 1.
 #[derive(Deserialize)]
-pub(crate) struct FirstDump(Snapshot, History, Vec<BlockId>, Vec<PageRef>);
-
-/// A dump of version 2.
-#[derive(Deserialize)]
-pub(crate) struct SecondDump(FirstDump, Option<Team>);
-
-impl From<FirstDump> for Dump {
-    fn from(first: FirstDump) -> Self {
-        SecondDump(first, None).into()
-    }
+pub(crate) struct DumpVersion2 {
+    snapshot: Snapshot,
+    history: History,
+    blocks: Vec<BlockId>,
+    pages: Vec<PageRef>,
+    team: Option<Team>,
 }
 
-impl From<SecondDump> for Dump {
-    fn from(SecondDump(FirstDump(snapshot, history, blocks, pages), team): SecondDump) -> Self {
+impl From<DumpVersion2> for Dump {
+    fn from(old: DumpVersion2) -> Self {
+        let DumpVersion2 { snapshot, history, blocks, pages, team } = old;
         Self { snapshot, history, blocks, pages, team, answers: Vec::new(), environment: None }
     }
 }
@@ -162,11 +171,10 @@ impl Record for Dump {
     const VERSION: u32 = 3;
 
     fn migrate(version: u32, body: &[u8]) -> Result<Self, Problem> {
-        if version == 1 {
-            decode::<FirstDump>(body).map(Self::from)
-        } else {
-            decode::<SecondDump>(body).map(Self::from)
+        if version != 2 {
+            return Err(Problem::never_released(version));
         }
+        decode::<DumpVersion2>(body).map(Self::from)
     }
 }
 
@@ -187,15 +195,17 @@ pub enum Failure {
     /// The child and the application made the same call, and left different bytes at this place.
     NotRepeatable(String),
     Other(String),
-    /// It calls this function of MPI.
+    /// The region calls this function of MPI.
     Communicates(String),
 }
 
 impl Failure {
+    /// Whether the region reads, writes or communicates. Waiting for another thread does not count.
     pub fn is_io(&self) -> bool {
         match self {
             Self::SystemCall(number) => !WAITS.contains(&(*number as i64)),
-            other => matches!(other, Self::Communicates(_)),
+            Self::Communicates(_) => true,
+            _ => false,
         }
     }
 }
@@ -228,15 +238,16 @@ impl fmt::Display for Failure {
 pub struct Capture {
     pub snapshot: Snapshot,
     pub team: Option<Team>,
-    /// The pages of `N.result`.
+    /// The pages that the file `N.result` holds.
     pub result: SpanSet,
     pub answers: Vec<Answer>,
     pub environment: SpanSet,
 }
 
-/// What the capturing child, and then the application, leave in `N.capture` for target `N`. `N.pages` holds the
-/// saved pages in order, and `N.history` the [`History`]. Where threads are at work, `N.result` holds the pages after
-/// the call, and `N.entry` the same ones before it.
+/// What the capturing child, and then the application, leave in the file `N.capture` for target `N`.
+///
+/// Beside it, `N.pages` holds the saved pages in order, and `N.history` holds the [`History`]. For a parallel region,
+/// `N.result` holds the pages after the call, and `N.entry` holds the same pages before it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Captured {
     /// The child is done, and the application has not yet confirmed its result.

@@ -1,96 +1,110 @@
 //! Finds the text of environment variables in a program's memory, so that a codelet can leave it out.
 //!
 //! A variable is copied in many ways: whole by `strdup`, in pieces by a parser, into a freed block whose start is then
-//! overwritten, or through a register onto the stack. So the search is for every run of [`SHORTEST`] bytes of the environment,
-//! and not for whole values. A value that is shorter than that is looked for whole, with the zero that ends it. The search also finds text that only happens to be the same. That does no harm, because nothing is left
-//! out unless the region does the same without it.
+//! overwritten, or through a register onto the stack. So we do not search for whole values, but for every *run* of eight
+//! bytes that the environment has. A value that is too short to hold a run is searched for whole, with the zero that ends it.
+//!
+//! The search also finds text that only happens to be the same. That does no harm, because nothing is left out unless the
+//! region does the same without it.
 
 use cere_process::fingerprint::is_zero;
 use cere_process::{Addr, PAGE, Span, SpanSet};
 use std::collections::BTreeSet;
 
-/// The shortest part of a variable that is found, in bytes.
-const SHORTEST: usize = size_of::<u64>();
-/// The shortest whole value that is found, such as a PIN. Fewer bytes stand all over any program's numbers.
+/// The length of a run, which is the shortest part of a variable that is found.
+const RUN_BYTES: usize = size_of::<u64>();
+/// The shortest whole value that is found, such as a PIN. Shorter texts occur by chance all over any program's numbers.
 const SHORTEST_VALUE: usize = 4;
-/// What stands in a codelet for each byte that is left out. Strings keep their lengths.
+/// A codelet has this byte in place of each one that is left out, so that strings keep their lengths.
 pub const BLANK: u8 = b'*';
 
 const FILTER_BITS: u32 = 20;
 
+/// Slides a window of eight bytes over memory. The window is one word, and its newest byte is the lowest.
 pub struct Finder {
     runs: BTreeSet<u64>,
-    /// The values that are too short to hold a run, each as the last bytes of a window that ends in its zero.
+    /// The values that are too short to hold a run. Each is stored as the newest bytes of a window that ends in its zero.
     short_values: BTreeSet<u64>,
-    /// One flag for each hash of a run, or of the end of a short value. It rules out nearly all other text at the cost of one load.
+    /// A flag is set for the hash of each run, and of the end of each short value. This rules out nearly all other text at
+    /// the cost of one load.
     filter: Vec<bool>,
-    /// The last bytes that were looked at, and the address after them.
+    /// The last bytes that were looked at.
     window: u64,
-    next: Addr,
+    /// The address after those bytes.
+    window_end: Addr,
     /// The bytes that are part of a variable. The zeros that end strings are not among them.
     pub found: SpanSet,
 }
 
-fn hash(run: u64) -> usize {
-    (run.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - FILTER_BITS)) as usize
+fn filter_position(window: u64) -> usize {
+    (window.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - FILTER_BITS)) as usize
 }
 
-/// The window's last `length` bytes of text, and the byte after them.
+/// Keeps the window's newest byte, and the `length` bytes of text before it.
 fn ending(window: u64, length: usize) -> u64 {
-    window & (u64::MAX >> (8 * (SHORTEST - 1 - length)))
+    window & (u64::MAX >> (8 * (RUN_BYTES - 1 - length)))
 }
 
+/// Returns the value of `NAME=value` as a window that ends in a zero, if it is a short one.
 fn short_value(variable: &[u8]) -> Option<u64> {
     let value = variable.splitn(2, |&byte| byte == b'=').nth(1)?;
-    let is_short = (SHORTEST_VALUE..SHORTEST).contains(&value.len());
+    let is_short = (SHORTEST_VALUE..RUN_BYTES).contains(&value.len());
     is_short.then(|| value.iter().fold(0, |window, &byte| (window | u64::from(byte)) << 8))
 }
 
 impl Finder {
-    /// `block` is strings that each end in a zero, as the kernel lays them out. A run may reach from one into the next, which is
-    /// how a short variable is found.
+    /// `block` holds strings that each end in a zero, as the kernel lays them out. A run may reach from one string into the
+    /// next, which is how a short variable is found in the block itself.
     pub fn new(block: &[u8]) -> Self {
-        let is_text = |run: &&[u8; SHORTEST]| !run.array_windows().any(|pair| *pair == [0, 0]);
+        let is_text = |run: &&[u8; RUN_BYTES]| !run.array_windows().any(|pair| *pair == [0, 0]);
         let runs: BTreeSet<_> = block.array_windows().filter(is_text).map(|&run| u64::from_be_bytes(run)).collect();
-        let mut filter = vec![false; 1 << FILTER_BITS];
         let short_values: BTreeSet<_> = block.split(|&byte| byte == 0).filter_map(short_value).collect();
-        let endings = short_values.iter().map(|&value| ending(value, SHORTEST_VALUE));
-        for key in runs.iter().copied().chain(endings) {
-            filter[hash(key)] = true;
+        let mut filter = vec![false; 1 << FILTER_BITS];
+        for &run in &runs {
+            filter[filter_position(run)] = true;
         }
-        Self { runs, short_values, filter, window: 0, next: Addr(0), found: SpanSet::default() }
+        for &value in &short_values {
+            filter[filter_position(ending(value, SHORTEST_VALUE))] = true;
+        }
+        Self { runs, short_values, filter, window: 0, window_end: Addr(0), found: SpanSet::default() }
     }
 
-    /// Takes memory in order of address.
+    /// Searches the `bytes` that lie at `start`. The calls must come in order of address.
     pub fn look_at(&mut self, start: Addr, bytes: &[u8]) {
         for (page, address) in bytes.chunks(PAGE as usize).zip((start.0..).step_by(PAGE as usize)) {
-            // One zero may end a run that started on the page before.
-            self.look_closely(Addr(address), if is_zero(page) { &page[..1] } else { page });
+            // In a page of zeros only the first byte matters, since it may end a run that started on the page before.
+            let worth_searching = if is_zero(page) { &page[..1] } else { page };
+            self.search(Addr(address), worth_searching);
         }
     }
 
-    fn look_closely(&mut self, start: Addr, bytes: &[u8]) {
-        let mut window = if start == self.next { self.window } else { 0 };
-        for (&byte, after) in bytes.iter().zip(start.0 + 1..) {
+    fn search(&mut self, start: Addr, bytes: &[u8]) {
+        let mut window = if start == self.window_end { self.window } else { 0 };
+        for (&byte, end) in bytes.iter().zip(start.0 + 1..) {
             window = window << 8 | u64::from(byte);
-            if self.filter[hash(window)] && self.runs.contains(&window) {
-                self.add(window, after);
+            if self.filter[filter_position(window)] && self.runs.contains(&window) {
+                self.note_found(window, end);
             }
-            if byte == 0 && self.filter[hash(ending(window, SHORTEST_VALUE))] {
-                for text in (SHORTEST_VALUE..SHORTEST).map(|length| ending(window, length)) {
-                    if self.short_values.contains(&text) {
-                        self.add(text, after);
-                    }
-                }
+            if byte == 0 && self.filter[filter_position(ending(window, SHORTEST_VALUE))] {
+                self.match_short_values(window, end);
             }
         }
         self.window = window;
-        self.next = start + bytes.len() as u64;
+        self.window_end = start + bytes.len() as u64;
     }
 
-    /// Notes the bytes of `window` that are not zero. It ends before the address `after`.
-    fn add(&mut self, window: u64, after: u64) {
-        for (byte, address) in window.to_be_bytes().into_iter().zip(after - SHORTEST as u64..) {
+    fn match_short_values(&mut self, window: u64, end: u64) {
+        for length in SHORTEST_VALUE..RUN_BYTES {
+            let text = ending(window, length);
+            if self.short_values.contains(&text) {
+                self.note_found(text, end);
+            }
+        }
+    }
+
+    /// Notes the bytes of `window` that are not zero. The window ends just before the address `end`.
+    fn note_found(&mut self, window: u64, end: u64) {
+        for (byte, address) in window.to_be_bytes().into_iter().zip(end - RUN_BYTES as u64..) {
             if byte != 0 {
                 self.found.insert(Span::at(Addr(address), 1));
             }
@@ -98,19 +112,23 @@ impl Finder {
     }
 }
 
-/// This process's variables, as [`Finder::new`] takes them.
+/// Returns this process's variables, as [`Finder::new`] takes them.
 pub fn own_block() -> Vec<u8> {
-    let entry = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-        [name.as_encoded_bytes(), b"=", value.as_encoded_bytes(), b"\0"].concat()
-    };
-    std::env::vars_os().flat_map(entry).collect()
+    let mut block = Vec::new();
+    for (name, value) in std::env::vars_os() {
+        block.extend([name.as_encoded_bytes(), b"=", value.as_encoded_bytes(), b"\0"].concat());
+    }
+    block
 }
 
-/// The name in a string of the form `NAME=value`.
+/// Returns the name in a string of the form `NAME=value`.
 pub fn name_in(text: &[u8]) -> Option<&str> {
-    let name = &text[..text.iter().position(|&byte| byte == b'=')?];
-    let is_name = !name.is_empty() && name.iter().all(u8::is_ascii_graphic);
-    str::from_utf8(name).ok().filter(|_| is_name)
+    let length = text.iter().position(|&byte| byte == b'=')?;
+    let name = &text[..length];
+    if name.is_empty() || !name.iter().all(u8::is_ascii_graphic) {
+        return None;
+    }
+    str::from_utf8(name).ok()
 }
 
 #[cfg(test)]
@@ -119,7 +137,7 @@ mod tests {
 
     fn found_in(memory: &[u8], start: u64) -> Vec<String> {
         let mut finder = Finder::new(b"A=1\0TOKEN=0123456789abcdefghij\0PIN=42\0");
-        // In two parts, as pages arrive.
+        // The memory arrives in two parts, as pages do.
         let (first, second) = memory.split_at(memory.len() / 2);
         finder.look_at(Addr(start), first);
         finder.look_at(Addr(start + first.len() as u64), second);

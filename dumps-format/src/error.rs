@@ -1,10 +1,12 @@
+//! Why a file could not be read or written.
+
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 const FULL_DISK: &str =
     ". The steps that had finished are kept: free some space, for which see `cere status`, and try again";
 
-/// Why a file could not be read or written.
+/// A problem, and the file that has it.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {problem}", path.display())]
 pub struct Error {
@@ -30,7 +32,7 @@ pub enum Problem {
     Malformed(String),
 }
 
-// Not `#[from]`, which would make the cause a source too, and so print it twice.
+// `#[from]` would also make the cause this error's source, and it would then be printed twice.
 impl From<std::io::Error> for Problem {
     fn from(error: std::io::Error) -> Self {
         Self::Io(error)
@@ -38,7 +40,12 @@ impl From<std::io::Error> for Problem {
 }
 
 impl Problem {
-    /// Or an exhausted quota.
+    /// Describes a record whose version is older than any that a release has written.
+    pub fn never_released(version: u32) -> Self {
+        Self::Malformed(format!("no release of cere has written its format version, {version}"))
+    }
+
+    /// Whether the disk is full, or the user's quota is used up.
     pub fn is_full_disk(&self) -> bool {
         matches!(self, Self::Io(error) if [ErrorKind::StorageFull, ErrorKind::QuotaExceeded].contains(&error.kind()))
     }
@@ -50,6 +57,7 @@ impl Error {
     }
 }
 
+/// Adds the path of the file to a problem.
 pub(crate) trait InFile<T> {
     fn in_file(self, path: &Path) -> Result<T, Error>;
 }

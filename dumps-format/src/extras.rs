@@ -2,16 +2,16 @@
 
 use crate::envelope::{Record, write_atomically};
 use crate::error::InFile;
+use crate::trailer::Trailer;
 use crate::{Error, Problem};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-/// Follows the record and its offset, as the codelet's own trailer follows the index.
-const TRAILER_MAGIC: &[u8; 8] = b"CEREXEND";
-const TRAILER_BYTES: u64 = 16;
+/// The record of extras ends in a trailer with this magic number, just as the codelet's index ends in a trailer.
+const TRAILER_MAGIC: [u8; 8] = *b"CEREXEND";
 const COMPRESSION_LEVEL: i32 = 3;
 /// No larger file is carried.
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -28,14 +28,15 @@ crate::record!(Extras, b"CEREXTRA", "codelet's symbols");
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct StandIn {
     pub repetitions: Option<u64>,
-    /// Whether to leave the file of CERE's timer.
+    /// Whether the codelet writes the file that CERE's timer would.
     pub writes_cycles: bool,
     pub timing_library: Option<Carried>,
 }
 
+/// A compressed copy of a file.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Carried {
-    /// Where it was.
+    /// Where the original was.
     pub path: Vec<u8>,
     pub hash: [u8; 32],
     compressed: Vec<u8>,
@@ -47,52 +48,68 @@ impl Carried {
         Ok(Self { path: path.into(), hash: blake3::hash(bytes).into(), compressed })
     }
 
-    /// Writes it under `root`, in a folder named by its content, unless it is there.
-    pub fn unpack(&self, root: &Path) -> Result<std::path::PathBuf, Error> {
+    /// Writes the file under `root`, in a folder that is named by its content, unless it is already there.
+    pub fn unpack(&self, root: &Path) -> Result<PathBuf, Error> {
         let name = String::from_utf8_lossy(self.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
-        let path = root.join(&blake3::Hash::from(self.hash).to_hex()[..16]).join(&*name);
-        if !std::fs::read(&path).is_ok_and(|there| blake3::hash(&there) == self.hash) {
-            let expanded = || zstd::Decoder::new(&self.compressed[..]).map(|bytes| bytes.take(MAX_FILE_BYTES));
-            write_atomically(&path, 0o700, |file| std::io::copy(&mut expanded()?, file).map(drop))?;
+        let folder = root.join(&blake3::Hash::from(self.hash).to_hex()[..16]);
+        let path = folder.join(&*name);
+        let is_there = std::fs::read(&path).is_ok_and(|bytes| blake3::hash(&bytes) == self.hash);
+        if !is_there {
+            write_atomically(&path, 0o700, |file| {
+                let mut expanded = zstd::Decoder::new(&self.compressed[..])?.take(MAX_FILE_BYTES);
+                std::io::copy(&mut expanded, file)?;
+                Ok(())
+            })?;
         }
         Ok(path)
     }
 }
 
-/// The offset and the magic number that end at `end`.
-fn trailer(file: &File, end: u64) -> Result<(u64, [u8; 8]), Problem> {
-    let (start, mut words) = (end.checked_sub(TRAILER_BYTES).ok_or(Problem::Truncated)?, [[0; 8]; 2]);
-    file.read_exact_at(words.as_flattened_mut(), start)?;
-    Ok((u64::from_le_bytes(words[0]), words[1]))
+/// Reads the trailer that ends at the offset `end`.
+fn read_trailer(file: &File, end: u64) -> Result<Trailer, Problem> {
+    let start = end.checked_sub(Trailer::BYTES as u64).ok_or(Problem::Truncated)?;
+    let mut bytes = [0; Trailer::BYTES];
+    file.read_exact_at(&mut bytes, start)?;
+    Ok(Trailer::from_bytes(bytes))
 }
 
 impl Extras {
-    /// Empty if the codelet has none, or is none.
+    /// Reads a codelet's extras. They are empty if it has none, or if the file is no codelet.
     pub fn of(codelet: &Path) -> Result<Self, Error> {
-        let read = || {
-            let file = File::open(codelet)?;
-            let (index, _) = trailer(&file, file.metadata()?.len())?;
-            let Some((start, _)) = trailer(&file, index).ok().filter(|(_, magic)| magic == TRAILER_MAGIC) else {
-                return Ok(Self::default());
-            };
-            let mut sealed = vec![0; (index - TRAILER_BYTES).checked_sub(start).ok_or(Problem::Checksum)? as usize];
-            file.read_exact_at(&mut sealed, start)?;
-            Self::unseal(&sealed)
-        };
-        read().in_file(codelet)
+        Self::read(codelet).in_file(codelet)
     }
 
-    /// Writes a copy of `codelet`, which has no extras, with these.
+    fn read(codelet: &Path) -> Result<Self, Problem> {
+        let file = File::open(codelet)?;
+        let index_start = read_trailer(&file, file.metadata()?.len())?.record_start;
+        let start = match read_trailer(&file, index_start) {
+            Ok(trailer) if trailer.magic == TRAILER_MAGIC => trailer.record_start,
+            _ => return Ok(Self::default()),
+        };
+        let end = index_start - Trailer::BYTES as u64;
+        let length = end.checked_sub(start).ok_or(Problem::Checksum)?;
+        let mut sealed = vec![0; length as usize];
+        file.read_exact_at(&mut sealed, start)?;
+        Self::unseal(&sealed)
+    }
+
+    /// Writes a copy of `codelet`, which has no extras yet, with these extras before its index.
     pub fn add_to(&self, codelet: &Path, copy: &Path) -> Result<(), Error> {
         let mut source = File::open(codelet).in_file(codelet)?;
         let length = source.metadata().in_file(codelet)?.len();
-        let ((index, magic), sealed) = (trailer(&source, length).in_file(codelet)?, self.seal());
+        let old_trailer = read_trailer(&source, length).in_file(codelet)?;
+        let index_start = old_trailer.record_start;
+
+        let mut inserted = self.seal();
+        inserted.extend(Trailer { record_start: index_start, magic: TRAILER_MAGIC }.to_bytes());
         write_atomically(copy, 0o700, |file| {
-            std::io::copy(&mut (&source).take(index), file)?;
-            file.write_all(&[&sealed[..], &index.to_le_bytes(), TRAILER_MAGIC].concat())?;
-            source.seek(SeekFrom::Start(index))?;
-            std::io::copy(&mut (&source).take(length - TRAILER_BYTES - index), file)?;
-            file.write_all(&[(index + sealed.len() as u64 + TRAILER_BYTES).to_le_bytes(), magic].concat())
+            std::io::copy(&mut (&source).take(index_start), file)?;
+            file.write_all(&inserted)?;
+            source.seek(SeekFrom::Start(index_start))?;
+            let index_bytes = length - Trailer::BYTES as u64 - index_start;
+            std::io::copy(&mut (&source).take(index_bytes), file)?;
+            let new_trailer = Trailer { record_start: index_start + inserted.len() as u64, ..old_trailer };
+            file.write_all(&new_trailer.to_bytes())
         })
     }
 }

@@ -1,8 +1,13 @@
-//! What each process of a run leaves in the run's folder, as it goes, so that no way of ending loses it.
+//! The files that each process of a run leaves in the run's folder. It writes them as it goes, so they survive however
+//! the process ends.
 //!
-//! `NAME.process` says who it is. `NAME.tally` is a fixed table of words, and `NAME.journal` a growing list of them, which
-//! holds stacks. `NAME.objects` lists the files that their addresses are in. Each thread that enters a region has the
-//! table `NAME_LINEAGE.thread`, and its own journal with a [`Timing`] for each invocation.
+//! | File | Content |
+//! |---|---|
+//! | `NAME.process` | The [`ProcessKey`] that says which process it is |
+//! | `NAME.tally` | A fixed table of words: the [`Header`], and then each region's [`Count`]s |
+//! | `NAME.journal` | A growing list of words, which holds the sampled stacks |
+//! | `NAME.objects` | The [`LoadedObjects`] that the stacks' addresses lie in |
+//! | `NAME_LINEAGE.thread` | The table of a thread that has entered a region. Its own journal has a [`Timing`] for each invocation |
 
 use crate::Cycles;
 use crate::plan::{MAX_REGIONS, ProcessKey};
@@ -11,52 +16,60 @@ use serde::{Deserialize, Serialize};
 
 crate::record!(ProcessKey, b"CEREPROC", "process record");
 
-/// The most words in one journal: 2 GiB.
+/// A journal holds at most this many words, which is 2 GiB.
 pub const MAX_WORDS: u64 = 1 << 28;
 
-/// The first words of a tally.
+const HEADER_WORDS: usize = 16;
+const WORDS_PER_REGION: usize = 6;
+
+/// The positions of the first words of a tally.
 #[derive(Clone, Copy)]
 pub enum Header {
+    /// The clock when the process started.
     Started,
     /// The clock when the process last reported.
     LastSeen,
     JournalWords,
-    /// An `errno`, when the library had to give up.
+    /// The `errno` that made the library give up, or zero.
     Failure,
-    /// Cycles spent in the library's own input and output.
+    /// The cycles that the library has spent on its own input and output.
     Overhead,
-    /// In nanoseconds; zero until the exit handlers have run. Until then, counts lag behind in every run but a trace.
+    /// The nanoseconds that the process has used. This is zero until its exit handlers have run, and until then the counts
+    /// lag behind in every run but a trace.
     ProcessorTime,
     /// The process's id.
     Id,
-    /// Its MPI rank plus one, or zero.
+    /// The process's MPI rank plus one, or zero if it has none.
     Rank,
-    /// For a process, the most threads that its OpenMP runtime had. For a thread, one if it is one of them.
+    /// A process notes the most threads that its OpenMP runtime had. A thread notes 1 if it is one of them.
     Workers,
-    /// The process's nanoseconds when it last looked, and the clock then: for one that runs no exit handlers.
+    /// The nanoseconds that the process had used when it last looked. This serves a process that runs no exit handlers.
     ProcessorTimeSoFar,
+    /// The clock when it looked.
     LookedAt,
-    /// For a thread of a trace, once it ends: the thousandths of its time in which it was ready, and had no core.
+    /// When a traced thread ends, it notes the thousandths of its time in which it was ready to run and had no core.
     Waiting,
     /// The nanoseconds that the process had used before it was watched.
     ProcessorTimeBefore,
 }
 
-/// The words that follow, for each region of the plan.
+/// The words that a tally has for each region of the plan.
 #[derive(Clone, Copy)]
 pub enum Count {
     Invocations,
-    /// Zero, or an [`Unfinished`].
+    /// This is zero, or an [`Unfinished`].
     Unfinished,
-    /// In a census: the invocations that were looked at, and those of them that read, wrote or communicated.
+    /// The invocations that a census looked at.
     Sampled,
+    /// Those of them that read, wrote or communicated.
     WithIo,
-    /// In a census: those that used the OpenMP runtime to share work with other threads, or to wait for them.
+    /// Those of them that used the OpenMP runtime to share work with other threads, or to wait for them.
     WithTeam,
-    /// Not zero when a signal handler entered it while the library was at work.
+    /// This is not zero if a signal handler entered the region while the library was at work.
     Unwatched,
 }
 
+/// Why a region's count may be too low.
 pub enum Unfinished {
     /// The last invocation was under way when a crash, a signal or another thread ended the process.
     Open = 1,
@@ -65,31 +78,42 @@ pub enum Unfinished {
 }
 
 impl Count {
+    /// Returns the position of this word in the tally, for the region at that position in the plan.
     pub const fn word(self, region: usize) -> usize {
-        16 + 6 * region + self as usize
+        HEADER_WORDS + WORDS_PER_REGION * region + self as usize
     }
 }
 
-/// One finished invocation. Inner ones end first, so the journal is in post-order.
+/// One finished invocation. Inner invocations end first, so the journal is in post-order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timing {
     /// The region's position in the plan.
     pub region: usize,
-    /// How many watched regions enclose it.
+    /// How many watched regions enclose the invocation.
     pub depth: usize,
     pub cycles: Cycles,
 }
 
 impl Timing {
-    const CYCLES: u64 = (1 << 48) - 1;
+    const REGION_SHIFT: u32 = 54;
+    const DEPTH_SHIFT: u32 = 48;
+    const MAX_DEPTH: u64 = (1 << (Self::REGION_SHIFT - Self::DEPTH_SHIFT)) - 1;
+    const MAX_CYCLES: u64 = (1 << Self::DEPTH_SHIFT) - 1;
 
+    /// Packs the fields into one word. The depth and the cycles saturate.
     pub fn pack(self) -> u64 {
-        (self.region as u64) << 54 | (self.depth.min(63) as u64) << 48 | self.cycles.0.min(Self::CYCLES)
+        let depth = (self.depth as u64).min(Self::MAX_DEPTH);
+        let cycles = self.cycles.0.min(Self::MAX_CYCLES);
+        (self.region as u64) << Self::REGION_SHIFT | depth << Self::DEPTH_SHIFT | cycles
     }
 
     pub fn unpack(word: u64) -> Self {
-        const { assert!(MAX_REGIONS == 1 << 10) };
-        Self { region: (word >> 54) as usize, depth: (word >> 48 & 63) as usize, cycles: Cycles(word & Self::CYCLES) }
+        const { assert!(MAX_REGIONS == 1 << (u64::BITS - Self::REGION_SHIFT)) };
+        Self {
+            region: (word >> Self::REGION_SHIFT) as usize,
+            depth: (word >> Self::DEPTH_SHIFT & Self::MAX_DEPTH) as usize,
+            cycles: Cycles(word & Self::MAX_CYCLES),
+        }
     }
 }
 
@@ -98,7 +122,7 @@ pub struct StackHeading {
     pub frames: usize,
     /// The processor time that the sample stands for.
     pub milliseconds: u64,
-    /// Whether it is of a thread of the OpenMP runtime, whose stack starts inside a parallel region.
+    /// Whether the thread belongs to the OpenMP runtime, so that its stack starts inside a parallel region.
     pub is_worker: bool,
 }
 
@@ -112,11 +136,12 @@ impl StackHeading {
     }
 }
 
+/// An executable or a shared library in a process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LoadedObject {
     pub path: Vec<u8>,
     pub span: Span,
-    /// What was added to the file's addresses.
+    /// What the dynamic linker has added to the file's addresses.
     pub bias: Addr,
 }
 

@@ -1,5 +1,8 @@
-//! The types that the plugin, the preloaded library, the loader and `cere` hand each other, and their files.
-//! `docs/formats.md` describes the stored ones.
+//! The files that `cere` stores, or hands to the plugin, the preloaded library and the loader, with their versions.
+//!
+//! Binary files are records in an [`envelope`]. They are encoded with bincode, which goes by position, so the order and the
+//! types of a stored record's fields and variants may change only together with its version. `docs/reference/formats.md`
+//! describes the files that last.
 
 #[cfg(feature = "store")]
 pub mod codelet;
@@ -21,9 +24,8 @@ pub mod source;
 pub mod store;
 pub mod team;
 pub mod trace;
-pub mod trial;
-pub mod watch;
-pub mod worker;
+#[cfg(feature = "store")]
+mod trailer;
 
 pub use error::{Error, Problem};
 pub use region::RegionId;

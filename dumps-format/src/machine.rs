@@ -1,36 +1,49 @@
-//! What a time must say of the machine that it was taken on.
+//! The facts about the machine that are stored with a time: the clock's rate, the processor, and how busy the cores were.
 
 use cere_process::arch::clock;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::time::Instant;
 
-/// Measures the rate of the time-stamp counter.
-pub struct Stopwatch(u64, Instant);
+/// Measures the rate of the time-stamp counter, by reading it together with the system's clock at two moments.
+pub struct Stopwatch {
+    ticks: u64,
+    time: Instant,
+}
 
 impl Stopwatch {
-    /// A reading of both clocks counts only if nothing came between the two.
     pub fn start() -> Self {
-        let once = |_| (clock(), Instant::now(), clock());
-        let (ticks, time, _) =
-            (0..8).map(once).min_by_key(|(before, _, after)| after - before).expect("there are readings");
-        Self(ticks, time)
+        // An interrupt between the two clocks would spoil a reading, so we take the quickest of several.
+        let read_both = |_| {
+            let reading = Self { ticks: clock(), time: Instant::now() };
+            (clock() - reading.ticks, reading)
+        };
+        let (_, quickest) = (0..8).map(read_both).min_by_key(|&(duration, _)| duration).expect("there are readings");
+        quickest
     }
 
+    /// Returns the rate since the start, rounded to 10 kHz.
     pub fn ticks_per_second(&self) -> u64 {
         let now = Self::start();
-        ((now.0 - self.0) as f64 / (now.1 - self.1).as_secs_f64() / 1e4).round() as u64 * 10_000
+        let rate = (now.ticks - self.ticks) as f64 / (now.time - self.time).as_secs_f64();
+        (rate / 1e4).round() as u64 * 10_000
     }
 }
 
-/// The value of a field of `/proc/cpuinfo`, for the first processor.
+/// Returns a field of `/proc/cpuinfo` for the first processor, or an empty string if there is no such field.
 pub fn cpu_field(name: &str) -> String {
-    use std::io::{BufRead, BufReader};
-    let lines = std::fs::File::open("/proc/cpuinfo").into_iter().flat_map(|file| BufReader::new(file).lines());
-    let value =
-        |line: String| line.split_once(':').filter(|(key, _)| key.trim() == name).map(|(_, value)| value.trim().into());
-    lines.map_while(Result::ok).find_map(value).unwrap_or_default()
+    let Ok(file) = File::open("/proc/cpuinfo") else { return String::new() };
+    for line in BufReader::new(file).lines().map_while(Result::ok) {
+        if let Some((key, value)) = line.split_once(':')
+            && key.trim() == name
+        {
+            return value.trim().into();
+        }
+    }
+    String::new()
 }
 
-/// The nanoseconds that threads have run, and have been ready without a core.
+/// The nanoseconds in which threads have run, and those in which they were ready to run and had no core.
 #[derive(Clone, Copy, Default)]
 pub struct CoreTime {
     running: f64,
@@ -38,16 +51,19 @@ pub struct CoreTime {
 }
 
 impl CoreTime {
-    /// From a thread's `schedstat`.
+    /// Parses the text of a thread's `schedstat` file.
     pub fn parse(text: &str) -> Option<Self> {
-        let mut numbers = text.split(' ').map(|word| word.parse::<u64>().ok().map(|number| number as f64));
-        Some(Self { running: numbers.next()??, waiting: numbers.next()?? })
+        let mut words = text.split(' ');
+        let running: u64 = words.next()?.parse().ok()?;
+        let waiting: u64 = words.next()?.parse().ok()?;
+        Some(Self { running: running as f64, waiting: waiting as f64 })
     }
 
-    /// Of the threads that it has now.
+    /// Sums over the threads that the process has now.
     pub fn of_process(id: u32) -> Self {
-        let threads = std::fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
-        let texts = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+        let Ok(threads) = std::fs::read_dir(format!("/proc/{id}/task")) else { return Self::default() };
+        let texts =
+            threads.flatten().filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
         texts.filter_map(|text| Self::parse(&text)).fold(Self::default(), Self::plus)
     }
 
@@ -59,6 +75,7 @@ impl CoreTime {
         Self { running: self.running - earlier.running, waiting: self.waiting - earlier.waiting }
     }
 
+    /// Returns the fraction of the time that was spent waiting, or `None` if Linux has recorded no time.
     pub fn share_waiting(self) -> Option<f64> {
         (self.running > 0.0).then(|| self.waiting / (self.running + self.waiting))
     }

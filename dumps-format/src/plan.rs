@@ -1,4 +1,6 @@
-//! What `cere` asks of a build and of a run. These files live for one step only.
+//! The plans by which `cere` tells a build or a run what to do, and the names that its parts must agree on.
+//!
+//! A plan's file lives for one step only. The record of a project's last build holds its [`BuildPlan`], so that one is stored.
 
 use crate::source::Fingerprint;
 use crate::{Cycles, Invocation, RegionId};
@@ -6,25 +8,26 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-/// Names the folder that a build's wrappers and plugin share. Without it, a wrapper is the plain compiler.
+/// This variable names the folder that a build's wrappers and plugin share. Without it, a wrapper is the plain compiler.
 pub const BUILD_FOLDER: &str = "CERE_BUILD_FOLDER";
-/// Names the folder that a run's processes share.
+/// This variable names the folder that a run's processes share.
 pub const RUN_FOLDER: &str = "CERE_RUN_FOLDER";
-/// The source files of one compiler call as they were typed, one a line: from the wrapper to the plugin.
+/// In this variable, the wrapper gives the plugin the source files of one compiler call as they were typed, one a line.
 pub const TYPED_SOURCES: &str = "CERE_TYPED_SOURCES";
-/// Likewise the flags that steer the optimiser and leave no trace in the IR.
+/// In this one, it gives the flags that steer the optimiser and leave no trace in the IR.
 pub const TYPED_FLAGS: &str = "CERE_TYPED_FLAGS";
-/// Is set when the user's command asks for no debug information, and the wrapper has added line tables for the plugin.
+/// The wrapper sets this when the user's command asks for no debug information, and it has added line tables for the plugin.
 pub const ADDED_LINE_TABLES: &str = "CERE_ADDED_LINE_TABLES";
-/// The plan's name in either folder.
+/// The name of the plan's file in either folder.
 pub const PLAN_FILE: &str = "plan";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BuildPlan {
     /// List every site and label it in the debug information. The code stays as it is.
     Survey,
+    /// Make each of these regions a function, behind a probe. See [`Switch`].
     Outline(BTreeSet<RegionId>),
-    /// No build gets this plan. The record of a project's last build may still hold it.
+    /// The first release wrote this in place of `Hybrid`. No build gets it, but the record of a last build may still hold it.
     EarlierHybrid(PathBuf, BTreeMap<RegionId, Cells>),
     Mark(crate::marks::Marks),
     Hybrid(Hybrid),
@@ -48,7 +51,7 @@ impl BuildPlan {
 pub struct Hybrid {
     pub cere: PathBuf,
     pub regions: BTreeMap<RegionId, Tuning>,
-    /// Lines for each object's `.comment` section, which the linker gathers. They hold no quotes or backslashes.
+    /// These lines go into each object's `.comment` section, which the linker gathers. They hold no quotes or backslashes.
     pub comments: Vec<String>,
 }
 
@@ -56,7 +59,7 @@ pub struct Hybrid {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tuning {
     pub cells: Cells,
-    /// The region is refused unless its source is one of these. With none, any source will do.
+    /// The region is refused unless its source is one of these. If the list is empty, any source will do.
     pub verified: Vec<Fingerprint>,
 }
 
@@ -76,15 +79,16 @@ pub const ASSEMBLE: &str = "assemble-region";
 pub const ATTACH: &str = "cere_attach_2";
 pub const DETACH: &str = "cere_detach_2";
 
-/// Two lists, each as its address and its length.
+/// What a unit tells the preloaded library. Each field is the address and the length of a list.
 #[repr(C)]
 pub struct Announcement {
+    /// The unit's [`Switch`]es.
     pub switches: [u64; 2],
     /// The unit's variables that only the OpenMP runtime writes, each as its address and its bytes.
     pub runtime_words: [u64; 2],
 }
 
-/// The application's words for each outlined region. Its probe does this:
+/// The application has one of these for each outlined region. The region's probe does this:
 ///
 /// ```text
 /// if cell == 0 { return body(arguments) }    // idle
@@ -104,7 +108,7 @@ pub struct Switch {
     pub cell: u64,
     pub hook: u64,
     pub region: RegionId,
-    /// For the library: the region's position in the plan.
+    /// The library keeps the region's position in the plan here.
     pub index: u64,
     /// The sum of the sizes, 4 and 8, of the floating-point numbers that the region may store.
     pub number_sizes: u64,
@@ -148,13 +152,13 @@ pub struct CapturePlan {
     pub parallel: BTreeSet<RegionId>,
 }
 
-/// One invocation to capture. Its files are named by its position in the plan. It ends with `N.done` or `N.failed`.
+/// One invocation to capture. Its files are named by its position `N` in the plan, and the last is `N.done` or `N.failed`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
     pub region: RegionId,
-    /// Without a trace there is none, and the first thread to get that far takes it.
+    /// The process and thread to capture it in. Without a trace there is none, and the first thread to get that far takes it.
     pub process: Option<ProcessKey>,
-    /// Counted within that thread.
+    /// Invocations are counted within that thread.
     pub invocation: Invocation,
     /// A spare is captured only while this earlier target is not done.
     pub spare_for: Option<usize>,
@@ -165,7 +169,7 @@ pub struct Target {
 pub struct PairPlan {
     pub samples: Vec<Sample>,
     pub traced: TracedCommands,
-    /// For how many cycles after a pause the application is not itself.
+    /// A pause slows the application for this many cycles afterwards.
     pub recovery: Cycles,
 }
 
@@ -174,19 +178,20 @@ pub struct PairPlan {
 pub struct Sample {
     pub region: RegionId,
     pub process: ProcessKey,
-    /// Counted within that thread.
+    /// Invocations are counted within that thread.
     pub invocation: Invocation,
     /// Whether its replay needs the cores of the application's OpenMP threads.
     pub has_team: bool,
     /// Of the samples with the same slot, the first undisturbed one is taken.
     pub slot: usize,
-    /// Take it even just after a pause: it is too long to notice one, or there is no other.
+    /// An urgent sample is taken even just after a pause, because it is too long to notice one or its slot has no other.
     pub urgent: bool,
 }
 
-/// Named pipes in a pairing run's folder. A process writes three words to the first: a sample's position in the plan,
-/// its cycles, and its core. It then waits for one byte from the second.
+/// A named pipe in a pairing run's folder. A process writes three words to it: a sample's position in the plan, its cycles,
+/// and its core.
 pub const PAIR_REQUESTS: &str = "requests";
+/// The process then waits for one byte from this pipe.
 pub const PAIR_REPLIES: &str = "replies";
 
 /// Recognises a process, or one of its threads, from one run to the next.
@@ -198,7 +203,8 @@ pub struct ProcessKey {
     pub command: (u64, u32),
 }
 
-/// Where launchers put the rank: Open MPI's, MVAPICH's up to 2 and from 3 on, Cray's PALS and ALPS, and any with PMIx or PMI.
+/// Launchers put the rank in these variables: Open MPI, MVAPICH up to 2 and from 3 on, Cray's PALS and ALPS, and any
+/// launcher with PMIx or PMI.
 const RANK_VARIABLES: [&str; 7] = [
     "OMPI_COMM_WORLD_RANK",
     "MV2_COMM_WORLD_RANK",
@@ -209,29 +215,31 @@ const RANK_VARIABLES: [&str; 7] = [
     "PMI_RANK",
 ];
 
-/// This process's MPI rank, as its launcher has set it.
+/// Returns this process's MPI rank, as its launcher has set it.
 pub fn mpi_rank() -> Option<u32> {
-    // A batch script has a `SLURM_PROCID` too, and no step.
+    // A batch script has a `SLURM_PROCID` too, but it is no rank. Only a process that `srun` has started belongs to a step.
     let by_slurm = std::env::var_os("SLURM_STEP_NUM_TASKS").map(|_| "SLURM_PROCID");
     let names = RANK_VARIABLES.into_iter().chain(by_slurm);
     names.filter_map(|name| std::env::var(name).ok()).find_map(|text| text.parse().ok())
 }
 
 impl ProcessKey {
-    /// The key of the thread with this lineage. That of the first thread is zero, and its key is the process's.
+    /// Returns the key of the thread with this lineage. The first thread's lineage is zero, so its key is the process's.
     pub fn of_thread(self, lineage: u64) -> Self {
         let mix = |(hash, earlier): (u64, u32)| (hash ^ lineage.wrapping_mul(0x9e37_79b9_7f4a_7c15), earlier);
         Self { program: mix(self.program), command: mix(self.command) }
     }
 }
 
-/// The command of every process that the traces saw.
+/// The hash of the command of every process that the traces saw.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TracedCommands(pub BTreeSet<u64>);
 
 impl TracedCommands {
-    /// The stages of a pipeline start in any order, so arguments decide. They may hold a temporary name that no trace
-    /// saw, and then the order of starting does.
+    /// Whether a live process is the one that was traced.
+    ///
+    /// The stages of a pipeline start in any order, so the arguments decide. But arguments may hold a temporary name that no
+    /// trace saw, and then the order of starting decides.
     pub fn same_process(&self, traced: ProcessKey, live: ProcessKey) -> bool {
         if self.0.contains(&live.command.0) { traced.command == live.command } else { traced.program == live.program }
     }

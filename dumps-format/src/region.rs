@@ -3,15 +3,16 @@
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
-/// The same in every build and in every unit that compiles the region.
+/// Identifies a region. It is the same in every build, and in every unit that compiles the region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[repr(transparent)]
 pub struct RegionId(pub u64);
 
-/// Starts the names of the inline frames by which debug information tells which region an instruction is in.
+/// Debug information tells which region an instruction is in by inline frames, whose names start with this.
 const LABEL: &str = "cere region ";
 
 impl RegionId {
+    /// Returns the name of the region's inline frame.
     pub fn label(self) -> String {
         format!("{LABEL}{self}")
     }
@@ -40,26 +41,28 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Place {
     pub kind: Kind,
-    /// Absolute, without symbolic links.
+    /// The path is absolute, and has no symbolic links.
     pub file: String,
-    /// Mangled.
+    /// The name is mangled.
     pub function: String,
     pub line: u32,
     pub column: u32,
-    /// Counts the function's earlier loops at the same line and column, as a macro or loop versioning makes them.
+    /// How many earlier loops of the function have the same line and column. Macros and loop versioning make such loops.
     pub repeat: u32,
 }
 
 impl Place {
     pub fn id(&self) -> RegionId {
         let Self { kind, file, function, line, column, repeat } = self;
-        RegionId(digest(format!("{}\0{file}\0{function}\0{line}\0{column}\0{repeat}", *kind as u8).as_bytes()))
+        let text = format!("{}\0{file}\0{function}\0{line}\0{column}\0{repeat}", *kind as u8);
+        RegionId(digest(text.as_bytes()))
     }
 }
 
-/// A hash that is the same on every machine and in every release.
+/// Returns a hash that is the same on every machine and in every release.
 pub fn digest(bytes: &[u8]) -> u64 {
-    blake3::hash(bytes).as_bytes()[..8].iter().fold(0, |number, &byte| number << 8 | u64::from(byte))
+    let hash = blake3::hash(bytes);
+    u64::from_be_bytes(*hash.as_bytes().first_chunk().expect("a hash has 32 bytes"))
 }
 
 /// A loop, function or parallel region that the plugin found.
@@ -67,21 +70,21 @@ pub fn digest(bytes: &[u8]) -> u64 {
 pub struct Site {
     pub place: Place,
     pub end_line: u32,
-    /// The line in its name: a loop's condition, or its first statement when it tests last or never.
+    /// The line in the region's name. It is that of a loop's condition, or of its first statement if it tests last or never.
     pub name_line: u32,
-    /// The enclosing loop, or else the function. For the function that is a parallel region's body, that region.
+    /// The enclosing loop, or else the enclosing function. The function that is a parallel region's body has that region.
     pub parent: Option<RegionId>,
-    /// Why it cannot be outlined.
+    /// Why the site cannot be outlined.
     pub refusal: Option<String>,
 }
 
 /// What the plugin reports for one compiled source file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Unit {
-    /// As typed on the compiler's command line.
+    /// The path as it was typed on the compiler's command line.
     pub typed_path: String,
     pub absolute_path: String,
-    /// Every site in a survey build; only the planned ones in an outlined build.
+    /// A survey build lists every site, and an outlined build only the planned ones.
     pub sites: Vec<Site>,
 }
 crate::record!(Unit, b"CEREUNIT", "list of loops");
@@ -89,23 +92,26 @@ crate::record!(Unit, b"CEREUNIT", "list of loops");
 /// A name is part of file names, which hold 255 bytes.
 const LONGEST_NAME: usize = 200;
 
-/// `text` as it appears in a region's name.
+/// Returns `text` as it appears in a region's name.
 pub fn name_safe(text: &str) -> String {
     text.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' }).collect()
 }
 
-/// How the names of a unit's regions start.
+/// Returns the text that the names of a unit's regions start with.
 pub fn name_prefix(typed_path: &str) -> String {
-    let extension = std::path::Path::new(typed_path).extension().map_or(0, |extension| extension.len() + 1);
-    name_safe(&format!("__cere__{}_", &typed_path[..typed_path.len() - extension]))
+    let extension_bytes = std::path::Path::new(typed_path).extension().map_or(0, |extension| extension.len() + 1);
+    let without_extension = &typed_path[..typed_path.len() - extension_bytes];
+    name_safe(&format!("__cere__{without_extension}_"))
 }
 
 impl Site {
-    /// CERE's name for this site when `typed_path` is compiled. Two sites can have the same one.
+    /// Returns the name that CERE gives this site when `typed_path` is compiled. Two sites can have the same name.
     pub fn base_name(&self, typed_path: &str) -> String {
         let mut name = name_prefix(typed_path) + &name_safe(&self.place.function);
         if name.len() > LONGEST_NAME {
-            name = format!("{}_{:016x}", &name[..LONGEST_NAME - 17], digest(name.as_bytes()));
+            let suffix = format!("_{:016x}", digest(name.as_bytes()));
+            name.truncate(LONGEST_NAME - suffix.len());
+            name.push_str(&suffix);
         }
         format!("{name}_{}", self.name_line)
     }

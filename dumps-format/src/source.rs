@@ -9,31 +9,42 @@ use crate::envelope::{Record, decode};
 use serde::{Deserialize, Serialize};
 
 pub const MARK: u64 = u64::from_le_bytes(*b"CERE-IR1");
-/// The words of the table before the first symbol's.
+/// How many words the table has before the first symbol's.
 pub const TABLE_HEADER: usize = 2;
 /// The function of the IR that takes the place of the thunk.
 pub const ENTRY: &str = "cere_entry";
 
-/// In a parallel region's IR, a symbol that stands at the thread pointer of thread 0. Another thread's variables lie as far
-/// from that thread's as its pointer lies from this.
+/// In a parallel region's IR, this symbol stands at the thread pointer of thread 0. Another thread's variables lie as far
+/// from those of thread 0 as its thread pointer lies from this symbol.
 pub const FIRST_THREAD: &str = "cere_first_thread";
 
-/// Starts the names of the callees that the IR has copies of.
+/// The IR has copies of some callees, and their names start with this.
 pub const COPY_PREFIX: &str = "cere.";
 
+/// What is needed to compile a region again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
-    /// Bitcode, or a user's text: the region with its direct callees, before inlining. Empty if there is a refusal.
+    /// The region with its direct callees, before inlining, as bitcode or as a user's text. It is empty if there is a refusal.
     pub ir: Vec<u8>,
+    /// Why the region cannot be compiled apart from its file.
     pub refusal: Option<String>,
     /// The application's own flags, as far as the IR does not hold them.
     pub flags: Vec<String>,
     /// Whether the application's processor may fuse a multiplication with an addition.
     pub fuses: bool,
-    /// What the IR uses and does not define.
+    /// The symbols that the IR uses and does not define.
     pub symbols: Vec<Symbol>,
-    /// Version 1 has none.
+    /// A record of version 1 has no fingerprint.
     pub fingerprint: Option<Fingerprint>,
+}
+
+#[derive(Deserialize)]
+struct SourceVersion1 {
+    ir: Vec<u8>,
+    refusal: Option<String>,
+    flags: Vec<String>,
+    fuses: bool,
+    symbols: Vec<Symbol>,
 }
 
 impl Record for Source {
@@ -41,8 +52,11 @@ impl Record for Source {
     const NOUN: &'static str = "region's IR";
     const VERSION: u32 = 2;
 
-    fn migrate(_: u32, body: &[u8]) -> Result<Self, Problem> {
-        let (ir, refusal, flags, fuses, symbols) = decode(body)?;
+    fn migrate(version: u32, body: &[u8]) -> Result<Self, Problem> {
+        if version != 1 {
+            return Err(Problem::never_released(version));
+        }
+        let SourceVersion1 { ir, refusal, flags, fuses, symbols } = decode(body)?;
         Ok(Self { ir, refusal, flags, fuses, symbols, fingerprint: None })
     }
 }
@@ -56,7 +70,7 @@ pub struct Fingerprint {
     pub position: u32,
 }
 
-/// It starts with a letter, so that a spreadsheet leaves it alone.
+/// The text starts with a letter, so that a spreadsheet does not take it for a number.
 impl std::fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(f, "x{:016x}.{}", self.function, self.position)
@@ -73,37 +87,41 @@ impl Fingerprint {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Symbol {
     pub name: String,
-    /// Its word of the table is then a function that stores the variable's address through its argument.
+    /// For a thread-local variable, the table holds a function that stores the variable's address through its argument.
     pub is_thread_local: bool,
 }
 
-/// Names the file that holds a [`Recipe`].
+/// This environment variable names the file that holds a [`Recipe`].
 pub const RECIPE: &str = "CERE_RECIPE";
 
+/// Tells the plugin to compile a region's IR.
+///
 /// clang ignores most flags when it compiles IR. So it compiles [`PROBE_SOURCE`] instead, and the plugin gives the
 /// region's IR what the flags did to that function.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Recipe {
     pub ir: Vec<u8>,
-    /// Whether the flags name a processor, where the application's would otherwise stay.
+    /// Whether the flags name a processor. If they do not, the application's processor stays.
     pub sets_processor: bool,
+    /// Whether they name a processor to tune for.
     pub sets_tuning: bool,
     /// Whether they take back the application's `-ffast-math`.
     pub restores_exact_math: bool,
-    /// Call [`ON_STORE`] and [`ON_COPY`] for whatever writes memory.
+    /// Whether the code is to call [`ON_STORE`] or [`ON_COPY`] whenever it writes memory.
     pub reports_stores: bool,
-    /// Write the IR to this file, and optimise nothing.
+    /// If this is set, the plugin writes the IR to this file, and optimises nothing.
     pub stop_at: Option<std::path::PathBuf>,
 }
 crate::record!(Recipe, b"CERERCPE", "recipe");
 
+/// The function that [`PROBE_SOURCE`] defines.
 pub const PROBE: &str = "cere_probe";
 pub const PROBE_SOURCE: &str =
     "double sqrt(double);\ndouble cere_probe(double a, double b, double c) { return sqrt(a * b + c) / c; }\n";
 
-/// `(address, bytes, width)`, where `width` is that of each floating-point number stored, or zero.
+/// This hook takes `(address, bytes, width)`. The width is that of each floating-point number stored, or else zero.
 pub const ON_STORE: &str = "cere_on_store";
-/// `(to, from, bytes)`
+/// This hook takes `(to, from, bytes)`.
 pub const ON_COPY: &str = "cere_on_copy";
 
 #[cfg(test)]

@@ -1,16 +1,21 @@
-//! Pages on disk: compressed blocks named by their content, shared between dumps.
+//! Pages on disk. They are stored in compressed blocks, which are named by their content and shared between dumps.
 
-use crate::dump::{BlockId, Capture, Dump, History, PageRef};
+use crate::dump::{BlockId, Capture, Dump, History, Mapping, PageRef, Role};
 use crate::envelope::write_atomically;
 use crate::error::InFile;
 use crate::{Error, Problem};
-use cere_process::{PAGE, Span};
+use cere_process::PAGE;
 use std::collections::HashMap;
-use std::io::Read;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 const PAGE_BYTES: usize = PAGE as usize;
-const BLOCK_BYTES: usize = 256 * PAGE_BYTES;
+const PAGES_PER_BLOCK: usize = 256;
+const BLOCK_BYTES: usize = PAGES_PER_BLOCK * PAGE_BYTES;
 const COMPRESSION_LEVEL: i32 = 1;
 
 /// A folder of blocks.
@@ -21,7 +26,7 @@ impl Store {
         self.0.join(blake3::Hash::from(block.0).to_hex().as_str())
     }
 
-    /// The block as stored, after checking it.
+    /// Returns a block as it is stored, after checking it.
     pub fn compressed(&self, block: BlockId) -> Result<Vec<u8>, Error> {
         let path = self.path(block);
         let compressed = std::fs::read(&path).in_file(&path)?;
@@ -30,51 +35,67 @@ impl Store {
     }
 
     fn put(&self, bytes: &[u8]) -> Result<BlockId, Error> {
-        let block = BlockId(blake3::hash(bytes).into());
-        // Checking what is there, and not only that it is there, lets a new capture mend a damaged block.
+        let block = BlockId::of(bytes);
+        // We check the stored block's content, and not only that it exists, so that a new capture mends a damaged block.
         if self.compressed(block).is_err() {
-            let write =
-                |file: &mut dyn std::io::Write| file.write_all(&zstd::bulk::compress(bytes, COMPRESSION_LEVEL)?);
-            write_atomically(&self.path(block), 0o600, write)?;
+            write_atomically(&self.path(block), 0o600, |file| {
+                file.write_all(&zstd::bulk::compress(bytes, COMPRESSION_LEVEL)?)
+            })?;
         }
         Ok(block)
     }
 }
 
+/// Replaces the content of `into` with the block's bytes, and checks them.
 pub(crate) fn expand(block: BlockId, compressed: &[u8], into: &mut Vec<u8>) -> Result<(), Problem> {
     into.clear();
     into.reserve(BLOCK_BYTES);
     let expanded = zstd::bulk::Decompressor::new()?.decompress_to_buffer(compressed, into);
-    if expanded.is_ok() && blake3::hash(into) == block.0 { Ok(()) } else { Err(Problem::Checksum) }
+    if expanded.is_ok() && BlockId::of(into) == block { Ok(()) } else { Err(Problem::Checksum) }
 }
 
-/// A dump's list of blocks, and its references into that list.
-fn refer_to(located: Vec<(BlockId, u16)>) -> (Vec<BlockId>, Vec<PageRef>) {
+/// Where in the store a page is.
+#[derive(Clone, Copy)]
+struct Location {
+    block: BlockId,
+    slot: u16,
+}
+
+/// Returns a dump's list of blocks, and its references into that list.
+fn refer_to(locations: Vec<Location>) -> (Vec<BlockId>, Vec<PageRef>) {
     let mut blocks = Vec::new();
     let mut positions = HashMap::new();
-    let refer = |(id, slot)| {
-        let block = *positions.entry(id).or_insert_with(|| {
-            blocks.push(id);
+    let mut pages = Vec::with_capacity(locations.len());
+    for location in locations {
+        let block = *positions.entry(location.block).or_insert_with(|| {
+            blocks.push(location.block);
             blocks.len() as u32 - 1
         });
-        PageRef { block, slot }
-    };
-    let pages = located.into_iter().map(refer).collect();
+        pages.push(PageRef { block, slot: location.slot });
+    }
     (blocks, pages)
 }
 
-/// Turns captures into dumps, storing each distinct page of a region once, and each image once.
+/// The part of a file that an image equals.
+#[derive(PartialEq, Eq, Hash)]
+struct FilePart {
+    path: PathBuf,
+    offset: u64,
+    bytes: u64,
+}
+
+/// Turns captures into dumps. It stores each distinct page of a region once, and each image once.
 pub struct Packer<'a> {
     store: &'a Store,
-    /// Where each data page went: a position in `blocks`, and a slot.
-    known_pages: HashMap<blake3::Hash, (usize, u16)>,
-    blocks: Vec<BlockId>,
-    images: HashMap<(PathBuf, u64, u64), Vec<BlockId>>,
+    /// Where each data page went, by its hash. A block has no id until it is full, so this refers into `data_blocks`.
+    known_pages: HashMap<blake3::Hash, PageRef>,
+    data_blocks: Vec<BlockId>,
+    known_images: HashMap<FilePart, Vec<BlockId>>,
 }
 
 impl<'a> Packer<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, known_pages: HashMap::new(), blocks: Vec::new(), images: HashMap::new() }
+        Self { store, known_pages: HashMap::new(), data_blocks: Vec::new(), known_images: HashMap::new() }
     }
 
     /// Regions share no data blocks, so that a codelet carries no memory that only another region touched.
@@ -82,74 +103,89 @@ impl<'a> Packer<'a> {
         self.known_pages.clear();
     }
 
-    /// The two files hold the snapshot's saved pages and the result's, in order.
+    /// Stores a capture's pages. The file `saved` holds the snapshot's saved pages in order, and `result` holds those of a
+    /// team's result.
     pub fn pack(&mut self, capture: Capture, history: History, [saved, result]: [&Path; 2]) -> Result<Dump, Error> {
         let Capture { snapshot, team, answers, environment, .. } = capture;
-        let mut located = self.pages_of_file(saved, snapshot.saved.bytes())?;
+        let mut locations = self.store_file(saved, snapshot.saved.bytes())?;
         for image in snapshot.images() {
-            let blocks = self.image_blocks(image)?;
-            let slots =
-                blocks.iter().flat_map(|&block| (0..(BLOCK_BYTES / PAGE_BYTES) as u16).map(move |slot| (block, slot)));
-            located.extend(slots.take((image.span.len() / PAGE) as usize));
+            let blocks = self.store_image(image)?;
+            for page in 0..(image.span.len() / PAGE) as usize {
+                locations
+                    .push(Location { block: blocks[page / PAGES_PER_BLOCK], slot: (page % PAGES_PER_BLOCK) as u16 });
+            }
         }
         if let Some(team) = &team {
-            located.extend(self.pages_of_file(result, team.result.bytes())?);
+            locations.extend(self.store_file(result, team.result.bytes())?);
         }
-        let (blocks, pages) = refer_to(located);
+        let (blocks, pages) = refer_to(locations);
         Ok(Dump { snapshot, history, blocks, pages, team, answers, environment: Some(environment) })
     }
 
     /// Stores `bytes` as the pages of `dump`, images included.
     pub fn repack(&mut self, dump: Dump, bytes: &[u8]) -> Result<Dump, Error> {
-        let (blocks, pages) = refer_to(self.data_pages(bytes, &self.store.0, bytes.len() as u64)?);
+        let locations = self.store_data(bytes, &self.store.0, bytes.len() as u64)?;
+        let (blocks, pages) = refer_to(locations);
         Ok(Dump { blocks, pages, ..dump })
     }
 
-    fn pages_of_file(&mut self, path: &Path, bytes: u64) -> Result<Vec<(BlockId, u16)>, Error> {
-        let file = std::io::BufReader::with_capacity(BLOCK_BYTES, std::fs::File::open(path).in_file(path)?);
-        // After an error, some known pages are in a block that was never stored.
-        self.data_pages(file, path, bytes).inspect_err(|_| self.known_pages.clear())
+    fn store_file(&mut self, path: &Path, bytes: u64) -> Result<Vec<Location>, Error> {
+        let file = BufReader::with_capacity(BLOCK_BYTES, File::open(path).in_file(path)?);
+        let stored = self.store_data(file, path, bytes);
+        if stored.is_err() {
+            // Some of the known pages are in a block that was never stored.
+            self.known_pages.clear();
+        }
+        stored
     }
 
-    /// `path` names the source in messages.
-    fn data_pages(&mut self, mut source: impl Read, path: &Path, bytes: u64) -> Result<Vec<(BlockId, u16)>, Error> {
-        let (mut open_block, mut page, mut places) = (Vec::with_capacity(BLOCK_BYTES), [0; PAGE_BYTES], Vec::new());
-        for left in (0..bytes / PAGE).rev() {
+    /// Stores those pages of `source` that are new. `path` names the source in messages.
+    fn store_data(&mut self, mut source: impl Read, path: &Path, bytes: u64) -> Result<Vec<Location>, Error> {
+        let mut open_block = Vec::with_capacity(BLOCK_BYTES);
+        let mut page = [0; PAGE_BYTES];
+        let mut references = Vec::new();
+        for _ in 0..bytes / PAGE {
             source.read_exact(&mut page).in_file(path)?;
-            places.push(*self.known_pages.entry(blake3::hash(&page)).or_insert_with(|| {
+            let reference = *self.known_pages.entry(blake3::hash(&page)).or_insert_with(|| {
+                let slot = (open_block.len() / PAGE_BYTES) as u16;
                 open_block.extend_from_slice(&page);
-                (self.blocks.len(), (open_block.len() / PAGE_BYTES - 1) as u16)
-            }));
-            if open_block.len() == BLOCK_BYTES || (left == 0 && !open_block.is_empty()) {
-                self.blocks.push(self.store.put(&open_block)?);
+                PageRef { block: self.data_blocks.len() as u32, slot }
+            });
+            references.push(reference);
+            if open_block.len() == BLOCK_BYTES {
+                self.data_blocks.push(self.store.put(&open_block)?);
                 open_block.clear();
             }
         }
-        Ok(places.into_iter().map(|(block, slot)| (self.blocks[block], slot)).collect())
+        if !open_block.is_empty() {
+            self.data_blocks.push(self.store.put(&open_block)?);
+        }
+        let locate = |page: PageRef| Location { block: self.data_blocks[page.block as usize], slot: page.slot };
+        Ok(references.into_iter().map(locate).collect())
     }
 
-    fn image_blocks(&mut self, image: &crate::dump::Mapping) -> Result<Vec<BlockId>, Error> {
-        use std::io::{Seek, SeekFrom};
-        use std::os::unix::{ffi::OsStrExt, fs::MetadataExt};
-        let crate::dump::Role::Image { offset, inode } = image.role else { return Ok(Vec::new()) };
-        let path = Path::new(std::ffi::OsStr::from_bytes(&image.name));
-        let key = (path.to_owned(), offset, image.span.len());
-        if let Some(blocks) = self.images.get(&key) {
+    /// Stores an image from its file, and returns its blocks in order.
+    fn store_image(&mut self, image: &Mapping) -> Result<Vec<BlockId>, Error> {
+        let Role::Image { offset, inode } = image.role else { unreachable!("only images are stored from files") };
+        let path = Path::new(OsStr::from_bytes(&image.name));
+        let part = FilePart { path: path.to_owned(), offset, bytes: image.span.len() };
+        if let Some(blocks) = self.known_images.get(&part) {
             return Ok(blocks.clone());
         }
-        let mut file = std::fs::File::open(path).in_file(path)?;
+        let mut file = File::open(path).in_file(path)?;
         if file.metadata().in_file(path)?.ino() != inode {
             return Err(std::io::Error::other("it was replaced while the application ran")).in_file(path);
         }
         file.seek(SeekFrom::Start(offset)).in_file(path)?;
-        let read_block = |piece: Span| {
+        let mut blocks = Vec::new();
+        for piece in image.span.pieces(BLOCK_BYTES as u64) {
             let mut bytes = Vec::with_capacity(BLOCK_BYTES);
             (&file).take(piece.len()).read_to_end(&mut bytes).in_file(path)?;
+            // A mapping's last page may reach past the end of its file, and holds zeros there.
             bytes.resize(piece.len() as usize, 0);
-            self.store.put(&bytes)
-        };
-        let blocks: Vec<_> = image.span.pieces(BLOCK_BYTES as u64).map(read_block).collect::<Result<_, _>>()?;
-        self.images.insert(key, blocks.clone());
+            blocks.push(self.store.put(&bytes)?);
+        }
+        self.known_images.insert(part, blocks.clone());
         Ok(blocks)
     }
 }

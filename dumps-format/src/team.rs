@@ -11,61 +11,72 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Team {
-    /// How many threads the application gave it.
+    /// How many threads the application gave the region.
     pub threads: u32,
-    /// Whether a `num_threads` clause said so.
+    /// Whether a `num_threads` clause chose that number.
     pub has_clause: bool,
     /// The application's [`binding`].
     pub binding: [Option<String>; 2],
     /// The runtime's threads. The thread that entered the region is number 0, and these follow.
     pub workers: Vec<Worker>,
     pub functions: Functions,
-    /// Where the runtime keeps the address of a function that the loader must supply.
+    /// The functions that the loader must supply, each with the place where the runtime keeps its address.
     pub imports: Vec<(Addr, Service)>,
-    /// The runtime's data and heap, its threads' stacks, and the threads' control blocks: never reset, and no result.
+    /// The runtime's data and heap, its threads' stacks, and the threads' control blocks. This memory is never reset, and is
+    /// no part of the result.
     pub runtime: SpanSet,
     /// The threads' own variables. They are a result only with the application's number of threads.
     pub private: SpanSet,
     pub storage: Storage,
     /// The number of the thread that made each of the snapshot's calls.
     pub callers: Vec<u32>,
-    /// What the order of the threads may change.
+    /// How much the order of the threads may change the result.
     pub tolerance: Tolerance,
-    /// The pages whose bytes after the call are stored too, since a hash cannot be near another.
+    /// The pages whose bytes after the call are stored too, since hashes cannot show that a result is within the tolerance.
     pub result: SpanSet,
-    /// With `CERE_FIRSTTOUCH`: the pages that a thread other than number 0 brought into memory.
+    /// The pages that a thread other than number 0 brought into memory, with its number. Only `CERE_FIRSTTOUCH` fills this.
     pub first_touch: Vec<(Span, u32)>,
 }
 
-/// Starts a binding's policy that is a value of `KMP_AFFINITY`.
+/// A binding's policy starts with this when it is a value of `KMP_AFFINITY`.
 pub const AFFINITY: &str = "KMP_AFFINITY=";
 
-/// How an environment binds threads: `OMP_PROC_BIND` and `OMP_PLACES`, unless one of the runtime's own variables
-/// overrides those.
+/// Returns how an environment binds threads, as a policy and a list of places. These are `OMP_PROC_BIND` and `OMP_PLACES`,
+/// unless one of the runtime's own variables overrides them.
 pub fn binding(variable: impl Fn(&str) -> Option<String>) -> [Option<String>; 2] {
-    const KINDS: [&str; 8] = ["none", "disabled", "compact", "scatter", "balanced", "explicit", "logical", "physical"];
-    // A value such as `verbose` alone binds nothing, and overrides nothing.
-    let has_kind = |value: &String| value.to_lowercase().split([',', ' ']).any(|word| KINDS.contains(&word));
-    let of_gnu = || variable("GOMP_CPU_AFFINITY").map(|list| format!("granularity=fine,proclist=[{list}],explicit"));
-    match variable("KMP_AFFINITY").filter(has_kind).or_else(of_gnu) {
-        Some(value) => [Some(format!("{AFFINITY}{value}")), None],
-        None => ["OMP_PROC_BIND", "OMP_PLACES"].map(variable),
+    if let Some(value) = variable("KMP_AFFINITY")
+        && names_a_kind(&value)
+    {
+        return [Some(format!("{AFFINITY}{value}")), None];
     }
+    if let Some(list) = variable("GOMP_CPU_AFFINITY") {
+        return [Some(format!("{AFFINITY}granularity=fine,proclist=[{list}],explicit")), None];
+    }
+    ["OMP_PROC_BIND", "OMP_PLACES"].map(variable)
+}
+
+/// A value of `KMP_AFFINITY` that names no kind of binding, such as `verbose` alone, overrides nothing.
+fn names_a_kind(value: &str) -> bool {
+    const KINDS: [&str; 8] = ["none", "disabled", "compact", "scatter", "balanced", "explicit", "logical", "physical"];
+    value.to_lowercase().split([',', ' ']).any(|word| KINDS.contains(&word))
 }
 
 impl Team {
-    /// `None` where a replay with `threads` must be exact.
+    /// Returns the tolerance of a replay with `threads`, or `None` if it must be exact.
     pub fn tolerance_with(&self, threads: u32) -> Option<Tolerance> {
-        Some(self.tolerance).filter(|tolerance| threads.max(self.threads) > 1 && !tolerance.is_exact())
+        let has_several_threads = threads.max(self.threads) > 1;
+        (has_several_threads && !self.tolerance.is_exact()).then_some(self.tolerance)
     }
 }
 
+/// An idle thread of the runtime, where the capture stopped it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Worker {
     pub thread_pointer: Addr,
     pub registers: Registers,
 }
 
+/// The addresses of the captured functions that the loader calls or patches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Functions {
     /// `__kmpc_fork_call`
@@ -78,6 +89,7 @@ pub struct Functions {
     pub use_locale: Addr,
 }
 
+/// A function of the C library that the loader supplies to the captured runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Service {
     Malloc,
@@ -90,13 +102,15 @@ pub enum Service {
     DescribeThread,
 }
 
-/// The storage of thread 0, of which a thread that the application did not have gets a copy.
+/// The thread-local storage of thread 0. A thread that the application did not have gets a copy of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Storage {
-    /// The static variables with the control block, the list of blocks, and the blocks of libraries loaded later.
+    /// The first block has the static variables and the control block, and the second is glibc's list of blocks. The others
+    /// belong to libraries that were loaded later.
     pub blocks: Vec<Span>,
-    /// The C library's variables, which a new thread gets afresh, and their first values.
+    /// The C library's variables, which a new thread gets afresh.
     pub library: Span,
+    /// The first values of those variables.
     pub library_image: Span,
     /// The C library's bytes that say that the process has one thread.
     pub alone_flags: Vec<Addr>,

@@ -1,4 +1,4 @@
-//! Invocations and their times.
+//! Invocations, their times, and the trace file that lists a region's times in CERE's format.
 
 use crate::envelope::write_atomically;
 use crate::error::InFile;
@@ -16,12 +16,12 @@ impl Cycles {
         self.0 as f64
     }
 
-    /// Zero for no times.
+    /// Returns the median, rounded down. It is zero if there are no times.
     pub fn median(times: &[Self]) -> Self {
-        let mut sorted = times.to_vec();
-        sorted.sort_unstable();
-        let middle = sorted.get(sorted.len().saturating_sub(1) / 2).zip(sorted.get(sorted.len() / 2));
-        middle.map_or(Self(0), |(low, high)| Self(low.0.midpoint(high.0)))
+        match cere_statistics::middle_pair(times.iter().copied()) {
+            Some((low, high)) => Self(low.0.midpoint(high.0)),
+            None => Self(0),
+        }
     }
 }
 
@@ -48,6 +48,7 @@ impl fmt::Display for Cycles {
 pub struct Invocation(pub u64);
 
 impl Invocation {
+    /// Returns the invocation at a position in a trace, which counts from 0.
     pub fn at(index: usize) -> Self {
         Self(index as u64 + 1)
     }
@@ -65,31 +66,38 @@ impl fmt::Display for Invocation {
 
 impl std::str::FromStr for Invocation {
     type Err = String;
+
     fn from_str(text: &str) -> Result<Self, String> {
-        let number = text.trim().parse().ok().filter(|&number| number > 0);
-        number.map(Self).ok_or_else(|| format!("`{text}` is no invocation: they are numbered from 1"))
+        match text.trim().parse() {
+            Ok(number @ 1..) => Ok(Self(number)),
+            _ => Err(format!("`{text}` is no invocation: they are numbered from 1")),
+        }
     }
 }
 
-/// Writes CERE's trace file: two doubles an invocation, its cycles and its number.
+/// Writes CERE's trace file. It has two doubles for each invocation: its cycles and its number.
 pub fn save(path: &Path, trace: &[Cycles]) -> Result<(), Error> {
     write_atomically(path, 0o666, |file| {
-        trace.iter().zip(1u64..).try_for_each(|(cycles, number)| {
-            file.write_all([cycles.float().to_ne_bytes(), (number as f64).to_ne_bytes()].as_flattened())
-        })
+        for (cycles, number) in trace.iter().zip(1u64..) {
+            let entry = [cycles.float(), number as f64].map(f64::to_ne_bytes);
+            file.write_all(entry.as_flattened())?;
+        }
+        Ok(())
     })
 }
 
 /// Reads a trace file. It has no header, so the caller says how many invocations and cycles it must hold.
 pub fn load(path: &Path, invocations: u64, total: Cycles) -> Result<Vec<Cycles>, Error> {
     let bytes = std::fs::read(path).in_file(path)?;
-    let cycles = bytes.as_chunks::<8>().0.iter().step_by(2).map(|&word| Cycles(f64::from_ne_bytes(word) as u64));
-    let trace: Vec<_> = cycles.collect();
     if bytes.len() as u64 != 16 * invocations {
-        Err(Problem::Truncated).in_file(path)
-    } else if trace.iter().fold(0, |sum: u64, cycles| sum.wrapping_add(cycles.0)) != total.0 {
-        Err(Problem::Checksum).in_file(path)
-    } else {
-        Ok(trace)
+        return Err(Problem::Truncated).in_file(path);
     }
+    let (doubles, _) = bytes.as_chunks::<8>();
+    let trace: Vec<_> = doubles.iter().step_by(2).map(|&double| Cycles(f64::from_ne_bytes(double) as u64)).collect();
+    // The sum of a damaged file may overflow.
+    let sum = trace.iter().fold(0, |sum: u64, cycles| sum.wrapping_add(cycles.0));
+    if sum != total.0 {
+        return Err(Problem::Checksum).in_file(path);
+    }
+    Ok(trace)
 }

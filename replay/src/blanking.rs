@@ -9,8 +9,8 @@ use crate::worker::{Replay, end_with};
 use anyhow::{Result, anyhow};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::environment::BLANK;
-use cere_dumps_format::worker::{Blanked, Fault};
 use cere_process::{Addr, Lock, Span, SpanSet, sys};
+use cere_replay_protocol::{Blanked, Fault};
 use std::ffi::{CStr, c_char};
 
 /// Two calls do other work if one takes this many times as long as the other, in the best of so many rounds.

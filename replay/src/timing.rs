@@ -8,7 +8,7 @@ use cere_dumps_format::Cycles;
 use cere_dumps_format::codelet::Member;
 use cere_dumps_format::machine::CoreTime;
 use cere_dumps_format::replay::{Application, Parallel, Replayed, Scaling, Warmup};
-use cere_dumps_format::worker::Fault;
+use cere_replay_protocol::Fault;
 
 /// All invocations with one number of threads.
 pub struct Row {

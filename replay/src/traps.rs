@@ -8,7 +8,6 @@ use crate::team::{heaps, owners, pool};
 use crate::worker::end_with;
 use anyhow::{Context as _, Result};
 use cere_dumps_format::dump::{Dump, Mapping, Snapshot};
-use cere_dumps_format::worker::{Fault, MARKERS};
 use cere_process::arch::{Context, Features, clock};
 use cere_process::calls::{Call, HeapChange, KernelState, PLACING, Recorded, WAITS};
 use cere_process::questions::{Asked, CLOCKS, FACTS};
@@ -16,6 +15,7 @@ use cere_process::sandbox::{self, OwnCalls};
 use cere_process::signal::{self, Info};
 use cere_process::threads::MAX_THREADS;
 use cere_process::{Access, Addr, ForeignMemory, Lock, PAGE, Span, sys};
+use cere_replay_protocol::{Fault, MARKERS};
 use std::time::Duration;
 
 /// All that the loader itself needs from here on, beside questions. None opens a file or a socket.

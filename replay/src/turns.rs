@@ -6,7 +6,8 @@ use crate::{ITSELF, Options};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::machine::CoreTime;
 use cere_dumps_format::replay::Warmup;
-use cere_dumps_format::worker::{Fault, Threads, Timing, Turn, Worker};
+use cere_replay_protocol::{Fault, Threads, Timing, Turn, Worker};
+use cere_statistics::median;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -49,11 +50,6 @@ struct Comparison {
     disturbed: bool,
 }
 
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
-}
-
 fn is_even((own, first): &(&Turn, &Turn)) -> bool {
     let all = || own.crowding.iter().chain(&first.crowding).copied();
     own.crowding.is_empty() || all().fold(0.0, f64::max) <= EVEN * all().fold(f64::INFINITY, f64::min)
@@ -69,7 +65,7 @@ fn compare(own: &[Turn], first: &[Turn]) -> Comparison {
     let logarithms: Vec<_> = used.map(|(own, first)| logarithm(own) - logarithm(first)).collect();
 
     let (turns, middle) = (logarithms.len() as f64, median(logarithms.clone()));
-    let deviation = 1.4826 * median(logarithms.iter().map(|one| (one - middle).abs()).collect());
+    let deviation = 1.4826 * median(logarithms.iter().map(|one| (one - middle).abs()));
     // A median's standard error is a quarter above a mean's. The last term allows for judging the deviation from few turns.
     let noise = 1.96 * 1.25 * deviation / turns.sqrt() * (1.0 + 4.0 / turns);
     Comparison {

@@ -10,14 +10,13 @@ use anyhow::{Context, Result, bail};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::dump::{Dump, Entry};
-use cere_dumps_format::envelope::Record;
+use cere_dumps_format::envelope::{Record, read_framed, write_framed};
 use cere_dumps_format::machine::Stopwatch;
 use cere_dumps_format::replay::Warmup;
-use cere_dumps_format::trial::{Finding, Order};
-use cere_dumps_format::worker::{self, Fault, Reply, Request, Threads, Timing, Turn};
 use cere_process::arch::clock;
 use cere_process::sys::{self, File};
 use cere_process::{Addr, heap};
+use cere_replay_protocol::{Fault, Finding, Order, Reply, Request, Threads, Timing, Turn};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use std::cell::OnceCell;
 use std::os::unix::process::CommandExt;
@@ -59,7 +58,7 @@ pub fn end_with(fault: Fault) -> ! {
         let _ = File::STDERR.write(format!("error: {fault}\n").as_bytes());
         sys::exit(1);
     }
-    let _ = worker::send(&mut Pipes, &Reply::Fault(fault));
+    let _ = write_framed(&mut Pipes, &Reply::Fault(fault));
     sys::exit(0)
 }
 
@@ -174,7 +173,7 @@ fn try_variants(replay: &mut Replay, codelet: &Codelet) -> Result<()> {
         finding = match order {
             Some(Order::Verify(object)) => bench.admit(object)?,
             Some(Order::Time(sampling)) => bench.time(&sampling)?,
-            Some(Order::Count(object)) => bench.count(object)?,
+            Some(Order::Count { object, runtime }) => bench.count(object, &runtime)?,
             Some(Order::Setup(_)) | None => return Ok(()),
         };
     }
@@ -216,7 +215,7 @@ impl Replay {
     /// Sends `reply`, and waits for what comes next. `None` when the other side has gone.
     fn answer<T: Record>(&self, reply: Reply) -> Option<T> {
         self.crew.iter().for_each(Crew::rest);
-        worker::send(&mut Pipes, &reply).ok().and_then(|()| worker::receive(&mut Pipes))
+        write_framed(&mut Pipes, &reply).ok().and_then(|()| read_framed(&mut Pipes))
     }
 
     fn wake(&self, core: Option<u32>) -> Result<()> {

@@ -3,6 +3,7 @@
 //! A cluster counts by its size, not by its time: that is exact where invocations do the same work, whatever the noise.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use cere_count::abi::{self, Attachment, ObjectEntry, UnitEntry};
 use cere_count::options::Options;
 use cere_count::table::Unit;
 use cere_count::tally::Tally;
@@ -11,20 +12,38 @@ use cere_dumps_format::RegionId;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::Cells;
 use cere_dumps_format::source::ENTRY;
-use cere_dumps_format::trial::{Finding, Order, Setup};
-use cere_dumps_format::worker::{MARKERS, Worker};
 use cere_flops::{End, Sections};
 use cere_pipeline::payloads;
 use cere_pipeline::steps::Steps;
 use cere_pipeline::steps::replay::{self, Assembled};
 use cere_pipeline::tuning::compile::{Compiler, Product};
 use cere_pipeline::tuning::subject::Subject;
+use cere_replay_protocol::{CounterOffsets, CounterRuntime, Finding, MARKERS, Order, Setup, Worker};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::mem::offset_of;
 use std::path::PathBuf;
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(3600);
+
+/// Describes the counters' runtime to the loader, which stands in for it.
+fn counter_runtime() -> CounterRuntime {
+    CounterRuntime {
+        attach_function: abi::ATTACH.into(),
+        attachment_variable: abi::ATTACHMENT.into(),
+        attachment_bytes: size_of::<Attachment>(),
+        uncalled_functions: vec!["__cere_count_load_1".into(), "__cere_count_unload_1".into()],
+        offsets: CounterOffsets {
+            distance: offset_of!(Attachment, distance),
+            units: offset_of!(ObjectEntry, units),
+            slots: offset_of!(ObjectEntry, slots),
+            slots_end: offset_of!(ObjectEntry, slots_end),
+            table: offset_of!(UnitEntry, table),
+            table_bytes: offset_of!(UnitEntry, table_bytes),
+        },
+    }
+}
 
 pub struct Countable {
     pub subject: Subject,
@@ -69,7 +88,8 @@ impl Countable {
                 let mut worker = Worker::start_for_variants(&payloads::loader()?, &self.subject.path, position, None)?;
                 let setup = Setup { baseline: Vec::new(), tolerance: None, warmup: self.subject.warmup };
                 worker.order(&Order::Setup(setup), PATIENCE)?;
-                anyhow::Ok(worker.order(&Order::Count(objects[member.source].clone()), PATIENCE)?)
+                let order = Order::Count { object: objects[member.source].clone(), runtime: counter_runtime() };
+                anyhow::Ok(worker.order(&order, PATIENCE)?)
             };
             match count().with_context(|| format!("invocation {} cannot be counted", member.invocation))? {
                 Finding::Counted { table, slots } => {

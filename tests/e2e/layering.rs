@@ -7,7 +7,7 @@ fn crates_depend_only_downwards() {
     let both = ["cere-dumps-format", "cere-process"];
     let allowed: [(&str, &[&str]); _] = [
         ("support/process", &[]),
-        ("dumps-format", &["cere-process"]),
+        ("dumps-format", &["cere-process", "cere-statistics"]),
         ("support/footprint", &[]),
         ("support/reads", &["cere-footprint", "cere-process"]),
         ("tools/flops/engine", &["cere-process"]),
@@ -17,14 +17,15 @@ fn crates_depend_only_downwards() {
         ("tools/fuse/planner", &[]),
         ("pass", &["cere-count", "cere-dumps-format", "cere-fuse"]),
         ("cluster", &["cere-dumps-format"]),
-        ("tune", &["cere-cluster", "cere-dumps-format", "cere-fuse"]),
+        ("tune", &["cere-cluster", "cere-dumps-format", "cere-fuse", "cere-replay-protocol"]),
         ("tools/freq/analysis", &["cere-dumps-format"]),
         ("support/results", &[]),
         ("support/turns", &[]),
         ("report/roofs", &[]),
         ("report", &["cere-cluster", "cere-dumps-format", "cere-roofs"]),
         ("capture", &both),
-        ("replay", &["cere-count", both[0], both[1]]),
+        ("replay/protocol", &both),
+        ("replay", &[both[0], both[1], "cere-replay-protocol", "cere-statistics"]),
     ];
     for (folder, allowed) in allowed {
         let manifest = std::fs::read_to_string(repository().join(folder).join("Cargo.toml")).unwrap();

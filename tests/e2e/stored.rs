@@ -3,10 +3,10 @@
 use crate::sandbox::{Sandbox, repository};
 use cere_dumps_format::codelet::{self, Codelet, Index, Member};
 use cere_dumps_format::dump::{Dump, Role};
-use cere_dumps_format::envelope::Record;
+use cere_dumps_format::envelope::{Record, read_framed};
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::store::Store;
-use cere_dumps_format::{Cycles, Invocation, trace, worker};
+use cere_dumps_format::{Cycles, Invocation, trace};
 use cere_process::arch::Features;
 use cere_process::calls::Call;
 use cere_process::{Addr, PAGE, Span};
@@ -69,7 +69,7 @@ fn the_other_files_of_version_1_open() {
     let times = trace::load(&stored(&format!("store/traces/{REGION}.bin")), 400, Cycles(406_009_787)).unwrap();
     assert_eq!(times[115], Cycles(513_471));
     let mut trials = std::fs::File::open(stored("store/state/trials/633ec50e5f44fb2f")).unwrap();
-    let trial: Entry = worker::receive(&mut trials).unwrap();
+    let trial: Entry = read_framed(&mut trials).unwrap();
     assert!(trial.job.cells.mid_end == "-O3" && matches!(trial.outcome, Outcome::Unchanged(_)), "{trial:?}");
 }
 

@@ -5,7 +5,7 @@
 
 use cere_cluster::robust::{median, scatter, standard_error};
 use cere_dumps_format::Cycles;
-use cere_dumps_format::trial::Series;
+use cere_replay_protocol::Series;
 use serde::{Deserialize, Serialize};
 
 /// What a pair is taken to scatter by at least, however alike its few repetitions came out.

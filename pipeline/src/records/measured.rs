@@ -5,8 +5,8 @@ use super::trace::Trace;
 use crate::store::{Origin, RecordName, Slot, Store};
 use cere_cluster::pairs::Paired;
 use cere_dumps_format::replay::{Warmup, WarmupChoice};
-use cere_dumps_format::worker::Fault;
 use cere_dumps_format::{Cycles, Invocation, RegionId, record};
+use cere_replay_protocol::Fault;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]

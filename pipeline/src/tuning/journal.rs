@@ -3,7 +3,7 @@
 use super::Executor;
 use crate::log::Progress;
 use anyhow::{Context, Result};
-use cere_dumps_format::worker::{receive, send};
+use cere_dumps_format::envelope::{read_framed, write_framed};
 use cere_tune::history::{Entry, Job, Outcome};
 use std::fs::File;
 use std::io::Seek;
@@ -20,7 +20,7 @@ impl Journal {
             std::fs::create_dir_all(path.parent().unwrap_or(path))?;
             let mut file = File::options().read(true).append(true).create(true).open(path)?;
             let (mut history, mut whole) = (Vec::new(), 0);
-            while !afresh && let Some(entry) = receive(&mut file) {
+            while !afresh && let Some(entry) = read_framed(&mut file) {
                 history.push(entry);
                 whole = file.stream_position()?;
             }
@@ -34,7 +34,7 @@ impl Journal {
         let is_judged = |entry: &&Entry| entry.outcome != Outcome::Repeated;
         let timed = self.history.iter().filter(is_judged).filter_map(|entry| entry.code).collect();
         executor.run(jobs, &timed, &mut |entry| {
-            send(&mut self.file, &entry).context("cannot keep a measurement")?;
+            write_framed(&mut self.file, &entry).context("cannot keep a measurement")?;
             progress.say(format!("Trial {}: {}", self.history.len() + 1, entry.job.cells.mid_end));
             self.history.push(entry);
             Ok(())

@@ -4,7 +4,7 @@ use crate::records::Captures;
 use cere_dumps_format::Invocation;
 use cere_dumps_format::dump::Failure;
 use cere_dumps_format::replay::Warmup;
-use cere_dumps_format::worker::Fault;
+use cere_replay_protocol::Fault;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fmt;

@@ -9,8 +9,8 @@ use cere_dumps_format::dump::Failure;
 use cere_dumps_format::plan::ProcessKey;
 use cere_dumps_format::region::{Kind, Place, Site, Unit};
 use cere_dumps_format::replay::Warmup;
-use cere_dumps_format::worker::Fault;
 use cere_dumps_format::{Cycles, RegionId};
+use cere_replay_protocol::Fault;
 use std::time::Duration;
 
 const INVOCATIONS: u64 = 1000;

@@ -1,8 +1,8 @@
 use cere_dumps_format::Cycles;
 use cere_dumps_format::dump::Entry;
-use cere_dumps_format::worker::MARKERS;
 use cere_process::arch::BorrowedThread;
 use cere_process::{Addr, Span, clear_registers, read_clock, sys};
+use cere_replay_protocol::MARKERS;
 use object::elf;
 use std::arch::{asm, naked_asm};
 use std::mem::offset_of;

@@ -11,10 +11,10 @@ use crate::patch::Patch;
 use crate::space::Space;
 use crate::worker::end_with;
 use cere_dumps_format::dump::Dump;
-use cere_dumps_format::worker::Fault;
 use cere_process::arch::thread_pointer;
 use cere_process::calls::{self, Call};
 use cere_process::{Addr, ForeignMemory, Lock, Span, SpanSet, sys};
+use cere_replay_protocol::Fault;
 
 /// glibc reads this before it first shrinks a thread's heap, and does without it.
 const OVERCOMMIT_FILE: &[u8] = b"/proc/sys/vm/overcommit_memory\0";

@@ -5,10 +5,10 @@ use crate::space::Space;
 use anyhow::Result;
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::dump::Dump;
-use cere_dumps_format::worker::Fault;
 use cere_process::arch::Rounding;
 use cere_process::rounding::Tolerance;
 use cere_process::{Addr, Lock, PAGE, Span, SpanSet, sys};
+use cere_replay_protocol::Fault;
 use std::collections::BTreeMap;
 
 /// A result is only blemished if no more than one word in this many of those that the call changed is wrong.

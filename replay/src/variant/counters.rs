@@ -1,49 +1,70 @@
-//! Stands in for the runtime of Byfl's counters, for a variant that has them and one thread.
+//! Stands in for the runtime library of a variant that has counters compiled in. The variant runs on one thread.
+//!
+//! The loader knows nothing about what is counted. The order describes the runtime, and gets the raw counters back.
 
 use crate::libraries::{read, word_at};
 use anyhow::{Context, Result};
-use cere_count::abi::{ATTACH, ATTACHMENT, Attachment, ObjectEntry, UnitEntry};
-use cere_dumps_format::trial::Finding;
-use cere_process::{Addr, heap};
-use std::mem::offset_of;
-use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
+use cere_process::{Addr, Lock, heap};
+use cere_replay_protocol::{CounterOffsets, CounterRuntime, Finding};
 
-/// More than any region's IR has.
+/// This is room for more counters than any region's IR has.
 const SLOT_BYTES: u64 = 64 << 20;
 
-static SLOTS: AtomicU64 = AtomicU64::new(0);
-static OBJECT: AtomicPtr<ObjectEntry> = AtomicPtr::new(std::ptr::null_mut());
-
-extern "C" fn attach(object: &ObjectEntry, attachment: &mut Attachment) {
-    attachment.distance = (SLOTS.load(Relaxed) as usize).wrapping_sub(object.slots);
-    OBJECT.store(std::ptr::from_ref(object).cast_mut(), Relaxed);
+#[derive(Clone, Copy)]
+struct Counters {
+    offsets: CounterOffsets,
+    /// Where the counters really are. The variant's own mapping cannot be written.
+    slots: Addr,
+    /// The variant's entry, once it has attached.
+    object: Option<Addr>,
 }
 
-/// Starts from zero. Returns the runtime's names with their addresses; constructors never run, so theirs are null.
-pub fn start() -> Result<Vec<(String, Addr)>> {
-    let fresh = |bytes| heap::pages(bytes).map(|span| span.start).map_err(anyhow::Error::msg);
-    SLOTS.store(fresh(SLOT_BYTES)?.0, Relaxed);
-    let (attach, variable) = (Addr::of(attach as *const ()), fresh(size_of::<Attachment>() as u64)?);
-    let unused = ["__cere_count_load_1", "__cere_count_unload_1"].map(|name| (name, Addr(0)));
-    Ok([(ATTACH, attach), (ATTACHMENT, variable)]
-        .into_iter()
-        .chain(unused)
-        .map(|(name, at)| (name.into(), at))
-        .collect())
+static COUNTERS: Lock<Option<Counters>> = Lock::new(None);
+
+/// # Safety
+/// The arguments must be an object's entry and its attachment, laid out as the order has described them.
+unsafe extern "C" fn attach(object: Addr, attachment: Addr) {
+    COUNTERS.with(|counters| {
+        let Some(counters) = counters else { return };
+        counters.object = Some(object);
+        // SAFETY: The caller vouches for both structures, so these are aligned words in them.
+        unsafe {
+            let linked_slots = (object + counters.offsets.slots as u64).pointer::<u64>().read();
+            let distance = counters.slots.0.wrapping_sub(linked_slots);
+            (attachment + counters.offsets.distance as u64).pointer::<u64>().write(distance);
+        }
+    });
 }
 
-/// While the variant that has run is still in place.
+/// Provides new counters, which start at zero. Returns the runtime's symbols with their addresses.
+pub fn start(runtime: &CounterRuntime) -> Result<Vec<(String, Addr)>> {
+    let slots = heap::pages(SLOT_BYTES).map_err(anyhow::Error::msg)?.start;
+    let attachment = heap::pages(runtime.attachment_bytes as u64).map_err(anyhow::Error::msg)?.start;
+    COUNTERS.with(|counters| *counters = Some(Counters { offsets: runtime.offsets, slots, object: None }));
+
+    let mut symbols = vec![
+        (runtime.attach_function.clone(), Addr::of(attach as *const ())),
+        (runtime.attachment_variable.clone(), attachment),
+    ];
+    for name in &runtime.uncalled_functions {
+        symbols.push((name.clone(), Addr(0)));
+    }
+    Ok(symbols)
+}
+
+/// Reads the counters after a call. The variant must still be in place, since it holds their table.
 pub fn collect() -> Result<Finding> {
-    let collect = || {
-        let field = |start: Addr, offset: usize| word_at(start + offset as u64);
-        let object = Addr::of(OBJECT.load(Relaxed));
-        let unit = field(object, offset_of!(ObjectEntry, units))?;
-        let table = read(
-            field(unit, offset_of!(UnitEntry, table))?,
-            field(unit, offset_of!(UnitEntry, table_bytes))?.0 as usize,
-        )?;
-        let bytes = field(object, offset_of!(ObjectEntry, slots_end))? - field(object, offset_of!(ObjectEntry, slots))?;
-        Some(Finding::Counted { table, slots: read(Addr(SLOTS.load(Relaxed)), bytes as usize / 8)? })
-    };
-    collect().context("no function that has counters ran")
+    COUNTERS.with(|counters| *counters).and_then(read_counters).context("no function that has counters ran")
+}
+
+fn read_counters(Counters { offsets, slots, object }: Counters) -> Option<Finding> {
+    let field = |structure: Addr, offset: usize| word_at(structure + offset as u64);
+    let object = object?;
+    let unit = field(object, offsets.units)?;
+    let table_bytes = field(unit, offsets.table_bytes)?.0;
+    let slot_bytes = field(object, offsets.slots_end)? - field(object, offsets.slots)?;
+    Some(Finding::Counted {
+        table: read(field(unit, offsets.table)?, table_bytes as usize)?,
+        slots: read(slots, slot_bytes as usize / size_of::<u64>())?,
+    })
 }

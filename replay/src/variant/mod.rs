@@ -20,10 +20,9 @@ use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::dump::Entry;
 use cere_dumps_format::replay::{Warmup, rehearsals};
 use cere_dumps_format::source::{FIRST_THREAD, ON_COPY, ON_STORE};
-use cere_dumps_format::trial::{Finding, Sampling, Series, Setup};
-use cere_dumps_format::worker::Fault;
 use cere_process::arch::clock;
 use cere_process::{Addr, Span, heap};
+use cere_replay_protocol::{CounterRuntime, Fault, Finding, Sampling, Series, Setup};
 use place::Placed;
 use reference::{POISONS, Reference};
 use std::collections::BTreeMap;
@@ -137,13 +136,13 @@ impl<'a> Bench<'a> {
         })
     }
 
-    pub fn count(&mut self, object: Vec<u8>) -> Result<Finding> {
-        self.symbols.own.extend(counters::start()?);
+    pub fn count(&mut self, object: Vec<u8>, runtime: &CounterRuntime) -> Result<Finding> {
+        self.symbols.own.extend(counters::start(runtime)?);
         if let rejected @ (Finding::Rejected(_) | Finding::Unplaceable(_)) = self.admit(object)? {
             return Ok(rejected);
         }
         // Verifying may have taken two calls.
-        self.symbols.own.extend(counters::start()?);
+        self.symbols.own.extend(counters::start(runtime)?);
         let placed = self.place(&self.variant, 0)?;
         self.replay.alone(|replay| replay.call(placed.entry)).and_then(|_| counters::collect())
     }

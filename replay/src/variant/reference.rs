@@ -7,8 +7,8 @@
 use super::floats::Floats;
 use crate::space::Space;
 use anyhow::Result;
-use cere_dumps_format::worker::Fault;
 use cere_process::{Addr, PAGE, Span, SpanSet};
+use cere_replay_protocol::Fault;
 use std::collections::BTreeMap;
 
 pub const POISONS: [u8; 2] = [0xa5, 0x3c];

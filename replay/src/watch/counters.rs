@@ -1,12 +1,13 @@
 //! Counts the events of one call. A replay repeats, so each event gets calls of its own: none shares a counter with
 //! another, and no count is scaled.
 
+use super::task::Calls;
 use crate::arch;
 use crate::worker::Replay;
 use anyhow::Result;
 use cere_dumps_format::dump::Entry;
-use cere_dumps_format::watch::{Calls, Event};
 use cere_process::Addr;
+use cere_replay_protocol::watch::Event;
 use nix::errno::Errno;
 use perf_event_open_sys::bindings as perf;
 use std::fs::File;

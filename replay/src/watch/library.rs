@@ -1,9 +1,9 @@
 //! A user's timing library, with CERE's four markers.
 
+use super::task::Calls;
 use crate::worker::Replay;
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::marks::MARKERS;
-use cere_dumps_format::watch::Calls;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;

@@ -6,6 +6,7 @@
 mod counters;
 mod debugger;
 mod library;
+mod task;
 mod worker;
 
 pub use worker::{begin, captured_code, complain, is_debugged, on_restored, take_over};
@@ -14,13 +15,11 @@ use crate::{ITSELF, extras};
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::replay::{Replayed, Report};
-use cere_dumps_format::watch::{Calls, Count, Counted, Counter, Event, USUAL_EVENTS, Watch};
+use cere_replay_protocol::watch::{Count, Counted, Counter, Event, USUAL_EVENTS};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-
-/// Holds a worker's [`Watch`], as JSON.
-const VARIABLE: &str = "CERE_WATCH";
+use task::{Calls, VARIABLE, Watch};
 
 #[derive(clap::Args)]
 #[group(id = "tools")]

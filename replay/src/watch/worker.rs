@@ -1,17 +1,17 @@
 //! What a watched worker does besides, or instead of, what any worker does.
 
 use super::library::{self, Library};
-use super::{VARIABLE, counters, debugger};
+use super::task::{VARIABLE, Watch};
+use super::{counters, debugger};
 use crate::worker::Replay;
 use crate::{extras, symbols};
 use anyhow::Result;
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::dump::Snapshot;
 use cere_dumps_format::replay::WRONG_RESULT;
-use cere_dumps_format::watch::Watch;
-use cere_dumps_format::worker::Fault;
 use cere_process::sys::{self, File};
 use cere_process::{Access, ForeignMemory, Span, maps};
+use cere_replay_protocol::Fault;
 use std::sync::OnceLock;
 
 static WATCH: OnceLock<Watch> = OnceLock::new();

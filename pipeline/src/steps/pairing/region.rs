@@ -5,8 +5,8 @@ use crate::steps::codelet::Assembled;
 use cere_cluster::fit::{Fit, error_of_ratio};
 use cere_cluster::pairs::{Pair, estimate};
 use cere_dumps_format::replay::rehearsals;
-use cere_dumps_format::worker::{Fault, Timing, Worker};
 use cere_dumps_format::{Cycles, RegionId};
+use cere_replay_protocol::{Fault, Timing, Worker};
 
 /// A region's codelet, and what has been measured of it. A `member` is a position among its representatives.
 pub struct RegionUnderTest {

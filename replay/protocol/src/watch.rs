@@ -1,26 +1,14 @@
-//! A replay that another tool watches: a debugger, a timing library, or the kernel's event counters.
+//! The processor's events that a codelet can count with `--counters`, and the report that it then prints.
 
-use crate::Invocation;
-use crate::replay::{Report, Warmup};
+use cere_dumps_format::Invocation;
+use cere_dumps_format::replay::Report;
 use serde::{Deserialize, Serialize};
-use std::ffi::OsString;
 use std::fmt;
 
-/// What a watched worker does in place of taking requests.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Watch {
-    Debugger,
-    Library(OsString, Calls),
-    Counters(Vec<Event>, Calls),
-}
+/// The events that `--counters` counts when it is given no list.
+pub const USUAL_EVENTS: &str = "cycles,instructions,branches,branch-misses,cache-references,cache-misses,page-faults";
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Calls {
-    pub warmup: Warmup,
-    pub repetitions: u64,
-}
-
-/// An event as `perf_event_open` numbers it.
+/// An event, with the two numbers by which `perf_event_open` knows it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     pub name: String,
@@ -28,15 +16,15 @@ pub struct Event {
     pub config: u64,
 }
 
-pub const USUAL_EVENTS: &str = "cycles,instructions,branches,branch-misses,cache-references,cache-misses,page-faults";
-
+// These are the kernel's `PERF_TYPE_*` numbers.
 const HARDWARE: u32 = 0;
 const SOFTWARE: u32 = 1;
 const CACHE: u32 = 3;
 const RAW: u32 = 4;
+/// A cache's event counts only the misses when it has this bit.
 const MISS: u64 = 1 << 16;
 
-/// Under `perf`'s names.
+/// Each event's name in `perf`, its kind and its configuration.
 const EVENTS: [(&str, u32, u64); 18] = [
     ("cycles", HARDWARE, 0),
     ("instructions", HARDWARE, 1),
@@ -60,16 +48,25 @@ const EVENTS: [(&str, u32, u64); 18] = [
 
 impl std::str::FromStr for Event {
     type Err = String;
+
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        let named = EVENTS.into_iter().find(|(name, ..)| name.eq_ignore_ascii_case(text));
-        let raw = || Some((text, RAW, u64::from_str_radix(text.strip_prefix('r')?, 16).ok()?));
-        let event = named.or_else(raw).map(|(name, kind, config)| Self { name: name.into(), kind, config });
-        event.ok_or_else(|| format!("use {}, or a raw code such as r01c2", EVENTS.map(|event| event.0).join(", ")))
+        for (name, kind, config) in EVENTS {
+            if name.eq_ignore_ascii_case(text) {
+                return Ok(Self { name: name.into(), kind, config });
+            }
+        }
+        if let Some(digits) = text.strip_prefix('r')
+            && let Ok(config) = u64::from_str_radix(digits, 16)
+        {
+            return Ok(Self { name: text.into(), kind: RAW, config });
+        }
+        let names = EVENTS.map(|(name, ..)| name).join(", ");
+        Err(format!("use {names}, or a raw code such as r01c2"))
     }
 }
 
-/// The JSON that a codelet prints under `--counters`.
+/// The JSON that a codelet prints: its report, and the counts if it was asked for any.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Counted {
     #[serde(flatten)]
@@ -78,10 +75,11 @@ pub struct Counted {
     pub counters: Vec<Counter>,
 }
 
+/// The counts of one event.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Counter {
     pub event: String,
-    /// Why it was not counted. There are then no `invocations`.
+    /// Why the event was not counted. If there is a reason, `invocations` is empty.
     pub reason: Option<String>,
     pub invocations: Vec<Count>,
 }
@@ -89,21 +87,28 @@ pub struct Counter {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Count {
     pub invocation: Invocation,
-    /// In one call: the median of the repetitions.
+    /// The events in one call. It is the median over the repetitions.
     pub count: u64,
 }
 
 impl fmt::Display for Counted {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}", self.report)?;
-        if !self.counters.is_empty() {
-            write!(f, "\n\n{:<24}", "events in invocation")?;
-            self.report.invocations.iter().try_for_each(|one| write!(f, " {:>14}", one.invocation))?;
+        if self.counters.is_empty() {
+            return Ok(());
         }
-        for Counter { event, reason, invocations } in &self.counters {
-            write!(f, "\n{event:<24}")?;
-            invocations.iter().try_for_each(|one| write!(f, " {:>14}", one.count))?;
-            reason.iter().try_for_each(|reason| write!(f, " not counted: {reason}"))?;
+        write!(f, "\n\n{:<24}", "events in invocation")?;
+        for replayed in &self.report.invocations {
+            write!(f, " {:>14}", replayed.invocation)?;
+        }
+        for counter in &self.counters {
+            write!(f, "\n{:<24}", counter.event)?;
+            for invocation in &counter.invocations {
+                write!(f, " {:>14}", invocation.count)?;
+            }
+            if let Some(reason) = &counter.reason {
+                write!(f, " not counted: {reason}")?;
+            }
         }
         Ok(())
     }
@@ -119,7 +124,9 @@ mod tests {
         assert_eq!(numbers(" Instructions"), Some((0, 1)));
         assert_eq!(numbers("llc-load-misses"), Some((3, 0x10002)));
         assert_eq!(numbers("r01c2"), Some((4, 0x1c2)));
-        assert_eq!((numbers("r"), numbers("rain"), numbers("")), (None, None, None));
+        for text in ["r", "rain", ""] {
+            assert_eq!(numbers(text), None);
+        }
         assert!(USUAL_EVENTS.split(',').all(|name| numbers(name).is_some()));
     }
 }

@@ -1,0 +1,90 @@
+//! The messages of a worker that tries variants. A variant is an object that was compiled from the region's IR, and that
+//! runs in place of the application's code.
+
+use crate::fault::Fault;
+use cere_dumps_format::replay::Warmup;
+use cere_dumps_format::{Cycles, record};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// This must be the first order, and comes only once.
+    Setup(Setup),
+    /// Verify this object.
+    Verify(Vec<u8>),
+    /// Time the object that was verified last.
+    Time(Sampling),
+    /// Verify an object that has counters compiled in, and read them after one call.
+    Count { object: Vec<u8>, runtime: CounterRuntime },
+}
+record!(Order, b"CEREORDR", "order");
+
+/// What is the same for all variants of a region.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Setup {
+    /// The object that every variant is timed against.
+    pub baseline: Vec<u8>,
+    /// The relative error that is allowed, and an object that reports which of its stores are floating-point numbers.
+    pub tolerance: Option<(f64, Vec<u8>)>,
+    pub warmup: Warmup,
+}
+
+/// How many pairs of times to take.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sampling {
+    /// For each offset, both objects are placed that far past the start of a cache line, and one series is taken.
+    pub offsets: Vec<u64>,
+    /// A series has at least this many pairs, and gets more until `time` is up.
+    pub least_pairs: u64,
+    pub time: Duration,
+}
+
+/// Describes the runtime library that an object with counters expects. The loader stands in for that library, and learns
+/// all that it knows about it from here.
+///
+/// The object calls `attach(object_entry, attachment)` before it first counts. The entry says where the object's counters
+/// were linked, and the function answers in the attachment how far from there they really lie.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CounterRuntime {
+    pub attach_function: String,
+    /// The variable that the object passes as its attachment. It starts as zeros.
+    pub attachment_variable: String,
+    pub attachment_bytes: usize,
+    /// The functions that only the object's constructors and destructors call. Those never run in a replay.
+    pub uncalled_functions: Vec<String>,
+    pub offsets: CounterOffsets,
+}
+
+/// The byte offsets of the 64-bit fields that the loader uses.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct CounterOffsets {
+    /// In the attachment: the distance from a counter's linked address to its real one.
+    pub distance: usize,
+    /// In the object's entry: the address of its first unit's entry.
+    pub units: usize,
+    /// In the object's entry: the linked address of its first counter.
+    pub slots: usize,
+    /// In the object's entry: the linked address after its last counter.
+    pub slots_end: usize,
+    /// In a unit's entry: the address of the table that says what its counters mean.
+    pub table: usize,
+    /// In a unit's entry: the length of that table.
+    pub table_bytes: usize,
+}
+
+/// Pairs of the baseline's time and the variant's, taken in turns.
+pub type Series = Vec<(Cycles, Cycles)>;
+
+/// The answer to an [`Order`]. After any of these, the worker can take another.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Finding {
+    /// The order was carried out. This holds the times that it asked for, if any.
+    Passed(Vec<Series>),
+    /// The result was wrong.
+    Rejected(Fault),
+    /// The object cannot be linked into the replay, for this reason.
+    Unplaceable(String),
+    /// The object's sealed table of costs, and the values of its counters.
+    Counted { table: Vec<u8>, slots: Vec<u64> },
+}
