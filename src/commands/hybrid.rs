@@ -1,29 +1,22 @@
-//! `hybrid`, and the command by which its builds get each region's code.
+//! `hybrid`, and the hidden command by which its builds get each region's code.
 
-use super::extract::FINDING;
-use super::open;
+use super::tune::variant_compiler;
 use anyhow::{Result, anyhow};
-use cere_dumps_format::RegionId;
+use cere_console::exit::{FINDING, WRONG_RESULT};
+use cere_console::{log, table};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::Cells;
-use cere_dumps_format::region::Kind;
 use cere_dumps_format::source::Source;
-use cere_pipeline::steps::Steps;
-use cere_pipeline::steps::hybrid::{Demands, Trial, Tunings};
-use cere_pipeline::tuning::compile::{Compiler, Product};
-use cere_pipeline::tuning::report::rounded;
-use cere_pipeline::tuning::winners::{self, Winner};
-use cere_pipeline::{log, table};
-use cere_tune::predict::{Gain, Run};
+use cere_pipeline::project::Project;
+use cere_pipeline::{Options, Reuse};
+use cere_tune::compile::Product;
+use cere_tune::ship::{self, Extent, Outcome, TunedRegion};
 use clap::{Args, ValueEnum};
-use serde::Serialize;
-use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 const MODULE: &str = "Hybrid";
-const WRONG_RESULT: u8 = 4;
 
 #[derive(Args)]
 pub struct Hybrid {
@@ -47,132 +40,34 @@ enum Level {
     Function,
 }
 
-type Winners = BTreeMap<RegionId, Winner>;
-
-#[derive(Serialize)]
-struct Choice {
-    name: String,
-    #[serde(flatten)]
-    cells: Cells,
-    /// On its codelet.
-    speedup: Option<f64>,
-}
-
-#[derive(Serialize)]
-struct Outcome {
-    /// Whether the hybrid is in place. If it is not, the plain program is.
-    kept: bool,
-    predicted_speedup: Option<f64>,
-    measured_speedup: Option<f64>,
-    interval: Option<[f64; 2]>,
-    plain_seconds: Option<f64>,
-    hybrid_seconds: Option<f64>,
-    /// The timed runs of each build.
-    runs: usize,
-    /// Why whole runs alternated, where the builds could not take turns.
-    why_no_turns: Option<String>,
-    same_output: Option<bool>,
-    difference: Option<String>,
-    tolerance: Option<f64>,
-    words_passed_over: Option<usize>,
-    regions: Vec<Choice>,
-    #[serde(skip)]
-    is_rough: bool,
-}
-
-impl Outcome {
-    fn of(steps: &Steps, winners: &Winners, predicted_speedup: Option<f64>, trial: &Trial) -> Self {
-        let timing = trial.timing.as_ref();
-        let speedup = timing.map(|timing| timing.speedups[1]);
-        let choice = |(&region, winner): (&RegionId, &Winner)| Choice {
-            name: steps.catalogue[region].name.clone(),
-            cells: winner.cells.clone(),
-            speedup: winner.speedup().map(rounded),
-        };
-        Self {
-            kept: trial.is_accepted(),
-            predicted_speedup,
-            measured_speedup: speedup.map(|speedup| rounded(speedup.value())),
-            interval: speedup.map(|speedup| speedup.interval().map(rounded)),
-            plain_seconds: timing.map(|timing| rounded(timing.seconds[0])),
-            hybrid_seconds: timing.map(|timing| rounded(timing.seconds[1])),
-            runs: timing.map_or(0, |timing| timing.runs),
-            why_no_turns: timing.and_then(|timing| timing.why_no_turns.clone()),
-            same_output: trial.results.as_ref().and_then(|results| results.is_same()),
-            difference: trial.difference().map(String::from),
-            tolerance: winners::widest_tolerance(winners.values()),
-            words_passed_over: trial.results.as_ref().map(|results| results.passed_over),
-            regions: winners.iter().map(choice).collect(),
-            is_rough: speedup.is_some_and(|speedup| speedup.is_rough()),
-        }
-    }
-}
-
-fn predict(steps: &mut Steps, winners: &Winners) -> Result<Option<f64>> {
-    if winners.values().any(|winner| winner.speedup().is_none()) {
-        return Ok(None);
-    }
-    steps.trace(&winners.keys().copied().collect(), false, true)?;
-    let parts = winners.keys().map(|&region| steps.application(region)).collect::<Result<Option<Vec<_>>>>()?;
-    let gain = |(&region, winner): (&RegionId, &'_ Winner)| {
-        let own = &steps.catalogue[region];
-        Some(Gain { region: &own.name, unit: &own.unit, speedup: winner.speedup()? })
+pub fn hybrid(arguments: &Hybrid, options: Options, json: bool) -> Result<ExitCode> {
+    let options = Options { any_processor: true, ..options };
+    let (context, mut application) = cere_pipeline::open(Project::open_configured()?, options, Reuse::Allowed)?;
+    let extent = match arguments.extraction_lvl {
+        Level::Loop => Extent::Region,
+        Level::Function => Extent::WholeFunction,
     };
-    let gains: Vec<_> = winners.iter().filter_map(gain).collect();
-    Ok(parts.as_ref().and_then(Run::of).map(|run| rounded(run.speedup(&gains))))
-}
+    let outcome = ship::ship(&context, &mut application, &arguments.regions_file, extent, arguments.runs)?;
+    table::print_result(json, &outcome, render)?;
 
-/// Each function takes the flags of its region that is listed with the largest speed-up.
-fn by_function(steps: &Steps, winners: &Winners) -> Tunings {
-    let mut best_first = Vec::from_iter(winners);
-    best_first.sort_by(|a, b| b.1.speedup().unwrap_or(0.0).total_cmp(&a.1.speedup().unwrap_or(0.0)));
-    let mut plan = Tunings::new();
-    for (&region, winner) in best_first {
-        let name = &steps.catalogue[region].name;
-        let mut outwards = std::iter::successors(Some(region), |&inner| steps.catalogue[inner].site.parent);
-        let mut function =
-            outwards.find(|&outer| steps.catalogue[outer].site.place.kind == Kind::Function).unwrap_or(region);
-        if let Some(reason) = &steps.catalogue[function].site.refusal {
-            log::warn(MODULE, format_args!("{name} is built alone, because its function is refused: {reason}"));
-            function = region;
-        }
-        if plan.entry(function).or_insert_with(|| winner.tuning()).cells != winner.cells {
-            log::warn(MODULE, format_args!("{name} gets the flags of another region of its function"));
-        }
-    }
-    plan
-}
-
-pub fn hybrid(options: &Hybrid, json: bool) -> Result<ExitCode> {
-    let mut steps = open(false)?;
-    steps.any_processor = true;
-    let winners = winners::of_regions(&options.regions_file, &steps.catalogue, &steps.known_choice()?)?;
-    let predicted_speedup = predict(&mut steps, &winners)?;
-    let plan = match options.extraction_lvl {
-        Level::Loop => winners.iter().map(|(&region, winner)| (region, winner.tuning())).collect(),
-        Level::Function => by_function(&steps, &winners),
-    };
-    if plan.is_empty() {
-        log::warn(MODULE, "every region keeps its default flags, so the hybrid is the plain build");
-    }
-    let demands = Demands {
-        tolerance: winners::widest_tolerance(winners.values()).unwrap_or(0.0),
-        // Only a search for size has a winner that was slower on its codelet.
-        may_be_slower: winners.values().any(|winner| winner.speedup().is_some_and(|speedup| speedup < 1.0)),
-        runs: options.runs,
-    };
-    let trial = steps.try_hybrid(&plan, demands)?;
-    table::print_result(json, &Outcome::of(&steps, &winners, predicted_speedup, &trial), render)?;
-
-    Ok(if let Some(difference) = trial.difference() {
+    if let Some(difference) = &outcome.difference {
         log::error(MODULE, format_args!("the hybrid's results are not the plain build's. They differ in {difference}"));
-        ExitCode::from(WRONG_RESULT)
-    } else if trial.is_too_slow {
-        log::error(MODULE, "the hybrid is slower than the plain build");
-        ExitCode::from(FINDING)
-    } else {
-        ExitCode::SUCCESS
-    })
+        return Ok(ExitCode::from(WRONG_RESULT));
+    }
+    if outcome.is_too_slow {
+        log::error(MODULE, "the hybrid is slower than the plain build. Leave some regions out of the file, and try again");
+        return Ok(ExitCode::from(FINDING));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Reads a region's sealed IR from standard input, and prints its assembly.
+pub fn assemble_region(cells: &Cells) -> Result<()> {
+    let mut sealed = Vec::new();
+    std::io::stdin().read_to_end(&mut sealed)?;
+    let compiled = variant_compiler()?.compile(&Source::unseal(&sealed)?, cells, Product::Assembly)?;
+    let assembly = compiled.map_err(|reason| anyhow!(reason))?;
+    Ok(std::io::stdout().write_all(&assembly)?)
 }
 
 fn or_dash(value: Option<f64>) -> String {
@@ -180,16 +75,15 @@ fn or_dash(value: Option<f64>) -> String {
 }
 
 fn render(outcome: &Outcome) -> String {
-    let row =
-        |one: &Choice| [one.name.clone(), or_dash(one.speedup), one.cells.mid_end.clone(), one.cells.back_end.clone()];
+    let row = |TunedRegion { name, cells, speedup }: &TunedRegion| {
+        [name.clone(), or_dash(*speedup), cells.mid_end.clone(), cells.back_end.clone()]
+    };
     let regions = table::render(["region", ">speed-up", "mid_end", "back_end"], outcome.regions.iter().map(row));
     let predicted = or_dash(outcome.predicted_speedup);
+    let measured = describe_timing(outcome);
+    let results = describe_results(outcome);
     let in_place = if outcome.kept { "The hybrid is built in place." } else { "The plain program is in place." };
-    format!(
-        "{regions}\n\nPredicted speed-up: {predicted}\nMeasured speed-up:  {}\n{}\n{in_place}",
-        describe_timing(outcome),
-        describe_results(outcome)
-    )
+    format!("{regions}\n\nPredicted speed-up: {predicted}\nMeasured speed-up:  {measured}\n{results}\n{in_place}")
 }
 
 fn describe_timing(outcome: &Outcome) -> String {
@@ -211,25 +105,18 @@ fn describe_timing(outcome: &Outcome) -> String {
 }
 
 fn describe_results(outcome: &Outcome) -> String {
-    match outcome.same_output {
-        Some(true) => {
-            let within = outcome.tolerance.map(|tolerance| format!(" within a relative {tolerance:e}"));
-            let varying = outcome.words_passed_over.filter(|&count| count > 0);
-            let but = varying.map(|count| format!(", but for {} that plain runs differ in", log::count(count, "word")));
-            format!(
-                "All that it prints and writes is the same{}{}.",
-                within.unwrap_or_default(),
-                but.unwrap_or_default()
-            )
-        }
-        Some(false) => "Its results DIFFER from the plain build's.".into(),
-        None => "No computed result was compared, so nothing shows that the whole program is right.".into(),
+    let Some(is_same) = outcome.same_output else {
+        return "No computed result was compared, so nothing shows that the whole program is right.".into();
+    };
+    if !is_same {
+        return "Its results DIFFER from the plain build's.".into();
     }
-}
-
-pub fn assemble_region(cells: &Cells) -> Result<()> {
-    let mut sealed = Vec::new();
-    std::io::stdin().read_to_end(&mut sealed)?;
-    let assembly = Compiler::find()?.compile(&Source::unseal(&sealed)?, cells, Product::Assembly)?;
-    Ok(std::io::stdout().write_all(&assembly.map_err(|reason| anyhow!(reason))?)?)
+    let mut text = String::from("All that it prints and writes is the same");
+    if let Some(tolerance) = outcome.tolerance {
+        text += &format!(" within a relative {tolerance:e}");
+    }
+    if let Some(words @ 1..) = outcome.words_passed_over {
+        text += &format!(", but for {} that plain runs differ in", log::count(words, "word"));
+    }
+    text + "."
 }

@@ -1,12 +1,38 @@
-//! Tuning, as pure functions: what a row of flags means, what pairs of times say, what to try next, and what the
-//! application gains.
+//! Everything about variants: a region's code, compiled again with other flags or run with other threads.
+//!
+//! It all starts from a codelet file, so an exported one serves as well as a project, here or on a cluster's node.
+//!
+//! 1. A [`subject::Subject`] is a codelet with the IR of its region, which [`compile`] turns into variants.
+//! 2. An executor verifies each variant and times it against the original, on this machine or through [`slurm`].
+//! 3. A [`session::Session`] asks `cere-search` what to try next, until the list or the budget is used up.
+//! 4. The result is [`findings::Findings`], whose best rows go into the file of [`winners`].
+//! 5. [`ship`] builds those into the application, and [`hybrid`] checks and times the whole program.
+//!
+//! Two more predictions rest on codelets: [`scale`] for other numbers of threads, and [`compare`] for another machine.
 #![forbid(unsafe_code)]
 
-pub mod flags;
-pub mod history;
-pub mod knobs;
-mod old_passes;
-pub mod predict;
-pub mod search;
-pub mod smallest;
-pub mod speedup;
+pub mod compare;
+pub mod compile;
+mod executor;
+pub mod findings;
+pub mod hybrid;
+mod journal;
+mod local;
+pub mod rows;
+pub mod scale;
+pub mod session;
+pub mod sheet;
+pub mod ship;
+mod sizes;
+pub mod slurm;
+pub mod subject;
+mod threads;
+pub mod winners;
+
+/// Tuning has this name in the log.
+const MODULE: &str = "Tune";
+
+/// Rounds a figure to the four decimals that JSON gets.
+fn rounded(value: f64) -> f64 {
+    (value * 1e4).round() / 1e4
+}

@@ -1,4 +1,4 @@
-//! The pass names of LLVM 3, which CERE's flags files use, in today's `opt`.
+//! Translates the pass names of LLVM 3, which CERE's flags files use, into those of today's `opt`.
 
 #[rustfmt::skip]
 const UNCHANGED: [&str; 57] = [
@@ -23,7 +23,7 @@ const RENAMED: [(&str, &str); 19] = [
     ("strip-dead-prototypes", "strip-dead-prototypes"), ("verify", "verify"),
 ];
 
-/// Analyses, which now run when a pass needs them, and passes that are gone.
+/// These are analyses, which now run when a pass needs them, and passes that are gone.
 #[rustfmt::skip]
 const SKIPPED: [&str; 42] = [
     "aa", "aa-eval", "assumption-cache-tracker", "barrier", "basic-aa", "basicaa", "basiccg", "block-freq", "branch-prob",
@@ -33,21 +33,47 @@ const SKIPPED: [&str; 42] = [
     "scalar-evolution", "scev-aa", "scoped-noalias", "simplify-libcalls", "targetdata", "targetlibinfo", "tbaa", "tti",
 ];
 
-/// Alone, `instcombine` aborts if a second round would find more to do.
+/// Without this parameter, `instcombine` aborts if a second round would find more to do.
 pub const INSTCOMBINE: &str = "instcombine<no-verify-fixpoint>";
 
-/// `Some(None)` for a name that is known, and has no pass now.
-pub fn today(name: &str) -> Option<Option<&'static str>> {
-    let renamed = || RENAMED.iter().find(|(old, _)| *old == name).map(|&(_, new)| new);
-    UNCHANGED
-        .into_iter()
-        .find(|&same| same == name)
-        .or_else(renamed)
-        .map(Some)
-        .or(SKIPPED.contains(&name).then_some(None))
+/// What an old name stands for today.
+#[derive(Debug, PartialEq)]
+pub enum Meaning {
+    Pass(&'static str),
+    Nothing,
 }
 
-/// Every name that has a pass.
-pub fn mapped() -> impl Iterator<Item = &'static str> {
+/// Returns `None` if LLVM 3 had no such name.
+pub fn meaning(name: &str) -> Option<Meaning> {
+    if let Some(pass) = UNCHANGED.into_iter().find(|&same| same == name) {
+        return Some(Meaning::Pass(pass));
+    }
+    if let Some((_, pass)) = RENAMED.into_iter().find(|&(old, _)| old == name) {
+        return Some(Meaning::Pass(pass));
+    }
+    SKIPPED.contains(&name).then_some(Meaning::Nothing)
+}
+
+/// Lists every old name that still has a pass.
+pub fn old_pass_names() -> impl Iterator<Item = &'static str> {
     UNCHANGED.into_iter().chain(RENAMED.map(|(old, _)| old))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_name_is_kept_renamed_or_skipped() {
+        assert_eq!(meaning("gvn"), Some(Meaning::Pass("gvn")));
+        assert_eq!(meaning("scalarrepl"), Some(Meaning::Pass("sroa")));
+        assert_eq!(meaning("tbaa"), Some(Meaning::Nothing));
+        assert_eq!(meaning("fvectorize"), None);
+    }
+
+    #[test]
+    fn the_listed_names_are_those_that_have_a_pass() {
+        assert_eq!(old_pass_names().count(), UNCHANGED.len() + RENAMED.len());
+        assert!(old_pass_names().all(|name| matches!(meaning(name), Some(Meaning::Pass(_)))));
+    }
 }

@@ -1,0 +1,24 @@
+//! The decisions of tuning, as pure functions. Nothing here compiles or runs anything: `cere-tune` does that.
+//!
+//! A *row* is a set of flags, and a *variant* is a region compiled with a row.
+//!
+//! - [`flags`] says what the words of a row mean, and [`knobs`] lists the flags that the search combines.
+//! - [`speedup`] turns paired times into a speed-up with its interval.
+//! - [`history`] holds what has been tried, and pools the trials of each machine code.
+//! - [`search`], [`smallest`] and [`list`] each read a history and say what to try next.
+//! - [`predict`] says what the regions' speed-ups mean for the whole application.
+#![forbid(unsafe_code)]
+
+pub mod flags;
+pub mod fusion;
+pub mod history;
+pub mod knobs;
+pub mod list;
+mod model;
+mod old_passes;
+pub mod predict;
+pub mod search;
+pub mod smallest;
+pub mod speedup;
+#[cfg(test)]
+mod testing;

@@ -1,0 +1,138 @@
+//! Predicts the application's time with some number of threads, from its parallel regions' speed-ups.
+//!
+//! This is Amdahl's law: the serial part stays as it is, and each region's part shrinks by its speed-up. Some regions
+//! have no speed-up, because they are small or have no codelet. Those give a range, from staying as they are to scaling
+//! perfectly, and there is a prediction only while that range is narrow.
+
+use cere_dumps_format::Cycles;
+use cere_dumps_format::replay::{Parallel, Scaling};
+use cere_pipeline::verdict::hundredths;
+use serde::Serialize;
+
+/// There is no prediction where the regions without a time could change it by more than this factor.
+const MAX_SPREAD: f64 = 1.25;
+
+/// The fields are those of the JSON.
+#[derive(Serialize)]
+pub struct ParallelRegion {
+    pub name: String,
+    /// Its `FILE:LINE`.
+    #[serde(skip)]
+    pub place: String,
+    /// Its percentage of the run, outside the other regions here.
+    pub coverage: f64,
+    /// Why it is left out of the predictions.
+    pub reason: Option<String>,
+    pub parallel: Option<Parallel>,
+}
+
+impl ParallelRegion {
+    /// Finds its replay with that many threads.
+    pub fn replay_with(&self, threads: u32) -> Option<&Scaling> {
+        self.parallel.as_ref()?.scaling.iter().find(|replay| replay.threads == threads)
+    }
+}
+
+/// The fields are those of the JSON.
+#[derive(Serialize)]
+pub struct Prediction {
+    pub threads: u32,
+    /// This and the speed-up are missing where the range is wide.
+    pub cycles: Option<Cycles>,
+    pub speedup: Option<f64>,
+    /// Half the width of the 95% interval, in percent, from the replays' scatter.
+    pub noise: f64,
+    /// The range: the parallel regions that have no time stay as they are, or they scale perfectly.
+    pub speedup_if_unchanged: f64,
+    pub speedup_if_ideal: f64,
+    /// The percentage of the run in those regions.
+    pub unpredicted: f64,
+    /// The percentage of the run in regions that have only an unverified time.
+    pub unverified: f64,
+}
+
+/// The run that the regions were traced in.
+pub struct TracedRun<'a> {
+    pub cycles: Cycles,
+    pub threads: u32,
+    pub regions: &'a [ParallelRegion],
+    /// The percentage of the run in parallel regions that were too small to replay.
+    pub in_small_regions: f64,
+}
+
+impl TracedRun<'_> {
+    pub fn predict(&self, threads: u32) -> Prediction {
+        // These four are percentages of the traced run.
+        let mut saved = 0.0;
+        let mut unpredicted = self.in_small_regions;
+        let mut unverified = 0.0;
+        let mut noise = 0.0f64;
+        for region in self.regions {
+            if region.reason.is_none()
+                && let Some(replay) = region.replay_with(threads)
+                && let Some(speedup) = replay.speedup.or(replay.unverified_speedup)
+            {
+                saved += region.coverage * (1.0 - 1.0 / speedup);
+                noise = noise.hypot(region.coverage / speedup * replay.noise.unwrap_or(0.0) / 100.0);
+                if replay.unverified_speedup.is_some() {
+                    unverified += region.coverage;
+                }
+            } else {
+                unpredicted += region.coverage;
+            }
+        }
+
+        let time = 1.0 - saved / 100.0;
+        let ideal_time = time - unpredicted / 100.0 * (1.0 - f64::from(self.threads) / f64::from(threads));
+        let is_narrow = (time / ideal_time).ln().abs() <= MAX_SPREAD.ln();
+        Prediction {
+            threads,
+            cycles: is_narrow.then_some(Cycles((self.cycles.float() * time).round() as u64)),
+            speedup: is_narrow.then_some(hundredths(1.0 / time)),
+            noise: hundredths(noise / time),
+            speedup_if_unchanged: hundredths(1.0 / time),
+            speedup_if_ideal: hundredths(1.0 / ideal_time),
+            unpredicted: hundredths(unpredicted),
+            unverified: hundredths(unverified),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Makes a region that is twice as fast with two threads, give or take 3%.
+    fn region(coverage: f64, reason: Option<&str>) -> ParallelRegion {
+        let replay = serde_json::json!({ "threads": 2, "verified": true, "speedup": 2.0, "noise": 3.0 });
+        let parallel = serde_json::json!({ "threads": 1, "captured_threads": 1, "cores": 2, "scaling": [replay] });
+        ParallelRegion {
+            name: String::new(),
+            place: String::new(),
+            coverage,
+            reason: reason.map(String::from),
+            parallel: Some(serde_json::from_value(parallel).unwrap()),
+        }
+    }
+
+    fn with_two_threads(regions: &[ParallelRegion]) -> Prediction {
+        TracedRun { cycles: Cycles(1000), threads: 1, regions, in_small_regions: 4.0 }.predict(2)
+    }
+
+    #[test]
+    fn only_the_time_in_replayed_regions_shrinks() {
+        let prediction = with_two_threads(&[region(80.0, None)]);
+        assert_eq!(prediction.cycles, Some(Cycles(600)));
+        assert_eq!(prediction.speedup, Some(1.67));
+        assert_eq!(prediction.speedup_if_ideal, 1.72);
+        assert_eq!(prediction.noise, 2.0);
+    }
+
+    #[test]
+    fn much_time_in_regions_that_are_left_out_leaves_only_a_range() {
+        let prediction = with_two_threads(&[region(40.0, None), region(36.0, Some("it has its own threads"))]);
+        assert_eq!(prediction.speedup, None);
+        assert_eq!(prediction.unpredicted, 40.0);
+        assert_eq!([prediction.speedup_if_unchanged, prediction.speedup_if_ideal], [1.25, 1.67]);
+    }
+}
