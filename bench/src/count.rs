@@ -1,11 +1,14 @@
-//! What counting costs: each program, built with the counters' options, beside its plain build.
+//! Measures what counting costs: each program is built with the counters' options, and timed beside its plain build.
 
-use crate::Row;
-use crate::folder::{Folder, in_turns, slowdowns};
+use crate::folder::{Folder, in_turns, slowdown};
 use crate::programs::Program;
+use crate::summary::{self, Score, geometric_mean};
 use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
+
+/// `touch.c` touches this much memory, and prints how much it has resident.
+const TOUCHED_KILOBYTES: f64 = 256.0 * 1024.0;
 
 #[derive(Args)]
 #[group(id = "counting")]
@@ -21,6 +24,7 @@ pub struct Options {
 struct Mode {
     name: &'static str,
     options: &'static str,
+    /// The slowdown that it should stay under.
     target: f64,
 }
 
@@ -35,89 +39,108 @@ const MODES: [Mode; 3] = [
 struct Figures {
     program: &'static str,
     run_seconds: f64,
-    /// One for each mode.
+    /// There is one for each mode.
     slowdowns: Vec<f64>,
 }
 
-fn folder_of(root: &Folder, program: &Program, mode: &str) -> Folder {
-    root.child(&format!("count/{}-{mode}", program.name))
-}
-
-/// A build is kept for as long as the plugin and the runtime are the same.
-fn build(root: &Folder, program: &Program) -> Result<()> {
-    let &Program { name, build, clean, .. } = program;
-    if !folder_of(root, program, "plain").path.join("built").exists() {
-        program.lay_out(&root.child("count"))?;
-        root.run(&format!("cd count && rm -rf {name}-plain && mv {name} {name}-plain"))?;
-        folder_of(root, program, "plain").run(&format!("{build} && touch built"))?;
-    }
-    // The command names the folder of the embedded parts, which is called after their hash.
-    let version = root.run("bf-clang -bf-verbose --version 2>&1")?;
-    for Mode { name: mode, options, .. } in MODES {
-        let folder = folder_of(root, program, mode);
-        if std::fs::read_to_string(folder.path.join("built")).ok().as_ref() != Some(&version) {
-            eprintln!("{name}: building with {options}");
-            root.run(&format!("cd count && rm -rf {name}-{mode} && cp -a {name}-plain {name}-{mode}"))?;
-            folder
-                .run(&format!("export PATH=\"$PWD/../compilers:$PATH\" BF_OPTS='{options}' && {clean} && {build}"))?;
-            folder.write("built", &version)?;
-        }
-    }
-    Ok(())
-}
-
-fn time(root: &Folder, program: &Program, rounds: u32) -> Result<Figures> {
-    eprintln!("{}: timing", program.name);
-    let plain = folder_of(root, program, "plain");
-    let folders = MODES.map(|mode| folder_of(root, program, mode.name));
-    let counting = format!("export BF_PREFIX=./counts; {}", program.run);
-    let mut scripts = vec![(&plain, program.run)];
-    scripts.extend(folders.iter().map(|folder| (folder, counting.as_str())));
-    let timing = in_turns(&scripts, rounds)?;
-    for folder in &folders {
-        folder.run("grep -q 'TOTAL OPS' counts")?;
-    }
-    Ok(Figures { program: program.name, run_seconds: timing.seconds[0], slowdowns: slowdowns(&timing) })
-}
-
-fn bits_per_byte(folder: &Folder) -> Result<f64> {
-    folder.write("touch.c", include_str!("../programs/touch.c"))?;
-    let kilobytes = |compiler: &str| {
-        let printed = folder.run(&format!("{compiler} -O2 touch.c -o touch && BF_PREFIX=./counts ./touch"))?;
-        anyhow::Ok(printed.trim().parse::<f64>()?)
-    };
-    Ok(8.0 * (kilobytes("bf-clang -bf-unique-bytes")? - kilobytes("cerec")?) / f64::from(256 << 10))
-}
-
-pub fn run(options: &Options, root: &Folder, chosen: &[&Program], rounds: u32, json: bool) -> Result<()> {
+pub fn run(options: &Options, root: &Folder, programs: &[&Program], rounds: u32, json: bool) -> Result<()> {
     root.run("mkdir -p sources count/compilers && ln -sfn ../sources count/sources")?;
-    for (name, wrapper) in [("cerec", "bf-clang"), ("cerec++", "bf-clang++"), ("ceref", "bf-flang")] {
-        root.write(&format!("count/compilers/{name}"), format!("#!/bin/sh\nexec {wrapper} \"$@\"\n"))?;
+    let folder = root.child("count");
+    write_compilers(&folder)?;
+    for program in programs {
+        build(&folder, program)?;
     }
-    root.run("chmod +x count/compilers/*")?;
-    chosen.iter().try_for_each(|program| build(root, program))?;
     if options.build_only {
         return Ok(());
     }
 
-    let all = chosen.iter().map(|program| time(root, program, rounds)).collect::<Result<Vec<_>>>()?;
-    let mean = |mode: usize| (all.iter().map(|one| one.slowdowns[mode].ln()).sum::<f64>() / all.len() as f64).exp();
-    let rows: Vec<_> =
-        MODES.iter().zip(0..).map(|(mode, column)| Row::at_most(mode.options, mean(column), mode.target)).collect();
-    let bits = bits_per_byte(&root.child("count"))?;
-    let document =
-        serde_json::to_string_pretty(&serde_json::json!({ "programs": all, "table": rows, "bits_per_byte": bits }))?;
-    root.write("count/results.json", &document)?;
+    let all = programs.iter().map(|program| time(&folder, program, rounds)).collect::<Result<Vec<_>>>()?;
+    let mut scores = Vec::new();
+    for (position, mode) in MODES.iter().enumerate() {
+        let mean = geometric_mean(all.iter().map(|program| program.slowdowns[position]));
+        scores.push(Score::at_most(mode.options, mean, mode.target));
+    }
+    let bits = bits_per_byte(&folder)?;
+    let document = serde_json::json!({ "programs": all, "table": scores, "bits_per_byte": bits });
+    let document = serde_json::to_string_pretty(&document)?;
+    folder.write("results.json", &document)?;
     if json {
         println!("{document}");
-        return Ok(());
+    } else {
+        println!("{}\n-bf-unique-bytes takes {bits:.2} bits for each byte touched.", table(&all, &scores));
     }
-    let cells = |values: Vec<f64>| values.iter().map(|value| format!(" {value:.2} |")).collect::<String>();
-    println!("| Program | Run (s) | Tables | Unique bytes | Footprint |\n|{}", "---|".repeat(5));
-    all.into_iter().for_each(|one| println!("| {} | {:.1} |{}", one.program, one.run_seconds, cells(one.slowdowns)));
-    println!("| Geometric mean | |{}", cells(rows.iter().map(|row| row.value).collect()));
-    let verdict = |row: &Row| format!(" {}, {} |", row.target, if row.met { "met" } else { "**missed**" });
-    println!("| Target | |{}", rows.iter().map(verdict).collect::<String>());
-    println!("\n-bf-unique-bytes takes {bits:.2} bits for each byte touched.");
     Ok(())
+}
+
+/// The programs' builds call `cere`'s wrappers, so scripts of the same names hand on to the counting ones.
+fn write_compilers(folder: &Folder) -> Result<()> {
+    for (name, wrapper) in [("cerec", "bf-clang"), ("cerec++", "bf-clang++"), ("ceref", "bf-flang")] {
+        folder.write(&format!("compilers/{name}"), format!("#!/bin/sh\nexec {wrapper} \"$@\"\n"))?;
+    }
+    folder.run("chmod +x compilers/*")
+}
+
+fn folder_of_build(folder: &Folder, program: &Program, mode: &str) -> Folder {
+    folder.child(&format!("{}-{mode}", program.name))
+}
+
+/// A build is kept for as long as the plugin and the runtime are the same.
+fn build(folder: &Folder, program: &Program) -> Result<()> {
+    let &Program { name, build, clean, .. } = program;
+    let plain = folder_of_build(folder, program, "plain");
+    if !plain.path.join("built").exists() {
+        program.lay_out(folder)?;
+        folder.run(&format!("rm -rf {name}-plain && mv {name} {name}-plain"))?;
+        plain.run(&format!("{build} && touch built"))?;
+    }
+    // The command names the folder of the embedded parts, which is called after their hash.
+    let version = folder.output("bf-clang -bf-verbose --version 2>&1")?;
+    for Mode { name: mode, options, .. } in MODES {
+        let counting = folder_of_build(folder, program, mode);
+        if std::fs::read_to_string(counting.path.join("built")).is_ok_and(|built_with| built_with == version) {
+            continue;
+        }
+        eprintln!("{name}: building with {options}");
+        folder.run(&format!("rm -rf {name}-{mode} && cp -a {name}-plain {name}-{mode}"))?;
+        counting.run(&format!("export PATH=\"$PWD/../compilers:$PATH\" BF_OPTS='{options}' && {clean} && {build}"))?;
+        counting.write("built", &version)?;
+    }
+    Ok(())
+}
+
+fn time(folder: &Folder, program: &Program, rounds: u32) -> Result<Figures> {
+    eprintln!("{}: timing", program.name);
+    let plain = folder_of_build(folder, program, "plain");
+    let builds = MODES.map(|mode| folder_of_build(folder, program, mode.name));
+    let counting_run = format!("export BF_PREFIX=./counts; {}", program.run);
+    let mut scripts = vec![(&plain, program.run)];
+    scripts.extend(builds.iter().map(|build| (build, counting_run.as_str())));
+    let timing = in_turns(&scripts, rounds)?;
+    // A build that has counted nothing would look cheap.
+    for build in &builds {
+        build.run("grep -q 'TOTAL OPS' counts")?;
+    }
+    let slowdowns = (1..scripts.len()).map(|script| slowdown(&timing, script)).collect();
+    Ok(Figures { program: program.name, run_seconds: timing.seconds[0], slowdowns })
+}
+
+/// Measures the memory that counting unique bytes takes.
+fn bits_per_byte(folder: &Folder) -> Result<f64> {
+    folder.write("touch.c", include_str!("../programs/touch.c"))?;
+    let kilobytes = |compiler| folder.number(&format!("{compiler} -O2 touch.c -o touch && BF_PREFIX=./counts ./touch"));
+    let added = kilobytes("bf-clang -bf-unique-bytes")? - kilobytes("cerec")?;
+    Ok(8.0 * added / TOUCHED_KILOBYTES)
+}
+
+fn table(all: &[Figures], scores: &[Score]) -> String {
+    let mut rows = Vec::new();
+    for Figures { program, run_seconds, slowdowns } in all {
+        let slowdowns: Vec<_> = slowdowns.iter().map(|slowdown| format!("{slowdown:.2}")).collect();
+        rows.push(format!("{program} | {run_seconds:.1} | {}", slowdowns.join(" | ")));
+    }
+    let means: Vec<_> = scores.iter().map(|score| format!("{:.2}", score.value)).collect();
+    let targets: Vec<_> = scores.iter().map(|score| format!("{}, {}", score.target, score.verdict())).collect();
+    rows.push(format!("Geometric mean | | {}", means.join(" | ")));
+    rows.push(format!("Target | | {}", targets.join(" | ")));
+    summary::table("Program | Run (s) | Tables | Unique bytes | Footprint", rows)
 }

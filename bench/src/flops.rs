@@ -1,16 +1,16 @@
-//! What `cere flops` costs on the real programs, and whether callgrind agrees with its counts.
+//! Measures what `cere flops` costs on the real programs, and whether callgrind agrees with its counts.
 
 mod callgrind;
 
-use crate::Row;
-use crate::folder::{Folder, in_turns, slowdowns};
+use crate::folder::{Folder, in_turns, slowdown};
 use crate::programs::{self, Program};
+use crate::summary::{Score, geometric_mean, least, most};
 use anyhow::{Context, Result, ensure};
-use callgrind::Counts;
+use callgrind::Comparison;
 
 const COUNTING: &str = "cere flops --json -o counts.json --";
 
-/// Cuts each program's work to a tenth or less, for callgrind. `glpk` does extra work after five seconds. `minisat2` is
+/// These cut each program's work to a tenth or less, for callgrind. `glpk` does extra work after five seconds. `minisat2` is
 /// linked again, dynamically, to keep the C library's instructions apart from its own.
 const REDUCTIONS: [(&str, &str); 6] = [
     ("bzip2", "head -c 1000000 input > less && mv less input"),
@@ -28,71 +28,97 @@ const REDUCTIONS: [(&str, &str); 6] = [
 
 struct Figures {
     slowdown: f64,
-    /// On the reduced input.
+    /// This and the differences are measured on the reduced input.
     callgrind_over_cere: f64,
-    /// The largest relative difference of an object's operations, and of its instructions.
-    differences: [f64; 2],
+    differences: Differences,
 }
 
-fn difference(theirs: u64, ours: u64) -> f64 {
-    theirs.abs_diff(ours) as f64 / theirs.max(1) as f64
+/// The largest relative differences between the two tools, over a program's objects.
+#[derive(Default)]
+struct Differences {
+    operations: f64,
+    instructions: f64,
 }
 
-fn measure_one(program: &Program, root: &Folder, rounds: u32) -> Result<Figures> {
+pub fn measure(root: &Folder, rounds: u32) -> Result<Vec<Score>> {
+    let all = programs::ALL.iter().map(|program| measure_program(program, root, rounds)).collect::<Result<Vec<_>>>()?;
+    let slowdown = geometric_mean(all.iter().map(|program| program.slowdown));
+    let least_lead = least(all.iter().map(|program| program.callgrind_over_cere));
+    let operations = most(all.iter().map(|program| program.differences.operations));
+    let instructions = most(all.iter().map(|program| program.differences.instructions));
+    Ok(vec![
+        Score::at_most("`cere flops` over plain, geometric mean", slowdown, 3.0),
+        Score::at_least("Callgrind over `cere flops`, least", least_lead, 1.0),
+        Score::at_most("FLOPs' difference from callgrind, worst (per million)", 1e6 * operations, 1.0),
+        Score::at_most("Instructions' difference from callgrind, worst (per million)", 1e6 * instructions, 1.0),
+    ])
+}
+
+fn measure_program(program: &Program, root: &Folder, rounds: u32) -> Result<Figures> {
     let &Program { name, build, run, .. } = program;
     eprintln!("{name}: counting operations");
-    let (plain, reduced) = (root.child(&format!("{name}-plain")), root.child(&format!("{name}-reduced")));
+    let plain = root.child(&format!("{name}-plain"));
     if !plain.path.exists() {
-        program.lay_out(root)?.run(build)?;
-        root.run(&format!("cp -a {name} {name}-plain"))?;
+        let folder = program.lay_out(root)?;
+        folder.run(build)?;
+        folder.copy("plain")?;
     }
-    let under = |prefix: &str| format!("{prefix} sh -c '{run}'");
+    let with_cere = format!("{COUNTING} sh -c '{run}'");
+    let with_callgrind = format!("rm -f callgrind.* && {} sh -c '{run}'", callgrind::PREFIX);
 
-    let timing = in_turns(&[(&plain, run), (&plain.copy("counted")?, &under(COUNTING))], rounds)?;
-    let slowdown = slowdowns(&timing)[0];
+    let on_whole_input = slowdown(&in_turns(&[(&plain, run), (&plain.copy("counted")?, &with_cere)], rounds)?, 1);
 
-    root.run(&format!("rm -rf {name}-reduced && cp -a {name}-plain {name}-reduced"))?;
-    reduced.run(REDUCTIONS.iter().find(|row| row.0 == name).context("every program needs a reduction")?.1)?;
-    // Valgrind before 3.20 cannot read LLVM's DWARF 5.
-    reduced.run("find . -type f -perm -u+x -exec strip --strip-debug {} + || true")?;
+    let reduced = reduce(name, root)?;
     let native = reduced.copy("native")?;
     let counted = reduced.copy("counted")?;
-    let with_callgrind = format!("rm -f callgrind.* && {}", under(callgrind::PREFIX));
-    let times = slowdowns(&in_turns(&[(&native, run), (&counted, &under(COUNTING)), (&reduced, &with_callgrind)], 1)?);
-    let [ours, theirs] = [times[0], times[1]];
-    // The two tools' counts are compared by the objects' paths, so they must come from one folder.
-    reduced.run(&under(COUNTING))?;
-    let report = serde_json::from_str(&reduced.run("cat counts.json")?)?;
-    let is_own = |object: &str| reduced.path.to_str().is_some_and(|folder| object.starts_with(folder));
-    let compared = callgrind::compare(&reduced.path, &report, |object| is_own(object) || object.contains("/libm.so"))?;
-    ensure!(
-        compared.iter().any(|(object, theirs, _)| is_own(object) && theirs.instructions > 0),
-        "callgrind saw nothing of {name}"
-    );
+    let timing = in_turns(&[(&native, run), (&counted, &with_cere), (&reduced, &with_callgrind)], 1)?;
+    let ours = slowdown(&timing, 1);
+    let theirs = slowdown(&timing, 2);
+    eprintln!("{name}: {on_whole_input:.2} times; reduced, {ours:.1} times against callgrind's {theirs:.1}");
 
-    let mut differences = [0.0f64; 2];
-    eprintln!("{name}: {slowdown:.2} times; reduced, {ours:.1} times against callgrind's {theirs:.1}");
-    for (object, theirs, ours) in compared {
-        eprintln!("  {object}\n    callgrind {theirs:?}\n    cere      {ours:?}");
-        let operations = |counts: Counts| [counts.single, counts.double, counts.fma_instructions];
-        let worst =
-            operations(theirs).into_iter().zip(operations(ours)).map(|(a, b)| difference(a, b)).fold(0.0, f64::max);
-        // `libm` is stripped, so its start-up code is in no function, and `compare` leaves it out of our count.
-        let instructions = if is_own(&object) { difference(theirs.instructions, ours.instructions) } else { 0.0 };
-        differences = [differences[0].max(worst), differences[1].max(instructions)];
-    }
-    Ok(Figures { slowdown, callgrind_over_cere: theirs / ours, differences })
+    // The two tools' counts are compared by the objects' paths, so they must come from one folder.
+    reduced.run(&with_cere)?;
+    let differences = compare_counts(name, &reduced)?;
+    Ok(Figures { slowdown: on_whole_input, callgrind_over_cere: theirs / ours, differences })
 }
 
-pub fn measure(root: &Folder, rounds: u32) -> Result<Vec<Row>> {
-    let all = programs::ALL.iter().map(|program| measure_one(program, root, rounds)).collect::<Result<Vec<_>>>()?;
-    let slowdown = (all.iter().map(|one| one.slowdown.ln()).sum::<f64>() / all.len() as f64).exp();
-    let least_lead = all.iter().map(|one| one.callgrind_over_cere).fold(f64::INFINITY, f64::min);
-    let worst = |which: usize| 1e6 * all.iter().map(|one| one.differences[which]).fold(0.0, f64::max);
-    Ok(vec![
-        Row::at_most("`cere flops` over plain, geometric mean", slowdown, 3.0),
-        Row::at_least("Callgrind over `cere flops`, least", least_lead, 1.0),
-        Row::at_most("FLOPs' difference from callgrind, worst (per million)", worst(0), 1.0),
-        Row::at_most("Instructions' difference from callgrind, worst (per million)", worst(1), 1.0),
-    ])
+/// Makes a copy of the plain build that callgrind can run in good time.
+fn reduce(name: &str, root: &Folder) -> Result<Folder> {
+    let (_, reduction) =
+        REDUCTIONS.iter().find(|(known, _)| *known == name).context("every program needs a reduction")?;
+    root.run(&format!("rm -rf {name}-reduced && cp -a {name}-plain {name}-reduced"))?;
+    let reduced = root.child(&format!("{name}-reduced"));
+    reduced.run(reduction)?;
+    // Valgrind before 3.20 cannot read LLVM's DWARF 5.
+    reduced.run("find . -type f -perm -u+x -exec strip --strip-debug {} + || true")?;
+    Ok(reduced)
+}
+
+/// Both tools have left their counts in `folder`.
+fn compare_counts(name: &str, folder: &Folder) -> Result<Differences> {
+    let report = folder.json("cat counts.json")?;
+    let is_own = |object: &str| folder.path.to_str().is_some_and(|path| object.starts_with(path));
+    let comparisons =
+        callgrind::compare(&folder.path, &report, |object| is_own(object) || object.contains("/libm.so"))?;
+    let has_seen_program = comparisons.iter().any(|seen| is_own(&seen.object) && seen.theirs.instructions > 0);
+    ensure!(has_seen_program, "callgrind saw nothing of {name}");
+
+    let mut worst = Differences::default();
+    for Comparison { object, theirs, ours } in comparisons {
+        eprintln!("  {object}\n    callgrind {theirs:?}\n    cere      {ours:?}");
+        worst.operations = worst
+            .operations
+            .max(relative_difference(theirs.single, ours.single))
+            .max(relative_difference(theirs.double, ours.double))
+            .max(relative_difference(theirs.fma_instructions, ours.fma_instructions));
+        // `libm` is stripped, so its start-up code is in no function, and is left out of our count.
+        if is_own(&object) {
+            worst.instructions = worst.instructions.max(relative_difference(theirs.instructions, ours.instructions));
+        }
+    }
+    Ok(worst)
+}
+
+fn relative_difference(theirs: u64, ours: u64) -> f64 {
+    theirs.abs_diff(ours) as f64 / theirs.max(1) as f64
 }

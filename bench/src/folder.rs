@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use cere_turns::{Scripts, Timing};
+use serde::de::DeserializeOwned;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -13,12 +14,14 @@ pub struct Folder {
 }
 
 impl Folder {
+    /// Makes the folder of all measurements. It gets a copy of `cere`, which a later build cannot change.
     pub fn root(path: &Path) -> Result<Self> {
         std::fs::create_dir_all(path)?;
-        let root = Self { path: path.canonicalize()?, tools: path.canonicalize()?.join("tools") };
-        root.run("rm -rf tools && mkdir tools")?;
-        std::fs::copy(std::env::current_exe()?.with_file_name("cere"), root.tools.join("cere"))
-            .context("build cere first")?;
+        let path = path.canonicalize()?;
+        let root = Self { tools: path.join("tools"), path };
+        root.fresh_child("tools")?;
+        let cere = std::env::current_exe()?.with_file_name("cere");
+        std::fs::copy(cere, root.tools.join("cere")).context("build cere first")?;
         root.run("cere wrappers tools")?;
         Ok(root)
     }
@@ -27,19 +30,31 @@ impl Folder {
         Self { path: self.path.join(name), ..self.clone() }
     }
 
+    /// Makes an empty folder inside this one.
+    pub fn fresh_child(&self, name: &str) -> Result<Self> {
+        self.run(&format!("rm -rf {name} && mkdir {name}"))?;
+        Ok(self.child(name))
+    }
+
+    /// Makes a fresh copy beside this folder, with `-` and `ending` after its name.
+    pub fn copy(&self, ending: &str) -> Result<Self> {
+        self.run(&format!(r#"rm -rf "$PWD-{ending}" && cp -a "$PWD" "$PWD-{ending}""#))?;
+        Ok(Self { path: format!("{}-{ending}", self.path.display()).into(), ..self.clone() })
+    }
+
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> Result<()> {
         Ok(std::fs::write(self.path.join(name), bytes)?)
     }
 
-    fn prepare(&self, shell: &mut Command) {
+    fn enter(&self, shell: &mut Command) {
         let search_path = format!("{}:{}", self.tools.display(), std::env::var("PATH").unwrap_or_default());
         shell.current_dir(&self.path).env("PATH", search_path);
     }
 
-    /// The standard output.
-    pub fn run(&self, script: &str) -> Result<String> {
+    /// Runs a script that must succeed, and returns its standard output.
+    pub fn output(&self, script: &str) -> Result<String> {
         let mut shell = Command::new("sh");
-        self.prepare(&mut shell);
+        self.enter(&mut shell);
         let output = shell.args(["-c", script]).stdin(Stdio::null()).output()?;
         ensure!(
             output.status.success(),
@@ -50,55 +65,64 @@ impl Folder {
         Ok(String::from_utf8_lossy(&output.stdout).into())
     }
 
+    pub fn run(&self, script: &str) -> Result<()> {
+        self.output(script).map(drop)
+    }
+
+    /// Runs a script that prints JSON.
+    pub fn json<T: DeserializeOwned>(&self, script: &str) -> Result<T> {
+        Ok(serde_json::from_str(&self.output(script)?)?)
+    }
+
+    /// Runs a script that prints one number.
+    pub fn number(&self, script: &str) -> Result<f64> {
+        Ok(self.output(script)?.trim().parse()?)
+    }
+
+    /// Runs a script, and returns how long that took.
     pub fn seconds(&self, script: &str) -> Result<f64> {
         let started = Instant::now();
-        self.run(script).map(|_| started.elapsed().as_secs_f64())
+        self.run(script)?;
+        Ok(started.elapsed().as_secs_f64())
     }
 
-    /// A fresh copy beside this folder, whose name ends in `ending`.
-    pub fn copy(&self, ending: &str) -> Result<Self> {
-        let copy = Self { path: format!("{}-{ending}", self.path.display()).into(), ..self.clone() };
-        self.run(&format!(r#"rm -rf "$PWD-{ending}" && cp -a "$PWD" "$PWD-{ending}""#))?;
-        Ok(copy)
-    }
-
-    /// Makes `run` the run command, in a form that notes how long it takes.
     pub fn configure(&self, build: &str, clean: &str, run: &str) -> Result<()> {
+        let config = serde_json::json!({ "build_cmd": build, "clean_cmd": clean, "run_cmd": run });
+        self.write("cere.json", config.to_string())
+    }
+
+    /// Configures a run command that notes how long it takes, for [`Self::last_run_seconds`].
+    pub fn configure_timed(&self, build: &str, run: &str) -> Result<()> {
         let timed = format!("started=$(date +%s%N) && ({run}) && echo $(($(date +%s%N) - started)) > nanoseconds");
-        self.configure_untimed(build, clean, &timed)
+        self.configure(build, "", &timed)
     }
 
-    pub fn configure_untimed(&self, build: &str, clean: &str, run: &str) -> Result<()> {
-        self.write(
-            "cere.json",
-            serde_json::json!({ "build_cmd": build, "clean_cmd": clean, "run_cmd": run }).to_string(),
-        )
-    }
-
-    /// How long the application ran in the last run that `cere` made.
+    /// Tells how long the application ran in the last run that `cere` made.
     pub fn last_run_seconds(&self) -> Result<f64> {
-        Ok(self.run("cat nanoseconds")?.trim().parse::<f64>()? / 1e9)
+        Ok(self.number("cat nanoseconds")? / 1e9)
     }
 }
 
 /// Times scripts in turns, each in a folder of its own. The first is the baseline.
 pub fn in_turns(scripts: &[(&Folder, &str)], rounds: u32) -> Result<Timing> {
     let prepared = scripts.iter().map(|&(folder, script)| {
-        let prepare = |shell: &mut Command| folder.prepare(shell.stderr(Stdio::null()));
+        let prepare = |shell: &mut Command| folder.enter(shell.stderr(Stdio::null()));
         (script, prepare)
     });
     let timing = Scripts::new(prepared).compare(rounds as usize)?;
     if let Some(reason) = &timing.why_no_turns {
         eprintln!("  Whole runs alternated, because {reason}.");
     }
-    for (&(folder, script), speedup) in scripts.iter().zip(&timing.speedups).filter(|(_, speedup)| speedup.is_rough()) {
-        let [low, high] = speedup.interval();
-        eprintln!("  The speed-up of `{script}` in {} is rough: {low:.3} to {high:.3}.", folder.path.display());
+    for (&(folder, script), speedup) in scripts.iter().zip(&timing.speedups) {
+        if speedup.is_rough() {
+            let [low, high] = speedup.interval();
+            eprintln!("  The speed-up of `{script}` in {} is rough: {low:.3} to {high:.3}.", folder.path.display());
+        }
     }
     Ok(timing)
 }
 
-/// How many times as long as the baseline each of the other scripts takes.
-pub fn slowdowns(timing: &Timing) -> Vec<f64> {
-    timing.speedups[1..].iter().map(|speedup| 1.0 / speedup.value()).collect()
+/// Tells how many times as long as the baseline the script at that position took.
+pub fn slowdown(timing: &Timing, script: usize) -> f64 {
+    1.0 / timing.speedups[script].value()
 }

@@ -1,4 +1,7 @@
 //! Measures the `cere` that stands beside this executable. `docs/performance.md` says what each figure means.
+//!
+//! One run takes one kind of measurement on the real programs: extraction, unless an option asks for another. A run of
+//! extraction also takes the side measurements, which have programs of their own.
 #![forbid(unsafe_code)]
 
 mod applications;
@@ -11,14 +14,26 @@ mod report;
 mod scaling;
 mod size;
 mod size_check;
+mod summary;
 mod synthetic;
 mod tuning;
 
 use anyhow::{Result, ensure};
-use cere_cluster::robust::median;
 use clap::Parser;
-use serde::Serialize;
+use folder::Folder;
+use programs::Program;
 use std::path::PathBuf;
+use summary::{Results, Score};
+
+/// It takes the folder to work in, and the least number of rounds.
+type SideMeasurement = fn(&Folder, u32) -> Result<Vec<Score>>;
+
+const SIDE_MEASUREMENTS: [(&str, SideMeasurement); 4] = [
+    ("synthetic", synthetic::measure),
+    ("flops", flops::measure),
+    ("freq", freq::measure),
+    ("report", report::measure),
+];
 
 #[derive(Parser)]
 struct Options {
@@ -52,95 +67,72 @@ struct Options {
     counting: count::Options,
 }
 
-#[derive(Serialize)]
-struct Row {
-    measure: &'static str,
-    value: f64,
-    /// `>=` or `<=`.
-    relation: &'static str,
-    target: f64,
-    met: bool,
-}
-
-impl Row {
-    fn at_most(measure: &'static str, value: f64, target: f64) -> Self {
-        Self { measure, value, relation: "<=", target, met: value <= target }
+impl Options {
+    /// Lists the Debian programs that this kind of measurement can take.
+    fn known_programs(&self) -> Vec<&'static Program> {
+        let more: &[Program] = if self.size { &size::MORE_PROGRAMS } else { &[] };
+        programs::ALL.iter().chain(more).collect()
     }
 
-    fn at_least(measure: &'static str, value: f64, target: f64) -> Self {
-        Self { measure, value, relation: ">=", target, met: value >= target }
+    fn check_names(&self) -> Result<()> {
+        let programs: Vec<_> = self.known_programs().iter().map(|program| program.name).collect();
+        for name in &self.only {
+            let is_side_measurement = SIDE_MEASUREMENTS.iter().any(|(known, _)| known == name);
+            ensure!(is_side_measurement || programs.contains(&name.as_str()), "the programs are {programs:?}");
+        }
+        Ok(())
     }
-}
 
-fn geometric_mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
-    let count = values.len() as f64;
-    (values.map(f64::ln).sum::<f64>() / count).exp()
+    fn includes(&self, name: &str) -> bool {
+        let includes_everything = self.only.is_empty() && self.project.is_none();
+        includes_everything || self.only.iter().any(|only| only == name)
+    }
+
+    fn measures_extraction(&self) -> bool {
+        self.tuning.is_none() && !self.size && !self.scaling
+    }
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let is_known = |name: &String| {
-        ["synthetic", "flops", "freq", "report"].contains(&name.as_str())
-            || programs::ALL.iter().any(|program| program.name == name)
-            || options.size && size::MORE.iter().any(|program| program.name == name)
-    };
-    ensure!(options.only.iter().all(is_known), "the programs are {:?}", programs::ALL.map(|program| program.name));
-    let everything = options.only.is_empty() && options.project.is_none();
-    let is_named = |name: &str| everything || options.only.iter().any(|only| only == name);
-    let wanted = |part: &str| is_named(part) && options.tuning.is_none() && !options.size && !options.scaling;
-    let root = folder::Folder::root(&options.folder)?;
+    options.check_names()?;
+    let root = Folder::root(&options.folder)?;
     if let Some(seeds) = options.size_check.clone() {
         return size_check::run(&root, seeds);
     }
 
     let project = options.project.as_ref().map(|project| programs::of_project(&root, project)).transpose()?;
-    let chosen = programs::ALL.iter().filter(|program| is_named(program.name)).chain(&project);
+    let mut chosen = options.known_programs();
+    chosen.retain(|program| options.includes(program.name));
+    chosen.extend(&project);
     if options.counting.count {
-        return count::run(&options.counting, &root, &chosen.collect::<Vec<_>>(), options.rounds, options.json);
+        return count::run(&options.counting, &root, &chosen, options.rounds, options.json);
     }
-    let (figures, table, mut rows) = match options.tuning {
-        _ if options.size => size::run(&root, &is_named, project.as_ref())?,
-        _ if options.scaling => {
-            let one = scaling::measure(project.as_ref().unwrap_or(&scaling::SQUISH), &root, options.rounds)?;
-            (serde_json::to_value([&one])?, scaling::table(&one), scaling::summary(&one))
-        }
-        _ if chosen.clone().next().is_none() => (serde_json::json!([]), String::new(), Vec::new()),
-        Some(budget) => {
-            let all = chosen.map(|program| tuning::measure(program, &root, options.rounds, budget));
-            let all = all.collect::<Result<Vec<_>>>()?;
-            (serde_json::to_value(&all)?, tuning::table(&all), tuning::summary(&all))
-        }
-        None => {
-            let all = chosen.map(|program| applications::measure(program, &root, options.rounds));
-            let all = all.collect::<Result<Vec<_>>>()?;
-            (serde_json::to_value(&all)?, applications::table(&all), applications::summary(&all))
-        }
+
+    let mut results = if options.size {
+        size::measure(&chosen, &root)?
+    } else if options.scaling {
+        scaling::measure(project.as_ref().unwrap_or(&scaling::SQUISH), &root, options.rounds)?
+    } else if chosen.is_empty() {
+        Results::empty()
+    } else if let Some(budget) = options.tuning {
+        tuning::measure(&chosen, &root, options.rounds, budget)?
+    } else {
+        applications::measure(&chosen, &root, options.rounds)?
     };
-    if wanted("synthetic") {
-        rows.extend(synthetic::measure(&root, options.rounds)?);
+    for (name, measure) in SIDE_MEASUREMENTS {
+        if options.measures_extraction() && options.includes(name) {
+            results.scores.extend(measure(&root, options.rounds)?);
+        }
     }
 
-    if wanted("flops") {
-        rows.extend(flops::measure(&root, options.rounds)?);
-    }
-
-    if wanted("freq") {
-        rows.extend(freq::measure(&root, options.rounds)?);
-    }
-
-    if wanted("report") {
-        rows.extend(report::measure(&root, options.rounds)?);
-    }
-
-    let json = serde_json::to_string_pretty(&serde_json::json!({ "programs": figures, "table": rows }))?;
+    let document = serde_json::json!({ "programs": results.programs, "table": results.scores });
+    let json = serde_json::to_string_pretty(&document)?;
     root.write("results.json", &json)?;
     if options.json {
         println!("{json}");
-        return Ok(());
-    }
-    println!("{table}\n| Measure | Measured | Target | |\n|---|---|---|---|");
-    for Row { measure, value, relation, target, met } in rows {
-        println!("| {measure} | {value:.2} | {relation} {target} | {} |", if met { "met" } else { "**missed**" });
+    } else {
+        print!("{}\n{}", results.table, summary::table_of_scores(&results.scores));
     }
     Ok(())
 }
