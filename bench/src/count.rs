@@ -89,9 +89,9 @@ fn build(folder: &Folder, program: &Program) -> Result<()> {
     let &Program { name, build, clean, .. } = program;
     let plain = folder_of_build(folder, program, "plain");
     if !plain.path.join("built").exists() {
-        program.lay_out(folder)?;
+        // A configured tree may name its own absolute path, so it is built before it is moved.
+        program.lay_out(folder)?.run(&format!("{build} && touch built"))?;
         folder.run(&format!("rm -rf {name}-plain && mv {name} {name}-plain"))?;
-        plain.run(&format!("{build} && touch built"))?;
     }
     // The command names the folder of the embedded parts, which is called after their hash.
     let version = folder.output("bf-clang -bf-verbose --version 2>&1")?;
