@@ -60,6 +60,6 @@ pub fn run(Cli { command, json, rank }: Cli) -> Result<ExitCode> {
         Command::Manuals(command) => done(manuals::run(&command, Cli::command(), json)),
         Command::Doctor => doctor::doctor(json),
         Command::AssembleRegion { mid_end, back_end } => done(hybrid::assemble_region(&Cells { mid_end, back_end })),
-        Command::SlurmTask { folder, task } => done(cere_tune::slurm::run_task(&folder, task)),
+        Command::SlurmTask { folder, task } => done(tune::slurm_task(&folder, task)),
     }
 }

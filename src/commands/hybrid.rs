@@ -7,8 +7,7 @@ use cere_console::{log, table};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::Cells;
 use cere_dumps_format::source::Source;
-use cere_pipeline::project::Project;
-use cere_pipeline::{Options, Reuse};
+use cere_pipeline::Options;
 use cere_tune::compile::Product;
 use cere_tune::ship::{self, Extent, Outcome, TunedRegion};
 use clap::{Args, ValueEnum};
@@ -42,7 +41,7 @@ enum Level {
 
 pub fn hybrid(arguments: &Hybrid, options: Options, json: bool) -> Result<ExitCode> {
     let options = Options { any_processor: true, ..options };
-    let (context, mut application) = cere_pipeline::open(Project::open_configured()?, options, Reuse::Allowed)?;
+    let (context, mut application) = cere_pipeline::open_configured(options)?;
     let extent = match arguments.extraction_lvl {
         Level::Loop => Extent::Region,
         Level::Function => Extent::WholeFunction,
@@ -55,7 +54,10 @@ pub fn hybrid(arguments: &Hybrid, options: Options, json: bool) -> Result<ExitCo
         return Ok(ExitCode::from(WRONG_RESULT));
     }
     if outcome.is_too_slow {
-        log::error(MODULE, "the hybrid is slower than the plain build. Leave some regions out of the file, and try again");
+        log::error(
+            MODULE,
+            "the hybrid is slower than the plain build. Leave some regions out of the file, and try again",
+        );
         return Ok(ExitCode::from(FINDING));
     }
     Ok(ExitCode::SUCCESS)

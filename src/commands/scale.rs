@@ -1,10 +1,9 @@
 //! `scale`: its arguments, and the tables of the regions' speed-ups and of the application's.
 
-use crate::cli::{Limit, Threads, percent};
+use crate::arguments::{Limit, Threads, percent};
 use anyhow::{Context, Result};
 use cere_console::{log, table};
-use cere_pipeline::project::Project;
-use cere_pipeline::{Options, Reuse};
+use cere_pipeline::Options;
 use cere_tune::scale::{self, ParallelRegion, Prediction, Question, Scaling};
 use clap::Args;
 
@@ -26,8 +25,8 @@ pub fn scale(arguments: &Scale, options: Options, json: bool) -> Result<()> {
         tolerance: arguments.threads.tolerance,
         min_coverage: arguments.min_coverage,
     };
-    let options = Options { max_dump_bytes: arguments.limit.max_dump_bytes, ..options };
-    let (context, mut application) = cere_pipeline::open(Project::open_configured()?, options, Reuse::Allowed)?;
+    let options = arguments.limit.added_to(options);
+    let (context, mut application) = cere_pipeline::open_configured(options)?;
     table::print_result(json, &scale::scale(&context, &mut application, &question)?, render)
 }
 

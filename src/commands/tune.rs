@@ -1,6 +1,6 @@
 //! `flag` and `tune`: their arguments, and the table of what they found.
 
-use crate::cli;
+use crate::arguments::Limit;
 use anyhow::{Context, Result, ensure};
 use cere_console::{log, table};
 use cere_dumps_format::replay::{ThreadCounts, fraction};
@@ -8,10 +8,10 @@ use cere_pipeline::{Options, Reuse, payloads};
 use cere_tune::compile::Compiler;
 use cere_tune::findings::{Findings, RegionFindings, Variant};
 use cere_tune::session::{Goal, Scope, Session, Settings, Strategy};
-use cere_tune::slurm::Submission;
+use cere_tune::slurm::{self, Submission};
 use cere_tune::{rows, winners};
 use clap::{Args, ValueEnum};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const DEFAULT_MAX_SLOWDOWN: f64 = 5.0;
 /// A search tries hundreds of rows, so its table shows only this many for each region.
@@ -97,7 +97,7 @@ struct Common {
     #[arg(short, long)]
     force: bool,
     #[command(flatten)]
-    limit: cli::Limit,
+    limit: Limit,
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {
@@ -129,6 +129,11 @@ pub fn tune(arguments: &Tune, options: Options, json: bool) -> Result<()> {
     table::print_result(json, &findings, |findings| render(findings, &arguments.common, ROWS_OF_A_SEARCH))
 }
 
+/// Each task of a job array runs this hidden command.
+pub fn slurm_task(folder: &Path, task: usize) -> Result<()> {
+    slurm::run_task(folder, task, &variant_compiler()?)
+}
+
 impl Tune {
     fn goal(&self) -> Result<Goal> {
         if self.objective == Objective::Size {
@@ -158,8 +163,7 @@ impl Common {
             slurm: self.submission()?,
             reuse: Reuse::unless(self.force),
         };
-        let options = Options { max_dump_bytes: self.limit.max_dump_bytes, ..options };
-        Session::start(settings, variant_compiler()?, options)
+        Session::start(settings, variant_compiler()?, self.limit.added_to(options))
     }
 
     fn submission(&self) -> Result<Option<Submission>> {
@@ -175,7 +179,8 @@ impl Common {
 fn render(findings: &Findings, arguments: &Common, most_rows: usize) -> String {
     let mut paragraphs: Vec<_> = findings.regions.iter().map(|region| render_region(region, most_rows)).collect();
     if findings.may_need_tolerance() {
-        paragraphs.push("If a wrong result only rounds differently, --tolerance says by how much, and can accept it.".into());
+        paragraphs
+            .push("If a wrong result only rounds differently, --tolerance says by how much, and can accept it.".into());
     }
     paragraphs.push(findings.conclusion().to_string());
     let mut text = paragraphs.join("\n\n");

@@ -134,15 +134,12 @@ fn counts_equal_those_of_callgrind() {
         let (output, report) = counted(&sandbox, "./mixed");
         assert_eq!(sandbox.ok(&format!("{} ./mixed", callgrind::PREFIX)).stdout, output);
         let wanted = |object: &str| object.ends_with("/mixed") || object.contains("/libm.so");
-        let [(_, theirs, ours), (_, their_libm, our_libm)] =
-            &callgrind::compare(&sandbox.path(""), &report, wanted).unwrap()[..]
-        else {
-            panic!()
-        };
-        assert!(theirs.single > 100_000 && their_libm.double > 10_000, "{theirs:?} {their_libm:?}");
-        assert_eq!(theirs, ours);
+        let comparisons = callgrind::compare(&sandbox.path(""), &report, wanted).unwrap();
+        let [program, libm] = &comparisons[..] else { panic!("{comparisons:?}") };
+        assert!(program.theirs.single > 100_000 && libm.theirs.double > 10_000, "{comparisons:?}");
+        assert_eq!(program.theirs, program.ours, "{}", program.object);
         // The library is stripped, so its start-up code is in no function, and `compare` leaves it out of our count.
-        assert_eq!(callgrind::Counts { instructions: our_libm.instructions, ..*their_libm }, *our_libm);
+        assert_eq!(callgrind::Counts { instructions: libm.ours.instructions, ..libm.theirs }, libm.ours);
     }
 }
 

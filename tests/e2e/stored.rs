@@ -10,7 +10,7 @@ use cere_dumps_format::{Cycles, Invocation, trace};
 use cere_process::arch::Features;
 use cere_process::calls::Call;
 use cere_process::{Addr, PAGE, Span};
-use cere_tune::history::{Entry, Outcome};
+use cere_search::history::{Entry, Outcome};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 

@@ -121,15 +121,22 @@ fn every_kind_of_flag_takes_effect() {
 #[test]
 fn every_old_pass_name_and_every_setting_of_the_search_compiles() {
     let sandbox = exported("mixed.c", 9);
-    let space = cere_tune::knobs::Space { has_tolerance: true, fuses: false };
+    let space = cere_search::knobs::Space { has_tolerance: true, fuses: false };
     let row = |turn: u8| {
         let cells = space.cells(&space.sizes().iter().map(|size| turn % size).collect::<Vec<_>>());
         format!("\"{}\",{}", cells.mid_end, cells.back_end)
     };
     let mut rows: Vec<_> = (0..space.sizes().into_iter().max().unwrap()).map(row).collect();
-    rows.push(cere_tune::flags::old_pass_names().map(|name| format!("-{name} ")).collect());
+    rows.push(cere_search::flags::old_pass_names().map(|name| format!("-{name} ")).collect());
     let result = try_rows(&sandbox, "--tolerance 1e-6", &rows.iter().map(String::as_str).collect::<Vec<_>>());
     assert!(column(&result, "status").iter().all(|status| *status == "ok"), "{result:#}");
+}
+
+#[test]
+fn tuning_knows_branch_fusion_by_the_names_that_its_pass_has() {
+    use cere_search::fusion::{FLAG, PASS, TECHNIQUE_VARIABLE, TECHNIQUES};
+    assert_eq!([FLAG, PASS, TECHNIQUE_VARIABLE], [cere_fuse::FLAG, cere_fuse::PASS, cere_fuse::TECHNIQUE]);
+    assert!(TECHNIQUES.into_iter().rev().eq(cere_fuse::Technique::ALL.map(|technique| technique.name())));
 }
 
 #[test]

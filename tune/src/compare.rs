@@ -53,7 +53,8 @@ pub fn compare(first: &Path, second: &Path) -> Result<Comparison> {
     let second = read(second)?;
     let pairs = pair_up(&first, &second)?;
     let any_pair = pairs.values().next();
-    let any_pair = any_pair.context("the two files have no region in common: run the same codelets on both machines")?;
+    let any_pair =
+        any_pair.context("the two files have no region in common: run the same codelets on both machines")?;
 
     let compare_region = |(&name, [first, second]): (&&str, &[&Replay; 2])| RegionComparison {
         name: name.into(),

@@ -233,7 +233,12 @@ fn sampling(effort: Effort, members: usize) -> Sampling {
 }
 
 /// `patience` is for one call.
-fn verify_and_time(worker: &mut Worker, object: &[u8], sampling: &Sampling, patience: Duration) -> Result<Finding, Fault> {
+fn verify_and_time(
+    worker: &mut Worker,
+    object: &[u8],
+    sampling: &Sampling,
+    patience: Duration,
+) -> Result<Finding, Fault> {
     match worker.order(&Order::Verify(object.into()), patience)? {
         Finding::Passed(_) => {
             let calls = sampling.offsets.len() as u64 * (sampling.least_pairs + 1);

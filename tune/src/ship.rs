@@ -66,7 +66,13 @@ pub struct Outcome {
 }
 
 /// Builds the hybrid for a file of winners, checks it, and times it in at least `runs` runs. With none, it is only built.
-pub fn ship(context: &Context, application: &mut Application, file: &Path, extent: Extent, runs: u32) -> Result<Outcome> {
+pub fn ship(
+    context: &Context,
+    application: &mut Application,
+    file: &Path,
+    extent: Extent,
+    runs: u32,
+) -> Result<Outcome> {
     let winners = winners::of_regions(file, &context.catalogue, &context.examined_regions()?)?;
     let predicted_speedup = predict(context, application, &winners)?;
     let tunings = match extent {
@@ -112,7 +118,7 @@ fn tunings_of_functions(context: &Context, winners: &Winners) -> Tunings {
 
     let mut tunings = Tunings::new();
     for (&region, winner) in best_first {
-        let label = catalogue[region].label(&context.project.folder);
+        let label = context.label(region);
         let mut tuned = function_around(region, catalogue).unwrap_or(region);
         if let Some(reason) = &catalogue[tuned].site.refusal {
             log::warn(MODULE, format_args!("{label} is built alone, because its function is refused: {reason}"));

@@ -38,7 +38,11 @@ pub enum Product<'a> {
     /// An object that reports its stores.
     Reporting,
     /// An object that a side tool's plugin has changed, as a variable of the compiler's environment tells it to.
-    Instrumented { plugin: &'a Path, variable: &'a str, value: &'a str },
+    Instrumented {
+        plugin: &'a Path,
+        variable: &'a str,
+        value: &'a str,
+    },
     Assembly,
 }
 

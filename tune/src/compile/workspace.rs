@@ -35,7 +35,9 @@ impl Workspace {
             Ok(child) => child,
             Err(error) => {
                 let name = tool.get_program().display();
-                return Ok(Err(format!("cannot run {name} ({error}): install llvm-{LLVM_MAJOR} and clang-{LLVM_MAJOR}")));
+                return Ok(Err(format!(
+                    "cannot run {name} ({error}): install llvm-{LLVM_MAJOR} and clang-{LLVM_MAJOR}"
+                )));
             }
         };
         let Some(status) = wait_or_kill(child)? else {

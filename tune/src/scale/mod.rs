@@ -132,7 +132,7 @@ fn replay_with_other_threads(
         bail!("{reason}");
     }
     let codelet = codelet::codelet(context, application, region, traces, None, Retry::Missing)?;
-    let label = context.catalogue[region].label(&context.project.folder);
+    let label = context.label(region);
     let _progress = Progress::start(MODULE, format_args!("Replaying {label}"));
     let mut arguments = replay::thread_arguments(Some(question.threads), question.tolerance);
     arguments.extend(SAMPLING.map(String::from));

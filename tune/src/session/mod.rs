@@ -64,9 +64,14 @@ pub struct Settings {
 /// What a search looks for.
 #[derive(Clone, Copy)]
 pub enum Goal {
-    Fastest { strategy: Strategy, seed: u64 },
+    Fastest {
+        strategy: Strategy,
+        seed: u64,
+    },
     /// The slowdown is in percent.
-    Smallest { max_slowdown: f64 },
+    Smallest {
+        max_slowdown: f64,
+    },
 }
 
 pub struct Session {
@@ -197,7 +202,8 @@ impl Session {
         let edit = self.conditions.edited_ir.as_deref().map(digest);
         let tolerance = self.conditions.tolerance;
         let sbatch = self.settings.slurm.as_ref().map(|submission| &submission.options);
-        let key = format!("{purpose} {} {} {edit:?} {tolerance:?} {sbatch:?}", subject.identity, self.compiler.identity());
+        let key =
+            format!("{purpose} {} {} {edit:?} {tolerance:?} {sbatch:?}", subject.identity, self.compiler.identity());
         self.project.store.folder(Folder::Trials).join(format!("{:016x}", digest(key.as_bytes())))
     }
 
@@ -275,7 +281,7 @@ fn read_ir(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn open_project(options: Options, named: Option<&str>) -> Result<(Project, Option<Context>, Vec<Target>)> {
-    let (context, mut application) = cere_pipeline::open(Project::open_configured()?, options, Reuse::Allowed)?;
+    let (context, mut application) = cere_pipeline::open_configured(options)?;
     let targets = targets::of_project(&context, &mut application, named)?;
     Ok((context.project.clone(), Some(context), targets))
 }

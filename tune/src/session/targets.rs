@@ -52,7 +52,7 @@ pub fn of_project(context: &Context, application: &mut Application, named: Optio
             Err(error) => (Err(error), None),
         };
         targets.push(Target {
-            label: region.label(&context.project.folder),
+            label: context.label(id),
             findings: RegionFindings::untried(region.name.clone(), region.unit.clone(), part_of_run),
             subject,
             share,

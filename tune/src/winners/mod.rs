@@ -3,8 +3,8 @@
 //! A row names one region and its flags. A row that we wrote also says under which tolerance the flags were verified,
 //! and on which source. A row without those cells, as a user writes it, is exact and holds for any source.
 
-mod winner;
 pub(crate) mod update;
+mod winner;
 
 pub use crate::sheet::place;
 pub use winner::Winner;
@@ -28,7 +28,8 @@ pub fn read(path: &Path) -> Result<Vec<Winner>> {
     let mut winners = Vec::new();
     for row in sheet::read(path, COLUMNS, REQUIRED_COLUMNS)? {
         let winner = Winner::parse(path, row)?;
-        let flags = compiler.parse(&winner.cells).map_err(|reason| anyhow!("{}: {reason}", place(path, winner.line)))?;
+        let flags =
+            compiler.parse(&winner.cells).map_err(|reason| anyhow!("{}: {reason}", place(path, winner.line)))?;
         if flags != Flags::default() {
             winners.push(winner);
         }

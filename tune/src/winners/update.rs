@@ -49,7 +49,11 @@ impl Verdict {
         }
         if self.tried.contains(&earlier.cells) && self.tolerance >= earlier.tolerance && !self.is_for_size {
             // A row without a fingerprint does not say which tolerance it needs, so a failure now disproves nothing.
-            return if earlier.verified.is_empty() { Fate::Displaced("it has been tried again") } else { Fate::Superseded };
+            return if earlier.verified.is_empty() {
+                Fate::Displaced("it has been tried again")
+            } else {
+                Fate::Superseded
+            };
         }
         let Some(new_speedup) = self.best_speedup else { return Fate::Stays };
         if self.is_for_size {
@@ -135,8 +139,7 @@ fn name_region(row: &Winner, context: Option<&Context>) -> Naming {
     let as_typed = row.region.clone();
     if let Some(context) = context {
         if let Ok(region) = row.find_region(&context.catalogue, &BTreeSet::new()) {
-            let region = &context.catalogue[region];
-            return Naming { name: Some(region.name.clone()), label: region.label(&context.project.folder) };
+            return Naming { name: Some(context.name(region).into()), label: context.label(region) };
         }
         // A `FILE:LINE` that fits several regions, or none, stays as the user typed it.
         if row.file().is_none() {
