@@ -1,62 +1,120 @@
-//! Aligns the instructions of two blocks.
+//! Aligns the instructions of two blocks: decides which to emit once for both sides, and which to keep apart.
 //!
-//! This is Needleman and Wunsch's alignment with Gotoh's two states, scored in bytes. In the *shared* state both sides
-//! run the same code: it takes a pair of like instructions, or passes one that is harmless to the other side. In the
-//! *apart* state each side runs its own. Going apart costs a guard, however long the stretch is, and a pair costs a
-//! choice for each operand that differs.
+//! Emitting two like instructions once saves their bytes, but is not free. Where their operands differ, the fused code
+//! must choose between the two. Where one side has an instruction that the other must not run, the sides must part
+//! behind a guard and meet again. A guard costs the same however long the stretch behind it is, so a few long
+//! stretches are better than many short ones, and matching every instruction that can be matched would often make the
+//! code larger.
+//!
+//! This is the problem of aligning two sequences with a fixed price for opening a gap, and we solve it as Needleman,
+//! Wunsch and Gotoh do, by dynamic programming with scores in bytes. A cell of the table stands for the first `i`
+//! instructions of one block and the first `j` of the other, and has a best score for each of two states. In the
+//! *shared* state both sides run the same code: a step takes a pair of like instructions, or passes one instruction
+//! that is harmless to the other side. In the *apart* state each side runs its own code, and a step takes any one
+//! instruction. Walking back from the last cell gives the steps.
+//!
+//! Whether two operands need a choice depends on whether they are paired themselves, which is not known until all
+//! blocks are aligned. So the scores here are guesses, and `estimate` sums the saving again for the finished plan.
 
 use crate::arch::{GUARD, JOIN, JUMP, SELECT};
-use crate::code::{Code, Freedom, Id, Label, Operand};
+use crate::code::{Code, Freedom, Id, Label, Operand, Value};
 use crate::fork::Fork;
+use crate::plan::{Ending, Match, Step};
 
-/// Longer blocks are left apart.
+/// Two blocks that would need a larger table are left apart.
 const MAX_CELLS: usize = 1 << 18;
-/// How far up their operands two values are compared to guess whether they will be paired.
-const DEPTH: u32 = 2;
-const NEVER: i32 = i32::MIN / 2;
+/// To guess whether two values will be paired, we compare this many levels of their operands.
+const OPERAND_DEPTH: u32 = 2;
+/// We assume that one choice serves at most this many instructions.
+const MAX_USERS_OF_A_CHOICE: u32 = 3;
+/// The score of a state that cannot be reached. Adding to it does not overflow.
+const UNREACHABLE: i32 = i32::MIN / 2;
 
-/// Two like instructions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Match {
-    pub values: [Id; 2],
-    /// The second one's first two operands change places.
-    pub swapped: bool,
-}
-
-impl Match {
-    pub fn operands(self, code: &Code) -> impl Iterator<Item = [Operand; 2]> {
-        let [left, right] = self.values.map(|id| &code.values[id].operands);
-        (0..left.len()).map(move |index| [left[index], right[index ^ usize::from(self.swapped && index < 2)]])
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
-    Shared(Match),
-    /// One side's instruction, which both run or which is dropped.
-    Harmless(Id),
-    /// Each side runs its own, and then leaves its value of each choice where shared code finds it.
-    Apart {
-        own: [Vec<Id>; 2],
-        choices: Vec<[Id; 2]>,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Shared(Match),
-    /// Each side runs these, and its own terminator.
-    Apart([Vec<Id>; 2]),
+/// A match, with a guess at the bytes that it saves.
+#[derive(Clone, Copy)]
+pub struct ScoredMatch {
+    pub matched: Match,
+    pub score: i32,
 }
 
 /// How the sides come to a pair of blocks.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Start {
-    /// Together, on some edge.
+    /// They come together, on at least one edge.
+    Shared,
+    /// Each comes on edges of its own.
+    Apart,
+    /// They come from the fork's branch, which can either stay or be removed.
+    Either,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
     Shared,
     Apart,
-    /// From the fork's branch, which can stay or go.
-    Either,
+}
+
+/// A place in the table: how many instructions of each side have been taken, and in which state that leaves the sides.
+#[derive(Clone, Copy)]
+struct Position {
+    taken: [usize; 2],
+    state: State,
+}
+
+/// The best way to a position.
+#[derive(Clone, Copy)]
+struct Best {
+    score: i32,
+    previous: Position,
+}
+
+struct Table {
+    width: usize,
+    /// The cells row by row, each with an entry for each [`State`].
+    cells: Vec<[Best; 2]>,
+}
+
+impl Position {
+    fn shared(taken: [usize; 2]) -> Self {
+        Self { taken, state: State::Shared }
+    }
+
+    fn apart(taken: [usize; 2]) -> Self {
+        Self { taken, state: State::Apart }
+    }
+}
+
+impl Table {
+    fn new([left_length, right_length]: [usize; 2], start: Start) -> Self {
+        let width = right_length + 1;
+        let unreached = Best { score: UNREACHABLE, previous: Position::shared([0, 0]) };
+        let mut table = Self { width, cells: vec![[unreached; 2]; (left_length + 1) * width] };
+        let (shared, apart) = match start {
+            Start::Shared => (0, UNREACHABLE),
+            Start::Apart => (UNREACHABLE, 0),
+            Start::Either => (0, -JUMP),
+        };
+        table.best_mut(Position::shared([0, 0])).score = shared;
+        table.best_mut(Position::apart([0, 0])).score = apart;
+        table
+    }
+
+    fn best(&self, Position { taken: [i, j], state }: Position) -> Best {
+        self.cells[i * self.width + j][state as usize]
+    }
+
+    fn best_mut(&mut self, Position { taken: [i, j], state }: Position) -> &mut Best {
+        &mut self.cells[i * self.width + j][state as usize]
+    }
+
+    /// Takes the step if it is the best way to `to` so far. Of equally good ways, the first is kept.
+    fn offer(&mut self, from: Position, to: Position, gain: i32) {
+        let score = self.best(from).score + gain;
+        let best = self.best_mut(to);
+        if score > best.score {
+            *best = Best { score, previous: from };
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -66,119 +124,159 @@ pub struct Aligner<'a> {
 }
 
 impl Aligner<'_> {
-    fn are_own(self, pair: [Id; 2]) -> bool {
-        (0..2).all(|side| self.fork.holds(self.code, side, pair[side]))
-    }
-
-    fn look_paired(self, pair: [Id; 2], depth: u32) -> bool {
-        let [left, right] = pair.map(|id| &self.code.values[id]);
-        // Two values in registers can always share one.
-        let can_share = left.load_bytes + right.load_bytes == 0;
-        let are_twins = || {
-            let mut operands = Match { values: pair, swapped: false }.operands(self.code);
-            depth == 0 || operands.all(|both| self.look_paired(both.map(|one| one.value), depth - 1))
-        };
-        pair[0] == pair[1] || self.are_own(pair) && (can_share || self.code.alike(pair) && are_twins())
-    }
-
-    fn score(self, one: Match) -> i32 {
-        let user = &self.code.values[one.values[0]];
-        let of_operand = |[a, b]: [Operand; 2]| {
-            let pair = [a.value, b.value];
-            if self.look_paired(pair, DEPTH) {
-                return a.bytes.min(b.bytes);
-            }
-            let [left, right] = pair.map(|id| &self.code.values[id]);
-            let choice = left.load_bytes + right.load_bytes + if self.are_own(pair) { JOIN } else { SELECT - JOIN };
-            // One choice may serve several users.
-            let users = left.uses.min(right.uses).clamp(1, 3) as i32;
-            a.bytes + b.bytes - user.register_operand_bytes - choice / users
-        };
-        user.bytes + one.operands(self.code).map(of_operand).sum::<i32>()
-    }
-
-    /// The better order of operands, and its score.
-    pub fn try_match(self, values: [Id; 2]) -> Option<(Match, i32)> {
-        let orders = if self.code.values[values[0]].commutes { &[true, false][..] } else { &[false] };
-        let orders = orders.iter().filter(|_| self.code.alike(values)).map(|&swapped| Match { values, swapped });
-        orders.map(|one| (one, self.score(one))).max_by_key(|one| one.1)
-    }
-
-    /// `end` is the terminators' match, with its score.
-    pub fn align(self, blocks: [Label; 2], start: Start, end: Option<(Match, i32)>) -> (Vec<Step>, Ending) {
-        let [left, right] = blocks.map(|label| &self.code.blocks[label].body[..]);
-        let width = right.len() + 1;
-        if (left.len() + 1) * width > MAX_CELLS {
-            return (Vec::new(), Ending::Apart([left.into(), right.into()]));
+    /// Aligns two blocks. `terminators` is the match of their terminators, if those can be shared.
+    pub fn align(self, blocks: [Label; 2], start: Start, terminators: Option<ScoredMatch>) -> (Vec<Step>, Ending) {
+        let bodies = blocks.map(|label| self.code.blocks[label].body.as_slice());
+        let lengths = bodies.map(<[Id]>::len);
+        if (lengths[0] + 1) * (lengths[1] + 1) > MAX_CELLS {
+            return (Vec::new(), Ending::Apart(bodies.map(<[Id]>::to_vec)));
         }
-        let is_harmless = |id: Id| self.code.values[id].freedom != Freedom::Pinned;
-        const SHARED: usize = 0;
-        const APART: usize = 1;
-        // For each state after `i` and `j` instructions: the best score, and the cell and state that it came from.
-        let mut table = vec![[(NEVER, 0, SHARED); 2]; (left.len() + 1) * width];
-        [table[0][SHARED].0, table[0][APART].0] = match start {
-            Start::Shared => [0, NEVER],
-            Start::Apart => [NEVER, 0],
-            Start::Either => [0, -JUMP],
+        let table = self.fill_table(bodies, start);
+        let shared = table.best(Position::shared(lengths)).score;
+        let apart = table.best(Position::apart(lengths)).score;
+        let score_of_ending_apart = apart.max(shared - GUARD);
+
+        if let Some(terminators) = terminators
+            && shared.max(apart - JUMP) + terminators.score > score_of_ending_apart
+        {
+            let state = if apart - JUMP > shared { State::Apart } else { State::Shared };
+            let steps = self.walk_back(&table, bodies, Position { taken: lengths, state });
+            return (steps, Ending::Shared(terminators.matched));
+        }
+        let state = if apart == score_of_ending_apart { State::Apart } else { State::Shared };
+        let mut steps = self.walk_back(&table, bodies, Position { taken: lengths, state });
+        // The sides do not meet again, so a last stretch apart belongs to the ending.
+        let own = match steps.pop_if(|last| matches!(last, Step::Apart { .. })) {
+            Some(Step::Apart { own, .. }) => own,
+            _ => Default::default(),
         };
-        for cell in 1..table.len() {
-            let (i, j) = (cell / width, cell % width);
-            let mut offer = |state: usize, from: usize, from_state: usize, gain: i32| {
-                let score = table[from][from_state].0 + gain;
-                if score > table[cell][state].0 {
-                    table[cell][state] = (score, from, from_state);
+        (steps, Ending::Apart(own))
+    }
+
+    fn fill_table(self, [left, right]: [&[Id]; 2], start: Start) -> Table {
+        let mut table = Table::new([left.len(), right.len()], start);
+        for i in 0..=left.len() {
+            for j in 0..=right.len() {
+                if i > 0
+                    && j > 0
+                    && let Some(ScoredMatch { score, .. }) = self.try_match([left[i - 1], right[j - 1]])
+                {
+                    table.offer(Position::shared([i - 1, j - 1]), Position::shared([i, j]), score);
+                    table.offer(Position::apart([i - 1, j - 1]), Position::shared([i, j]), score);
                 }
-            };
-            if let Some((_, gain)) = (i > 0 && j > 0).then(|| self.try_match([left[i - 1], right[j - 1]])).flatten() {
-                [SHARED, APART].into_iter().for_each(|state| offer(SHARED, cell - width - 1, state, gain));
-            }
-            for (from, id) in [(i > 0).then(|| (cell - width, left[i - 1])), (j > 0).then(|| (cell - 1, right[j - 1]))]
-                .into_iter()
-                .flatten()
-            {
-                offer(APART, from, APART, 0);
-                offer(APART, from, SHARED, -GUARD - JUMP);
-                if is_harmless(id) {
-                    offer(SHARED, from, SHARED, 0);
+                if i > 0 {
+                    self.offer_unmatched(&mut table, left[i - 1], [i - 1, j], [i, j]);
+                }
+                if j > 0 {
+                    self.offer_unmatched(&mut table, right[j - 1], [i, j - 1], [i, j]);
                 }
             }
         }
+        table
+    }
 
-        let mut cell = table.len() - 1;
-        let [shared, apart] = table[cell].map(|one| one.0);
-        let ends_apart = apart.max(shared - GUARD);
-        let end = end.filter(|(_, gain)| shared.max(apart - JUMP) + gain > ends_apart).map(|(one, _)| one);
-        let mut state = usize::from(if end.is_some() { apart - JUMP > shared } else { apart == ends_apart });
+    /// Offers the ways to take one side's instruction without a match.
+    fn offer_unmatched(self, table: &mut Table, instruction: Id, from: [usize; 2], to: [usize; 2]) {
+        table.offer(Position::apart(from), Position::apart(to), 0);
+        table.offer(Position::shared(from), Position::apart(to), -GUARD - JUMP);
+        if self.code.values[instruction].freedom != Freedom::Pinned {
+            table.offer(Position::shared(from), Position::shared(to), 0);
+        }
+    }
+
+    /// Returns the steps of the best way to `position`, from the start of the blocks.
+    fn walk_back(self, table: &Table, bodies: [&[Id]; 2], mut position: Position) -> Vec<Step> {
         let mut steps = Vec::new();
         loop {
-            if state == APART && !matches!(steps.last(), Some(Step::Apart { .. })) {
+            if position.state == State::Apart && !matches!(steps.last(), Some(Step::Apart { .. })) {
                 steps.push(Step::Apart { own: Default::default(), choices: Vec::new() });
             }
-            if cell == 0 {
+            if position.taken == [0, 0] {
                 break;
             }
-            let (_, from, from_state) = table[cell][state];
-            let taken =
-                [(from / width < cell / width, left, from / width), (from % width < cell % width, right, from % width)];
-            let taken = taken.map(|(is_taken, body, index)| is_taken.then(|| body[index]));
-            match (taken, steps.last_mut().filter(|_| state == APART)) {
-                (_, Some(Step::Apart { own, .. })) => own.iter_mut().zip(taken).for_each(|(own, id)| own.extend(id)),
-                ([Some(a), Some(b)], _) => steps.extend(self.try_match([a, b]).map(|one| Step::Shared(one.0))),
-                ([a, b], _) => steps.extend(a.or(b).map(Step::Harmless)),
+            let previous = table.best(position).previous;
+            let instructions = [0, 1].map(|side| {
+                let index = previous.taken[side];
+                (index < position.taken[side]).then(|| bodies[side][index])
+            });
+            if position.state == State::Apart
+                && let Some(Step::Apart { own, .. }) = steps.last_mut()
+            {
+                own[0].extend(instructions[0]);
+                own[1].extend(instructions[1]);
+            } else if let [Some(left), Some(right)] = instructions {
+                let scored = self.try_match([left, right]).expect("only a match takes an instruction of each side");
+                steps.push(Step::Shared(scored.matched));
+            } else if let Some(only) = instructions[0].or(instructions[1]) {
+                steps.push(Step::Harmless(only));
             }
-            (cell, state) = (from, from_state);
+            position = previous;
         }
         steps.reverse();
         for step in &mut steps {
-            if let Step::Apart { own, .. } = step {
-                own.iter_mut().for_each(|own| own.reverse());
+            if let Step::Apart { own: [left, right], .. } = step {
+                left.reverse();
+                right.reverse();
             }
         }
-        let ending =
-            end.map(Ending::Shared).unwrap_or_else(|| match steps.pop_if(|last| matches!(last, Step::Apart { .. })) {
-                Some(Step::Apart { own, .. }) => Ending::Apart(own),
-                _ => Ending::Apart(Default::default()),
-            });
-        (steps, ending)
+        steps
+    }
+
+    /// Matches two instructions, in the better order of their operands. Returns `None` if they are not alike.
+    pub fn try_match(self, values: [Id; 2]) -> Option<ScoredMatch> {
+        if !self.code.alike(values) {
+            return None;
+        }
+        let straight = self.scored(Match { values, swapped: false });
+        if self.code.values[values[0]].commutes {
+            let swapped = self.scored(Match { values, swapped: true });
+            if swapped.score > straight.score {
+                return Some(swapped);
+            }
+        }
+        Some(straight)
+    }
+
+    fn scored(self, matched: Match) -> ScoredMatch {
+        let user = &self.code.values[matched.values[0]];
+        let operand_scores = matched.operands(self.code).map(|operands| self.operand_score(user, operands));
+        ScoredMatch { matched, score: user.bytes + operand_scores.sum::<i32>() }
+    }
+
+    /// Guesses the bytes that are saved on one operand of a matched instruction. A choice makes this negative.
+    fn operand_score(self, user: &Value, [left, right]: [Operand; 2]) -> i32 {
+        let values = [left.value, right.value];
+        if self.look_paired(values, OPERAND_DEPTH) {
+            return left.bytes.min(right.bytes);
+        }
+        let choosing = if self.are_computed_by_their_sides(values) { JOIN } else { SELECT - JOIN };
+        let choice = self.code.load_bytes(values) + choosing;
+        // One choice may serve several users, which then share its cost.
+        let uses = self.code.values[left.value].uses.min(self.code.values[right.value].uses);
+        let users = uses.clamp(1, MAX_USERS_OF_A_CHOICE) as i32;
+        left.bytes + right.bytes - user.register_operand_bytes - choice / users
+    }
+
+    fn are_computed_by_their_sides(self, [left, right]: [Id; 2]) -> bool {
+        self.fork.holds(self.code, 0, left) && self.fork.holds(self.code, 1, right)
+    }
+
+    /// Guesses whether two values will be one in the fused code, so that their user needs no choice.
+    fn look_paired(self, values: [Id; 2], depth: u32) -> bool {
+        if values[0] == values[1] {
+            return true;
+        }
+        if !self.are_computed_by_their_sides(values) {
+            return false;
+        }
+        // Two values that are in registers anyway can always share one.
+        if self.code.load_bytes(values) == 0 {
+            return true;
+        }
+        if !self.code.alike(values) {
+            return false;
+        }
+        let mut operands = Match { values, swapped: false }.operand_values(self.code);
+        depth == 0 || operands.all(|operands| self.look_paired(operands, depth - 1))
     }
 }

@@ -1,17 +1,18 @@
-//! What fused code spends on telling its sides apart, in bytes of x86-64.
+//! What fused code spends on telling its two sides apart, in bytes of x86-64.
 
-/// A jump.
+/// The size of a jump.
 pub const JUMP: i32 = 2;
-/// Testing the selector, and jumping on it.
+/// The size of a guard, which tests the selector and jumps on it.
 pub const GUARD: i32 = 5;
-/// Testing the selector, and a conditional move.
+/// The size of a test of the selector with a conditional move.
 pub const SELECT: i32 = 7;
-/// Two arms that leave their values in one register.
+/// The cost of having two arms leave their values in one register.
 pub const JOIN: i32 = 2;
-/// Keeping a branch's condition in a register.
+/// The cost of keeping a branch's condition in a register, to serve as the selector.
 pub const KEPT_CONDITION: i32 = 4;
-/// Setting a flag on the way into each side, and keeping it.
+/// The cost of setting a flag on the way into each side, and of keeping it, to serve as the selector.
 pub const KEPT_FLAG: i32 = 7;
-/// What each test of the selector, and each pair of blocks, tends to cost beyond all that: moves, spills, long jumps.
+/// What each test of the selector tends to cost beyond the figures above, in moves, spills and long jumps.
 pub const TEST_SLACK: i32 = 2;
+/// The same allowance for each pair of blocks.
 pub const PAIR_SLACK: i32 = 1;

@@ -1,6 +1,8 @@
-//! A function, as far as planning needs to know it.
+//! A function, as far as planning needs to know it: its values with their sizes, its blocks, and their dominators.
 
+use std::cmp::Ordering;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 
 /// A position in [`Code::values`].
 pub type Id = usize;
@@ -10,68 +12,82 @@ pub type Label = usize;
 /// What may become of an instruction that only one side has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Freedom {
-    /// It runs only when its side does.
+    /// It must run only when its side does.
     #[default]
     Pinned,
-    /// It has no effect and cannot fault, whatever its operands.
+    /// It has no effect and cannot fault, whatever its operands are, so the other side may run it too.
     Speculable,
-    /// It only informs the optimiser.
+    /// It only informs the optimiser, so it may be left out.
     Droppable,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Operand {
     pub value: Id,
-    /// What it adds to its user.
+    /// The bytes that this operand adds to the instruction that uses it.
     pub bytes: i32,
 }
 
 /// An instruction, an argument or a constant.
 #[derive(Clone, Debug, Default)]
 pub struct Value {
-    /// For an instruction.
+    /// The block of an instruction. Arguments and constants have none.
     pub block: Option<Label>,
-    /// Equal for equal types.
+    /// A number for the value's type. Equal types have equal numbers.
     pub held: u32,
-    /// Equal for instructions that one can stand for, given a choice of each operand. `None` is like no other.
+    /// Two instructions have the same class if one instruction can stand for both, given a choice of each operand.
+    /// An instruction without a class is like no other.
     pub class: Option<u32>,
     pub operands: Vec<Operand>,
+    /// Whether the first two operands may change places.
     pub commutes: bool,
     pub freedom: Freedom,
-    /// These two are for [`Code::new`] to fill in.
+    /// How often the value is an operand. [`Code::new`] fills this in.
     pub uses: u32,
-    /// Whether a phi or another block uses it.
+    /// Whether a phi or another block uses the value. [`Code::new`] fills this in.
     pub is_far: bool,
-    /// Without its operands.
+    /// The size of the instruction without its operands.
     pub bytes: i32,
-    /// What an operand in a register adds to it.
+    /// The bytes that an operand in a register adds to the instruction.
     pub register_operand_bytes: i32,
-    /// What it takes to have it in a register, where its users would otherwise absorb it.
+    /// The bytes that it takes to put the value in a register, where its users would otherwise absorb it.
     pub load_bytes: i32,
 }
 
 #[derive(Clone, Debug)]
 pub struct Phi {
     pub value: Id,
+    /// Each predecessor, with the value that it brings.
     pub incoming: Vec<(Label, Id)>,
+}
+
+impl Phi {
+    /// Returns the value that the predecessor `block` brings.
+    pub fn from(&self, block: Label) -> Id {
+        let incoming = self.incoming.iter().find(|(from, _)| *from == block);
+        let &(_, value) = incoming.expect("a phi has a value for each predecessor");
+        value
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Block {
     pub phis: Vec<Phi>,
-    /// The landing pad that it starts with.
+    /// The landing pad that the block starts with, if exceptions lead to it.
     pub pad: Option<Id>,
     pub body: Vec<Id>,
+    /// The terminator.
     pub end: Id,
     pub successors: Vec<Label>,
     /// Whether `end` chooses between two successors by a truth value.
     pub is_conditional: bool,
-    /// Whether `end` is a call, which unwinds to the second successor.
+    /// Whether `end` is a call that unwinds to the second successor.
     pub unwinds: bool,
-    /// It holds something that forbids any change to the paths through it.
+    /// Whether the block holds something that forbids any change to the paths through it.
     pub is_rigid: bool,
-    /// The immediate ones.
+    /// The immediate dominator.
     pub dominator: Option<Label>,
+    /// The immediate post-dominator.
     pub post_dominator: Option<Label>,
 }
 
@@ -82,107 +98,203 @@ impl Block {
     }
 }
 
-impl Phi {
-    pub fn from(&self, block: Label) -> Id {
-        self.incoming.iter().find(|(from, _)| *from == block).expect("a phi has a value for each predecessor").1
-    }
+/// An instruction in a block's fingerprint, which says what the block holds but not in which order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct SizedClass {
+    class: u32,
+    /// The size of the instruction with its operands.
+    bytes: i32,
 }
 
 pub struct Code {
     pub values: Vec<Value>,
-    /// The entry first.
+    /// The first block is the entry.
     pub blocks: Vec<Block>,
-    /// Each once.
+    /// The predecessors of each block, without repeats.
     pub predecessors: Vec<Vec<Label>>,
-    /// The reachable blocks, each followed by all that it dominates.
-    pub(crate) order: Vec<Label>,
-    /// Where in `order` each block and those that it dominates are.
-    spans: Vec<std::ops::Range<usize>>,
-    /// For each block: its instructions' classes and bytes, in the order of the classes.
-    fingerprints: Vec<Vec<(u32, i32)>>,
+    /// The reachable blocks in preorder of the dominator tree, so that each is followed by all that it dominates.
+    pub(crate) preorder: Vec<Label>,
+    /// For each block, the part of `preorder` that holds it and the blocks that it dominates.
+    subtrees: Vec<Range<usize>>,
+    /// For each block, its instructions in the order of their classes.
+    fingerprints: Vec<Vec<SizedClass>>,
 }
 
 impl Code {
     pub fn new(mut values: Vec<Value>, blocks: Vec<Block>) -> Self {
-        for (label, block) in blocks.iter().enumerate() {
-            for (position, user) in block.instructions().enumerate() {
-                for index in 0..values[user].operands.len() {
-                    let id = values[user].operands[index].value;
-                    values[id].uses += 1;
-                    values[id].is_far |= position < block.phis.len() || values[id].block != Some(label);
-                }
-            }
-        }
-        let (mut predecessors, mut children) = (vec![Vec::new(); blocks.len()], vec![Vec::new(); blocks.len()]);
-        for (label, block) in blocks.iter().enumerate() {
-            block.successors.iter().for_each(|&next| predecessors[next].push(label));
-            block.dominator.into_iter().for_each(|parent| children[parent].push(label));
-        }
-        predecessors.iter_mut().for_each(Vec::dedup);
-        let (mut order, mut spans, mut stack) = (Vec::new(), vec![0..0; blocks.len()], vec![0]);
-        while let Some(label) = stack.pop() {
-            spans[label] = order.len()..order.len() + 1;
-            order.push(label);
-            stack.extend(children[label].iter().rev());
-        }
-        for &label in order.iter().rev() {
-            if let Some(parent) = blocks[label].dominator {
-                spans[parent].end = spans[parent].end.max(spans[label].end);
-            }
-        }
-        let fingerprint = |block: &Block| {
-            let counted = block.instructions().map(|id| &values[id]).filter(|one| one.freedom != Freedom::Droppable);
-            let bytes = |one: &Value| one.bytes + one.operands.iter().map(|operand| operand.bytes).sum::<i32>();
-            let mut all: Vec<_> = counted.filter_map(|one| Some((one.class?, bytes(one)))).collect();
-            all.sort_unstable();
-            all
-        };
-        let fingerprints = blocks.iter().map(fingerprint).collect();
-        Self { values, blocks, predecessors, order, spans, fingerprints }
+        count_uses(&mut values, &blocks);
+        let predecessors = predecessors(&blocks);
+        let preorder = dominator_preorder(&blocks);
+        let subtrees = subtrees(&blocks, &preorder);
+        let fingerprints = blocks.iter().map(|block| fingerprint(block, &values)).collect();
+        Self { values, blocks, predecessors, preorder, subtrees, fingerprints }
     }
 
-    /// `label`, and all the blocks that it dominates.
+    /// Returns `label` and all the blocks that it dominates.
     pub fn under(&self, label: Label) -> &[Label] {
-        &self.order[self.spans[label].clone()]
+        &self.preorder[self.subtrees[label].clone()]
     }
 
     pub fn dominates(&self, upper: Label, lower: Label) -> bool {
-        !self.spans[lower].is_empty() && self.spans[upper].contains(&self.spans[lower].start)
+        let is_reachable = !self.subtrees[lower].is_empty();
+        is_reachable && self.subtrees[upper].contains(&self.subtrees[lower].start)
     }
 
+    /// Returns the successors of two blocks, paired by their positions in the terminators.
+    pub(crate) fn paired_successors(&self, blocks: [Label; 2]) -> Vec<[Label; 2]> {
+        let [left, right] = blocks.map(|label| &self.blocks[label].successors);
+        left.iter().zip(right).map(|(&left, &right)| [left, right]).collect()
+    }
+
+    /// Returns the immediate dominators of two blocks, if both have one.
+    pub(crate) fn paired_dominators(&self, [left, right]: [Label; 2]) -> Option<[Label; 2]> {
+        Some([self.blocks[left].dominator?, self.blocks[right].dominator?])
+    }
+
+    pub(crate) fn terminators(&self, blocks: [Label; 2]) -> [Id; 2] {
+        blocks.map(|label| self.blocks[label].end)
+    }
+
+    /// Returns the size of those instructions of a block that could be shared with another.
     pub(crate) fn bytes(&self, label: Label) -> i32 {
-        self.fingerprints[label].iter().map(|one| one.1).sum()
+        self.fingerprints[label].iter().map(|instruction| instruction.bytes).sum()
     }
 
-    /// The bytes that two blocks have in common, in whatever order and with whatever operands.
-    pub(crate) fn overlap(&self, [left, right]: [Label; 2]) -> i32 {
-        let (mut left, mut right, mut sum) = (&self.fingerprints[left][..], &self.fingerprints[right][..], 0);
-        while let ([a, left_rest @ ..], [b, right_rest @ ..]) = (left, right) {
-            sum += if a.0 == b.0 { a.1.min(b.1) } else { 0 };
-            (left, right) = (if a.0 <= b.0 { left_rest } else { left }, if b.0 <= a.0 { right_rest } else { right });
+    /// Returns what it takes to have both values in registers.
+    pub(crate) fn load_bytes(&self, [left, right]: [Id; 2]) -> i32 {
+        self.values[left].load_bytes + self.values[right].load_bytes
+    }
+
+    /// Returns the bytes that two blocks have in common, in whatever order and with whatever operands.
+    pub(crate) fn overlap(&self, blocks: [Label; 2]) -> i32 {
+        let [mut left, mut right] = blocks.map(|label| self.fingerprints[label].as_slice());
+        let mut common = 0;
+        while let ([first_left, left_rest @ ..], [first_right, right_rest @ ..]) = (left, right) {
+            match first_left.class.cmp(&first_right.class) {
+                Ordering::Less => left = left_rest,
+                Ordering::Greater => right = right_rest,
+                Ordering::Equal => {
+                    common += first_left.bytes.min(first_right.bytes);
+                    left = left_rest;
+                    right = right_rest;
+                }
+            }
         }
-        sum
+        common
     }
 
+    /// Sums the [`overlap`](Self::overlap) of several pairs of blocks.
+    pub(crate) fn total_overlap(&self, pairs: &[[Label; 2]]) -> i32 {
+        pairs.iter().map(|&pair| self.overlap(pair)).sum()
+    }
+
+    /// Whether one instruction can stand for these two.
     pub(crate) fn alike(&self, [left, right]: [Id; 2]) -> bool {
         self.values[left].class.is_some() && self.values[left].class == self.values[right].class
     }
 
-    /// Whether two blocks can start as one.
-    pub(crate) fn can_pair(&self, pair: [Label; 2]) -> bool {
-        match pair.map(|label| &self.blocks[label]) {
-            [Block { pad: None, .. }, Block { pad: None, .. }] => true,
-            [Block { pad: Some(a), phis: left, .. }, Block { pad: Some(b), phis: right, .. }] => {
-                self.alike([*a, *b]) && left.is_empty() && right.is_empty()
+    /// Whether one terminator can stand for those of these two blocks.
+    pub(crate) fn end_alike(&self, blocks: [Label; 2]) -> bool {
+        self.alike(self.terminators(blocks))
+    }
+
+    /// Whether two blocks can start as one. A landing pad can be paired only with a like pad, and with no phis.
+    pub(crate) fn can_pair(&self, blocks: [Label; 2]) -> bool {
+        let [left, right] = blocks.map(|label| &self.blocks[label]);
+        match (left.pad, right.pad) {
+            (None, None) => true,
+            (Some(left_pad), Some(right_pad)) => {
+                self.alike([left_pad, right_pad]) && left.phis.is_empty() && right.phis.is_empty()
             }
             _ => false,
         }
     }
 
-    /// Stays the same while the instructions under `label` do.
+    /// Returns a hash that stays the same while the instructions under `label` do.
     pub(crate) fn digest(&self, label: Label) -> u64 {
         let mut hasher = DefaultHasher::new();
-        self.under(label).iter().for_each(|&block| self.fingerprints[block].hash(&mut hasher));
+        for &block in self.under(label) {
+            self.fingerprints[block].hash(&mut hasher);
+        }
         hasher.finish()
     }
+}
+
+/// Ranks a pair of blocks by their sizes and their overlap. The lower the result, the better the pair: bytes in
+/// common count for it, and bytes that only one block has count against it.
+pub(crate) fn distance([left_bytes, right_bytes]: [i32; 2], overlap: i32) -> i32 {
+    left_bytes + right_bytes - 4 * overlap
+}
+
+/// Fills in [`Value::uses`] and [`Value::is_far`].
+fn count_uses(values: &mut [Value], blocks: &[Block]) {
+    for (label, block) in blocks.iter().enumerate() {
+        for (position, user) in block.instructions().enumerate() {
+            let is_phi = position < block.phis.len();
+            for index in 0..values[user].operands.len() {
+                let id = values[user].operands[index].value;
+                values[id].uses += 1;
+                if is_phi || values[id].block != Some(label) {
+                    values[id].is_far = true;
+                }
+            }
+        }
+    }
+}
+
+fn predecessors(blocks: &[Block]) -> Vec<Vec<Label>> {
+    let mut predecessors = vec![Vec::new(); blocks.len()];
+    for (label, block) in blocks.iter().enumerate() {
+        for &next in &block.successors {
+            if predecessors[next].last() != Some(&label) {
+                predecessors[next].push(label);
+            }
+        }
+    }
+    predecessors
+}
+
+fn dominator_preorder(blocks: &[Block]) -> Vec<Label> {
+    let mut children = vec![Vec::new(); blocks.len()];
+    for (label, block) in blocks.iter().enumerate() {
+        if let Some(parent) = block.dominator {
+            children[parent].push(label);
+        }
+    }
+    let mut preorder = Vec::new();
+    let mut stack = vec![0];
+    while let Some(label) = stack.pop() {
+        preorder.push(label);
+        stack.extend(children[label].iter().rev());
+    }
+    preorder
+}
+
+/// A block that cannot be reached gets an empty range.
+fn subtrees(blocks: &[Block], preorder: &[Label]) -> Vec<Range<usize>> {
+    let mut subtrees = vec![0..0; blocks.len()];
+    for (position, &label) in preorder.iter().enumerate() {
+        subtrees[label] = position..position + 1;
+    }
+    for &label in preorder.iter().rev() {
+        if let Some(parent) = blocks[label].dominator {
+            subtrees[parent].end = subtrees[parent].end.max(subtrees[label].end);
+        }
+    }
+    subtrees
+}
+
+fn fingerprint(block: &Block, values: &[Value]) -> Vec<SizedClass> {
+    let mut fingerprint = Vec::new();
+    for id in block.instructions() {
+        let instruction = &values[id];
+        if let Some(class) = instruction.class
+            && instruction.freedom != Freedom::Droppable
+        {
+            let operand_bytes: i32 = instruction.operands.iter().map(|operand| operand.bytes).sum();
+            fingerprint.push(SizedClass { class, bytes: instruction.bytes + operand_bytes });
+        }
+    }
+    fingerprint.sort_unstable();
+    fingerprint
 }

@@ -1,53 +1,69 @@
-//! Plans for functions that are given as text: a block is its calls, then `>` and its successors' positions.
+//! Tests of the planner, on functions that are given as text.
+//!
+//! Semicolons separate the blocks. A block is its instructions, then `>`, and then the positions of its successors.
+//! Each instruction has ten bytes: a letter is a call, and `+` is a speculable instruction.
 
 use crate::code::{Block, Code, Freedom, Label, Value};
 use crate::fork::Fork;
 use crate::note::Note;
 use crate::plan::{Ending, Plan, Step};
-use crate::{Technique, plan};
+use crate::planner::plan;
+use crate::technique::Technique;
 
-/// The closest block without which no walk from `starts` along `next` reaches `label`.
-fn closest_cut(count: usize, starts: &[Label], label: Label, next: &dyn Fn(Label) -> Vec<Label>) -> Option<Label> {
-    let reached = |without: Label| {
-        let (mut seen, mut stack) = (vec![false; count], starts.to_vec());
-        while let Some(at) = stack.pop() {
-            if at != without && !std::mem::replace(&mut seen[at], true) {
-                stack.extend(next(at));
-            }
+/// Says which blocks the walks from `starts` along `edges` reach, if they may not enter `avoided`.
+fn reached_without(avoided: Label, starts: &[Label], edges: &[Vec<Label>]) -> Vec<bool> {
+    let mut is_reached = vec![false; edges.len()];
+    let mut stack = starts.to_vec();
+    while let Some(label) = stack.pop() {
+        if label != avoided && !is_reached[label] {
+            is_reached[label] = true;
+            stack.extend(&edges[label]);
         }
-        seen
-    };
-    let cuts = (0..count).filter(|&cut| cut != label && !reached(cut)[label]);
-    cuts.max_by_key(|&cut| reached(cut).into_iter().filter(|&seen| seen).count())
+    }
+    is_reached
 }
 
-/// A letter is a call of ten bytes, and `+` a speculable instruction.
+/// Returns the closest block without which no walk from `starts` along `edges` reaches `label`.
+fn immediate_dominator(label: Label, starts: &[Label], edges: &[Vec<Label>]) -> Option<Label> {
+    let dominators = (0..edges.len()).filter(|&other| other != label && !reached_without(other, starts, edges)[label]);
+    dominators.max_by_key(|&other| reached_without(other, starts, edges).into_iter().filter(|&is_reached| is_reached).count())
+}
+
+fn add_dominators(blocks: &mut [Block]) {
+    let labels = 0..blocks.len();
+    let forwards: Vec<_> = blocks.iter().map(|block| block.successors.clone()).collect();
+    let predecessors = |to| labels.clone().filter(|&from| forwards[from].contains(&to)).collect();
+    let backwards: Vec<Vec<_>> = labels.clone().map(predecessors).collect();
+    let exits: Vec<_> = labels.filter(|&label| forwards[label].is_empty()).collect();
+    for (label, block) in blocks.iter_mut().enumerate() {
+        block.dominator = immediate_dominator(label, &[0], &forwards);
+        block.post_dominator = immediate_dominator(label, &exits, &backwards);
+    }
+}
+
 fn code(function: &str) -> Code {
-    let (mut values, mut blocks) = (Vec::new(), Vec::new());
+    let mut values = Vec::new();
+    let mut blocks = Vec::new();
     for (label, text) in function.split(';').enumerate() {
         let (body, successors) = text.trim().split_once('>').unwrap();
         let successors: Vec<Label> = successors.split_whitespace().map(|word| word.parse().unwrap()).collect();
-        let mut add = |class: u32, bytes| {
+        let mut add_instruction = |class: u32, bytes| {
             let freedom = if class == u32::from('+') { Freedom::Speculable } else { Freedom::Pinned };
             values.push(Value { block: Some(label), class: Some(class), bytes, freedom, ..Value::default() });
             values.len() - 1
         };
-        let body = body.chars().map(|letter| add(letter.into(), 10)).collect();
-        let (end, is_conditional) = (add(successors.len() as u32, 2), successors.len() == 2);
-        blocks.push(Block { body, end, is_conditional, successors, ..Block::default() });
+        let body = body.chars().map(|letter| add_instruction(letter.into(), 10)).collect();
+        let end = add_instruction(successors.len() as u32, 2);
+        blocks.push(Block { body, end, is_conditional: successors.len() == 2, successors, ..Block::default() });
     }
-    let (edges, count) = (blocks.iter().map(|block| block.successors.clone()).collect::<Vec<_>>(), blocks.len());
-    let exits: Vec<_> = (0..count).filter(|&label| edges[label].is_empty()).collect();
-    for (label, block) in blocks.iter_mut().enumerate() {
-        block.dominator = closest_cut(count, &[0], label, &|at| edges[at].clone());
-        let before = |at| (0..count).filter(|&from| edges[from].contains(&at)).collect();
-        block.post_dominator = closest_cut(count, &exits, label, &before);
-    }
+    add_dominators(&mut blocks);
     Code::new(values, blocks)
 }
 
+/// Plans the branch that ends the function's first block.
 fn first_plan(code: &Code, technique: Technique) -> Option<Plan> {
-    plan(code, Fork::all(code).into_iter().find(|fork| fork.branch == Some(0))?, technique)
+    let fork = Fork::all(code).into_iter().find(|fork| fork.branch == Some(0))?;
+    plan(code, fork, technique)
 }
 
 fn pairs(function: &str, technique: Technique) -> Vec<[Label; 2]> {
@@ -63,7 +79,8 @@ fn two_loops_of_one_shape_are_melded_whole() {
 #[test]
 fn only_seme_fuses_sides_of_unlike_shapes_with_several_exits() {
     let sides = "> 1 4; abc> 2 3; defv>; x>; abc> 5 6; defw>; y> 6 7; z>";
-    assert_eq!((pairs(sides, Technique::Seme), pairs(sides, Technique::Cfm)), (vec![[1, 4], [2, 5]], vec![]));
+    assert_eq!(pairs(sides, Technique::Seme), [[1, 4], [2, 5]]);
+    assert!(pairs(sides, Technique::Cfm).is_empty());
 }
 
 #[test]
