@@ -1,14 +1,15 @@
-//! A launch's shape and arguments.
+//! A launch's shape and arguments, and how arguments are written as text.
 
 use crate::scalar::{from_float, signed, to_float};
-use cere_dumps_format::kernel::{Kind, Parameter, Type};
+use cere_freq_kernel::{Kind, Parameter, Type};
 
+/// The number of threads in a warp, which are called its lanes.
 pub const WARP: usize = 32;
 const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 const MAX_THREADS: u32 = 1024;
 
-/// A shape that a GPU accepts.
+/// The sizes of a grid and of its thread blocks, within the limits that a GPU accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shape {
     grid: [u32; 3],
@@ -18,19 +19,13 @@ pub struct Shape {
 impl Shape {
     /// The error says which limit is broken.
     pub fn new(grid: [u64; 3], block: [u64; 3]) -> Result<Self, String> {
-        for (noun, sizes, limits) in [("grid", grid, MAX_GRID), ("block", block, MAX_BLOCK)] {
-            for ((size, limit), axis) in sizes.into_iter().zip(limits).zip(['x', 'y', 'z']) {
-                if !(1..=limit.into()).contains(&size) {
-                    return Err(format!("the {noun}'s {axis} is {size}, and must be from 1 to {limit}"));
-                }
-            }
+        let grid = within_limits("grid", grid, MAX_GRID)?;
+        let block = within_limits("block", block, MAX_BLOCK)?;
+        let threads: u32 = block.iter().product();
+        if threads > MAX_THREADS {
+            return Err(format!("a block has {threads} threads, and may have at most {MAX_THREADS}"));
         }
-        match block.iter().product::<u64>() {
-            threads if threads > MAX_THREADS.into() => {
-                Err(format!("a block has {threads} threads, and may have at most {MAX_THREADS}"))
-            }
-            _ => Ok(Self { grid: grid.map(|size| size as u32), block: block.map(|size| size as u32) }),
-        }
+        Ok(Self { grid, block })
     }
 
     pub fn grid(self) -> [u32; 3] {
@@ -41,11 +36,12 @@ impl Shape {
         self.block
     }
 
+    /// Returns the number of threads in the whole grid.
     pub fn threads(self) -> u128 {
         self.grid.into_iter().chain(self.block).map(u128::from).product()
     }
 
-    /// The `threadIdx` of each lane of each warp in a block.
+    /// Returns the `threadIdx` of each lane of each warp in a thread block.
     pub(crate) fn warps(self) -> Vec<Vec<[u32; 3]>> {
         let [x, y, z] = self.block;
         let threads: Vec<_> = (0..x * y * z).map(|thread| [thread % x, thread / x % y, thread / (x * y)]).collect();
@@ -53,53 +49,78 @@ impl Shape {
     }
 }
 
+fn within_limits(noun: &str, sizes: [u64; 3], limits: [u32; 3]) -> Result<[u32; 3], String> {
+    for ((size, limit), axis) in sizes.into_iter().zip(limits).zip(['x', 'y', 'z']) {
+        if !(1..=limit.into()).contains(&size) {
+            return Err(format!("the {noun}'s {axis} is {size}, and must be from 1 to {limit}"));
+        }
+    }
+    Ok(sizes.map(|size| size as u32))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Launch {
     pub shape: Shape,
-    /// The bits of each of the kernel's parameters, where known.
+    /// The bits of each of the kernel's parameters, where they are known.
     pub arguments: Vec<Option<u64>>,
 }
 
-/// The error says what the parameter takes.
+/// Returns the bits of an argument that a user typed. The error says what the parameter takes.
 pub fn parse_argument(parameter: &Parameter, text: &str) -> Result<u64, String> {
-    let (held, text) = (parameter.held, text.trim());
+    let held = parameter.held;
+    let text = text.trim();
     if parameter.kind == Kind::Float {
-        let bits = |text: &str| match held {
-            Type::Float => text.parse::<f32>().ok().map(|number| from_float(held, number.into())),
-            _ => text.parse().ok().map(f64::to_bits),
-        };
-        let overflows = |bits: &u64| to_float(held, *bits).is_infinite() && !text.to_lowercase().contains("inf");
-        let parsed = bits(text).or_else(|| bits(text.strip_suffix(['f', 'F'])?));
-        return parsed.filter(|bits| !overflows(bits)).ok_or(format!("a {}-bit floating-point number", held.bits()));
+        return parse_float(held, text).ok_or_else(|| format!("a {}-bit floating-point number", held.bits()));
     }
-    let (half, all) = (1i128 << (held.bits() - 1), i128::from(held.mask()));
+    let half_range = 1i128 << (held.bits() - 1);
+    let greatest_unsigned = i128::from(held.mask());
     let (least, most) = match parameter.kind {
-        Kind::Signed => (-half, half - 1),
-        Kind::Integer => (-half, all),
-        _ => (0, all),
+        Kind::Signed => (-half_range, half_range - 1),
+        Kind::Integer => (-half_range, greatest_unsigned),
+        _ => (0, greatest_unsigned),
     };
-    let number = integer(text).filter(|number| (least..=most).contains(number));
-    number.map(|number| number as u64 & held.mask()).ok_or_else(|| match parameter.kind {
-        Kind::Pointer => "null, or 1 for any other pointer".into(),
-        _ => format!("a whole number from {least} to {most}"),
-    })
-}
-
-/// Decimal, `0x…`, `1e9`, or a word of C++.
-fn integer(text: &str) -> Option<i128> {
-    match (text, text.to_lowercase().split_once(['x', 'e'])) {
-        ("true", _) => Some(1),
-        ("false" | "null" | "nullptr" | "NULL", _) => Some(0),
-        (_, Some((sign @ ("0" | "-0"), digits))) if text.contains(['x', 'X']) => {
-            u64::from_str_radix(digits, 16).ok().map(|size| i128::from(size) * if sign == "0" { 1 } else { -1 })
-        }
-        (_, Some((digits, power))) if !text.contains(['x', 'X']) => {
-            digits.parse::<i128>().ok()?.checked_mul(10i128.checked_pow(power.parse().ok()?)?)
-        }
-        _ => text.parse().ok(),
+    match parse_integer(text) {
+        Some(number) if (least..=most).contains(&number) => Ok(number as u64 & held.mask()),
+        _ if parameter.kind == Kind::Pointer => Err("null, or 1 for any other pointer".into()),
+        _ => Err(format!("a whole number from {least} to {most}")),
     }
 }
 
+/// Reads a number, with or without C's suffix `f`. One that is too large for the type is refused.
+fn parse_float(held: Type, text: &str) -> Option<u64> {
+    let parse = |text: &str| match held {
+        Type::Float => text.parse::<f32>().ok().map(|number| from_float(held, number.into())),
+        _ => text.parse().ok().map(f64::to_bits),
+    };
+    let bits = parse(text).or_else(|| parse(text.strip_suffix(['f', 'F'])?))?;
+    let overflows = to_float(held, bits).is_infinite() && !text.to_lowercase().contains("inf");
+    if overflows { None } else { Some(bits) }
+}
+
+/// Reads a decimal number, one like `0x1f` or `1e9`, or a word of C++ such as `true` or `nullptr`.
+fn parse_integer(text: &str) -> Option<i128> {
+    match text {
+        "true" => return Some(1),
+        "false" | "null" | "nullptr" | "NULL" => return Some(0),
+        _ => {}
+    }
+    let text = text.to_lowercase();
+    if let Some((prefix, digits)) = text.split_once('x') {
+        let magnitude = i128::from(u64::from_str_radix(digits, 16).ok()?);
+        return match prefix {
+            "0" => Some(magnitude),
+            "-0" => Some(-magnitude),
+            _ => None,
+        };
+    }
+    if let Some((digits, exponent)) = text.split_once('e') {
+        let power = 10i128.checked_pow(exponent.parse().ok()?)?;
+        return digits.parse::<i128>().ok()?.checked_mul(power);
+    }
+    text.parse().ok()
+}
+
+/// Writes an argument's bits as the number that they stand for.
 pub fn show_argument(parameter: &Parameter, bits: u64) -> String {
     match (parameter.kind, parameter.held) {
         (Kind::Float, Type::Float) => f32::from_bits(bits as u32).to_string(),
@@ -120,7 +141,8 @@ mod tests {
 
     #[test]
     fn an_argument_is_taken_only_if_its_type_holds_it() {
-        let (int, float) = (Type::Int(32), Type::Float);
+        let int = Type::Int(32);
+        let float = Type::Float;
         for (kind, held, text, shown) in [
             (Kind::Signed, int, " -2147483648 ", Some("-2147483648")),
             (Kind::Signed, int, "2147483648", None),

@@ -1,21 +1,24 @@
-//! What each operation makes of known operands, to the bit.
+//! Computes each operation on known operands, to the bit, as a GPU would.
 
-use cere_dumps_format::kernel::{Operation, Relation, Sign, Type};
+use crate::lattice::Bounds;
+use cere_freq_kernel::{Operation, Relation, Sign, Type};
 use std::cmp::Ordering;
 
+/// Reads bits as a signed integer.
 pub fn signed(held: Type, bits: u64) -> i64 {
     let unused = 64 - held.bits();
     (bits << unused) as i64 >> unused
 }
 
+/// Reads bits as a signed or an unsigned integer.
 pub fn number(sign: Sign, held: Type, bits: u64) -> i128 {
     if sign == Sign::Signed { signed(held, bits).into() } else { bits.into() }
 }
 
-/// The least and the greatest number of a type.
-pub fn limits(sign: Sign, held: Type) -> (i128, i128) {
+/// Returns the least and the greatest number of an integer type.
+pub fn limits(sign: Sign, held: Type) -> Bounds {
     let least = if sign == Sign::Signed { -(1 << (held.bits() - 1)) } else { 0 };
-    (least, least + i128::from(held.mask()))
+    Bounds { least, most: least + i128::from(held.mask()) }
 }
 
 pub fn to_float(held: Type, bits: u64) -> f64 {
@@ -26,6 +29,7 @@ pub fn from_float(held: Type, number: f64) -> u64 {
     if held == Type::Float { (number as f32).to_bits().into() } else { number.to_bits() }
 }
 
+/// Whether a comparison holds for operands in this order. `None` stands for unordered ones.
 pub fn holds(relation: Relation, order: Option<Ordering>) -> bool {
     match order {
         Some(Ordering::Less) => relation.less,
@@ -35,17 +39,26 @@ pub fn holds(relation: Relation, order: Option<Ordering>) -> bool {
     }
 }
 
-/// `from` is the first operand's type. `None` where LLVM leaves the result undefined; signed overflow wraps.
+/// Pads up to three operands with zeros, for [`apply`].
+pub fn padded(operands: &[u64]) -> [u64; 3] {
+    std::array::from_fn(|index| operands.get(index).copied().unwrap_or(0))
+}
+
+/// Applies an operation whose first operand has the type `from`, and whose result has the type `to`. Returns `None`
+/// where LLVM leaves the result undefined, except that signed overflow wraps.
 ///
-/// Single precision goes through double, which has so many more digits that the second rounding changes no sum,
+/// Single precision is computed in double, which has so many more digits that the second rounding changes no sum,
 /// product, quotient or root.
 #[inline(always)]
 pub fn apply(operation: Operation, from: Type, to: Type, [a, b, c]: [u64; 3]) -> Option<u64> {
     use Operation::*;
-    let (unused, float) = (64 - from.bits(), |bits| to_float(from, bits));
+    let unused = 64 - from.bits();
+    let float = |bits| to_float(from, bits);
     let int = |sign, bits| number(sign, from, bits);
     let shift = || (b < from.bits().into()).then_some(b);
-    let divisor = || Some(signed(from, b)).filter(|&b| b != 0 && (b != -1 || a != 1 << (from.bits() - 1)));
+    let sign_bit = || 1u64 << (from.bits() - 1);
+    // The least number divided by -1 does not fit in its type.
+    let divisor = || Some(signed(from, b)).filter(|&divisor| divisor != 0 && (divisor != -1 || a != sign_bit()));
     let bits = match operation {
         Add => a.wrapping_add(b),
         Sub => a.wrapping_sub(b),
@@ -68,13 +81,17 @@ pub fn apply(operation: Operation, from: Type, to: Type, [a, b, c]: [u64; 3]) ->
         TrailingZeros => a.trailing_zeros().min(from.bits()).into(),
         ReverseBits => a.reverse_bits() >> unused,
         Compare(sign, relation) => holds(relation, Some(int(sign, a).cmp(&int(sign, b)))).into(),
-        Select => [c, b][a as usize & 1],
+        Select if a & 1 == 1 => b,
+        Select => c,
         Resize(sign) => int(sign, a) as u64,
         ToFloat(sign) if to == Type::Float => (int(sign, a) as f32).to_bits().into(),
         ToFloat(sign) => (int(sign, a) as f64).to_bits(),
         ToInt(sign) => {
-            let ((least, most), whole) = (limits(sign, to), float(a) as i128);
-            (!float(a).is_nan() && (least..=most).contains(&whole)).then_some(whole as u64)?
+            let whole = float(a) as i128;
+            if float(a).is_nan() || !limits(sign, to).values().contains(&whole) {
+                return None;
+            }
+            whole as u64
         }
         FResize => from_float(to, float(a)),
         FAdd => from_float(to, float(a) + float(b)),
@@ -82,8 +99,8 @@ pub fn apply(operation: Operation, from: Type, to: Type, [a, b, c]: [u64; 3]) ->
         FMul => from_float(to, float(a) * float(b)),
         FDiv => from_float(to, float(a) / float(b)),
         FRem => from_float(to, float(a) % float(b)),
-        FNeg => a ^ 1 << (from.bits() - 1),
-        FAbs => a & from.mask() >> 1,
+        FNeg => a ^ sign_bit(),
+        FAbs => a & (from.mask() >> 1),
         FMin => from_float(to, float(a).min(float(b))),
         FMax => from_float(to, float(a).max(float(b))),
         Fma if to == Type::Float => (float(a) as f32).mul_add(float(b) as f32, float(c) as f32).to_bits().into(),

@@ -1,11 +1,31 @@
-//! Counts in closed form.
+//! Counts in closed form, in a time that does not grow with the launch.
 //!
-//! `unfold` gives each block the *scopes* in which it runs: conditions on the indices and on the iteration numbers of
-//! the loops around it. `cell` cuts a scope into sets of integer points on which every such condition is linear and
-//! decided, wrapping included, and `lattice` counts those.
+//! A block runs once for each pair of a thread and some iteration numbers, one for each loop around it, for which the
+//! branches before it go the right way. If those branches test linear expressions, the pairs are the integer points
+//! of a few polytopes, and [`lattice`](crate::lattice) counts them by formula. But a kernel computes with integers
+//! that wrap, and with quotients, masks and `?:`, none of which is linear. The work here is to get from that
+//! arithmetic to polytopes without losing exactness. It has three stages:
+//!
+//! 1. `unfold` goes through the kernel once, for all threads together. Each value becomes a *term* (`terms`): an
+//!    expression in the thread's indices and the iteration numbers. Each block gets the *scopes* in which it runs: a
+//!    scope is all threads, narrowed by conditions and multiplied by the iterations of loops.
+//! 2. `scopes` turns a scope into disjoint *cells* (`cell`), which are polytopes. The `evaluator` tries to make a term
+//!    linear on a cell. If the term wraps or tests something within the cell, the cell is split there, and both
+//!    parts are tried again. `operations` has the rule for each operation, and `trips` the rule for loops.
+//! 3. `counts` adds the sizes of each block's cells, `warps` counts the warps that have a lane in them, and `formula`
+//!    leaves some arguments unsummed, to give each count as an expression.
+//!
+//! Whatever does not fit, such as a hash of the index, ends in a [`GiveUp`](crate::lattice::GiveUp), and never in an
+//! approximation.
 
+mod cases;
 mod cell;
+mod counts;
+mod evaluator;
 mod formula;
+mod formula_text;
+mod induction;
+mod operations;
 mod scopes;
 mod terms;
 mod threshold;
@@ -13,37 +33,5 @@ mod trips;
 mod unfold;
 mod warps;
 
+pub use counts::tally;
 pub use formula::{Formulas, formulas};
-
-use crate::lattice::{GiveUp, OVERFLOW, Result};
-use crate::{Flow, Launch, Tally, Warps};
-use num_bigint::BigInt;
-use scopes::Scopes;
-use std::time::Instant;
-
-fn narrow(count: BigInt) -> Result<u128> {
-    count.try_into().map_err(|_| OVERFLOW)
-}
-
-pub fn tally(flow: &Flow, launch: &Launch, deadline: Instant) -> Result<Tally, GiveUp> {
-    let mut scopes = Scopes::new(launch.shape, &[], deadline);
-    let visits = unfold::visits(flow, launch, &mut scopes)?;
-    let mut blocks = vec![BigInt::ZERO; flow.ends.len()];
-    for (visit, &times) in &visits {
-        blocks[visit.block] += scopes.size(visit.scope)? * times;
-    }
-
-    let (mut counter, mut sums) = (warps::Counter::new(launch.shape), vec![Some([BigInt::ZERO; 2]); flow.ends.len()]);
-    for (visit, &times) in visits.iter().filter(|(visit, _)| flow.is_static_branch(visit.block)) {
-        sums[visit.block] = sums[visit.block].take().and_then(|[all, divergent]| {
-            let (reaching, parting) = counter.at_branch(&mut scopes, visit.scope, &visit.ways).ok()?;
-            Some([all + reaching * times, divergent + parting * times])
-        });
-    }
-    let warps =
-        |[all, divergent]: [BigInt; 2]| Some(Warps { all: narrow(all).ok()?, divergent: narrow(divergent).ok()? });
-    Ok(Tally {
-        blocks: blocks.into_iter().map(narrow).collect::<Result<_>>()?,
-        warps: sums.into_iter().map(|sum| sum.and_then(warps)).collect(),
-    })
-}

@@ -1,11 +1,22 @@
-//! Expressions in a thread's indices and its loops' iteration numbers. Equal ones are one, and constants are folded.
+//! Terms: expressions in a thread's indices, the open arguments, and the iteration numbers of loops.
+//!
+//! All terms live in one table, in which equal ones are stored once, so comparing two is comparing two numbers.
+//! A term is simplified as it is made. That folds constants, and it lets the two sides of a branch cancel where they
+//! meet again, which keeps the conditions of later blocks small.
 
 use crate::lattice::Variable;
-use crate::scalar::apply;
-use cere_dumps_format::kernel::{Operation, Sign, Type, ValueId};
-use std::collections::HashMap;
+use crate::scalar;
+use cere_freq_kernel::{Operation, Type};
+use std::collections::{HashMap, HashSet};
 
-/// A term's operands come before it.
+/// The first of the three variables for `blockIdx`. Those for `threadIdx` are 0 to 2.
+pub const BLOCK_INDEX: Variable = 3;
+/// The variable of the first argument that is left open. The other open arguments follow it.
+pub const FIRST_SYMBOL: Variable = 6;
+/// Loops can be nested this deep before [`Mentions`] runs out of bits.
+pub const MAX_LOOP_DEPTH: usize = 60;
+
+/// A position in [`Terms`]. A term's operands come before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Term(usize);
 
@@ -18,47 +29,22 @@ pub enum Form {
     Undefined,
     /// An index of the thread, or an argument that is left open.
     Variable(Variable),
-    /// How often the loop at this depth has gone round.
+    /// How often the loop at this depth has gone round so far.
     Iteration(usize),
-    /// A value whose form is not known while a loop is examined.
-    Carried(ValueId),
+    /// A placeholder for something that a loop changes, while that loop is examined. The number tells them apart.
+    Unknown(usize),
     /// The first iteration of the loop at this depth in which the condition fails.
     Trips(usize, Term),
     Not(Term),
-    /// The second counts only if the first holds.
+    /// The second condition is evaluated only where the first holds.
     And(Term, Term),
     Apply(Operation, Vec<Term>),
-}
-
-/// Sets of what a term mentions, as bits.
-pub mod mention {
-    pub const THREAD: u64 = 1;
-    pub const CARRIED: u64 = 2;
-    pub const MAX_DEPTH: usize = 60;
-
-    pub fn iteration(depth: usize) -> u64 {
-        4 << depth
-    }
-}
-
-struct Entry {
-    form: Form,
-    held: Type,
-    mentions: u64,
-}
-
-pub struct Terms {
-    entries: Vec<Entry>,
-    heights: Vec<usize>,
-    known: HashMap<(Form, Type), Term>,
-    /// Of the deepest term, which is how far working on it recurses.
-    pub height: usize,
 }
 
 impl Form {
     fn operands(&self) -> Vec<Term> {
         match *self {
-            Self::Trips(_, one) | Self::Not(one) => vec![one],
+            Self::Trips(_, only) | Self::Not(only) => vec![only],
             Self::And(first, second) => vec![first, second],
             Self::Apply(_, ref operands) => operands.clone(),
             _ => Vec::new(),
@@ -66,10 +52,40 @@ impl Form {
     }
 }
 
+/// One of the conditions that make up an `And`.
+pub struct Conjunct {
+    pub test: Term,
+    pub is_negated: bool,
+}
+
+/// The set of things that a term depends on, with a bit for each.
+type Mentions = u64;
+const THREAD_INDEX: Mentions = 1;
+const UNKNOWN: Mentions = 2;
+
+fn iteration_bit(depth: usize) -> Mentions {
+    4 << depth
+}
+
+struct Entry {
+    form: Form,
+    held: Type,
+    mentions: Mentions,
+    /// The length of the longest chain of operands below the term.
+    height: usize,
+}
+
+pub struct Terms {
+    entries: Vec<Entry>,
+    known: HashMap<(Form, Type), Term>,
+    greatest_height: usize,
+}
+
 impl Terms {
     pub fn new() -> Self {
-        let mut terms = Self { entries: Vec::new(), heights: Vec::new(), known: HashMap::new(), height: 0 };
-        assert_eq!([0, 1].map(|bit| terms.constant(Type::BOOL, bit)), [FALSE, TRUE]);
+        let mut terms = Self { entries: Vec::new(), known: HashMap::new(), greatest_height: 0 };
+        assert_eq!(terms.constant(Type::BOOL, 0), FALSE);
+        assert_eq!(terms.constant(Type::BOOL, 1), TRUE);
         terms
     }
 
@@ -77,37 +93,67 @@ impl Terms {
         self.entries.len()
     }
 
+    /// Returns the height of the deepest term, which is how far work on it recurses.
+    pub fn greatest_height(&self) -> usize {
+        self.greatest_height
+    }
+
     pub fn form(&self, term: Term) -> &Form {
         &self.entries[term.0].form
     }
 
+    /// Returns a term's type.
     pub fn held(&self, term: Term) -> Type {
         self.entries[term.0].held
     }
 
-    pub fn mentions(&self, term: Term, any_of: u64) -> bool {
-        self.entries[term.0].mentions & any_of != 0
+    fn mentions(&self, term: Term) -> Mentions {
+        self.entries[term.0].mentions
     }
 
+    /// Whether a term can differ between the threads of one thread block.
+    pub fn depends_on_thread(&self, term: Term) -> bool {
+        self.mentions(term) & THREAD_INDEX != 0
+    }
+
+    pub fn depends_on_unknown(&self, term: Term) -> bool {
+        self.mentions(term) & UNKNOWN != 0
+    }
+
+    pub fn depends_on_iteration(&self, term: Term, depth: usize) -> bool {
+        self.mentions(term) & iteration_bit(depth) != 0
+    }
+
+    /// Returns the bits of a constant.
     pub fn bits(&self, term: Term) -> Option<u64> {
-        if let Form::Constant(bits) = *self.form(term) { Some(bits) } else { None }
+        match *self.form(term) {
+            Form::Constant(bits) => Some(bits),
+            _ => None,
+        }
     }
 
+    pub fn is_constant(&self, term: Term) -> bool {
+        self.bits(term).is_some()
+    }
+
+    /// Returns the term of exactly this form, without simplifying it.
     pub fn add(&mut self, held: Type, form: Form) -> Term {
         *self.known.entry((form, held)).or_insert_with_key(|(form, _)| {
-            let operands = form.operands();
-            let inherited = operands.iter().fold(0, |all, operand| all | self.entries[operand.0].mentions);
+            let mut inherited = 0;
+            let mut height = 0;
+            for Term(operand) in form.operands() {
+                inherited |= self.entries[operand].mentions;
+                height = height.max(self.entries[operand].height + 1);
+            }
             let mentions = match *form {
-                Form::Variable(0..3) => mention::THREAD,
-                Form::Iteration(depth) => mention::iteration(depth),
-                Form::Carried(_) => mention::CARRIED,
-                Form::Trips(depth, _) => inherited & !mention::iteration(depth),
+                Form::Variable(0..BLOCK_INDEX) => THREAD_INDEX,
+                Form::Iteration(depth) => iteration_bit(depth),
+                Form::Unknown(_) => UNKNOWN,
+                Form::Trips(depth, _) => inherited & !iteration_bit(depth),
                 _ => inherited,
             };
-            let height = operands.iter().map(|operand| self.heights[operand.0] + 1).max().unwrap_or(0);
-            self.height = self.height.max(height);
-            self.heights.push(height);
-            self.entries.push(Entry { form: form.clone(), held, mentions });
+            self.greatest_height = self.greatest_height.max(height);
+            self.entries.push(Entry { form: form.clone(), held, mentions, height });
             Term(self.entries.len() - 1)
         })
     }
@@ -118,7 +164,8 @@ impl Terms {
 
     pub fn not(&mut self, term: Term) -> Term {
         match *self.form(term) {
-            Form::Constant(bit) => [TRUE, FALSE][bit as usize],
+            Form::Constant(0) => TRUE,
+            Form::Constant(_) => FALSE,
             Form::Not(inner) => inner,
             _ => self.add(Type::BOOL, Form::Not(term)),
         }
@@ -138,47 +185,46 @@ impl Terms {
         }
     }
 
-    /// Takes out what two paths have in common, so that the two sides of a branch come to nothing.
+    /// This takes out what two paths have in common, so that the two sides of a branch cancel.
     pub fn or(&mut self, first: Term, second: Term) -> Term {
-        if let (&Form::And(common, left), &Form::And(same, right)) = (self.form(first), self.form(second))
-            && common == same
+        if let Form::And(common, first_rest) = *self.form(first)
+            && let Form::And(second_start, second_rest) = *self.form(second)
+            && common == second_start
         {
-            let either = self.or(left, right);
+            let either = self.or(first_rest, second_rest);
             return self.and(common, either);
         }
-        let (first, second) = (self.not(first), self.not(second));
-        let neither = self.and(first, second);
+        let not_first = self.not(first);
+        let not_second = self.not(second);
+        let neither = self.and(not_first, not_second);
         self.not(neither)
     }
 
+    /// Returns the simplest term that we know for an operation whose result has the type `held`.
     pub fn apply(&mut self, operation: Operation, held: Type, operands: &[Term]) -> Term {
-        use Operation::*;
+        use Operation::{Add, And, FCompare, Or, Resize, Select, Sub, Xor};
         let from = self.held(operands[0]);
-        if let Some(known) = operands.iter().map(|&operand| self.bits(operand)).collect::<Option<Vec<_>>>() {
-            let bits =
-                apply(operation, from, held, std::array::from_fn(|index| known.get(index).copied().unwrap_or(0)));
+        if let Some(constants) = operands.iter().map(|&operand| self.bits(operand)).collect::<Option<Vec<_>>>() {
+            let bits = scalar::apply(operation, from, held, scalar::padded(&constants));
             return self.add(held, bits.map_or(Form::Undefined, Form::Constant));
         }
+        let is_condition = held == Type::BOOL;
         match (operation, operands) {
             (Select, &[TRUE, chosen, _] | &[FALSE, _, chosen]) => chosen,
-            (Select, &[_, one, same]) if one == same => one,
-            (Select, &[condition, one, other])
-                if held == Type::BOOL && self.bits(one).or(self.bits(other)).is_some() =>
-            {
-                let (when, fixed, open) = if self.bits(other).is_some() {
-                    (condition, other, one)
-                } else {
-                    (self.not(condition), one, other)
-                };
-                let unless = self.not(when);
-                if fixed == FALSE { self.and(when, open) } else { self.or(unless, open) }
+            (Select, &[_, if_true, if_false]) if if_true == if_false => if_true,
+            (Select, &[condition, if_true, if_false]) if is_condition && self.is_constant(if_false) => {
+                self.select_or_constant(condition, if_true, if_false)
             }
-            (And, &[first, second]) if held == Type::BOOL => self.and(first, second),
-            (Or, &[first, second]) if held == Type::BOOL => self.or(first, second),
+            (Select, &[condition, if_true, if_false]) if is_condition && self.is_constant(if_true) => {
+                let opposite = self.not(condition);
+                self.select_or_constant(opposite, if_false, if_true)
+            }
+            (And, &[first, second]) if is_condition => self.and(first, second),
+            (Or, &[first, second]) if is_condition => self.or(first, second),
             (Xor, &[only, TRUE] | &[TRUE, only]) => self.not(only),
             (Add | Sub, &[only, zero]) | (Add, &[zero, only]) if self.bits(zero) == Some(0) => only,
             (Resize(_), &[only]) if from == held => only,
-            // A `bool` variable is stored as a byte.
+            // A `bool` variable is stored as a byte, so it is often widened and then narrowed again.
             (Resize(_), &[wide])
                 if let Form::Apply(Resize(_), narrow) = self.form(wide)
                     && self.held(narrow[0]) == held
@@ -186,36 +232,40 @@ impl Terms {
             {
                 narrow[0]
             }
-            (FCompare(relation), &[left, right]) if let Some(test) = self.threshold(relation, left, right) => test,
+            (FCompare(relation), &[left, right]) if let Some(test) = self.as_integer_test(relation, left, right) => test,
             _ => self.add(held, Form::Apply(operation, operands.to_vec())),
         }
     }
 
-    /// `start + step * iteration`, in the type of `start`.
-    pub fn induction(&mut self, start: Term, step: Term, depth: usize) -> Term {
-        if self.bits(step) == Some(0) {
-            return start;
-        }
-        let (held, iteration) = (self.held(start), self.add(Type::Int(64), Form::Iteration(depth)));
-        let iteration = self.apply(Operation::Resize(Sign::Unsigned), held, &[iteration]);
-        let travelled = self.apply(Operation::Mul, held, &[iteration, step]);
-        self.apply(Operation::Add, held, &[start, travelled])
+    /// Returns `condition ? chosen : constant` for truth values, which is how a compiler writes `&&` and `||`.
+    fn select_or_constant(&mut self, condition: Term, chosen: Term, constant: Term) -> Term {
+        let opposite = self.not(condition);
+        if constant == FALSE { self.and(condition, chosen) } else { self.or(opposite, chosen) }
     }
 
+    /// Returns `within`, with `new` in the place of each `old`.
     pub fn replace(&mut self, within: Term, old: Term, new: Term) -> Term {
-        self.replace_once(within, old, new, &mut HashMap::new())
+        self.replace_remembering(within, old, new, &mut HashMap::new())
     }
 
-    fn replace_once(&mut self, within: Term, old: Term, new: Term, done: &mut HashMap<Term, Term>) -> Term {
-        let needed = self.entries[old.0].mentions;
-        if within <= old || self.entries[within.0].mentions & needed != needed {
-            return if within == old { new } else { within };
+    /// Terms share their operands, so without `done` this could take exponential time.
+    fn replace_remembering(&mut self, within: Term, old: Term, new: Term, done: &mut HashMap<Term, Term>) -> Term {
+        if within == old {
+            return new;
         }
-        if let Some(&known) = done.get(&within) {
-            return known;
+        let may_contain_old = within > old && self.mentions(within) & self.mentions(old) == self.mentions(old);
+        if !may_contain_old {
+            return within;
         }
-        let (form, held) = (self.form(within).clone(), self.held(within));
-        let operands: Vec<_> = form.operands().into_iter().map(|one| self.replace_once(one, old, new, done)).collect();
+        if let Some(&replaced) = done.get(&within) {
+            return replaced;
+        }
+        let form = self.form(within).clone();
+        let held = self.held(within);
+        let mut operands = form.operands();
+        for operand in &mut operands {
+            *operand = self.replace_remembering(*operand, old, new, done);
+        }
         let replaced = match form {
             Form::Trips(depth, _) => self.add(held, Form::Trips(depth, operands[0])),
             Form::Not(_) => self.not(operands[0]),
@@ -227,18 +277,21 @@ impl Terms {
         replaced
     }
 
-    /// The conditions that must all hold, in order, each with whether it is negated.
-    pub fn conjuncts(&self, condition: Term) -> Vec<(Term, bool)> {
-        let (mut pending, mut all) = (vec![condition], Vec::new());
-        let mut seen = std::collections::HashSet::new();
+    /// Returns the conditions that must all hold for `condition` to hold, in the order in which they are evaluated.
+    pub fn conjuncts(&self, condition: Term) -> Vec<Conjunct> {
+        let mut conjuncts = Vec::new();
+        let mut pending = vec![condition];
+        let mut seen = HashSet::new();
         while let Some(next) = pending.pop() {
+            if !seen.insert(next) {
+                continue;
+            }
             match *self.form(next) {
-                _ if !seen.insert(next) => {}
                 Form::And(first, second) => pending.extend([second, first]),
-                Form::Not(inner) => all.push((inner, true)),
-                _ => all.push((next, false)),
+                Form::Not(test) => conjuncts.push(Conjunct { test, is_negated: true }),
+                _ => conjuncts.push(Conjunct { test: next, is_negated: false }),
             }
         }
-        all
+        conjuncts
     }
 }

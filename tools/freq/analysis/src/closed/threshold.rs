@@ -1,63 +1,72 @@
-//! Turns a floating-point test of one integer, such as `i * step < limit`, into an integer test.
+//! Turns a floating-point test of one integer, such as `i * step < limit`, into a test of the integer itself.
 //!
 //! Rounding keeps order, so the outcome changes at most once as the integer grows, and bisection finds where.
 
 use super::terms::{FALSE, Form, TRUE, Term, Terms};
-use crate::scalar::{apply, holds, limits, to_float};
-use cere_dumps_format::kernel::{Operation, Relation, Sign, Type};
+use crate::scalar::{apply, holds, limits, padded, to_float};
+use cere_freq_kernel::{Operation, Relation, Sign, Type};
 
 impl Terms {
-    pub fn threshold(&mut self, relation: Relation, left: Term, right: Term) -> Option<Term> {
-        let (varying, fixed) = if self.bits(left).is_some() { (right, left) } else { (left, right) };
-        let (sign, integer) = self.only_integer(varying)?;
-        if relation.less == relation.greater || self.bits(fixed).is_none() {
+    /// Returns an integer test that is equal to this comparison of floating-point terms, if there is one.
+    pub fn as_integer_test(&mut self, relation: Relation, left: Term, right: Term) -> Option<Term> {
+        let (varying, fixed) = if self.is_constant(left) { (right, left) } else { (left, right) };
+        let (sign, integer) = self.underlying_integer(varying)?;
+        // A test for equality may change its outcome twice.
+        if relation.less == relation.greater || !self.is_constant(fixed) {
             return None;
         }
         let held = self.held(integer);
-        let outcome = |number: i128| {
-            let [left, right] = [left, right]
-                .map(|side| to_float(self.held(side), self.at(side, integer, number as u64 & held.mask())));
+        let outcome_at = |number: i128| {
+            let bits = number as u64 & held.mask();
+            let [left, right] = [left, right].map(|side| to_float(self.held(side), self.bits_at(side, integer, bits)));
             holds(relation, left.partial_cmp(&right))
         };
-        let (mut last_alike, mut first_other) = limits(sign, held);
-        let at_least = outcome(last_alike);
-        if outcome(first_other) == at_least {
-            return Some(if at_least { TRUE } else { FALSE });
+        let range = limits(sign, held);
+        let first_outcome = outcome_at(range.least);
+        if outcome_at(range.most) == first_outcome {
+            return Some(if first_outcome { TRUE } else { FALSE });
         }
-        while first_other - last_alike > 1 {
-            let middle = last_alike.midpoint(first_other);
-            *if outcome(middle) == at_least { &mut last_alike } else { &mut first_other } = middle;
+        let mut last_unchanged = range.least;
+        let mut first_changed = range.most;
+        while first_changed - last_unchanged > 1 {
+            let middle = last_unchanged.midpoint(first_changed);
+            if outcome_at(middle) == first_outcome {
+                last_unchanged = middle;
+            } else {
+                first_changed = middle;
+            }
         }
-        let limit = self.constant(held, first_other as u64);
-        let relation = Relation::of(if at_least { "<" } else { ">=" });
-        Some(self.apply(Operation::Compare(sign, relation), Type::BOOL, &[integer, limit]))
+        let threshold = self.constant(held, first_changed as u64);
+        let relation = Relation::of(if first_outcome { "<" } else { ">=" });
+        Some(self.apply(Operation::Compare(sign, relation), Type::BOOL, &[integer, threshold]))
     }
 
-    /// The integer of which `term` is a monotonic function that is never NaN.
-    fn only_integer(&self, term: Term) -> Option<(Sign, Term)> {
-        use Operation::*;
+    /// Returns the integer of which `term` is a function, if that function is monotonic and never NaN.
+    fn underlying_integer(&self, term: Term) -> Option<(Sign, Term)> {
+        use Operation::{Ceil, FAdd, FDiv, FMul, FNeg, FResize, FSub, Floor, Rint, Round, ToFloat, Trunc};
         let Form::Apply(operation, operands) = self.form(term) else { return None };
-        let number =
-            |one: Term| self.bits(one).map(|bits| to_float(self.held(one), bits)).filter(|one| one.is_finite());
-        let is_factor = |one| number(one).is_some_and(|factor| factor != 0.0);
+        let number = |term: Term| self.bits(term).map(|bits| to_float(self.held(term), bits));
+        let is_finite = |term| number(term).is_some_and(f64::is_finite);
+        let is_factor = |term| is_finite(term) && number(term) != Some(0.0);
         let inner = match (*operation, &operands[..]) {
             (ToFloat(sign), &[integer]) => return Some((sign, integer)),
             (FResize | FNeg | Floor | Ceil | Trunc | Round | Rint, &[inner]) => inner,
-            (FAdd | FSub, &[inner, other] | &[other, inner]) if number(other).is_some() => inner,
+            (FAdd | FSub, &[inner, other] | &[other, inner]) if is_finite(other) => inner,
             (FMul | FDiv, &[inner, other]) | (FMul, &[other, inner]) if is_factor(other) => inner,
             _ => return None,
         };
-        self.only_integer(inner)
+        self.underlying_integer(inner)
     }
 
-    fn at(&self, term: Term, integer: Term, bits: u64) -> u64 {
+    /// Computes a term that is made of constants and `integer` alone, for one value of `integer`.
+    fn bits_at(&self, term: Term, integer: Term, integer_bits: u64) -> u64 {
         match self.form(term) {
             Form::Apply(operation, operands) if term != integer => {
-                let values =
-                    std::array::from_fn(|index| operands.get(index).map_or(0, |&one| self.at(one, integer, bits)));
-                apply(*operation, self.held(operands[0]), self.held(term), values).expect("these operations are total")
+                let values: Vec<_> = operands.iter().map(|&operand| self.bits_at(operand, integer, integer_bits)).collect();
+                let result = apply(*operation, self.held(operands[0]), self.held(term), padded(&values));
+                result.expect("these operations are defined for all operands")
             }
-            _ => self.bits(term).unwrap_or(bits),
+            _ => self.bits(term).unwrap_or(integer_bits),
         }
     }
 }

@@ -1,111 +1,147 @@
-//! Shadows of systems on their first variables, and the size of a union of shadows.
+//! Counts the points in the shadow that some systems cast on their first variables.
 //!
-//! A *piece* is a system whose later variables each have one value for a given point of the first `shared` ones, so
-//! that it has as many points as its shadow.
+//! A warp reaches a block if any one of its lanes does. So the number of such warps is the size of a *shadow*: the set
+//! of values of the first variables, which are called `shared`, for which the later ones have at least one solution.
+//!
+//! A shadow is not always a system itself, so we describe it by *pieces*. A piece is a system in which each later
+//! variable has only one value for given values of the shared ones, so that it has as many points as its shadow. We
+//! get pieces by eliminating later variables where that is exact for integers, and else by trying each value of one.
+//! Pieces may overlap, so their union is counted by inclusion and exclusion.
 
-use super::{Affine, Result, System, Variable, check_time, count};
+use super::affine::{Affine, Variable};
+use super::bounds::Bounds;
+use super::give_up::{Result, check_time};
+use super::sum::count;
+use super::system::System;
 use num_bigint::BigInt;
 use std::ops::Range;
 use std::time::Instant;
 
-/// Pieces that together make the shadow. Of the later variables, all but `free` must follow from the others.
+/// Returns pieces whose union is the system's shadow. Of the later variables, those outside `free` must follow from
+/// the other variables, as quotients do.
 pub fn project(system: System, shared: usize, mut free: Range<Variable>, deadline: Instant) -> Result<Vec<System>> {
     check_time(deadline)?;
     let Some(system) = system.simplified()? else { return Ok(Vec::new()) };
-    let Some(shadow) = eliminate_exactly(system.clone(), shared)? else { return Ok(Vec::new()) };
+    let Some(shadow) = eliminate_where_exact(system.clone(), shared)? else { return Ok(Vec::new()) };
     if is_piece(&shadow, shared) {
         return Ok(vec![shadow]);
     }
     let Some(variable) = free.find(|&variable| system.extent(variable) > 1) else { return Ok(vec![system]) };
     let mut pieces = Vec::new();
-    for value in system.bounds[variable].0..=system.bounds[variable].1 {
-        let mut part = system.clone();
-        part.bounds[variable] = (value, value);
-        pieces.extend(project(part, shared, free.clone(), deadline)?);
+    for value in system.bounds[variable].values() {
+        let mut slice = system.clone();
+        slice.bounds[variable] = Bounds::only(value);
+        pieces.extend(project(slice, shared, free.clone(), deadline)?);
     }
     Ok(pieces)
 }
 
-/// Removes each later variable whose limits are certain to have a whole number between them, where they are in order.
-fn eliminate_exactly(mut system: System, shared: usize) -> Result<Option<System>> {
-    'again: loop {
-        for variable in shared..system.bounds.len() {
-            if !system.mentions(variable) {
-                system.bounds[variable] = (0, 0);
-                continue;
-            }
-            let (mut rest, mut is_exact) = (system.clone(), true);
-            if let Some(equal) = system.solve(variable) {
-                rest.substitute(variable, &equal)?;
-            } else {
-                let (lower, upper): (Vec<_>, Vec<_>) =
-                    rest.take_rows(variable).into_iter().partition(|row| row.factor(variable) > 0);
-                for (low, high) in lower.iter().flat_map(|low| upper.iter().map(move |high| (low, high))) {
-                    let (up, down) = (low.factor(variable), -high.factor(variable));
-                    let room = low.times(down)?.plus(up, high)?;
-                    let needed = (up - 1).saturating_mul(down - 1);
-                    is_exact &= needed == 0 || room.range(&rest.bounds)?.0 >= needed;
-                    rest.rows.push(room);
-                }
-            }
-            if is_exact {
-                let Some(simpler) = rest.simplified()? else { return Ok(None) };
-                system = simpler;
-                continue 'again;
-            }
+/// Removes as many later variables as can go without changing the shadow. Returns `None` if it is plainly empty.
+fn eliminate_where_exact(mut system: System, shared: usize) -> Result<Option<System>> {
+    let mut variable = shared;
+    while variable < system.bounds.len() {
+        if !system.mentions(variable) {
+            system.bounds[variable] = Bounds::ZERO;
+        } else if let Some(smaller) = without_variable(&system, variable)? {
+            let Some(simpler) = smaller.simplified()? else { return Ok(None) };
+            system = simpler;
+            // A variable that could not go before may be able to now.
+            variable = shared;
+            continue;
         }
-        return Ok(Some(system));
+        variable += 1;
     }
+    Ok(Some(system))
 }
 
+/// Eliminates a variable as Fourier and Motzkin do, by requiring each lower limit to be at most each upper one.
+/// Returns `None` if two limits could be in that order and yet have no whole number between them.
+fn without_variable(system: &System, variable: Variable) -> Result<Option<System>> {
+    let mut rest = system.clone();
+    if let Some(equal) = system.solve(variable) {
+        rest.substitute(variable, &equal)?;
+        return Ok(Some(rest));
+    }
+    let (lower_limits, upper_limits) = rest.take_limits(variable);
+    let mut is_exact = true;
+    for lower in &lower_limits {
+        for upper in &upper_limits {
+            let lower_factor = lower.factor(variable);
+            let upper_factor = -upper.factor(variable);
+            let room = lower.times(upper_factor)?.plus(lower_factor, upper)?;
+            // With this much room between the limits, a whole number is certain to lie there.
+            let enough_room = (lower_factor - 1).saturating_mul(upper_factor - 1);
+            if enough_room != 0 && room.range(&rest.bounds)?.least < enough_room {
+                is_exact = false;
+            }
+            rest.rows.push(room);
+        }
+    }
+    Ok(is_exact.then_some(rest))
+}
+
+/// Whether the later variables plainly follow, one after another, from the shared ones.
 fn is_piece(system: &System, shared: usize) -> bool {
     let mut open: Vec<_> = (shared..system.bounds.len()).filter(|&variable| system.extent(variable) > 1).collect();
-    let is_fixed = |variable: Variable, open: &[Variable]| {
-        let mut alone =
-            system.rows.iter().filter(|row| open.iter().all(|&other| (other == variable) == (row.factor(other) != 0)));
-        alone.any(|row| {
-            system.rows.iter().any(|other| row.gap_to(other).is_some_and(|gap| gap < row.factor(variable).abs()))
-        })
-    };
-    while let Some(fixed) = open.iter().position(|&variable| is_fixed(variable, &open)) {
-        open.swap_remove(fixed);
+    while let Some(position) = open.iter().position(|&variable| is_determined(system, variable, &open)) {
+        open.swap_remove(position);
     }
     open.is_empty()
 }
 
+/// Whether two opposite rows, which mention no other `open` variable, leave room for only one value of `variable`.
+fn is_determined(system: &System, variable: Variable, open: &[Variable]) -> bool {
+    let is_on_it_alone = |row: &&Affine| open.iter().all(|&other| row.mentions(other) == (other == variable));
+    system.rows.iter().filter(is_on_it_alone).any(|row| system.has_opposite_within(row, row.factor(variable).abs()))
+}
+
+/// Returns the piece whose shadow is the intersection of two pieces' shadows. It has the later variables of both.
 fn intersection(left: &System, right: &System, shared: usize) -> System {
     let mut both = left.clone();
-    for (own, other) in both.bounds.iter_mut().zip(&right.bounds[..shared]) {
-        *own = (own.0.max(other.0), own.1.min(other.1));
+    for (bounds, &other) in both.bounds.iter_mut().zip(&right.bounds[..shared]) {
+        *bounds = bounds.intersection(other);
     }
-    let moved = |variable| if variable < shared { variable } else { variable - shared + left.bounds.len() };
     both.bounds.extend(&right.bounds[shared..]);
-    let renumber = |row: &Affine| Affine::new(row.terms.iter().map(|&(one, by)| (moved(one), by)), row.constant);
-    both.rows.extend(right.rows.iter().map(renumber));
+    let new_number = |variable| if variable < shared { variable } else { variable - shared + left.bounds.len() };
+    both.rows.extend(right.rows.iter().map(|row| row.renumbered(new_number)));
     both
 }
 
-pub fn count_union(pieces: Vec<System>, shared: usize, deadline: Instant) -> Result<BigInt> {
-    let sized = pieces.into_iter().map(|piece| Ok((count(piece.clone(), deadline)?, piece)));
-    union(sized.collect::<Result<_>>()?, shared, deadline)
+struct CountedPiece {
+    system: System,
+    size: BigInt,
 }
 
-/// By inclusion and exclusion. The largest goes first, and what lies inside it is dropped.
-fn union(mut pieces: Vec<(BigInt, System)>, shared: usize, deadline: Instant) -> Result<BigInt> {
-    pieces.sort_by(|left, right| left.0.cmp(&right.0));
+/// Counts the points that lie in the shadow of at least one piece.
+pub fn count_union(pieces: Vec<System>, shared: usize, deadline: Instant) -> Result<BigInt> {
+    let mut counted = Vec::new();
+    for system in pieces {
+        let size = count(system.clone(), deadline)?;
+        counted.push(CountedPiece { system, size });
+    }
+    size_of_union(counted, shared, deadline)
+}
+
+/// Each piece adds its size, less its overlap with the pieces that remain. The largest goes first, so that the many
+/// pieces that lie wholly inside another are dropped early.
+fn size_of_union(mut pieces: Vec<CountedPiece>, shared: usize, deadline: Instant) -> Result<BigInt> {
+    pieces.sort_by(|left, right| left.size.cmp(&right.size));
     let mut total = BigInt::ZERO;
-    while let Some((size, largest)) = pieces.pop() {
+    while let Some(largest) = pieces.pop() {
         let mut overlaps = Vec::new();
-        for (own, piece) in std::mem::take(&mut pieces) {
+        for piece in std::mem::take(&mut pieces) {
             check_time(deadline)?;
-            let both = intersection(&largest, &piece, shared);
-            let common = count(both.clone(), deadline)?;
-            if common != own {
-                pieces.push((own, piece));
-                overlaps.extend((common != BigInt::ZERO).then_some((common, both)));
+            let system = intersection(&largest.system, &piece.system, shared);
+            let size = count(system.clone(), deadline)?;
+            if size == piece.size {
+                continue;
+            }
+            pieces.push(piece);
+            if size != BigInt::ZERO {
+                overlaps.push(CountedPiece { system, size });
             }
         }
-        total += size - union(overlaps, shared, deadline)?;
+        total += largest.size - size_of_union(overlaps, shared, deadline)?;
     }
     Ok(total)
 }

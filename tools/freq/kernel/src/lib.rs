@@ -1,53 +1,64 @@
-//! CUDA kernels as the plugin hands them to `cere freq`: the blocks, and the values that their branches depend on.
+//! CUDA kernels, as the compiler's plugin hands them to `cere freq`.
+//!
+//! `cere freq` writes a [`Request`] and runs clang, and the plugin answers with a [`DeviceCode`]. Both are temporary
+//! files. A [`Kernel`] is much less than the IR that it comes from: it has the blocks, a summary of the work in each,
+//! and only those values that some branch depends on.
+#![forbid(unsafe_code)]
 
-use crate::record;
+use cere_dumps_format::record;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-/// Names the file in which the plugin finds a [`Request`].
+/// The environment variable that names the file in which the plugin finds a [`Request`].
 pub const REQUEST_FILE: &str = "CERE_KERNEL_REQUEST";
 
+/// Asks the plugin to describe the kernels of the file that is being compiled.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
-    /// Where to write the [`DeviceCode`].
+    /// The file to which the plugin writes the [`DeviceCode`].
     pub output: PathBuf,
     /// Code from under these folders counts for the line that calls it.
     pub library_folders: Vec<PathBuf>,
 }
 record!(Request, b"CEREKREQ", "request for kernels");
 
+/// The kernels of one source file.
 #[derive(Serialize, Deserialize)]
 pub struct DeviceCode {
     pub kernels: Vec<Kernel>,
 }
 record!(DeviceCode, b"CEREKRNL", "list of kernels");
 
+/// A position in [`Kernel::blocks`].
 pub type BlockId = usize;
+/// A position in [`Kernel::values`].
 pub type ValueId = usize;
 
 /// A kernel with its device functions inlined and its local variables in registers.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Kernel {
     pub symbol: String,
+    /// The source files that its lines are in. The first is the kernel's own.
     pub files: Vec<PathBuf>,
+    /// Where the kernel is defined.
     pub place: Option<Place>,
     /// The size in bytes of each declared argument.
     pub argument_sizes: Vec<u64>,
     pub parameters: Vec<Parameter>,
-    /// The entry first.
+    /// The first block is the entry.
     pub blocks: Vec<Block>,
-    /// Each after its operands, but for phis.
+    /// Each value comes after its operands, unless it is a phi.
     pub values: Vec<Value>,
-    /// What makes the whole kernel uncountable.
+    /// What makes the whole kernel uncountable, such as recursion, and where that is.
     pub refusal: Option<(String, Option<Place>)>,
-    /// Functions without a body, and inline assembly, whose flops and bytes are in no [`Work`].
+    /// The functions without a body, and the inline assembly, that it calls. Their flops and bytes are in no [`Work`].
     pub unseen_calls: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Place {
-    /// In [`Kernel::files`].
+    /// A position in [`Kernel::files`].
     pub file: usize,
     pub line: u32,
 }
@@ -56,12 +67,15 @@ pub struct Place {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Parameter {
     pub name: String,
+    /// The position of the declared argument that holds it.
     pub argument: usize,
+    /// Where it is within that argument, in bytes.
     pub offset: u64,
     pub held: Type,
     pub kind: Kind,
 }
 
+/// What the bits of a parameter mean in the source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Signed,
@@ -72,10 +86,10 @@ pub enum Kind {
     Pointer,
 }
 
-/// A value is its bits, with zeros above them.
+/// The type of a value. Whatever the type, a value is kept as its bits in a `u64`, with zeros above them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Type {
-    /// Of 1 to 64 bits.
+    /// An integer of 1 to 64 bits.
     Int(u32),
     Float,
     Double,
@@ -92,6 +106,7 @@ impl Type {
         }
     }
 
+    /// Returns the bits that a value of this type can have set.
     pub fn mask(self) -> u64 {
         u64::MAX >> (64 - self.bits())
     }
@@ -105,7 +120,7 @@ pub struct Block {
     pub end: End,
     /// Whether it ends the thread with a trap or a failed assertion.
     pub traps: bool,
-    /// Of the last instruction.
+    /// Where the last instruction is.
     pub place: Option<Place>,
 }
 
@@ -113,11 +128,11 @@ pub struct Block {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Line {
     pub place: Place,
-    /// Tells apart the inlined copies of a function.
+    /// This number tells apart the inlined copies of a function.
     pub copy: usize,
 }
 
-/// Goes to the case that equals `on`, or else to `default`. With no `default` the thread ends.
+/// A block's terminator. A thread goes to the case that equals `on`, or else to `default`, or else it ends.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct End {
     pub on: Option<ValueId>,
@@ -126,25 +141,33 @@ pub struct End {
 }
 
 impl End {
-    /// Each once.
+    /// Returns the blocks that may come next, without repeats.
     pub fn successors(&self) -> Vec<BlockId> {
+        let targets = self.cases.iter().map(|&(_, target)| target).chain(self.default);
         let mut seen = BTreeSet::new();
-        self.cases.iter().map(|case| case.1).chain(self.default).filter(|&block| seen.insert(block)).collect()
+        targets.filter(|&target| seen.insert(target)).collect()
+    }
+
+    /// Whether more than one block may come next.
+    pub fn is_branch(&self) -> bool {
+        self.successors().len() > 1
     }
 }
 
 /// What one thread does in one run of a block.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Work {
-    /// In any precision.
+    /// The floating-point operations, in any precision.
     pub flops: u64,
     pub double_flops: u64,
     pub math_calls: u64,
-    /// Bytes, by [`Space`].
+    /// The bytes that are loaded from each [`Space`].
     pub loaded: [u64; Space::ALL.len()],
+    /// The bytes that are stored in each [`Space`].
     pub stored: [u64; Space::ALL.len()],
 }
 
+/// One of a GPU's kinds of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Space {
@@ -152,7 +175,7 @@ pub enum Space {
     Shared,
     Constant,
     Local,
-    /// Through a pointer that was read from memory, or that may be into several of the others.
+    /// The access is through a pointer that was read from memory, or that may point into several spaces.
     Other,
 }
 
@@ -163,21 +186,24 @@ impl Space {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Value {
     pub held: Type,
-    /// Where it is computed. Those that a launch fixes are in the entry.
+    /// The block that computes it. The values that a launch fixes belong to the entry.
     pub block: BlockId,
     pub place: Option<Place>,
     pub source: Source,
 }
 
+/// Where a value comes from.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Source {
     Constant(u64),
     Undefined,
+    /// A position in [`Kernel::parameters`].
     Parameter(usize),
-    /// With its axis, 0 to 2.
+    /// A built-in variable, and its axis from 0 to 2.
     Register(Register, usize),
-    /// Not known before the kernel runs. The text says what it is.
+    /// Something that is not known before the kernel runs, such as a value from memory. The text says what it is.
     Data(String),
+    /// Each predecessor of the value's block, with the value that it brings.
     Phi(Vec<(BlockId, ValueId)>),
     Apply(Operation, Vec<ValueId>),
 }
@@ -206,14 +232,14 @@ pub struct Relation {
 }
 
 impl Relation {
-    /// From some of the characters `<`, `=`, `>`, and `?` for unordered.
+    /// Makes a relation from some of the characters `<`, `=` and `>`, and `?` for unordered.
     pub fn of(outcomes: &str) -> Self {
         let [less, equal, greater, unordered] = ['<', '=', '>', '?'].map(|outcome| outcomes.contains(outcome));
         Self { less, equal, greater, unordered }
     }
 }
 
-/// LLVM's instructions and intrinsics of like names.
+/// Each operation means what LLVM's instruction or intrinsic of a like name means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Operation {
     Add,
@@ -237,7 +263,7 @@ pub enum Operation {
     ReverseBits,
     Compare(Sign, Relation),
     Select,
-    /// Extends, truncates, or keeps the bits.
+    /// This extends or truncates an integer, or keeps a value's bits under another type.
     Resize(Sign),
     ToFloat(Sign),
     ToInt(Sign),
