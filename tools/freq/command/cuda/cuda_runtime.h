@@ -1,4 +1,4 @@
-// The common calls of CUDA's runtime, for compiling without a toolkit. stand_in.cpp defines them.
+// Without a toolkit, this header declares the common calls of CUDA's runtime. stand_in.cpp defines them.
 #pragma once
 #include <stddef.h>
 #include <vector_types.h>
@@ -74,6 +74,7 @@ struct cudaDeviceProp {
   int canMapHostMemory, unifiedAddressing, managedMemory, pciBusID, pciDeviceID;
 };
 
+// CERE_OR gives a parameter a default value, which only C++ allows.
 #ifdef __cplusplus
 #define CERE_OR(value) = value
 extern "C" {

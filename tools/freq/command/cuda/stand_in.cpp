@@ -1,5 +1,8 @@
-// A CUDA runtime without a GPU. Device memory is host memory, and a launch is written down instead of run.
-// It compiles against cere's headers and against a toolkit's.
+// This file stands in for CUDA's runtime under `cere freq --run`, and needs no GPU. Device memory is host memory, and
+// a launch is written down instead of run. It compiles both against cere's headers and against a toolkit's.
+//
+// CERE_KERNEL_TABLE names the table of kernels that we read, CERE_LAUNCHES names the file to which we append a line of
+// JSON for each launch, and CERE_MAX_LAUNCHES is the number of launches after which we end the program.
 #include <cuda_runtime.h>
 #include <fcntl.h>
 #include <map>
@@ -17,11 +20,14 @@ const size_t MEMORY = size_t(16) << 30;
 const int MULTIPROCESSORS = 40;
 
 struct Kernel {
+  // This is the kernel's position in the table.
   size_t number;
   std::vector<size_t> argument_sizes;
 };
+// This holds what stands between <<< and >>>.
 struct Configuration {
-  dim3 grid, block;
+  dim3 grid;
+  dim3 block;
   size_t shared;
   void *stream;
 };
@@ -32,7 +38,7 @@ struct State {
   size_t launches = 0;
 };
 
-// Kernels register before `main`, and memory may be freed after it.
+// Kernels register before `main`, and memory may be freed after it, so the state is made on demand and never destroyed.
 State &state() {
   static State *only = new State;
   return *only;
@@ -48,11 +54,17 @@ thread_local cudaError_t last_error = cudaSuccess;
 
 const char *variable(const char *name) {
   const char *value = getenv(name);
-  return value ? value : (stop("the program's environment was cleared"), "");
+  if (!value)
+    stop("the program's environment was cleared");
+  return value;
 }
 
-cudaError_t fail(cudaError_t error) { return last_error = error; }
+cudaError_t fail(cudaError_t error) {
+  last_error = error;
+  return error;
+}
 
+// Most calls of the runtime return their result through a pointer.
 template <class T, class Value> cudaError_t give(T *to, Value value) {
   *to = (T)value;
   return cudaSuccess;
@@ -61,10 +73,34 @@ template <class T, class Value> cudaError_t give(T *to, Value value) {
 std::string json(dim3 sizes) {
   return "[" + std::to_string(sizes.x) + "," + std::to_string(sizes.y) + "," + std::to_string(sizes.z) + "]";
 }
+
+std::string json_of_bytes(const void *start, size_t size) {
+  std::string list = "[";
+  for (size_t index = 0; index < size; index++) {
+    if (index > 0)
+      list += ",";
+    list += std::to_string(((const unsigned char *)start)[index]);
+  }
+  return list + "]";
+}
+
+void record_launch(const Kernel &kernel, dim3 grid, dim3 block, void **arguments) {
+  std::string line = "{\"kernel\":" + std::to_string(kernel.number) + ",\"grid\":" + json(grid) +
+                     ",\"block\":" + json(block) + ",\"arguments\":[";
+  for (size_t index = 0; index < kernel.argument_sizes.size(); index++) {
+    if (index > 0)
+      line += ",";
+    line += json_of_bytes(arguments[index], kernel.argument_sizes[index]);
+  }
+  line += "]}\n";
+  static int records = open(variable("CERE_LAUNCHES"), O_WRONLY | O_APPEND | O_CLOEXEC);
+  if (write(records, line.data(), line.size()) != ssize_t(line.size()))
+    stop("cannot write down a launch");
+}
 } // namespace
 
 extern "C" {
-// What clang passes wraps the "device code", which here is the number of the source file.
+// The second word of what clang passes points to the device code, which here is the number of the source file as text.
 void **__cudaRegisterFatBinary(void *wrapper) { return (void **)wrapper + 1; }
 void __cudaRegisterFatBinaryEnd(void **) {}
 void __cudaUnregisterFatBinary(void **) {}
@@ -75,16 +111,21 @@ void __cudaRegisterSurface(...) {}
 // Each line of the table has a file's number, a kernel's symbol, and how many arguments it has, with their sizes.
 int __cudaRegisterFunction(void **file, const void *stub, const char *symbol, ...) {
   FILE *table = fopen(variable("CERE_KERNEL_TABLE"), "r");
+  if (!table)
+    stop("cannot read the table of kernels");
+  size_t own_file_number = strtoul((char *)*file, nullptr, 10);
+  size_t file_number;
   char *name;
-  for (size_t number = 0, unit, count; table && fscanf(table, "%zu %ms %zu", &unit, &name, &count) == 3; number++) {
-    Kernel kernel{number, std::vector<size_t>(count)};
+  size_t argument_count;
+  for (size_t number = 0; fscanf(table, "%zu %ms %zu", &file_number, &name, &argument_count) == 3; number++) {
+    Kernel kernel{number, std::vector<size_t>(argument_count)};
     for (size_t &size : kernel.argument_sizes)
       fscanf(table, "%zu", &size);
-    if (unit == strtoul((char *)*file, nullptr, 10) && !strcmp(name, symbol))
+    if (file_number == own_file_number && strcmp(name, symbol) == 0)
       state().kernels[stub] = kernel;
     free(name);
   }
-  return table ? fclose(table) : (stop("cannot read the table of kernels"), 0);
+  return fclose(table);
 }
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, void *stream) {
@@ -95,7 +136,10 @@ unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared, void 
 cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared, void **stream) {
   Configuration last = configurations.back();
   configurations.pop_back();
-  *grid = last.grid, *block = last.block, *shared = last.shared, *stream = last.stream;
+  *grid = last.grid;
+  *block = last.block;
+  *shared = last.shared;
+  *stream = last.stream;
   return cudaSuccess;
 }
 
@@ -106,19 +150,7 @@ cudaError_t cudaLaunchKernel(const void *stub, dim3 grid, dim3 block, void **arg
     stop("a kernel was launched that is in none of the .cu files");
   if (++state().launches > strtoul(variable("CERE_MAX_LAUNCHES"), nullptr, 10))
     stop("too many launches. Does the program wait for a kernel's result?");
-  const Kernel &kernel = found->second;
-  std::string line = "{\"kernel\":" + std::to_string(kernel.number) + ",\"grid\":" + json(grid) +
-                     ",\"block\":" + json(block) + ",\"arguments\":[";
-  for (size_t index = 0; index < kernel.argument_sizes.size(); index++) {
-    line += index ? ",[" : "[";
-    for (size_t byte = 0; byte < kernel.argument_sizes[index]; byte++)
-      line += (byte ? "," : "") + std::to_string(((unsigned char *)arguments[index])[byte]);
-    line += "]";
-  }
-  line += "]}\n";
-  static int records = open(variable("CERE_LAUNCHES"), O_WRONLY | O_APPEND | O_CLOEXEC);
-  if (write(records, line.data(), line.size()) != ssize_t(line.size()))
-    stop("cannot write down a launch");
+  record_launch(found->second, grid, block, arguments);
   return cudaSuccess;
 }
 
@@ -136,17 +168,27 @@ cudaError_t cudaGetDevice(int *device) { return give(device, 0); }
 cudaError_t cudaSetDevice(int device) { return device ? fail(cudaErrorInvalidDevice) : cudaSuccess; }
 cudaError_t cudaDriverGetVersion(int *version) { return give(version, CUDART_VERSION); }
 cudaError_t cudaRuntimeGetVersion(int *version) { return give(version, CUDART_VERSION); }
-cudaError_t cudaMemGetInfo(size_t *unused, size_t *total) { return give(unused, *total = MEMORY); }
+cudaError_t cudaMemGetInfo(size_t *unused, size_t *total) {
+  *total = MEMORY;
+  return give(unused, MEMORY);
+}
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *device, int) {
   *device = {};
   strcpy(device->name, "cere's stand-in (kernels do not run)");
-  device->major = 7, device->minor = 5, device->warpSize = 32, device->multiProcessorCount = MULTIPROCESSORS;
-  device->totalGlobalMem = MEMORY, device->totalConstMem = device->sharedMemPerMultiprocessor = 65536;
-  device->sharedMemPerBlock = 49152, device->regsPerBlock = 65536;
+  device->major = 7;
+  device->minor = 5;
+  device->warpSize = 32;
+  device->multiProcessorCount = MULTIPROCESSORS;
+  device->totalGlobalMem = MEMORY;
+  device->totalConstMem = device->sharedMemPerMultiprocessor = 65536;
+  device->sharedMemPerBlock = 49152;
+  device->regsPerBlock = 65536;
   device->maxThreadsPerBlock = device->maxThreadsPerMultiProcessor = 1024;
-  device->maxThreadsDim[0] = device->maxThreadsDim[1] = 1024, device->maxThreadsDim[2] = 64;
-  device->maxGridSize[0] = 2147483647, device->maxGridSize[1] = device->maxGridSize[2] = 65535;
+  device->maxThreadsDim[0] = device->maxThreadsDim[1] = 1024;
+  device->maxThreadsDim[2] = 64;
+  device->maxGridSize[0] = 2147483647;
+  device->maxGridSize[1] = device->maxGridSize[2] = 65535;
   device->canMapHostMemory = device->unifiedAddressing = device->managedMemory = device->concurrentKernels = 1;
   return cudaSuccess;
 }
@@ -192,17 +234,24 @@ cudaError_t cudaMallocManaged(void **made, size_t bytes, unsigned) { return cuda
 cudaError_t cudaMallocAsync(void **made, size_t bytes, cudaStream_t) { return cudaMalloc(made, bytes); }
 cudaError_t cudaHostAlloc(void **made, size_t bytes, unsigned) { return cudaMalloc(made, bytes); }
 cudaError_t cudaMallocPitch(void **made, size_t *pitch, size_t width, size_t height) {
-  return cudaMalloc(made, (*pitch = (width + 511) / 512 * 512) * height);
+  *pitch = (width + 511) / 512 * 512;
+  return cudaMalloc(made, *pitch * height);
 }
 cudaError_t cudaFreeHost(void *start) { return cudaFree(start); }
 cudaError_t cudaFreeAsync(void *start, cudaStream_t) { return cudaFree(start); }
 cudaError_t cudaHostGetDevicePointer(void **found, void *host, unsigned) { return give(found, host); }
 cudaError_t cudaGetSymbolAddress(void **found, const void *symbol) { return give(found, symbol); }
 
-cudaError_t cudaMemset(void *to, int byte, size_t bytes) { return memset(to, byte, bytes), cudaSuccess; }
+cudaError_t cudaMemset(void *to, int byte, size_t bytes) {
+  memset(to, byte, bytes);
+  return cudaSuccess;
+}
 cudaError_t cudaMemsetAsync(void *to, int byte, size_t bytes, cudaStream_t) { return cudaMemset(to, byte, bytes); }
 cudaError_t cudaMemcpy(void *to, const void *from, size_t bytes, cudaMemcpyKind) {
-  return bytes && !(to && from) ? fail(cudaErrorInvalidValue) : (memmove(to, from, bytes), cudaSuccess);
+  if (bytes > 0 && (!to || !from))
+    return fail(cudaErrorInvalidValue);
+  memmove(to, from, bytes);
+  return cudaSuccess;
 }
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) {
   return cudaMemcpy(to, from, bytes, kind);

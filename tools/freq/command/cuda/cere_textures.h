@@ -1,4 +1,4 @@
-// Texture references, which CUDA 12 dropped and older programs use.
+// This header declares texture references, which CUDA 12 dropped but older programs use.
 #pragma once
 
 enum cudaTextureReadMode { cudaReadModeElementType, cudaReadModeNormalizedFloat };
@@ -17,7 +17,7 @@ struct __attribute__((device_builtin_texture_type)) texture {
   cudaChannelFormatDesc channelDesc;
 };
 
-// Only ever analysed, so it needs no body.
+// Device code is only ever analysed, so this needs no body.
 template <class T, int Dimensions> __device__ T texture_fetch(texture<T, Dimensions>, float, float);
 template <class T> static __device__ __forceinline__ T tex1Dfetch(texture<T> from, int x) {
   return texture_fetch(from, x, 0);

@@ -1,4 +1,4 @@
-// CUDA's vector types and qualifiers, for compiling without a toolkit.
+// Without a toolkit, this header declares CUDA's vector types and qualifiers.
 #pragma once
 
 #ifdef __CUDA__

@@ -1,4 +1,4 @@
-// What nvcc gives every .cu file, for compiling without a toolkit. The maths functions are clang's own.
+// Without a toolkit, this header gives every .cu file what nvcc would. The maths functions are clang's own.
 #pragma once
 #define __CUDACC__
 
@@ -44,7 +44,7 @@ CERE_INDEX(blockIdx)
 CERE_INDEX(blockDim)
 CERE_INDEX(gridDim)
 
-// Without branches, which would be counted. clang has the device's pair for `int`.
+// These have no branches, because those would be counted. clang already has the device's `min` and `max` for `int`.
 #define CERE_EXTREMES(where, Result, Left, Right)                                                                      \
   where Result min(Left a, Right b) { return __builtin_elementwise_min((Result)a, (Result)b); }                        \
   where Result max(Left a, Right b) { return __builtin_elementwise_max((Result)a, (Result)b); }

@@ -1,0 +1,279 @@
+//! Compiles CUDA with clang: the device's side through the plugin, and the host's against the stand-in runtime.
+//!
+//! Neither needs a CUDA toolkit. Without one, the headers in `cuda/` take its place.
+
+use crate::arguments::CompilerFlags;
+use crate::embedded;
+use anyhow::{Context, Result, bail};
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::plan::BUILD_FOLDER;
+use cere_freq_kernel::{DeviceCode, Kernel, REQUEST_FILE, Request};
+use cere_pipeline::system::{files, shell};
+use cere_pipeline::toolchain::{Driver, IS_LLVM_19};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+const STAND_IN_RUNTIME: &str = include_str!("../cuda/stand_in.cpp");
+const HEADERS: [(&str, &str); 4] = [
+    ("cuda_runtime.h", include_str!("../cuda/cuda_runtime.h")),
+    ("cere_device.h", include_str!("../cuda/cere_device.h")),
+    ("cere_textures.h", include_str!("../cuda/cere_textures.h")),
+    ("vector_types.h", include_str!("../cuda/vector_types.h")),
+];
+/// These headers only include `cuda_runtime.h`, which has what they would declare.
+const HEADER_ALIASES: [&str; 10] = [
+    "builtin_types.h",
+    "cuda.h",
+    "cuda_profiler_api.h",
+    "cuda_runtime_api.h",
+    "device_atomic_functions.h",
+    "device_functions.h",
+    "device_launch_parameters.h",
+    "driver_types.h",
+    "math_functions.h",
+    "vector_functions.h",
+];
+/// With no toolkit to go by, clang would assume a version of PTX that no recent GPU has.
+const PTX_VERSION: &str = if IS_LLVM_19 { "+ptx85" } else { "+ptx88" };
+/// clang treats these warnings as errors, in code that nvcc and gcc have long accepted.
+const TOLERATED: [&str; 7] = [
+    "c++11-narrowing",
+    "implicit-function-declaration",
+    "implicit-int",
+    "int-conversion",
+    "register",
+    "reserved-user-defined-literal",
+    "return-mismatch",
+];
+/// An error quotes this many lines of what clang said.
+const MESSAGE_LINES: usize = 30;
+
+/// The device's side of one file.
+pub struct CompiledDeviceCode {
+    pub kernels: Vec<Kernel>,
+    /// The LLVM IR whose blocks the kernels describe.
+    pub ir: String,
+}
+
+pub struct Compiler<'a> {
+    flags: &'a CompilerFlags,
+    clang: PathBuf,
+    toolkit: Option<PathBuf>,
+    scratch: tempfile::TempDir,
+}
+
+impl<'a> Compiler<'a> {
+    pub fn new(flags: &'a CompilerFlags) -> Result<Self> {
+        let clang = Driver::Cxx.path()?;
+        let scratch = tempfile::tempdir().context("cannot create a temporary folder: set TMPDIR to a writable one")?;
+        let toolkit = if flags.no_toolkit { None } else { find_toolkit(&clang, flags)? };
+        let compiler = Self { flags, clang, toolkit, scratch };
+        let headers = compiler.own_headers();
+        for (name, text) in HEADERS {
+            files::write_text(&headers.join(name), text)?;
+        }
+        for name in HEADER_ALIASES {
+            files::write_text(&headers.join(name), "#include <cuda_runtime.h>\n")?;
+        }
+        Ok(compiler)
+    }
+
+    /// Returns a path in a folder that is removed when the compiler is dropped.
+    pub fn scratch_file(&self, name: &str) -> PathBuf {
+        self.scratch.path().join(name)
+    }
+
+    fn own_headers(&self) -> PathBuf {
+        self.scratch_file("include")
+    }
+
+    fn toolkit_headers(&self) -> Option<PathBuf> {
+        self.toolkit.as_ref().map(|toolkit| toolkit.join("include"))
+    }
+
+    /// Starts a command with the flags that every language gets.
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.clang);
+        command.args(["-w", "-ferror-limit=5"]);
+        command.args(TOLERATED.map(|warning| format!("-Wno-{warning}")));
+        command.args(self.flags.include.iter().map(|folder| prefixed("-I", folder)));
+        command.args(self.flags.define.iter().map(|definition| prefixed("-D", definition)));
+        command.arg("-isystem").arg(self.toolkit_headers().unwrap_or_else(|| self.own_headers()));
+        command
+    }
+
+    /// Starts a command that compiles one side of a CUDA file. `side_flag` tells clang which.
+    fn cuda_command(&self, side_flag: &str, file: &Path) -> Result<Command> {
+        let mut command = self.command();
+        command.args(["-x", "cuda", side_flag, "-nocudalib"]);
+        command.arg(format!("--cuda-gpu-arch={}", self.flags.arch));
+        if let Some(toolkit) = &self.toolkit {
+            command.arg(prefixed("--cuda-path=", toolkit));
+        } else {
+            command.args(["-nocudainc", "--cuda-path=/nonexistent", "-include", "cere_device.h"]);
+            command.arg(format!("--cuda-feature={PTX_VERSION}"));
+        }
+        // Without the toolkit's library clang does not pass on its version, which selects how kernels are launched.
+        command.args(["-Xclang", "-target-sdk-version=12.0"]);
+        command.args(&self.flags.clang_flag);
+        if let Some(mended) = with_launches_closed_up(std::fs::read(file)?) {
+            // clang reads the mended text, but keeps the file's own name and folder.
+            let mended_file = self.scratch_file("mended.cu");
+            std::fs::write(&mended_file, mended)?;
+            let mut mapping = as_operand(file).into_os_string();
+            mapping.push(";");
+            mapping.push(mended_file);
+            command.args(["-Xclang", "-remap-file", "-Xclang"]).arg(mapping);
+        }
+        Ok(command)
+    }
+
+    fn ir_command(&self) -> Command {
+        let mut command = Command::new(&self.clang);
+        command.args(["-w", "-x", "ir", "--target=nvptx64-nvidia-cuda", "-nogpulib"]);
+        command.args(["-Xclang", "-target-feature", "-Xclang", PTX_VERSION]);
+        command
+    }
+
+    /// Returns the folders of the system's, clang's and the toolkit's headers.
+    fn library_folders(&self) -> Result<Vec<PathBuf>> {
+        let mut folders = vec![PathBuf::from("/usr/include"), PathBuf::from("/usr/lib")];
+        if let Some(installation) = self.clang.canonicalize()?.ancestors().nth(2) {
+            folders.push(installation.join("lib/clang"));
+        }
+        folders.extend(self.toolkit_headers());
+        Ok(folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect())
+    }
+
+    /// Has the plugin describe the kernels in a file of CUDA or of the device's IR.
+    pub fn device_code(&self, file: &Path) -> Result<CompiledDeviceCode> {
+        let request_file = self.scratch_file("request");
+        let kernels_file = self.scratch_file("kernels");
+        let ir_file = self.scratch_file("device.ll");
+        Request { output: kernels_file.clone(), library_folders: self.library_folders()? }.save(&request_file)?;
+
+        let is_ir = has_extension(file, &["ll", "bc"]);
+        let mut command = if is_ir { self.ir_command() } else { self.cuda_command("--cuda-device-only", file)? };
+        command.args(["-O0", "-g", "-fstandalone-debug", "-fno-discard-value-names", "-S", "-emit-llvm"]);
+        command.arg("-o").arg(&ir_file);
+        command.arg(prefixed("-fpass-plugin=", embedded::PLUGIN.unpack()?));
+        command.arg(as_operand(file));
+        // Our headers must pass for the system's, both in this run and when the IR is read again.
+        let mut header_mapping = prefixed("-fdebug-prefix-map=", self.own_headers());
+        header_mapping.push("=/usr/include/cere");
+        command.arg(header_mapping);
+        command.env(REQUEST_FILE, request_file);
+        command.env_remove(BUILD_FOLDER);
+        run_clang(&mut command, &format!("compile {}", file.display()))?;
+        Ok(CompiledDeviceCode { kernels: DeviceCode::load(&kernels_file)?.kernels, ir: files::read_text(&ir_file)? })
+    }
+
+    /// Builds the host's side of `sources` with the stand-in runtime, and returns the executable.
+    pub fn host_program(&self, sources: &[PathBuf]) -> Result<PathBuf> {
+        let program = self.scratch_file("program");
+        let runtime = self.scratch_file("stand_in.cpp");
+        files::write_text(&runtime, STAND_IN_RUNTIME)?;
+        let mut link = self.command();
+        for (file_number, source) in sources.iter().enumerate() {
+            if has_extension(source, &["o", "a", "so"]) {
+                link.arg(as_operand(source));
+            } else {
+                link.arg(self.host_object(source, file_number)?);
+            }
+        }
+        link.arg(runtime).args(&self.flags.clang_flag).args(["-pthread", "-o"]).arg(&program);
+        run_clang(&mut link, "link the program")?;
+        Ok(program)
+    }
+
+    fn host_object(&self, source: &Path, file_number: usize) -> Result<PathBuf> {
+        let mut command = self.command();
+        if is_cuda(source) {
+            // The file's number takes the place of its device code. The stand-in gets it when the kernels register.
+            let device_code = self.scratch_file(&format!("{file_number}.unit"));
+            files::write_text(&device_code, &format!("{file_number}\0"))?;
+            command = self.cuda_command("--cuda-host-only", source)?;
+            command.args(["-Xclang", "-fcuda-include-gpubinary", "-Xclang"]).arg(device_code);
+        } else if has_extension(source, &["c"]) {
+            // A flag such as `-std=c++20` would be an error in C.
+            let flags = self.flags.clang_flag.iter().filter(|flag| !flag.to_string_lossy().contains("++"));
+            command.args(["-x", "c"]).args(flags);
+        } else {
+            command.args(&self.flags.clang_flag);
+        }
+        let object = self.scratch_file(&format!("{file_number}.o"));
+        // Programs written for nvcc often have a function that forgets its `return`.
+        command.args(["-O1", "-fno-strict-return", "-c", "-o"]).arg(&object).arg(as_operand(source));
+        run_clang(&mut command, &format!("compile {} for the host", source.display()))?;
+        Ok(object)
+    }
+}
+
+/// Asks clang which toolkit it would use. Finding none is an error only if the user has named one.
+fn find_toolkit(clang: &Path, flags: &CompilerFlags) -> Result<Option<PathBuf>> {
+    let from_variable = std::env::var_os("CUDA_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let named = flags.cuda_path.clone().or(from_variable);
+    let mut command = Command::new(clang);
+    command.args(["-v", "-nocudalib"]);
+    if let Some(named) = &named {
+        command.arg(prefixed("--cuda-path=", named));
+    }
+    let said = run_clang(&mut command, "start")?;
+    let found = said.lines().find_map(|line| line.strip_prefix("Found CUDA installation: ")?.rsplit_once(", version"));
+    match (found, named) {
+        (Some((path, _)), _) => Ok(Some(path.into())),
+        (None, None) => Ok(None),
+        (None, Some(named)) => {
+            bail!("{} is no CUDA toolkit: name another with --cuda-path, or add --no-toolkit", named.display())
+        }
+    }
+}
+
+/// Returns what clang said on standard error. `task` completes the message "clang could not".
+fn run_clang(command: &mut Command, task: &str) -> Result<String> {
+    let output = shell::finish(command.stdout(Stdio::null()).stderr(Stdio::piped()))?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    if !output.status.success() {
+        let quoted: String = said.lines().take(MESSAGE_LINES).map(|line| format!("\n    {line}")).collect();
+        bail!("clang could not {task}:{quoted}");
+    }
+    Ok(said.into())
+}
+
+fn prefixed(prefix: &str, rest: impl AsRef<OsStr>) -> OsString {
+    let mut word = OsString::from(prefix);
+    word.push(rest);
+    word
+}
+
+/// Puts `./` before a relative path, so that clang cannot take it for a flag.
+fn as_operand(file: &Path) -> PathBuf {
+    Path::new(".").join(file)
+}
+
+fn has_extension(file: &Path, extensions: &[&str]) -> bool {
+    file.extension().is_some_and(|own| extensions.iter().any(|extension| own == *extension))
+}
+
+pub fn is_cuda(file: &Path) -> bool {
+    has_extension(file, &["cu", "CU"])
+}
+
+/// Editors that format CUDA as C++ write `kernel << <1, 32 >> >()`, which nvcc takes and clang does not. This moves the
+/// spaces, so that all else stays in its column. It returns `None` if there is nothing to mend.
+fn with_launches_closed_up(mut source: Vec<u8>) -> Option<Vec<u8>> {
+    let is_launch = |&start: &usize| !source[..start].trim_ascii_end().ends_with(b"operator");
+    let starts: Vec<_> = memchr::memmem::find_iter(&source, "<< <").filter(is_launch).collect();
+    if starts.is_empty() {
+        return None;
+    }
+    for start in starts {
+        source[start..start + 4].copy_from_slice(b"<<< ");
+        let statement = source[start..].split_mut(|&byte| byte == b';').next()?;
+        if let Some(end) = memchr::memmem::find(statement, b">> >") {
+            statement[end..end + 4].copy_from_slice(b" >>>");
+        }
+    }
+    Some(source)
+}
