@@ -75,7 +75,8 @@ impl Notation<'_> {
     fn recurrence(&self, id: ValueId) -> Option<Recurrence> {
         let value = &self.kernel.values[id];
         let Source::Phi(inputs) = &value.source else { return None };
-        let (back, entering): (Vec<_>, Vec<_>) = inputs.iter().partition(|&&(from, _)| self.dominates(value.block, from));
+        let (back, entering): (Vec<_>, Vec<_>) =
+            inputs.iter().partition(|&&(from, _)| self.dominates(value.block, from));
         let [(_, next)] = back[..] else { return None };
         let [(_, start)] = entering[..] else { return None };
         let Source::Apply(operation, operands) = &self.kernel.values[next].source else { return None };

@@ -125,7 +125,11 @@ impl<'a> Flow<'a> {
     }
 
     /// Fails if `launch` lacks an argument that static branches depend on, and for which `is_required` holds.
-    pub(crate) fn require_arguments(&self, launch: &Launch, is_required: impl Fn(&Parameter) -> bool) -> Result<(), Error> {
+    pub(crate) fn require_arguments(
+        &self,
+        launch: &Launch,
+        is_required: impl Fn(&Parameter) -> bool,
+    ) -> Result<(), Error> {
         let open = self.open_parameters(launch).map(|index| &self.kernel.parameters[index]);
         let missing = open.filter(|parameter| is_required(parameter));
         let names: Vec<_> = missing.map(|parameter| parameter.name.clone()).collect();

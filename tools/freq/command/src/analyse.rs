@@ -153,7 +153,9 @@ fn notes(kernel: &Kernel, flow: &Flow, counted: &[Block], findings: &Findings) -
         notes.push(format!("flops and bytes leave out what happens inside: {}", Vec::from_iter(names).join(", ")));
     }
     if counted.iter().any(|block| kernel.blocks[block.id].traps && block.count.is_some_and(|count| count > 0)) {
-        notes.push("some threads trap or fail an assertion. Here the others go on, but a GPU would end the launch".into());
+        notes.push(
+            "some threads trap or fail an assertion. Here the others go on, but a GPU would end the launch".into(),
+        );
     }
     if flow.may_be_fused() {
         notes.push(

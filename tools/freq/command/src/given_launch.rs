@@ -41,7 +41,9 @@ pub fn count(arguments: &Arguments, compiler: &Compiler, shape: Shape, settings:
         let mut report = count_kernel(kernel, shape, &arguments.kernel_arguments, settings)
             .with_context(|| format!("cannot count {}", kernels::name(kernel)))?;
         if is_optimised {
-            report.notes.push("The IR is optimised, so its lines have no counts: give the source, or IR from -O0.".into());
+            report
+                .notes
+                .push("The IR is optimised, so its lines have no counts: give the source, or IR from -O0.".into());
         }
         reports.push(report);
     }
@@ -71,7 +73,8 @@ fn count_kernel(kernel: &Kernel, shape: Shape, assignments: &[Assignment], setti
     let mut arguments = vec![None; kernel.parameters.len()];
     for (parameter, argument) in kernel.parameters.iter().zip(&mut arguments) {
         if let Some(Assignment { name, value }) = assignments.iter().find(|given| given.name == parameter.name) {
-            let bits = parse_argument(parameter, value).map_err(|takes| anyhow!("--arg {name}={value}: {name} takes {takes}"))?;
+            let bits = parse_argument(parameter, value)
+                .map_err(|takes| anyhow!("--arg {name}={value}: {name} takes {takes}"))?;
             *argument = Some(bits);
         }
     }

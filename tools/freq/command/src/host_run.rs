@@ -86,7 +86,10 @@ pub fn count(arguments: &Arguments, compiler: &Compiler, settings: Settings, jso
 fn compile_device_side(arguments: &Arguments, compiler: &Compiler) -> Result<DeviceSide> {
     let units = arguments.files.iter().filter(|file| is_cuda(file)).count();
     ensure!(units > 0, "--run builds a program from source: name its .cu files");
-    ensure!(units == 1 || arguments.emit_llvm.is_none(), "--emit-llvm writes the IR of one .cu file, and there are {units}");
+    ensure!(
+        units == 1 || arguments.emit_llvm.is_none(),
+        "--emit-llvm writes the IR of one .cu file, and there are {units}"
+    );
     let mut device = DeviceSide::default();
     for (file_number, file) in arguments.files.iter().enumerate().filter(|(_, file)| is_cuda(file)) {
         let compiled = compiler.device_code(file)?;
@@ -207,7 +210,9 @@ impl<'a> LaunchCounter<'a> {
     fn add_report(&mut self, launch: DistinctLaunch) -> usize {
         let report = match self.count(&launch) {
             Ok(report) => report,
-            Err(reason) => Report::without_counts(&self.kernels[launch.kernel], launch.grid, launch.block, Some(reason)),
+            Err(reason) => {
+                Report::without_counts(&self.kernels[launch.kernel], launch.grid, launch.block, Some(reason))
+            }
         };
         let position = self.reports.len();
         self.reports.push(report);
@@ -217,7 +222,8 @@ impl<'a> LaunchCounter<'a> {
 
     /// The error says why the launch is refused.
     fn count(&mut self, launch: &DistinctLaunch) -> Result<Report, String> {
-        let shape = Shape::new(launch.grid, launch.block).map_err(|reason| format!("no GPU can make this launch: {reason}"))?;
+        let shape =
+            Shape::new(launch.grid, launch.block).map_err(|reason| format!("no GPU can make this launch: {reason}"))?;
         if self.overruns[launch.kernel] >= MAX_OVERRUNS {
             return Err("counting took too long for earlier launches".into());
         }

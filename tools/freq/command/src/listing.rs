@@ -97,7 +97,8 @@ fn listing(report: &Report) -> String {
 }
 
 fn heading(report: &Report) -> String {
-    let launch = format!("{} <<<({}), ({})>>> {}", report.name, sizes(report.grid), sizes(report.block), arguments(report));
+    let launch =
+        format!("{} <<<({}), ({})>>> {}", report.name, sizes(report.grid), sizes(report.block), arguments(report));
     let mut lines = vec![format!("{}: {}", launch.trim_end(), status(report))];
     if let Some(launches @ 2..) = report.launches {
         lines.push(format!("Each of {launches} launches."));

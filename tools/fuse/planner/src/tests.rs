@@ -26,7 +26,8 @@ fn reached_without(avoided: Label, starts: &[Label], edges: &[Vec<Label>]) -> Ve
 /// Returns the closest block without which no walk from `starts` along `edges` reaches `label`.
 fn immediate_dominator(label: Label, starts: &[Label], edges: &[Vec<Label>]) -> Option<Label> {
     let dominators = (0..edges.len()).filter(|&other| other != label && !reached_without(other, starts, edges)[label]);
-    dominators.max_by_key(|&other| reached_without(other, starts, edges).into_iter().filter(|&is_reached| is_reached).count())
+    dominators
+        .max_by_key(|&other| reached_without(other, starts, edges).into_iter().filter(|&is_reached| is_reached).count())
 }
 
 fn add_dominators(blocks: &mut [Block]) {

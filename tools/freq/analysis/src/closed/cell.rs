@@ -23,7 +23,10 @@ pub struct Cell {
 /// Why work on a cell stopped.
 pub enum Stop {
     /// The cell must be split along `row`, which holds for `size` of its points. The work then starts again on each part.
-    Split { row: Affine, size: BigInt },
+    Split {
+        row: Affine,
+        size: BigInt,
+    },
     GiveUp(GiveUp),
 }
 

@@ -36,6 +36,7 @@ fn count_warps(flow: &Flow, shape: Shape, scopes: &mut Scopes, visits: &Visits) 
             Err(_) => sums[visit.block] = None,
         }
     }
-    let narrow = |sum: BranchWarps| Some(Warps { all: sum.all.try_into().ok()?, divergent: sum.divergent.try_into().ok()? });
+    let narrow =
+        |sum: BranchWarps| Some(Warps { all: sum.all.try_into().ok()?, divergent: sum.divergent.try_into().ok()? });
     sums.into_iter().map(|sum| sum.and_then(narrow)).collect()
 }

@@ -132,7 +132,8 @@ impl Evaluator<'_> {
     /// Returns `of / by`, rounded down, for a positive `by`. Only the part that does not divide evenly needs a variable.
     pub fn floor(&mut self, of: &Affine, by: i128) -> Result<Affine, Stop> {
         let multiples = of.terms.iter().filter(|&&(_, factor)| factor % by == 0);
-        let whole = Affine::new(multiples.map(|&(variable, factor)| (variable, factor / by)), of.constant.div_euclid(by));
+        let whole =
+            Affine::new(multiples.map(|&(variable, factor)| (variable, factor / by)), of.constant.div_euclid(by));
         let rest = of.plus(-by, &whole)?;
         let quotients = self.range(&rest)?.divided(by);
         if quotients.has_one_value() {
@@ -147,8 +148,9 @@ impl Evaluator<'_> {
     /// It takes the operand that has the fewest values, and halves its widest variable. It never returns `Ok`.
     pub fn split_towards_constant<T>(&mut self, operands: &[&Affine]) -> Result<T, Stop> {
         let system = &self.cell.system;
-        let combinations =
-            |operand: &Affine| operand.variables().map(|variable| system.extent(variable)).fold(1, i128::saturating_mul);
+        let combinations = |operand: &Affine| {
+            operand.variables().map(|variable| system.extent(variable)).fold(1, i128::saturating_mul)
+        };
         let varying = operands.iter().filter(|operand| operand.as_constant().is_none());
         let operand = varying.min_by_key(|operand| combinations(operand)).expect("some operand is not constant");
         if combinations(operand) > MAX_VALUES {

@@ -52,7 +52,12 @@ pub fn formulas(flow: &Flow, launch: &Launch, time_limit: Duration) -> Result<Fo
     Ok(Formulas { symbols, blocks, dependences, obstacle })
 }
 
-fn formula_of_each_block(flow: &Flow, launch: &Launch, symbols: &[(String, u64)], deadline: Instant) -> Vec<Result<String>> {
+fn formula_of_each_block(
+    flow: &Flow,
+    launch: &Launch,
+    symbols: &[(String, u64)],
+    deadline: Instant,
+) -> Vec<Result<String>> {
     let bounds: Vec<_> = symbols.iter().map(|&(_, greatest)| Bounds::from_zero_to(greatest.into())).collect();
     let mut scopes = Scopes::new(launch.shape, &bounds, deadline);
     let visits = match unfold::visits(flow, launch, &mut scopes) {

@@ -57,7 +57,10 @@ impl Evaluator<'_> {
                 let Division { dividend, quotient } = self.divide(left, divisor, sign, from)?;
                 dividend.plus(-divisor, &quotient)?
             }
-            And | Or | Xor if let Some(mask) = constant && runs_of_ones(mask) <= MAX_RUNS => {
+            And | Or | Xor
+                if let Some(mask) = constant
+                    && runs_of_ones(mask) <= MAX_RUNS =>
+            {
                 let common = self.masked(varying, mask, from)?;
                 // A sum has the common bits twice. `|` wants them once, and `^` not at all.
                 let sum = varying.offset(mask.into())?;

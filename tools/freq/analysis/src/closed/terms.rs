@@ -232,7 +232,9 @@ impl Terms {
             {
                 narrow[0]
             }
-            (FCompare(relation), &[left, right]) if let Some(test) = self.as_integer_test(relation, left, right) => test,
+            (FCompare(relation), &[left, right]) if let Some(test) = self.as_integer_test(relation, left, right) => {
+                test
+            }
             _ => self.add(held, Form::Apply(operation, operands.to_vec())),
         }
     }

@@ -62,7 +62,8 @@ impl Terms {
     fn bits_at(&self, term: Term, integer: Term, integer_bits: u64) -> u64 {
         match self.form(term) {
             Form::Apply(operation, operands) if term != integer => {
-                let values: Vec<_> = operands.iter().map(|&operand| self.bits_at(operand, integer, integer_bits)).collect();
+                let values: Vec<_> =
+                    operands.iter().map(|&operand| self.bits_at(operand, integer, integer_bits)).collect();
                 let result = apply(*operation, self.held(operands[0]), self.held(term), padded(&values));
                 result.expect("these operations are defined for all operands")
             }

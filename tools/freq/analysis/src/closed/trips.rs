@@ -149,8 +149,11 @@ impl Evaluator<'_> {
         let iteration = add_iteration_variable(&mut system, falling_margins)?;
         for NoWrap { line, bounds } in assumptions.iter().filter(|assumption| assumption.line.slope != 0) {
             let value = line.at(iteration)?;
-            let outside =
-                if line.slope > 0 { value.offset(-bounds.most - 1)? } else { value.offset(-bounds.least)?.opposite()? };
+            let outside = if line.slope > 0 {
+                value.offset(-bounds.most - 1)?
+            } else {
+                value.offset(-bounds.least)?.opposite()?
+            };
             if outside.range(&system.bounds)?.most >= 0 && count(system.with(outside), self.deadline)? != BigInt::ZERO {
                 return Ok(false);
             }
@@ -158,7 +161,12 @@ impl Evaluator<'_> {
         Ok(true)
     }
 
-    fn margin_of_test(&mut self, depth: usize, conjunct: Conjunct, assumptions: &mut Vec<NoWrap>) -> Result<Line, Stop> {
+    fn margin_of_test(
+        &mut self,
+        depth: usize,
+        conjunct: Conjunct,
+        assumptions: &mut Vec<NoWrap>,
+    ) -> Result<Line, Stop> {
         let Conjunct { test, is_negated } = conjunct;
         if let Form::Apply(Operation::Compare(sign, mut relation), ref sides) = *self.terms.form(test)
             && self.terms.depends_on_iteration(test, depth)
@@ -166,7 +174,8 @@ impl Evaluator<'_> {
             let left = self.number_line(depth, sides[0], sign, assumptions)?;
             let right = self.number_line(depth, sides[1], sign, assumptions)?;
             if is_negated {
-                relation = Relation { less: !relation.less, equal: !relation.equal, greater: !relation.greater, ..relation };
+                relation =
+                    Relation { less: !relation.less, equal: !relation.equal, greater: !relation.greater, ..relation };
             }
             return self.margin_of_relation(&right.plus(-1, &left)?, relation);
         }
@@ -201,7 +210,13 @@ impl Evaluator<'_> {
     }
 
     /// Returns the line of the number that a term stands for, and notes the assumption that it does not wrap.
-    fn number_line(&mut self, depth: usize, term: Term, sign: Sign, assumptions: &mut Vec<NoWrap>) -> Result<Line, Stop> {
+    fn number_line(
+        &mut self,
+        depth: usize,
+        term: Term,
+        sign: Sign,
+        assumptions: &mut Vec<NoWrap>,
+    ) -> Result<Line, Stop> {
         let held = self.terms.held(term);
         let Line { start, slope } = self.line(depth, term, assumptions)?.with_least_factors(held)?;
         let line = Line { start: self.number(&start, sign, held)?, slope };

@@ -314,7 +314,13 @@ impl Unfolder<'_> {
     }
 
     /// Goes through a loop that goes on while `condition` holds, once for all its iterations, and returns its exits.
-    fn counted_loop(&mut self, step: &Step, loop_values: &LoopValues, scope: Scope, condition: Term) -> Result<Vec<Edge>> {
+    fn counted_loop(
+        &mut self,
+        step: &Step,
+        loop_values: &LoopValues,
+        scope: Scope,
+        condition: Term,
+    ) -> Result<Vec<Edge>> {
         let depth = self.scopes.depth(scope);
         let inside = self.scopes.iterations(scope, condition);
         let mut exits = self.iteration(step, Some(inside))?.exits;
@@ -353,7 +359,8 @@ impl Unfolder<'_> {
             }
             if !iteration.exits.is_empty() {
                 for (&id, kept) in loop_values.all.iter().zip(&mut values_on_leaving) {
-                    *kept = terms.apply(Operation::Select, terms.held(*kept), &[is_still_inside, self.values[id], *kept]);
+                    *kept =
+                        terms.apply(Operation::Select, terms.held(*kept), &[is_still_inside, self.values[id], *kept]);
                 }
             }
             let all_go_on = iteration.exits.is_empty() && !iteration.back.is_empty();

@@ -81,7 +81,8 @@ fn take_connected_group(system: &mut System) -> Option<System> {
     let row = system.rows.pop()?;
     let mut group = System::with_unused_variables(system.bounds.len());
     group.rows.push(row);
-    while let Some(linked) = system.rows.iter().position(|row| row.variables().any(|variable| group.mentions(variable))) {
+    while let Some(linked) = system.rows.iter().position(|row| row.variables().any(|variable| group.mentions(variable)))
+    {
         group.rows.push(system.rows.swap_remove(linked));
     }
     for variable in 0..system.bounds.len() {
@@ -172,7 +173,8 @@ impl Sum {
         for row in &system.rows {
             for low in row.variables() {
                 for high in row.variables().filter(|&high| high != low) {
-                    let carries = |row: &Affine| row.factor(low).checked_mul(system.extent(low)) == Some(row.factor(high));
+                    let carries =
+                        |row: &Affine| row.factor(low).checked_mul(system.extent(low)) == Some(row.factor(high));
                     if system.rows.iter().all(carries) && is_free(low) && is_free(high) {
                         return Some((low, high));
                     }
@@ -238,12 +240,19 @@ impl Sum {
             // No split would bring the factors to one, so the variable cannot be eliminated.
             cases = i128::MAX;
         }
-        let each_value = PricedMove { next: Move::TryEachValue(variable), cases: system.extent(variable).saturating_mul(2) };
+        let each_value =
+            PricedMove { next: Move::TryEachValue(variable), cases: system.extent(variable).saturating_mul(2) };
         [PricedMove { next, cases }, each_value]
     }
 
     /// Sums over a variable whose factors are all 1 or -1, with a case for each two limits that can be the tightest.
-    fn eliminate(&mut self, mut system: System, weight: &Polynomial, floors: &[Variable], variable: Variable) -> Result<()> {
+    fn eliminate(
+        &mut self,
+        mut system: System,
+        weight: &Polynomial,
+        floors: &[Variable],
+        variable: Variable,
+    ) -> Result<()> {
         let (lower_limits, upper_limits) = system.take_limits(variable);
         for (lower_index, lower) in lower_limits.iter().enumerate() {
             for (upper_index, upper) in upper_limits.iter().enumerate() {
@@ -260,7 +269,13 @@ impl Sum {
         Ok(())
     }
 
-    fn try_each_value(&mut self, mut system: System, weight: &Polynomial, floors: &[Variable], variable: Variable) -> Result<()> {
+    fn try_each_value(
+        &mut self,
+        mut system: System,
+        weight: &Polynomial,
+        floors: &[Variable],
+        variable: Variable,
+    ) -> Result<()> {
         for value in system.bounds[variable].values() {
             system.bounds[variable] = Bounds::only(value);
             self.add_case(system.clone(), weight.clone(), floors)?;

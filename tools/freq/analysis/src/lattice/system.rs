@@ -141,8 +141,9 @@ impl System {
     fn take_rows(&mut self, variable: Variable) -> Vec<Affine> {
         let mut taken: Vec<_> = self.rows.extract_if(.., |row| row.mentions(variable)).collect();
         for bound in self.bound_rows(variable) {
-            let implies_bound =
-                |row: &Affine| row.factor(variable) == bound.factor(variable) && bound.is_never_below(row, &self.bounds);
+            let implies_bound = |row: &Affine| {
+                row.factor(variable) == bound.factor(variable) && bound.is_never_below(row, &self.bounds)
+            };
             if !taken.iter().any(implies_bound) {
                 taken.push(bound);
             }

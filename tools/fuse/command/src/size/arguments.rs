@@ -22,4 +22,3 @@ pub struct Arguments {
     #[arg(value_name = "FLAG", last = true)]
     pub(crate) flags: Vec<String>,
 }
-

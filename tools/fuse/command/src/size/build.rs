@@ -70,7 +70,11 @@ impl Builder<'_> {
 
         let log = self.project.store.log("size");
         let status = shell::logged(&mut compilation.into_command()?, &log)?;
-        ensure!(status.success(), "{name} did not compile; give the flags that it needs after `--`. {}", shell::tail(&log));
+        ensure!(
+            status.success(),
+            "{name} did not compile; give the flags that it needs after `--`. {}",
+            shell::tail(&log)
+        );
         let advice = "leave out a flag such as -S or -m32. -flto needs a link: for that, configure the application";
         Binary::read(&object, self.technique)?.with_context(|| format!("{name} did not become x86-64 code: {advice}"))
     }

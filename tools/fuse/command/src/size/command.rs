@@ -35,6 +35,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
 /// Files that are named on the command line need no configuration.
 fn open_project(arguments: &Arguments) -> Result<Project> {
     let folder = working_folder()?;
-    let config = if arguments.files.is_empty() { Config::load(&folder)? } else { Config::new(String::new(), String::new()) };
+    let config =
+        if arguments.files.is_empty() { Config::load(&folder)? } else { Config::new(String::new(), String::new()) };
     Project::open(folder, config)
 }

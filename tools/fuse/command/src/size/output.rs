@@ -20,8 +20,10 @@ struct Table {
 
 const PROGRAM_TABLE: Table =
     Table { file: "results.csv", header: "program,technique,text_bytes,instructions,saved_bytes,saved_percent" };
-const FUNCTION_TABLE: Table =
-    Table { file: "functions.csv", header: "program,function,technique,text_bytes,instructions,saved_bytes,saved_percent" };
+const FUNCTION_TABLE: Table = Table {
+    file: "functions.csv",
+    header: "program,function,technique,text_bytes,instructions,saved_bytes,saved_percent",
+};
 
 struct Chart {
     file: &'static str,
@@ -38,7 +40,12 @@ const CHARTS: [Chart; 2] = [
         decimals: 0,
         figure: |sizes, technique| sizes.saved_bytes(technique) as f64,
     },
-    Chart { file: "percentage-reduction.svg", title: "Reduction of the text (%)", decimals: 2, figure: Sizes::saved_percent },
+    Chart {
+        file: "percentage-reduction.svg",
+        title: "Reduction of the text (%)",
+        decimals: 2,
+        figure: Sizes::saved_percent,
+    },
 ];
 
 /// Fails if `folder` holds a file of the user's under one of our names.

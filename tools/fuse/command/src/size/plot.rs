@@ -77,13 +77,16 @@ impl Layout {
         let top = HEADER_HEIGHT + self.group_height * position;
         let name_x = self.left - LETTER_WIDTH;
         let name_y = top + BAR_HEIGHT * group.values.len() / 2 + 4;
-        let mut lines = vec![format!(r#"<text x="{name_x}" y="{name_y}" text-anchor="end">{}</text>"#, escape(group.name))];
+        let mut lines =
+            vec![format!(r#"<text x="{name_x}" y="{name_y}" text-anchor="end">{}</text>"#, escape(group.name))];
         for (index, (value, colour)) in group.values.iter().zip(COLOURS).enumerate() {
             let x = self.zero + value.min(0.0) * self.scale;
             let y = top + BAR_HEIGHT * index;
             let length = value.abs() * self.scale;
             let thickness = BAR_HEIGHT - 2;
-            lines.push(format!(r#"<rect x="{x:.1}" y="{y}" width="{length:.1}" height="{thickness}" fill="{colour}"/>"#));
+            lines.push(format!(
+                r#"<rect x="{x:.1}" y="{y}" width="{length:.1}" height="{thickness}" fill="{colour}"/>"#
+            ));
             let figure_x = x + length + 4.0;
             let figure_y = y + BAR_HEIGHT - 4;
             lines.push(format!(r#"<text x="{figure_x:.1}" y="{figure_y}">{value:.decimals$}</text>"#));
