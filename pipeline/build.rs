@@ -20,7 +20,7 @@ const PAYLOADS: [(&str, &str); 5] = [
 ];
 
 /// What those crates are built from.
-const SOURCES: [&str; 10] = [
+const SOURCES: [&str; 11] = [
     "capture",
     "dumps-format",
     "pass",
@@ -28,6 +28,7 @@ const SOURCES: [&str; 10] = [
     "support",
     "tools/count/runtime",
     "tools/count/tallies",
+    "tools/freq/kernel",
     "tools/fuse/planner",
     "Cargo.toml",
     "Cargo.lock",

@@ -7,8 +7,8 @@ use cere_tune::slurm::TASK_COMMAND;
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
 use {
-    by_hand, capture, check, configure, count, export, extract, flops, freq, hybrid, instrument, io_checker, manuals,
-    regions, replay, report, scale, size, status, trace, tune,
+    by_hand, capture, check, configure, count, export, extract, flops, hybrid, instrument, io_checker, manuals,
+    regions, replay, report, scale, status, trace, tune,
 };
 
 /// Cuts the hot loops out of a C, C++ or Fortran program as codelets: executables that replay a loop from its captured
@@ -95,9 +95,9 @@ pub enum Command {
         folder: PathBuf,
     },
     /// Count how often each block and line of a CUDA kernel runs, without running it
-    Freq(Box<freq::Freq>),
+    Freq(Box<cere_freq_command::Arguments>),
     /// Build with each technique of branch fusion, and compare the code's size
-    Size(size::Size),
+    Size(cere_fuse_command::Arguments),
     /// Say what is done, what is stale, and what takes up space
     Status,
     /// Free the space of stale results, caches and leftovers

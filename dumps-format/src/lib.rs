@@ -13,7 +13,6 @@ mod error;
 #[cfg(feature = "store")]
 pub mod extras;
 pub mod journal;
-pub mod kernel;
 pub mod machine;
 pub mod marks;
 pub mod plan;

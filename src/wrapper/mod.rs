@@ -4,7 +4,6 @@
 //! `CERE_MODE` steers, and the flags in `CERE_MIDEND_FLAGS` and `CERE_BACKEND_FLAGS`.
 
 mod by_hand;
-pub mod fusion;
 mod mode;
 mod region_table;
 mod stand_in;
@@ -19,7 +18,7 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 
 /// What the side tools add to every call of a compiler.
-pub const EXTENSIONS: &[Extension] = &[fusion::extend];
+pub const EXTENSIONS: &[Extension] = &[cere_fuse_command::extend_compilation];
 
 /// Acts as the wrapper of `driver`. It ends this process or replaces it, and so returns only with an error.
 pub fn run(driver: Driver, arguments: Vec<OsString>) -> Result<Infallible> {

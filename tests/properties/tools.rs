@@ -6,8 +6,8 @@ use cere_count::numbers::Style;
 use cere_count::options::Options;
 use cere_count_tools::profile::Profile;
 use cere_count_tools::{callgrind, merge, reports};
-use cere_dumps_format::kernel::{Kind, Parameter, Type};
 use cere_flops::sde;
+use cere_freq_kernel::{Kind, Parameter, Type};
 
 /// An instruction mix and a mask profile, as Intel SDE writes them.
 const MIX: &str = "# Mix output version 10\n# Starting tid 0,  OS-TID 7\n# EMIT_DYNAMIC_STATS FOR TID 0  OS-TID 7 EMIT #1\n\

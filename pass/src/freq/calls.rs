@@ -1,7 +1,7 @@
 //! What the functions of LLVM and of NVIDIA's maths library mean.
 
-use cere_dumps_format::kernel::Sign::{Signed, Unsigned};
-use cere_dumps_format::kernel::{Operation, Register, Sign};
+use cere_freq_kernel::Sign::{Signed, Unsigned};
+use cere_freq_kernel::{Operation, Register, Sign};
 
 pub enum Meaning {
     Register(Register, usize),

@@ -2,7 +2,7 @@
 
 use super::ir::{Item, llvm};
 use crate::llvm::string;
-use cere_dumps_format::kernel::{Kind, Place};
+use cere_freq_kernel::{Kind, Place};
 use llvm_sys::core::*;
 use llvm_sys::debuginfo::{LLVMMetadataKind as MetadataKind, *};
 use llvm_sys::prelude::*;

@@ -1,7 +1,7 @@
 //! What reading a kernel needs of LLVM, as Rust types.
 
 use crate::llvm::{linked_list, string};
-use cere_dumps_format::kernel::Type;
+use cere_freq_kernel::Type;
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
 use llvm_sys::target::*;

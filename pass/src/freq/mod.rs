@@ -9,7 +9,7 @@ mod slice;
 mod work;
 
 use cere_dumps_format::envelope::Record;
-use cere_dumps_format::kernel::{Block, DeviceCode, End, Kernel, Line, REQUEST_FILE, Request, Work};
+use cere_freq_kernel::{Block, DeviceCode, End, Kernel, Line, REQUEST_FILE, Request, Work};
 use debug::Files;
 use ir::{Item, Layout, instructions, llvm};
 use llvm_sys::LLVMOpcode as Opcode;

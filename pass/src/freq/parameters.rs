@@ -3,7 +3,7 @@
 use super::debug::Node;
 use super::ir::{Item, Layout, instructions, kind, llvm, scalar};
 use super::prepare::{fields, structure_of};
-use cere_dumps_format::kernel::{Kind, Parameter, Type};
+use cere_freq_kernel::{Kind, Parameter, Type};
 use llvm_sys::core::*;
 use llvm_sys::{LLVMOpcode as Opcode, LLVMTypeKind as TypeKind};
 use std::collections::HashMap;

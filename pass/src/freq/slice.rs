@@ -3,8 +3,8 @@
 use super::calls::{Meaning, library_name, meaning};
 use super::debug::Files;
 use super::ir::{Item, Layout, kind, llvm, scalar};
-use cere_dumps_format::kernel::Sign::{Signed, Unsigned};
-use cere_dumps_format::kernel::{BlockId, Operation, Relation, Source, Type, Value, ValueId};
+use cere_freq_kernel::Sign::{Signed, Unsigned};
+use cere_freq_kernel::{BlockId, Operation, Relation, Source, Type, Value, ValueId};
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
 use llvm_sys::{LLVMIntPredicate, LLVMOpcode as Opcode, LLVMTypeKind as TypeKind};

@@ -2,7 +2,7 @@
 
 use super::calls::{Meaning, library_name, meaning};
 use super::ir::{Item, Layout, kind, llvm};
-use cere_dumps_format::kernel::{Operation, Space, Work};
+use cere_freq_kernel::{Operation, Space, Work};
 use llvm_sys::core::*;
 use llvm_sys::{LLVMAtomicRMWBinOp as Atomic, LLVMOpcode as Opcode, LLVMTypeKind as TypeKind};
 use std::collections::{BTreeSet, HashMap};
