@@ -1,9 +1,15 @@
 //! Groups a region's invocations by their time, and picks one to stand for each group.
 //!
-//! k-means runs on the logarithms of a sample, taken at even steps of both count and time, so that a rare invocation
-//! that holds much of the time is as visible as a common cheap one. In one dimension clusters are intervals, so every
-//! invocation is then assigned by two comparisons. Weights make the predicted total exact for any k, so that cannot
-//! choose k: it is the smallest for which the invocations lie close enough to their representatives.
+//! A region may run a million times, and a codelet can hold only a few of those invocations. Invocations that take about
+//! the same time probably do the same work, so they form a *cluster*. Its *representative* is captured, and its weight
+//! says how many times the representative's time the whole cluster takes.
+//!
+//! The clusters come from k-means on the logarithms of the times. It runs on a sample, which is taken at even steps of
+//! both count and time, so that a rare invocation with much of the time is as visible as a common cheap one. In one
+//! dimension clusters are intervals, so every other invocation is then assigned by two comparisons.
+//!
+//! The weights make the predicted total exact for any number of clusters, so that total cannot choose the number. We take
+//! the smallest number for which the invocations lie close enough to their representatives.
 
 use cere_dumps_format::{Cycles, Invocation};
 use linfa::DatasetBase;
@@ -13,16 +19,21 @@ use ndarray::Array2;
 use rand::SeedableRng;
 use rand_xoshiro::Xoshiro256Plus;
 use serde::{Deserialize, Serialize};
-use std::ops::RangeInclusive;
+use std::cmp::Reverse;
+use std::ops::{Range, RangeInclusive};
 
 pub const MAX_CLUSTERS: usize = 16;
-/// The invocations' summed distance from their representatives, less the noise, over their total time.
+/// Beyond the noise, the invocations' summed distance from their representatives may be this share of their time.
 const MAX_SPREAD: f64 = 0.10;
-/// Neighbours that differ by more than this share do different work; it is not noise.
+/// Consecutive invocations that differ by more than this share do different work, which is not noise.
 const MAX_NOISE: f64 = 0.05;
+/// The noise is judged from at most this many consecutive pairs.
+const MAX_NOISE_SAMPLES: usize = 10_000;
+/// The sample has up to this many invocations by count, and as many by time.
 const SAMPLES_EACH_WAY: usize = 500;
 const SEED: u64 = 1;
 
+/// An invocation, with its time in the trace.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub invocation: Invocation,
@@ -31,75 +42,108 @@ pub struct Member {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cluster {
-    /// The times that belong to it.
+    /// The invocations with these times are its members.
     pub range: RangeInclusive<Cycles>,
     pub size: u64,
     pub total: Cycles,
-    /// The member with the median time.
+    /// The first member with the median time.
     pub representative: Member,
-    /// The nearest to it among the later members, or the early ones, for when its capture fails.
+    /// The member to capture if the representative's capture fails. It is the later member with the nearest time, unless
+    /// [`Cluster::take_early_spare`] has changed it.
     pub spare: Option<Member>,
 }
 
 impl Cluster {
-    /// How many times `member`'s cycles the whole cluster takes.
+    /// Says how many times `member`'s cycles the whole cluster takes.
     pub fn weight(&self, member: Member) -> f64 {
         self.total.float() / member.cycles.float()
     }
 
-    /// For a run that is killed, and so may not get as far again: a representative in the second half of its thread gets a
-    /// spare from a first half. `counts` has each thread's invocations. The representative itself stays, since where work
-    /// grows, an early member has the median time only by being slow.
+    /// Gives a representative in the second half of its thread a spare from the first half of a thread.
+    ///
+    /// This is for a run that is killed, and so may not get as far the next time. The representative itself stays,
+    /// because where the work grows, an early member has the median time only by being slow. `counts` has the number of
+    /// invocations in each thread.
     pub fn take_early_spare(&mut self, trace: &[Cycles], counts: &[u64]) {
-        let mut halves = counts.iter().scan(0, |next, &count| {
-            let first = std::mem::replace(next, *next + count as usize);
-            Some(first..first + (count as usize).div_ceil(2))
-        });
-        let members =
-            halves.clone().flatten().map(|index| Member { invocation: Invocation::at(index), cycles: trace[index] });
-        if !halves.any(|half| half.contains(&self.representative.invocation.index())) {
-            let distance = |one: &Member| one.cycles.0.abs_diff(self.representative.cycles.0);
-            self.spare = members.filter(|one| self.range.contains(&one.cycles)).min_by_key(distance).or(self.spare);
+        let halves = first_halves(counts);
+        if halves.iter().any(|half| half.contains(&self.representative.invocation.index())) {
+            return;
         }
+        let early = nearest_member(trace, halves.into_iter().flatten(), &self.range, self.representative.cycles);
+        self.spare = early.or(self.spare);
     }
 }
 
-/// The clusters, costliest first. The same trace always gives the same ones.
+/// Returns the positions in the trace of the first half of each thread's invocations.
+fn first_halves(counts: &[u64]) -> Vec<Range<usize>> {
+    let mut halves = Vec::new();
+    let mut start = 0;
+    for &count in counts {
+        halves.push(start..start + (count as usize).div_ceil(2));
+        start += count as usize;
+    }
+    halves
+}
+
+/// Among these positions in the trace, finds the first member of `range` whose time is nearest to `wanted`.
+fn nearest_member(
+    trace: &[Cycles],
+    positions: impl Iterator<Item = usize> + Clone,
+    range: &RangeInclusive<Cycles>,
+    wanted: Cycles,
+) -> Option<Member> {
+    // An exact match usually comes early, which saves reading all of a long trace.
+    let exact = positions.clone().find(|&position| trace[position] == wanted);
+    let members = positions.filter(|&position| range.contains(&trace[position]));
+    let position = exact.or_else(|| members.min_by_key(|&position| trace[position].0.abs_diff(wanted.0)))?;
+    Some(Member { invocation: Invocation::at(position), cycles: trace[position] })
+}
+
+/// Returns the clusters, the costliest first. The same trace always gives the same ones.
 pub fn cluster(trace: &[Cycles]) -> Vec<Cluster> {
     let mut sorted = trace.to_vec();
     sorted.sort_unstable();
     let total = sorted.iter().copied().sum::<Cycles>().float();
-    let (points, allowed) = (sample(&sorted, total), (MAX_SPREAD + noise(trace)) * total);
-    let distinct = points.chunk_by(|a, b| a == b).count();
+    let allowed_spread = (MAX_SPREAD + noise(trace)) * total;
+    let points: Vec<f64> = sample(&sorted, total).into_iter().map(|cycles| cycles.float().max(1.0).ln()).collect();
+    let distinct_points = points.chunk_by(|a, b| a == b).count();
 
     let mut groups = Vec::new();
-    for k in 1..=distinct.min(MAX_CLUSTERS) {
-        groups = split(&sorted, &centres(&points, k));
-        let distance = |group: &&[Cycles]| group.iter().map(|cycles| cycles.0.abs_diff(median(group).0)).sum::<u64>();
-        if groups.iter().map(distance).sum::<u64>() as f64 <= allowed {
+    for count in 1..=distinct_points.min(MAX_CLUSTERS) {
+        groups = split(&sorted, &centres(&points, count));
+        let spread: u64 = groups.iter().map(|group| distance_from_middle(group)).sum();
+        if spread as f64 <= allowed_spread {
             break;
         }
     }
     let mut clusters: Vec<_> = groups.into_iter().map(|group| describe(group, trace)).collect();
-    clusters.sort_by_key(|cluster| std::cmp::Reverse(cluster.total));
+    clusters.sort_by_key(|cluster| Reverse(cluster.total));
     clusters
 }
 
-fn median(sorted: &[Cycles]) -> Cycles {
+/// Of two middle times this takes the lower, because a representative must be a real invocation.
+fn middle_time(sorted: &[Cycles]) -> Cycles {
     sorted[(sorted.len() - 1) / 2]
 }
 
-/// The typical relative difference between one invocation and the next.
-fn noise(trace: &[Cycles]) -> f64 {
-    let pairs = trace.windows(2).step_by(trace.len() / 10_000 + 1);
-    let mut steps: Vec<_> =
-        pairs.map(|pair| pair[0].0.abs_diff(pair[1].0) as f64 / pair[0].max(pair[1]).float().max(1.0)).collect();
-    steps.sort_by(f64::total_cmp);
-    steps.get(steps.len() / 2).map_or(0.0, |step| step.min(MAX_NOISE))
+fn distance_from_middle(sorted: &[Cycles]) -> u64 {
+    let middle = middle_time(sorted);
+    sorted.iter().map(|cycles| cycles.0.abs_diff(middle.0)).sum()
 }
 
-/// Logarithms, in order.
-fn sample(sorted: &[Cycles], total: f64) -> Vec<f64> {
+/// Returns the typical relative difference between one invocation and the next.
+fn noise(trace: &[Cycles]) -> f64 {
+    let mut differences = Vec::new();
+    for pair in trace.windows(2).step_by(trace.len() / MAX_NOISE_SAMPLES + 1) {
+        let larger = pair[0].max(pair[1]).float().max(1.0);
+        differences.push(pair[0].0.abs_diff(pair[1].0) as f64 / larger);
+    }
+    differences.sort_by(f64::total_cmp);
+    differences.get(differences.len() / 2).map_or(0.0, |typical| typical.min(MAX_NOISE))
+}
+
+/// Picks times at even steps of count, and as many at even steps of summed time. They are returned in order.
+fn sample(sorted: &[Cycles], total: f64) -> Vec<Cycles> {
     let mut picked: Vec<_> = sorted.iter().copied().step_by(sorted.len() / SAMPLES_EACH_WAY + 1).collect();
     let step = total.max(1.0) / picked.len().max(1) as f64;
     let mut until_next = step / 2.0;
@@ -111,32 +155,38 @@ fn sample(sorted: &[Cycles], total: f64) -> Vec<f64> {
         }
     }
     picked.sort_unstable();
-    picked.into_iter().map(|cycles| cycles.float().max(1.0).ln()).collect()
+    picked
 }
 
-fn centres(points: &[f64], k: usize) -> Vec<f64> {
+/// Runs k-means, and returns `count` centres in order.
+fn centres(points: &[f64], count: usize) -> Vec<f64> {
     let data = DatasetBase::from(Array2::from_shape_fn((points.len(), 1), |(row, _)| points[row]));
-    let model = KMeans::params_with_rng(k, Xoshiro256Plus::seed_from_u64(SEED)).n_runs(3).tolerance(1e-3).fit(&data);
-    let mut centres: Vec<_> =
-        model.expect("there are at least k distinct, finite points").centroids().iter().copied().collect();
+    let parameters = KMeans::params_with_rng(count, Xoshiro256Plus::seed_from_u64(SEED)).n_runs(3).tolerance(1e-3);
+    let model = parameters.fit(&data).expect("there are at least as many distinct, finite points as centres");
+    let mut centres: Vec<_> = model.centroids().iter().copied().collect();
     centres.sort_by(f64::total_cmp);
     centres
 }
 
-fn split<'a>(mut sorted: &'a [Cycles], centres: &[f64]) -> Vec<&'a [Cycles]> {
-    let bounds = centres.windows(2).map(|pair| pair[0].midpoint(pair[1]).exp()).chain([f64::INFINITY]);
-    let take = |bound: f64| sorted.split_off(..sorted.partition_point(|cycles| cycles.float() < bound));
-    bounds.filter_map(take).filter(|group| !group.is_empty()).collect()
+/// Cuts the times into groups, halfway between neighbouring centres. The centres are logarithms.
+fn split<'a>(sorted: &'a [Cycles], centres: &[f64]) -> Vec<&'a [Cycles]> {
+    let mut groups = Vec::new();
+    let mut rest = sorted;
+    for pair in centres.windows(2) {
+        let boundary = pair[0].midpoint(pair[1]).exp();
+        let (below, above) = rest.split_at(rest.partition_point(|cycles| cycles.float() < boundary));
+        groups.push(below);
+        rest = above;
+    }
+    groups.push(rest);
+    groups.retain(|group| !group.is_empty());
+    groups
 }
 
+/// Makes a cluster of a group of sorted times.
 fn describe(group: &[Cycles], trace: &[Cycles]) -> Cluster {
-    let (range, middle) = (group[0]..=group[group.len() - 1], median(group));
-    let nearest_from = |first: usize| {
-        let members = || trace.iter().enumerate().skip(first).filter(|(_, cycles)| range.contains(cycles));
-        let exact = members().find(|&(_, &cycles)| cycles == middle);
-        let nearest = exact.or_else(|| members().min_by_key(|(_, cycles)| cycles.0.abs_diff(middle.0)));
-        nearest.map(|(index, &cycles)| Member { invocation: Invocation::at(index), cycles })
-    };
+    let range = group[0]..=group[group.len() - 1];
+    let nearest_from = |first: usize| nearest_member(trace, first..trace.len(), &range, middle_time(group));
     let representative = nearest_from(0).expect("a group has members");
     let spare = nearest_from(representative.invocation.index() + 1);
     Cluster { range, size: group.len() as u64, total: group.iter().copied().sum(), representative, spare }
@@ -200,5 +250,53 @@ mod tests {
         assert_eq!(cluster(&[Cycles(5)])[0].representative, Member { invocation: Invocation(1), cycles: Cycles(5) });
         assert_eq!(cluster(&[Cycles(5); 3]).len(), 1);
         assert_eq!(cluster(&[Cycles(5), Cycles(5000)]).len(), 2);
+    }
+
+    #[test]
+    fn a_cluster_is_stood_for_by_its_first_member_with_the_lower_middle_time() {
+        let member = |invocation, cycles| Member { invocation: Invocation(invocation), cycles: Cycles(cycles) };
+        let expected = Cluster {
+            range: Cycles(990)..=Cycles(1020),
+            size: 6,
+            total: Cycles(6018),
+            representative: member(2, 1000),
+            spare: Some(member(6, 1002)),
+        };
+        assert_eq!(cluster(&[996, 1000, 1020, 990, 1010, 1002].map(Cycles)), [expected]);
+    }
+
+    #[test]
+    fn a_cluster_is_split_when_its_spread_exceeds_a_tenth_and_the_noise() {
+        let two_phases = |second: u64| [[Cycles(1000); 50], [Cycles(second); 50]].concat();
+        assert_eq!(cluster(&two_phases(1220)).len(), 1);
+        assert_eq!(cluster(&two_phases(1230)).len(), 2);
+        let alternating = |second: u64| [Cycles(1000), Cycles(second)].repeat(50);
+        assert_eq!(cluster(&alternating(1350)).len(), 1);
+        assert_eq!(cluster(&alternating(1360)).len(), 2);
+    }
+
+    #[test]
+    fn noise_is_the_typical_step_between_invocations_up_to_a_limit() {
+        assert_eq!(noise(&[1000, 990, 1000, 980, 1000, 500].map(Cycles)), 0.02);
+        assert_eq!(noise(&[1000, 500].map(Cycles)), MAX_NOISE);
+        assert_eq!(noise(&[Cycles(1000)]), 0.0);
+    }
+
+    #[test]
+    fn the_sample_is_taken_both_by_count_and_by_time() {
+        assert_eq!(sample(&[5, 15, 20, 40].map(Cycles), 80.0), [5, 15, 15, 20, 20, 40, 40, 40].map(Cycles));
+        assert_eq!(sample(&[10, 30].map(Cycles), 40.0), [10, 30, 30, 30].map(Cycles));
+        assert_eq!(sample(&[Cycles(10); 1200], 12_000.0).len(), 2 * 400);
+    }
+
+    #[test]
+    fn groups_part_halfway_between_the_logarithms_of_their_centres() {
+        let times = [90, 199, 201, 500].map(Cycles);
+        assert_eq!(split(&times, &[100.0, 400.0, 1e6].map(f64::ln)), [&times[..2], &times[2..]]);
+    }
+
+    #[test]
+    fn each_thread_has_its_own_first_half() {
+        assert_eq!(first_halves(&[5, 4, 1]), [0..3, 5..7, 9..10]);
     }
 }

@@ -1,221 +1,405 @@
-//! From pairs of times, taken moments apart in the application and in a replay, to an error and its noise.
+//! Estimates how far a codelet's time is from its region's time in the application, and how sure that estimate is.
 //!
-//! A machine's speed drifts by tens of percent, and a pair's ratio does not. Within a cluster the median ratio counts,
-//! and clusters count by their time. Every other pair picks the warm-up state, and the error is taken from the rest, so
-//! that a lucky pick cannot flatter it.
+//! A shared machine's speed drifts by tens of percent, so a replay cannot be compared with a time from an earlier run.
+//! Instead the application times one invocation and pauses, and the codelet is timed at once on the same core. Those
+//! two times are a *pair*. Drift slows both alike, and cancels in their ratio.
+//!
+//! Each cluster of invocations has its own pairs. Its ratio is their median, which an interrupted call does not move.
+//! The region's ratio is the mean of its clusters' ratios, each counted by its time in the application. The noise is
+//! half of a 95% interval, and comes from how much the pairs scatter. A cluster with too few pairs to show its scatter
+//! is taken to scatter as much as the invocations did between the traced run and this one.
+//!
+//! A pair may hold replays in several warm-up states, and we want the state that is closest to the application. Picking
+//! the best of several and reporting its error on the same pairs would flatter it, since luck helped to pick it. So
+//! every other pair picks the state, and the error comes from the rest.
 
-use crate::robust::{errors_for_95_percent, median, scatter, standard_error};
 use cere_dumps_format::Cycles;
+use cere_statistics::{errors_for_95_percent, median, scatter, scatter_around, standard_error};
 use serde::{Deserialize, Serialize};
 
-/// With fewer pairs to pick on, the default state stays.
+/// With fewer pairs than this to pick on, the default warm-up state stays.
 const MIN_PICKING_PAIRS: usize = 5;
-/// A cluster with fewer pairs cannot tell its own scatter.
+/// A cluster with fewer pairs than this cannot tell its own scatter.
 pub const MIN_SCATTER_PAIRS: usize = 5;
-/// A state must also win by this much, when the noise is smaller still.
+/// A state must beat the default by more than the noise, and by at least this share.
 const MIN_GAIN: f64 = 0.01;
+/// The position of the default warm-up state in [`Pair::replays`].
+const DEFAULT_STATE: usize = 0;
 
+/// One invocation in the application, and the replays that were timed right after it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pair {
-    /// The application's invocation, in the traced run and now.
+    /// The invocation's time in the traced run.
     pub traced: Cycles,
+    /// The same invocation's time in this run.
     pub application: Cycles,
-    /// The representative's replay in each state, the default first.
+    /// The time of the representative's replay in each warm-up state. The default state comes first.
     pub replays: Vec<Cycles>,
 }
 
-/// A cluster's representative and pairs.
+/// The pairs of one cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Paired {
+    /// How many times its representative's cycles the whole cluster takes.
     pub weight: f64,
+    /// The representative's time in the traced run.
     pub traced: Cycles,
     pub pairs: Vec<Pair>,
 }
 
+/// What the pairs say of a region.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Estimate {
-    /// A position in [`Pair::replays`].
+    /// The warm-up state that was picked, as a position in [`Pair::replays`].
     pub state: usize,
-    /// Each state's replay over the application, on the pairs that picked. Empty when there was no pick.
+    /// Each state's replay time over the application's, on the pairs that picked. It is empty when there was no pick.
     pub tried: Vec<f64>,
-    /// For each cluster: the application's cycles for its representative, and the median of the replays.
+    /// For each cluster, the application's cycles for its representative, and then the median of its replays.
     pub clusters: Vec<(Cycles, Cycles)>,
-    /// Half the width of the error's 95% interval, in points.
+    /// Half the width of the error's 95% interval, in percentage points.
     pub noise: f64,
     /// How many pairs the error comes from.
     pub pairs: usize,
-    /// The share of the time in clusters that got none.
+    /// The share of the region's time in clusters that got no pair.
     pub unpaired: f64,
-    /// The predicted time over the application's.
+    /// The time that the replays predict, over the application's.
     pub ratio: f64,
-    /// The fastest replays over the usual ones.
+    /// The fastest replays' time over the usual ones'.
     pub quiet_share: f64,
 }
 
-/// One cluster in one state, from some of its pairs.
-struct Reading {
+/// Estimates a region's error from its clusters' pairs. Clusters that have no pair yet are left out.
+pub fn estimate(clusters: &[Paired]) -> Estimate {
+    let drift = drift_between_runs(clusters);
+    let states = states_to_pick_from(clusters);
+    let tried: Vec<Ratio> = (0..states).map(|state| combine(&measure(clusters, Part::Picking, state, drift))).collect();
+    let state = pick_state(&tried);
+
+    let reporting = if tried.is_empty() { Part::All } else { Part::Reporting };
+    let measured = measure(clusters, reporting, state, drift);
+    let ratio = combine(&measured);
+
+    let mut total_time = 0.0;
+    let mut quiet_time = 0.0;
+    let mut unpaired_time = 0.0;
+    let mut pairs = 0;
+    for cluster in &measured {
+        total_time += cluster.time;
+        quiet_time += cluster.time * cluster.fastest_replay / cluster.replay;
+        if cluster.is_paired {
+            pairs += cluster.pairs;
+        } else {
+            unpaired_time += cluster.time;
+        }
+    }
+    Estimate {
+        state,
+        tried: tried.iter().map(|ratio| ratio.value).collect(),
+        clusters: measured.iter().map(Measurement::application_and_replay).collect(),
+        noise: ratio.noise_in_points(),
+        pairs,
+        unpaired: unpaired_time / total_time,
+        ratio: ratio.value,
+        quiet_share: quiet_time / total_time,
+    }
+}
+
+/// Says how much an invocation's time differs between the traced run and this one, as the scatter of a logarithm.
+fn drift_between_runs(clusters: &[Paired]) -> f64 {
+    let pairs = clusters.iter().filter(|cluster| cluster.is_paired()).flat_map(|cluster| &cluster.pairs);
+    let changes: Vec<f64> = pairs.map(|pair| (pair.application.float() / pair.traced.float()).ln()).collect();
+    if changes.is_empty() { 0.0 } else { scatter_around(0.0, &changes) }
+}
+
+/// Returns the number of warm-up states that every pair has tried, or 0 if there is no choice or too little to go by.
+fn states_to_pick_from(clusters: &[Paired]) -> usize {
+    let pairs = clusters.iter().flat_map(|cluster| &cluster.pairs);
+    let states = pairs.map(|pair| pair.replays.len()).min().unwrap_or(0);
+    let picking_pairs: usize = clusters.iter().map(|cluster| cluster.pairs.len() / 2).sum();
+    if states > 1 && picking_pairs >= MIN_PICKING_PAIRS { states } else { 0 }
+}
+
+/// Returns the state that is closest to the application, if it clearly beats the default.
+fn pick_state(tried: &[Ratio]) -> usize {
+    let distance = |state: usize| tried[state].value.ln().abs();
+    let Some(closest) = (0..tried.len()).min_by(|&a, &b| distance(a).total_cmp(&distance(b))) else {
+        return DEFAULT_STATE;
+    };
+    let gain = distance(DEFAULT_STATE) - distance(closest);
+    if gain > tried[DEFAULT_STATE].half_width.max(MIN_GAIN) { closest } else { DEFAULT_STATE }
+}
+
+/// Which of a cluster's pairs are used.
+#[derive(Clone, Copy)]
+enum Part {
+    All,
+    /// The second pair, the fourth, and so on.
+    Picking,
+    /// The first pair, the third, and so on. A cluster with a single pair therefore still counts in the error.
+    Reporting,
+}
+
+impl Part {
+    fn of(self, pairs: &[Pair]) -> Vec<&Pair> {
+        match self {
+            Self::All => pairs.iter().collect(),
+            Self::Picking => pairs.iter().skip(1).step_by(2).collect(),
+            Self::Reporting => pairs.iter().step_by(2).collect(),
+        }
+    }
+}
+
+/// What some of a cluster's pairs say of one warm-up state.
+struct Measurement {
+    /// The median time of the replays.
     replay: f64,
     fastest_replay: f64,
-    /// The logarithm of the replay over the application.
-    ratio: f64,
+    /// The logarithm of the replay's time over the application's.
+    log_ratio: f64,
+    /// The standard error of `log_ratio`.
     standard_error: f64,
-    /// How many pairs the scatter behind that comes from, unless the drift between the runs stood in for it.
-    scatter_pairs: Option<usize>,
-    /// The cluster's time in the application.
+    pairs: usize,
+    /// The whole cluster's time in the application.
     time: f64,
     is_paired: bool,
 }
 
+impl Measurement {
+    fn application_and_replay(&self) -> (Cycles, Cycles) {
+        let application = self.replay / self.log_ratio.exp();
+        (Cycles(application.round() as u64), Cycles(self.replay.round() as u64))
+    }
+}
+
+fn measure(clusters: &[Paired], part: Part, state: usize, drift: f64) -> Vec<Measurement> {
+    let mut measurements = Vec::new();
+    for cluster in clusters {
+        let pairs = part.of(&cluster.pairs);
+        if !pairs.is_empty() {
+            measurements.push(cluster.measure(&pairs, state, drift));
+        }
+    }
+    measurements
+}
+
 impl Paired {
-    /// A cluster that the run did not time has one replay, and its traced time in the application's place.
+    /// A cluster that the run did not time has one made-up pair, with its traced time in the application's place.
     fn is_paired(&self) -> bool {
-        !matches!(self.pairs[..], [Pair { traced, application, .. }] if traced == self.traced && application == traced)
+        match &self.pairs[..] {
+            [only] => only.traced != self.traced || only.application != self.traced,
+            _ => true,
+        }
     }
 
-    /// `run_to_run` stands in for the scatter where there are too few pairs.
-    fn read(&self, pairs: &[&Pair], state: usize, run_to_run: f64) -> Reading {
-        // A sampled invocation is like the representative, and not the same. If the trace shows real differences of
-        // work, allowing for them steadies the ratios; if it shows only noise, that unsettles them.
-        let ratios = |allow: bool| -> Vec<f64> {
-            let work = |pair: &Pair| if allow { pair.traced.float() / self.traced.float() } else { 1.0 };
-            pairs
-                .iter()
-                .map(|pair| (pair.replays[state].float() * work(pair) / pair.application.float()).ln())
-                .collect()
-        };
-        let (plain, allowed) = (ratios(false), ratios(true));
-        let ratios = if scatter(&allowed) <= scatter(&plain) { allowed } else { plain };
-        let deviation = scatter(&ratios).max(if pairs.len() < MIN_SCATTER_PAIRS { run_to_run } else { 0.0 });
-        let (replay, ratio) = (median(pairs.iter().map(|pair| pair.replays[state].float())), median(ratios));
-        let standard_error = standard_error(deviation, pairs.len());
-        let fastest_replay = self.pairs.iter().map(|pair| pair.replays[state].float()).fold(replay, f64::min);
-        let time = self.weight * replay / ratio.exp();
-        let scatter_pairs = Some(pairs.len()).filter(|&count| count >= MIN_SCATTER_PAIRS);
-        Reading { replay, fastest_replay, ratio, standard_error, scatter_pairs, time, is_paired: self.is_paired() }
+    fn measure(&self, pairs: &[&Pair], state: usize, drift: f64) -> Measurement {
+        let log_ratios = self.log_ratios(pairs, state);
+        let mut deviation = scatter(&log_ratios);
+        if pairs.len() < MIN_SCATTER_PAIRS {
+            deviation = deviation.max(drift);
+        }
+        let log_ratio = median(log_ratios);
+        let replay = median(pairs.iter().map(|pair| pair.replays[state].float()));
+        Measurement {
+            replay,
+            fastest_replay: self.pairs.iter().map(|pair| pair.replays[state].float()).fold(replay, f64::min),
+            log_ratio,
+            standard_error: standard_error(deviation, pairs.len()),
+            pairs: pairs.len(),
+            time: self.weight * replay / log_ratio.exp(),
+            is_paired: self.is_paired(),
+        }
+    }
+
+    /// Returns the logarithm of each pair's replay time over its application time.
+    ///
+    /// A sampled invocation is like the representative, but it is not the same one. If their traced times differ because
+    /// their work does, allowing for that steadies the ratios. If they differ only by noise, it unsettles them. So both
+    /// ways are tried, and the steadier one counts.
+    fn log_ratios(&self, pairs: &[&Pair], state: usize) -> Vec<f64> {
+        let mut plain = Vec::new();
+        let mut adjusted = Vec::new();
+        for pair in pairs {
+            let replay = pair.replays[state].float();
+            let relative_work = pair.traced.float() / self.traced.float();
+            plain.push((replay / pair.application.float()).ln());
+            adjusted.push((replay * relative_work / pair.application.float()).ln());
+        }
+        if scatter(&adjusted) <= scatter(&plain) { adjusted } else { plain }
     }
 }
 
-/// The region's replay over its application time, and the relative half-width of that.
-fn combine(readings: &[Reading]) -> (f64, f64) {
-    let total: f64 = readings.iter().map(|one| one.time).sum();
-    let ratio = readings.iter().map(|one| one.time * one.ratio.exp()).sum::<f64>() / total;
-    let errors = |is_paired| {
-        let those = readings.iter().filter(move |one| one.is_paired == is_paired);
-        those.map(|one| one.time / total * one.standard_error)
-    };
-    // The clusters without a pair all suffer the same drift.
-    let variance = errors(true).map(|error| error.powi(2)).sum::<f64>() + errors(false).sum::<f64>().powi(2);
-    // Several clusters' scatters are together more certain than each one. This is Satterthwaite's count for their sum.
-    let doubt = |one: &Reading| Some((one.time / total * one.standard_error).powi(4) / one.scatter_pairs? as f64);
-    let doubt: f64 = readings.iter().filter_map(doubt).sum();
-    let count = if doubt > 0.0 { variance.powi(2) / doubt } else { f64::INFINITY };
-    (ratio, errors_for_95_percent(count) * variance.sqrt())
+/// A region's replay time over its time in the application.
+struct Ratio {
+    value: f64,
+    /// Half the width of the 95% interval of the value's logarithm.
+    half_width: f64,
 }
 
-/// Clusters that have no pair yet are left out.
-pub fn estimate(clusters: &[Paired]) -> Estimate {
-    let all = || clusters.iter().flat_map(|cluster| &cluster.pairs);
-    let paired = || clusters.iter().filter(|cluster| cluster.is_paired());
-    let drifts = paired().flat_map(|cluster| &cluster.pairs).map(|pair| pair.application.float() / pair.traced.float());
-    let run_to_run =
-        if paired().next().is_some() { 1.4826 * median(drifts.map(|drift| drift.ln().abs())) } else { 0.0 };
-    let states = all().map(|pair| pair.replays.len()).min().unwrap_or(1);
-    let picks =
-        states > 1 && clusters.iter().map(|cluster| cluster.pairs.len() / 2).sum::<usize>() >= MIN_PICKING_PAIRS;
-    let read = |first: usize, state: usize| -> Vec<Reading> {
-        let of_cluster = |cluster: &Paired| {
-            let pairs: Vec<_> = cluster.pairs.iter().skip(first).step_by(if picks { 2 } else { 1 }).collect();
-            (!pairs.is_empty()).then(|| cluster.read(&pairs, state, run_to_run))
-        };
-        clusters.iter().filter_map(of_cluster).collect()
-    };
-
-    let tried: Vec<_> = (0..if picks { states } else { 0 }).map(|state| combine(&read(1, state))).collect();
-    let off = |state: usize| tried[state].0.ln().abs();
-    let best = (0..tried.len()).min_by(|&a, &b| off(a).total_cmp(&off(b)));
-    let state = best.filter(|&best| off(0) - off(best) > tried[0].1.max(MIN_GAIN)).unwrap_or(0);
-
-    let readings = read(0, state);
-    let (ratio, half_width) = combine(&readings);
-    let signed_error = |ratio: f64| 100.0 * (ratio - 1.0) / ratio.max(1.0);
-    let cycles = |value: f64| Cycles(value.round() as u64);
-    let total_time: f64 = readings.iter().map(|one| one.time).sum();
-    Estimate {
-        state,
-        ratio,
-        quiet_share: readings.iter().map(|one| one.time * one.fastest_replay / one.replay).sum::<f64>() / total_time,
-        tried: tried.into_iter().map(|(ratio, _)| ratio).collect(),
-        clusters: readings.iter().map(|one| (cycles(one.replay / one.ratio.exp()), cycles(one.replay))).collect(),
-        noise: (signed_error(ratio * half_width.exp()) - signed_error(ratio / half_width.exp())) / 2.0,
-        unpaired: readings.iter().filter(|one| !one.is_paired).fold(0.0, |sum, one| sum + one.time) / total_time,
-        pairs: paired().map(|cluster| if picks { cluster.pairs.len().div_ceil(2) } else { cluster.pairs.len() }).sum(),
+impl Ratio {
+    /// Returns half the width of the interval on the scale of the error, which is in percent of the larger time.
+    fn noise_in_points(&self) -> f64 {
+        let signed_error = |ratio: f64| 100.0 * (ratio - 1.0) / ratio.max(1.0);
+        let highest = signed_error(self.value * self.half_width.exp());
+        let lowest = signed_error(self.value / self.half_width.exp());
+        (highest - lowest) / 2.0
     }
+}
+
+/// Adds up the clusters of a region, each in proportion to its time.
+fn combine(clusters: &[Measurement]) -> Ratio {
+    let total_time: f64 = clusters.iter().map(|cluster| cluster.time).sum();
+    let predicted_time: f64 = clusters.iter().map(|cluster| cluster.time * cluster.log_ratio.exp()).sum();
+
+    let mut paired_variance = 0.0;
+    let mut unpaired_error = 0.0;
+    let mut doubt_of_variance = 0.0;
+    for cluster in clusters {
+        let error = cluster.time / total_time * cluster.standard_error;
+        if cluster.is_paired {
+            paired_variance += error.powi(2);
+        } else {
+            // The clusters without a pair all suffer the same drift, so their errors add up and do not average out.
+            unpaired_error += error;
+        }
+        if cluster.pairs >= MIN_SCATTER_PAIRS {
+            doubt_of_variance += error.powi(4) / cluster.pairs as f64;
+        }
+    }
+    let variance = paired_variance + unpaired_error.powi(2);
+    // Several clusters' scatters are together more certain than each one. Satterthwaite's formula says how many pairs
+    // of a single cluster would be as certain.
+    let effective_pairs = if doubt_of_variance > 0.0 { variance.powi(2) / doubt_of_variance } else { f64::INFINITY };
+    Ratio { value: predicted_time / total_time, half_width: errors_for_95_percent(effective_pairs) * variance.sqrt() }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::assert_near;
     use rand::{Rng, SeedableRng};
 
-    /// A machine whose speed drifts by half from pair to pair, with `jitter` within a pair. `ratios` gives each state's
-    /// true ratio, by pair.
-    fn machine(seed: u64, count: usize, jitter: f64, ratios: impl Fn(usize) -> Vec<f64>) -> Vec<Paired> {
+    /// Simulates a machine whose speed drifts by half from pair to pair, and by `jitter` within a pair. For the number of
+    /// a pair, `true_ratios` gives each state's ratio.
+    fn simulate(seed: u64, count: usize, jitter: f64, true_ratios: impl Fn(usize) -> Vec<f64>) -> Estimate {
         let mut random = rand_xoshiro::Xoshiro256Plus::seed_from_u64(seed);
-        let pair = |index| {
+        let traced = Cycles(1_000_000);
+        let mut pairs = Vec::new();
+        for index in 0..count {
             let speed = 1e6 * random.gen_range(1.0..1.5);
             let mut time = |ratio: f64| Cycles((speed * ratio * (1.0 + random.gen_range(-jitter..=jitter))) as u64);
-            Pair {
-                traced: Cycles(1_000_000),
-                application: time(1.0),
-                replays: ratios(index).into_iter().map(time).collect(),
-            }
-        };
-        vec![Paired { weight: 10.0, traced: Cycles(1_000_000), pairs: (0..count).map(pair).collect() }]
+            let application = time(1.0);
+            pairs.push(Pair { traced, application, replays: true_ratios(index).into_iter().map(time).collect() });
+        }
+        estimate(&[Paired { weight: 10.0, traced, pairs }])
     }
 
-    fn ratio(estimate: &Estimate) -> f64 {
-        estimate.clusters[0].1.float() / estimate.clusters[0].0.float()
+    /// The representative took 1000 cycles in the trace. Each pair has its traced, application and replay time.
+    fn cluster(weight: f64, pairs: &[[u64; 3]]) -> Paired {
+        let pair = |&[traced, application, replay]: &[u64; 3]| Pair {
+            traced: Cycles(traced),
+            application: Cycles(application),
+            replays: vec![Cycles(replay)],
+        };
+        Paired { weight, traced: Cycles(1000), pairs: pairs.iter().map(pair).collect() }
+    }
+
+    fn measurement(time: f64, standard_error: f64, pairs: usize, is_paired: bool) -> Measurement {
+        Measurement { replay: 1.0, fastest_replay: 1.0, log_ratio: 0.0, standard_error, pairs, time, is_paired }
     }
 
     #[test]
     fn drift_cancels_and_the_interval_holds_the_truth_nineteen_times_in_twenty() {
         for count in [5, 6, 8, 20, 80] {
-            let covers = |&seed: &u64| {
-                let found = estimate(&machine(seed, count, 0.05, |_| vec![0.9]));
-                100.0 * (ratio(&found) - 0.9).abs() <= found.noise
+            let holds_the_truth = |&seed: &u64| {
+                let found = simulate(seed, count, 0.05, |_| vec![0.9]);
+                100.0 * (found.ratio - 0.9).abs() <= found.noise
             };
-            let held = (0..2000).filter(covers).count();
+            let held = (0..2000).filter(holds_the_truth).count();
             assert!((1860..1990).contains(&held), "{held} of 2000 with {count} pairs");
         }
     }
 
     #[test]
+    fn clusters_count_by_their_time_in_the_application() {
+        let slow_replay = cluster(3.0, &[[1000, 2000, 3000], [1000, 2000, 3000], [1000, 2000, 1500]]);
+        let fast_replay = cluster(8.0, &[[1000, 500, 250]]);
+        let found = estimate(&[slow_replay, cluster(99.0, &[]), fast_replay]);
+        assert_eq!(found.clusters, [(Cycles(2000), Cycles(3000)), (Cycles(500), Cycles(250))]);
+        assert_near(found.ratio, (9000.0 + 2000.0) / (6000.0 + 4000.0));
+        assert_near(found.quiet_share, 0.6 * 0.5 + 0.4);
+        assert_eq!((found.pairs, found.unpaired, found.state), (4, 0.0, 0));
+        assert!(found.tried.is_empty());
+    }
+
+    #[test]
+    fn the_trace_corrects_for_different_work_only_if_that_steadies_the_ratios() {
+        let different_work = cluster(1.0, &[[1100, 2200, 1800], [1200, 2400, 1800], [1300, 2600, 1800]]);
+        assert_near(estimate(&[different_work]).ratio, 0.9);
+        let noisy_trace = cluster(1.0, &[[1100, 2000, 1800], [1200, 2000, 1800], [1300, 2000, 1800]]);
+        assert_near(estimate(&[noisy_trace]).ratio, 0.9);
+        let single_pair = cluster(1.0, &[[1200, 2400, 1800]]);
+        assert_near(estimate(&[single_pair]).ratio, 0.9);
+    }
+
+    #[test]
     fn a_state_is_picked_only_when_it_wins_by_more_than_the_noise() {
-        assert_eq!(estimate(&machine(1, 40, 0.02, |_| vec![0.5, 2.0, 0.98])).state, 2);
-        assert_eq!(estimate(&machine(1, 40, 0.2, |_| vec![0.98, 1.0])).state, 0);
-        assert_eq!(estimate(&machine(1, 6, 0.0, |_| vec![0.5, 1.0])).state, 0);
+        assert_eq!(simulate(1, 40, 0.02, |_| vec![0.5, 2.0, 0.98]).state, 2);
+        assert_eq!(simulate(1, 40, 0.2, |_| vec![0.98, 1.0]).state, 0);
+        assert_eq!(simulate(1, 40, 0.0, |_| vec![0.80, 0.805]).state, 0);
+        assert_eq!(simulate(1, 40, 0.0, |_| vec![0.80, 0.81]).state, 1);
+    }
+
+    #[test]
+    fn a_pick_takes_five_pairs_and_two_states() {
+        let too_few = simulate(1, 9, 0.0, |_| vec![0.5, 1.0]);
+        assert_eq!((too_few.state, too_few.pairs, too_few.tried.len()), (0, 9, 0));
+        let enough = simulate(1, 10, 0.0, |_| vec![0.5, 1.0]);
+        assert_eq!((enough.state, enough.pairs, enough.tried.len()), (1, 5, 2));
+        let no_choice = simulate(1, 10, 0.0, |_| vec![0.5]);
+        assert_eq!((no_choice.pairs, no_choice.tried.len()), (10, 0));
     }
 
     #[test]
     fn the_pairs_that_pick_do_not_report() {
-        let found = estimate(&machine(1, 40, 0.0, |index| vec![0.5, if index % 2 == 1 { 1.0 } else { 1.3 }]));
-        assert!(found.state == 1 && found.pairs == 20 && (ratio(&found) - 1.3).abs() < 1e-4, "{found:?}");
+        let found = simulate(1, 41, 0.0, |index| vec![0.5, if index % 2 == 1 { 1.0 } else { 1.3 }]);
+        assert_eq!((found.state, found.pairs, found.tried[1]), (1, 21, 1.0));
+        assert!((found.ratio - 1.3).abs() < 1e-4, "{found:?}");
+    }
+
+    #[test]
+    fn the_drift_between_runs_stands_in_for_the_scatter_of_fewer_than_five_pairs() {
+        let steady = |count| [cluster(1.0, &vec![[1000, 1100, 1100]; count])];
+        assert_near(drift_between_runs(&steady(4)), 1.4826 * 1.1f64.ln());
+        assert!(estimate(&steady(1)).noise > 20.0);
+        assert!(estimate(&steady(4)).noise > 10.0);
+        assert_eq!(estimate(&steady(5)).noise, 0.0);
     }
 
     #[test]
     fn clusters_without_a_pair_do_not_count_as_steady_ones() {
-        let cluster = |application| {
-            let pair = Pair { traced: Cycles(1000), application: Cycles(application), replays: vec![Cycles(1100)] };
-            Paired { weight: 1.0, traced: Cycles(1000), pairs: vec![pair] }
-        };
-        let found = estimate(&[1100, 1000, 1000, 1000].map(cluster));
-        assert!(found.pairs == 1 && found.noise > 20.0 && (found.unpaired - 30.0 / 41.0).abs() < 1e-9, "{found:?}");
+        let found = estimate(&[1100, 1000, 1000, 1000].map(|application| cluster(1.0, &[[1000, application, 1100]])));
+        assert!(found.pairs == 1 && found.noise > 20.0, "{found:?}");
+        assert_near(found.unpaired, 30.0 / 41.0);
+        assert_eq!(drift_between_runs(&[cluster(1.0, &[[1000, 1000, 1100]])]), 0.0);
+        assert!(cluster(1.0, &[[900, 1000, 1100]]).is_paired());
     }
 
     #[test]
-    fn a_single_pair_has_a_wide_interval() {
-        let pair = Pair { traced: Cycles(1000), application: Cycles(1100), replays: vec![Cycles(1100)] };
-        let found = estimate(&[Paired { weight: 1.0, traced: Cycles(1000), pairs: vec![pair] }]);
-        assert!(found.clusters == [(Cycles(1100), Cycles(1100))] && found.noise > 20.0, "{found:?}");
+    fn the_errors_of_paired_clusters_average_out_and_those_of_unpaired_ones_add_up() {
+        let two = |is_paired| combine(&[measurement(10.0, 0.12, 1, is_paired), measurement(20.0, 0.045, 1, is_paired)]);
+        assert_near(two(true).half_width, 1.96 * 0.04f64.hypot(0.03));
+        assert_near(two(false).half_width, 1.96 * (0.04 + 0.03));
+    }
+
+    #[test]
+    fn two_clusters_of_five_pairs_tell_their_scatter_as_well_as_one_of_ten() {
+        let ratio = combine(&[measurement(7.0, 0.2, 5, true), measurement(7.0, 0.2, 5, true)]);
+        assert_near(ratio.half_width, errors_for_95_percent(10.0) * 0.1f64.hypot(0.1));
+    }
+
+    #[test]
+    fn the_noise_is_on_the_scale_of_the_error() {
+        // The ratio lies between 0.4 and 1.6, so the error lies between -60 and 37.5 points.
+        assert_near(Ratio { value: 0.8, half_width: 2f64.ln() }.noise_in_points(), 48.75);
     }
 }

@@ -1,38 +1,43 @@
-//! Which of the matching regions stand for the run.
+//! Selects, among the matching regions, those that stand for the run.
+//!
+//! Regions nest, so their shares cannot simply be added. The trace therefore records the time of each *nest*, which is a
+//! list of regions that were active together. A set of regions covers a nest if it holds any of the nest's regions. That
+//! counts every moment once, also with shared callees and with recursion.
 
 use cere_dumps_format::{Cycles, RegionId};
 use good_lp::{Expression, ProblemVariables, ResolutionError, Solution, SolverModel, microlp, variable};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The time that a traced run spent with exactly these regions active, outermost first.
+/// The time that a traced run spent with exactly these regions active.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Nest {
+    /// The outermost region comes first.
     pub regions: Vec<RegionId>,
     pub cycles: Cycles,
 }
 
-/// The share of the run that the cheapest set may give up.
+/// The cheapest set may give up this share of the run.
 pub const SLACK: f64 = 0.02;
+/// The solver sees the largest cost as this many times the smallest, at most.
 const COST_RANGE: f64 = 1e7;
+/// The solver does not see a nest with less than this share of the slack.
 const NEGLIGIBLE_LOSS: f64 = 1e-5;
 
-/// Each matching region with the time that is its own: inside it, and in no matching region further in. Together they
-/// cover as much as can be covered.
+/// Returns the matching regions that cover as much as can be covered, each with its own time. That is the time inside
+/// it and in no matching region further in.
 pub fn widest(nests: &[Nest], matching: &BTreeSet<RegionId>) -> BTreeMap<RegionId, Cycles> {
-    let mut own = BTreeMap::new();
+    let mut own_times = BTreeMap::new();
     for nest in nests.iter().filter(|nest| nest.cycles.0 > 0) {
-        if let Some(&owner) = nest.regions.iter().rfind(|region| matching.contains(region)) {
-            *own.entry(owner).or_default() += nest.cycles;
+        if let Some(&innermost) = nest.regions.iter().rfind(|region| matching.contains(region)) {
+            *own_times.entry(innermost).or_default() += nest.cycles;
         }
     }
-    own
+    own_times
 }
 
-/// The set with the least replay cost whose coverage is within [`SLACK`] of the best.
-///
-/// An integer program: a nest is lost, once, unless one of its regions is taken. That is exact for any nesting,
-/// with shared callees and with recursion.
+/// Returns the set with the least replay cost whose coverage is within [`SLACK`] of the best. `costs` has the regions to
+/// choose from, and `run` is the time of the whole run.
 pub fn cheapest(
     nests: &[Nest],
     costs: &BTreeMap<RegionId, Cycles>,
@@ -40,44 +45,56 @@ pub fn cheapest(
 ) -> Result<BTreeSet<RegionId>, ResolutionError> {
     let mut times = BTreeMap::<BTreeSet<RegionId>, f64>::new();
     for nest in nests {
-        let key = nest.regions.iter().copied().filter(|region| costs.contains_key(region)).collect();
-        *times.entry(key).or_default() += nest.cycles.float();
+        let choices: BTreeSet<_> = nest.regions.iter().copied().filter(|region| costs.contains_key(region)).collect();
+        if !choices.is_empty() {
+            *times.entry(choices).or_default() += nest.cycles.float();
+        }
     }
-    times.remove(&BTreeSet::new());
-    // Nothing at all is within two points of a small best, and is no answer.
-    let slack = (SLACK * run.float()).min(times.values().sum::<f64>() / 2.0);
+    // If the best coverage is small, the empty set is within the slack of it, and that is no answer.
+    let best_coverage: f64 = times.values().sum();
+    let slack = (SLACK * run.float()).min(best_coverage / 2.0);
     if slack == 0.0 {
         return Ok(BTreeSet::new());
     }
+    solve(&times, costs, slack)
+}
 
-    // The solver works in floating point, so it gets coefficients of a modest range: a loss as a share of the slack,
-    // and a cost as a multiple of a small one.
-    let unit = costs.values().map(|cost| cost.float()).fold(0.0, f64::max) / COST_RANGE;
+/// Solves the integer program. Each entry of `times` is lost unless one of its regions is taken, and at most `slack` may
+/// be lost in all.
+///
+/// The solver works in floating point, so it gets coefficients of a modest range: a loss as a share of the slack, and a
+/// cost as a multiple of a small one.
+fn solve(
+    times: &BTreeMap<BTreeSet<RegionId>, f64>,
+    costs: &BTreeMap<RegionId, Cycles>,
+    slack: f64,
+) -> Result<BTreeSet<RegionId>, ResolutionError> {
     let mut variables = ProblemVariables::new();
     let taken: BTreeMap<_, _> = costs.keys().map(|&region| (region, variables.add(variable().binary()))).collect();
-    let (mut loss, mut rules) = (Expression::from(0), Vec::new());
-    for (regions, &time) in &times {
-        let takers: Expression = regions.iter().map(|region| taken[region]).sum();
+    let mut constraints = Vec::new();
+    let mut loss = Expression::from(0);
+    for (regions, &time) in times {
+        let taken_here: Expression = regions.iter().map(|region| taken[region]).sum();
         if time > slack {
-            rules.push(takers.geq(1));
+            constraints.push(taken_here.geq(1));
         } else if time / slack > NEGLIGIBLE_LOSS {
             let lost = variables.add(variable().min(0));
             loss += time / slack * lost;
-            rules.push((takers + lost).geq(1));
+            constraints.push((taken_here + lost).geq(1));
         }
     }
+    constraints.push(loss.leq(1));
+
+    let unit = costs.values().map(|cost| cost.float()).fold(0.0, f64::max) / COST_RANGE;
     let cost: Expression = costs.iter().map(|(region, cost)| (cost.float() / unit).max(1.0) * taken[region]).sum();
-    let solution = variables.minimise(cost).using(microlp).with_all(rules).with(loss.leq(1)).solve()?;
-    Ok(taken.into_iter().filter(|&(_, is_taken)| solution.value(is_taken) > 0.5).map(|(region, _)| region).collect())
+    let solution = variables.minimise(cost).using(microlp).with_all(constraints).solve()?;
+    Ok(costs.keys().copied().filter(|region| solution.value(taken[region]) > 0.5).collect())
 }
 
-/// The time inside any of `selected`, counted once.
+/// Returns the time inside any of the `selected` regions, counted once.
 pub fn covered(nests: &[Nest], selected: &BTreeSet<RegionId>) -> Cycles {
-    nests
-        .iter()
-        .filter(|nest| nest.regions.iter().any(|region| selected.contains(region)))
-        .map(|nest| nest.cycles)
-        .sum()
+    let is_covered = |nest: &&Nest| nest.regions.iter().any(|region| selected.contains(region));
+    nests.iter().filter(is_covered).map(|nest| nest.cycles).sum()
 }
 
 #[cfg(test)]
@@ -142,7 +159,8 @@ mod tests {
         let mut random = rand_xoshiro::Xoshiro256Plus::seed_from_u64(5);
         for _ in 0..200 {
             let mut nest = |_| {
-                let (mut regions, depth): (Vec<_>, _) = ((0..7).map(RegionId).collect(), random.gen_range(1..4));
+                let mut regions: Vec<_> = (0..7).map(RegionId).collect();
+                let depth = random.gen_range(1..4);
                 regions.shuffle(&mut random);
                 Nest { regions: regions[..depth].to_vec(), cycles: Cycles(3 * random.gen_range(1..28)) }
             };
@@ -156,9 +174,27 @@ mod tests {
             let every_set =
                 (0..128).map(|bits: u64| (0..7).filter(|region| bits >> region & 1 == 1).map(RegionId).collect());
             let chosen = cheapest_of(&nests, &costs);
-            assert!(
-                enough(&chosen) && Some(cost(&chosen)) == every_set.filter(enough).map(|chosen| cost(&chosen)).min()
-            );
+            assert!(enough(&chosen));
+            assert_eq!(Some(cost(&chosen)), every_set.filter(enough).map(|chosen| cost(&chosen)).min());
         }
+    }
+
+    #[test]
+    fn a_region_without_time_of_its_own_is_not_among_the_widest() {
+        let nests = nests(&[(&[1], 0), (&[1, 2], 20)]);
+        assert_eq!(widest(&nests, &set(&[1, 2])), [(RegionId(2), Cycles(20))].into());
+    }
+
+    #[test]
+    fn exactly_two_points_may_be_given_up() {
+        let costs = [(1, 5), (2, 5)];
+        assert_eq!(cheapest_of(&nests(&[(&[1], 900), (&[2], 20)]), &costs), set(&[1]));
+        assert_eq!(cheapest_of(&nests(&[(&[1], 900), (&[2], 21)]), &costs), set(&[1, 2]));
+    }
+
+    #[test]
+    fn half_of_a_small_coverage_is_kept() {
+        let nests = nests(&[(&[1], 9), (&[2], 7), (&[3], 900)]);
+        assert_eq!(cheapest_of(&nests, &[(1, 50), (2, 5)]), set(&[1]));
     }
 }

@@ -1,21 +1,28 @@
-//! Whether the samples account for the processor time that was used.
+//! Checks that the profile's samples account for the processor time that a run used.
 
-/// Less is usual: the start and end of each thread, and time that a virtual machine's host took.
+/// A smaller share is always missed: the start and end of each thread, and time that a virtual machine's host took.
 const MIN_MISSED: f64 = 0.2;
+/// A gap is put down to chance unless it is this many standard deviations wide.
+const MIN_DEVIATIONS: f64 = 3.0;
 
-/// In milliseconds.
+/// How much of a run the sampler saw.
 #[derive(Default)]
 pub struct Sight {
+    /// The milliseconds of processor time that the kernel counted.
     pub used: f64,
+    /// The milliseconds that the samples stand for.
     pub seen: f64,
 }
 
 impl Sight {
-    /// The share that no sample stands for, if chance cannot explain it. Short bursts of work meet a `tick` at random, so
-    /// the number of their samples varies by its square root.
+    /// Returns the share of the time that no sample stands for, if it is large and chance cannot explain it. The kernel
+    /// takes a sample every `tick` milliseconds.
     pub fn missed(&self, tick: f64) -> Option<f64> {
         let missed = self.used - self.seen;
-        (missed > (MIN_MISSED * self.used).max(3.0 * (self.used * tick).sqrt())).then(|| missed / self.used)
+        // Short bursts of work meet a tick at random, so the number of their samples varies by its square root.
+        let by_chance = MIN_DEVIATIONS * (self.used * tick).sqrt();
+        let usual = MIN_MISSED * self.used;
+        if missed > usual.max(by_chance) { Some(missed / self.used) } else { None }
     }
 }
 
@@ -23,13 +30,21 @@ impl Sight {
 mod tests {
     use super::*;
 
+    fn missed(used: f64, seen: f64, tick: f64) -> Option<f64> {
+        Sight { used, seen }.missed(tick)
+    }
+
     #[test]
-    fn only_a_large_gap_that_is_no_chance_counts() {
-        let missed = |used, seen, tick| Sight { used, seen }.missed(tick);
-        assert_eq!(missed(1000.0, 750.0, 4.0), Some(0.25));
-        assert_eq!(missed(100.0, 0.0, 4.0), Some(1.0));
-        for (used, seen, tick) in [(1000.0, 750.0, 10.0), (1e5, 9e4, 4.0), (20.0, 0.0, 4.0), (0.0, 4.0, 4.0)] {
-            assert_eq!(missed(used, seen, tick), None, "{seen} of {used}");
-        }
+    fn a_gap_of_up_to_a_fifth_is_usual() {
+        assert_eq!(missed(1e5, 7.5e4, 4.0), Some(0.25));
+        assert_eq!(missed(1e5, 8e4, 4.0), None);
+        assert_eq!(missed(0.0, 4.0, 4.0), None);
+    }
+
+    #[test]
+    fn a_gap_that_chance_explains_does_not_count() {
+        assert_eq!(missed(100.0, 39.0, 4.0), Some(0.61));
+        assert_eq!(missed(100.0, 40.0, 4.0), None);
+        assert_eq!(missed(20.0, 0.0, 4.0), None);
     }
 }
