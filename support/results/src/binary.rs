@@ -1,4 +1,4 @@
-//! Compares files that are no text, and whose parts keep their places.
+//! Compares files that are not text, and whose parts keep their places.
 //!
 //! Their layout is unknown, so a time excuses the very bytes that change between the reference's runs. A tolerance applies
 //! only where one reading of the whole file, or of a Fortran record, as `double`s or as `float`s, explains every difference.
@@ -6,6 +6,7 @@
 use crate::Comparison;
 use std::ops::Range;
 
+/// A file is compared in groups of this many bytes.
 const GROUP: usize = 4;
 
 /// A way to read a file as floating-point numbers.
@@ -55,7 +56,9 @@ fn records(bytes: &[u8]) -> Option<Vec<Range<usize>>> {
     let mut next = 0;
     while next < bytes.len() {
         let data = next + GROUP..next + GROUP + length_at(next)?;
-        length_at(data.end).filter(|&length| length == data.len())?;
+        if length_at(data.end)? != data.len() {
+            return None;
+        }
         next = data.end + GROUP;
         records.push(data);
     }
@@ -80,7 +83,7 @@ fn differs_where_steady(expected: &[u8], found: &[u8], varies: impl Fn(usize) ->
     (0..expected.len()).any(|place| expected[place] != found[place] && !varies(place) && !is_carry(place))
 }
 
-/// All runs' files have one length.
+/// Compares files that have the same length in all runs.
 pub fn compare(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: f64) -> Comparison {
     let mut comparison = Comparison::default();
     let same_records = records(first).filter(|own| records(other).as_ref() == Some(own));

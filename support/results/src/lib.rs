@@ -18,6 +18,8 @@ mod tests;
 
 pub use fixed::FixedText;
 
+use std::collections::{HashMap, HashSet};
+
 /// What a run printed, or one file that it wrote.
 #[derive(Clone, Copy)]
 pub struct Output<'a> {
@@ -29,7 +31,7 @@ pub struct Output<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct Tolerance {
     pub printed: f64,
-    /// In a binary file, where it is only a guess which bytes are such numbers.
+    /// This one applies in a binary file, where it is only a guess which bytes are such numbers.
     pub binary: f64,
 }
 
@@ -44,7 +46,7 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// `None` when there was nothing to compare.
+    /// Says whether the results are the same, or returns `None` if there was nothing to compare.
     pub fn is_same(&self) -> Option<bool> {
         match self.difference {
             Some(_) => Some(false),
@@ -65,7 +67,8 @@ impl Comparison {
     }
 }
 
-/// `reference` has one run or more. Each run lists its outputs in the order in which it wrote them.
+/// Compares the `other` build's run with the `reference`, which has one run or more.
+/// Each run lists its outputs in the order in which it wrote them.
 pub fn compare(reference: &[Vec<Output>], other: &[Output], tolerance: Tolerance, fixed: &FixedText) -> Comparison {
     let (first, repeats) = reference.split_first().expect("the reference has a run");
     let in_repeats: Vec<_> = repeats.iter().map(|run| counterparts(first, run)).collect();
@@ -82,7 +85,7 @@ pub fn compare(reference: &[Vec<Output>], other: &[Output], tolerance: Tolerance
         comparison.add(output.name, part);
     }
     let is_count_steady = repeats.iter().all(|run| run.len() == first.len());
-    if let Some(extra) = in_other.extra.filter(|_| is_count_steady) {
+    if is_count_steady && let Some(extra) = in_other.extra {
         comparison.add(extra, Comparison::differing("only one build writes it"));
     }
     comparison
@@ -97,8 +100,8 @@ struct Counterparts<'a> {
 
 /// A name may hold a date or a process number, so files with unknown names correspond in the order of their writing.
 fn counterparts<'a>(first: &[Output], run: &[Output<'a>]) -> Counterparts<'a> {
-    let known: std::collections::HashSet<_> = first.iter().map(|output| output.name).collect();
-    let by_name: std::collections::HashMap<_, _> = run.iter().map(|output| (output.name, output.bytes)).collect();
+    let known: HashSet<_> = first.iter().map(|output| output.name).collect();
+    let by_name: HashMap<_, _> = run.iter().map(|output| (output.name, output.bytes)).collect();
     let mut renamed = run.iter().filter(|output| !known.contains(output.name));
     let counterpart = |output: &Output| by_name.get(output.name).copied().or_else(|| Some(renamed.next()?.bytes));
     let of_first = first.iter().map(counterpart).collect();
@@ -112,15 +115,17 @@ fn compare_contents(
     tolerance: Tolerance,
     fixed: &FixedText,
 ) -> Comparison {
-    if other == first && repeats.iter().all(|&repeat| repeat == first) {
-        let has_evidence = first.contains(&0) || lines::split(first).any(|line| !fixed.includes(line));
+    let is_binary = first.contains(&0);
+    let is_steady = repeats.iter().all(|&repeat| repeat == first);
+    if is_steady && other == first {
+        let has_evidence = is_binary || lines::split(first).any(|line| !fixed.includes(line));
         return Comparison { has_evidence, ..Comparison::default() };
     }
     // Without one length there are no fixed places, and the bytes must be lined up as text is.
-    let has_fixed_places = first.contains(&0) && repeats.iter().chain([&other]).all(|run| run.len() == first.len());
+    let has_fixed_places = is_binary && repeats.iter().chain([&other]).all(|run| run.len() == first.len());
     if has_fixed_places {
         binary::compare(first, repeats, other, tolerance.binary)
-    } else if first.contains(&0) && repeats.iter().all(|&repeat| repeat == first) {
+    } else if is_binary && is_steady {
         Comparison::differing(&format!("it has {} bytes in place of {}", other.len(), first.len()))
     } else {
         text::compare(first, repeats, other, tolerance.printed, fixed)

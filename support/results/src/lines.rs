@@ -42,9 +42,10 @@ impl<'a> Lines<'a> {
         let mut of_first = vec![None; self.text.len()];
         for (shape, ours) in &self.by_shape {
             let Some(theirs) = run.by_shape.get(shape) else { continue };
-            let pairs = match ours.len() == theirs.len() {
-                true => self.pair_equal_groups(ours, run, theirs),
-                false => self.pair_unequal_groups(ours, run, theirs),
+            let pairs = if ours.len() == theirs.len() {
+                self.pair_equal_groups(ours, run, theirs)
+            } else {
+                self.pair_unequal_groups(ours, run, theirs)
             };
             for (our, their) in pairs {
                 of_first[our] = Some(their);
@@ -99,7 +100,7 @@ impl<'a> Lines<'a> {
         let unpaired: Vec<_> = (0..self.text.len()).filter(|&our| pairing.of_first[our].is_none()).collect();
         // Where some lines come and go, only lines that start alike are taken to correspond.
         let is_one_to_one = unpaired.len() == pairing.extra.len();
-        let start = |line: &[u8]| tokens(line).next().filter(|_| !is_one_to_one).map(|token| token.shape().to_vec());
+        let start = |line: &[u8]| if is_one_to_one { None } else { Some(tokens(line).next()?.shape().to_vec()) };
         let mut by_start = HashMap::<_, Vec<_>>::new();
         for &their in &pairing.extra {
             by_start.entry(start(run.text[their])).or_default().push(their);
@@ -113,7 +114,7 @@ impl<'a> Lines<'a> {
     }
 }
 
-/// For two lines of one shape.
+/// Counts the tokens that differ between two lines of one shape.
 fn differing_tokens(a: &[u8], b: &[u8]) -> usize {
     if a == b { 0 } else { tokens(a).zip(tokens(b)).filter(|(a, b)| a != b).count() }
 }

@@ -17,7 +17,8 @@ pub fn compare(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: f64, fi
     let mut comparison = Comparison::default();
     // The lines that are the same in every run of the reference.
     let mut steady = Vec::new();
-    let passing: HashSet<_> = repeats.iter().flat_map(|run| run.unpaired_lines(&first)).map(shape).collect();
+    // The shapes of the lines that come and go between those runs.
+    let transient: HashSet<_> = repeats.iter().flat_map(|run| run.unpaired_lines(&first)).map(shape).collect();
     for (position, &line) in first.text.iter().enumerate() {
         let again: Option<Vec<_>> = repeats.iter().map(|run| run.counterpart(position)).collect();
         let Some(again) = again else {
@@ -28,7 +29,7 @@ pub fn compare(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: f64, fi
         let part = match other.counterpart(position) {
             Some(found) if is_steady && found == line => Comparison { has_evidence: true, ..Comparison::default() },
             Some(found) => compare_line(line, &again, found, tolerance),
-            None if !is_steady && passing.contains(&shape(line)) => Comparison::default(),
+            None if !is_steady && transient.contains(&shape(line)) => Comparison::default(),
             None => Comparison::differing(&format!("the line `{}` is missing", excerpt(line, 0))),
         };
         comparison.has_evidence = comparison.has_evidence || (part.has_evidence && !fixed.includes(line));
@@ -40,11 +41,11 @@ pub fn compare(first: &[u8], repeats: &[&[u8]], other: &[u8], tolerance: f64, fi
     }
 
     let mut extra = other.pairing.extra.iter().map(|&position| other.lines.text[position]);
-    if let Some(line) = extra.find(|line| !passing.contains(&shape(line))) {
+    if let Some(line) = extra.find(|line| !transient.contains(&shape(line))) {
         comparison.difference.get_or_insert(format!("the line `{}` is new", excerpt(line, 0)));
     }
     let is_order_steady = repeats.iter().all(|run| run.first_out_of_order(&steady).is_none());
-    if let Some(line) = other.first_out_of_order(&steady).filter(|_| is_order_steady) {
+    if is_order_steady && let Some(line) = other.first_out_of_order(&steady) {
         comparison.difference.get_or_insert(format!("the line `{}` comes too early", excerpt(line, 0)));
     }
     comparison
@@ -114,6 +115,7 @@ impl<'a> Alignment<'a> {
     }
 }
 
+/// Compares the line that was `found` with the first run's `line`, given its counterparts in the reference's other runs.
 fn compare_line(line: &[u8], repeats: &[&[u8]], found: &[u8], tolerance: f64) -> Comparison {
     let expected: Vec<_> = tokens(line).collect();
     let repeats: Vec<_> = repeats.iter().map(|repeat| Alignment::of(&expected, repeat)).collect();

@@ -1,6 +1,6 @@
 //! Cuts a line into numbers, words and single signs, so that `{"energy":1.5,"ms":12}` has two numbers of its own.
 //!
-//! Blanks only part tokens. They are not compared, since a column's padding changes with the width of a time.
+//! Blanks only separate tokens. They are not compared, since a column's padding changes with the width of a time.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -30,10 +30,12 @@ pub fn tokens(line: &[u8]) -> impl Iterator<Item = Token<'_>> {
     })
 }
 
-/// The same for lines that differ only in the values of their numbers.
+/// Returns a hash that is the same for lines that differ only in the values of their numbers.
 pub fn shape(line: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
-    tokens(line).for_each(|token| token.shape().hash(&mut hasher));
+    for token in tokens(line) {
+        token.shape().hash(&mut hasher);
+    }
     hasher.finish()
 }
 

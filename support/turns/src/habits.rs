@@ -17,6 +17,7 @@ const MAX_WAITING_SHARE: f64 = 0.1;
 /// With more threads at work than this on average, processor time no longer tells how long the run takes.
 const MAX_SERIAL_THREADS: f64 = 1.05;
 
+/// What was seen of one ordinary run.
 #[derive(Clone, Debug, Default)]
 pub struct Habits {
     seconds: f64,

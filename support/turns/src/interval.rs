@@ -7,8 +7,9 @@
 //! Now and then a process is far slower for all of its life, as when its memory happens to lie badly. Turns cannot cancel
 //! that, and it befalls every program alike. So a round that lies far from all others is left out.
 
+use cere_statistics::median;
 use statrs::distribution::{ContinuousCDF, StudentsT};
-use statrs::statistics::{Data, Median, Statistics};
+use statrs::statistics::Statistics;
 
 /// Rounds are added to make each interval reach no further than this, relatively, to either side.
 const WANTED_HALF_WIDTH: f64 = 0.01;
@@ -16,12 +17,14 @@ const WANTED_HALF_WIDTH: f64 = 0.01;
 const WIDE_HALF_WIDTH: f64 = 0.03;
 /// All rounds together are at most this many times the first ones.
 const MAX_GROWTH: usize = 4;
-/// A round is a stray one if its speed-up lies this far from the median, relatively, and also this many times as far as the
-/// median round does. It takes this many rounds to tell.
+/// A stray round's speed-up lies at least this far from the median, relatively.
 const STRAY_DISTANCE: f64 = 0.05;
+/// It also lies this many times as far from the median as a typical round's does.
 const STRAY_FACTOR: f64 = 20.0;
+/// With fewer rounds than this, none is left out as a stray one.
 const ROUNDS_TO_TELL_STRAYS: usize = 6;
 
+/// The baseline's time over a program's, with its 95% interval.
 #[derive(Clone, Copy, Debug)]
 pub struct Speedup {
     logarithm: f64,
@@ -37,14 +40,17 @@ impl Speedup {
         [self.logarithm - self.half_width, self.logarithm + self.half_width].map(f64::exp)
     }
 
+    /// Says whether the interval is too wide to tell a slower program from an equal one.
     pub fn is_rough(self) -> bool {
         self.half_width > WIDE_HALF_WIDTH
     }
 }
 
+/// The times so far. A round is one run of every program.
 pub struct Rounds {
     /// For each round, each program's seconds.
     seconds: Vec<Vec<f64>>,
+    /// The number of rounds whose scatter decides how many follow.
     first_stage: usize,
 }
 
@@ -75,42 +81,42 @@ impl Rounds {
         if self.taken() < ROUNDS_TO_TELL_STRAYS && self.is_stray().contains(&true) {
             return true;
         }
-        let of_one_round = self.logarithms().map(|all| half_width(self.first_of(&all), 1)).fold(0.0, f64::max);
+        let of_one_round = self.log_speedups().map(|all| half_width(self.first_stage_of(&all), 1)).fold(0.0, f64::max);
         let needed = (of_one_round / WANTED_HALF_WIDTH).powi(2).ceil() as usize;
-        self.usual().len() < needed && self.taken() < MAX_GROWTH * self.first_stage
+        self.rounds_that_count().len() < needed && self.taken() < MAX_GROWTH * self.first_stage
     }
 
     pub fn mean_seconds(&self) -> Vec<f64> {
-        let usual = self.usual();
+        let usual = self.rounds_that_count();
         self.programs().map(|program| usual.iter().map(|round| round[program]).geometric_mean()).collect()
     }
 
     pub fn speedups(&self) -> Vec<Speedup> {
         let speedup = |all: Vec<f64>| {
-            let by_first_stage = half_width(self.first_of(&all), all.len());
+            let by_first_stage = half_width(self.first_stage_of(&all), all.len());
             // The machine may have become noisier since the first stage.
             let by_all = half_width(&all, all.len());
             Speedup { logarithm: all.mean(), half_width: by_first_stage.max(by_all) }
         };
-        self.logarithms().map(speedup).collect()
+        self.log_speedups().map(speedup).collect()
     }
 
     fn programs(&self) -> std::ops::Range<usize> {
         0..self.seconds[0].len()
     }
 
-    fn first_of<'a>(&self, all: &'a [f64]) -> &'a [f64] {
+    fn first_stage_of<'a>(&self, all: &'a [f64]) -> &'a [f64] {
         &all[..self.first_stage.min(all.len())]
     }
 
-    /// For each round.
+    /// Says for each round whether it lies far from the others.
     fn is_stray(&self) -> Vec<bool> {
         let mut is_stray = vec![false; self.taken()];
         for program in self.programs() {
-            let speedups: Vec<_> = self.seconds.iter().map(|round| logarithm(round, program)).collect();
-            let middle = Data::new(speedups.clone()).median();
+            let speedups: Vec<_> = self.seconds.iter().map(|round| log_speedup(round, program)).collect();
+            let middle = median(speedups.iter().copied());
             let distances: Vec<_> = speedups.iter().map(|speedup| (speedup - middle).abs()).collect();
-            let limit = STRAY_DISTANCE.max(STRAY_FACTOR * Data::new(distances.clone()).median());
+            let limit = STRAY_DISTANCE.max(STRAY_FACTOR * median(distances.iter().copied()));
             for (flag, distance) in is_stray.iter_mut().zip(distances) {
                 *flag |= distance > limit;
             }
@@ -118,8 +124,8 @@ impl Rounds {
         is_stray
     }
 
-    /// The rounds that count.
-    fn usual(&self) -> Vec<&Vec<f64>> {
+    /// Returns the rounds without the stray ones, once there are enough to tell which those are.
+    fn rounds_that_count(&self) -> Vec<&Vec<f64>> {
         let marked = self.seconds.iter().zip(self.is_stray());
         let usual: Vec<_> = marked.filter(|(_, is_stray)| !is_stray).map(|(round, _)| round).collect();
         let can_tell = self.taken() >= ROUNDS_TO_TELL_STRAYS && 2 * usual.len() > self.taken();
@@ -127,13 +133,13 @@ impl Rounds {
     }
 
     /// For each program, the logarithm of its speed-up in each round that counts.
-    fn logarithms(&self) -> impl Iterator<Item = Vec<f64>> {
-        let usual = self.usual();
-        self.programs().map(move |program| usual.iter().map(|round| logarithm(round, program)).collect())
+    fn log_speedups(&self) -> impl Iterator<Item = Vec<f64>> {
+        let usual = self.rounds_that_count();
+        self.programs().map(move |program| usual.iter().map(|round| log_speedup(round, program)).collect())
     }
 }
 
-fn logarithm(round: &[f64], program: usize) -> f64 {
+fn log_speedup(round: &[f64], program: usize) -> f64 {
     (round[0] / round[program]).ln()
 }
 

@@ -37,12 +37,12 @@ pub trait Programs {
     /// Runs a program with no other beside it, and returns the seconds that it took.
     fn run_alone(&mut self, program: usize) -> Result<f64>;
 
-    /// Is called before the programs start together.
+    /// This is called before the programs start together.
     fn begin_round(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Is called before each of a program's turns, while the others are stopped.
+    /// This is called before each of a program's turns, while the others are stopped.
     fn begin_turn(&mut self, _program: usize) -> Result<()> {
         Ok(())
     }
@@ -53,12 +53,13 @@ pub trait Programs {
     /// Fails if the program did not end well. The status is that of the process from [`Programs::start`].
     fn conclude(&mut self, program: usize, status: ExitStatus) -> Result<()>;
 
-    /// Is called when all programs of a round have ended, or have been killed because one failed.
+    /// This is called when all programs of a round have ended, or have been killed because one failed.
     fn end_round(&mut self) -> Result<()> {
         Ok(())
     }
 }
 
+/// The outcome of a comparison.
 pub struct Timing {
     /// Each program's mean time.
     pub seconds: Vec<f64>,
@@ -75,10 +76,12 @@ pub struct Timing {
 pub fn compare(programs: &mut impl Programs, habits: &[Habits], least_runs: usize) -> Result<Timing> {
     let mut habits = habits.to_vec();
     // A first run may have waited for a busy disk, or for files that are now in memory, so an obstacle must show twice.
-    for (program, own) in habits.iter_mut().enumerate().filter(|(_, own)| own.obstacle_to_turns().is_some()) {
-        let (outcome, again) = Habits::observe(|| programs.run_alone(program));
-        outcome?;
-        *own = again;
+    for (program, own) in habits.iter_mut().enumerate() {
+        if own.obstacle_to_turns().is_some() {
+            let (outcome, again) = Habits::observe(|| programs.run_alone(program));
+            outcome?;
+            *own = again;
+        }
     }
     let why_no_turns = match habits.iter().find_map(Habits::obstacle_to_turns) {
         Some(obstacle) => obstacle,

@@ -5,7 +5,12 @@ use anyhow::{Result, ensure};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Instant;
 
-pub struct Scripts(Vec<(String, Command)>);
+pub struct Scripts(Vec<Script>);
+
+struct Script {
+    text: String,
+    shell: Command,
+}
 
 impl Scripts {
     /// Each script comes with a function that prepares its shell, for example with a folder or a variable.
@@ -16,7 +21,7 @@ impl Scripts {
             // The outer shell is the parent that is never stopped, so it must not replace itself with the script.
             shell.args(["-c", r#"sh -c "$0"; exit $?"#, script]).stdin(Stdio::null()).stdout(Stdio::null());
             prepare(&mut shell);
-            commands.push((script.to_owned(), shell));
+            commands.push(Script { text: script.to_owned(), shell });
         }
         Self(commands)
     }
@@ -47,11 +52,11 @@ impl Programs for Scripts {
     }
 
     fn start(&mut self, program: usize) -> Result<Child> {
-        Ok(self.0[program].1.spawn()?)
+        Ok(self.0[program].shell.spawn()?)
     }
 
     fn conclude(&mut self, program: usize, status: ExitStatus) -> Result<()> {
-        ensure!(status.success(), "`{}` failed ({status})", self.0[program].0);
+        ensure!(status.success(), "`{}` failed ({status})", self.0[program].text);
         Ok(())
     }
 }
