@@ -5,7 +5,7 @@ use crate::sandbox::{Sandbox, repository};
 #[test]
 fn every_command_of_the_tutorial_works() {
     let read = |path: &str| std::fs::read_to_string(repository().join(path)).unwrap();
-    let (sandbox, page) = (Sandbox::new(), read("docs/tutorial.md"));
+    let (sandbox, page) = (Sandbox::new(), read("docs/guides/tutorial.md"));
     sandbox.write("examples/heat/Makefile", &read("examples/heat/Makefile"));
     sandbox.write("examples/heat/heat.c", &read("examples/heat/heat.c").replace("STEPS = 8000", "STEPS = 2000"));
     let blocks: Vec<_> = page.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next()).collect();
