@@ -23,8 +23,6 @@ pub mod select;
 pub mod sight;
 pub mod teams;
 
-pub use cere_statistics as robust;
-
 #[cfg(test)]
 mod testing {
     #[track_caller]
