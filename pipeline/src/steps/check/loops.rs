@@ -5,7 +5,7 @@
 //! branches that leave it bear the label. Any other may be a loop around the region: it is cut at its entries, and the
 //! cycles that remain are examined in turn.
 
-use cere_flops::{Flow, Listed};
+use cere_instructions::{Flow, Listed};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graphmap::DiGraphMap;
 use std::collections::BTreeSet;

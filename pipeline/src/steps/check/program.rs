@@ -3,7 +3,7 @@
 use super::loops;
 use anyhow::{Context, Result};
 use cere_dumps_format::RegionId;
-use cere_flops::{Listed, list};
+use cere_instructions::{Listed, list};
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

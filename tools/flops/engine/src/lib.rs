@@ -1,20 +1,19 @@
 //! Exact counts of the floating-point operations, instructions and bytes that a processor executes.
 //!
-//! [`count`] runs a command under the translator, and [`sde::read`] takes the same figures from Intel SDE's files.
+//! [`count`] runs a command under a binary translator, and [`sde::read`] takes the same figures from the files of
+//! Intel's emulator. Both give a [`Report`]. What each instruction counts for is decided in `cere_instructions`.
 
 mod arch;
-mod engine;
 mod report;
 pub mod sde;
 mod symbols;
-mod tally;
+mod translator;
 
-pub use arch::listing::{Flow, Listed, list};
-pub use engine::{End, Options, Run, Sections, count};
+pub use cere_instructions::Tally;
 pub use report::{ClassCount, Function, Report, Thread};
-pub use tally::{Class, Flops, Precision, Tally};
+pub use translator::{End, Options, Run, Sections, count};
 
-/// The sources with which a program marks its sections: each file's name and text.
+/// The name and the text of each source file with which a program can mark its sections.
 pub const MARKER_SOURCES: [(&str, &str); 4] = [
     ("cere_markers.h", include_str!("../markers/cere_markers.h")),
     ("cere_markers.c", include_str!("../markers/cere_markers.c")),

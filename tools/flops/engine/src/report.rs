@@ -1,7 +1,8 @@
-//! The result of a count, and its text in the format of Intel-SDE-FLOPS.
+//! The result of a count. Its fields are the documented JSON, and its text has the format of Intel-SDE-FLOPS.
 
-use crate::tally::{Class, Precision, Tally};
+use cere_instructions::{Class, Precision, Tally};
 use serde::Serialize;
+use std::collections::BTreeMap;
 use std::fmt;
 
 #[derive(Debug, Default, Serialize)]
@@ -9,7 +10,7 @@ pub struct Report {
     pub threads: Vec<Thread>,
     pub sum: Tally,
     pub classes: Vec<ClassCount>,
-    /// With the most operations first, and then the most instructions.
+    /// These are sorted by their operations, the most first, and then by their instructions.
     pub functions: Vec<Function>,
     /// What a reader must know to trust the figures.
     pub warnings: Vec<String>,
@@ -17,11 +18,11 @@ pub struct Report {
 
 #[derive(Debug, Serialize)]
 pub struct Thread {
-    /// From zero, in the order in which the threads started.
+    /// Threads are numbered from zero, in the order in which they started.
     pub tid: u32,
     pub os_tid: i32,
     pub pid: Option<i32>,
-    /// The last executable that it ran.
+    /// The last executable that the thread ran.
     pub program: Option<String>,
     #[serde(flatten)]
     pub tally: Tally,
@@ -36,64 +37,95 @@ pub struct ClassCount {
 
 #[derive(Debug, Serialize)]
 pub struct Function {
-    /// Its symbol, where the file has one.
+    /// The function's symbol, if the file has one.
     pub name: Option<String>,
+    /// The executable or library that holds it.
     pub object: String,
-    /// Where it starts, as the file's headers number it. Code in no known function has none.
+    /// Its start, as the file's headers number it. This is `None` for the code that is in no known function.
     pub address: Option<u64>,
     #[serde(flatten)]
     pub tally: Tally,
 }
 
 impl Report {
-    /// One thread that does the work of each run, that many times.
-    pub fn weighted(runs: Vec<(Self, u64)>) -> Self {
-        let (mut tally, mut classes) = (Tally::default(), std::collections::BTreeMap::<_, Tally>::new());
-        for (run, times) in &runs {
-            tally += run.sum.times(*times);
-            run.classes.iter().for_each(|one| *classes.entry(one.class).or_default() += one.tally.times(*times));
-        }
-        let classes = classes.into_iter().map(|(class, tally)| ClassCount { class, tally }).collect();
-        Self { classes, ..Self::of(vec![Thread { tid: 0, os_tid: 0, pid: None, program: None, tally }]) }
-    }
-
     pub(crate) fn of(threads: Vec<Thread>) -> Self {
         let mut sum = Tally::default();
-        threads.iter().for_each(|thread| sum += thread.tally);
+        for thread in &threads {
+            sum += thread.tally;
+        }
         Self { threads, sum, ..Self::default() }
+    }
+
+    pub(crate) fn with_classes(self, classes: BTreeMap<Class, Tally>) -> Self {
+        let classes = classes.into_iter().map(|(class, tally)| ClassCount { class, tally }).collect();
+        Self { classes, ..self }
+    }
+
+    /// Returns the report of one thread that does the work of each run, as many times as stands beside it.
+    pub fn weighted(runs: Vec<(Self, u64)>) -> Self {
+        let mut tally = Tally::default();
+        let mut classes = BTreeMap::<Class, Tally>::new();
+        for (run, times) in runs {
+            tally += run.sum.times(times);
+            for count in run.classes {
+                *classes.entry(count.class).or_default() += count.tally.times(times);
+            }
+        }
+        let thread = Thread { tid: 0, os_tid: 0, pid: None, program: None, tally };
+        Self::of(vec![thread]).with_classes(classes)
+    }
+
+    /// Scripts expect the lines for single and double precision. The others appear only when they are not zero.
+    fn shown_precisions(&self) -> impl Iterator<Item = Precision> {
+        Precision::ALL.into_iter().filter(|&precision| {
+            matches!(precision, Precision::Single | Precision::Double) || self.sum[precision].total() > 0
+        })
+    }
+
+    fn write_thread(&self, out: &mut fmt::Formatter, thread: &Thread) -> fmt::Result {
+        let tally = &thread.tally;
+        writeln!(out, "TID: {} (OS-TID: {}):", thread.tid, thread.os_tid)?;
+        for precision in self.shown_precisions() {
+            writeln!(out, "\tUnmasked {} prec. FLOPs: {}", precision.name(), tally[precision].unmasked)?;
+            writeln!(out, "\tMasked {} prec. FLOPs: {}", precision.name(), tally[precision].masked)?;
+        }
+        writeln!(out, "\tInstructions executed: {}", tally.instructions)?;
+        writeln!(out, "\tFMA instructions executed: {}", tally.fma_instructions)?;
+        writeln!(out, "\tTotal bytes written: {}", tally.bytes_written)?;
+        writeln!(out, "\tTotal bytes read: {}", tally.bytes_read)?;
+        writeln!(out, "\tArithmetic intensity (approx.): {:.6} (EXPERIMENTAL)", printed_intensity(tally))
+    }
+
+    fn write_sum(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let sum = &self.sum;
+        writeln!(out, "{}\nSum:", "=".repeat(45))?;
+        for precision in self.shown_precisions() {
+            let (initial, rest) = precision.name().split_at(1);
+            writeln!(out, "\t{}{rest} prec. FLOPs: {}", initial.to_uppercase(), sum[precision].total())?;
+        }
+        writeln!(out, "\tTotal instructions executed: {}", sum.instructions)?;
+        writeln!(out, "\tTotal FMA instructions executed: {}", sum.fma_instructions)?;
+        writeln!(out, "\tTotal bytes written: {}", sum.bytes_written)?;
+        writeln!(out, "\tTotal bytes read: {}", sum.bytes_read)?;
+        write!(out, "\tTotal arithmetic intensity (approx.): {:.6} (EXPERIMENTAL)", printed_intensity(sum))
     }
 }
 
-fn intensity(tally: &Tally) -> f64 {
-    tally.intensity().unwrap_or(if tally.flops() == 0 { 0.0 } else { f64::INFINITY })
+/// The text always has a number, even for code that accessed no memory.
+fn printed_intensity(tally: &Tally) -> f64 {
+    match tally.intensity() {
+        Some(intensity) => intensity,
+        None if tally.flops() == 0 => 0.0,
+        None => f64::INFINITY,
+    }
 }
 
 impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        // Scripts know the lines for single and double precision. Others appear only when there is something to say.
-        let shown = || Precision::ALL.into_iter().filter(|&one| one <= Precision::Double || self.sum[one].total() > 0);
-        writeln!(f, "Version: 1.1")?;
-        for Thread { tid, os_tid, tally, .. } in &self.threads {
-            writeln!(f, "TID: {tid} (OS-TID: {os_tid}):")?;
-            for precision in shown() {
-                writeln!(f, "\tUnmasked {} prec. FLOPs: {}", precision.name(), tally[precision].unmasked)?;
-                writeln!(f, "\tMasked {} prec. FLOPs: {}", precision.name(), tally[precision].masked)?;
-            }
-            writeln!(f, "\tInstructions executed: {}", tally.instructions)?;
-            writeln!(f, "\tFMA instructions executed: {}", tally.fma_instructions)?;
-            writeln!(f, "\tTotal bytes written: {}", tally.bytes_written)?;
-            writeln!(f, "\tTotal bytes read: {}", tally.bytes_read)?;
-            writeln!(f, "\tArithmetic intensity (approx.): {:.6} (EXPERIMENTAL)", intensity(tally))?;
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(out, "Version: 1.1")?;
+        for thread in &self.threads {
+            self.write_thread(out, thread)?;
         }
-        writeln!(f, "{}\nSum:", "=".repeat(45))?;
-        for precision in shown() {
-            let (initial, rest) = precision.name().split_at(1);
-            writeln!(f, "\t{}{rest} prec. FLOPs: {}", initial.to_uppercase(), self.sum[precision].total())?;
-        }
-        writeln!(f, "\tTotal instructions executed: {}", self.sum.instructions)?;
-        writeln!(f, "\tTotal FMA instructions executed: {}", self.sum.fma_instructions)?;
-        writeln!(f, "\tTotal bytes written: {}", self.sum.bytes_written)?;
-        writeln!(f, "\tTotal bytes read: {}", self.sum.bytes_read)?;
-        write!(f, "\tTotal arithmetic intensity (approx.): {:.6} (EXPERIMENTAL)", intensity(&self.sum))
+        self.write_sum(out)
     }
 }

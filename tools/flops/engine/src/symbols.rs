@@ -1,19 +1,22 @@
-//! Finds the function around a place in a file: by its symbols, or where it is stripped by its unwinding table.
+//! Finds the function around a place in a file: by the file's symbols, or, if it is stripped, by its unwinding table.
 
 use crate::report::Function;
-use crate::tally::Tally;
+use cere_instructions::Tally;
 use gimli::UnwindSection;
-use object::{Object as _, ObjectSection, ObjectSegment, ObjectSymbol};
+use object::read::elf::ElfFile64;
+use object::{Object as _, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, SymbolKind};
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
 
-/// What a mapping shows.
+/// What an executable mapping shows, which is usually an executable or a library.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Object {
-    /// A path, a label such as `[vdso]`, or nothing.
+    /// This is a path, a label such as `[vdso]`, or nothing.
     pub name: Vec<u8>,
     pub inode: u64,
 }
@@ -24,10 +27,10 @@ impl Object {
     }
 }
 
+/// An offset in an object's file. Unlike an address, it means the same in every process.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
     pub object: Rc<Object>,
-    /// In the file.
     pub offset: u64,
 }
 
@@ -38,79 +41,116 @@ impl Place {
 }
 
 impl std::fmt::Display for Place {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "offset {:#x} of {}", self.offset, self.object.label())
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "offset {:#x} of {}", self.offset, self.object.label())
     }
+}
+
+/// Adds the blocks' counts up by function, and sorts the functions as the report has them.
+pub fn sum_by_function(blocks: HashMap<Place, Tally>) -> Vec<Function> {
+    let mut tables = HashMap::new();
+    let mut by_start = BTreeMap::new();
+    for (Place { object, offset }, tally) in blocks {
+        let table = tables.entry(object.clone()).or_insert_with(|| FunctionTable::read(&object).unwrap_or_default());
+        let (address, extent) = table.function_at(offset).unzip();
+        let function = by_start.entry((object.clone(), address)).or_insert_with(|| Function {
+            name: extent.and_then(|extent| extent.name.clone()),
+            object: object.label(),
+            address,
+            tally: Tally::default(),
+        });
+        function.tally += tally;
+    }
+    let mut functions: Vec<_> = by_start.into_values().collect();
+    functions.sort_by_key(|function| Reverse((function.tally.flops(), function.tally.instructions)));
+    functions
+}
+
+type Elf<'a> = ElfFile64<'a, object::Endianness, &'a ReadCache<File>>;
+
+struct Segment {
+    file_offset: u64,
+    length: u64,
+    address: u64,
 }
 
 #[derive(Default)]
-struct Table {
-    /// Offset, length and address.
-    segments: Vec<(u64, u64, u64)>,
-    /// By start: the end, and the name.
-    functions: BTreeMap<u64, (u64, Option<String>)>,
+struct Extent {
+    /// This is zero while the end is unknown.
+    end: u64,
+    name: Option<String>,
 }
 
-impl Table {
-    /// There is none for what is no ELF file, or has been removed or replaced.
-    fn read(object: &Object) -> Option<Self> {
-        let file = std::fs::File::open(OsStr::from_bytes(&object.name)).ok()?;
-        file.metadata().ok().filter(|metadata| metadata.ino() == object.inode)?;
-        let cache = object::ReadCache::new(file);
-        let elf = object::read::elf::ElfFile64::<object::Endianness, _>::parse(&cache).ok()?;
-        let segments =
-            elf.segments().map(|segment| (segment.file_range().0, segment.file_range().1, segment.address()));
-        let mut table = Self { segments: segments.collect(), functions: BTreeMap::new() };
+#[derive(Default)]
+struct FunctionTable {
+    segments: Vec<Segment>,
+    by_start: BTreeMap<u64, Extent>,
+}
 
-        if let Some(section) = elf.section_by_name(".eh_frame") {
-            let frames = gimli::EhFrame::new(section.data().unwrap_or_default(), gimli::LittleEndian);
-            let bases = gimli::BaseAddresses::default().set_eh_frame(section.address());
-            let mut entries = frames.entries(&bases);
-            while let Ok(Some(entry)) = entries.next() {
-                if let gimli::CieOrFde::Fde(entry) = entry
-                    && let Ok(entry) = entry.parse(gimli::EhFrame::cie_from_offset)
-                {
-                    table.functions.insert(entry.initial_address(), (entry.end_address(), None));
-                }
-            }
+impl FunctionTable {
+    /// Returns `None` if the object is no ELF file, or has been removed or replaced since it was mapped.
+    fn read(object: &Object) -> Option<Self> {
+        let file = File::open(OsStr::from_bytes(&object.name)).ok()?;
+        if file.metadata().ok()?.ino() != object.inode {
+            return None;
         }
-        let symbols = elf.symbols().chain(elf.dynamic_symbols());
-        for symbol in symbols.filter(|symbol| symbol.kind() == object::SymbolKind::Text && symbol.is_definition()) {
-            let (end, name) = table.functions.entry(symbol.address()).or_default();
-            // One without a size reaches to the next, within its section.
-            let section = symbol.section_index().and_then(|index| elf.section_by_index(index).ok());
-            let (start, size) = match section.filter(|_| symbol.size() == 0 && *end == 0) {
-                Some(section) => (section.address(), section.size()),
-                None => (symbol.address(), symbol.size()),
-            };
-            *end = start.saturating_add(size).max(*end);
-            // Of `__libc_malloc` and `malloc`, the shorter is the one that people know.
-            let new = symbol.name().ok().map(str::to_owned);
-            *name = name.take().into_iter().chain(new).min_by_key(String::len);
+        let cache = ReadCache::new(file);
+        let elf = Elf::parse(&cache).ok()?;
+        let mut table = Self::default();
+        for segment in elf.segments() {
+            let (file_offset, length) = segment.file_range();
+            table.segments.push(Segment { file_offset, length, address: segment.address() });
         }
+        table.add_unwinding_entries(&elf);
+        table.add_symbols(&elf);
         Some(table)
     }
 
-    fn function(&self, offset: u64) -> Option<(u64, &Option<String>)> {
-        let &(start, _, base) =
-            self.segments.iter().find(|&&(start, length, _)| offset >= start && offset - start < length)?;
-        let address = base.wrapping_add(offset - start);
-        let (&start, (end, name)) = self.functions.range(..=address).next_back()?;
-        (address < *end).then_some((start, name))
+    fn add_unwinding_entries(&mut self, elf: &Elf) {
+        let Some(section) = elf.section_by_name(".eh_frame") else { return };
+        let frames = gimli::EhFrame::new(section.data().unwrap_or_default(), gimli::LittleEndian);
+        let bases = gimli::BaseAddresses::default().set_eh_frame(section.address());
+        let mut entries = frames.entries(&bases);
+        while let Ok(Some(entry)) = entries.next() {
+            if let gimli::CieOrFde::Fde(entry) = entry
+                && let Ok(entry) = entry.parse(gimli::EhFrame::cie_from_offset)
+            {
+                self.by_start.insert(entry.initial_address(), Extent { end: entry.end_address(), name: None });
+            }
+        }
     }
-}
 
-/// Adds the blocks' counts up by function.
-pub fn functions(places: HashMap<Place, Tally>) -> Vec<Function> {
-    let (mut tables, mut found) = (HashMap::new(), BTreeMap::new());
-    for (Place { object, offset }, tally) in places {
-        let table = tables.entry(object.clone()).or_insert_with(|| Table::read(&object).unwrap_or_default());
-        let (address, name) = table.function(offset).unzip();
-        let new =
-            || Function { name: name.cloned().flatten(), object: object.label(), address, tally: Tally::default() };
-        found.entry((object.clone(), address)).or_insert_with(new).tally += tally;
+    fn add_symbols(&mut self, elf: &Elf) {
+        for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
+            if symbol.kind() != SymbolKind::Text || !symbol.is_definition() {
+                continue;
+            }
+            let extent = self.by_start.entry(symbol.address()).or_default();
+            let section = symbol.section_index().and_then(|index| elf.section_by_index(index).ok());
+            let end = match section {
+                // A function without a size reaches to the next one, within its section.
+                Some(section) if symbol.size() == 0 && extent.end == 0 => {
+                    section.address().saturating_add(section.size())
+                }
+                _ => symbol.address().saturating_add(symbol.size()),
+            };
+            extent.end = extent.end.max(end);
+            // Of `__libc_malloc` and `malloc`, the shorter is the one that people know.
+            if let Ok(name) = symbol.name()
+                && extent.name.as_ref().is_none_or(|known| name.len() < known.len())
+            {
+                extent.name = Some(name.to_owned());
+            }
+        }
     }
-    let mut functions: Vec<_> = found.into_values().collect();
-    functions.sort_by_key(|function| std::cmp::Reverse((function.tally.flops(), function.tally.instructions)));
-    functions
+
+    /// Returns the start and the extent of the function around an offset in the file.
+    fn function_at(&self, offset: u64) -> Option<(u64, &Extent)> {
+        let holds_offset =
+            |segment: &&Segment| offset >= segment.file_offset && offset - segment.file_offset < segment.length;
+        let segment = self.segments.iter().find(holds_offset)?;
+        let address = segment.address.wrapping_add(offset - segment.file_offset);
+        let (&start, extent) = self.by_start.range(..=address).next_back()?;
+        (address < extent.end).then_some((start, extent))
+    }
 }

@@ -1,13 +1,15 @@
 //! All files here are synthetic. The mask profiles follow the description of that format, and no real file.
 
 use super::*;
-use crate::tally::Precision::*;
-use crate::tally::Tally;
+use cere_instructions::Precision::*;
+use cere_instructions::Tally;
 
-/// Each thread's rows are separated by commas.
+/// Returns a mix file. Each thread's rows are separated by commas.
 fn mix_file(threads: &[&str]) -> String {
     let mut text = String::from("# Mix output version 10\n");
-    (0..threads.len()).for_each(|tid| text += &format!("# Starting tid {tid},  OS-TID 7{tid}\n"));
+    for tid in 0..threads.len() {
+        text += &format!("# Starting tid {tid},  OS-TID 7{tid}\n");
+    }
     for (tid, rows) in threads.iter().enumerate() {
         let rows = rows.replace(", ", "\n") + "\n*total 100\n";
         text += &format!(
@@ -21,7 +23,7 @@ fn mix_file(threads: &[&str]) -> String {
     )
 }
 
-/// Each instruction ran once, on that many lanes.
+/// Returns a mask profile in which each instruction ran once, on the lanes that stand beside it.
 fn mask_file(tid: u32, masked_lanes: u64, instructions: &[(&str, u64)]) -> String {
     let details = instructions.iter().map(|(text, lanes)| {
         format!(
@@ -110,10 +112,14 @@ fn four_fmas_and_halves_count_by_our_rules() {
 
 #[test]
 fn a_file_that_is_cut_anywhere_is_refused_with_what_it_lacks() {
-    let (mix, mask) = (mix_file(&["ADD 10", "ADD 20"]), mask_file(0, 8, &[("vaddps zmm0{k1}, zmm1, zmm2", 8)]));
-    ("# Mix output".len()..mix.trim_end().len()).for_each(|length| refused(&mix[..length], "", "truncated"));
-    ("<thread>".len()..mask.trim_end().len())
-        .for_each(|length| refused(&mix, &mask[..length], "`</thread>` is missing"));
+    let mix = mix_file(&["ADD 10", "ADD 20"]);
+    let mask = mask_file(0, 8, &[("vaddps zmm0{k1}, zmm1, zmm2", 8)]);
+    for length in "# Mix output".len()..mix.trim_end().len() {
+        refused(&mix[..length], "", "truncated");
+    }
+    for length in "<thread>".len()..mask.trim_end().len() {
+        refused(&mix, &mask[..length], "`</thread>` is missing");
+    }
     let before = |text: &str| &mix[..mix.find(text).unwrap()];
     refused(before("# EMIT_DYNAMIC_STATS FOR TID 1"), "", "the tables of TID 1 are missing");
     refused(before("ADD 20"), "", "in the table of TID 1: `# END_DYNAMIC_STATS` is missing");

@@ -1,7 +1,8 @@
 //! Decodes a block: the instructions from an address up to the first that leaves the straight line.
 
-use super::cost::{self, Price};
-use crate::tally::Cost;
+use cere_instructions::Cost;
+use cere_instructions::x86_64::operands;
+use cere_instructions::x86_64::price::{Price, price};
 use cere_process::{Addr, PAGE};
 use iced_x86::{
     Code, Decoder, DecoderError, DecoderOptions, FlowControl, Instruction, InstructionInfo, InstructionInfoFactory,
@@ -9,14 +10,15 @@ use iced_x86::{
 };
 
 pub const LONGEST_INSTRUCTION: usize = 15;
-/// `fs addr32 nop`, which follows the move of a tag into `ebx`.
+/// A program marks a section by moving a tag into `ebx`, and then running `fs addr32 nop`.
 const MARKER: [u8; 3] = [0x64, 0x67, 0x90];
 
-/// Why there is no block at an address.
+/// Says why there is no block at an address.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Obstacle {
     /// The instruction runs on into memory that is not executable.
-    Cut,
+    Truncated,
+    /// The translator cannot run the instruction faithfully, for this reason.
     Unfollowable(String),
 }
 
@@ -28,117 +30,167 @@ pub enum Kind {
     Branch,
 }
 
+/// One instruction of a block.
 pub struct Step {
     pub instruction: Instruction,
     pub kind: Kind,
     pub price: Price,
-    /// A bit for each general register that it reads or writes.
-    pub uses: u16,
+    /// This has a bit for each general register that the instruction reads or writes.
+    pub used_registers: u16,
 }
 
 pub struct Block<'a> {
     pub start: Addr,
     pub bytes: &'a [u8],
     /// The program may change these bytes without a system call.
-    pub(super) volatile: bool,
+    pub(super) is_volatile: bool,
     pub(super) steps: Vec<Step>,
 }
 
 impl Block<'_> {
-    /// What one tick of each of the block's counters stands for. The first counts executions.
-    pub fn counters(&self) -> impl Iterator<Item = Box<[Cost]>> {
-        let variable = self.steps.iter().filter_map(|step| Some([step.price.variable?.1].into()));
-        std::iter::once(self.steps.iter().map(|step| step.price.fixed).collect()).chain(variable)
+    /// Returns what one tick of each of the block's counters stands for. The first counter counts executions of the
+    /// block, and each instruction with a variable part has a further one.
+    pub fn counter_costs(&self) -> impl Iterator<Item = Box<[Cost]>> {
+        let fixed = self.steps.iter().map(|step| step.price.fixed).collect();
+        let variable = self.steps.iter().filter_map(|step| step.price.variable).map(|part| [part.unit_cost].into());
+        std::iter::once(fixed).chain(variable)
     }
 
-    /// Where its direct branch leads, if it ends in one.
+    /// Returns where the block's direct branch leads, if it ends in one.
     pub fn branch_target(&self) -> Option<Addr> {
         let last = &self.steps.last()?.instruction;
         (last.op0_kind() == OpKind::NearBranch64).then(|| Addr(last.near_branch64()))
     }
+
+    pub(super) fn bytes_of(&self, instruction: &Instruction) -> &[u8] {
+        let offset = (instruction.ip() - self.start.0) as usize;
+        &self.bytes[offset..][..instruction.len()]
+    }
 }
 
-pub struct Reader {
-    info: InstructionInfoFactory,
-    markers: bool,
+pub struct BlockDecoder {
+    infos: InstructionInfoFactory,
+    /// If this is false, a marker is an ordinary no-op.
+    stops_at_markers: bool,
 }
 
-impl Reader {
-    pub fn new(markers: bool) -> Self {
-        Self { info: InstructionInfoFactory::new(), markers }
+impl BlockDecoder {
+    pub fn new(stops_at_markers: bool) -> Self {
+        Self { infos: InstructionInfoFactory::new(), stops_at_markers }
     }
 
-    /// `bytes` are at `start`. All of the block's instructions start on one page. A volatile block ends with its first
-    /// store, which may change what follows.
-    pub fn read<'a>(&mut self, start: Addr, bytes: &'a [u8], volatile: bool) -> Result<Block<'a>, Obstacle> {
-        let (mut decoder, mut steps, mut length) =
-            (Decoder::with_ip(64, bytes, start.0, DecoderOptions::NONE), Vec::new(), 0);
+    /// Decodes the block at the beginning of `bytes`, which the program has at `start`.
+    ///
+    /// All of a block's instructions start on one page. A volatile block ends with its first store, which may change
+    /// the instructions that follow.
+    pub fn decode<'a>(&mut self, start: Addr, bytes: &'a [u8], is_volatile: bool) -> Result<Block<'a>, Obstacle> {
+        let mut decoder = Decoder::with_ip(64, bytes, start.0, DecoderOptions::NONE);
+        let mut steps = Vec::new();
+        let mut length = 0;
         while (start + length as u64) - start.page_down() < PAGE {
             let instruction = decoder.decode();
-            let info = self.info.info(&instruction);
-            let obstacle = match decoder.last_error() {
-                DecoderError::None => unfollowable(&instruction, info).map(|what| {
-                    let name = format!("{:?}", instruction.mnemonic()).to_lowercase();
-                    Obstacle::Unfollowable(format!("`{name}` {what}"))
-                }),
-                DecoderError::NoMoreBytes => Some(Obstacle::Cut),
-                _ => {
-                    let shown: Vec<_> = bytes[length..].iter().take(8).map(|byte| format!("{byte:02x}")).collect();
-                    Some(Obstacle::Unfollowable(format!("no known instruction starts with {}", shown.join(" "))))
+            let info = self.infos.info(&instruction);
+            if let Some(obstacle) = obstacle(decoder.last_error(), &instruction, info, &bytes[length..]) {
+                if steps.is_empty() {
+                    return Err(obstacle);
                 }
-            };
-            match obstacle {
-                Some(obstacle) if steps.is_empty() => return Err(obstacle),
-                // The program may never get there.
-                Some(_) => break,
-                None => {}
+                // The program may never get there, so the block merely ends before it.
+                break;
             }
-            let kind = match instruction.flow_control() {
-                _ if self.markers && bytes[length..decoder.position()] == MARKER => Kind::Marker,
-                _ if instruction.code() == Code::Syscall => Kind::SystemCall,
-                FlowControl::Next | FlowControl::Interrupt | FlowControl::Exception => Kind::Plain,
-                _ if matches!(instruction.mnemonic(), Mnemonic::Xabort | Mnemonic::Xend) => Kind::Plain,
-                _ => Kind::Branch,
-            };
-            let general = info.used_registers().iter().map(|used| used.register()).filter(|one| one.is_gpr());
-            let uses = general.fold(0, |uses, register| uses | 1 << register.full_register().number());
-            let may_change_code = volatile && info.used_memory().iter().any(|memory| cost::writes(memory.access()));
-            steps.push(Step { instruction, kind, price: cost::price(&instruction, info), uses });
+            let is_marker = self.stops_at_markers && bytes[length..decoder.position()] == MARKER;
+            let kind = if is_marker { Kind::Marker } else { kind(&instruction) };
+            steps.push(Step {
+                instruction,
+                kind,
+                price: price(&instruction, info),
+                used_registers: used_registers(info),
+            });
             length = decoder.position();
+
+            let may_change_code = is_volatile && info.used_memory().iter().any(|used| operands::writes(used.access()));
             if kind != Kind::Plain || may_change_code || instruction.flow_control() == FlowControl::Exception {
                 break;
             }
         }
-        Ok(Block { start, bytes: &bytes[..length], volatile, steps })
+        Ok(Block { start, bytes: &bytes[..length], is_volatile, steps })
     }
 }
 
-/// What keeps the translator from running this instruction faithfully.
-fn unfollowable(instruction: &Instruction, info: &InstructionInfo) -> Option<&'static str> {
-    let uses_gs = info.used_memory().iter().any(|memory| memory.segment() == Register::GS)
-        || cost::registers(instruction).any(|register| register == Register::GS)
-        || matches!(instruction.mnemonic(), Mnemonic::Lgs | Mnemonic::Rdgsbase | Mnemonic::Wrgsbase);
-    let is_short = |kind| matches!(kind, OpKind::MemorySegESI | OpKind::MemoryESEDI);
-    let is_near = instruction.op0_kind() == OpKind::NearBranch64
+fn kind(instruction: &Instruction) -> Kind {
+    if instruction.code() == Code::Syscall {
+        Kind::SystemCall
+    } else if is_no_branch(instruction) {
+        Kind::Plain
+    } else {
+        Kind::Branch
+    }
+}
+
+/// `xabort` and `xend` branch only inside a transaction, and translated code never starts one.
+fn is_no_branch(instruction: &Instruction) -> bool {
+    matches!(instruction.flow_control(), FlowControl::Next | FlowControl::Interrupt | FlowControl::Exception)
+        || matches!(instruction.mnemonic(), Mnemonic::Xabort | Mnemonic::Xend)
+}
+
+fn used_registers(info: &InstructionInfo) -> u16 {
+    let mut bits = 0;
+    for used in info.used_registers() {
+        if used.register().is_gpr() {
+            bits |= 1 << used.register().full_register().number();
+        }
+    }
+    bits
+}
+
+/// Returns what keeps the instruction at the beginning of `bytes` out of a block.
+fn obstacle(error: DecoderError, instruction: &Instruction, info: &InstructionInfo, bytes: &[u8]) -> Option<Obstacle> {
+    match error {
+        DecoderError::None => {
+            let reason = why_unfollowable(instruction, info)?;
+            let name = format!("{:?}", instruction.mnemonic()).to_lowercase();
+            Some(Obstacle::Unfollowable(format!("`{name}` {reason}")))
+        }
+        DecoderError::NoMoreBytes => Some(Obstacle::Truncated),
+        _ => {
+            let shown: Vec<_> = bytes.iter().take(8).map(|byte| format!("{byte:02x}")).collect();
+            Some(Obstacle::Unfollowable(format!("no known instruction starts with {}", shown.join(" "))))
+        }
+    }
+}
+
+/// Returns what keeps the translator from running this instruction faithfully.
+fn why_unfollowable(instruction: &Instruction, info: &InstructionInfo) -> Option<&'static str> {
+    if uses_gs(instruction, info) {
+        Some("uses the GS segment")
+    } else if takes_32_bit_address(instruction) {
+        Some("takes a 32-bit address")
+    } else if instruction.code() == Code::Int_imm8 && instruction.immediate8() == 0x80 {
+        Some("makes a 32-bit system call")
+    } else if matches!(instruction.mnemonic(), Mnemonic::Enclu | Mnemonic::Senduipi | Mnemonic::Stui) {
+        Some("enters code that cannot be seen")
+    } else if is_no_branch(instruction) || is_ordinary_branch(instruction) {
+        None
+    } else {
+        Some("is no ordinary jump, call or return")
+    }
+}
+
+fn uses_gs(instruction: &Instruction, info: &InstructionInfo) -> bool {
+    info.used_memory().iter().any(|memory| memory.segment() == Register::GS)
+        || operands::registers(instruction).any(|register| register == Register::GS)
+        || matches!(instruction.mnemonic(), Mnemonic::Lgs | Mnemonic::Rdgsbase | Mnemonic::Wrgsbase)
+}
+
+fn takes_32_bit_address(instruction: &Instruction) -> bool {
+    let is_32_bit_string = |kind| matches!(kind, OpKind::MemorySegESI | OpKind::MemoryESEDI);
+    instruction.memory_base() == Register::EIP
+        || (operands::is_repeated(instruction) && instruction.op_kinds().any(is_32_bit_string))
+}
+
+fn is_ordinary_branch(instruction: &Instruction) -> bool {
+    instruction.op0_kind() == OpKind::NearBranch64
         || matches!(
             instruction.code(),
             Code::Jmp_rm64 | Code::Call_rm64 | Code::Retnq | Code::Retnq_imm16 | Code::Syscall
-        );
-    match instruction.flow_control() {
-        _ if uses_gs => Some("uses the GS segment"),
-        _ if instruction.memory_base() == Register::EIP
-            || cost::is_repeated(instruction) && instruction.op_kinds().any(is_short) =>
-        {
-            Some("takes a 32-bit address")
-        }
-        _ if instruction.code() == Code::Int_imm8 && instruction.immediate8() == 0x80 => {
-            Some("makes a 32-bit system call")
-        }
-        _ if matches!(instruction.mnemonic(), Mnemonic::Enclu | Mnemonic::Senduipi | Mnemonic::Stui) => {
-            Some("enters code that cannot be seen")
-        }
-        _ if is_near || matches!(instruction.mnemonic(), Mnemonic::Xabort | Mnemonic::Xend) => None,
-        FlowControl::Next | FlowControl::Interrupt | FlowControl::Exception => None,
-        _ => Some("is no ordinary jump, call or return"),
-    }
+        )
 }

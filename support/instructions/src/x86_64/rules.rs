@@ -1,17 +1,19 @@
-//! Which instructions do floating-point operations, and how many. The translator and the reader of SDE's files both
-//! look an instruction up here, by its mnemonic.
+//! The table of which instructions do floating-point operations, and how many.
+//!
+//! An instruction is looked up by its mnemonic alone. That lets one table serve both decoded instructions and the
+//! files of Intel's emulator, SDE, which hold only names.
 
-use crate::tally::Class::{self, *};
-use crate::tally::Precision::{self, *};
+use crate::cost::Class::{self, *};
+use crate::cost::Precision::{self, *};
 
-/// What a rule's operations are counted for.
+/// Says how many times an instruction does the operations that its rule gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
-    /// The instruction, once.
+    /// It does them once.
     Scalar,
-    /// Every lane of this many bytes.
+    /// It does them in every lane of this many bytes.
     Lanes(u16),
-    /// Every product of two 32-bit cells of tiles.
+    /// It does them for every product of two 32-bit cells of AMX tiles.
     Tiles,
 }
 
@@ -34,7 +36,7 @@ const ENDINGS: [(&str, Precision, Shape); 6] = [
     ("sh", Half, Shape::Scalar),
 ];
 
-/// Class, operations a lane, and stems. `*` stands for any rest.
+/// Each row has a class, the operations in one lane, and the stems that it covers. A `*` matches any rest of a word.
 const STEMS: &[(Class, u16, &str)] = &[
     (Add, 1, "add sub addsub hadd hsub"),
     (Multiply, 1, "mul"),
@@ -49,13 +51,13 @@ const STEMS: &[(Class, u16, &str)] = &[
     (FpMove, 0, "mov* maskmov broadcast blend* shuf unpck* perm* insert extract compress expand gather* scatter*"),
 ];
 
-/// Whole mnemonics, which come before the stems.
+/// Whole mnemonics, which take precedence over the stems. Each row has the fields of a [`Rule`], and then its names.
 const NAMES: &[(Class, u16, Precision, Shape, &str)] = &[
     // A dot product multiplies every pair in 16 bytes, and adds the products.
     (Dot, 7, Single, Shape::Lanes(16), "dpps vdpps"),
     (Dot, 3, Double, Shape::Lanes(16), "dppd vdppd"),
     (Dot, 4, Bfloat16, Shape::Lanes(4), "vdpbf16ps"),
-    // Complex numbers of two halves.
+    // These work on complex numbers, each of which is a pair of halves.
     (Multiply, 6, Half, Shape::Lanes(4), "vfmulcph vfcmulcph"),
     (Multiply, 6, Half, Shape::Scalar, "vfmulcsh vfcmulcsh"),
     (Fma, 8, Half, Shape::Lanes(4), "vfmaddcph vfcmaddcph"),
@@ -92,29 +94,35 @@ const NAMES: &[(Class, u16, Precision, Shape, &str)] = &[
     (Sqrt, 1, Single, Shape::Lanes(4), "pfrsqit1"),
     (Compare, 1, Single, Shape::Lanes(4), "pfcmp*"),
     (MinMax, 1, Single, Shape::Lanes(4), "pfmin pfmax"),
-    // What follows no pattern, and counts nothing.
+    // These follow no pattern, and count no operations.
     (Convert, 0, Single, Shape::Scalar, "cvt* vcvt* vbcstne* pf2i* pi2f*"),
     (FpMove, 0, Single, Shape::Scalar, "movddup movshdup movsldup vmovddup vmovshdup vmovsldup pswapd"),
     (FpMove, 0, Single, Shape::Scalar, "vbroadcastf* vinsertf* vextractf* vshuff* vperm2f128"),
     (FpControl, 0, Single, Shape::Scalar, "ldmxcsr stmxcsr vldmxcsr vstmxcsr fxsave* fxrstor* xsave* xrstor*"),
 ];
 
-fn lists(patterns: &str, word: &str) -> bool {
-    patterns
-        .split(' ')
-        .any(|pattern| pattern.strip_suffix('*').map_or(pattern == word, |start| word.starts_with(start)))
+/// Says whether one of the space-separated `patterns` matches `word`.
+fn any_matches(patterns: &str, word: &str) -> bool {
+    patterns.split(' ').any(|pattern| match pattern.strip_suffix('*') {
+        Some(start) => word.starts_with(start),
+        None => pattern == word,
+    })
 }
 
-/// The rule for a lower-case mnemonic, unless that has nothing to do with floating point. The caller must tell the
-/// string instructions `movsd` and `cmpsd` from their namesakes.
+/// Returns the rule for a lower-case mnemonic, or `None` if it has nothing to do with floating point.
+///
+/// The caller must tell the string instructions `movsd` and `cmpsd` from the SSE instructions of the same names.
 pub fn rule(mnemonic: &str) -> Option<Rule> {
-    if let Some(&(class, flops, precision, shape, _)) = NAMES.iter().find(|row| lists(row.4, mnemonic)) {
-        return Some(Rule { class, flops, precision, shape });
+    for &(class, flops, precision, shape, names) in NAMES {
+        if any_matches(names, mnemonic) {
+            return Some(Rule { class, flops, precision, shape });
+        }
     }
-    let &(ending, precision, shape) = ENDINGS.iter().find(|row| mnemonic.ends_with(row.0))?;
+    let &(ending, precision, shape) = ENDINGS.iter().find(|(ending, ..)| mnemonic.ends_with(ending))?;
     let stem = mnemonic.strip_prefix('v').unwrap_or(mnemonic).strip_suffix(ending)?;
     let stem = stem.trim_end_matches(|letter: char| letter.is_ascii_digit());
-    STEMS.iter().find(|row| lists(row.2, stem)).map(|&(class, flops, _)| Rule { class, flops, precision, shape })
+    let &(class, flops, _) = STEMS.iter().find(|(.., stems)| any_matches(stems, stem))?;
+    Some(Rule { class, flops, precision, shape })
 }
 
 #[cfg(test)]
@@ -122,7 +130,7 @@ mod tests {
     use super::*;
     use iced_x86::{Code, CpuidFeature, DecoderOptions, EncodingKind, MemorySize};
 
-    /// What the decoder can give in 64-bit code, with its mnemonic.
+    /// Returns every instruction that the decoder can give in 64-bit code, with its mnemonic.
     fn known() -> impl Iterator<Item = (Code, String)> {
         let is_decoded = |code: &Code| {
             let form = code.op_code();
@@ -134,7 +142,7 @@ mod tests {
         Code::values().filter(is_decoded).map(|code| (code, format!("{:?}", code.mnemonic()).to_lowercase()))
     }
 
-    /// The decoder's own opinion of what the instruction's memory operand holds.
+    /// Returns the decoder's own opinion of what the instruction's memory operand holds.
     fn operand_precision(code: Code) -> Option<Precision> {
         match code.op_code().memory_size().element_type() {
             MemorySize::Float16 | MemorySize::Packed32_Float16 => Some(Half),
@@ -200,7 +208,7 @@ mod tests {
         let names: Vec<_> = known().map(|(_, name)| name).collect();
         // SDE says `fwait` where the decoder says `wait`.
         for word in NAMES.iter().flat_map(|row| row.4.split(' ')).filter(|&word| word != "fwait") {
-            assert!(names.iter().any(|name| lists(word, name)), "{word}");
+            assert!(names.iter().any(|name| any_matches(word, name)), "{word}");
         }
         for word in STEMS.iter().flat_map(|row| row.2.split(' ')).map(|word| word.trim_end_matches('*')) {
             assert!(names.iter().any(|name| name.trim_start_matches('v').starts_with(word)), "{word}");

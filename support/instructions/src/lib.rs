@@ -1,0 +1,13 @@
+//! Says what machine instructions do: their class, their floating-point operations and the bytes that they move.
+//!
+//! `cere flops` multiplies each instruction's [`Cost`] by how often it ran, and adds that up in a [`Tally`].
+//! `cere check` uses [`list`] to compare two builds of a loop, class by class.
+#![forbid(unsafe_code)]
+
+mod cost;
+mod tally;
+pub mod x86_64;
+
+pub use cost::{Class, Cost, Precision};
+pub use tally::{Flops, Tally};
+pub use x86_64::listing::{Flow, Listed, list};
