@@ -1,4 +1,4 @@
-//! The table of functions, with each one's place in the sources.
+//! Reads the reports' table of functions, and finds each function's place in the sources from the executable.
 
 use crate::reports::Report;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -6,20 +6,59 @@ use object::{Object, ObjectSymbol, SymbolKind};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-pub struct Function {
-    pub demangled: String,
-    /// The file and the line, where the executable tells one and only one.
-    pub place: Option<(String, u32)>,
-}
-
 pub struct Profile {
     pub columns: Vec<String>,
-    /// By call path, the outermost caller first. Several reports are summed.
+    /// The values of each call path, summed over the reports. A path's symbols start with the outermost caller.
     pub rows: BTreeMap<Vec<String>, Vec<u64>>,
+    /// Every function on any path, by its symbol.
     pub functions: BTreeMap<String, Function>,
 }
 
-pub fn describe(column: &str) -> &str {
+pub struct Function {
+    pub demangled: String,
+    /// This is known if the executable tells one place for the symbol, and only one.
+    pub place: Option<Place>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub file: String,
+    pub line: u32,
+}
+
+impl Profile {
+    pub fn of(executable: &Path, reports: &[Report]) -> Result<Self> {
+        let mut columns = Vec::new();
+        let mut rows = BTreeMap::new();
+        for report in reports {
+            for line in &report.lines {
+                if line.tag == "BYFL_FUNC_HEADER" {
+                    let headings = line.rest.split_whitespace().take_while(|&word| word != "Function");
+                    let headings: Vec<_> = headings.map(str::to_owned).collect();
+                    ensure!(
+                        columns.is_empty() || columns == headings,
+                        "{}: the columns differ from the first table's. Give reports that were made with the same options",
+                        report.place_of(line)
+                    );
+                    columns = headings;
+                } else if line.tag == "BYFL_FUNC" {
+                    let (path, values) = parse_row(&line.rest, columns.len()).with_context(|| {
+                        format!("{}: this does not fit a BYFL_FUNC_HEADER before it", report.place_of(line))
+                    })?;
+                    add_values(rows.entry(path).or_default(), &values);
+                }
+            }
+        }
+        ensure!(!rows.is_empty(), "found no BYFL_FUNC lines: compile with -bf-by-func, and give the program's output");
+        let symbols = rows.keys().flatten().map(String::as_str).collect();
+        let functions = look_up(executable, &symbols)
+            .with_context(|| format!("cannot read {} as an executable", executable.display()))?;
+        Ok(Self { columns, rows, functions })
+    }
+}
+
+/// Returns the name that a viewer shows for one of Byfl's columns.
+pub fn describe_column(column: &str) -> &str {
     match column {
         "LD_bytes" => "Bytes loaded",
         "ST_bytes" => "Bytes stored",
@@ -34,68 +73,57 @@ pub fn describe(column: &str) -> &str {
     }
 }
 
-pub fn add(sums: &mut Vec<u64>, values: &[u64]) {
+/// Adds a row's values to the sums, column by column. Empty sums count as zeros.
+pub fn add_values(sums: &mut Vec<u64>, values: &[u64]) {
     sums.resize(values.len(), 0);
-    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum = sum.saturating_add(*value));
+    for (sum, &value) in sums.iter_mut().zip(values) {
+        *sum = sum.saturating_add(value);
+    }
 }
 
-fn locate(executable: &Path, names: BTreeSet<&String>) -> Result<BTreeMap<String, Function>> {
+/// Returns a row's call path, with the outermost caller first, and its values.
+fn parse_row(text: &str, columns: usize) -> Option<(Vec<String>, Vec<u64>)> {
+    let words: Vec<_> = text.split_whitespace().collect();
+    let (values, symbols) = words.split_at_checked(columns)?;
+    if values.is_empty() || symbols.is_empty() {
+        return None;
+    }
+    let values = values.iter().map(|value| value.parse().ok()).collect::<Option<_>>()?;
+    let path = symbols.iter().rev().map(|&symbol| symbol.to_owned()).collect();
+    Some((path, values))
+}
+
+fn look_up(executable: &Path, symbols: &BTreeSet<&str>) -> Result<BTreeMap<String, Function>> {
     let bytes = std::fs::read(executable)?;
-    let (file, lines) =
-        (object::File::parse(&*bytes)?, addr2line::Loader::new(executable).map_err(|error| anyhow!("{error}"))?);
-    let mut places = BTreeMap::<_, BTreeSet<_>>::new();
+    let file = object::File::parse(&*bytes)?;
+    let debug_info = addr2line::Loader::new(executable).map_err(|error| anyhow!("{error}"))?;
+    // Private functions of several files can have one symbol.
+    let mut places = BTreeMap::<&str, BTreeSet<Option<Place>>>::new();
     for symbol in file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition()) {
-        let Some(&name) = symbol.name().ok().and_then(|name| names.get(&name.to_owned())) else { continue };
-        // The last frame is the function itself; the others were inlined into it.
-        let mut frames = lines.find_frames(symbol.address()).ok();
-        let frames = std::iter::from_fn(|| frames.as_mut()?.next().ok()?);
-        let place = frames
-            .last()
-            .and_then(|frame| frame.location)
-            .and_then(|at| Some((at.file?.to_owned(), at.line.unwrap_or(0))));
-        places.entry(name).or_default().insert(place);
+        if let Ok(name) = symbol.name()
+            && symbols.contains(name)
+        {
+            places.entry(name).or_default().insert(place_of_function(&debug_info, symbol.address()));
+        }
     }
-    let function = |name: &String| {
-        let symbol = cpp_demangle::Symbol::new(name.as_bytes()).ok().filter(|_| name.starts_with("_Z"));
-        let demangled = symbol.and_then(|symbol| symbol.demangle().ok()).unwrap_or_else(|| name.clone());
-        let place = places.get(name).filter(|all| all.len() == 1).and_then(|all| all.first()?.clone());
-        (name.clone(), Function { demangled, place })
-    };
-    Ok(names.iter().copied().map(function).collect())
+    let mut functions = BTreeMap::new();
+    for &symbol in symbols {
+        let place = match places.remove(symbol) {
+            Some(mut candidates) if candidates.len() == 1 => candidates.pop_first().flatten(),
+            _ => None,
+        };
+        functions.insert(symbol.to_owned(), Function { demangled: cere_symbols::full_name(symbol), place });
+    }
+    Ok(functions)
 }
 
-impl Profile {
-    pub fn of(executable: &Path, reports: &[Report]) -> Result<Self> {
-        let (mut columns, mut rows) = (Vec::<String>::new(), BTreeMap::new());
-        for (report, line) in reports.iter().flat_map(|report| report.lines.iter().map(move |line| (report, line))) {
-            let words: Vec<_> = line.rest.split_whitespace().collect();
-            if line.tag == "BYFL_FUNC_HEADER" {
-                let own: Vec<_> =
-                    words.iter().take_while(|word| **word != "Function").map(|word| word.to_string()).collect();
-                ensure!(
-                    columns.is_empty() || columns == own,
-                    "{}: the columns differ from the first table's",
-                    report.place_of(line)
-                );
-                columns = own;
-            } else if line.tag == "BYFL_FUNC" {
-                let parts =
-                    words.split_at_checked(columns.len()).filter(|parts| !parts.0.is_empty() && !parts.1.is_empty());
-                let row = parts.and_then(|(values, path)| {
-                    Some((values.iter().map(|value| value.parse().ok()).collect::<Option<Vec<u64>>>()?, path))
-                });
-                let (values, path) = row.with_context(|| {
-                    format!("{}: this does not fit a BYFL_FUNC_HEADER before it", report.place_of(line))
-                })?;
-                add(
-                    rows.entry(path.iter().rev().map(|name| name.to_string()).collect::<Vec<_>>()).or_default(),
-                    &values,
-                );
-            }
-        }
-        ensure!(!rows.is_empty(), "found no BYFL_FUNC lines: compile with -bf-by-func, and give the program's output");
-        let functions = locate(executable, rows.keys().flatten().collect())
-            .with_context(|| format!("cannot read {} as an executable", executable.display()))?;
-        Ok(Self { columns, rows, functions })
+fn place_of_function(debug_info: &addr2line::Loader, address: u64) -> Option<Place> {
+    // The last frame is the function itself, and the others were inlined into it.
+    let mut frames = debug_info.find_frames(address).ok()?;
+    let mut location = None;
+    while let Ok(Some(frame)) = frames.next() {
+        location = frame.location;
     }
+    let location = location?;
+    Some(Place { file: location.file?.to_owned(), line: location.line.unwrap_or(0) })
 }

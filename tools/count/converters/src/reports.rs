@@ -1,4 +1,8 @@
 //! Picks the reports out of a program's output.
+//!
+//! One file may hold the program's own lines, and the reports of several processes. Ranks that share a file are told
+//! apart by the prefixes of their lines, and runs with the same prefix by their order. A report that is cut short is
+//! refused, since its missing lines would be taken for counts of zero.
 
 use anyhow::{Result, ensure};
 use std::collections::HashMap;
@@ -6,9 +10,11 @@ use std::collections::HashMap;
 pub const SUMMARY: &str = "BYFL_SUMMARY";
 
 pub struct Line {
-    /// Such as `BYFL_FUNC`.
+    /// The word before the colon, such as `BYFL_FUNC`.
     pub tag: String,
+    /// What follows the colon.
     pub rest: String,
+    /// The line as it stands, with its prefix.
     pub whole: String,
     pub number: usize,
 }
@@ -16,89 +22,143 @@ pub struct Line {
 /// What one process printed.
 #[derive(Default)]
 pub struct Report {
+    /// The name of the file that it is in.
     pub source: String,
+    /// The `-bf-` options that it was made with, if it says them.
     pub options: Option<String>,
     pub lines: Vec<Line>,
     has_totals: bool,
-    /// Whether a line of the summary follows the last rule. `None` before the first rule.
-    is_in_section: Option<bool>,
+    summary: SummaryProgress,
 }
 
-/// The prefix, the tag and the rest.
-fn split(line: &str) -> Option<(&str, &str, &str)> {
-    line.match_indices("BYFL_").find_map(|(start, _)| {
-        let (tag, rest) = line[start..].split_once(':')?;
-        let name = tag.split_once('(').map_or(tag, |tagged| tagged.0);
-        name.bytes()
-            .all(|byte| byte.is_ascii_uppercase() || byte == b'_')
-            .then(|| (line[..start].trim(), tag, rest.trim()))
-    })
-}
-
-/// Ranks that share a file are told apart by their prefixes, and runs with one prefix by their order.
-pub fn find(source: &str, bytes: &[u8]) -> Result<Vec<Report>> {
-    let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
-    let (mut reports, mut open) = (Vec::<Report>::new(), HashMap::new());
-    // A report's first line follows the program's last, which need not have ended. So its second gives its prefix.
-    let mut announced = Vec::<(&str, &str)>::new();
-    for (whole, number) in text.trim_start_matches('\u{feff}').split(['\n', '\r']).zip(1..) {
-        let Some((prefix, tag, rest)) = split(whole).filter(|line| !line.1.starts_with("BYFL_BB")) else { continue };
-        ensure!(tag != "BYFL_STATISTICS", "{source} is bfmerge's output: give the program's own");
-        if tag == "BYFL_INFO" {
-            if let Some(options) = rest.strip_prefix("Byfl command line:") {
-                open.remove(prefix);
-                announced.push((prefix, options));
-            }
-            continue;
-        }
-        let is_totals = tag == SUMMARY && rest.contains(" bytes (");
-        let has_ended = |&known: &usize| reports[known].has_totals && (is_totals || !tag.starts_with(SUMMARY));
-        if open.get(prefix).is_none_or(has_ended) {
-            let own = announced.iter().rposition(|one| one.0 == prefix);
-            let own = own.or_else(|| announced.iter().rposition(|one| one.0.ends_with(prefix)));
-            let options = own.map(|position| announced.remove(position).1.to_owned());
-            open.insert(prefix, reports.len());
-            reports.push(Report { source: source.into(), options, ..Report::default() });
-        }
-        let report = &mut reports[open[prefix]];
-        report.has_totals |= is_totals;
-        if rest.starts_with("-----") {
-            report.is_in_section = Some(false);
-        } else {
-            report.is_in_section = report.is_in_section.map(|was| was || tag.starts_with(SUMMARY));
-            report.lines.push(Line { tag: tag.into(), rest: rest.into(), whole: whole.into(), number });
-        }
-    }
-    reports.retain(|report| report.lines.iter().any(|line| line.tag != "BYFL_WARNING"));
-    check_whole(&reports)?;
-    Ok(reports)
-}
-
-/// What a report lacks counts as zero, so it must lack nothing by accident. All may have been filtered alike.
-pub fn check_whole(reports: &[Report]) -> Result<()> {
-    let any_totals = reports.iter().any(|report| report.has_totals);
-    for report in reports {
-        let (Some(first), Some(last)) = (report.lines.first(), report.lines.last()) else { continue };
-        ensure!(
-            report.has_totals || !any_totals,
-            "{}: this report has no summary. It is cut short, or its prefix changes, or it is mixed with another: give \
-             each process its own BF_PREFIX",
-            report.place_of(first)
-        );
-        ensure!(
-            report.is_in_section != Some(true),
-            "{}: this report's summary stops here. It is cut short, or mixed with another: give each process its own \
-             BF_PREFIX",
-            report.place_of(last)
-        );
-    }
-    Ok(())
+/// A whole summary starts and ends with a rule.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum SummaryProgress {
+    #[default]
+    BeforeFirstRule,
+    AfterRule,
+    AfterFigure,
 }
 
 impl Report {
     pub fn place_of(&self, line: &Line) -> String {
         format!("{}, line {}", self.source, line.number)
     }
+
+    /// Says whether this line, which has the report's prefix, must belong to a later report.
+    fn is_ended_by(&self, line: &TaggedLine) -> bool {
+        self.has_totals && (line.is_totals() || !line.is_of_summary())
+    }
+
+    fn add(&mut self, line: &TaggedLine, whole: &str, number: usize) {
+        self.has_totals |= line.is_totals();
+        if line.rest.starts_with("-----") {
+            self.summary = SummaryProgress::AfterRule;
+            return;
+        }
+        if line.is_of_summary() && self.summary == SummaryProgress::AfterRule {
+            self.summary = SummaryProgress::AfterFigure;
+        }
+        self.lines.push(Line { tag: line.tag.into(), rest: line.rest.into(), whole: whole.into(), number });
+    }
+}
+
+struct TaggedLine<'a> {
+    prefix: &'a str,
+    tag: &'a str,
+    rest: &'a str,
+}
+
+impl<'a> TaggedLine<'a> {
+    /// Returns `None` for a line of the program's own.
+    fn parse(line: &'a str) -> Option<Self> {
+        line.match_indices("BYFL_").find_map(|(start, _)| {
+            let (tag, rest) = line[start..].split_once(':')?;
+            // Byfl may put a name in brackets after the tag.
+            let bare_tag = tag.split_once('(').map_or(tag, |(bare, _)| bare);
+            let is_tag = bare_tag.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+            is_tag.then(|| Self { prefix: line[..start].trim(), tag, rest: rest.trim() })
+        })
+    }
+
+    fn is_of_summary(&self) -> bool {
+        self.tag.starts_with(SUMMARY)
+    }
+
+    /// Says whether this is the summary's first figure, which every report has once.
+    fn is_totals(&self) -> bool {
+        self.tag == SUMMARY && self.rest.contains(" bytes (")
+    }
+}
+
+/// A report's first line, which gives its options.
+///
+/// That line follows the program's last, which need not have ended. So its prefix may start with the program's own
+/// text, and only the report's second line gives the true prefix.
+struct Announcement<'a> {
+    prefix: &'a str,
+    options: &'a str,
+}
+
+/// Removes the latest announcement that fits the prefix of a new report, and returns its options.
+fn take_options(announcements: &mut Vec<Announcement>, prefix: &str) -> Option<String> {
+    let exact = announcements.iter().rposition(|announcement| announcement.prefix == prefix);
+    let position =
+        exact.or_else(|| announcements.iter().rposition(|announcement| announcement.prefix.ends_with(prefix)))?;
+    Some(announcements.remove(position).options.to_owned())
+}
+
+/// Returns the reports in `bytes`, which are the contents of the file named `source`.
+pub fn find(source: &str, bytes: &[u8]) -> Result<Vec<Report>> {
+    let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
+    let mut reports = Vec::<Report>::new();
+    let mut open_by_prefix = HashMap::<&str, usize>::new();
+    let mut announcements = Vec::new();
+    for (whole, number) in text.trim_start_matches('\u{feff}').split(['\n', '\r']).zip(1..) {
+        let Some(line) = TaggedLine::parse(whole) else { continue };
+        if line.tag.starts_with("BYFL_BB") {
+            continue;
+        }
+        ensure!(line.tag != "BYFL_STATISTICS", "{source} is bfmerge's output: give the program's own");
+        if line.tag == "BYFL_INFO" {
+            if let Some(options) = line.rest.strip_prefix("Byfl command line:") {
+                open_by_prefix.remove(line.prefix);
+                announcements.push(Announcement { prefix: line.prefix, options });
+            }
+            continue;
+        }
+        if open_by_prefix.get(line.prefix).is_none_or(|&open| reports[open].is_ended_by(&line)) {
+            let options = take_options(&mut announcements, line.prefix);
+            open_by_prefix.insert(line.prefix, reports.len());
+            reports.push(Report { source: source.into(), options, ..Report::default() });
+        }
+        reports[open_by_prefix[line.prefix]].add(&line, whole, number);
+    }
+    reports.retain(|report| report.lines.iter().any(|line| line.tag != "BYFL_WARNING"));
+    check_whole(&reports)?;
+    Ok(reports)
+}
+
+/// Fails if a report lacks lines by accident, since what it lacks would count as zero. It is no accident if none of
+/// them has a summary, since the user may have filtered all alike.
+pub fn check_whole(reports: &[Report]) -> Result<()> {
+    let any_has_totals = reports.iter().any(|report| report.has_totals);
+    for report in reports {
+        let (Some(first), Some(last)) = (report.lines.first(), report.lines.last()) else { continue };
+        ensure!(
+            report.has_totals || !any_has_totals,
+            "{}: this report has no summary. It is cut short, or its prefix changes, or it is mixed with another: give \
+             each process its own BF_PREFIX",
+            report.place_of(first)
+        );
+        ensure!(
+            report.summary != SummaryProgress::AfterFigure,
+            "{}: this report's summary stops here. It is cut short, or mixed with another: give each process its own \
+             BF_PREFIX",
+            report.place_of(last)
+        );
+    }
+    Ok(())
 }
 
 #[cfg(test)]

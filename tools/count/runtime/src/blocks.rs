@@ -1,8 +1,9 @@
-//! The lines of `-bf-every-bb`. They wait for the report, so that they never land inside a line of the program's.
+//! Collects the lines of `-bf-every-bb`. They wait for the report, so that they never land inside a line of the
+//! program's own output.
 
 use cere_count::cost::BlockLine;
 
-/// For each thread. Later blocks are merged into one last line.
+/// A thread keeps this many lines. Its later blocks are merged into one last line.
 pub const MAX_LINES: usize = 10_000_000;
 
 #[derive(Default)]
@@ -21,6 +22,10 @@ impl Blocks {
             self.lines.push(BlockLine::default());
         }
         self.room -= 1;
-        self.lines.last_mut().into_iter().flatten().zip(block).for_each(|(sum, more)| *sum += more);
+        if let Some(line) = self.lines.last_mut() {
+            for (sum, value) in line.iter_mut().zip(block) {
+                *sum += value;
+            }
+        }
     }
 }

@@ -1,27 +1,38 @@
-//! The runtime of programs that count.
+//! The runtime that is linked into programs that count.
 //!
-//! Instrumented code adds to slots that belong to its thread, so it needs no lock and no atomic step. It comes here
-//! once for each thread and object, and otherwise only for the options that follow addresses, calls or blocks.
+//! Instrumented code adds to *slots*, 64-bit counters that belong to its thread, so it needs no lock and no atomic
+//! step. It calls the runtime once for each thread and object (an executable or a shared library) to get those slots.
+//! After that it calls only the `hooks`, and only under the options that follow addresses, calls or blocks. When the
+//! last object is unloaded, the runtime sums all threads' slots and writes the report.
+//!
+//! The program must not notice any of this. The runtime has its own allocator, keeps `errno`, and may be entered from a
+//! signal handler or from the program's own `malloc`, since those can be instrumented too.
 //!
 //! Every executable and shared library that the wrappers link has a copy of this library. The entry points below hand
 //! over to the first copy that the dynamic linker can see, so a process has one set of counts and one report.
 
 mod blocks;
+mod call_paths;
+mod events;
+mod guards;
+mod hooks;
 mod memory;
 mod output;
 mod process;
 mod reuse;
 mod shadow;
-mod system;
+mod summing;
 mod thread;
 
 use cere_count::abi::{Attachment, ObjectEntry};
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 
 #[global_allocator]
-static ALLOCATOR: memory::Arenas = memory::Arenas::new();
+static ALLOCATOR: memory::ArenaAllocator = memory::ArenaAllocator::new();
 
+/// The functions of one copy of the runtime, as the other copies see them.
 #[repr(C)]
 pub struct Runtime {
     load: unsafe extern "C" fn(*mut ObjectEntry),
@@ -30,53 +41,61 @@ pub struct Runtime {
     enable: extern "C" fn(c_int),
 }
 
-const OWN: Runtime =
-    Runtime { load: process::load, unload: process::unload, attach: process::attach, enable: process::enable };
+/// This is a constant, because the dynamic linker may resolve [`EXPORTED`] to another object's copy.
+const THIS_COPY: Runtime =
+    Runtime { load: events::load, unload: events::unload, attach: events::attach, enable: events::enable };
 
 #[unsafe(export_name = "__cere_count_runtime_1")]
-pub static EXPORTED: Runtime = OWN;
+pub static EXPORTED: Runtime = THIS_COPY;
 
+/// Returns the copy of the runtime that serves the whole process.
 fn runtime() -> &'static Runtime {
     static CHOSEN: AtomicPtr<Runtime> = AtomicPtr::new(std::ptr::null_mut());
-    thread_local!(static IS_LOOKING: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
-    // A look-up that fails calls `malloc`, which may be the program's own, and instrumented.
+    thread_local!(static IS_LOOKING: Cell<bool> = const { Cell::new(false) });
+
+    // A look-up that fails calls `malloc`, which may be the program's own, and instrumented. We then come here again.
     if CHOSEN.load(SeqCst).is_null() && !IS_LOOKING.replace(true) {
-        let _errno = system::KeptErrno::new();
-        // SAFETY: the name is a C string, and `dlerror` only forgets the failure.
-        let found = unsafe {
-            let found = libc::dlsym(libc::RTLD_DEFAULT, c"__cere_count_runtime_1".as_ptr());
-            if found.is_null() {
-                libc::dlerror();
-            }
-            found.cast::<Runtime>().as_ref()
-        };
-        CHOSEN.store(std::ptr::from_ref(found.unwrap_or(&OWN)).cast_mut(), SeqCst);
+        let chosen = first_visible_copy().unwrap_or(&THIS_COPY);
+        CHOSEN.store(std::ptr::from_ref(chosen).cast_mut(), SeqCst);
     }
     // SAFETY: it is a static of this object, or of one that `dlsym` has made this one depend on.
-    unsafe { CHOSEN.load(SeqCst).as_ref() }.unwrap_or(&OWN)
+    unsafe { CHOSEN.load(SeqCst).as_ref() }.unwrap_or(&THIS_COPY)
+}
+
+fn first_visible_copy() -> Option<&'static Runtime> {
+    let _errno = guards::SavedErrno::new();
+    // SAFETY: the name is a C string, any symbol of that name is a `Runtime`, and `dlerror` only forgets the failure.
+    unsafe {
+        let found = libc::dlsym(libc::RTLD_DEFAULT, c"__cere_count_runtime_1".as_ptr());
+        if found.is_null() {
+            libc::dlerror();
+        }
+        found.cast::<Runtime>().as_ref()
+    }
 }
 
 /// # Safety
-/// For an object's first constructor, with the entry that the plugin made.
+/// Only an object's first constructor may call this, with the entry that the plugin made.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn __cere_count_load_1(object: *mut ObjectEntry) {
-    // SAFETY: the same contract.
+    // SAFETY: every copy of the runtime has the same contract as this function.
     unsafe { (runtime().load)(object) }
 }
 
 /// # Safety
-/// For an object's last destructor, with the same entry.
+/// Only an object's last destructor may call this, with the entry that the plugin made.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn __cere_count_unload_1(object: *mut ObjectEntry) {
-    // SAFETY: the same contract.
+    // SAFETY: every copy of the runtime has the same contract as this function.
     unsafe { (runtime().unload)(object) }
 }
 
 /// # Safety
-/// For a thread that finds the object's thread-local `attachment` empty.
+/// Only a thread that finds the object's thread-local `attachment` empty may call this, with the entry that the plugin
+/// made.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn __cere_count_attach_1(object: *mut ObjectEntry, attachment: *mut Attachment) {
-    // SAFETY: the same contract.
+    // SAFETY: every copy of the runtime has the same contract as this function.
     unsafe { (runtime().attach)(object, attachment) }
 }
 

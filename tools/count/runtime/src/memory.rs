@@ -1,23 +1,44 @@
-//! Memory that does not come from the program's `malloc`, whose addresses and counts must not depend on us.
+//! The runtime's own memory. It does not come from the program's `malloc`, because the program's addresses and counts
+//! must not depend on us. Nothing here takes a lock, so a signal handler may use all of it.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
-const ARENA: usize = 8 << 20;
+const ARENA_BYTES: usize = 8 << 20;
 /// From this size up, an allocation is a mapping of its own, and is really freed.
-const LARGE: usize = 128 << 10;
+const LARGE_BYTES: usize = 128 << 10;
 
-/// Takes no lock, so a signal handler may use it. The kernel chooses the addresses, since a process can hold several
-/// copies of it, and a sanitizer too. It points to the newest arena's first word, which says how much is used.
-pub struct Arenas(AtomicPtr<AtomicUsize>);
+/// Hands out small allocations one after the other from arenas, and never reuses them.
+///
+/// The kernel chooses the arenas' addresses, since a process can hold several copies of this allocator, and a
+/// sanitizer too.
+pub struct ArenaAllocator {
+    /// This points to the newest arena's first word, which says how many of the bytes after it are used.
+    newest_arena: AtomicPtr<AtomicUsize>,
+}
 
-impl Arenas {
+impl ArenaAllocator {
     pub const fn new() -> Self {
-        Self(AtomicPtr::new(null_mut()))
+        Self { newest_arena: AtomicPtr::new(null_mut()) }
+    }
+
+    /// Returns `None` if there is no arena yet, or if the newest is full.
+    fn take_from_arena(&self, layout: Layout) -> Option<*mut u8> {
+        let arena = self.newest_arena.load(SeqCst);
+        // SAFETY: arenas are never unmapped.
+        let used = unsafe { arena.as_ref() }?;
+        let room = layout.size() + layout.align() - 1;
+        let offset = size_of::<AtomicUsize>() + used.fetch_add(room, SeqCst);
+        if offset + room > ARENA_BYTES {
+            return None;
+        }
+        Some(arena.cast::<u8>().map_addr(|start| (start + offset).next_multiple_of(layout.align())))
     }
 }
 
+/// Maps zeros, or returns a null pointer.
 fn map(bytes: usize) -> *mut u8 {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     // SAFETY: a new anonymous mapping overlaps nothing.
@@ -26,33 +47,30 @@ fn map(bytes: usize) -> *mut u8 {
 }
 
 // SAFETY: each range is handed out once, by an atomic step, and has room to be aligned.
-unsafe impl GlobalAlloc for Arenas {
+unsafe impl GlobalAlloc for ArenaAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        if layout.size() >= LARGE {
+        if layout.size() >= LARGE_BYTES {
             return map(layout.size());
         }
-        let room = layout.size() + layout.align() - 1;
         loop {
-            let arena = self.0.load(SeqCst);
-            // SAFETY: arenas are never unmapped.
-            let offset = unsafe { arena.as_ref() }.map(|used| size_of_val(used) + used.fetch_add(room, SeqCst));
-            if let Some(offset) = offset.filter(|offset| offset + room <= ARENA) {
-                return arena.cast::<u8>().map_addr(|start| (start + offset).next_multiple_of(layout.align()));
+            if let Some(start) = self.take_from_arena(layout) {
+                return start;
             }
-            match map(ARENA) {
-                fresh if fresh.is_null() => return fresh,
-                fresh => self.0.store(fresh.cast(), SeqCst),
+            let arena = map(ARENA_BYTES);
+            if arena.is_null() {
+                return null_mut();
             }
+            self.newest_arena.store(arena.cast(), SeqCst);
         }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the same contract. Nothing is handed out twice, so it is still zero.
+        // SAFETY: `alloc` has the same contract. It hands nothing out twice, so the memory is still zero.
         unsafe { self.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        if layout.size() >= LARGE {
+        if layout.size() >= LARGE_BYTES {
             // SAFETY: the mapping was made for this allocation alone.
             unsafe { libc::munmap(start.cast(), layout.size()) };
         }
@@ -61,60 +79,63 @@ unsafe impl GlobalAlloc for Arenas {
 
 pub type Words = &'static [AtomicU64];
 
-/// Zeros that last as long as the process, and take no memory until they are written.
-pub fn words(count: usize) -> Words {
+/// Returns zeros that last as long as the process, and that take no memory until they are written.
+pub fn leak_words(count: usize) -> Words {
     // SAFETY: zero is a valid integer.
     Box::leak(unsafe { Box::new_zeroed_slice(count).assume_init() })
 }
 
-/// Adds to a word that only this thread writes.
-pub fn add_own(word: &AtomicU64, more: u64) {
-    use std::sync::atomic::Ordering::Relaxed;
-    word.store(word.load(Relaxed).wrapping_add(more), Relaxed);
+/// Adds to a word that only this thread writes, which is cheaper than an atomic addition.
+pub fn add_to_own(word: &AtomicU64, amount: u64) {
+    word.store(word.load(Relaxed).wrapping_add(amount), Relaxed);
 }
 
-/// Grows at its front and frees nothing, so it needs no lock. All zeros is an empty one.
-pub struct List<T>(AtomicPtr<Link<T>>);
+/// A list that grows at its front and frees nothing, so that it needs no lock. Zeroed memory is an empty list.
+pub struct List<T> {
+    first: AtomicPtr<Node<T>>,
+}
 
-struct Link<T> {
+struct Node<T> {
     item: T,
-    next: *mut Link<T>,
+    next: *mut Node<T>,
 }
 
 impl<T> Default for List<T> {
     fn default() -> Self {
-        Self(AtomicPtr::default())
+        Self { first: AtomicPtr::default() }
     }
 }
 
 impl<T: 'static> List<T> {
-    fn items_from(first: *mut Link<T>) -> impl Iterator<Item = &'static T> {
-        // SAFETY: links are leaked, and never change once they are in a list.
-        let follow = |link: *mut Link<T>| unsafe { link.as_ref() };
-        std::iter::successors(follow(first), move |link| follow(link.next)).map(|link| &link.item)
+    fn items_from(first: *mut Node<T>) -> impl Iterator<Item = &'static T> {
+        // SAFETY: nodes are leaked, and never change once they are in a list.
+        let follow = |node: *mut Node<T>| unsafe { node.as_ref() };
+        std::iter::successors(follow(first), move |node| follow(node.next)).map(|node| &node.item)
     }
 
     pub fn items(&self) -> impl Iterator<Item = &'static T> + use<T> {
-        Self::items_from(self.0.load(SeqCst))
+        Self::items_from(self.first.load(SeqCst))
     }
 
-    /// Of several threads that add the same item, all get the first one's.
-    pub fn find_or_add(&self, is_it: impl Fn(&T) -> bool, make: impl Fn() -> T) -> &'static T {
+    /// Returns the wanted item, and makes it if it is missing. Of several threads that add the same item, all get the
+    /// first one's.
+    pub fn find_or_add(&self, is_wanted: impl Fn(&T) -> bool, make: impl Fn() -> T) -> &'static T {
         loop {
-            let next = self.0.load(SeqCst);
-            if let Some(item) = Self::items_from(next).find(|item| is_it(item)) {
+            let first = self.first.load(SeqCst);
+            if let Some(item) = Self::items_from(first).find(|item| is_wanted(item)) {
                 return item;
             }
-            let link = Box::leak(Box::new(Link { item: make(), next }));
-            if self.0.compare_exchange(next, link, SeqCst, SeqCst).is_ok() {
-                return &link.item;
+            let node = Box::leak(Box::new(Node { item: make(), next: first }));
+            if self.first.compare_exchange(first, node, SeqCst, SeqCst).is_ok() {
+                return &node.item;
             }
         }
     }
 
     pub fn clear(&self) {
-        if !self.0.load(SeqCst).is_null() {
-            self.0.store(null_mut(), SeqCst);
+        // An empty list may lie in a page that has never been written, and takes no memory.
+        if !self.first.load(SeqCst).is_null() {
+            self.first.store(null_mut(), SeqCst);
         }
     }
 }

@@ -1,20 +1,25 @@
-//! Where the report goes. That is settled when the program starts, before it can change its folder or its variables.
+//! Writes the report. Where it goes is settled when the program starts, before the program can change its folder or
+//! its variables.
 
-use crate::system::NoSignals;
+use crate::guards::BlockedSignals;
 use cere_count::numbers::Style;
 use cere_count::report::Report;
 use cere_count::tally::Tally;
 use cere_count::{TALLY_EXTENSION, TALLY_FOLDER, text};
 use cere_dumps_format::envelope::Record;
+use libc::{STDERR_FILENO, STDOUT_FILENO};
 use std::ffi::{CStr, CString, OsString, c_char, c_int};
 use std::fs::{File, Metadata};
-use std::io::{BufWriter, Result, Write};
+use std::io::{BufWriter, ErrorKind, Result, Write};
 use std::mem::ManuallyDrop;
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::{ffi::OsStringExt, fs::MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
+
+/// A report up to this size reaches a regular file in one write.
+const FILE_BUFFER_BYTES: usize = 16 << 20;
 
 /// glibc's `wordexp_t`.
 #[repr(C)]
@@ -31,148 +36,189 @@ unsafe extern "C" {
 }
 
 #[derive(Default)]
-struct Plan {
-    /// Under `cere count`. Nothing else is written then.
+struct Destinations {
+    /// This is set under `cere count`, and nothing else is written then.
     tally_folder: Option<PathBuf>,
     prefix: String,
     text_file: Option<PathBuf>,
     json_file: Option<PathBuf>,
-    /// The standard output and error that the program was given.
-    streams: Vec<(RawFd, FileId)>,
+    /// The standard output and the standard error that the program was given.
+    streams: Vec<Stream>,
     warnings: Vec<String>,
 }
 
-static PLAN: OnceLock<Plan> = OnceLock::new();
+static DESTINATIONS: OnceLock<Destinations> = OnceLock::new();
+/// This process's file in the tally folder. A child of `fork` gets another.
 static TALLY_FILE: Mutex<Option<PathBuf>> = Mutex::new(None);
 
-type FileId = (u64, u64);
-
-fn file_id(metadata: Result<Metadata>) -> Option<FileId> {
-    metadata.ok().map(|file| (file.dev(), file.ino()))
+/// Reads the environment when the program starts.
+pub fn prepare() {
+    let _ = DESTINATIONS.set(Destinations::from_environment());
+    announce();
 }
 
-fn stream(descriptor: RawFd) -> ManuallyDrop<File> {
-    // SAFETY: it is never closed, and calls on one that is not open merely fail.
-    ManuallyDrop::new(unsafe { File::from_raw_fd(descriptor) })
+/// Tells `cere count` to expect a tally from this process, by creating its file.
+pub fn announce() {
+    let Some(folder) = DESTINATIONS.get().and_then(|destinations| destinations.tally_folder.as_ref()) else { return };
+    let Ok(mut tally_file) = TALLY_FILE.try_lock() else { return };
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+    let path = folder.join(format!("{now}-{}.{TALLY_EXTENSION}", std::process::id()));
+    let _ = File::create(&path);
+    *tally_file = Some(path);
 }
 
-/// A privileged program must not run commands or write files on its caller's word.
-fn variable(name: &str) -> Option<OsString> {
-    // SAFETY: it only reads the auxiliary vector.
-    std::env::var_os(name).filter(|value| !value.is_empty() && unsafe { libc::getauxval(libc::AT_SECURE) } == 0)
-}
-
-/// The words that a shell would make of `text`, with one space between them.
-fn expand(text: OsString) -> Option<OsString> {
-    let text = CString::new(text.into_vec()).ok()?;
-    let mut expansion = Expansion { count: 0, words: std::ptr::null(), reserved: 0 };
-    // SAFETY: on success there are `count` C strings, which are copied before they are freed.
-    unsafe {
-        (wordexp(text.as_ptr(), &mut expansion, 0) == 0).then(|| {
-            let words = (0..expansion.count).map(|word| CStr::from_ptr(*expansion.words.add(word)).to_bytes());
-            let joined = words.collect::<Vec<_>>().join(&b' ');
-            wordfree(&mut expansion);
-            OsString::from_vec(joined)
-        })
+pub fn report(tally: Tally) {
+    let Some(destinations) = DESTINATIONS.get() else { return };
+    // SAFETY: the C library would do this next. We do it first so that the report follows the program's last line.
+    unsafe { libc::fflush(stdout) };
+    let signals = BlockedSignals::new();
+    let tally_file = TALLY_FILE.try_lock().ok().and_then(|path| path.clone());
+    match tally_file {
+        Some(path) => destinations.append_or_warn(&path, |file| file.write_all(&tally.seal())),
+        None => destinations.write_report(tally),
     }
+    signals.discard_write_signals();
 }
 
-impl Plan {
-    fn expanded(&mut self, name: &str) -> Option<OsString> {
-        let expanded = expand(variable(name)?);
-        let advice = "close its quotes, and quote any of | & ; < > ( ) { }";
-        self.warnings
-            .extend(expanded.is_none().then(|| format!("{name} cannot be expanded, and is ignored: {advice}")));
-        expanded.filter(|text| !text.is_empty())
+impl Destinations {
+    fn from_environment() -> Self {
+        let mut destinations = Self {
+            tally_folder: trusted_variable(TALLY_FOLDER).map(PathBuf::from),
+            streams: [STDOUT_FILENO, STDERR_FILENO].into_iter().filter_map(Stream::if_open).collect(),
+            ..Self::default()
+        };
+        if destinations.tally_folder.is_some() {
+            return destinations;
+        }
+        if let Some(prefix) = destinations.expanded_variable("BF_PREFIX") {
+            let bytes = prefix.as_encoded_bytes();
+            if bytes.starts_with(b"/") || bytes.starts_with(b"./") {
+                destinations.text_file = Some(destinations.start_file(prefix));
+            } else {
+                destinations.prefix = format!("{} ", prefix.display());
+            }
+        }
+        if let Some(path) = destinations.expanded_variable("BF_JSON") {
+            destinations.json_file = Some(destinations.start_file(path));
+        }
+        destinations
     }
 
-    /// Empties a file now, so that each process of this run can add its report.
-    fn claim(&self, path: OsString) -> PathBuf {
+    fn expanded_variable(&mut self, name: &str) -> Option<OsString> {
+        let Some(expanded) = expand_as_shell(trusted_variable(name)?) else {
+            let advice = "close its quotes, and quote any of | & ; < > ( ) { }";
+            self.warnings.push(format!("{name} cannot be expanded, and is ignored: {advice}"));
+            return None;
+        };
+        (!expanded.is_empty()).then_some(expanded)
+    }
+
+    /// Empties a file now, so that each process of this run can append its report. The file that the program's own
+    /// output goes to is left as it is.
+    fn start_file(&self, path: OsString) -> PathBuf {
         let path = std::path::absolute(&path).unwrap_or(path.into());
-        let id = file_id(path.metadata());
-        if path.is_file() && self.streams.iter().all(|stream| Some(stream.1) != id) {
+        let id = FileId::of(path.metadata());
+        if path.is_file() && self.streams.iter().all(|stream| Some(stream.id) != id) {
             let _ = File::create(&path);
         }
         path
     }
 
-    /// Not one that the program has closed: its number may be a file's by now.
-    fn first_stream(&self, from: RawFd) -> Option<ManuallyDrop<File>> {
-        let is_intact =
-            |&&(number, id): &&(RawFd, FileId)| number >= from && file_id(stream(number).metadata()) == Some(id);
-        self.streams.iter().find(is_intact).map(|found| stream(found.0))
-    }
-
-    fn complain(&self, path: &Path, written: Result<()>) {
-        if let Some((error, mut stream)) = written.err().zip(self.first_stream(2)) {
-            let _ = writeln!(stream, "BYFL_WARNING: cannot write {}: {error}", path.display());
+    fn write_report(&self, mut tally: Tally) {
+        tally.warnings.extend(self.warnings.iter().cloned());
+        let report = Report::of(tally);
+        if let Some(path) = &self.json_file {
+            self.append_or_warn(path, |out| out.write_all((serde_json::to_string(&report)? + "\n").as_bytes()));
+        }
+        let write_text = |out: &mut dyn Write| text::write(&report, &self.prefix, &Style::of_user(), out);
+        if let Some(path) = &self.text_file {
+            self.append_or_warn(path, write_text);
+        } else if let Some(stream) = self.first_intact_stream(STDOUT_FILENO)
+            && let Err(error) = write_whole_lines(&stream, write_text)
+            && error.kind() != ErrorKind::BrokenPipe
+        {
+            self.warn("the report", error);
         }
     }
-}
 
-pub fn prepare() {
-    let streams = [1, 2].into_iter().filter_map(|number| Some((number, file_id(stream(number).metadata())?))).collect();
-    let mut plan = Plan { tally_folder: variable(TALLY_FOLDER).map(PathBuf::from), streams, ..Plan::default() };
-    if plan.tally_folder.is_none() {
-        match plan.expanded("BF_PREFIX") {
-            Some(path) if [&b"/"[..], b"./"].iter().any(|start| path.as_encoded_bytes().starts_with(start)) => {
-                plan.text_file = Some(plan.claim(path))
-            }
-            Some(prefix) => plan.prefix = format!("{} ", prefix.display()),
-            None => {}
+    fn append_or_warn(&self, path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) {
+        let file = File::options().append(true).create(true).open(path);
+        if let Err(error) = file.and_then(|file| write_whole_lines(&file, fill)) {
+            self.warn(path.display(), error);
         }
-        plan.json_file = plan.expanded("BF_JSON").map(|path| plan.claim(path));
     }
-    let _ = PLAN.set(plan);
-    announce();
+
+    fn warn(&self, what: impl std::fmt::Display, error: std::io::Error) {
+        if let Some(mut stream) = self.first_intact_stream(STDERR_FILENO) {
+            let _ = writeln!(stream, "BYFL_WARNING: cannot write {what}: {error}");
+        }
+    }
+
+    /// Passes over a stream that the program has closed, since its number may belong to another file by now.
+    fn first_intact_stream(&self, lowest: RawFd) -> Option<ManuallyDrop<File>> {
+        let is_intact = |stream: &Stream| Stream::if_open(stream.descriptor).is_some_and(|now| now.id == stream.id);
+        let stream = self.streams.iter().find(|stream| stream.descriptor >= lowest && is_intact(stream))?;
+        Some(borrow_descriptor(stream.descriptor))
+    }
 }
 
-/// Tells `cere count` to expect a tally from this process.
-pub fn announce() {
-    if let Some((folder, mut file)) =
-        PLAN.get().and_then(|plan| plan.tally_folder.as_ref()).zip(TALLY_FILE.try_lock().ok())
-    {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
-        let _ = File::create(file.insert(folder.join(format!("{now}-{}.{TALLY_EXTENSION}", std::process::id()))));
+#[derive(Clone, Copy, PartialEq)]
+struct FileId {
+    device: u64,
+    inode: u64,
+}
+
+impl FileId {
+    fn of(metadata: Result<Metadata>) -> Option<Self> {
+        metadata.ok().map(|file| Self { device: file.dev(), inode: file.ino() })
     }
 }
 
-/// Other processes may share the file. `fill` hands over a line at a time, so none is cut; and in a regular file a
-/// report of ordinary size stays in one piece.
-fn write_lines(file: &File, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let mut buffered =
-        BufWriter::with_capacity(if file.metadata()?.is_file() { 16 << 20 } else { libc::PIPE_BUF }, file);
+/// A descriptor, with the file that it stood for at one time.
+struct Stream {
+    descriptor: RawFd,
+    id: FileId,
+}
+
+impl Stream {
+    fn if_open(descriptor: RawFd) -> Option<Self> {
+        Some(Self { descriptor, id: FileId::of(borrow_descriptor(descriptor).metadata())? })
+    }
+}
+
+fn borrow_descriptor(descriptor: RawFd) -> ManuallyDrop<File> {
+    // SAFETY: we never close it, and calls on a descriptor that is not open merely fail.
+    ManuallyDrop::new(unsafe { File::from_raw_fd(descriptor) })
+}
+
+/// Returns `None` in a privileged program, which must not run commands or write files on its caller's word.
+fn trusted_variable(name: &str) -> Option<OsString> {
+    // SAFETY: it only reads the auxiliary vector.
+    let is_privileged = || unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
+    std::env::var_os(name).filter(|value| !value.is_empty() && !is_privileged())
+}
+
+/// Returns the words that a shell would make of `text`, with one space between them.
+fn expand_as_shell(text: OsString) -> Option<OsString> {
+    let text = CString::new(text.into_vec()).ok()?;
+    let mut expansion = Expansion { count: 0, words: std::ptr::null(), reserved: 0 };
+    // SAFETY: on success there are `count` C strings, which are copied before they are freed.
+    unsafe {
+        if wordexp(text.as_ptr(), &mut expansion, 0) != 0 {
+            return None;
+        }
+        let words: Vec<_> =
+            (0..expansion.count).map(|index| CStr::from_ptr(*expansion.words.add(index)).to_bytes()).collect();
+        let joined = words.join(&b' ');
+        wordfree(&mut expansion);
+        Some(OsString::from_vec(joined))
+    }
+}
+
+/// Writes to a file that other processes may share. `fill` must hand over one line at a time, so that no line is cut.
+fn write_whole_lines(file: &File, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let capacity = if file.metadata()?.is_file() { FILE_BUFFER_BYTES } else { libc::PIPE_BUF };
+    let mut buffered = BufWriter::with_capacity(capacity, file);
     fill(&mut buffered)?;
     buffered.flush()
-}
-
-fn append(path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    write_lines(&File::options().append(true).create(true).open(path)?, fill)
-}
-
-pub fn report(mut tally: Tally) {
-    let Some(plan) = PLAN.get() else { return };
-    // SAFETY: the C library would do this next. It comes first so that the report follows the program's last line.
-    unsafe { libc::fflush(stdout) };
-    let signals = NoSignals::new();
-    if let Some(path) = TALLY_FILE.try_lock().ok().and_then(|file| file.clone()) {
-        plan.complain(&path, append(&path, |file| file.write_all(&tally.seal())));
-    } else {
-        tally.warnings.extend(plan.warnings.iter().cloned());
-        let report = Report::of(tally);
-        let as_text = |out: &mut dyn Write| text::write(&report, &plan.prefix, &Style::of_user(), out);
-        if let Some(path) = &plan.json_file {
-            let as_json = |out: &mut dyn Write| out.write_all((serde_json::to_string(&report)? + "\n").as_bytes());
-            plan.complain(path, append(path, as_json));
-        }
-        match (&plan.text_file, plan.first_stream(1)) {
-            (Some(path), _) => plan.complain(path, append(path, as_text)),
-            (None, Some(stream)) => match write_lines(&stream, as_text) {
-                Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {}
-                written => plan.complain("the report".as_ref(), written),
-            },
-            (None, None) => {}
-        }
-    }
-    signals.forget_write_signals();
 }

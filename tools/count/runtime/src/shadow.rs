@@ -1,4 +1,10 @@
-//! Words kept for the program's memory, chunk by chunk: sets of bytes, and the footprint's counts.
+//! Shadow memory: words that we keep for the program's memory, such as a bit or a count for each byte.
+//!
+//! The address space is cut into chunks, and a chunk gets its words when it is first touched. Finding them takes a call
+//! into the runtime, which is too slow for every access. So each thread has a [`ChunkCache`], through which
+//! instrumented code reaches the words of recent chunks by itself.
+//!
+//! The tables here are large and mostly unused. They start as zeroed pages, which take no memory until they are written.
 
 use crate::memory::{self, List, Words};
 use cere_count::abi::{CACHE_ENTRIES, CACHE_ENTRY_BYTES, CHUNK_BITS, PLANES};
@@ -8,75 +14,101 @@ use std::ops::Range;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-pub const CHUNK: usize = 1 << CHUNK_BITS;
+pub const CHUNK_BYTES: usize = 1 << CHUNK_BITS;
 const BUCKETS: usize = 4096;
 
-/// A hash table from a chunk's number to its words. All zeros is an empty one.
-pub struct Shadow([List<(usize, Words)>; BUCKETS]);
+struct Chunk {
+    number: usize,
+    words: Words,
+}
+
+/// A hash table from a chunk's number to its words. Zeroed memory is an empty table.
+pub struct Shadow([List<Chunk>; BUCKETS]);
 
 impl Shadow {
     pub fn leak() -> &'static Self {
-        // SAFETY: see the type.
+        // SAFETY: zeroed memory is an empty list, and so an empty table.
         Box::leak(unsafe { Box::new_zeroed().assume_init() })
     }
 
-    pub fn words(&self, chunk: usize, count: usize) -> Words {
-        self.0[chunk % BUCKETS].find_or_add(|entry| entry.0 == chunk, || (chunk, memory::words(count))).1
+    /// Returns a chunk's words. If it has none yet, it gets `count` zeros.
+    pub fn words(&self, number: usize, count: usize) -> Words {
+        let make = || Chunk { number, words: memory::leak_words(count) };
+        self.0[number % BUCKETS].find_or_add(|chunk| chunk.number == number, make).words
     }
 
-    fn chunks(&self) -> impl Iterator<Item = (usize, Words)> {
-        self.0.iter().flat_map(List::items).copied()
+    fn chunks(&self) -> impl Iterator<Item = &'static Chunk> {
+        self.0.iter().flat_map(List::items)
     }
 
     pub fn clear(&self) {
-        self.0.iter().for_each(List::clear);
+        for bucket in &self.0 {
+            bucket.clear();
+        }
     }
 }
 
-/// Lets one thread's instrumented code reach a shadow by itself. All zeros is an empty one.
+/// Lets one thread's instrumented code reach a shadow by itself. Zeroed memory is an empty cache.
 #[repr(C)]
-pub struct Cache([[AtomicUsize; 2]; CACHE_ENTRIES]);
-const _: () = assert!(size_of::<Cache>() == CACHE_ENTRIES * CACHE_ENTRY_BYTES);
+struct ChunkCache([CacheEntry; CACHE_ENTRIES]);
 
-impl Cache {
-    /// `bytes` is the size of a chunk's shadow.
-    pub fn note(&self, chunk: usize, words: Words, bytes: usize) {
-        let [last, origin] = &self.0[chunk % CACHE_ENTRIES];
-        if last.load(Relaxed) != chunk * CHUNK + (CHUNK - 1) {
-            last.store(0, SeqCst);
-            origin.store((words.as_ptr() as usize).wrapping_sub(chunk.wrapping_mul(bytes)), SeqCst);
-            last.store(chunk * CHUNK + (CHUNK - 1), SeqCst);
+#[repr(C)]
+struct CacheEntry {
+    /// The last address of the chunk, or zero for an empty entry.
+    last_address: AtomicUsize,
+    /// Where the shadow of address zero would be, if the chunk's words reached back that far.
+    origin: AtomicUsize,
+}
+const _: () = assert!(size_of::<CacheEntry>() == CACHE_ENTRY_BYTES);
+
+impl ChunkCache {
+    /// `shadow_bytes` is the size of one chunk's shadow.
+    fn insert(&self, chunk: usize, words: Words, shadow_bytes: usize) {
+        let entry = &self.0[chunk % CACHE_ENTRIES];
+        let last_address = chunk * CHUNK_BYTES + (CHUNK_BYTES - 1);
+        if entry.last_address.load(Relaxed) != last_address {
+            // The entry is empty while it changes, since a signal handler may read it meanwhile.
+            entry.last_address.store(0, SeqCst);
+            entry.origin.store((words.as_ptr() as usize).wrapping_sub(chunk.wrapping_mul(shadow_bytes)), SeqCst);
+            entry.last_address.store(last_address, SeqCst);
         }
     }
 
-    pub fn clear(&self) {
-        self.0.iter().filter(|[last, _]| last.load(Relaxed) != 0).for_each(|[last, _]| last.store(0, SeqCst));
+    fn clear(&self) {
+        for entry in &self.0 {
+            if entry.last_address.load(Relaxed) != 0 {
+                entry.last_address.store(0, SeqCst);
+            }
+        }
     }
 }
 
-/// Cuts a range at the multiples of `size`. Each piece is the number of its part, and a range within that.
-pub fn pieces(Range { mut start, end }: Range<usize>, size: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+/// Cuts a range at the multiples of `size`. Each piece is the number of its part, and a range within that part.
+pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let mut start = range.start;
     std::iter::from_fn(move || {
-        let (part, offset) = (start / size, start % size);
-        let length = end.saturating_sub(start).min(size - offset);
+        let part = start / size;
+        let offset = start % size;
+        let length = range.end.saturating_sub(start).min(size - offset);
         start += length;
         (length > 0).then_some((part, offset..offset + length))
     })
 }
 
-/// For a range within a word that is not empty.
-pub fn mask(bits: &Range<usize>) -> u64 {
+/// Returns a word in which these bits are set. The range must not be empty.
+pub fn bit_mask(bits: &Range<usize>) -> u64 {
     u64::MAX >> (64 - bits.len()) << bits.start
 }
 
-/// One thread's way into a set that has a bit for each byte, and that all threads share.
+/// One thread's way into a set of bytes, which is a shadow with a bit for each byte. All threads share the set.
 #[repr(C)]
-pub struct View {
-    pub cache: Cache,
+pub struct SetView {
+    /// Instrumented code takes a view for its cache, so this must come first.
+    cache: ChunkCache,
     set: &'static Shadow,
 }
 
-impl View {
+impl SetView {
     pub fn leak(set: &'static Shadow) -> &'static Self {
         let view = Box::leak(Box::<Self>::new_zeroed()).as_mut_ptr();
         // SAFETY: the cache is valid as zeros, and the other field is written first.
@@ -87,67 +119,106 @@ impl View {
     }
 
     pub fn mark(&self, addresses: Range<usize>) {
-        for (chunk, bytes) in pieces(addresses, CHUNK) {
-            // Instrumented code reads whole words at any offset, and so up to one past the end.
-            let words = self.set.words(chunk, CHUNK / 64 + 1);
+        for (chunk, bytes) in pieces(addresses, CHUNK_BYTES) {
+            // Instrumented code reads whole words at any offset, and so up to one word past the end.
+            let words = self.set.words(chunk, CHUNK_BYTES / 64 + 1);
             for (word, bits) in pieces(bytes, 64) {
-                if !words[word].load(Relaxed) & mask(&bits) != 0 {
-                    words[word].fetch_or(mask(&bits), Relaxed);
+                let mask = bit_mask(&bits);
+                if words[word].load(Relaxed) & mask != mask {
+                    words[word].fetch_or(mask, Relaxed);
                 }
             }
-            self.cache.note(chunk, words, CHUNK / 8);
+            self.cache.insert(chunk, words, CHUNK_BYTES / 8);
         }
+    }
+
+    pub fn clear_cache(&self) {
+        self.cache.clear();
     }
 }
 
-fn by_chunk<T>(all: impl Iterator<Item = (usize, T)>) -> impl Iterator<Item = Vec<T>> {
-    let mut groups = BTreeMap::<_, Vec<_>>::new();
-    all.for_each(|(chunk, item)| groups.entry(chunk).or_default().push(item));
+/// Returns, for each chunk that any of the shadows has, the words of all those that have it.
+fn words_by_chunk<'a>(shadows: impl IntoIterator<Item = &'a Shadow>) -> impl Iterator<Item = Vec<Words>> {
+    let mut groups = BTreeMap::<usize, Vec<Words>>::new();
+    for chunk in shadows.into_iter().flat_map(Shadow::chunks) {
+        groups.entry(chunk.number).or_default().push(chunk.words);
+    }
     groups.into_values()
 }
 
-/// The size of the union.
-pub fn bytes_in<'a>(sets: impl IntoIterator<Item = &'a Shadow>) -> u64 {
-    let in_chunk = |group: Vec<Words>| {
-        let union = |word: usize| group.iter().fold(0, |bits, words| bits | words[word].load(Relaxed));
-        (0..CHUNK / 64).map(|word| u64::from(union(word).count_ones())).sum::<u64>()
-    };
-    by_chunk(sets.into_iter().flat_map(Shadow::chunks)).map(in_chunk).sum()
+/// Returns how many bytes are in at least one of these sets.
+pub fn bytes_in_union<'a>(sets: impl IntoIterator<Item = &'a Shadow>) -> u64 {
+    let mut bytes = 0;
+    for group in words_by_chunk(sets) {
+        for word in 0..CHUNK_BYTES / 64 {
+            let union = group.iter().fold(0, |bits, words| bits | words[word].load(Relaxed));
+            bytes += u64::from(union.count_ones());
+        }
+    }
+    bytes
 }
 
-/// One thread's counts of accesses. An access adds to the plane with the widest groups that it covers whole, so an
-/// array of doubles has one count for each element, and not eight. All zeros is an empty one.
+/// How often one thread has accessed each byte. Zeroed memory is an empty footprint.
+///
+/// Plane `n` has a count for each aligned group of `2^n` bytes. An access adds to the plane with the widest groups that
+/// it covers whole, so an array of doubles has one count for each element, and not eight.
 #[repr(C)]
 pub struct Footprint {
-    pub caches: [Cache; PLANES],
-    pub planes: [Shadow; PLANES],
+    caches: [ChunkCache; PLANES],
+    planes: [Shadow; PLANES],
 }
 
 impl Footprint {
-    pub fn tally(&self, addresses: Range<usize>, widest: usize) {
-        let plane = widest.min((addresses.start | addresses.end).trailing_zeros() as usize);
-        for (chunk, bytes) in pieces(addresses, CHUNK) {
-            let words = self.planes[plane].words(chunk, CHUNK >> plane);
-            words[bytes.start >> plane..bytes.end >> plane].iter().for_each(|count| memory::add_own(count, 1));
-            self.caches[plane].note(chunk, words, size_of_val(words));
+    pub fn count_access(&self, addresses: Range<usize>, widest_plane: usize) {
+        let alignment = (addresses.start | addresses.end).trailing_zeros() as usize;
+        let plane = widest_plane.min(alignment);
+        for (chunk, bytes) in pieces(addresses, CHUNK_BYTES) {
+            let words = self.planes[plane].words(chunk, CHUNK_BYTES >> plane);
+            for count in &words[bytes.start >> plane..bytes.end >> plane] {
+                memory::add_to_own(count, 1);
+            }
+            self.caches[plane].insert(chunk, words, size_of_val(words));
+        }
+    }
+
+    pub fn clear_caches(&self) {
+        for cache in &self.caches {
+            cache.clear();
+        }
+    }
+
+    pub fn clear(&self) {
+        self.clear_caches();
+        for plane in &self.planes {
+            plane.clear();
         }
     }
 }
 
-/// For each number of accesses, how many bytes had it.
-pub fn histogram<'a>(all: impl Iterator<Item = &'a Footprint>) -> Histogram {
-    let (mut histogram, mut sums) = (Histogram::new(), Vec::new());
-    for group in by_chunk(all.flat_map(|footprint| &footprint.planes).flat_map(Shadow::chunks)) {
+/// Sums the footprints, and returns for each number of accesses how many bytes had it.
+pub fn histogram<'a>(footprints: impl Iterator<Item = &'a Footprint>) -> Histogram {
+    let mut histogram = Histogram::new();
+    let mut sums = Vec::new();
+    for group in words_by_chunk(footprints.flat_map(|footprint| &footprint.planes)) {
+        // The sums are as fine as the chunk's finest plane. A count of a coarser plane is spread over several.
         sums.clear();
         sums.resize(group.iter().map(|words| words.len()).max().unwrap_or(1), 0);
         for words in group {
             let spread = sums.len() / words.len();
-            for (word, count) in words.iter().map(|count| count.load(Relaxed)).enumerate().filter(|word| word.1 > 0) {
-                sums[word * spread..][..spread].iter_mut().for_each(|sum| *sum += count);
+            for (position, word) in words.iter().enumerate() {
+                let count = word.load(Relaxed);
+                if count > 0 {
+                    for sum in &mut sums[position * spread..][..spread] {
+                        *sum += count;
+                    }
+                }
             }
         }
-        for run in sums.chunk_by(u64::eq).filter(|run| run[0] > 0) {
-            *histogram.entry(run[0]).or_default() += (run.len() * (CHUNK / sums.len())) as u64;
+        let bytes_per_sum = CHUNK_BYTES / sums.len();
+        for run in sums.chunk_by(u64::eq) {
+            if run[0] > 0 {
+                *histogram.entry(run[0]).or_default() += (run.len() * bytes_per_sum) as u64;
+            }
         }
     }
     histogram

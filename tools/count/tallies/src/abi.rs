@@ -1,31 +1,37 @@
-//! What instrumented code and the runtime agree on. A change here needs a new [`UNITS_SECTION`] and a new name for the
-//! runtime's entry points, so that older objects fail to link instead of miscounting.
+//! The names and layouts that instrumented code and the runtime agree on.
+//!
+//! A change here needs a new [`UNITS_SECTION`] and new names for the runtime's entry points, so that older objects fail
+//! to link instead of miscounting.
 
-/// Holds a [`UnitEntry`] for each compiled file. Every such file has this section.
+/// This section holds a [`UnitEntry`] for each compiled file, so every file with counters has it.
 pub const UNITS_SECTION: &str = "cere_count_units_1";
-/// Never written: it only lets the linker lay out the units' slots. Each thread has a block of the same shape.
+/// This section is never written: it only lets the linker lay out the units' slots. Each thread has a block
+/// of the same shape.
 pub const SLOTS_SECTION: &str = "cere_count_slots_1";
 
-/// The runtime's function that fills an [`Attachment`], and each object's variable of that type.
+/// The runtime's function that fills an [`Attachment`].
 pub const ATTACH: &str = "__cere_count_attach_1";
+/// Each object's thread-local [`Attachment`].
 pub const ATTACHMENT: &str = "__cere_count_attachment_1";
 
+/// Describes one compiled file.
 #[repr(C)]
 pub struct UnitEntry {
     /// A sealed [`crate::table::Unit`].
     pub table: *const u8,
     pub table_bytes: usize,
+    /// The address of the file's first slot in [`SLOTS_SECTION`].
     pub slots: usize,
 }
 
-/// One for each executable and shared library.
+/// Describes one executable or shared library, by the bounds of its two sections.
 #[repr(C)]
 pub struct ObjectEntry {
     pub units: *const UnitEntry,
     pub units_end: *const UnitEntry,
     pub slots: usize,
     pub slots_end: usize,
-    /// Zero until the runtime has seen the object.
+    /// This is zero until the runtime has seen the object.
     pub number: usize,
 }
 
@@ -33,35 +39,38 @@ pub struct ObjectEntry {
 #[derive(Default)]
 #[repr(C)]
 pub struct Attachment {
-    /// From a slot in [`SLOTS_SECTION`] to this thread's copy.
+    /// The distance from a slot in [`SLOTS_SECTION`] to this thread's copy of it.
     pub distance: usize,
-    /// Starts with the [`Hook`]s, then has a word at [`CONTEXT_OFFSET`] and the caches at [`TALLY_CACHES_OFFSET`].
+    /// The address of the runtime's record of the thread. That starts with the addresses of the [`Hook`]s, and then has
+    /// a word at [`CONTEXT_OFFSET`] and the caches at [`TALLY_CACHES_OFFSET`].
     pub thread: usize,
 }
 
-/// The runtime's functions that instrumented code calls. Each takes the thread, and three words.
+/// The runtime's functions that instrumented code calls. Each takes the thread's record, and three more words.
 #[derive(Clone, Copy)]
 pub enum Hook {
-    /// Slots, their number, function: makes the call path that ends in this function the thread's context.
+    /// `(slots, slot_count, function)` makes the call path that ends in this function the thread's context.
     Enter,
-    /// A slot, function or zero: stores there the view of that function's set of bytes, or the whole program's.
+    /// `(slot, function, has_context)` stores in the slot the view of the set of bytes that the function has touched.
+    /// Function zero stands for the whole program. With `has_context`, each call path has a set of its own.
     View,
-    /// Address, bytes, view: adds to a set of bytes.
+    /// `(address, bytes, view)` adds an access to a set of bytes.
     Mark,
-    /// Address, bytes, plane: adds to the footprint.
+    /// `(address, bytes, plane)` adds an access to the footprint.
     Tally,
-    /// Address, bytes.
+    /// `(address, bytes, unused)` measures an access's reuse distance.
     Reuse,
-    /// Address, bytes, the instruction's [`STRIDE_SLOTS`].
+    /// `(address, bytes, slots)` counts an access's stride in its instruction's [`STRIDE_SLOTS`].
     Stride,
-    /// A [`crate::cost::BlockLine`] followed by how many blocks make a line; further bytes loaded; and stored.
+    /// `(costs, more_loaded, more_stored)` records that a block has run. `costs` points to a [`crate::cost::BlockLine`],
+    /// followed by how many blocks make a line. The other two are the bytes that only the run can tell.
     Block,
 }
 pub const HOOKS: usize = Hook::Block as usize + 1;
 
-/// Points to the current call path, whose first word points to its slots.
+/// The word at this offset points to the current call path, whose first word points to its slots.
 pub const CONTEXT_OFFSET: usize = 8 * HOOKS;
-/// One cache for each plane. A view is a cache too.
+/// From this offset on, there is one cache for each plane of the footprint. A view starts with such a cache too.
 pub const TALLY_CACHES_OFFSET: usize = CONTEXT_OFFSET + 8;
 
 /// Memory is shadowed in chunks of this many address bits.
@@ -73,7 +82,7 @@ pub const CACHE_ENTRY_BYTES: usize = 16;
 /// Plane `n` of the footprint has a 64-bit count for each aligned group of `2^n` bytes.
 pub const PLANES: usize = 4;
 
-/// Strides of 0, 1, 2, 4, 8, 16, 32 and 64, any other, and all backward ones.
+/// There is a bin for each stride of 0, 1, 2, 4, 8, 16, 32 and 64, one for any other, and one for all backward strides.
 pub const STRIDE_BINS: usize = 10;
-/// The bins, and the last address.
+/// An instruction's slots hold its bins, and then the address that it last accessed.
 pub const STRIDE_SLOTS: usize = STRIDE_BINS + 1;

@@ -1,9 +1,11 @@
-//! What is counted.
+//! The things that are counted: the totals that every report has, and the lines of the optional tables.
 
 use serde::{Deserialize, Serialize};
 
+/// Defines [`Counts`] with these fields, so that `add` cannot miss one.
 macro_rules! counts {
     ($($(#[$note:meta])* $field:ident,)*) => {
+        /// The cost of one segment, or a sum of such costs.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
         pub struct Counts { $($(#[$note])* pub $field: u64,)* }
 
@@ -23,7 +25,7 @@ counts! {
     flops,
     flop_bits,
     integer_ops,
-    /// Flop bits included.
+    /// These include the flop bits.
     op_bits,
     unconditional_branches,
     conditional_branches,
@@ -63,7 +65,7 @@ impl Counts {
     }
 }
 
-/// A number of bytes that only the run can tell.
+/// Says which total gains a number of bytes that only the run can tell, such as the length of a `memset`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Amount {
     Loaded,
@@ -73,6 +75,7 @@ pub enum Amount {
 }
 
 impl Amount {
+    /// Returns that total.
     pub fn of(self, counts: &mut Counts) -> &mut u64 {
         match self {
             Self::Loaded => &mut counts.bytes_loaded,
@@ -101,15 +104,17 @@ pub enum Element {
     Other,
 }
 
+/// A kind of load or store, for `-bf-types`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MemoryType {
     pub direction: Direction,
     pub vector: bool,
-    /// 8, 16, 32, 64 or 128; `None` for any other width.
+    /// The element's width is 8, 16, 32, 64 or 128, or `None` for any other.
     pub bits: Option<u32>,
     pub element: Element,
 }
 
+/// The shape of a vector operation, for `-bf-vectors`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct VectorKind {
     pub elements: u64,
@@ -117,11 +122,13 @@ pub struct VectorKind {
     pub float: bool,
 }
 
+/// A function that is called directly, for `-bf-by-func`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Callee {
     pub name: String,
     pub demangled: String,
-    /// For a function private to the caller's file, whether it is instrumented. Of any other, only the run can tell.
+    /// If the function is private to the caller's file, this says whether it is instrumented. Of any other function,
+    /// only the run can tell that.
     pub private: Option<bool>,
 }
 

@@ -1,10 +1,11 @@
-//! Numbers as the user's locale writes them, and back.
+//! Writes numbers as the user's locale does, and reads them back from any locale.
 
 use std::ffi::CStr;
 
-/// What some locale puts between the digits of a number.
+/// The characters that some locale puts between the digits of a number.
 const MARKS: [char; 6] = [',', '.', '\'', '’', '\u{a0}', '\u{202f}'];
 
+/// The marks between thousands and before the decimals.
 #[derive(Clone, Debug)]
 pub struct Style {
     pub thousands: String,
@@ -16,7 +17,8 @@ impl Style {
         Self { thousands: String::new(), point: ".".into() }
     }
 
-    /// From `LC_ALL`, `LC_NUMERIC` or `LANG`, whatever locale the program has set for itself.
+    /// Returns the style of `LC_ALL`, `LC_NUMERIC` or `LANG`, whatever locale the program has set for itself. A locale
+    /// whose marks [`read`] would not know gets the plain style.
     #[allow(unsafe_code)]
     pub fn of_user() -> Self {
         // SAFETY: the locale is ours alone, and its strings are copied before it is freed.
@@ -25,34 +27,47 @@ impl Style {
             if locale.is_null() {
                 return Self::plain();
             }
-            let mark = |item| {
-                let text = CStr::from_ptr(libc::nl_langinfo_l(item, locale)).to_str().ok();
-                text.filter(|text| text.chars().all(|letter| MARKS.contains(&letter))).map(str::to_owned)
-            };
-            let style = mark(libc::THOUSEP).zip(mark(libc::RADIXCHAR));
+            let thousands = known_mark(CStr::from_ptr(libc::nl_langinfo_l(libc::THOUSEP, locale)));
+            let point = known_mark(CStr::from_ptr(libc::nl_langinfo_l(libc::RADIXCHAR, locale)));
             libc::freelocale(locale);
-            style.map_or_else(Self::plain, |(thousands, point)| Self { thousands, point })
+            match (thousands, point) {
+                (Some(thousands), Some(point)) => Self { thousands, point },
+                _ => Self::plain(),
+            }
         }
     }
 
-    /// Restyles digits with at most one `.`.
+    /// Writes a number in this style. It must display as digits with at most one `.`.
     pub fn write(&self, number: impl std::fmt::Display) -> String {
         let number = number.to_string();
-        let (whole, decimals) = number.split_once('.').map_or((&*number, None), |(whole, rest)| (whole, Some(rest)));
-        let groups: Vec<_> = whole.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-        groups.join(&self.thousands) + &decimals.map(|decimals| self.point.clone() + decimals).unwrap_or_default()
+        match number.split_once('.') {
+            Some((whole, decimals)) => self.group_digits(whole) + &self.point + decimals,
+            None => self.group_digits(&number),
+        }
+    }
+
+    fn group_digits(&self, digits: &str) -> String {
+        let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+        groups.join(&self.thousands)
     }
 }
 
-/// The digits before and after the decimal point of a number from a report, in any locale. No figure has three
-/// decimals, so a mark before three digits is between thousands.
+fn known_mark(text: &CStr) -> Option<String> {
+    let text = text.to_str().ok()?;
+    text.chars().all(|letter| MARKS.contains(&letter)).then(|| text.to_owned())
+}
+
+/// Reads a number from a report, in any locale, and returns its digits before and after the decimal point.
+///
+/// No figure of a report has three decimals, so a mark before three digits stands between thousands.
 pub fn read(word: &str) -> Option<(String, &str)> {
-    let mut groups: Vec<_> = word.split(MARKS).collect();
+    let groups: Vec<_> = word.split(MARKS).collect();
     let is_digits = |group: &&str| !group.is_empty() && group.bytes().all(|byte| byte.is_ascii_digit());
-    let is_number = groups.iter().all(is_digits);
-    let has_decimals = groups.len() > 1 && groups[groups.len() - 1].len() != 3;
-    let decimals = groups.pop_if(|_| has_decimals).unwrap_or_default();
-    is_number.then(|| (groups.concat(), decimals))
+    if !groups.iter().all(is_digits) {
+        return None;
+    }
+    let (&last, before) = groups.split_last()?;
+    if !before.is_empty() && last.len() != 3 { Some((before.concat(), last)) } else { Some((groups.concat(), "")) }
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Byfl's `-bf-` options.
+//! Parses Byfl's `-bf-` options. The wrappers and the plugin both do that, from the same words.
 
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -27,7 +27,7 @@ pub enum Error {
     EmptyList(PathBuf),
 }
 
-/// What is measured.
+/// Says what is measured, beyond the totals that every report has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Features {
     pub types: bool,
@@ -40,7 +40,7 @@ pub struct Features {
     pub reuse_of_loads: bool,
     pub reuse_of_stores: bool,
     pub strides: bool,
-    /// With `-bf-every-bb`: how many blocks make a line.
+    /// With `-bf-every-bb`, this is how many blocks make a line.
     pub blocks_per_line: Option<NonZeroU64>,
 }
 
@@ -49,15 +49,17 @@ impl Features {
         self.reuse_of_loads || self.reuse_of_stores
     }
 
-    /// Whether sets of bytes are kept. The footprint yields the whole program's unique bytes, and no function's.
+    /// Says whether the runtime must keep sets of bytes. The footprint already yields the whole program's unique bytes,
+    /// but not those of each function.
     pub fn sets_of_bytes(self) -> bool {
         if self.footprint { self.by_func } else { self.unique_bytes }
     }
 
-    /// What holds for a program with both kinds of code: a figure that covers only a part is left out.
+    /// Returns what can be reported for a program that has code of both kinds. A figure that would cover only a part of
+    /// the program is left out.
     pub fn shared_with(self, other: Self) -> Self {
         let by_func = self.by_func && other.by_func && self.call_stack == other.call_stack;
-        let same_reuse = (self.reuse_of_loads, self.reuse_of_stores) == (other.reuse_of_loads, other.reuse_of_stores);
+        let same_reuse = self.reuse_of_loads == other.reuse_of_loads && self.reuse_of_stores == other.reuse_of_stores;
         Self {
             types: self.types && other.types,
             inst_mix: self.inst_mix && other.inst_mix,
@@ -86,150 +88,206 @@ pub enum Disabled {
 
 #[derive(Debug, Default)]
 pub struct Options {
-    /// Parsing these gives the same options, in any folder.
+    /// Parsing these words gives the same options again, in any folder.
     pub words: Vec<String>,
     pub features: Features,
     pub verbose: bool,
+    /// The plugin prints each file's instruction counts, and adds no counters.
     pub only_static: bool,
     pub disabled: Disabled,
-    /// Without spaces.
+    /// The names of functions are kept without their spaces.
     included: BTreeSet<String>,
     excluded: BTreeSet<String>,
 }
 
-/// Whether a word of a command line is meant for us.
+/// Says whether a word of a command line is meant for us, and not for the compiler.
 pub fn is_option(word: &[u8]) -> bool {
     word.starts_with(b"-bf-") || word.starts_with(b"--bf-")
 }
 
-fn without_spaces(name: &str) -> String {
-    name.split_whitespace().collect()
-}
-
-/// Splits at the commas that are no part of a C++ name.
-fn split_names(list: &str) -> Vec<&str> {
-    let (mut names, mut start, mut depth) = (Vec::new(), 0, 0u32);
-    for (at, letter) in list.char_indices() {
-        let is_operator = list[..at].trim_end_matches(['<', '>', '=', '-']).ends_with("operator");
-        match letter {
-            '(' | '[' => depth += 1,
-            '<' if !is_operator => depth += 1,
-            ')' | ']' => depth = depth.saturating_sub(1),
-            '>' if !is_operator => depth = depth.saturating_sub(1),
-            ',' if depth == 0 && !(is_operator && list[at..].starts_with(",(")) => {
-                names.push(list[start..at].trim());
-                start = at + 1;
-            }
-            _ => {}
-        }
-    }
-    names.into_iter().chain([list[start..].trim()]).filter(|name| !name.is_empty()).collect()
-}
-
-fn read_names(path: &Path) -> Result<Vec<String>, Error> {
-    let text = std::fs::read_to_string(path).map_err(|cause| Error::List { path: path.into(), cause })?;
-    let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']);
-    let names = lines.flat_map(split_names).map(|name| without_spaces(name.trim_matches('"')));
-    let names: Vec<_> = names.collect();
-    if names.is_empty() { Err(Error::EmptyList(path.into())) } else { Ok(names) }
-}
-
-/// Adds a list's names to `names`, and returns the list with absolute paths.
-fn add_names(list: &str, names: &mut BTreeSet<String>) -> Result<String, Error> {
-    let mut anchored = Vec::new();
-    for name in split_names(list) {
-        if let Some(path) = name.strip_prefix('@') {
-            names.extend(read_names(path.as_ref())?);
-            let path = std::path::absolute(path).map_err(|cause| Error::List { path: path.into(), cause })?;
-            anchored.push(format!("@{}", path.display()));
-        } else {
-            names.insert(without_spaces(name));
-            anchored.push(name.replace('\n', " "));
-        }
-    }
-    Ok(anchored.join(","))
-}
-
 impl Options {
-    /// `given` takes precedence over `inherited`, which is from `BF_OPTS`.
+    /// The words that are `given` take precedence over those that are `inherited` from `BF_OPTS`.
     pub fn parse(inherited: &[String], given: &[String]) -> Result<Self, Error> {
-        let selects = |word: &String| word.contains("-bf-include") || word.contains("-bf-exclude");
-        let selected = given.iter().any(selects);
-        let (mut options, mut every_block, mut merged) = (Self::default(), false, None);
-        for word in inherited.iter().filter(|word| !(selected && selects(word))).chain(given) {
-            let mut word = if word.starts_with("--bf-") { word[1..].to_owned() } else { word.clone() };
-            let (name, value) = word.split_once('=').map_or((&*word, None), |(name, value)| (name, Some(value)));
-            let needs = |wanted| Error::Value { option: name.into(), wanted };
-            match name {
-                "-bf-merge-bb" => {
-                    merged = Some(value.and_then(|value| value.parse().ok()).ok_or(needs("a whole number from 1 up"))?)
-                }
-                "-bf-include" | "-bf-exclude" => {
-                    let names = if name == "-bf-include" { &mut options.included } else { &mut options.excluded };
-                    let list = Some(add_names(value.unwrap_or_default(), names)?).filter(|list| !list.is_empty());
-                    word = format!("{name}={}", list.ok_or(needs("names of functions, or @FILE"))?);
-                }
-                "-bf-disable" => {
-                    options.disabled = match value {
-                        Some("none") => Disabled::Nothing,
-                        Some("byfl" | "bitcode") => Disabled::Counting,
-                        Some("dragonegg") => Disabled::Everything,
-                        _ => return Err(needs("none, byfl, bitcode or dragonegg")),
-                    }
-                }
-                "-bf-reuse-dist" => {
-                    (options.features.reuse_of_loads, options.features.reuse_of_stores) = match value {
-                        None | Some("loads,stores" | "stores,loads") => (true, true),
-                        Some("loads") => (true, false),
-                        Some("stores") => (false, true),
-                        _ => return Err(needs("loads, stores or both")),
-                    }
-                }
-                _ => {
-                    let switch = match name {
-                        "-bf-types" => &mut options.features.types,
-                        "-bf-inst-mix" => &mut options.features.inst_mix,
-                        "-bf-vectors" => &mut options.features.vectors,
-                        "-bf-by-func" => &mut options.features.by_func,
-                        "-bf-call-stack" => &mut options.features.call_stack,
-                        "-bf-unique-bytes" => &mut options.features.unique_bytes,
-                        "-bf-mem-footprint" => &mut options.features.footprint,
-                        "-bf-strides" => &mut options.features.strides,
-                        "-bf-every-bb" => &mut every_block,
-                        "-bf-static" => &mut options.only_static,
-                        "-bf-verbose" => &mut options.verbose,
-                        // Threads are always counted apart.
-                        "-bf-thread-safe" => &mut true,
-                        _ => return Err(Error::Unknown(word)),
-                    };
-                    *switch = true;
-                    value.map_or(Ok(()), |_| Err(Error::NoValue(name.into())))?;
-                }
-            }
-            options.words.push(word);
+        // A selection of functions on the command line replaces the inherited one, instead of adding to it.
+        let is_selection = |word: &String| word.contains("-bf-include") || word.contains("-bf-exclude");
+        let has_own_selection = given.iter().any(is_selection);
+        let inherited = inherited.iter().filter(|word| !(has_own_selection && is_selection(word)));
+
+        let mut parser = Parser::default();
+        for word in inherited.chain(given) {
+            let word = if word.starts_with("--bf-") { &word[1..] } else { word };
+            parser.read(word)?;
         }
-        options.features.unique_bytes |= options.features.footprint;
-        options.features.blocks_per_line = every_block.then(|| merged.unwrap_or(NonZeroU64::MIN));
-        if !options.included.is_empty() && !options.excluded.is_empty() {
-            Err(Error::IncludeAndExclude)
-        } else if options.features.call_stack && !options.features.by_func {
-            Err(Error::Needs("-bf-call-stack", "-bf-by-func"))
-        } else if merged.is_some() && !every_block {
-            Err(Error::Needs("-bf-merge-bb", "-bf-every-bb"))
-        } else {
-            Ok(options)
-        }
+        parser.finish()
     }
 
     pub fn selects_all(&self) -> bool {
         self.included.is_empty() && self.excluded.is_empty()
     }
 
-    /// Whether to instrument the function that has these names.
+    /// Says whether to instrument the function that has these names.
     pub fn selects(&self, names: &[String]) -> bool {
         let is_in = |list: &BTreeSet<String>| names.iter().any(|name| list.contains(&without_spaces(name)));
         if self.included.is_empty() { !is_in(&self.excluded) } else { is_in(&self.included) }
     }
+}
+
+#[derive(Default)]
+struct Parser {
+    options: Options,
+    every_block: bool,
+    merged_blocks: Option<NonZeroU64>,
+}
+
+impl Parser {
+    fn read(&mut self, word: &str) -> Result<(), Error> {
+        let (name, value) = match word.split_once('=') {
+            Some((name, value)) => (name, Some(value)),
+            None => (word, None),
+        };
+        let needs = |wanted| Error::Value { option: name.into(), wanted };
+        let options = &mut self.options;
+        let mut kept_word = word.to_owned();
+        match name {
+            "-bf-merge-bb" => {
+                let blocks = value.and_then(|value| value.parse().ok());
+                self.merged_blocks = Some(blocks.ok_or_else(|| needs("a whole number from 1 up"))?);
+            }
+            "-bf-include" | "-bf-exclude" => {
+                let names = if name == "-bf-include" { &mut options.included } else { &mut options.excluded };
+                let list = add_names(value.unwrap_or_default(), names)?;
+                if list.is_empty() {
+                    return Err(needs("names of functions, or @FILE"));
+                }
+                kept_word = format!("{name}={list}");
+            }
+            "-bf-disable" => {
+                options.disabled = match value {
+                    Some("none") => Disabled::Nothing,
+                    Some("byfl" | "bitcode") => Disabled::Counting,
+                    Some("dragonegg") => Disabled::Everything,
+                    _ => return Err(needs("none, byfl, bitcode or dragonegg")),
+                }
+            }
+            "-bf-reuse-dist" => {
+                let (loads, stores) = match value {
+                    None | Some("loads,stores" | "stores,loads") => (true, true),
+                    Some("loads") => (true, false),
+                    Some("stores") => (false, true),
+                    _ => return Err(needs("loads, stores or both")),
+                };
+                options.features.reuse_of_loads = loads;
+                options.features.reuse_of_stores = stores;
+            }
+            _ => {
+                if !self.switch_on(name) {
+                    return Err(Error::Unknown(kept_word));
+                }
+                if value.is_some() {
+                    return Err(Error::NoValue(name.into()));
+                }
+            }
+        }
+        self.options.words.push(kept_word);
+        Ok(())
+    }
+
+    /// Handles an option that takes no value, and returns false if there is none of that name.
+    fn switch_on(&mut self, name: &str) -> bool {
+        let features = &mut self.options.features;
+        match name {
+            "-bf-types" => features.types = true,
+            "-bf-inst-mix" => features.inst_mix = true,
+            "-bf-vectors" => features.vectors = true,
+            "-bf-by-func" => features.by_func = true,
+            "-bf-call-stack" => features.call_stack = true,
+            "-bf-unique-bytes" => features.unique_bytes = true,
+            "-bf-mem-footprint" => {
+                features.footprint = true;
+                features.unique_bytes = true;
+            }
+            "-bf-strides" => features.strides = true,
+            "-bf-every-bb" => self.every_block = true,
+            "-bf-static" => self.options.only_static = true,
+            "-bf-verbose" => self.options.verbose = true,
+            // Threads are always counted apart.
+            "-bf-thread-safe" => {}
+            _ => return false,
+        }
+        true
+    }
+
+    fn finish(self) -> Result<Options, Error> {
+        let Self { mut options, every_block, merged_blocks } = self;
+        if !options.included.is_empty() && !options.excluded.is_empty() {
+            return Err(Error::IncludeAndExclude);
+        }
+        if options.features.call_stack && !options.features.by_func {
+            return Err(Error::Needs("-bf-call-stack", "-bf-by-func"));
+        }
+        if every_block {
+            options.features.blocks_per_line = Some(merged_blocks.unwrap_or(NonZeroU64::MIN));
+        } else if merged_blocks.is_some() {
+            return Err(Error::Needs("-bf-merge-bb", "-bf-every-bb"));
+        }
+        Ok(options)
+    }
+}
+
+/// Adds the names in a list, and in the files that it names with `@`, to `names`. It returns the list with absolute
+/// paths and on one line, as the plugin is given it.
+fn add_names(list: &str, names: &mut BTreeSet<String>) -> Result<String, Error> {
+    let mut items = Vec::new();
+    for name in split_names(list) {
+        if let Some(path) = name.strip_prefix('@') {
+            names.extend(read_names(path.as_ref())?);
+            let path = std::path::absolute(path).map_err(|cause| Error::List { path: path.into(), cause })?;
+            items.push(format!("@{}", path.display()));
+        } else {
+            names.insert(without_spaces(name));
+            items.push(name.replace('\n', " "));
+        }
+    }
+    Ok(items.join(","))
+}
+
+fn read_names(path: &Path) -> Result<Vec<String>, Error> {
+    let text = std::fs::read_to_string(path).map_err(|cause| Error::List { path: path.into(), cause })?;
+    let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']);
+    let names: Vec<_> = lines.flat_map(split_names).map(|name| without_spaces(name.trim_matches('"'))).collect();
+    if names.is_empty() {
+        return Err(Error::EmptyList(path.into()));
+    }
+    Ok(names)
+}
+
+/// Splits a list at the commas that are no part of a C++ name, as those in `f(int, char)` and `operator,` are.
+fn split_names(list: &str) -> Vec<&str> {
+    let mut names = Vec::new();
+    let mut start = 0;
+    let mut depth = 0u32;
+    for (at, letter) in list.char_indices() {
+        let is_in_operator = list[..at].trim_end_matches(['<', '>', '=', '-']).ends_with("operator");
+        let is_comma_operator = is_in_operator && list[at..].starts_with(",(");
+        match letter {
+            '(' | '[' => depth += 1,
+            '<' if !is_in_operator => depth += 1,
+            ')' | ']' => depth = depth.saturating_sub(1),
+            '>' if !is_in_operator => depth = depth.saturating_sub(1),
+            ',' if depth == 0 && !is_comma_operator => {
+                names.push(list[start..at].trim());
+                start = at + 1;
+            }
+            _ => {}
+        }
+    }
+    names.push(list[start..].trim());
+    names.retain(|name| !name.is_empty());
+    names
+}
+
+fn without_spaces(name: &str) -> String {
+    name.split_whitespace().collect()
 }
 
 #[cfg(test)]

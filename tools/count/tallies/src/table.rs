@@ -1,4 +1,4 @@
-//! What the plugin leaves in each compiled file: the price of every segment, and the meaning of every slot.
+//! The table that the plugin leaves in each compiled file: the price of every segment, and the meaning of every slot.
 
 use crate::cost::{Amount, Counts, Detail, Direction};
 use crate::flow::Edge;
@@ -7,8 +7,10 @@ use cere_dumps_format::record;
 use cere_dumps_format::region::digest;
 use serde::{Deserialize, Serialize};
 
+/// The table of one compiled file.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Unit {
+    /// The `-bf-` options that the file was compiled with.
     pub command_line: String,
     pub features: Features,
     pub functions: Vec<Function>,
@@ -24,12 +26,13 @@ pub struct Function {
     /// Where its slots start among the unit's. Every other slot number here is relative to that.
     pub first_slot: u32,
     pub slots: u32,
-    /// The entry's first.
+    /// The first segment is the one that the function starts with.
     pub segments: Vec<Segment>,
-    /// One for each segment, and then those between blocks.
+    /// Each segment is an edge too. Those come first, in the same order, and the edges between blocks follow.
     pub edges: Vec<Edge>,
+    /// The totals that gain bytes which only the run can tell, each with the slot that sums them.
     pub amounts: Vec<(Amount, u32)>,
-    /// Each with the first of its [`crate::abi::STRIDE_SLOTS`].
+    /// The instructions whose strides are measured, each with the first of its [`crate::abi::STRIDE_SLOTS`].
     pub sites: Vec<(Site, u32)>,
 }
 
@@ -40,10 +43,12 @@ pub struct Segment {
     pub details: Vec<(Detail, u64)>,
 }
 
-/// The same for every copy of an inline function, and different for two private functions of one name. Never zero.
+/// This is the same for every copy of an inline function, and differs between two private functions of one name. It is
+/// never zero, which stands for the whole program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FunctionId(pub u64);
 
+/// A function's names, and its place in the sources.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Identity {
     pub name: String,
@@ -62,7 +67,7 @@ impl Identity {
 /// An instruction whose strides are measured.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Site {
-    /// Among the function's sites.
+    /// Its number among the function's sites.
     pub number: u32,
     pub direction: Direction,
     pub bytes: u64,

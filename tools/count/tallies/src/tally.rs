@@ -1,19 +1,20 @@
-//! Sums slots into totals, over threads and processes.
+//! Turns slots into totals, and sums those over threads and processes.
 
 use crate::abi::STRIDE_BINS;
 use crate::cost::{BlockLine, Counts, Detail};
 use crate::flow;
 use crate::options::Features;
-use crate::table::{Function, FunctionId, Identity, Site, Unit};
+use crate::table::{Function, FunctionId, Identity, Segment, Site, Unit};
 use cere_dumps_format::record;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A function, and with `-bf-call-stack` its callers, the nearest first.
+/// A function. With `-bf-call-stack` its callers follow, the nearest first.
 pub type CallPath = Vec<FunctionId>;
 /// How often each value occurred.
 pub type Histogram = BTreeMap<u64, u64>;
 
+/// The counts of one function, or of one call path.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Row {
     pub counts: Counts,
@@ -22,10 +23,11 @@ pub struct Row {
     pub unique_bytes: u64,
 }
 
+/// All that was counted, in a form that can still be added to.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     pub command_lines: BTreeSet<String>,
-    /// What all the units measured. `None` before the first.
+    /// What every one of the units measured. This is `None` until a unit has been added.
     pub features: Option<Features>,
     pub warnings: BTreeSet<String>,
     pub identities: BTreeMap<FunctionId, Identity>,
@@ -41,8 +43,11 @@ pub struct Tally {
 }
 record!(Tally, b"CERETALY", "tally");
 
-pub fn add_all<K: Ord>(sums: &mut BTreeMap<K, u64>, more: impl IntoIterator<Item = (K, u64)>) {
-    more.into_iter().for_each(|(key, count)| *sums.entry(key).or_default() += count);
+/// Adds each count to the sum under its key.
+pub fn add_all<K: Ord>(sums: &mut BTreeMap<K, u64>, counts: impl IntoIterator<Item = (K, u64)>) {
+    for (key, count) in counts {
+        *sums.entry(key).or_default() += count;
+    }
 }
 
 impl Row {
@@ -52,72 +57,92 @@ impl Row {
         self.invocations += other.invocations;
         self.unique_bytes += other.unique_bytes;
     }
+
+    fn add_segment(&mut self, segment: &Segment, times: u64) {
+        self.counts.add(&segment.counts, times);
+        for (detail, count) in &segment.details {
+            // The runtime never frees small allocations, so a key is cloned only if it is new.
+            if let Some(sum) = self.details.get_mut(detail) {
+                *sum += count * times;
+            } else {
+                self.details.insert(detail.clone(), count * times);
+            }
+        }
+    }
 }
 
 impl Tally {
     /// Adds a unit's functions from all of its slots, which may be differences between two readings.
     pub fn add_unit(&mut self, unit: &Unit, slots: &[u64]) {
         self.command_lines.insert(unit.command_line.clone());
-        self.narrow_to(unit.features);
+        self.narrow_features_to(unit.features);
         for function in &unit.functions {
             self.identities.entry(function.id).or_insert_with(|| function.identity.clone());
             self.instrumented.extend(function.public_names.iter().cloned());
-            let own = &slots[function.first_slot as usize..][..function.slots as usize];
-            self.add_function(vec![function.id], function, own);
+            let own_slots = &slots[function.first_slot as usize..][..function.slots as usize];
+            self.add_function(vec![function.id], function, own_slots);
         }
     }
 
-    /// Adds a function of a unit that has been added, from slots of its own.
+    /// Adds one function from slots of its own. Its unit must have been added.
     pub fn add_function(&mut self, path: CallPath, function: &Function, slots: &[u64]) {
-        if function.edges.iter().filter_map(|edge| edge.slot).all(|slot| slots[slot as usize] == 0) {
+        let has_run = function.edges.iter().filter_map(|edge| edge.slot).any(|slot| slots[slot as usize] != 0);
+        if !has_run {
             return;
         }
-        let (taken, row) = (flow::solve(&function.edges, slots), self.rows.entry(path).or_default());
+        // The first edges are the segments, and the first segment is the function's entry.
+        let taken = flow::solve(&function.edges, slots);
+        let row = self.rows.entry(path).or_default();
         row.invocations += taken[0];
-        for (segment, &times) in function.segments.iter().zip(&taken).filter(|(_, times)| **times > 0) {
-            row.counts.add(&segment.counts, times);
-            for (detail, count) in &segment.details {
-                match row.details.get_mut(detail) {
-                    Some(sum) => *sum += count * times,
-                    None => drop(row.details.insert(detail.clone(), count * times)),
-                }
+        for (segment, &times) in function.segments.iter().zip(&taken) {
+            if times > 0 {
+                row.add_segment(segment, times);
             }
         }
         for &(amount, slot) in &function.amounts {
             *amount.of(&mut row.counts) += slots[slot as usize];
         }
-        for (site, slot) in &function.sites {
-            self.add_strides((function.id, site.clone()), &slots[*slot as usize..][..STRIDE_BINS]);
+        for (site, first_slot) in &function.sites {
+            self.add_strides((function.id, site.clone()), &slots[*first_slot as usize..][..STRIDE_BINS]);
         }
+    }
+
+    /// Adds another process. Its addresses are its own, so unique bytes add up too.
+    pub fn add_process(&mut self, other: Self) {
+        self.command_lines.extend(other.command_lines);
+        if let Some(features) = other.features {
+            self.narrow_features_to(features);
+        }
+        self.warnings.extend(other.warnings);
+        self.identities.extend(other.identities);
+        self.instrumented.extend(other.instrumented);
+        for (path, row) in other.rows {
+            self.rows.entry(path).or_default().add(row);
+        }
+        for (site, bins) in other.strides {
+            self.add_strides(site, &bins);
+        }
+        self.unique_bytes += other.unique_bytes;
+        add_all(&mut self.footprint, other.footprint);
+        add_all(&mut self.reuse_distances, other.reuse_distances);
+        self.blocks.extend(other.blocks);
     }
 
     fn add_strides(&mut self, site: (FunctionId, Site), bins: &[u64]) {
-        if bins.iter().any(|&count| count > 0) {
-            self.strides.entry(site).or_default().iter_mut().zip(bins).for_each(|(sum, count)| *sum += count);
+        if bins.iter().all(|&count| count == 0) {
+            return;
+        }
+        for (sum, count) in self.strides.entry(site).or_default().iter_mut().zip(bins) {
+            *sum += count;
         }
     }
 
-    fn narrow_to(&mut self, features: Features) {
+    fn narrow_features_to(&mut self, features: Features) {
         let known = self.features.unwrap_or(features);
         if known != features {
             let warning = "The files were compiled with different -bf- options. What only some measured is left out.";
             self.warnings.insert(warning.into());
         }
         self.features = Some(known.shared_with(features));
-    }
-
-    /// Adds another process. Its addresses are its own, so unique bytes add up too.
-    pub fn add_process(&mut self, other: Self) {
-        self.command_lines.extend(other.command_lines);
-        other.features.into_iter().for_each(|features| self.narrow_to(features));
-        self.warnings.extend(other.warnings);
-        self.identities.extend(other.identities);
-        self.instrumented.extend(other.instrumented);
-        other.rows.into_iter().for_each(|(path, row)| self.rows.entry(path).or_default().add(row));
-        other.strides.into_iter().for_each(|(site, bins)| self.add_strides(site, &bins));
-        self.unique_bytes += other.unique_bytes;
-        add_all(&mut self.footprint, other.footprint);
-        add_all(&mut self.reuse_distances, other.reuse_distances);
-        self.blocks.extend(other.blocks);
     }
 }

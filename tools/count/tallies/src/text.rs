@@ -1,12 +1,13 @@
-//! A report as Byfl's manual prints it.
+//! Prints a report as Byfl's manual does. Users' scripts and our converters read this text, so its form is fixed.
 
-use crate::cost::{COLUMNS, Direction, Element, MemoryType, VectorKind};
+use crate::abi::STRIDE_BINS;
+use crate::cost::{COLUMNS, Counts, Direction, Element, MemoryType, VectorKind};
 use crate::numbers::Style;
-use crate::report::{Counted, Function, Report, Reuse, Section, Strides, total};
+use crate::report::{Callee, Counted, Function, Opcode, Report, Reuse, Section, Strides, total};
 use std::fmt::{Display, Write as _};
 use std::io::{Result, Write};
 
-const STRIDE_COLUMNS: [&str; 10] = [
+const STRIDE_COLUMNS: [&str; STRIDE_BINS] = [
     "Stride_0",
     "Stride_1",
     "Stride_2",
@@ -19,33 +20,279 @@ const STRIDE_COLUMNS: [&str; 10] = [
     "Backward",
 ];
 
-struct Page<'a> {
+/// Writes the report one line at a time, and starts every line with `prefix`. `style` is for the summary, and the
+/// tables have bare digits.
+pub fn write(report: &Report, prefix: &str, style: &Style, out: &mut dyn Write) -> Result<()> {
+    let mut printer = Printer { out, prefix, style, buffer: String::new(), needs_rule: true };
+    printer.line(format_args!("BYFL_INFO: Byfl command line: {}", report.options))?;
+    for warning in &report.warnings {
+        printer.line(format_args!("BYFL_WARNING: {warning}"))?;
+    }
+    if let Some(blocks) = &report.blocks {
+        printer.row("BYFL_BB_HEADER:", &COLUMNS, "")?;
+        for block in blocks {
+            printer.row("BYFL_BB:       ", block, "")?;
+        }
+    }
+    if let Some(functions) = &report.functions {
+        printer.function_table(functions, report.features.unique_bytes)?;
+    }
+    if let Some(callees) = &report.callees {
+        printer.callee_table(callees)?;
+    }
+    if let Some(vectors) = &report.vectors {
+        printer.vector_table(vectors, report.functions.as_deref())?;
+    }
+    if let Some(strides) = &report.strides {
+        printer.stride_table(strides)?;
+    }
+    printer.summary(report)
+}
+
+struct Printer<'a> {
     out: &'a mut dyn Write,
     prefix: &'a str,
     style: &'a Style,
-    /// Reused, since a table of blocks can have millions of lines.
-    line: String,
-    owes_rule: bool,
+    /// This is reused, since a table of blocks can have millions of lines.
+    buffer: String,
+    /// The summary has had a figure since its last rule.
+    needs_rule: bool,
 }
 
-/// Starts every line with `prefix`. `style` is for the summary; the tables have bare digits.
-pub fn write(report: &Report, prefix: &str, style: &Style, out: &mut dyn Write) -> Result<()> {
-    let mut page = Page { out, prefix, style, line: String::new(), owes_rule: true };
-    page.put(format_args!("BYFL_INFO: Byfl command line: {}", report.options))?;
-    report.warnings.iter().try_for_each(|warning| page.put(format_args!("BYFL_WARNING: {warning}")))?;
-    if let Some(blocks) = &report.blocks {
-        page.row("BYFL_BB_HEADER:", &COLUMNS, "")?;
-        blocks.iter().try_for_each(|block| page.row("BYFL_BB:       ", block, ""))?;
+/// The tables.
+impl Printer<'_> {
+    fn line(&mut self, text: impl Display) -> Result<()> {
+        self.buffer.clear();
+        let _ = write!(self.buffer, "{}{text}", self.prefix);
+        // A name may hold anything, and must not start a line of its own.
+        if self.buffer.contains(char::is_control) {
+            self.buffer = self.buffer.replace(char::is_control, "?");
+        }
+        self.buffer.push('\n');
+        self.out.write_all(self.buffer.as_bytes())
     }
-    page.functions(report)?;
-    page.vectors(report)?;
-    report.strides.iter().try_for_each(|strides| page.strides(strides))?;
-    page.summary(report)
+
+    /// Writes a tag, then the cells in columns of one width, and then any `rest`.
+    fn row(&mut self, tag: &str, cells: &[impl Display], rest: &str) -> Result<()> {
+        let cells = std::fmt::from_fn(|out| cells.iter().try_for_each(|cell| write!(out, " {cell:>20}")));
+        let space = if rest.is_empty() { "" } else { " " };
+        self.line(format_args!("{tag}{cells}{space}{rest}"))
+    }
+
+    fn function_table(&mut self, functions: &[Function], has_unique_bytes: bool) -> Result<()> {
+        let mut headings = COLUMNS.to_vec();
+        if has_unique_bytes {
+            headings.push("Uniq_bytes");
+        }
+        headings.extend(["Cond_brs", "Invocations"]);
+        let deepest = functions.iter().filter_map(|function| function.callers.as_ref()).map(Vec::len).max();
+        let mut name_headings = "Function".to_owned();
+        for level in 1..=deepest.unwrap_or(0) {
+            name_headings += &format!(" Parent_func_{level}");
+        }
+        self.row("BYFL_FUNC_HEADER:", &headings, &name_headings)?;
+
+        for function in functions {
+            let figures = &function.figures;
+            let mut cells = figures.counts.columns().to_vec();
+            cells.extend(figures.unique_bytes);
+            cells.extend([figures.counts.conditional_branches, function.invocations]);
+            self.row("BYFL_FUNC:       ", &cells, &call_path(function))?;
+        }
+        Ok(())
+    }
+
+    fn callee_table(&mut self, callees: &[Counted<Callee>]) -> Result<()> {
+        self.line("BYFL_CALLEE_HEADER:   Invocations Byfl Function")?;
+        for Counted { what: callee, count } in callees {
+            let instrumented = if callee.instrumented { "Yes" } else { "No" };
+            let mut rest = format!("{instrumented:4} {}", callee.demangled);
+            if callee.name != callee.demangled {
+                rest += &format!(" [{}]", callee.name);
+            }
+            self.row("BYFL_CALLEE:", &[count], &rest)?;
+        }
+        Ok(())
+    }
+
+    /// With `-bf-by-func` the table has each function's lines, in place of the whole program's.
+    fn vector_table(&mut self, whole: &[Counted<VectorKind>], functions: Option<&[Function]>) -> Result<()> {
+        let last_heading = if functions.is_some() { " Function" } else { "" };
+        self.row("BYFL_VECTOR_HEADER:", &["Elements", "Elt_bits"], &format!("Type {:>20}{last_heading}", "Tally"))?;
+        let Some(functions) = functions else { return self.vector_rows(whole, "") };
+        for function in functions {
+            let lines = function.vectors.as_deref().unwrap_or_default();
+            self.vector_rows(lines, &format!(" {}", call_path(function)))?;
+        }
+        Ok(())
+    }
+
+    fn vector_rows(&mut self, lines: &[Counted<VectorKind>], ending: &str) -> Result<()> {
+        for Counted { what: kind, count } in lines {
+            let element = if kind.float { "FP" } else { "Int" };
+            let rest = format!("{element:4} {count:>20}{ending}");
+            self.row("BYFL_VECTOR:       ", &[kind.elements, kind.element_bits], &rest)?;
+        }
+        Ok(())
+    }
+
+    fn stride_table(&mut self, sites: &[Strides]) -> Result<()> {
+        self.row("BYFL_STRIDE_HEADER:", &STRIDE_COLUMNS, "Access Bytes Function Place")?;
+        for Strides { function, site, bins } in sites {
+            let access = format!("{:?}", site.direction).to_lowercase();
+            let place = match (&site.file, site.line) {
+                (Some(file), Some(line)) => format!("{file}:{line}"),
+                _ => "?".into(),
+            };
+            let rest = format!("{access:6} {:>5} {function}#{} {place}", site.bytes, site.number);
+            self.row("BYFL_STRIDE:       ", bins, &rest)?;
+        }
+        Ok(())
+    }
 }
 
-fn path(function: &Function) -> String {
-    let callers = function.callers.iter().flatten();
-    callers.fold(function.identity.name.clone(), |path, caller| path + " " + caller)
+/// The summary, whose parts are separated by rules.
+impl Printer<'_> {
+    fn summary(&mut self, report: &Report) -> Result<()> {
+        let counts = &report.totals.counts;
+        let unique_bytes = report.totals.unique_bytes;
+        self.rule()?;
+
+        self.totals(counts, unique_bytes)?;
+        if let Some(reuse) = &report.reuse_distance {
+            self.reuse_distance(reuse)?;
+        }
+        self.rule()?;
+
+        for line in report.types.iter().flatten() {
+            self.figure(line.count, type_label(line.what))?;
+        }
+        self.rule()?;
+
+        self.bits(counts, unique_bytes)?;
+        self.rule()?;
+
+        self.bulk_bytes(counts.memset_bytes, "stored", counts.memset_calls, "memset()")?;
+        self.bulk_bytes(counts.memcpy_bytes, "loaded and stored", counts.memcpy_calls, "memcpy() or memmove()")?;
+        self.rule()?;
+
+        if let Some(vectors) = &report.vectors {
+            self.figure(total(vectors), "vector operations (FP & int)")?;
+        }
+        self.ratios(report, Section::Vectors)?;
+        self.rule()?;
+
+        if let Some(mix) = &report.instruction_mix {
+            self.instruction_mix(mix)?;
+        }
+        self.rule()?;
+
+        for point in report.footprint.iter().flatten() {
+            let percent = self.style.write(format_args!("{:.1}", point.percent));
+            self.figure(point.bytes, format_args!("bytes cover {percent:>5}% of memory accesses"))?;
+        }
+        self.rule()?;
+
+        for section in [Section::Operations, Section::Bytes, Section::UniqueBytes] {
+            self.ratios(report, section)?;
+            self.rule()?;
+        }
+        Ok(())
+    }
+
+    fn figure(&mut self, value: impl Display, label: impl Display) -> Result<()> {
+        self.needs_rule = true;
+        let value = self.style.write(value);
+        self.line(format_args!("BYFL_SUMMARY: {value:>25} {label}"))
+    }
+
+    /// Writes a sum, with its terms in brackets.
+    fn sum(&mut self, label: &str, terms: &[(u64, &str)]) -> Result<()> {
+        let sum: u64 = terms.iter().map(|(value, _)| value).sum();
+        let terms: Vec<_> = terms.iter().map(|(value, name)| format!("{} {name}", self.style.write(value))).collect();
+        self.figure(sum, format_args!("{label} ({})", terms.join(" + ")))
+    }
+
+    /// Ends a part of the summary, unless that is empty.
+    fn rule(&mut self) -> Result<()> {
+        if self.needs_rule {
+            self.needs_rule = false;
+            self.line(format_args!("BYFL_SUMMARY: {:-<65}", ""))?;
+        }
+        Ok(())
+    }
+
+    fn totals(&mut self, counts: &Counts, unique_bytes: Option<u64>) -> Result<()> {
+        self.sum("bytes", &[(counts.bytes_loaded, "loaded"), (counts.bytes_stored, "stored")])?;
+        if let Some(bytes) = unique_bytes {
+            self.figure(bytes, "unique bytes")?;
+        }
+        self.figure(counts.flops, "flops")?;
+        self.figure(counts.integer_ops, "integer ops")?;
+        self.sum("memory ops", &[(counts.loads, "loads"), (counts.stores, "stores")])?;
+        let branches = [
+            (counts.unconditional_branches, "unconditional and direct"),
+            (counts.conditional_branches, "conditional or indirect"),
+            (counts.other_branches, "other"),
+        ];
+        self.sum("branch ops", &branches)?;
+        self.figure(counts.ops(), "TOTAL OPS")
+    }
+
+    fn reuse_distance(&mut self, reuse: &Reuse) -> Result<()> {
+        match (reuse.median, reuse.median_absolute_deviation) {
+            (Some(median), Some(deviation)) => {
+                self.figure(median, format!("median reuse distance (+/- {})", self.style.write(deviation)))
+            }
+            _ => self.line(format_args!("BYFL_SUMMARY: {:>25} median reuse distance", "infinite")),
+        }
+    }
+
+    fn bits(&mut self, counts: &Counts, unique_bytes: Option<u64>) -> Result<()> {
+        self.sum("bits", &[(8 * counts.bytes_loaded, "loaded"), (8 * counts.bytes_stored, "stored")])?;
+        if let Some(bytes) = unique_bytes {
+            self.figure(8 * bytes, "unique bits")?;
+        }
+        self.figure(counts.flop_bits, "flop bits")?;
+        self.figure(counts.op_bits, "op bits (excluding memory ops)")
+    }
+
+    fn bulk_bytes(&mut self, bytes: u64, verb: &str, calls: u64, callee: &str) -> Result<()> {
+        if calls == 0 {
+            return Ok(());
+        }
+        let noun = if calls == 1 { "call" } else { "calls" };
+        self.figure(bytes, format!("bytes {verb} by {} {noun} to {callee}", self.style.write(calls)))
+    }
+
+    fn instruction_mix(&mut self, mix: &[Counted<Opcode>]) -> Result<()> {
+        let mut lines: Vec<_> = mix.iter().map(|line| (line.count, line.what.opcode.as_str())).collect();
+        lines.push((total(mix), "TOTAL"));
+        let width = lines.iter().map(|(_, name)| name.len()).max().unwrap_or(0);
+        for (count, name) in lines {
+            self.figure(count, format_args!("{name:width$} instructions executed"))?;
+        }
+        Ok(())
+    }
+
+    fn ratios(&mut self, report: &Report, section: Section) -> Result<()> {
+        for ratio in report.ratios.iter().filter(|ratio| ratio.section == section) {
+            if let Some(value) = ratio.value {
+                self.figure(format_args!("{value:.4}"), ratio.label)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Returns the function's symbol, followed by its callers'.
+fn call_path(function: &Function) -> String {
+    let mut path = function.identity.name.clone();
+    for caller in function.callers.iter().flatten() {
+        path.push(' ');
+        path.push_str(caller);
+    }
+    path
 }
 
 fn type_label(MemoryType { direction, vector, bits, element }: MemoryType) -> String {
@@ -57,159 +304,6 @@ fn type_label(MemoryType { direction, vector, bits, element }: MemoryType) -> St
         Element::Other => format!("{width} \"other\" values (not integers or FP values)"),
     };
     let accesses = if direction == Direction::Load { "loads" } else { "stores" };
-    format!("{accesses} of {}{values}", if vector { "vectors of " } else { "" })
-}
-
-impl Page<'_> {
-    fn put(&mut self, text: impl Display) -> Result<()> {
-        self.line.clear();
-        let _ = write!(self.line, "{}{text}", self.prefix);
-        // A name may hold anything, and must not start a line of its own.
-        if self.line.contains(char::is_control) {
-            self.line = self.line.replace(char::is_control, "?");
-        }
-        self.line.push('\n');
-        self.out.write_all(self.line.as_bytes())
-    }
-
-    fn row(&mut self, tag: &str, cells: &[impl Display], rest: &str) -> Result<()> {
-        let cells = std::fmt::from_fn(|out| cells.iter().try_for_each(|cell| write!(out, " {cell:>20}")));
-        self.put(format_args!("{tag}{cells}{}{rest}", if rest.is_empty() { "" } else { " " }))
-    }
-
-    fn functions(&mut self, report: &Report) -> Result<()> {
-        let Some((functions, callees)) = report.functions.as_ref().zip(report.callees.as_ref()) else { return Ok(()) };
-        let unique = report.features.unique_bytes.then_some("Uniq_bytes");
-        let headings: Vec<_> = COLUMNS.into_iter().chain(unique).chain(["Cond_brs", "Invocations"]).collect();
-        let depth = functions.iter().filter_map(|function| Some(function.callers.as_ref()?.len())).max().unwrap_or(0);
-        let names = (1..=depth).fold("Function".to_owned(), |names, level| format!("{names} Parent_func_{level}"));
-        self.row("BYFL_FUNC_HEADER:", &headings, &names)?;
-        for function @ Function { figures, invocations, .. } in functions {
-            let cells = figures.counts.columns().into_iter().chain(figures.unique_bytes);
-            let cells: Vec<_> = cells.chain([figures.counts.conditional_branches, *invocations]).collect();
-            self.row("BYFL_FUNC:       ", &cells, &path(function))?;
-        }
-        self.put("BYFL_CALLEE_HEADER:   Invocations Byfl Function")?;
-        callees.iter().try_for_each(|Counted { what, count }| {
-            let mangled = if what.name == what.demangled { String::new() } else { format!(" [{}]", what.name) };
-            let instrumented = if what.instrumented { "Yes" } else { "No" };
-            self.row("BYFL_CALLEE:", &[count], &format!("{instrumented:4} {}{mangled}", what.demangled))
-        })
-    }
-
-    fn vectors(&mut self, report: &Report) -> Result<()> {
-        let Some(all) = &report.vectors else { return Ok(()) };
-        let last = if report.functions.is_some() { " Function" } else { "" };
-        self.row("BYFL_VECTOR_HEADER:", &["Elements", "Elt_bits"], &format!("Type {:>20}{last}", "Tally"))?;
-        let mut rows = |lines: &[Counted<VectorKind>], last: &str| {
-            lines.iter().try_for_each(|Counted { what, count }| {
-                let rest = format!("{:4} {count:>20}{last}", if what.float { "FP" } else { "Int" });
-                self.row("BYFL_VECTOR:       ", &[what.elements, what.element_bits], &rest)
-            })
-        };
-        let Some(functions) = &report.functions else { return rows(all, "") };
-        functions
-            .iter()
-            .try_for_each(|one| rows(one.vectors.as_deref().unwrap_or_default(), &format!(" {}", path(one))))
-    }
-
-    fn strides(&mut self, all: &[Strides]) -> Result<()> {
-        self.row("BYFL_STRIDE_HEADER:", &STRIDE_COLUMNS, "Access Bytes Function Place")?;
-        all.iter().try_for_each(|Strides { function, site, bins }| {
-            let access = format!("{:?}", site.direction).to_lowercase();
-            let place = site.file.as_ref().zip(site.line).map_or("?".into(), |(file, line)| format!("{file}:{line}"));
-            let rest = format!("{access:6} {:>5} {function}#{} {place}", site.bytes, site.number);
-            self.row("BYFL_STRIDE:       ", bins, &rest)
-        })
-    }
-
-    fn say(&mut self, value: impl Display, label: impl Display) -> Result<()> {
-        self.owes_rule = true;
-        let value = self.style.write(value);
-        self.put(format_args!("BYFL_SUMMARY: {value:>25} {label}"))
-    }
-
-    /// A sum, with its terms in brackets.
-    fn sum(&mut self, label: &str, terms: &[(u64, &str)]) -> Result<()> {
-        let parts: Vec<_> = terms.iter().map(|(term, what)| format!("{} {what}", self.style.write(term))).collect();
-        self.say(terms.iter().map(|term| term.0).sum::<u64>(), format_args!("{label} ({})", parts.join(" + ")))
-    }
-
-    /// Ends a part of the summary, unless it is empty.
-    fn rule(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.owes_rule) { self.put(format_args!("BYFL_SUMMARY: {:-<65}", "")) } else { Ok(()) }
-    }
-
-    fn ratios(&mut self, report: &Report, section: Section) -> Result<()> {
-        for ratio in report.ratios.iter().filter(|ratio| ratio.section == section) {
-            ratio.value.iter().try_for_each(|value| self.say(format_args!("{value:.4}"), ratio.label))?;
-        }
-        self.rule()
-    }
-
-    fn summary(&mut self, report: &Report) -> Result<()> {
-        let (counts, unique) = (&report.totals.counts, report.totals.unique_bytes);
-        self.rule()?;
-        self.sum("bytes", &[(counts.bytes_loaded, "loaded"), (counts.bytes_stored, "stored")])?;
-        unique.iter().try_for_each(|bytes| self.say(bytes, "unique bytes"))?;
-        self.say(counts.flops, "flops")?;
-        self.say(counts.integer_ops, "integer ops")?;
-        self.sum("memory ops", &[(counts.loads, "loads"), (counts.stores, "stores")])?;
-        let branches = [
-            (counts.unconditional_branches, "unconditional and direct"),
-            (counts.conditional_branches, "conditional or indirect"),
-            (counts.other_branches, "other"),
-        ];
-        self.sum("branch ops", &branches)?;
-        self.say(counts.ops(), "TOTAL OPS")?;
-        match report.reuse_distance {
-            Some(Reuse { median: Some(median), median_absolute_deviation: Some(deviation), .. }) => {
-                self.say(median, format!("median reuse distance (+/- {})", self.style.write(deviation)))?
-            }
-            Some(_) => self.put(format_args!("BYFL_SUMMARY: {:>25} median reuse distance", "infinite"))?,
-            None => {}
-        }
-        self.rule()?;
-
-        report.types.iter().flatten().try_for_each(|line| self.say(line.count, type_label(line.what)))?;
-        self.rule()?;
-
-        self.sum("bits", &[(8 * counts.bytes_loaded, "loaded"), (8 * counts.bytes_stored, "stored")])?;
-        unique.iter().try_for_each(|bytes| self.say(8 * bytes, "unique bits"))?;
-        self.say(counts.flop_bits, "flop bits")?;
-        self.say(counts.op_bits, "op bits (excluding memory ops)")?;
-        self.rule()?;
-
-        for (bytes, how, calls, callee) in [
-            (counts.memset_bytes, "stored", counts.memset_calls, "memset()"),
-            (counts.memcpy_bytes, "loaded and stored", counts.memcpy_calls, "memcpy() or memmove()"),
-        ] {
-            if calls > 0 {
-                let noun = if calls == 1 { "call" } else { "calls" };
-                self.say(bytes, format!("bytes {how} by {} {noun} to {callee}", self.style.write(calls)))?;
-            }
-        }
-        self.rule()?;
-
-        report.vectors.iter().try_for_each(|lines| self.say(total(lines), "vector operations (FP & int)"))?;
-        self.ratios(report, Section::Vectors)?;
-
-        if let Some(mix) = &report.instruction_mix {
-            let lines = mix.iter().map(|line| (line.count, &*line.what.opcode)).chain([(total(mix), "TOTAL")]);
-            let width = lines.clone().map(|line| line.1.len()).max().unwrap_or(0);
-            for (count, name) in lines {
-                self.say(count, format_args!("{name:width$} instructions executed"))?;
-            }
-        }
-        self.rule()?;
-
-        for point in report.footprint.iter().flatten() {
-            let percent = self.style.write(format_args!("{:.1}", point.percent));
-            self.say(point.bytes, format_args!("bytes cover {percent:>5}% of memory accesses"))?;
-        }
-        self.rule()?;
-        [Section::Operations, Section::Bytes, Section::UniqueBytes]
-            .into_iter()
-            .try_for_each(|one| self.ratios(report, one))
-    }
+    let vectors_of = if vector { "vectors of " } else { "" };
+    format!("{accesses} of {vectors_of}{values}")
 }
