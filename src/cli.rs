@@ -1,15 +1,15 @@
 //! The list of commands. Each command's own arguments stand beside its function, in `commands`.
 
 use crate::arguments::Selection;
+use crate::commands::{
+    by_hand, capture, check, configure, export, extract, hybrid, instrument, io_checker, manuals, regions, replay,
+    report, scale, status, trace, tune,
+};
 use cere_dumps_format::plan::ASSEMBLE;
 use cere_pipeline::wrapper::linking::CAPTURE_COMMAND;
 use cere_tune::slurm::TASK_COMMAND;
 use clap::{Parser, Subcommand};
 use std::path::PathBuf;
-use {
-    by_hand, capture, check, configure, count, export, extract, flops, hybrid, instrument, io_checker, manuals,
-    regions, replay, report, scale, status, trace, tune,
-};
 
 /// Cuts the hot loops out of a C, C++ or Fortran program as codelets: executables that replay a loop from its captured
 /// memory, and prove that they compute the same result.
@@ -86,9 +86,9 @@ pub enum Command {
     #[command(name = CAPTURE_COMMAND, hide = true)]
     CaptureProcess(by_hand::Process),
     /// Count the floating-point operations that the processor executes, in any program
-    Flops(flops::Flops),
+    Flops(cere_flops_command::Arguments),
     #[command(flatten)]
-    Counters(count::Command),
+    Counters(cere_count_command::Command),
     /// Link cerec, cerec++, ceref and the bf commands into a folder, for use by hand
     Wrappers {
         #[arg(value_name = "DIR")]

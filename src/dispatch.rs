@@ -50,8 +50,10 @@ pub fn run(Cli { command, json, rank }: Cli) -> Result<ExitCode> {
         Command::Check(arguments) => check::check(&arguments, options, json),
         Command::IoChecker(arguments) => io_checker::io_checker(&arguments, options, json),
         Command::CaptureProcess(process) => by_hand::capture(process),
-        Command::Flops(arguments) => flops::flops(&arguments, options, json),
-        Command::Counters(command) => count::run(command, options, json),
+        Command::Flops(arguments) => {
+            cere_flops_command::run(&arguments, options, json, Some(cere_count_command::flops_in_ir))
+        }
+        Command::Counters(command) => cere_count_command::run(command, options, json),
         Command::Wrappers { folder } => done(configure::wrappers(&folder, json)),
         Command::Freq(arguments) => cere_freq_command::run(&arguments, json),
         Command::Size(arguments) => done(cere_fuse_command::run(&arguments, json)),

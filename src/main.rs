@@ -15,8 +15,10 @@ use clap::Parser;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    cere_pipeline::payloads::OTHER_NAMES.get_or_init(|| commands::count::names().collect());
-    if let Some(code) = commands::count::run_by_name().or_else(|| cere_pipeline::run_by_name_with(wrapper::run)) {
+    cere_pipeline::payloads::OTHER_NAMES.get_or_init(|| cere_count_command::names().collect());
+    if let Some(code) =
+        cere_count_command::run_by_name(wrapper::EXTENSIONS).or_else(|| cere_pipeline::run_by_name_with(wrapper::run))
+    {
         return code;
     }
     dispatch::run(cli::Cli::parse()).unwrap_or_else(|error| {

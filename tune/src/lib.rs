@@ -27,6 +27,7 @@ mod sizes;
 pub mod slurm;
 pub mod subject;
 mod threads;
+pub mod weighted;
 pub mod winners;
 
 /// Tuning has this name in the log.
