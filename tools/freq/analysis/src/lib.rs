@@ -1,8 +1,8 @@
 //! Counts how often each block of a CUDA kernel runs in one launch, without running the kernel.
 //!
 //! Most branches of a kernel depend only on the thread's indices, the launch's shape, the scalar arguments and the
-//! counters of loops. We call those *static*, and their outcome is known before the kernel runs. [`Flow::of`] sets aside
-//! the other branches, which depend on data, and [`count`] counts what remains by one of two exact methods:
+//! counters of loops. We call those *static*, and their outcome is known before the kernel runs. [`Flow::of`] sets
+//! aside the other branches, which depend on data, and [`count`] counts what remains by one of two exact methods:
 //!
 //! - `closed` turns the conditions into sets of integer points, which `lattice` sums by formula. Its time does not grow
 //!   with the launch, but it gives up on conditions that are far from linear. It also gives [`formulas`].

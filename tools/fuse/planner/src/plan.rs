@@ -1,9 +1,9 @@
 //! A plan: what to emit for one fork. The plugin carries it out.
 //!
 //! Fusion must produce one piece of code that behaves as the first side when the selector is true, and as the second
-//! when it is false. A plan describes that code as a list of [`Pair`]s of blocks, which are called *twins*. Each pair is
-//! written anew as a sequence of [`Step`]s, which both sides run together or each runs apart. The blocks that have no
-//! twin stay as they are.
+//! when it is false. A plan describes that code as a list of [`Pair`]s of blocks, which are called *twins*. Each pair
+//! is written anew as a sequence of [`Step`]s, which both sides run together or each runs apart. The blocks that have
+//! no twin stay as they are.
 //!
 //! Rewiring blocks would break SSA form, so while a plan is carried out every value of a side lives in a variable.
 //! Only one side runs at a time, so a value of each side may share one variable. Two such values are *partners*.

@@ -22,7 +22,8 @@ pub struct Cell {
 
 /// Why work on a cell stopped.
 pub enum Stop {
-    /// The cell must be split along `row`, which holds for `size` of its points. The work then starts again on each part.
+    /// The cell must be split along `row`, which holds for `size` of its points. The work then starts again on each
+    /// part.
     Split {
         row: Affine,
         size: BigInt,

@@ -108,7 +108,8 @@ impl Evaluator<'_> {
         Ok(value)
     }
 
-    /// Returns the number that a value's bits stand for, by taking away the multiple of `2^bits` by which it has wrapped.
+    /// Returns the number that a value's bits stand for, by taking away the multiple of `2^bits` by which it has
+    /// wrapped.
     pub fn number(&mut self, value: &Affine, sign: Sign, held: Type) -> Result<Affine, Stop> {
         let period = 1i128 << held.bits();
         let above_least = value.offset(-limits(sign, held).least)?;
@@ -129,7 +130,8 @@ impl Evaluator<'_> {
         Ok(value.offset(-period * wraps)?)
     }
 
-    /// Returns `of / by`, rounded down, for a positive `by`. Only the part that does not divide evenly needs a variable.
+    /// Returns `of / by`, rounded down, for a positive `by`. Only the part that does not divide evenly needs a
+    /// variable.
     pub fn floor(&mut self, of: &Affine, by: i128) -> Result<Affine, Stop> {
         let multiples = of.terms.iter().filter(|&&(_, factor)| factor % by == 0);
         let whole =
@@ -144,8 +146,8 @@ impl Evaluator<'_> {
         Ok(whole.plus(1, &Affine::of(quotient))?)
     }
 
-    /// Asks for a split that brings one of `operands` closer to a constant, for an operation that is not linear in them.
-    /// It takes the operand that has the fewest values, and halves its widest variable. It never returns `Ok`.
+    /// Asks for a split that brings one of `operands` closer to a constant, for an operation that is not linear in
+    /// them. It takes the operand that has the fewest values, and halves its widest variable. It never returns `Ok`.
     pub fn split_towards_constant<T>(&mut self, operands: &[&Affine]) -> Result<T, Stop> {
         let system = &self.cell.system;
         let combinations = |operand: &Affine| {

@@ -76,7 +76,8 @@ fn formula_of_each_block(
     visits_by_block.iter().map(|visits| formula(visits)).collect()
 }
 
-/// Sums over all variables but the symbols. `visits` has each scope of one block, and how many times the block runs in it.
+/// Sums over all variables but the symbols. `visits` has each scope of one block, and how many times the block runs in
+/// it.
 fn sum_of_visits(scopes: &mut Scopes, visits: &[(Scope, u64)], symbol_count: usize) -> Result<Sum> {
     let mut systems = Vec::new();
     for &(scope, times) in visits {

@@ -98,8 +98,8 @@ impl Builder<'_> {
         }
         ensure!(
             !build.is_empty(),
-            "the build left no code from cerec, cerec++ or ceref. Name them as its compilers, and give a --clean-cmd that \
-             removes what is already built. {}",
+            "the build left no code from cerec, cerec++ or ceref. Name them as its compilers, and give a --clean-cmd \
+             that removes what is already built. {}",
             shell::tail(&self.project.store.log("build"))
         );
         Ok(build)
