@@ -1,6 +1,6 @@
 //! The `cere` command: arguments, tables, JSON and exit codes around the libraries, and the files and log lines that CERE's
 //! users expect. Under the names `cerec`, `cerec++` and `ceref` it is a compiler wrapper.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod arguments;
 mod cere_files;
