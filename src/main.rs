@@ -15,7 +15,7 @@ use clap::Parser;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    cere_pipeline::payloads::OTHER_NAMES.get_or_init(|| cere_count_command::names().collect());
+    cere_pipeline::payloads::set_other_names(cere_count_command::names());
     if let Some(code) =
         cere_count_command::run_by_name(wrapper::EXTENSIONS).or_else(|| cere_pipeline::run_by_name_with(wrapper::run))
     {

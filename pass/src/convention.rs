@@ -5,13 +5,13 @@
 //! computes nonsense. Verification cannot be relied on to show that, because the captured invocations may never reach
 //! the call. So we ask the code generator, for every call in the IR, which registers it uses before and after the flags.
 
-use crate::Outcome;
-use crate::llvm::{Function, Module, Registers, Value};
 use cere_dumps_format::source::COPY_PREFIX;
+use cere_llvm::{Function, Module, Outcome, Registers, Type, Value};
 
-/// Starts the names of vector functions, such as those of `libmvec`.
+/// The names of vector functions, such as those of `libmvec`, start with this.
 const VECTOR_FUNCTION: &str = "_ZGV";
 
+/// A place where values may pass between the variant and code that keeps the application's flags.
 enum Crossing {
     /// The application calls this function.
     Entry(Function),
@@ -26,36 +26,52 @@ enum Crossing {
     },
 }
 
+/// The types of an instruction's result and operands.
+fn types(instruction: Value) -> impl Iterator<Item = Type> {
+    std::iter::once(instruction).chain(instruction.operands()).map(Value::type_of)
+}
+
+/// The registers that a call takes, in the view of the function on one of its sides.
+fn registers_of_call(side: Function, call: Value) -> Vec<Registers> {
+    types(call).flat_map(|of| side.registers_for(of)).collect()
+}
+
+/// Whether this calls a function, by name or by pointer, and is neither an intrinsic nor inline assembly.
+fn is_real_call(instruction: Value) -> bool {
+    instruction.is_call() && instruction.called_assembly().is_none() && !instruction.calls_intrinsic()
+}
+
 impl Crossing {
-    /// What must stay as it is. A call within the variant may change, as long as both of its sides agree.
+    /// The registers that must stay as they are. A call within the variant may change, as long as its two sides agree.
     fn registers(&self) -> Vec<Registers> {
-        let of_call = |side: Function, call: Value| -> Vec<_> {
-            call.types().flat_map(|held| side.registers_for(held)).collect()
-        };
         match *self {
             Self::Entry(function) => function.registers_for(function.signature()),
             Self::Call { caller, call } => {
-                let passed = of_call(caller, call);
-                let agrees = |callee: Function| callee.has("alwaysinline") || of_call(callee, call) == passed;
-                let copied = call.callee().filter(|callee| callee.global().is_emitted_here());
-                if copied.is_some_and(agrees) { Vec::new() } else { passed }
+                let passed = registers_of_call(caller, call);
+                let sides_agree = call.callee().is_some_and(|callee| {
+                    callee.global().is_emitted_here()
+                        && (callee.has_attribute("alwaysinline") || registers_of_call(callee, call) == passed)
+                });
+                if sides_agree { Vec::new() } else { passed }
             }
             Self::Arithmetic { function, operation } => {
-                let scalars = operation.types().filter(|&held| !Value::is_vector(held));
-                scalars.flat_map(|held| function.registers_for(held)).collect()
+                let scalars = types(operation).filter(|of| !of.is_vector());
+                scalars.flat_map(|of| function.registers_for(of)).collect()
             }
         }
     }
 
-    fn describe(&self) -> String {
-        match self {
+    fn refusal(&self) -> Box<dyn std::error::Error> {
+        let place = match self {
             Self::Entry(_) => "between the region and its caller".into(),
             Self::Call { call, .. } => match call.callee() {
                 Some(callee) => format!("in the call of `{}`", callee.name().trim_start_matches(COPY_PREFIX)),
                 None => "in a call through a pointer".into(),
             },
             Self::Arithmetic { .. } => "in calls of the mathematical library".into(),
-        }
+        };
+        let reason = "vectors or floating-point numbers would travel in other registers";
+        format!("these flags change the calling convention {place}: {reason}").into()
     }
 }
 
@@ -65,46 +81,41 @@ pub struct Border(Vec<(Crossing, Vec<Registers>)>);
 impl Border {
     pub fn of(module: Module) -> Self {
         let mut crossings = Vec::new();
+        let mut add = |crossing: Crossing| {
+            let registers = crossing.registers();
+            crossings.push((crossing, registers));
+        };
         for function in module.definitions() {
             if function.global().is_sole_definition() {
-                crossings.push(Crossing::Entry(function));
+                add(Crossing::Entry(function));
             }
             for instruction in function.instructions() {
-                if instruction.is_real_call() {
-                    crossings.push(Crossing::Call { caller: function, call: instruction });
+                if is_real_call(instruction) {
+                    add(Crossing::Call { caller: function, call: instruction });
                 } else if instruction.math_flags().is_some() {
-                    crossings.push(Crossing::Arithmetic { function, operation: instruction });
+                    add(Crossing::Arithmetic { function, operation: instruction });
                 }
             }
         }
-        let with_registers = |crossing: Crossing| {
-            let registers = crossing.registers();
-            (crossing, registers)
-        };
-        Self(crossings.into_iter().map(with_registers).collect())
+        Self(crossings)
     }
 
-    /// The functions have got the variant's target by now, and no instruction has been replaced.
+    /// Call this when the functions have got the variant's target, and before any instruction is replaced.
     pub fn require_unchanged(self) -> Outcome {
         match self.0.iter().find(|(crossing, before)| crossing.registers() != *before) {
-            Some((crossing, _)) => Err(changed(&crossing.describe())),
+            Some((crossing, _)) => Err(crossing.refusal()),
             None => Ok(()),
         }
     }
 }
 
-fn changed(place: &str) -> Box<dyn std::error::Error> {
-    format!("these flags change the calling convention {place}: vectors or floating-point numbers would travel in other registers")
-        .into()
-}
-
-/// After optimisation. The vectoriser calls a vector function of any width that it is told to use, even if the
+/// Checks the optimised code. The vectoriser calls a vector function of any width that it is told to use, even if the
 /// processor has no register of that width, and the function expects each vector in a single register.
 pub fn require_whole_vectors(module: Module) -> Outcome {
     for caller in module.definitions() {
         for call in caller.instructions().filter(|call| call.calls(VECTOR_FUNCTION)) {
-            if call.types().flat_map(|held| caller.registers_for(held)).any(|registers| registers.count > 1) {
-                return Err(changed(&Crossing::Call { caller, call }.describe()));
+            if registers_of_call(caller, call).iter().any(|registers| registers.count > 1) {
+                return Err(Crossing::Call { caller, call }.refusal());
             }
         }
     }

@@ -1,141 +1,126 @@
 //! The LLVM plugin that clang and flang load during `cere`'s builds.
 //!
-//! It works after the first simplifications and before inlining: values are in registers, and each loop still
-//! belongs to the function that the programmer wrote it in. A survey build lists and labels every loop and function.
-//! An outlined build turns the planned ones into functions behind a probe, and saves their IR. From that IR the
-//! plugin also makes variants, and builds the best ones into a hybrid.
+//! It works after the first simplifications and before inlining. Values are in registers by then, and each loop still
+//! belongs to the function that the programmer wrote it in. [`sites`] finds the loops, functions and parallel regions,
+//! and the build's plan says what becomes of them:
+//!
+//! | Plan | Module | What it does |
+//! |---|---|---|
+//! | Survey | [`label`] | Labels every site in the debug information, for the profiler |
+//! | Outline | [`probe`] | Moves regions into functions behind a probe, and saves their IR |
+//! | Mark | [`markers`] | Puts a timing library's markers around regions |
+//! | Hybrid | [`hybrid`] | Replaces regions by their tuned code |
+//!
+//! The plugin has one more job, outside any build: [`variant`] compiles a region's saved IR with other flags.
 
 mod convention;
-mod count;
 mod fingerprint;
-mod freq;
-mod fuse;
 mod hybrid;
 mod label;
-mod llvm;
 mod markers;
 mod openmp;
 mod outline;
 mod probe;
 mod refusal;
+mod region_copy;
+mod saved_ir;
 mod sites;
-mod source;
 mod stores;
 mod target;
 mod variant;
-mod versions;
 
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, PLAN_FILE};
 use cere_dumps_format::region::{Unit, digest};
 use cere_dumps_format::source::RECIPE;
-use llvm::Module;
+use cere_llvm::{Level, Module, Outcome, PassBuilder, Stage, absolute_path};
+use fingerprint::Definitions;
 use std::cell::RefCell;
-use std::ffi::{c_char, c_void};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-/// LLVM's `PassPluginLibraryInfo`.
-#[repr(C)]
-pub struct PluginInfo {
-    api_version: u32,
-    name: *const c_char,
-    version: *const c_char,
-    register: extern "C" fn(*mut c_void),
-    before_code_generation: *const c_void,
+cere_llvm::plugin!(c"cere", register);
+
+fn register(passes: &PassBuilder) {
+    // The pipeline would do this next anyway. Done first, it gets constant arguments into a loop before the loop moves out.
+    passes.add_constant_propagation();
+    if let Some(recipe) = std::env::var_os(RECIPE) {
+        passes.add_pass(Stage::Start, move |module, _| variant::prepare(module, Path::new(&recipe)));
+        // This pass changes nothing. It makes LLVM forget its analyses at the same point as in the application's build.
+        passes.add_pass(Stage::AfterSimplification, |_, _| Ok(()));
+        passes.add_pass(Stage::AfterOptimisation, |module, _| convention::require_whole_vectors(module));
+    } else if let Some(folder) = std::env::var_os(BUILD_FOLDER) {
+        let build = Rc::new(Build { folder: folder.into(), ..Build::default() });
+        let [first, second, third] = [build.clone(), build.clone(), build];
+        passes.add_pass(Stage::Start, move |module, _| first.note_front_end_code(module));
+        passes.add_pass(Stage::AfterSimplification, move |module, level| second.follow_plan(module, level));
+        passes.add_pass(Stage::AfterOptimisation, move |module, _| third.complete_tables(module));
+    }
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn llvmGetPassPluginInfo() -> PluginInfo {
-    extern "C" fn register(builder: *mut c_void) {
-        fuse::register(builder);
-        if !(count::is_wanted() || fuse::is_all_that_is_wanted()) || variant::is_wanted() {
-            llvm::register(builder);
+/// One compilation in a build of `cere`'s, and what its passes hand on to each other.
+#[derive(Default)]
+struct Build {
+    /// This folder holds the plan, and takes each unit's list of sites.
+    folder: PathBuf,
+    name_lines: RefCell<sites::NameLines>,
+    definitions: RefCell<Definitions>,
+    incomplete_tables: RefCell<Vec<saved_ir::IncompleteTable>>,
+}
+
+impl Build {
+    fn plan(&self) -> Outcome<BuildPlan> {
+        Ok(BuildPlan::load(&self.folder.join(PLAN_FILE))?)
+    }
+
+    /// Notes what the first simplifications would blur.
+    fn note_front_end_code(&self, module: Module) -> Outcome {
+        self.name_lines.replace(sites::NameLines::of(module));
+        if self.plan()? != BuildPlan::Survey {
+            self.definitions.replace(Definitions::of(module));
         }
-        if count::is_wanted() {
-            count::register(builder);
+        Ok(())
+    }
+
+    fn follow_plan(&self, module: Module, level: Level) -> Outcome {
+        // Bitcode that is compiled a second time has been here already.
+        if !module.is_for_x86_64() || probe::is_announced(module) || hybrid::is_applied(module) {
+            return Ok(());
         }
-    }
-    let (name, version) = (c"cere".as_ptr(), c"1".as_ptr());
-    PluginInfo { api_version: versions::PLUGIN_API, name, version, register, before_code_generation: std::ptr::null() }
-}
-
-thread_local! {
-    static NAME_LINES: RefCell<sites::NameLines> = RefCell::default();
-    static DEFINITIONS: RefCell<fingerprint::Definitions> = RefCell::default();
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cere_before_simplification(module: llvm::RawModule) {
-    freq::export_if_asked(module);
-    match std::env::var_os(RECIPE) {
-        Some(recipe) => or_fail(variant::prepare(Module(module), recipe.as_ref())),
-        None => or_fail(note_unsimplified(Module(module))),
-    }
-}
-
-/// Keeps what the first simplifications would blur.
-fn note_unsimplified(module: Module) -> Outcome {
-    NAME_LINES.set(sites::name_lines(module));
-    if let Some(folder) = std::env::var_os(BUILD_FOLDER).map(PathBuf::from)
-        && BuildPlan::load(&folder.join(PLAN_FILE))? != BuildPlan::Survey
-    {
-        DEFINITIONS.set(fingerprint::Definitions::of(module));
-    }
-    Ok(())
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cere_note_level(speed: u32, size: u32) {
-    source::note_level(speed, size);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cere_after_optimisation(module: llvm::RawModule) {
-    source::complete_tables(Module(module));
-    if variant::is_wanted() {
-        or_fail(convention::require_whole_vectors(Module(module)));
-    }
-}
-
-type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
-
-fn or_fail(outcome: Outcome) {
-    if let Err(error) = outcome {
-        eprintln!("cere: error: {error}");
-        std::process::exit(1);
-    }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cere_after_simplification(module: llvm::RawModule) {
-    let module = Module(module);
-    let Some(folder) = std::env::var_os(BUILD_FOLDER).map(PathBuf::from) else { return };
-    // Bitcode that is compiled a second time has been here already.
-    if module.is_for_x86_64() && !probe::is_announced(module) && !hybrid::is_applied(module) {
-        or_fail(run(module, &folder));
-    }
-}
-
-fn run(module: Module, folder: &Path) -> Outcome {
-    let mut found = sites::find(module, &NAME_LINES.take());
-    let plan = BuildPlan::load(&folder.join(PLAN_FILE))?;
-    let fingerprints = DEFINITIONS.take().fingerprints(module, &found, |region| plan.names(region));
-    let typed_path = sites::typed_path(module);
-    match &plan {
-        BuildPlan::Survey => {
-            label::apply(module, &found);
-            probe::announce(module, &[], &[]);
+        let mut found = sites::find(module, &self.name_lines.take());
+        let plan = self.plan()?;
+        let fingerprints = self.definitions.take().fingerprints(module, &found, |region| plan.names(region));
+        let typed_path = sites::typed_path(module);
+        if plan != BuildPlan::Survey {
+            found.retain(|found| plan.names(found.id()));
         }
-        BuildPlan::Outline(planned) => {
-            found.retain(|one| planned.contains(&one.site.place.id()));
-            probe::announce(module, &outline::apply(module, &mut found, &fingerprints), &openmp::runtime_words(module));
+        match &plan {
+            BuildPlan::Survey => {
+                label::apply(module, &found);
+                probe::announce(module, &[], &[]);
+            }
+            BuildPlan::Outline(_) => {
+                self.incomplete_tables.replace(probe::apply(module, level, &mut found, &fingerprints));
+            }
+            BuildPlan::Mark(marks) => {
+                self.incomplete_tables.replace(markers::apply(module, level, &mut found, marks, &fingerprints));
+            }
+            BuildPlan::Hybrid(hybrid) => hybrid::apply(module, level, &mut found, hybrid, &fingerprints)?,
+            BuildPlan::EarlierHybrid(..) => return Err("the build's plan is of an earlier release".into()),
         }
-        BuildPlan::Hybrid(hybrid) => hybrid::apply(module, &mut found, hybrid, &fingerprints)?,
-        BuildPlan::Mark(marks) => markers::apply(module, &mut found, marks, &fingerprints),
-        BuildPlan::EarlierHybrid(..) => return Err("the build's plan is of an earlier release".into()),
+
+        let unit = Unit {
+            absolute_path: absolute_path(Path::new(&typed_path)),
+            typed_path,
+            sites: found.into_iter().map(|found| found.site).collect(),
+        };
+        Ok(unit.save(&self.folder.join(format!("{:016x}.unit", digest(&unit.seal()))))?)
     }
 
-    let absolute_path = sites::absolute(Path::new(&typed_path));
-    let unit = Unit { typed_path, absolute_path, sites: found.into_iter().map(|one| one.site).collect() };
-    Ok(unit.save(&folder.join(format!("{:016x}.unit", digest(&unit.seal()))))?)
+    fn complete_tables(&self, module: Module) -> Outcome {
+        for table in self.incomplete_tables.take() {
+            table.complete(module);
+        }
+        Ok(())
+    }
 }

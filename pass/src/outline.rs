@@ -1,15 +1,13 @@
-//! Moves each planned region into a function of its own, and puts a probe before it.
+//! Moves each planned region into a function of its own.
 
-use crate::fingerprint::Fingerprints;
-use crate::llvm::{Block, Function, Module, Value};
 use crate::openmp::Fork;
 use crate::sites::Found;
-use crate::{probe, source};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::region::Kind;
+use cere_llvm::{Block, Function};
 use std::collections::HashSet;
 
-/// A region that is a function, by birth or by outlining.
+/// The function that holds a region, whether the programmer wrote it or outlining made it.
 #[derive(Clone, Copy)]
 pub struct Body {
     pub region: RegionId,
@@ -17,80 +15,57 @@ pub struct Body {
     pub function: Function,
 }
 
-/// A region that LLVM will not move gets a refusal instead.
-pub fn bodies(module: Module, planned: &mut [Found]) -> Vec<Body> {
-    // Outer loops go first, so that what is proved of their arguments reaches the inner ones.
+/// Outlines the regions that have no refusal. A region that LLVM will not move is given one.
+pub fn bodies(planned: &mut [Found]) -> Vec<Body> {
     let mut bodies = Vec::new();
-    for Found { site, function, blocks, fork } in planned.iter_mut().filter(|one| one.site.refusal.is_none()) {
-        let (region, kind) = (site.place.id(), site.place.kind);
+    // Outer loops come first, so that what is proved of their arguments reaches the inner ones.
+    for found in planned.iter_mut().filter(|found| found.site.refusal.is_none()) {
+        let kind = found.site.place.kind;
         let extracted = match kind {
-            Kind::Loop => extract_loop(module, blocks[0]),
-            Kind::Function => Some(*function),
-            Kind::OpenMp => fork.and_then(Fork::extract),
+            Kind::Loop => extract_loop(found.blocks[0]),
+            Kind::Function => Some(found.function),
+            Kind::OpenMp => found.fork.and_then(Fork::extract),
         };
         match extracted {
-            Some(function) => bodies.push(Body { region, kind, function }),
-            None => site.refusal = Some("LLVM cannot move it into a function".into()),
+            Some(function) => bodies.push(Body { region: found.id(), kind, function }),
+            None => found.site.refusal = Some("LLVM cannot move it into a function".into()),
         }
     }
     bodies
 }
 
-/// Returns the regions' switches.
-pub fn apply(module: Module, planned: &mut [Found], fingerprints: &Fingerprints) -> Vec<Value> {
-    // Probes come after all proofs, because a probe lets its arguments escape, and after the IR is saved without them.
-    let with_thunk = |body: Body| {
-        let thunk = probe::thunk(module, body.function);
-        (body, thunk, source::save(module, body.function, thunk, fingerprints[&body.region]))
-    };
-    let all: Vec<_> = bodies(module, planned).into_iter().map(with_thunk).collect();
-    let insert_probe = |&(body, thunk, ref saved): &(Body, Function, source::Saved)| {
-        let stand_in = body.stand_in(module);
-        thunk
-            .instructions()
-            .filter(|call| call.callee() == Some(stand_in))
-            .for_each(|call| call.call_instead(body.function));
-        let switch = probe::switch(module, body.region, saved.number_sizes);
-        probe::emit(module, switch, stand_in, body.function, thunk);
-        switch
-    };
-    let switches = all.iter().map(insert_probe).collect();
-    all.into_iter().for_each(|(.., saved)| saved.embed(module));
-    switches
-}
-
 impl Body {
-    /// An empty function that gets all of this one's callers.
-    pub fn stand_in(self, module: Module) -> Function {
-        let (body, stand_in) = (self.function, self.function.sibling(self.function.signature()));
+    /// Adds an empty function, which gets all of the body's callers.
+    pub fn add_stand_in(self) -> Function {
+        let body = self.function;
+        let stand_in = body.add_sibling(body.signature());
         match self.kind {
             Kind::Function => stand_in.take_place_of(body),
             Kind::Loop | Kind::OpenMp => {
-                body.value().users().collect::<Vec<_>>().into_iter().for_each(|call| call.call_instead(stand_in));
-                ["optnone", "noinline"].into_iter().for_each(|attribute| stand_in.remove(attribute));
-                stand_in.add(module, "alwaysinline");
+                let calls: Vec<_> = body.value().users().collect();
+                for call in calls {
+                    call.set_callee(stand_in);
+                }
+                stand_in.remove_attribute("optnone");
+                stand_in.remove_attribute("noinline");
+                stand_in.add_attribute("alwaysinline");
             }
         }
-        keep_apart(module, body);
+        body.forbid_inlining();
         stand_in
     }
 }
 
-pub fn keep_apart(module: Module, function: Function) {
-    function.remove("alwaysinline");
-    function.add(module, "noinline");
-}
-
-fn extract_loop(module: Module, header: Block) -> Option<Function> {
+fn extract_loop(header: Block) -> Option<Function> {
+    // Outlining a loop around this one has changed its function and its blocks, so we look it up again.
     let host = header.function();
-    let mut blocks = host.loops().into_iter().find(|one| one.blocks[0] == header)?.blocks;
+    let mut blocks = host.loops().into_iter().find(|found| found.header() == header)?.blocks;
     let inside: HashSet<_> = blocks.iter().copied().collect();
-    let from = |block: Block, within: bool| -> Vec<_> {
-        block.predecessors().into_iter().filter(|other| inside.contains(other) == within).collect()
-    };
 
     // With one way in, the extractor leaves the header whole.
-    header.split_predecessors(&from(header, false))?;
+    let mut entries = header.predecessors();
+    entries.retain(|block| !inside.contains(block));
+    header.split_predecessors(&entries)?;
 
     // A call that may throw needs its landing pad in its own function. The region gets a copy of each, which returns
     // to the clean-up code outside.
@@ -98,14 +73,16 @@ fn extract_loop(module: Module, header: Block) -> Option<Function> {
     let pads: Vec<_> =
         blocks.iter().filter_map(|block| block.terminator().landing_block()).filter(|&pad| seen.insert(pad)).collect();
     for &pad in &pads {
-        blocks.push(pad.split_predecessors(&from(pad, true))?);
+        let mut throwers = pad.predecessors();
+        throwers.retain(|block| inside.contains(block));
+        blocks.push(pad.split_predecessors(&throwers)?);
     }
 
     let body = Function::extract(&blocks)?;
-    body.remove("alwaysinline");
+    body.remove_attribute("alwaysinline");
     if !pads.is_empty() {
         // Inlined into a caller that catches, the host would compare this pad's type number with the caller's own.
-        keep_apart(module, host);
+        host.forbid_inlining();
         // The code generator deletes a `resume` that no landing pad of its own function leads to.
         host.resume_by_call();
     }

@@ -1,95 +1,149 @@
-//! The code that the plugin adds: a probe for each region, and a call that tells the preloaded library of the unit.
-//! [`Switch`] says what a probe does.
+//! Puts a probe before each outlined region, and tells the preloaded library of the unit's probes.
+//!
+//! Three functions serve a region. The *body* holds its code. The *probe* takes the body's place, and usually just calls
+//! it. When the region's [`Switch`] says so, the probe instead packs the arguments into a *frame* and calls the library,
+//! which times or captures the invocation. The library, and later the loader, run the body through the *thunk*, which
+//! takes a pointer to a frame and so has the same signature for every region.
 
-use crate::llvm::{Builder, Function, Module, Type, Value};
+use crate::fingerprint::Fingerprints;
+use crate::openmp::{self, RuntimeVariable};
+use crate::outline;
+use crate::saved_ir::{IncompleteTable, SavedIr};
+use crate::sites::Found;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::{ATTACH, DETACH, Switch};
+use cere_llvm::{Builder, Function, Level, Module, Type, Value};
 use std::mem::offset_of;
 
 const SWITCH_WORDS: usize = size_of::<Switch>() / 8;
-const EVEN: [u64; 2] = [1, 1];
-const RARELY: [u64; 2] = [1, 100_000];
+const EVEN_ODDS: [u32; 2] = [1, 1];
+const RARELY: [u32; 2] = [1, 100_000];
 
-/// The block of a region's arguments, and then its result.
-fn frame_fields(module: Module, body: Function) -> Vec<Type> {
-    body.parameters().iter().map(|argument| argument.held_type()).chain(module.result_type(body)).collect()
+/// Outlines and probes the planned regions, and saves their IR. Returns the tables to complete after optimisation.
+pub fn apply(module: Module, level: Level, planned: &mut [Found], fingerprints: &Fingerprints) -> Vec<IncompleteTable> {
+    // Probes come after all proofs, because a probe lets its arguments escape, and after the IR is saved without them.
+    let mut regions = Vec::new();
+    for body in outline::bodies(planned) {
+        let thunk = add_thunk(body.function);
+        let saved = SavedIr::of(level, body.function, thunk, fingerprints[&body.region]);
+        regions.push((body, thunk, saved));
+    }
+
+    let mut switches = Vec::new();
+    for (body, thunk, saved) in &regions {
+        let probe = body.add_stand_in();
+        // The probe has got all of the body's callers, but the thunk must go on calling the body.
+        for call in thunk.instructions().filter(|call| call.callee() == Some(probe)) {
+            call.set_callee(body.function);
+        }
+        let switch = add_switch(module, body.region, saved.number_sizes);
+        fill_probe(probe, switch, body.function, *thunk);
+        switches.push(switch);
+    }
+
+    let tables = regions.into_iter().map(|(_, thunk, saved)| saved.embed(thunk)).collect();
+    announce(module, &switches, &openmp::runtime_variables(module));
+    tables
 }
 
-/// A function that calls `body` with the arguments in a frame, and stores the result there.
-pub fn thunk(module: Module, body: Function) -> Function {
-    let (fields, arguments) = (frame_fields(module, body), body.parameters().len());
-    let thunk = body.sibling(module.procedure_type(&[module.pointer_type()]));
-    let code = Builder::new(module, thunk);
-    let field = |index| code.field(module.struct_type(&fields), thunk.parameters()[0], index);
-    let loaded: Vec<_> = (0..arguments).map(|index| code.load(fields[index], field(index))).collect();
-    if let Some(value) = code.call(body, &loaded) {
-        code.store(value, field(arguments));
+/// A frame holds a region's arguments, and then its result.
+fn frame_fields(body: Function) -> Vec<Type> {
+    body.parameters().into_iter().map(Value::type_of).chain(body.result_type()).collect()
+}
+
+/// Adds a function that calls `body` with the arguments in a frame, and stores the result there.
+fn add_thunk(body: Function) -> Function {
+    let module = body.module();
+    let fields = frame_fields(body);
+    let argument_count = body.parameters().len();
+    let thunk = body.add_sibling(module.procedure_type(&[module.pointer_type()]));
+
+    let builder = Builder::new(thunk);
+    let field = |index| builder.field(module.struct_type(&fields), thunk.parameters()[0], index);
+    let arguments: Vec<_> = (0..argument_count).map(|index| builder.load(fields[index], field(index))).collect();
+    if let Some(result) = builder.call(body, &arguments) {
+        builder.store(result, field(argument_count));
     }
-    code.finish(None);
+    builder.return_value(None);
     thunk
 }
 
-pub fn switch(module: Module, region: RegionId, number_sizes: u64) -> Value {
-    let mut initial = [module.word(0); SWITCH_WORDS];
-    initial[offset_of!(Switch, region) / 8] = module.word(region.0);
-    initial[offset_of!(Switch, number_sizes) / 8] = module.word(number_sizes);
-    module.merged_global(&format!("__cere_switch_2_{region}"), &initial)
+fn add_switch(module: Module, region: RegionId, number_sizes: u64) -> Value {
+    let mut words = [module.const_i64(0); SWITCH_WORDS];
+    words[offset_of!(Switch, region) / 8] = module.const_i64(region.0);
+    words[offset_of!(Switch, number_sizes) / 8] = module.const_i64(number_sizes);
+    module.add_merged_variable(&format!("__cere_switch_2_{region}"), &words).value()
 }
 
-/// Fills `probe`, an empty function with the signature of `body`.
-pub fn emit(module: Module, switch: Value, probe: Function, body: Function, thunk: Function) {
-    let (word, half, pointer) = (module.word_type(), module.half_word_type(), module.pointer_type());
-    let (arguments, result) = (probe.parameters(), module.result_type(body));
-    let frame_type = module.struct_type(&frame_fields(module, body));
+/// Fills `probe`, an empty function with the signature of `body`. [`Switch`] describes the code.
+fn fill_probe(probe: Function, switch: Value, body: Function, thunk: Function) {
+    let module = probe.module();
+    let arguments = probe.parameters();
+    let frame_type = module.struct_type(&frame_fields(body));
+    let switch_type = module.struct_type(&[module.i64_type(); SWITCH_WORDS]);
+    let cell_type = module.struct_type(&[module.i32_type(); 2]);
 
-    let code = Builder::new(module, probe);
-    let frame = code.local(frame_type);
-    let in_switch = |offset: usize| code.field(module.struct_type(&[word; SWITCH_WORDS]), switch, offset / 8);
-    let get = |held, from| code.volatile(code.load(held, from));
-    let set = |to, value| code.volatile(code.store(value, to));
-    let unwatched = || code.finish(code.call(body, &arguments));
-    let cell = get(word, in_switch(offset_of!(Switch, cell)));
-    code.leave_if_zero(cell, EVEN, unwatched);
-    let [countdown, inside] =
-        [0, 1].map(|index| code.field(module.struct_type(&[half; 2]), code.in_thread(cell), index));
-    code.leave_unless_zero(get(half, inside), EVEN, unwatched);
-    set(inside, module.half_word(1));
-    let left = get(half, countdown);
-    set(countdown, code.subtract(left, module.half_word(1)));
-    let leave = |value| {
-        set(inside, module.half_word(0));
-        code.finish(value);
+    let builder = Builder::new(probe);
+    let frame = builder.alloca(frame_type);
+    let read_switch = |of, offset: usize| builder.load_volatile(of, builder.field(switch_type, switch, offset / 8));
+    let run_unwatched = || builder.return_call(body, &arguments);
+
+    // A region that nobody watches has no cell.
+    let cell = read_switch(module.i64_type(), offset_of!(Switch, cell));
+    builder.leave_if_zero(cell, EVEN_ODDS, run_unwatched);
+
+    // A recursive call belongs to the invocation that is under way in this thread.
+    let countdown = builder.field(cell_type, builder.thread_offset(cell), 0);
+    let is_inside = builder.field(cell_type, builder.thread_offset(cell), 1);
+    builder.leave_unless_zero(builder.load_volatile(module.i32_type(), is_inside), EVEN_ODDS, run_unwatched);
+    builder.store_volatile(module.const_i32(1), is_inside);
+    let leave = |result| {
+        builder.store_volatile(module.const_i32(0), is_inside);
+        builder.return_value(result);
     };
-    code.leave_if_zero(left, RARELY, || {
+
+    // The library gets the invocation at which the countdown runs out.
+    let remaining = builder.load_volatile(module.i32_type(), countdown);
+    builder.store_volatile(builder.subtract(remaining, module.const_i32(1)), countdown);
+    builder.leave_if_zero(remaining, RARELY, || {
         for (index, &argument) in arguments.iter().enumerate() {
-            code.store(argument, code.field(frame_type, frame, index));
+            builder.store(argument, builder.field(frame_type, frame, index));
         }
-        let hook = get(pointer, in_switch(offset_of!(Switch, hook)));
-        code.call_address(module.procedure_type(&[pointer; 3]), hook, &[switch, frame, thunk.value()]);
-        leave(result.map(|held| code.load(held, code.field(frame_type, frame, arguments.len()))));
+        let hook = read_switch(module.pointer_type(), offset_of!(Switch, hook));
+        builder.call_address(module.procedure_type(&[module.pointer_type(); 3]), hook, &[switch, frame, thunk.value()]);
+        leave(body.result_type().map(|of| builder.load(of, builder.field(frame_type, frame, arguments.len()))));
     });
-    leave(code.call(body, &arguments));
+    leave(builder.call(body, &arguments));
 }
 
 pub fn is_announced(module: Module) -> bool {
-    module.has_function(ATTACH)
+    module.function_named(ATTACH).is_some()
 }
 
 /// Makes the unit hand its switches to the preloaded library, if there is one. The library stays out of every process
 /// that has no such unit, like the shell and the other stages of a pipeline.
-pub fn announce(module: Module, switches: &[Value], runtime_words: &[(Value, u64)]) {
-    let words: Vec<_> = runtime_words.iter().flat_map(|&(variable, bytes)| [variable, module.word(bytes)]).collect();
-    let list = |items: &[Value], count: usize| [module.private_global("__cere_list", items), module.word(count as u64)];
-    let lists = [list(switches, switches.len()), list(&words, runtime_words.len())];
-    let table = module.private_global("__cere_unit", lists.as_flattened());
-    let [load, unload] = [ATTACH, DETACH].map(|name| {
-        let library = module.weak_function(name, module.procedure_type(&[module.pointer_type()]));
-        let caller = module.private_function(&format!("__{name}_unit"), module.procedure_type(&[]));
-        caller.add(module, "nounwind");
-        let code = Builder::new(module, caller);
-        code.leave_if_zero(library.value(), EVEN, || code.finish(None));
-        code.finish(code.call(library, &[table]));
-        caller
-    });
+pub fn announce(module: Module, switches: &[Value], runtime_variables: &[RuntimeVariable]) {
+    let variables: Vec<_> =
+        runtime_variables.iter().flat_map(|found| [found.variable.value(), module.const_i64(found.bytes)]).collect();
+    let fields = [
+        module.add_private_variable("__cere_list", switches).value(),
+        module.const_i64(switches.len() as u64),
+        module.add_private_variable("__cere_list", &variables).value(),
+        module.const_i64(runtime_variables.len() as u64),
+    ];
+    let table = module.add_private_variable("__cere_unit", &fields).value();
+    let load = add_library_caller(module, ATTACH, table);
+    let unload = add_library_caller(module, DETACH, table);
     module.run_at_load_and_unload(load, unload);
+}
+
+/// Adds a function that passes `table` to the library's function `name`, if the library is loaded.
+fn add_library_caller(module: Module, name: &str, table: Value) -> Function {
+    let callee = module.declare_weak_function(name, module.procedure_type(&[module.pointer_type()]));
+    let caller = module.add_private_function(&format!("__{name}_unit"), module.procedure_type(&[]));
+    caller.add_attribute("nounwind");
+    let builder = Builder::new(caller);
+    builder.leave_if_zero(callee.value(), EVEN_ODDS, || builder.return_value(None));
+    builder.return_call(callee, &[table]);
+    caller
 }

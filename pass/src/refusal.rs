@@ -1,9 +1,11 @@
 //! What cannot move into a function of its own without changing the program's meaning.
+//!
+//! Each function here returns the reason, in words for the user, or `None` if the code can move.
 
-use crate::llvm::{Block, Function, Opcode, Value};
+use cere_llvm::{Block, Function, Opcode, Value};
 use std::collections::HashSet;
 
-/// Intrinsics whose answer depends on which frame they run in.
+/// The answer of these intrinsics depends on which frame they run in.
 const FRAME_BOUND: [&str; 5] =
     ["llvm.returnaddress", "llvm.frameaddress", "llvm.addressofreturnaddress", "llvm.localescape", "llvm.eh.sjlj"];
 
@@ -11,14 +13,15 @@ fn instructions(blocks: &[Block]) -> impl Iterator<Item = Value> {
     blocks.iter().flat_map(|block| block.instructions())
 }
 
-pub fn of_either(function: Function, blocks: &[Block]) -> Option<&'static str> {
-    if function.has("presplitcoroutine") {
+/// The reasons that hold for every kind of region.
+pub fn of_any_region(function: Function, blocks: &[Block]) -> Option<&'static str> {
+    if function.has_attribute("presplitcoroutine") {
         Some("it is part of a coroutine")
-    } else if function.has("naked") {
+    } else if function.has_attribute("naked") {
         Some("its function is naked")
     } else if function.is_only_for_inlining() {
         Some("its code also stands in a library, where no probe would count it")
-    } else if instructions(blocks).any(|one| FRAME_BOUND.iter().any(|name| one.calls(name))) {
+    } else if instructions(blocks).any(|call| FRAME_BOUND.iter().any(|name| call.calls(name))) {
         Some("it asks for its own frame or return address")
     } else if instructions(blocks).any(Value::awaits_immediate) {
         Some("its inline assembly needs a constant that only inlining supplies")
@@ -27,72 +30,97 @@ pub fn of_either(function: Function, blocks: &[Block]) -> Option<&'static str> {
     }
 }
 
-pub fn of_function(function: Function) -> Option<String> {
-    let blocks: Vec<_> = function.blocks().collect();
-    let reason = if function.is_variadic() {
+pub fn of_function(function: Function) -> Option<&'static str> {
+    if function.is_variadic() {
         Some("it takes a variable number of arguments")
-    } else if function.has("alwaysinline") {
+    } else if function.has_attribute("alwaysinline") {
         Some("it must be inlined")
-    } else if function.has("noreturn") {
+    } else if function.has_attribute("noreturn") {
         Some("it never returns")
-    } else if function.has("returns_twice") {
+    } else if function.has_attribute("returns_twice") {
         Some("it returns twice")
-    } else if instructions(&blocks).any(Value::is_forced_tail_call) {
+    } else if function.instructions().any(Value::is_forced_tail_call) {
         Some("it ends in a forced tail call")
     } else {
-        of_either(function, &blocks)
-    };
-    reason.map(str::to_owned)
+        of_any_region(function, &function.blocks().collect::<Vec<_>>())
+    }
 }
 
-pub fn of_loop(function: Function, blocks: &[Block]) -> Option<String> {
-    let inside: HashSet<_> = blocks.iter().copied().collect();
-    let entries = blocks[0].predecessors().into_iter().map(Block::terminator);
-    let jumps_by_address = |one: Value| matches!(one.opcode(), Opcode::LLVMIndirectBr | Opcode::LLVMCallBr);
+/// The loop's header is the first of `blocks`.
+pub fn of_loop(function: Function, blocks: &[Block]) -> Option<&'static str> {
+    let header = blocks[0];
+    let entries = header.predecessors().into_iter().map(Block::terminator);
+    let jumps_by_address = |jump: Value| matches!(jump.opcode(), Opcode::LLVMIndirectBr | Opcode::LLVMCallBr);
     if blocks.iter().any(|block| block.is_address_taken()) || instructions(blocks).chain(entries).any(jumps_by_address)
     {
-        return Some("it uses a computed goto or `asm goto`".into());
+        return Some("it uses a computed goto or `asm goto`");
     }
-    let of_instruction = |one: Value| {
-        let pad = one.landing_block();
-        let in_loop = |other: Value| other.block().is_some_and(|block| inside.contains(&block));
-        if one.returns_twice() {
+    let body = LoopBody { function, header, blocks: blocks.iter().copied().collect() };
+    instructions(blocks).find_map(|instruction| body.refusal(instruction)).or_else(|| of_any_region(function, blocks))
+}
+
+struct LoopBody {
+    function: Function,
+    header: Block,
+    blocks: HashSet<Block>,
+}
+
+impl LoopBody {
+    fn holds(&self, value: Value) -> bool {
+        value.block().is_some_and(|block| self.blocks.contains(&block))
+    }
+
+    fn refusal(&self, instruction: Value) -> Option<&'static str> {
+        let pad = instruction.landing_block();
+        let lands_in_typed_catch = || pad.is_some_and(|pad| pad.instructions().any(Value::catches_by_type));
+        if instruction.returns_twice() {
             Some("it calls `setjmp` or the like, which must return into a frame that still exists")
-        } else if one.calls("llvm.eh.typeid.for")
-            || pad.is_some_and(|pad| pad.instructions().any(Value::catches_by_type))
-        {
+        } else if instruction.calls("llvm.eh.typeid.for") || lands_in_typed_catch() {
             Some("it is in or around a typed `catch`, whose type numbers hold within one function only")
-        } else if pad.is_some() && function.has("alwaysinline") {
+        } else if pad.is_some() && self.function.has_attribute("alwaysinline") {
             Some("it may throw, in a function that must be inlined")
-        } else if one.calls("llvm.va_start") || one.calls("llvm.va_end") {
+        } else if instruction.calls("llvm.va_start") || instruction.calls("llvm.va_end") {
             Some("it starts or ends a variable argument list")
-        } else if (one.opcode() == Opcode::LLVMAlloca && outlives_iteration(one, blocks[0], &inside))
-            || (one.calls("llvm.stacksave") && !one.users().all(in_loop))
-            || (one.calls("llvm.stackrestore") && !in_loop(one.operand(0)))
-        {
+        } else if self.shares_stack_with_outside(instruction) {
             Some("it takes stack memory (`alloca`) that outlives the loop")
         } else {
             None
         }
-    };
-    instructions(blocks).find_map(of_instruction).or_else(|| of_either(function, blocks)).map(str::to_owned)
-}
+    }
 
-/// Whether some path from `allocation` leaves the iteration without restoring the stack to a point before it.
-fn outlives_iteration(allocation: Value, header: Block, inside: &HashSet<Block>) -> bool {
-    let Some(first) = allocation.block() else { return true };
-    let (mut later_saves, mut seen, mut pending) = (HashSet::new(), HashSet::new(), vec![(first, Some(allocation))]);
-    while let Some((block, from)) = pending.pop() {
-        let freed = block.instructions().skip_while(|&one| from.is_some_and(|from| from != one)).any(|one| {
-            later_saves.extend(one.calls("llvm.stacksave").then_some(one));
-            one.calls("llvm.stackrestore") && !later_saves.contains(&one.operand(0))
-        });
-        for next in block.successors().filter(|_| !freed) {
-            if next == header || !inside.contains(&next) {
-                return true;
-            }
-            pending.extend(seen.insert(next).then_some((next, None)));
+    fn shares_stack_with_outside(&self, instruction: Value) -> bool {
+        if instruction.opcode() == Opcode::LLVMAlloca {
+            self.outlives_iteration(instruction)
+        } else if instruction.calls("llvm.stacksave") {
+            !instruction.users().all(|user| self.holds(user))
+        } else {
+            instruction.calls("llvm.stackrestore") && !self.holds(instruction.operand(0))
         }
     }
-    false
+
+    /// Whether some path from `allocation` leaves the iteration without restoring the stack to a point before it.
+    fn outlives_iteration(&self, allocation: Value) -> bool {
+        let Some(first) = allocation.block() else { return true };
+        let mut later_saves = HashSet::new();
+        let mut seen = HashSet::new();
+        let mut pending = vec![(first, Some(allocation))];
+        'paths: while let Some((block, from)) = pending.pop() {
+            for instruction in block.instructions_from(from) {
+                if instruction.calls("llvm.stacksave") {
+                    later_saves.insert(instruction);
+                } else if instruction.calls("llvm.stackrestore") && !later_saves.contains(&instruction.operand(0)) {
+                    continue 'paths;
+                }
+            }
+            for next in block.successors() {
+                if next == self.header || !self.blocks.contains(&next) {
+                    return true;
+                }
+                if seen.insert(next) {
+                    pending.push((next, None));
+                }
+            }
+        }
+        false
+    }
 }

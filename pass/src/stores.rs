@@ -1,32 +1,43 @@
-//! Makes a region tell the loader what it stores. Memory is untyped, and a tolerance is for floating-point numbers only.
+//! Makes a region tell the loader what it stores.
+//!
+//! A tolerance is for floating-point numbers only, and memory does not say where those are. So each store reports its
+//! address, its size and the size of its numbers, and each copy reports where its bytes came from.
 
-use crate::llvm::{Builder, Function, Module, Opcode};
 use cere_dumps_format::source::{ON_COPY, ON_STORE};
+use cere_llvm::{Builder, Function, Module, Opcode, Value};
 
 pub fn report(module: Module) {
-    let (pointer, word) = (module.pointer_type(), module.word_type());
-    let on_store = module.external_function(ON_STORE, module.procedure_type(&[pointer, word, word]));
-    let on_copy = module.external_function(ON_COPY, module.procedure_type(&[pointer, pointer, word]));
-    for write in module.definitions().into_iter().flat_map(Function::instructions).collect::<Vec<_>>() {
-        // The loader reads what was stored, so it is told afterwards.
-        let code = || Builder::before(module, write.next().expect("no write ends its block"));
+    let pointer = module.pointer_type();
+    let word = module.i64_type();
+    let on_store = module.declare_function(ON_STORE, module.procedure_type(&[pointer, word, word]));
+    let on_copy = module.declare_function(ON_COPY, module.procedure_type(&[pointer, pointer, word]));
+    let size_of = |value: Value| module.const_i64(module.stored_bytes(value.type_of()));
+    let number_size_of = |value: Value| module.const_i64(value.type_of().float_bytes().unwrap_or(0));
+
+    let instructions: Vec<_> = module.definitions().into_iter().flat_map(Function::instructions).collect();
+    for write in instructions {
         if write.opcode() == Opcode::LLVMAtomicRMW {
-            let bytes = module.word(module.stored_bytes(write));
-            code().call(on_store, &[write.operand(0), bytes, module.word(write.float_width().unwrap_or(0))]);
+            after(write).call(on_store, &[write.operand(0), size_of(write), number_size_of(write)]);
         } else if write.opcode() == Opcode::LLVMStore {
-            let (value, to) = (write.operand(0), write.operand(1));
-            let bytes = module.word(module.stored_bytes(value));
-            match (value.float_width(), value.loaded_from()) {
+            let value = write.operand(0);
+            let to = write.operand(1);
+            if value.is(Opcode::LLVMLoad) && value.type_of().float_bytes().is_none() {
                 // A small struct is copied as an integer.
-                (None, Some(from)) => code().call(on_copy, &[to, from, bytes]),
-                (width, _) => code().call(on_store, &[to, bytes, module.word(width.unwrap_or(0))]),
-            };
+                after(write).call(on_copy, &[to, value.operand(0), size_of(value)]);
+            } else {
+                after(write).call(on_store, &[to, size_of(value), number_size_of(value)]);
+            }
         } else if write.calls("llvm.memcpy.p") || write.calls("llvm.memmove.p") {
-            let code = code();
-            code.call(on_copy, &[write.operand(0), write.operand(1), code.widen(write.operand(2))]);
+            let builder = after(write);
+            builder.call(on_copy, &[write.operand(0), write.operand(1), builder.to_i64(write.operand(2))]);
         } else if write.calls("llvm.memset.p") {
-            let code = code();
-            code.call(on_store, &[write.operand(0), code.widen(write.operand(2)), module.word(0)]);
+            let builder = after(write);
+            builder.call(on_store, &[write.operand(0), builder.to_i64(write.operand(2)), module.const_i64(0)]);
         }
     }
+}
+
+/// The loader reads what was stored, so it is told afterwards.
+fn after(write: Value) -> Builder {
+    Builder::before(write.next_instruction().expect("no write ends its block"))
 }

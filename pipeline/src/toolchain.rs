@@ -1,4 +1,4 @@
-//! The compilers that the wrappers stand for.
+//! Finds the compilers that the wrappers stand for, and knows how their supported versions differ.
 
 use anyhow::{Result, anyhow};
 use std::ffi::OsString;
@@ -10,12 +10,12 @@ pub const LLVM_MAJOR: &str = env!("CERE_LLVM_MAJOR");
 pub const BUILT_LLVM_BIN: &str = env!("CERE_BUILT_LLVM_BIN");
 pub const IS_LLVM_19: bool = matches!(LLVM_MAJOR.as_bytes(), b"19");
 
-/// A flag of the newest clang, as this one takes it.
+/// Translates a flag of the newest clang into the words that this version takes.
 pub fn spelling(flag: &str) -> Vec<&str> {
     if IS_LLVM_19 && flag == "-floop-interchange" { vec!["-mllvm", "-enable-loopinterchange"] } else { vec![flag] }
 }
 
-/// What flang adds to a link.
+/// The arguments that flang adds to a link, for a program that is linked by clang.
 pub fn fortran_runtime(clang: &Path) -> Vec<OsString> {
     if !IS_LLVM_19 {
         // clang already searches the folder that holds it.
@@ -25,6 +25,7 @@ pub fn fortran_runtime(clang: &Path) -> Vec<OsString> {
     vec!["-L".into(), folder.into(), "-lFortranRuntime".into(), "-lFortranDecimal".into(), "-lm".into()]
 }
 
+/// The compiler of one language.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Driver {
     C,
@@ -35,18 +36,30 @@ pub enum Driver {
 impl Driver {
     pub const ALL: [Self; 3] = [Self::C, Self::Cxx, Self::Fortran];
 
+    /// The name of the wrapper that stands for this compiler.
     pub fn wrapper(self) -> &'static str {
-        ["cerec", "cerec++", "ceref"][self as usize]
+        match self {
+            Self::C => "cerec",
+            Self::Cxx => "cerec++",
+            Self::Fortran => "ceref",
+        }
     }
 
+    /// The compiler's name in messages.
     pub fn compiler(self) -> &'static str {
-        ["clang", "clang++", "flang"][self as usize]
+        match self {
+            Self::C => "clang",
+            Self::Cxx => "clang++",
+            Self::Fortran => "flang",
+        }
     }
 
+    /// The Debian package that holds the compiler.
     pub fn package(self) -> String {
         format!("{}-{LLVM_MAJOR}", self.compiler().trim_end_matches('+'))
     }
 
+    /// The compiler that a program stands for, if its name is a wrapper's.
     pub fn of_wrapper(program: &Path) -> Option<Self> {
         Self::ALL.into_iter().find(|driver| program.file_name().is_some_and(|name| name == driver.wrapper()))
     }
@@ -56,22 +69,30 @@ impl Driver {
         if self == Self::Fortran && IS_LLVM_19 { "flang-new" } else { self.compiler() }
     }
 
-    /// In `CERE_LLVM_BIN` if that is set; otherwise where `cere` was built against, or on `PATH` with its version.
+    fn versioned_file_name(self) -> String {
+        format!("{}-{LLVM_MAJOR}", self.file_name())
+    }
+
+    /// Looks in `CERE_LLVM_BIN` if that is set. Otherwise it looks where LLVM was when `cere` was built, and then on `PATH`.
     pub fn path(self) -> Result<PathBuf> {
-        let versioned = format!("{}-{LLVM_MAJOR}", self.file_name());
-        // Where several versions share a folder, the bare name is another's.
-        let in_folder = |folder: &Path| {
-            let [own, bare] = [&versioned, self.file_name()].map(|name| folder.join(name));
-            let is_other = own.is_file() && own.canonicalize().ok() != bare.canonicalize().ok();
-            Some(if is_other { own } else { bare }).filter(|path| path.is_file())
-        };
         let found = match std::env::var_os("CERE_LLVM_BIN").filter(|folder| !folder.is_empty()) {
-            Some(folder) => in_folder(folder.as_ref()),
-            None => in_folder(BUILT_LLVM_BIN.as_ref()).or_else(|| which::which(&versioned).ok()),
+            Some(folder) => self.find_in(folder.as_ref()),
+            None => self.find_in(BUILT_LLVM_BIN.as_ref()).or_else(|| which::which(self.versioned_file_name()).ok()),
         };
         found.ok_or_else(|| {
-            let (compiler, package) = (self.compiler(), self.package());
+            let compiler = self.compiler();
+            let package = self.package();
             anyhow!("{compiler} {LLVM_MAJOR} was not found: run `sudo apt-get install {package}`, or set CERE_LLVM_BIN to its folder")
         })
+    }
+
+    fn find_in(self, folder: &Path) -> Option<PathBuf> {
+        let versioned = folder.join(self.versioned_file_name());
+        let bare = folder.join(self.file_name());
+        // Where several versions share a folder, the bare name may be another's.
+        if versioned.is_file() && versioned.canonicalize().ok() != bare.canonicalize().ok() {
+            return Some(versioned);
+        }
+        bare.is_file().then_some(bare)
     }
 }

@@ -4,7 +4,7 @@ use crate::arguments::Limit;
 use anyhow::{Context, Result, ensure};
 use cere_console::{log, table};
 use cere_dumps_format::replay::{ThreadCounts, fraction};
-use cere_pipeline::{Options, Reuse, payloads};
+use cere_pipeline::{Options, Reuse};
 use cere_tune::compile::Compiler;
 use cere_tune::findings::{Findings, RegionFindings, Variant};
 use cere_tune::session::{Goal, Scope, Session, Settings, Strategy};
@@ -111,7 +111,7 @@ fn slowdown(text: &str) -> Result<f64, &'static str> {
 
 /// Finds the compiler for variants, and gives it the pass that a side tool brings.
 pub fn variant_compiler() -> Result<Compiler> {
-    Compiler::find()?.with_fusion(&payloads::PLUGIN)
+    Compiler::find()?.with_fusion(&cere_fuse_command::PLUGIN)
 }
 
 pub fn flag(arguments: &Flag, options: Options, json: bool) -> Result<()> {

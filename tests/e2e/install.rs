@@ -4,11 +4,10 @@ use crate::sandbox::repository;
 use crate::survival::{assert_both_loops_verified, two_files};
 use object::{Object, ObjectSymbol};
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cere_pipeline::toolchain::{BUILT_LLVM_BIN, LLVM_MAJOR};
-
-static PLUGIN: &[u8] = cere_pipeline::payloads::PLUGIN.1;
 
 #[track_caller]
 fn output(command: &mut Command) -> String {
@@ -48,28 +47,46 @@ fn doctor_names_a_compiler_of_another_version() {
     sandbox.fails(script, 1, &["clang version 14.0.6", &format!("needs version {LLVM_MAJOR}")]);
 }
 
-#[test]
-fn the_plugin_uses_only_what_llvm_19_has() {
-    let ask = |option| output(Command::new("llvm-config-19").arg(option));
-    // As one unit, so that LLVM's headers are read once.
-    let shims = glob::glob(&format!("{}/pass/src/**/*.cpp", glob::Pattern::escape(repository().to_str().unwrap())));
-    let includes: Vec<_> = shims.unwrap().flat_map(|file| ["-include".into(), file.unwrap()]).collect();
-    assert!(!includes.is_empty());
-    let mut compiler = Command::new(format!("{BUILT_LLVM_BIN}/clang++"));
-    output(compiler.args(ask("--cxxflags").split_whitespace()).args(includes).args([
-        "-fsyntax-only",
-        "-xc++",
-        "/dev/null",
-    ]));
+fn llvm_19_config(option: &str) -> String {
+    output(Command::new("llvm-config-19").arg(option))
+}
 
-    let library = std::fs::read(format!("{}/libLLVM.so", ask("--libdir").trim())).unwrap();
-    let [wanted, there] = [(PLUGIN, true), (&library, false)].map(|(file, is_undefined)| {
-        let file = object::File::parse(file).unwrap();
-        let symbols = file.dynamic_symbols().filter(|symbol| symbol.is_undefined() == is_undefined);
-        symbols.filter_map(|symbol| symbol.name().ok()).filter(|name| name.starts_with("LLVM")).collect::<BTreeSet<_>>()
-    });
-    // `versions.rs` names those that are called only where they exist.
-    let versions = std::fs::read_to_string(repository().join("pass/src/versions.rs")).unwrap();
-    let lacking: Vec<_> = wanted.difference(&there).filter(|name| !versions.contains(**name)).collect();
-    assert!(wanted.len() > 100 && lacking.is_empty(), "{lacking:?}");
+fn files_matching(folder: &Path, pattern: &str) -> Vec<PathBuf> {
+    let pattern = format!("{}/{pattern}", glob::Pattern::escape(folder.to_str().unwrap()));
+    let files: Vec<_> = glob::glob(&pattern).unwrap().map(Result::unwrap).collect();
+    assert!(!files.is_empty(), "{pattern}");
+    files
+}
+
+#[test]
+fn the_shims_compile_against_llvm_19() {
+    let mut compiler = Command::new(format!("{BUILT_LLVM_BIN}/clang++"));
+    compiler.args(llvm_19_config("--cxxflags").split_whitespace()).args(["-fsyntax-only", "-xc++", "/dev/null"]);
+    // They make one unit, so that LLVM's headers are read once.
+    for pattern in ["support/llvm/shim/*.cpp", "tools/*/pass/*.cpp"] {
+        for shim in files_matching(repository(), pattern) {
+            compiler.arg("-include").arg(shim);
+        }
+    }
+    output(&mut compiler);
+}
+
+/// The functions of LLVM's C interface that a library needs, or else those that it defines.
+fn c_functions(library: &Path, are_needed: bool) -> BTreeSet<String> {
+    let bytes = std::fs::read(library).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let symbols = file.dynamic_symbols().filter(|symbol| symbol.is_undefined() == are_needed);
+    symbols.filter_map(|symbol| symbol.name().ok()).filter(|name| name.starts_with("LLVM")).map(String::from).collect()
+}
+
+#[test]
+fn the_plugins_call_only_what_llvm_19_has() {
+    let available = c_functions(&Path::new(llvm_19_config("--libdir").trim()).join("libLLVM.so"), false);
+    // The build scripts build the plugins here, beside the folder of this profile.
+    let payloads = Path::new(env!("CARGO_BIN_EXE_cere")).ancestors().nth(2).unwrap().join("payloads/payload");
+    for plugin in files_matching(&payloads, "libcere*_pass.so") {
+        let needed = c_functions(&plugin, true);
+        let lacking: Vec<_> = needed.difference(&available).collect();
+        assert!(needed.len() > 20 && lacking.is_empty(), "{plugin:?} lacks {lacking:?}");
+    }
 }

@@ -3,7 +3,7 @@
 use super::arguments::Call;
 use super::fortran;
 use super::planned::{self, plugin_flag};
-use crate::payloads;
+use crate::payloads::Library;
 use crate::toolchain::{self, Driver};
 use anyhow::Result;
 use cere_dumps_format::plan::BUILD_FOLDER;
@@ -25,11 +25,13 @@ pub struct Compilation {
     pub driver: Driver,
     pub arguments: Vec<OsString>,
     variables: Vec<(String, OsString)>,
+    /// Whether a build's plan may have the compiler load the main plugin.
+    allows_main_plugin: bool,
 }
 
 impl Compilation {
     pub fn new(driver: Driver, arguments: Vec<OsString>) -> Self {
-        Self { driver, arguments, variables: Vec::new() }
+        Self { driver, arguments, variables: Vec::new(), allows_main_plugin: true }
     }
 
     /// Parses the arguments as they are now.
@@ -49,12 +51,15 @@ impl Compilation {
         self.variables.push((name.to_owned(), value.into()));
     }
 
-    /// Has the compiler load the plugin. In a build that `cere` has started, the plan sees to that.
-    pub fn load_plugin(&mut self) -> Result<()> {
-        if !is_in_planned_build() {
-            self.add_flags([plugin_flag(&payloads::PLUGIN.unpack()?)]);
-        }
+    /// Has the compiler load a side tool's plugin. Plugins run in the order of these calls, and the main one runs last.
+    pub fn load_plugin(&mut self, plugin: &Library) -> Result<()> {
+        self.add_flags([plugin_flag(&plugin.unpack()?)]);
         Ok(())
+    }
+
+    /// Keeps the main plugin out of this compilation, for a side tool that measures the code as the user's build makes it.
+    pub fn leave_out_main_plugin(&mut self) {
+        self.allows_main_plugin = false;
     }
 
     pub fn extend(&mut self, extensions: &[Extension]) -> Result<()> {
@@ -90,7 +95,7 @@ impl Compilation {
             }
         }
         if let Some(folder) = plan_folder {
-            let changes = planned::follow_plan(&call, folder, &mut command)?;
+            let changes = planned::follow_plan(&call, folder, self.allows_main_plugin, &mut command)?;
             added.extend(changes.added);
             removed.extend(changes.removed);
         }

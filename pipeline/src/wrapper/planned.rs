@@ -31,7 +31,7 @@ pub struct FlagChanges {
 }
 
 /// Sets the variables of `command` for the plan in `folder`, and returns how its flags must change.
-pub fn follow_plan(call: &Call, folder: &Path, command: &mut Command) -> Result<FlagChanges> {
+pub fn follow_plan(call: &Call, folder: &Path, allows_plugin: bool, command: &mut Command) -> Result<FlagChanges> {
     command.env(BUILD_FOLDER, folder);
     let plan = BuildPlan::load(&folder.join(PLAN_FILE))?;
     // A hybrid is handed over to the user, so it is compiled and linked as the command says.
@@ -39,7 +39,9 @@ pub fn follow_plan(call: &Call, folder: &Path, command: &mut Command) -> Result<
     let mut changes = FlagChanges::default();
 
     if call.compiles() && needs_plugin(&plan) {
-        changes.added.push(plugin_flag(&folder.join(PLUGIN)));
+        if allows_plugin {
+            changes.added.push(plugin_flag(&folder.join(PLUGIN)));
+        }
         if !call.has_line_tables {
             changes.added.push("-gline-tables-only".into());
             command.env(ADDED_LINE_TABLES, "1");

@@ -18,8 +18,9 @@ pub fn compile(driver: Driver, arguments: Vec<OsString>, extensions: &[Extension
     let (options, arguments) = byfl_options::take(expand_response_files_if_needed(arguments))?;
     let mut compilation = Compilation::new(driver, arguments);
     let call = compilation.call();
-    if options.disabled == Disabled::Nothing && call.compiles() {
-        add_counters(&mut compilation, &call, &options)?;
+    let counts = options.disabled == Disabled::Nothing && call.compiles();
+    if counts {
+        prepare_for_counters(&mut compilation, &call, &options)?;
     }
     if options.disabled != Disabled::Everything {
         add_header_and_runtime(&mut compilation, &call)?;
@@ -28,6 +29,10 @@ pub fn compile(driver: Driver, arguments: Vec<OsString>, extensions: &[Extension
         application::note_call(&call)?;
     }
     compilation.extend(extensions)?;
+    if counts {
+        // The counters go in last, so they count what the extensions' plugins have made of the code.
+        compilation.load_plugin(&embedded::PLUGIN)?;
+    }
 
     let command = compilation.into_command()?;
     if options.verbose {
@@ -43,8 +48,8 @@ fn expand_response_files_if_needed(arguments: Vec<OsString>) -> Vec<OsString> {
     if count_options(&expanded) == count_options(&arguments) { arguments } else { expanded }
 }
 
-fn add_counters(compilation: &mut Compilation, call: &Call, options: &Options) -> Result<()> {
-    compilation.load_plugin()?;
+fn prepare_for_counters(compilation: &mut Compilation, call: &Call, options: &Options) -> Result<()> {
+    compilation.leave_out_main_plugin();
     compilation.set_variable(PLUGIN_OPTIONS, options.words.join("\n"));
     compilation.set_variable(TYPED_SOURCES, call.sources().collect::<Vec<_>>().join(OsStr::new("\n")));
 

@@ -1,3 +1,9 @@
 //! The files that counting needs, which the executable carries inside itself.
 
-pub use cere_pipeline::payloads::{COUNT_HEADER as HEADER, COUNT_RUNTIME as RUNTIME, PLUGIN};
+use cere_pipeline::embedded_file;
+use cere_pipeline::payloads::Library;
+
+pub static PLUGIN: Library = embedded_file!("libcere_count_pass.so");
+pub static RUNTIME: Library = embedded_file!("cere_count_runtime.o");
+pub static HEADER: Library =
+    Library { name: "include/byfl.h", bytes: include_bytes!("../../runtime/byfl.h"), hash: RUNTIME.hash };

@@ -1,3 +1,6 @@
-//! The compiled parts that this tool brings with it.
+//! The plugin, which the executable carries inside itself.
 
-pub use cere_pipeline::payloads::PLUGIN;
+use cere_pipeline::embedded_file;
+use cere_pipeline::payloads::Library;
+
+pub static PLUGIN: Library = embedded_file!("libcere_fuse_pass.so");

@@ -7,5 +7,6 @@ mod embedded;
 mod size;
 mod wrapper;
 
+pub use embedded::PLUGIN;
 pub use size::{Arguments, run};
 pub use wrapper::extend_compilation;

@@ -3,7 +3,7 @@
 
 use crate::embedded;
 use anyhow::{Result, anyhow, bail};
-use cere_fuse::{AT_LINK, FLAG, SIZE_LEVEL, TECHNIQUE, Technique};
+use cere_fuse::{AT_LINK, FLAG, SIZE_LEVEL, TECHNIQUE, Technique, note};
 use cere_pipeline::toolchain::Driver;
 use cere_pipeline::wrapper::Compilation;
 use cere_pipeline::wrapper::arguments::Call;
@@ -23,7 +23,11 @@ pub fn extend_compilation(compilation: &mut Compilation) -> Result<()> {
 
     let call = compilation.call();
     if call.compiles() {
-        compilation.load_plugin()?;
+        compilation.load_plugin(&embedded::PLUGIN)?;
+    }
+    // Only `cere size` asks for notes, and it must not measure the code that the main plugin adds.
+    if std::env::var_os(note::WANTED).is_some() {
+        compilation.leave_out_main_plugin();
     }
     let has_lto = has_lto(&call);
     if has_lto {

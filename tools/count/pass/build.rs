@@ -1,0 +1,3 @@
+fn main() {
+    cere_build::llvm::compile_shims("pass_shim", &["shim.cpp"]);
+}
