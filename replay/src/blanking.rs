@@ -1,11 +1,13 @@
-//! Tries whether a region does the same with some text blanked out of its memory.
+//! Tries whether a region does the same when some text is blanked out of its memory. `cere export` leaves the environment
+//! variables that pass this test out of a codelet.
 //!
-//! The result alone cannot tell, since a variable may change how much work is done and not what comes of it. So the worker
-//! also notes what `getenv` finds, and compares the times.
+//! The result alone cannot tell, since a variable may change how much work is done without changing what comes of it. So the
+//! worker also notes which variables `getenv` finds, and compares the times of the two calls.
 
 use crate::libraries::{self, Libraries};
+use crate::parent::end_with;
 use crate::patch::Patch;
-use crate::worker::{Replay, end_with};
+use crate::replay::Replay;
 use anyhow::{Result, anyhow};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::environment::BLANK;
@@ -13,109 +15,155 @@ use cere_process::{Addr, Lock, Span, SpanSet, sys};
 use cere_replay_protocol::{Blanked, Fault};
 use std::ffi::{CStr, c_char};
 
-/// Two calls do other work if one takes this many times as long as the other, in the best of so many rounds.
+/// Two calls do different work if one takes this many times as long as the other, in the best of [`ROUNDS`] tries.
 const OTHER_WORK: f64 = 1.5;
 const ROUNDS: usize = 8;
 
-/// Some bytes of the application's memory.
+/// Some bytes of the application's memory, as they were at entry.
 struct Text {
     span: Span,
     bytes: Vec<u8>,
 }
 
-/// The bytes of `texts` for which `test` holds, given what each was at entry and what it is now.
-fn bytes_where(texts: &[Text], test: impl Fn(u8, u8) -> bool) -> SpanSet {
-    let mut found = SpanSet::default();
-    for Text { span, bytes } in texts {
-        let mut now = bytes.clone();
-        // The call may have unmapped it.
-        if sys::peek(span.start, &mut now).is_ok() {
-            let passed = span.pieces(1).zip(bytes.iter().zip(now)).filter(|&(_, (&before, now))| test(before, now));
-            found.extend(passed.map(|(byte, _)| byte));
-        }
-    }
-    found
+struct Trial<'a> {
+    replay: &'a Replay,
+    texts: Vec<Text>,
 }
 
-/// Ends the worker if the region needs any of `places`.
+/// Ends the worker if the region needs any of the bytes at `places`.
 pub fn try_without(replay: &Replay, places: &SpanSet) -> Result<Blanked> {
-    let space = &replay.space;
     replay.reset_whole()?;
-    let texts: Vec<_> = places.iter().map(|span| Text { span, bytes: space.memory().to_vec(span) }).collect();
-    let call = |is_blanked: bool| {
-        replay.reset_whole()?;
-        for Text { span, bytes } in &texts {
-            let blanks = vec![BLANK; bytes.len()];
-            space.overwrite(span.start, if is_blanked { &blanks } else { bytes })?;
-        }
-        replay.call(replay.dump.snapshot.entry.thunk)
-    };
+    let texts = places.iter().map(|span| Text { span, bytes: replay.space.memory().to_vec(span) }).collect();
+    let trial = Trial { replay, texts };
 
-    let looked_up = watch_getenv(replay, || call(false))?;
-    let untouched = bytes_where(&texts, |before, now| before == now);
-    call(true)?;
-    let result =
-        replay.dump.snapshot.watched.fingerprint().map_err(|errno| anyhow!("cannot read the result: {errno}"))?;
-    let still_blank = bytes_where(&texts, |_, now| now == BLANK);
-    let still_blank: SpanSet = untouched.iter().flat_map(|span| still_blank.within(span)).collect();
+    let looked_up = watch_getenv(replay, || trial.call_with_text())?;
+    let unchanged_with_text = trial.bytes_where(|at_entry, now| now == at_entry);
+    trial.call_blanked()?;
+    let result = replay.dump.snapshot.watched.fingerprint();
+    let result = result.map_err(|errno| anyhow!("cannot read the result: {errno}"))?;
+    let blank = trial.bytes_where(|_, now| now == BLANK);
+    let still_blank: SpanSet = unchanged_with_text.iter().flat_map(|span| blank.within(span)).collect();
 
-    // With the text back wherever neither call wrote, memory must be as the application left it.
-    for Text { span, bytes } in &texts {
-        for part in still_blank.within(*span) {
-            space.overwrite(part.start, &bytes[(part.start - span.start) as usize..][..part.len() as usize])?;
-        }
-    }
+    // Once the text is back wherever neither call has written, the memory must be as the application left it.
+    trial.put_text_back(&still_blank)?;
     replay.verify(", without the environment");
-    if !texts.is_empty() && !take_as_long(call)? {
+    if !trial.texts.is_empty() && !trial.takes_as_long_when_blanked()? {
         end_with(Fault::Wrong("does other work without the environment".into()));
     }
     Ok(Blanked { result, still_blank, looked_up })
 }
 
-fn take_as_long(call: impl Fn(bool) -> Result<Cycles>) -> Result<bool> {
-    let mut with_text = f64::MAX;
-    let mut blanked = f64::MAX;
-    for _ in 0..ROUNDS {
-        with_text = with_text.min(call(false)?.float());
-        blanked = blanked.min(call(true)?.float());
-        if with_text.max(blanked) < OTHER_WORK * with_text.min(blanked) {
-            return Ok(true);
+impl Trial<'_> {
+    fn call_with_text(&self) -> Result<Cycles> {
+        self.replay.reset_whole()?;
+        // A reset does not restore text that an earlier call had blanked on a read-only page.
+        for text in &self.texts {
+            self.replay.space.overwrite(text.span.start, &text.bytes)?;
         }
+        self.replay.call(self.replay.thunk())
     }
-    Ok(false)
+
+    fn call_blanked(&self) -> Result<Cycles> {
+        self.replay.reset_whole()?;
+        for text in &self.texts {
+            self.replay.space.overwrite(text.span.start, &vec![BLANK; text.bytes.len()])?;
+        }
+        self.replay.call(self.replay.thunk())
+    }
+
+    /// Returns the bytes of the texts for which `test` holds. It gets what a byte was at entry, and what it is now.
+    fn bytes_where(&self, test: impl Fn(u8, u8) -> bool) -> SpanSet {
+        let mut passed = SpanSet::new();
+        for text in &self.texts {
+            let mut present = vec![0; text.bytes.len()];
+            // The call may have unmapped the text.
+            if sys::peek(text.span.start, &mut present).is_err() {
+                continue;
+            }
+            for (byte, (&at_entry, &now)) in text.span.pieces(1).zip(text.bytes.iter().zip(&present)) {
+                if test(at_entry, now) {
+                    passed.insert(byte);
+                }
+            }
+        }
+        passed
+    }
+
+    fn put_text_back(&self, places: &SpanSet) -> Result<()> {
+        for text in &self.texts {
+            for part in places.within(text.span) {
+                let offset = (part.start - text.span.start) as usize;
+                self.replay.space.overwrite(part.start, &text.bytes[offset..][..part.len() as usize])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn takes_as_long_when_blanked(&self) -> Result<bool> {
+        let mut with_text = f64::MAX;
+        let mut blanked = f64::MAX;
+        for _ in 0..ROUNDS {
+            with_text = with_text.min(self.call_with_text()?.float());
+            blanked = blanked.min(self.call_blanked()?.float());
+            if with_text.max(blanked) < OTHER_WORK * with_text.min(blanked) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
 }
 
-/// The address of the captured `environ`, and the variables that have been found through it.
-static LOOKUPS: Lock<(Addr, Vec<Addr>)> = Lock::new((Addr(0), Vec::new()));
+struct Lookups {
+    /// The address of the captured variable `environ`.
+    environ: Addr,
+    /// The start of each variable that has been found.
+    found: Vec<Addr>,
+}
 
-/// Returns where each variable starts that `getenv` finds during `call`.
+static LOOKUPS: Lock<Lookups> = Lock::new(Lookups { environ: Addr(0), found: Vec::new() });
+
+/// Returns the start of each variable that `getenv` finds during `call`.
 fn watch_getenv(replay: &Replay, call: impl FnOnce() -> Result<Cycles>) -> Result<Vec<Addr>> {
     let libraries = Libraries::of(&replay.dump.snapshot);
-    // An executable that uses `environ` has its own, and the C library's then stays null.
-    let environ = libraries.definitions("__environ").find(|&at| libraries::word_at(at).is_some_and(|list| list.0 != 0));
-    let Some(environ) = environ else { return call().map(|_| Vec::new()) };
-    LOOKUPS.with(|lookups| lookups.0 = environ);
-    // A preloaded library may stand before the C library's function, and not call it.
-    let functions = ["getenv", "secure_getenv"].into_iter().flat_map(|name| libraries.definitions(name));
-    let patches = functions.map(|function| Patch::leading_to(replay.space.memory(), function, getenv as *const ()));
-    let patches: Vec<_> = patches.collect::<sys::Result<_>>().map_err(anyhow::Error::msg)?;
-    patches.iter().for_each(|patch| patch.set(true));
+    // An executable that uses `environ` has a copy of its own, and the C library's then stays null.
+    let is_in_use = |&environ: &Addr| libraries::word_at(environ).is_some_and(|list| list != Addr(0));
+    let mut patches = Vec::new();
+    if let Some(environ) = libraries.definitions("__environ").find(is_in_use) {
+        LOOKUPS.with(|lookups| lookups.environ = environ);
+        // We patch every definition, since a preloaded library may have its own function that never calls the C library's.
+        for function in libraries.definitions("getenv").chain(libraries.definitions("secure_getenv")) {
+            let patch = Patch::leading_to(replay.space.memory(), function, getenv as *const ());
+            patches.push(patch.map_err(anyhow::Error::msg)?);
+        }
+    }
+    for patch in &patches {
+        patch.apply();
+    }
     let called = call();
-    patches.iter().for_each(|patch| patch.set(false));
-    called.map(|_| LOOKUPS.with(|lookups| std::mem::take(&mut lookups.1)))
+    for patch in &patches {
+        patch.remove();
+    }
+    called?;
+    Ok(LOOKUPS.with(|lookups| std::mem::take(&mut lookups.found)))
 }
 
 /// Stands in for the captured function. It reads no more than that does, so it stays within the dump.
+///
+/// # Safety
+/// `name` must be a C string.
 unsafe extern "C" fn getenv(name: *const c_char) -> Addr {
-    LOOKUPS.with(|(environ, found)| {
-        // SAFETY: the caller passes a C string, and `environ` leads to a list of them that ends in null.
+    LOOKUPS.with(|lookups| {
+        // SAFETY: The caller passes a C string, and `environ` leads to a list of C strings that ends in null. The comparison
+        // stops at the first byte that differs, so at a string's end at the latest.
         unsafe {
             let name = CStr::from_ptr(name).to_bytes();
-            let list = environ.pointer::<*const *const u8>().read();
+            let list = lookups.environ.pointer::<*const *const u8>().read();
             let entries = (0..).map(|index| list.add(index).read()).take_while(|entry| !entry.is_null());
             for entry in entries {
                 if name.iter().chain(b"=").enumerate().all(|(index, &letter)| entry.add(index).read() == letter) {
-                    found.extend((!found.contains(&Addr::of(entry))).then_some(Addr::of(entry)));
+                    if !lookups.found.contains(&Addr::of(entry)) {
+                        lookups.found.push(Addr::of(entry));
+                    }
                     return Addr::of(entry.add(name.len() + 1));
                 }
             }

@@ -1,5 +1,7 @@
-//! The objects that the captured process had loaded, read from their images in memory. A replay may need a library
-//! function that the application's code did not, as a variant does that calls `memset` for a loop.
+//! The executable and the libraries that the captured process had loaded, read from their images in memory.
+//!
+//! A replay may need a library function that the application's code did not. A variant may call `memset` in place of a loop,
+//! and the loader patches `free` and `getenv`.
 
 use cere_dumps_format::dump::{Role, Snapshot};
 use cere_process::{Addr, Span, sys};
@@ -8,31 +10,47 @@ use object::read::elf::{Dyn, GnuHashTable, ProgramHeader, Sym};
 use object::{LittleEndian as Little, Pod};
 use std::collections::BTreeMap;
 
-/// Set in a symbol's version when it is not the default one.
+/// A symbol's version has this bit when it is not the default one.
 const HIDDEN_VERSION: u16 = 0x8000;
+/// The size of a hash table is not stored, so we read up to this much of its mapping.
+const MAX_HASH_TABLE_BYTES: u64 = 1 << 20;
+
+/// What the unwinder needs to know about an executable, a library or a placed variant.
+#[derive(Clone, Copy)]
+pub struct LoadedObject {
+    pub span: Span,
+    /// The address of its `.eh_frame_hdr`.
+    pub unwind_header: Addr,
+}
 
 #[derive(Clone, Copy)]
-pub struct Object {
-    pub span: Span,
-    /// Its `.eh_frame_hdr`.
-    pub unwind_index: Addr,
+struct Export {
+    address: Addr,
+    /// Whether the address is that of a function which chooses the real one for this processor.
+    is_indirect: bool,
 }
+
+type Exports = BTreeMap<Vec<u8>, Export>;
 
 struct Library {
-    object: Object,
-    /// Each exported symbol's address, and whether that is of a function that picks the real one.
-    exports: BTreeMap<Vec<u8>, (Addr, bool)>,
+    object: LoadedObject,
+    exports: Exports,
 }
 
+/// The objects are in order of address.
 pub struct Libraries(Vec<Library>);
 
+/// Copies `count` values out of this process's memory. Returns `None` if they cannot be read.
 pub fn read<T: Pod>(start: Addr, count: usize) -> Option<Vec<T>> {
-    // Words, for their alignment.
-    let mut words = vec![0u64; (count * size_of::<T>()).div_ceil(8)];
-    sys::peek(start, &mut object::bytes_of_slice_mut(&mut words)[..count * size_of::<T>()]).ok()?;
-    Some(object::slice_from_bytes(object::bytes_of_slice(&words), count).ok()?.0.to_vec())
+    let bytes = count * size_of::<T>();
+    // The buffer is made of words, so that it is aligned for `T`.
+    let mut buffer = vec![0u64; bytes.div_ceil(8)];
+    sys::peek(start, &mut object::bytes_of_slice_mut(&mut buffer)[..bytes]).ok()?;
+    let (values, _) = object::slice_from_bytes(object::bytes_of_slice(&buffer), count).ok()?;
+    Some(values.to_vec())
 }
 
+/// Returns the pointer that is stored at `address`, or `None` if it cannot be read.
 pub fn word_at(address: Addr) -> Option<Addr> {
     read(address, 1).map(|words| Addr(words[0]))
 }
@@ -45,62 +63,88 @@ impl Library {
             read(first.start + header.e_phoff.get(Little), header.e_phnum.get(Little).into())?;
         let of_kind = |kind| segments.iter().filter(move |segment| segment.p_type(Little) == kind);
         let bias = first.start - of_kind(elf::PT_LOAD).next()?.p_vaddr(Little);
-        let span =
+        let span_of =
             |segment: &ProgramHeader64<Little>| Span::at(bias + segment.p_vaddr(Little), segment.p_memsz(Little));
-        let object = Object {
-            span: Span::new(first.start, of_kind(elf::PT_LOAD).map(span).next_back()?.end),
-            unwind_index: of_kind(elf::PT_GNU_EH_FRAME).next().map_or(Addr(0), |segment| span(segment).start),
-        };
-        let exports = of_kind(elf::PT_DYNAMIC).next().and_then(|dynamic| exports(span(dynamic), bias, first));
-        Some(Self { object, exports: exports.unwrap_or_default() })
+
+        let end = span_of(of_kind(elf::PT_LOAD).next_back()?).end;
+        let unwind_header = of_kind(elf::PT_GNU_EH_FRAME).next().map_or(Addr(0), |segment| span_of(segment).start);
+        let dynamic = of_kind(elf::PT_DYNAMIC).next().and_then(|segment| DynamicSection::at(span_of(segment), bias));
+        Some(Self {
+            object: LoadedObject { span: Span::new(first.start, end), unwind_header },
+            exports: dynamic.and_then(|dynamic| dynamic.exports(first)).unwrap_or_default(),
+        })
     }
 }
 
-fn exports(dynamic: Span, bias: Addr, first: Span) -> Option<BTreeMap<Vec<u8>, (Addr, bool)>> {
-    let entries: Vec<Dyn64<Little>> = read(dynamic.start, dynamic.len() as usize / size_of::<Dyn64<Little>>())?;
-    let value = |tag| entries.iter().find(|entry| entry.d_tag(Little) == tag).map(|entry| entry.d_val(Little));
-    // The dynamic linker has added the bias to some of them.
-    let address = |tag| value(tag).map(|value| if value < bias.0 { bias + value } else { Addr(value) });
-    let hashes = address(elf::DT_GNU_HASH)?;
-    let hashes: Vec<u32> = read(hashes, (first.end - hashes).min(1 << 20) as usize / 4)?;
-    let hashes = GnuHashTable::<FileHeader64<Little>>::parse(Little, object::bytes_of_slice(&hashes)).ok()?;
-    let count = hashes.symbol_table_length(Little)? as usize;
-    let symbols: Vec<Sym64<Little>> = read(address(elf::DT_SYMTAB)?, count)?;
-    let names: Vec<u8> = read(address(elf::DT_STRTAB)?, value(elf::DT_STRSZ)? as usize)?;
-    let versions =
-        address(elf::DT_VERSYM).and_then(|start| read::<u16>(start, count)).unwrap_or_else(|| vec![0; count]);
-    let export = |(symbol, version): (&Sym64<Little>, u16)| {
-        let name = names.get(symbol.st_name(Little) as usize..)?.split(|&byte| byte == 0).next()?;
-        let is_usable =
-            !symbol.is_undefined(Little) && symbol.st_type() != elf::STT_TLS && version & HIDDEN_VERSION == 0;
-        is_usable.then(|| (name.to_vec(), (bias + symbol.st_value(Little), symbol.st_type() == elf::STT_GNU_IFUNC)))
-    };
-    Some(symbols.iter().zip(versions).filter_map(export).collect())
+struct DynamicSection {
+    entries: Vec<Dyn64<Little>>,
+    /// What the dynamic linker has added to the file's addresses.
+    bias: Addr,
+}
+
+impl DynamicSection {
+    fn at(span: Span, bias: Addr) -> Option<Self> {
+        let entries = read(span.start, span.len() as usize / size_of::<Dyn64<Little>>())?;
+        Some(Self { entries, bias })
+    }
+
+    /// `first` is the object's first mapping, which holds its hash table.
+    fn exports(&self, first: Span) -> Option<Exports> {
+        let value = |tag| self.entries.iter().find(|entry| entry.d_tag(Little) == tag).map(|entry| entry.d_val(Little));
+        // The dynamic linker has already added the bias to some of the addresses.
+        let address = |tag| value(tag).map(|value| if value < self.bias.0 { self.bias + value } else { Addr(value) });
+
+        let count = count_symbols(address(elf::DT_GNU_HASH)?, first)?;
+        let symbols: Vec<Sym64<Little>> = read(address(elf::DT_SYMTAB)?, count)?;
+        let names: Vec<u8> = read(address(elf::DT_STRTAB)?, value(elf::DT_STRSZ)? as usize)?;
+        let versions = address(elf::DT_VERSYM).and_then(|start| read::<u16>(start, count));
+        let versions = versions.unwrap_or_else(|| vec![0; count]);
+
+        let export = |(symbol, version): (&Sym64<Little>, u16)| {
+            if symbol.is_undefined(Little) || symbol.st_type() == elf::STT_TLS || version & HIDDEN_VERSION != 0 {
+                return None;
+            }
+            let name = names.get(symbol.st_name(Little) as usize..)?.split(|&byte| byte == 0).next()?;
+            let address = self.bias + symbol.st_value(Little);
+            Some((name.to_vec(), Export { address, is_indirect: symbol.st_type() == elf::STT_GNU_IFUNC }))
+        };
+        Some(symbols.iter().zip(versions).filter_map(export).collect())
+    }
+}
+
+/// In memory, only the hash table tells how long the symbol table is.
+fn count_symbols(hash_table: Addr, mapping: Span) -> Option<usize> {
+    let bytes = (mapping.end - hash_table).min(MAX_HASH_TABLE_BYTES);
+    let words: Vec<u32> = read(hash_table, bytes as usize / size_of::<u32>())?;
+    let table = GnuHashTable::<FileHeader64<Little>>::parse(Little, object::bytes_of_slice(&words)).ok()?;
+    Some(table.symbol_table_length(Little)? as usize)
 }
 
 impl Libraries {
+    /// Reads the objects of a snapshot that has been restored.
     pub fn of(snapshot: &Snapshot) -> Self {
-        let firsts = snapshot.objects().into_iter().map(|images| images[0]);
-        let headers = firsts.filter(|mapping| matches!(mapping.role, Role::Image { offset: 0, .. }));
-        Self(headers.filter_map(|mapping| Library::at(mapping.span)).collect())
+        let first_images = snapshot.objects().into_iter().map(|images| images[0]);
+        let with_headers = first_images.filter(|image| matches!(image.role, Role::Image { offset: 0, .. }));
+        Self(with_headers.filter_map(|image| Library::at(image.span)).collect())
     }
 
-    pub fn objects(&self) -> impl Iterator<Item = Object> {
+    pub fn objects(&self) -> impl Iterator<Item = LoadedObject> {
         self.0.iter().map(|library| library.object)
     }
 
-    /// The address that each object exports under that name.
+    /// Returns the address that each object exports under that name.
     pub fn definitions(&self, name: &str) -> impl Iterator<Item = Addr> {
-        self.0.iter().filter_map(move |library| Some(library.exports.get(name.as_bytes())?.0))
+        self.0.iter().filter_map(move |library| Some(library.exports.get(name.as_bytes())?.address))
     }
 
+    /// Returns the address of the first object's symbol of that name.
     pub fn find(&self, name: &str) -> Option<Addr> {
-        let &(address, is_chooser) = self.0.iter().find_map(|library| library.exports.get(name.as_bytes()))?;
-        if !is_chooser {
-            return Some(address);
+        let export = self.0.iter().find_map(|library| library.exports.get(name.as_bytes()))?;
+        if !export.is_indirect {
+            return Some(export.address);
         }
-        // SAFETY: the library says that this function takes nothing and returns an address. It reads the processor's
+        // SAFETY: The library says that this function takes nothing and returns an address. It reads the processor's
         // features from the captured dynamic linker, and so chooses as it did for the application.
-        Some(unsafe { std::mem::transmute::<u64, extern "C" fn() -> Addr>(address.0)() })
+        Some(unsafe { std::mem::transmute::<u64, extern "C" fn() -> Addr>(export.address.0)() })
     }
 }

@@ -1,135 +1,72 @@
 //! The loader. `cere export` appends dumps to this executable, and the result is a codelet.
 //!
-//! Each invocation is replayed by a worker, a new process of this same executable, because each needs the
-//! application's addresses to itself and may crash.
+//! # The problem
+//!
+//! A dump holds the application's own machine code, its libraries, and the pages that one call of the region touched. All
+//! of that is full of absolute addresses, so it must be put back exactly where it was, in a process that also holds the
+//! loader. The call must then be shown to compute what the application's did, and be timed many times over, each time from
+//! the same memory and from caches like the application's. The captured code may crash, hang, or try to open files.
+//!
+//! # The approach
+//!
+//! The process that the user starts restores nothing. For each invocation it starts a *worker*, a new process of this same
+//! executable, asks it for times, and prints the report. So each invocation has the application's addresses to itself, and
+//! a crash costs one answer. `cere` talks to the same workers when it matches or tunes a region.
+//!
+//! A worker ([`worker`]) takes these steps:
+//!
+//! 1. It leaves the stack that the kernel gave it, and rebuilds the application's address space ([`space`]). The loader is
+//!    linked, and allocates, at addresses that no application uses. If one of its libraries is in the way, it starts again.
+//! 2. It shuts itself in a sandbox, which turns each system call of the captured code into a signal ([`traps`]).
+//! 3. For a parallel region, it starts the application's threads again ([`team`]).
+//! 4. It calls the region once on the captured stack, and compares the result with the application's ([`replay`]).
+//! 5. On request, it resets the memory, prepares the caches ([`warm`]) and times further calls. It can also try the region
+//!    compiled differently ([`variant`]), or without the environment's text ([`blanking`]).
+//!
+//! # Rules for code in a worker
+//!
+//! Two C libraries live in a worker, the loader's and the application's. While captured code runs, the thread pointer is
+//! the application's. So signal handlers, and functions that captured code calls, use no thread-local variable and no
+//! `errno`. Once the sandbox is up, system calls must go through `cere_process::sys`. The allocator never reuses a small
+//! block, so whatever runs for each repetition should not allocate.
 
-mod answers;
 mod arch;
 mod blanking;
-mod extras;
-mod frames;
-mod huge_pages;
 mod libraries;
+mod options;
+mod own_file;
+mod parent;
 mod patch;
+mod replay;
 mod space;
 mod symbols;
 mod team;
 mod timing;
 mod traps;
-mod turns;
 mod variant;
-mod vdso;
 mod warm;
 mod watch;
 mod worker;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use cere_dumps_format::Invocation;
-use cere_dumps_format::codelet::{Codelet, Member};
+use cere_dumps_format::codelet::{Codelet, Index};
+use cere_dumps_format::envelope::write_atomically;
 use cere_dumps_format::machine::{self, Stopwatch};
-use cere_dumps_format::replay::{Report, ThreadCounts, WRONG_RESULT, Warmup, WarmupChoice};
-use clap::Parser;
+use cere_dumps_format::replay::{Report, WRONG_RESULT, Warmup};
+use options::Options;
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
-use timing::Table;
+use timing::{Chosen, Table};
 
 #[global_allocator]
 static ALLOCATOR: cere_process::heap::Private = cere_process::heap::Private;
 
-const ITSELF: &str = "/proc/self/exe";
 const WRONG_USAGE: u8 = 2;
 
-/// Replays a region of a program from its captured memory, checks the result against the program's own, and times it.
-///
-/// Exit codes: 0 verified, 1 failed, 2 wrong usage, 4 the replay computed a wrong result.
-#[derive(Parser)]
-#[command(name = "codelet", version)]
-struct Options {
-    /// Timed calls of each invocation [default: 10, or as many as fit in 10 s]
-    #[arg(long, value_name = "N", env = "CERE_REPLAY_REPETITIONS", value_parser = clap::value_parser!(u64).range(1..=10_000_000))]
-    repetitions: Option<u64>,
-    /// Stop repeating an invocation after this long
-    #[arg(long, value_name = "MILLISECONDS")]
-    budget: Option<u64>,
-    /// With --threads: go on for up to this long in all, until each speed-up is good to 3%
-    #[arg(long, value_name = "MILLISECONDS", default_value_t = 0)]
-    patience: u64,
-    /// The state before each call: AUTO (the one that matched the application), WORKLOAD, DISTANT, HALF_DISTANT,
-    /// MOSTLY_DISTANT, HALF_EVICTED, EVICTED, SCRUBBED, DISTANT_SCRUBBED, COLD or PAGETRACE
-    #[arg(long, value_name = "MODE", env = "CERE_WARMUP", default_value = "AUTO")]
-    warmup: WarmupChoice,
-    /// Replay this invocation alone
-    #[arg(long, value_name = "N")]
-    invocation: Option<Invocation>,
-    /// Threads to replay with, such as 2 or 1,2,4. A serial region takes only 1 [default: the application's]
-    #[arg(long, value_name = "LIST", conflicts_with_all = ["counters", "plugin_instr", "debug"])]
-    threads: Option<ThreadCounts>,
-    /// With another number of threads, accept floating-point results within this relative error
-    #[arg(long, value_name = "REL", requires = "threads", value_parser = cere_dumps_format::replay::fraction)]
-    tolerance: Option<f64>,
-    /// Give speed-ups even where other work on the machine has spoilt the times
-    #[arg(long, env = "CERE_ALLOW_BUSY", value_parser = clap::builder::BoolishValueParser::new())]
-    allow_busy: bool,
-    /// How to bind the threads: false, true, primary, close or spread [default: as OMP_PROC_BIND or KMP_AFFINITY says,
-    /// or else as the application did]
-    #[arg(long, value_name = "POLICY")]
-    proc_bind: Option<String>,
-    /// Where to bind them, such as cores, sockets or {0,1},{2,3} [default: OMP_PLACES]
-    #[arg(long, value_name = "PLACES")]
-    places: Option<String>,
-    /// Print the result as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    tools: watch::Options,
-    /// A call is stopped after ten times this many seconds
-    #[arg(long, env = "TIMEOUT_SECONDS", default_value_t = 60, hide = true, value_parser = clap::value_parser!(u32).range(1..))]
-    timeout: u32,
-    /// Be the worker for the member at this position
-    #[arg(long, hide = true)]
-    worker: Option<usize>,
-    /// How often that worker has found its addresses taken
-    #[arg(long, hide = true, default_value_t = 0)]
-    attempt: u64,
-    /// The codelet whose member that worker holds
-    #[arg(long, hide = true, default_value = ITSELF)]
-    dumps: PathBuf,
-    /// Have that worker make one call, between marks
-    #[arg(long, hide = true)]
-    marked: bool,
-}
-
-impl Options {
-    fn binding(&self) -> [Option<String>; 2] {
-        let variable = |name: &str| std::env::var(name).ok();
-        match [self.proc_bind.clone(), self.places.clone()] {
-            [None, None] => cere_dumps_format::team::binding(variable),
-            [policy, places] => [policy.or(variable("OMP_PROC_BIND")), places.or(variable("OMP_PLACES"))],
-        }
-    }
-
-    fn for_worker(&self) -> Vec<String> {
-        binding_options(&self.binding()).chain([format!("--timeout={}", self.timeout)]).collect()
-    }
-}
-
-fn binding_options(binding: &[Option<String>; 2]) -> impl Iterator<Item = String> {
-    ["proc-bind", "places"]
-        .into_iter()
-        .zip(binding)
-        .filter_map(|(name, value)| Some(format!("--{name}={}", value.as_ref()?)))
-}
-
 fn main() -> ExitCode {
-    let options = extras::options::<Options>();
-    run(options).unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
-        ExitCode::FAILURE
-    })
-}
-
-fn run(options: Options) -> Result<ExitCode> {
+    let options = Options::read();
     if let Some(position) = options.worker {
         worker::run(worker::Job {
             position,
@@ -140,52 +77,86 @@ fn run(options: Options) -> Result<ExitCode> {
             is_marked: options.marked,
         });
     }
-    let stopwatch = Stopwatch::start();
-    let codelet = Codelet::open(Path::new(ITSELF)).map_err(unreadable)?;
-    let warmup = options.warmup.0.unwrap_or(codelet.index.warmup);
-    let members = &codelet.index.members;
-    let wanted = |(_, member): &(usize, &Member)| options.invocation.is_none_or(|only| only == member.invocation);
-    let chosen: Vec<_> = members.iter().enumerate().filter(wanted).collect();
-    let held: Vec<_> = members.iter().map(|member| member.invocation.to_string()).collect();
-    ensure!(!chosen.is_empty(), "this codelet holds only these invocations: {}", held.join(", "));
-    options.tools.yield_to_debugger(chosen[0].0)?;
+    replay_and_report(&options).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
 
-    let is_serial = members.iter().all(|member| member.dump.team.is_none());
-    if is_serial && options.threads.iter().flat_map(|counts| &counts.0).any(|&threads| threads > 1) {
+fn replay_and_report(options: &Options) -> Result<ExitCode> {
+    let stopwatch = Stopwatch::start();
+    let codelet = Codelet::open(Path::new(own_file::PATH)).map_err(own_file::unreadable)?;
+    let chosen = choose_members(&codelet.index, options.invocation)?;
+    options.tools.yield_to_debugger(chosen[0].position)?;
+
+    let is_serial = codelet.index.members.iter().all(|member| member.dump.team.is_none());
+    let wants_threads = options.threads.as_ref().is_some_and(|counts| counts.0.iter().any(|&threads| threads > 1));
+    if is_serial && wants_threads {
         eprintln!("error: this region is serial, so --threads takes only 1");
         return Ok(ExitCode::from(WRONG_USAGE));
     }
-    for (_, Member { invocation, dump, .. }) in &chosen {
-        if warmup == Warmup::Pagetrace && !dump.history.complete {
+
+    let report = measure(&codelet.index, &chosen, options, &stopwatch)?;
+    let code = if report.verified { ExitCode::SUCCESS } else { ExitCode::from(WRONG_RESULT) };
+    if own_file::extras().stand_in.as_ref().is_some_and(|stand_in| stand_in.writes_cycles) {
+        write_timer_file(&report)?;
+    }
+    let counted = options.tools.watch(&codelet, report, options.json)?;
+    let text = if options.json { serde_json::to_string(&counted)? } else { counted.to_string() };
+    writeln!(std::io::stdout(), "{text}")?;
+    Ok(code)
+}
+
+/// Returns all members, or the one that the user has named. The list is never empty.
+fn choose_members(index: &Index, only: Option<Invocation>) -> Result<Vec<Chosen<'_>>> {
+    let mut chosen = Vec::new();
+    for (position, member) in index.members.iter().enumerate() {
+        if only.is_none_or(|only| only == member.invocation) {
+            chosen.push(Chosen { position, member });
+        }
+    }
+    if chosen.is_empty() {
+        let held: Vec<_> = index.members.iter().map(|member| member.invocation.to_string()).collect();
+        bail!("this codelet holds only these invocations: {}", held.join(", "));
+    }
+    Ok(chosen)
+}
+
+fn measure(index: &Index, chosen: &[Chosen], options: &Options, stopwatch: &Stopwatch) -> Result<Report> {
+    let warmup = options.warmup.0.unwrap_or(index.warmup);
+    for Chosen { member, .. } in chosen {
+        if warmup == Warmup::Pagetrace && !member.dump.history.complete {
+            let invocation = member.invocation;
             eprintln!("note: the page trace before invocation {invocation} is partial, so its caches start colder");
         }
     }
-    let table = Table::measure(&chosen, warmup, &options)?;
-    let (reason, invocations) = (table.reason(), table.shown().invocations.clone());
-    let (verified, predicted_cycles) =
-        (reason.is_none(), table.shown().predicted_cycles().filter(|_| reason.is_none()));
-    let region = codelet.index.region.clone();
-    let (tsc_hz, processor) = (Some(stopwatch.ticks_per_second()), Some(machine::cpu_field("model name")));
-    let application = codelet.index.application.clone().filter(|_| options.invocation.is_none());
-    let parallel = table.parallel(&chosen, application.as_ref(), &options);
-    let report = Report {
-        region,
+    let table = Table::measure(chosen, warmup, options)?;
+    let reason = table.reason();
+    let verified = reason.is_none();
+    // One invocation alone does not stand for the region's part in the run.
+    let application = if options.invocation.is_none() { index.application.clone() } else { None };
+    Ok(Report {
+        region: index.region.clone(),
         verified,
         reason,
         warmup,
-        predicted_cycles,
-        invocations,
-        tsc_hz,
-        processor,
+        predicted_cycles: if verified { table.shown().predicted_cycles() } else { None },
+        invocations: table.shown().invocations.clone(),
+        tsc_hz: Some(stopwatch.ticks_per_second()),
+        processor: Some(machine::cpu_field("model name")),
+        parallel: table.parallel(chosen, application.as_ref(), options),
         application,
-        parallel,
-    };
-    let report = options.tools.watch(&codelet, report, options.json)?;
-    let text = if options.json { serde_json::to_string(&report)? } else { report.to_string() };
-    writeln!(std::io::stdout(), "{text}")?;
-    Ok(if verified { ExitCode::SUCCESS } else { ExitCode::from(WRONG_RESULT) })
+    })
 }
 
-fn unreadable(error: cere_dumps_format::Error) -> anyhow::Error {
-    anyhow::anyhow!("this codelet cannot be read ({}). Copy or export it again, and do not strip it", error.problem)
+/// Writes the file that CERE's timer leaves in the folder of a run.
+fn write_timer_file(report: &Report) -> Result<()> {
+    let name = &report.region;
+    for replayed in &report.invocations {
+        write_atomically(format!("{name}.csv").as_ref(), 0o666, |file| {
+            writeln!(file, "Codelet Name,Call Count,CPU_CLK_UNHALTED_CORE")?;
+            writeln!(file, "{name},{},{}", replayed.repetitions, replayed.total_cycles)
+        })?;
+    }
+    Ok(())
 }

@@ -1,9 +1,9 @@
-//! Lets profilers and debuggers name the replayed code, which they can only do for code that comes from a file.
+//! Lets profilers and debuggers name the replayed code, which they can only do for code that is mapped from a file.
 //!
-//! Each loaded object's text is mapped again from a file that holds the very bytes of the dump: the original if it is
-//! still there, or else the copy that the codelet carries.
+//! Each loaded object's code is mapped again from a file that holds the very bytes of the dump. That is the original file if
+//! it is still there, and otherwise the copy that the codelet carries.
 
-use crate::extras;
+use crate::own_file;
 use cere_dumps_format::dump::{Mapping, Role, Snapshot};
 use cere_process::{Addr, ForeignMemory, PAGE, sys};
 use std::ffi::OsStr;
@@ -13,59 +13,81 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-/// A loaded object, and the file that it now comes from.
-pub struct Object {
+/// A file is compared with an image in pieces of this size.
+const PIECE_BYTES: u64 = 64 * PAGE;
+
+/// A loaded object whose code now comes from a file.
+pub struct MappedObject {
     pub file: PathBuf,
-    /// Where its first byte is.
+    /// Where the file's first byte is.
     pub start: Addr,
 }
 
-fn offset(image: &Mapping) -> u64 {
+fn offset_in_file(image: &Mapping) -> u64 {
     match image.role {
         Role::Image { offset, .. } => offset,
         _ => 0,
     }
 }
 
-/// Objects without such a file stay as they are, and nameless.
-pub fn map_from_files(snapshot: &Snapshot, memory: ForeignMemory) -> Vec<Object> {
-    let of_object = |images: &[&Mapping]| {
-        let name = &images[0].name;
-        let carried = extras::own().objects.iter().filter(|one| one.path == *name);
-        let original = PathBuf::from(OsStr::from_bytes(name));
-        let mut candidates = [original].into_iter().chain(carried.filter_map(|one| extras::unpack(one).ok()));
-        let file = candidates.find(|path| map(path, images, memory).is_some())?;
-        Some(Object { file, start: images[0].span.start }).filter(|_| offset(images[0]) == 0)
-    };
-    let has_code = |images: &&[&Mapping]| images.iter().any(|image| image.access.executable());
-    snapshot.objects().iter().map(Vec::as_slice).filter(has_code).filter_map(of_object).collect()
+/// An object for which no such file is found stays as it is, and has no names.
+pub fn map_from_files(snapshot: &Snapshot, memory: ForeignMemory) -> Vec<MappedObject> {
+    let mut mapped = Vec::new();
+    for images in snapshot.objects() {
+        let has_code = images.iter().any(|image| image.access.executable());
+        if has_code
+            && let Some(file) = map_from_any_file(&images, memory)
+            && offset_in_file(images[0]) == 0
+        {
+            mapped.push(MappedObject { file, start: images[0].span.start });
+        }
+    }
+    mapped
 }
 
-fn map(path: &Path, images: &[&Mapping], memory: ForeignMemory) -> Option<()> {
-    let file = path.is_file().then(|| File::open(path))?.ok()?;
-    images.iter().all(|image| holds(&file, image, memory)).then_some(())?;
+/// Returns the file that the object's code has been mapped from. A carried copy is unpacked only if the original will not do.
+fn map_from_any_file(images: &[&Mapping], memory: ForeignMemory) -> Option<PathBuf> {
+    let name = &images[0].name;
+    let original = PathBuf::from(OsStr::from_bytes(name));
+    if map_from(&original, images, memory) {
+        return Some(original);
+    }
+    let carried = own_file::extras().objects.iter().filter(|carried| carried.path == *name);
+    carried.filter_map(|carried| own_file::unpack(carried).ok()).find(|copy| map_from(copy, images, memory))
+}
+
+/// Returns false if the file differs from the images, or cannot be mapped.
+fn map_from(path: &Path, images: &[&Mapping], memory: ForeignMemory) -> bool {
+    // Opening a named pipe would wait for ever.
+    if !path.is_file() {
+        return false;
+    }
+    let Ok(file) = File::open(path) else { return false };
+    if !images.iter().all(|image| is_in_file(image, &file, memory)) {
+        return false;
+    }
     for image in images.iter().filter(|image| image.access.executable()) {
         let flags = (libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_POPULATE) as u64;
-        let (span, descriptor) = (image.span, file.as_raw_fd() as u64);
-        // SAFETY: the addresses are the application's, and get the bytes that they have. A folder that allows no
-        // execution is refused before anything is unmapped.
-        unsafe {
-            sys::call(
-                libc::SYS_mmap,
-                [span.start.0, span.len(), image.access.0.into(), flags, descriptor, offset(image)],
-            )
+        let descriptor = file.as_raw_fd() as u64;
+        let arguments =
+            [image.span.start.0, image.span.len(), image.access.0.into(), flags, descriptor, offset_in_file(image)];
+        // SAFETY: The addresses are the application's, and they get the bytes that they already have. A file system that
+        // allows no execution is refused before anything is unmapped.
+        if unsafe { sys::call(libc::SYS_mmap, arguments) }.is_err() {
+            return false;
         }
-        .ok()?;
     }
-    Some(())
+    true
 }
 
-fn holds(file: &File, image: &Mapping, memory: ForeignMemory) -> bool {
-    let mut bytes = vec![0; 64 * PAGE as usize];
-    image.span.pieces(bytes.len() as u64).all(|piece| {
-        let bytes = &mut bytes[..piece.len() as usize];
-        let length = file.read_at(bytes, offset(image) + (piece.start - image.span.start)).unwrap_or(0);
+fn is_in_file(image: &Mapping, file: &File, memory: ForeignMemory) -> bool {
+    let mut buffer = vec![0; PIECE_BYTES as usize];
+    image.span.pieces(PIECE_BYTES).all(|piece| {
+        let bytes = &mut buffer[..piece.len() as usize];
+        let length = file.read_at(bytes, offset_in_file(image) + (piece.start - image.span.start)).unwrap_or(0);
+        // The file may end within the last page, whose rest then reads as zeros. A page wholly past its end would fault.
         bytes[length..].fill(0);
-        length + PAGE as usize > bytes.len() && memory.to_vec(piece) == bytes
+        let reaches_last_page = length + PAGE as usize > bytes.len();
+        reaches_last_page && memory.holds(piece.start, bytes)
     })
 }

@@ -6,8 +6,8 @@ use cere_dumps_format::replay::Warmup;
 use cere_process::arch::{clock, core_cache_bytes, finish_evictions};
 use cere_process::{Addr, ForeignMemory, PAGE, Span, SpanSet, heap, sys};
 
-/// A Skylake Xeon drops the lines that a core pushes out, and keeps them in the shared cache only once they have come back
-/// twice. Large data would take too long for this.
+/// How often small data is pushed out of the core's cache. A Skylake Xeon drops the lines that a core pushes out, and keeps
+/// them in the shared cache only once they have come back twice. Large data is pushed once, since it would take too long.
 const PUSHES: u32 = 4;
 
 pub struct Warmer {
@@ -15,81 +15,121 @@ pub struct Warmer {
     memory: ForeignMemory,
     /// The working set, or one thread's part of it.
     pages: SpanSet,
-    /// Twice the core's own cache, since replacement is not strictly by age.
+    /// Reading this much pushes everything else out of the core's own cache. It is twice that cache's size, since a cache does
+    /// not replace lines strictly by age.
     pushing_bytes: u64,
     /// Pages of our own, whose only job is to push others out.
     filler: Span,
 }
 
 impl Warmer {
-    pub fn new(dump: &'static Dump, memory: ForeignMemory) -> Self {
-        Self::of_part(dump, memory, dump.snapshot.working_set.clone())
-    }
-
-    pub fn of_part(dump: &'static Dump, memory: ForeignMemory, pages: SpanSet) -> Self {
+    pub fn new(dump: &'static Dump, memory: ForeignMemory, pages: SpanSet) -> Self {
         Self { dump, memory, pages, pushing_bytes: 2 * core_cache_bytes(), filler: Span::at(Addr(0), 0) }
     }
 
-    fn filler(&mut self, bytes: u64) -> sys::Result<Span> {
-        if self.filler.len() < bytes {
-            self.filler = heap::pages(bytes)?;
-            // Pages that are only read would all be one page.
-            self.filler.pages().for_each(|page| self.memory.write(page.start, &[1]));
-        }
-        Ok(Span::at(self.filler.start, bytes))
-    }
-
+    /// Brings about `state` on the calling thread's core. It fails only for lack of memory.
     pub fn warm(&mut self, state: Warmup) -> sys::Result<()> {
-        let (Dump { snapshot, history, .. }, memory) = (self.dump, self.memory);
-        // A cache keeps what is used again, so one pass leaves much of the reset's backup in it.
-        let read = |pages: &SpanSet| (0..2).flat_map(|_| pages.iter()).for_each(|span| memory.touch(span));
         match state {
-            Warmup::Workload | Warmup::Scrubbed => read(&self.pages),
-            Warmup::HalfDistant
-            | Warmup::MostlyDistant
-            | Warmup::Distant
-            | Warmup::HalfEvicted
-            | Warmup::DistantScrubbed => {
-                let filler = self.filler(self.pushing_bytes)?;
-                let is_small = self.pages.bytes() <= 2 * self.pushing_bytes;
-                for _ in 0..if is_small { PUSHES } else { 1 } {
-                    read(&self.pages);
-                    memory.touch(filler);
-                }
-                // Each page's first or second half, in turn, so that every set of the cache loses as much.
-                let is_chosen = |half: &Span| (half.start.0 / PAGE + half.start.0 / (PAGE / 2)).is_multiple_of(2);
-                let halves = self.pages.iter().flat_map(|span| span.pieces(PAGE / 2)).filter(is_chosen);
-                match state {
-                    Warmup::HalfDistant => halves.for_each(|half| memory.touch(half)),
-                    // Whole pages: the prefetcher runs on past a quarter of one, and brings in half as much again.
-                    Warmup::MostlyDistant => {
-                        self.pages.iter().flat_map(|span| span.pages()).step_by(4).for_each(|page| memory.touch(page))
-                    }
-                    Warmup::HalfEvicted => halves.for_each(|half| memory.evict(half)),
-                    _ => {}
+            Warmup::Workload | Warmup::Scrubbed => self.read_pages(),
+            Warmup::Distant | Warmup::DistantScrubbed => self.push_to_shared_cache()?,
+            Warmup::HalfDistant => {
+                self.push_to_shared_cache()?;
+                for half in self.alternating_halves() {
+                    self.memory.touch(half);
                 }
             }
-            Warmup::Evicted => self.pages.iter().for_each(|span| memory.evict(span)),
-            Warmup::Cold => {
-                self.pages.iter().chain(snapshot.images().map(|image| image.span)).for_each(|span| memory.evict(span))
+            Warmup::MostlyDistant => {
+                self.push_to_shared_cache()?;
+                // We read every fourth page whole. The prefetcher would run on past a quarter of each page, and bring in half
+                // as much again.
+                for page in self.pages.iter().flat_map(Span::pages).step_by(4) {
+                    self.memory.touch(page);
+                }
             }
-            Warmup::Pagetrace => {
-                let mut stand_ins = self.filler(history.pages.iter().map(|span| span.len()).sum())?.pages();
-                self.warm(Warmup::Cold)?;
-                let or_stand_in =
-                    |page: Span| if snapshot.working_set.contains(page.start) { Some(page) } else { stand_ins.next() };
-                history
-                    .pages
-                    .iter()
-                    .flat_map(|span| span.pages())
-                    .filter_map(or_stand_in)
-                    .for_each(|page| memory.touch(page));
+            Warmup::HalfEvicted => {
+                self.push_to_shared_cache()?;
+                for half in self.alternating_halves() {
+                    self.memory.evict(half);
+                }
             }
+            Warmup::Evicted => self.evict_pages(),
+            Warmup::Cold => self.evict_pages_and_code(),
+            Warmup::Pagetrace => self.follow_page_trace()?,
         }
         finish_evictions();
         if let Warmup::Scrubbed | Warmup::DistantScrubbed = state {
             scrub_predictor(clock());
         }
         Ok(())
+    }
+
+    /// A cache keeps what is used again, so after one pass it would still hold much of the backup that the reset has read.
+    fn read_pages(&self) {
+        for _ in 0..2 {
+            for span in self.pages.iter() {
+                self.memory.touch(span);
+            }
+        }
+    }
+
+    fn push_to_shared_cache(&mut self) -> sys::Result<()> {
+        let filler = self.filler(self.pushing_bytes)?;
+        let is_small = self.pages.bytes() <= 2 * self.pushing_bytes;
+        let pushes = if is_small { PUSHES } else { 1 };
+        for _ in 0..pushes {
+            self.read_pages();
+            self.memory.touch(filler);
+        }
+        Ok(())
+    }
+
+    /// Returns the first half of one page and the second half of the next, so that every set of the cache gets as many lines.
+    fn alternating_halves(&self) -> impl Iterator<Item = Span> {
+        const HALF: u64 = PAGE / 2;
+        let is_chosen = |half: &Span| (half.start.0 / PAGE + half.start.0 / HALF).is_multiple_of(2);
+        self.pages.iter().flat_map(|span| span.pieces(HALF)).filter(is_chosen)
+    }
+
+    fn evict_pages(&self) {
+        for span in self.pages.iter() {
+            self.memory.evict(span);
+        }
+    }
+
+    fn evict_pages_and_code(&self) {
+        self.evict_pages();
+        for image in self.dump.snapshot.images() {
+            self.memory.evict(image.span);
+        }
+    }
+
+    /// Reads the pages that the application used before the invocation, in order. A page of ours stands in for each one that
+    /// the dump does not hold.
+    fn follow_page_trace(&mut self) -> sys::Result<()> {
+        let Dump { snapshot, history, .. } = self.dump;
+        let traced_bytes = history.pages.iter().map(|span| span.len()).sum();
+        let mut stand_ins = self.filler(traced_bytes)?.pages();
+        self.evict_pages_and_code();
+        finish_evictions();
+        for page in history.pages.iter().flat_map(|span| span.pages()) {
+            if snapshot.working_set.contains(page.start) {
+                self.memory.touch(page);
+            } else if let Some(stand_in) = stand_ins.next() {
+                self.memory.touch(stand_in);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns that many bytes of filler, and maps them if there are not enough yet.
+    fn filler(&mut self, bytes: u64) -> sys::Result<Span> {
+        if self.filler.len() < bytes {
+            self.filler = heap::pages(bytes)?;
+            // Pages that are only ever read would all be the kernel's one page of zeros.
+            for page in self.filler.pages() {
+                self.memory.write(page.start, &[1]);
+            }
+        }
+        Ok(Span::at(self.filler.start, bytes))
     }
 }

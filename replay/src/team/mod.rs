@@ -1,20 +1,39 @@
-//! Replays a region on the application's own OpenMP runtime, with the application's number of threads or another.
+//! Replays a parallel region on the application's own OpenMP runtime, with the application's number of threads or another.
 //!
-//! The runtime's memory is restored once and then left to it, so its threads live on from call to call as they did in
-//! the application. Between requests they are parked, or they would spin on the cores that the next measurement needs.
+//! # The problem
+//!
+//! A parallel region depends on more than memory. The runtime has idle threads, settings, locks and `threadprivate`
+//! variables, and a fresh runtime would have none of them. The threads finish in any order, so sums differ a little from
+//! call to call. Each thread has its own caches, and perhaps its own heap. And the user wants to know how the region scales
+//! to numbers of threads that the application never had.
+//!
+//! # The approach
+//!
+//! The dump holds the runtime's memory and its threads' registers. The [`pool`] starts those threads again, and makes new
+//! ones when the runtime asks for more. The runtime's memory is restored once and then left to it, so its threads live on
+//! from call to call as they did in the application. Whenever the loader needs something done on each thread, it runs a
+//! parallel region of its own on that runtime.
+//!
+//! Between requests the threads are parked, or they would spin on the cores that the next measurement needs. When they wake,
+//! the loader puts them on cores ([`binding`]). One call shows which thread uses which pages ([`owners`]), and before each
+//! timed call every thread warms its own.
+//!
+//! The [`result`] is compared byte by byte with the application's, and only words that turn out to be floating-point
+//! [`numbers`] may differ, within a tolerance. A team of another size that allocates gets [`heaps`] of its own.
 
-mod affinity;
+mod binding;
 pub mod heaps;
 mod numbers;
 pub mod owners;
-pub mod places;
 pub mod pool;
 mod result;
+
+pub use binding::{Binding, BindingSettings};
 
 use crate::patch::Patch;
 use crate::space::Space;
 use crate::warm::Warmer;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::dump::Dump;
 use cere_dumps_format::replay::Warmup;
@@ -22,281 +41,353 @@ use cere_dumps_format::team::Team;
 use cere_process::arch::{self, BorrowedThread, RETURN};
 use cere_process::openmp::in_parallel;
 use cere_process::sys::{self, Errno};
-use cere_process::{Access, Addr, ForeignMemory, Lock, Span, SpanSet};
+use cere_process::{Addr, ForeignMemory, Lock, PAGE, SpanSet};
 use cere_replay_protocol::Fault;
 use heaps::Heaps;
-use places::Binding;
-use result::{CallAgain, Expected, Experiment};
+use owners::FirstUse;
+use result::{Allowance, CallAgain, Expected, Experiment};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// Words that depend on the number of threads: a partial sum, a count of calls, a loop counter that is shared by mistake.
-const BLEMISHES_A_THREAD: usize = 4;
+/// With another number of threads, this many wrong words for each thread are only a blemish. They may be partial sums, counts
+/// of calls, or a loop counter that is shared by mistake.
+const BLEMISHES_PER_THREAD: usize = 4;
 /// How many other numbers of threads may be tried, to find out whether a word is a floating-point number.
 const SMALLER_TEAMS: usize = 3;
 
-/// One thread's part in preparing a call.
+/// The pages that one thread prepares before a call.
 struct Share {
     pages: SpanSet,
     warmer: Lock<Warmer>,
 }
 
-pub struct Crew {
-    pub team: &'static Team,
+/// Bytes that each reset writes back.
+struct SavedBytes {
+    start: Addr,
+    bytes: Vec<u8>,
+}
+
+/// The threads that replay a parallel region.
+///
+/// A thread has two numbers. Its *index* is the one that OpenMP gives it in the present team, and its *pool number* stays the
+/// same for its whole life. The worker's first thread has 0 for both.
+pub struct ReplayTeam {
+    /// The relative error that the user allows, where that is more than the dump's own tolerance.
+    pub user_tolerance: f64,
+    captured: &'static Team,
     dump: &'static Dump,
     memory: ForeignMemory,
     binding: Binding,
     expected: Expected,
-    /// Makes a `num_threads` clause do nothing.
-    no_clause: Patch,
-    pub threads: u32,
-    /// What the user allows beyond the dump's own tolerance.
-    pub leeway: f64,
-    /// Each thread's number in the pool.
-    seats: Vec<usize>,
+    /// While this is applied, a `num_threads` clause does nothing.
+    ignore_clause: Patch,
+    threads: u32,
+    /// Each thread's pool number, by index.
+    pool_numbers: Vec<usize>,
+    /// Each thread's share, by index.
     shares: Vec<Share>,
-    /// The variables of the threads that the application did not have, as they were at first.
-    added_variables: Vec<(Addr, Vec<u8>)>,
+    /// The first values of the thread-local variables of those threads that the application did not have.
+    added_variables: Vec<SavedBytes>,
     heaps: Option<Heaps>,
 }
 
-fn failed(errno: Errno) -> anyhow::Error {
-    anyhow::anyhow!("cannot run the region's threads: {errno}")
+fn thread_error(errno: Errno) -> anyhow::Error {
+    anyhow!("cannot run the region's threads: {errno}")
 }
 
-impl Crew {
-    /// Before the sandbox. `None` for a serial region.
+impl ReplayTeam {
+    /// Returns `None` for a serial region. This must be called before the sandbox is up, and starts no thread yet.
     pub fn new(
         codelet: &Codelet,
         dump: &'static Dump,
         space: &mut Space,
-        binding: &[Option<String>; 2],
+        binding: &BindingSettings,
     ) -> Result<Option<Self>> {
-        let (Some(team), memory) = (&dump.team, space.memory()) else { return Ok(None) };
-        let binding = Binding::of_team(team, binding).map_err(anyhow::Error::msg)?;
-        // Another number of threads takes other paths through the runtime.
+        let Some(captured) = &dump.team else { return Ok(None) };
+        let memory = space.memory();
+        let binding = Binding::of_team(captured, binding).map_err(anyhow::Error::msg)?;
+        // Another number of threads takes other paths through the runtime, which may need more stack.
         space.deepen_stack(0)?;
-        let access =
-            |at| dump.snapshot.mappings.iter().find(|one| one.span.contains(at)).map_or(Access::READ, |one| one.access);
-        pool::install(team, dump.snapshot.entry.thread_pointer, memory, access).map_err(failed)?;
-        let no_clause = Patch::new(memory, team.functions.clause, &RETURN).map_err(failed)?;
-        let (expected, threads) = (Expected::of(codelet, dump, space)?, team.threads);
-        let (leeway, seats, shares, added_variables, heaps) = Default::default();
+        pool::install(captured, &dump.snapshot, memory).map_err(thread_error)?;
+        let ignore_clause = Patch::new(memory, captured.functions.clause, &RETURN).map_err(thread_error)?;
         Ok(Some(Self {
-            team,
+            user_tolerance: 0.0,
+            captured,
             dump,
             memory,
             binding,
-            expected,
-            no_clause,
-            threads,
-            leeway,
-            seats,
-            shares,
-            added_variables,
-            heaps,
+            expected: Expected::of(codelet, dump, space)?,
+            ignore_clause,
+            threads: captured.threads,
+            pool_numbers: Vec::new(),
+            shares: Vec::new(),
+            added_variables: Vec::new(),
+            heaps: None,
         }))
     }
 
-    /// Inside the sandbox.
+    /// Starts the application's threads again. The sandbox must be up, so that they inherit it.
     pub fn resume(&self) -> Result<()> {
-        pool::resume().map_err(failed)
+        pool::resume().map_err(thread_error)
     }
 
+    pub fn threads(&self) -> u32 {
+        self.threads
+    }
+
+    fn has_captured_size(&self) -> bool {
+        self.threads == self.captured.threads
+    }
+
+    /// Runs `action` on the thread-local storage of the thread that entered the region in the application.
     fn as_thread_0(&self, action: impl FnOnce()) -> Result<()> {
-        // SAFETY: all that this module runs here is the captured runtime, and closures without thread-local variables.
-        let _thread = unsafe { BorrowedThread::enter(self.dump.snapshot.entry.thread_pointer) }.map_err(failed)?;
+        // SAFETY: This module runs only the captured runtime here, and closures that use no thread-local variable.
+        let _thread =
+            unsafe { BorrowedThread::enter(self.dump.snapshot.entry.thread_pointer) }.map_err(thread_error)?;
         action();
         Ok(())
     }
 
-    /// Runs `work` on each of the team's threads.
-    fn each(&self, work: &(dyn Fn(usize) + Sync)) -> Result<()> {
-        // SAFETY: the dump names that function, and the storage is the captured thread's.
-        self.as_thread_0(|| unsafe { in_parallel(self.team.functions.fork, work) })
+    /// Runs `work` on each of the team's threads, with the thread's index.
+    fn on_each_thread(&self, work: &(dyn Fn(usize) + Sync)) -> Result<()> {
+        // SAFETY: The dump names that function, and the storage is the captured thread's.
+        self.as_thread_0(|| unsafe { in_parallel(self.captured.functions.fork, work) })
     }
 
-    /// Has the next regions take that many threads, whatever a clause says. It neither starts nor places any.
+    /// Makes the next calls take that many threads, whatever a clause says. It neither starts nor places any.
     pub fn ask_for(&mut self, threads: u32) -> Result<()> {
         self.threads = threads;
         self.tell_runtime(threads)
     }
 
     fn tell_runtime(&self, threads: u32) -> Result<()> {
-        self.no_clause.set(threads != self.team.threads);
-        // SAFETY: the dump names that function.
-        let set = unsafe { std::mem::transmute::<u64, extern "C" fn(i32)>(self.team.functions.set_threads.0) };
-        self.as_thread_0(|| set(threads as i32))
+        if threads == self.captured.threads {
+            self.ignore_clause.remove();
+        } else {
+            self.ignore_clause.apply();
+        }
+        // SAFETY: The dump names that function, which is `omp_set_num_threads`.
+        let set_threads =
+            unsafe { std::mem::transmute::<u64, extern "C" fn(i32)>(self.captured.functions.set_threads.0) };
+        self.as_thread_0(|| set_threads(threads as i32))
     }
 
-    /// Forms a team of that size, straight after a reset.
-    pub fn seat(&mut self, threads: u32, space: &Space) -> Result<()> {
-        pool::each_member(|_, member| member.berth.release());
+    /// Forms a team of that size. The memory must just have been reset.
+    pub fn form(&mut self, threads: u32, space: &Space) -> Result<()> {
+        pool::release_all();
         self.ask_for(threads)?;
-        let (known, ids) = (pool::members().len(), Lock::new(vec![0; threads as usize]));
-        self.each(&|index| _ = ids.with(|ids| ids.get_mut(index).map(|id| *id = sys::thread_id())))?;
-        let (ids, members) = (ids.with(std::mem::take), pool::members());
+        let known_threads = pool::threads().len();
+        // The runtime starts any threads that it lacks in this first parallel region.
+        let ids = self.gather(sys::thread_id)?;
         ensure!(
             !ids.contains(&0),
             "the application's OpenMP runtime gives no {threads} threads: see its OMP_THREAD_LIMIT"
         );
-        self.seats =
-            ids.iter().map(|id| members.iter().position(|member| member.id == *id).map_or(0, |at| at + 1)).collect();
-        let added = members[known..].iter().flat_map(|member| &member.variables);
-        self.added_variables.extend(added.map(|&span| (span.start, self.memory.to_vec(span))));
-        self.rest();
+        let pool = pool::threads();
+        let pool_number = |&id: &u64| pool.iter().position(|thread| thread.id == id).map_or(0, |position| position + 1);
+        self.pool_numbers = ids.iter().map(pool_number).collect();
+        for &span in pool[known_threads..].iter().flat_map(|thread| &thread.variables) {
+            self.added_variables.push(SavedBytes { start: span.start, bytes: self.memory.to_vec(span) });
+        }
+        self.park();
         self.wake(None)?;
         self.provide_heaps(space)?;
-        self.touch_first(space)
+        self.repeat_first_touch(space)
     }
 
-    /// Straight after a reset, with the application's number of threads.
+    /// Returns what `measure` gives on each thread, by index. A thread that the runtime withholds leaves the default.
+    fn gather<T: Clone + Default + Send>(&self, measure: fn() -> T) -> Result<Vec<T>> {
+        let values = Lock::new(vec![T::default(); self.threads as usize]);
+        self.on_each_thread(&|index| {
+            let value = measure();
+            values.with(|values| {
+                if let Some(place) = values.get_mut(index) {
+                    *place = value;
+                }
+            });
+        })?;
+        Ok(values.with(std::mem::take))
+    }
+
+    /// Gives each thread a new heap. The memory must just have been reset, and the team must have the application's size.
     pub fn use_own_heaps(&mut self, space: &mut Space) -> Result<()> {
         let heaps = Heaps::new(self.dump, space).context("the program's allocator is not glibc's")?;
         space.overlook_heaps(&heaps.library_data);
         self.heaps = Some(heaps);
-        pool::announce_company();
+        pool::announce_several_threads();
         self.wake(None)?;
         self.provide_heaps(space)
     }
 
     fn provide_heaps(&self, space: &Space) -> Result<()> {
-        let (Some(heaps), is_lacking) = (&self.heaps, AtomicBool::new(false)) else { return Ok(()) };
-        self.each(&|_| _ = is_lacking.fetch_or(!heaps.provide(space), Relaxed))?;
-        ensure!(!is_lacking.into_inner(), "glibc gives the threads no heaps of their own: see MALLOC_ARENA_MAX");
+        let Some(heaps) = &self.heaps else { return Ok(()) };
+        let all_have_one = AtomicBool::new(true);
+        self.on_each_thread(&|_| {
+            if !heaps.provide(space) {
+                all_have_one.store(false, Relaxed);
+            }
+        })?;
+        ensure!(all_have_one.into_inner(), "glibc gives the threads no heaps of their own: see MALLOC_ARENA_MAX");
         Ok(())
     }
 
-    /// Whether other threads than the application's run on the application's heaps.
+    /// Whether a team of another size than the application's runs on the application's heaps.
     pub fn borrows_heaps(&self) -> bool {
-        self.threads != self.team.threads && self.heaps.is_none()
+        !self.has_captured_size() && self.heaps.is_none()
     }
 
-    /// Before each call.
+    /// Leads the threads to their own heaps, if they have any. This must precede each call.
     pub fn hand_out_heaps(&self) {
-        self.heaps.iter().for_each(Heaps::hand_out);
+        if let Some(heaps) = &self.heaps {
+            heaps.hand_out();
+        }
     }
 
-    /// After the first call on new heaps.
+    /// Narrows the expected result to what the first call on new heaps has just changed.
     pub fn expect_only_what_changed(&mut self, space: &Space) {
         self.expected.keep_changed(space);
     }
 
-    /// Lets each thread bring the pages into memory that it, or its like, did in the application.
-    fn touch_first(&self, space: &Space) -> Result<()> {
-        let (runtime, captured) = (&self.team.runtime, u64::from(self.team.threads));
-        self.each(&|index| {
-            for &(span, thread) in &self.team.first_touch {
-                // With more threads, each of the application's is replaced by several, which share its pages in order.
-                let pages = span.len() / cere_process::PAGE;
-                let heir = |position: u64| {
-                    (u64::from(thread) * pages + position) * u64::from(self.threads) / (captured * pages)
-                };
-                let own = span.pages().zip(0..).filter(|&(_, position)| heir(position) == index as u64);
-                own.map(|(page, _)| page)
-                    .filter(|&page| runtime.within(page).next().is_none())
-                    .for_each(|page| space.renew(page));
+    /// Lets each thread bring those pages into memory that it did in the application, so that they lie on its NUMA node.
+    fn repeat_first_touch(&self, space: &Space) -> Result<()> {
+        let threads = u64::from(self.threads);
+        let captured_threads = u64::from(self.captured.threads);
+        self.on_each_thread(&|index| {
+            for &(span, captured_index) in &self.captured.first_touch {
+                let pages = span.len() / PAGE;
+                for (page, position) in span.pages().zip(0..) {
+                    // In a larger team, several threads replace one of the application's, and share its pages in order.
+                    let owner = (u64::from(captured_index) * pages + position) * threads / (captured_threads * pages);
+                    if owner == index as u64 && self.captured.runtime.within(page).next().is_none() {
+                        space.renew(page);
+                    }
+                }
             }
         })
     }
 
-    /// The pages whose threads are worth learning.
+    /// Returns the pages for which it is worth learning which thread uses them.
     pub fn shared_pages(&self, space: &Space) -> SpanSet {
         let mut pages = space.steady_data();
-        self.team.runtime.iter().chain(self.team.private.iter()).for_each(|span| pages.remove(span.whole_pages()));
+        for span in self.captured.runtime.iter().chain(self.captured.private.iter()) {
+            pages.remove(span.whole_pages());
+        }
         pages
     }
 
-    /// `found` has the pages that each number of the pool touched first.
-    pub fn share_out(&mut self, found: &[(Span, usize)]) {
-        let of = |&seat: &usize| found.iter().filter(|one| one.1 == seat).map(|one| one.0).collect::<SpanSet>();
-        let mut pages: Vec<_> = self.seats.iter().map(of).collect();
-        let taken: SpanSet = pages[1..].iter().flat_map(SpanSet::iter).collect();
-        pages[0] = self.dump.snapshot.working_set.iter().flat_map(|span| taken.gaps(span)).collect();
-        let share =
-            |pages: SpanSet| Share { warmer: Lock::new(Warmer::of_part(self.dump, self.memory, pages.clone())), pages };
-        self.shares = pages.into_iter().map(share).collect();
-    }
-
-    pub fn rest(&self) {
-        pool::each_member(|_, member| _ = member.berth.ask(member.id));
-        pool::each_member(|_, member| member.berth.wait());
-    }
-
-    /// Puts the threads on their cores, the first on `core` unless they are bound. A smaller team than the application's
-    /// leaves the others parked.
-    pub fn wake(&self, core: Option<u32>) -> Result<()> {
-        let places = self.binding.assign(self.seats.len(), core.unwrap_or_else(sys::core));
-        // A core that has since left our set is no error: the threads are only less well placed.
-        let confine = |cores: &dyn Fn(usize) -> Vec<u32>| {
-            let _ = sys::confine(0, &cores(0));
-            pool::each_member(|number, member| {
-                let index = self.seats.iter().position(|&seat| seat == number);
-                index.into_iter().for_each(|index| _ = sys::confine(member.id, &cores(index)));
-            });
+    /// Gives each thread the pages that it used first. Thread 0 gets the rest of the working set.
+    pub fn share_out(&mut self, first_uses: &[FirstUse]) {
+        let used_first_by = |&number: &usize| -> SpanSet {
+            first_uses.iter().filter(|first| first.pool_number == number).map(|first| first.pages).collect()
         };
-        confine(&|index| places[index].clone());
-        let is_needed = |number| self.threads >= self.team.threads || self.seats.contains(&number);
-        pool::each_member(|number, member| _ = is_needed(number).then(|| member.berth.release()));
-        self.each(&|_| ())?;
+        let mut pages: Vec<_> = self.pool_numbers.iter().map(used_first_by).collect();
+        let of_others: SpanSet = pages[1..].iter().flat_map(SpanSet::iter).collect();
+        pages[0] = self.dump.snapshot.working_set.iter().flat_map(|span| of_others.gaps(span)).collect();
+        self.shares.clear();
+        for pages in pages {
+            let warmer = Warmer::new(self.dump, self.memory, pages.clone());
+            self.shares.push(Share { pages, warmer: Lock::new(warmer) });
+        }
+    }
+
+    /// Puts all other threads to sleep, and waits until they are.
+    pub fn park(&self) {
+        pool::for_each_thread(|_, thread| {
+            let _ = thread.parking.ask(thread.id);
+        });
+        pool::for_each_thread(|_, thread| thread.parking.wait());
+    }
+
+    /// Wakes the threads on their cores. Unless they are bound, thread 0 starts on `core`. A team that is smaller than the
+    /// application's leaves the other threads parked.
+    pub fn wake(&self, core: Option<u32>) -> Result<()> {
+        let places = self.binding.assign(self.pool_numbers.len(), core.unwrap_or_else(sys::core));
+        self.confine(|index| &places[index]);
+        pool::for_each_thread(|number, thread| {
+            if self.threads >= self.captured.threads || self.pool_numbers.contains(&number) {
+                thread.parking.release();
+            }
+        });
+        // An empty parallel region returns once every thread is running.
+        self.on_each_thread(&|_| ())?;
         if !self.binding.is_bound() {
-            confine(&|_| self.binding.allowed.clone());
+            self.confine(|_| &self.binding.allowed);
         }
         Ok(())
     }
 
-    /// Each thread's, while they are awake. None where they outnumber the cores, and so crowd each other.
+    /// Lets the thread with each index run only on the cores that `cores` gives for it.
+    fn confine<'a>(&self, cores: impl Fn(usize) -> &'a [u32]) {
+        // A core that this process may no longer use is no error. The threads are then only less well placed.
+        let _ = sys::confine(0, cores(0));
+        pool::for_each_thread(|number, thread| {
+            if let Some(index) = self.pool_numbers.iter().position(|&other| other == number) {
+                let _ = sys::confine(thread.id, cores(index));
+            }
+        });
+    }
+
+    /// Measures how busy each thread's core is. The threads must be awake. The list is empty if they outnumber the cores, since
+    /// they then crowd each other.
     pub fn crowding(&self) -> Result<Vec<f64>> {
         if self.threads as usize > self.binding.whole_cores {
             return Ok(Vec::new());
         }
-        let all = Lock::new(vec![0.0; self.threads as usize]);
-        self.each(&|index| {
-            let own = arch::crowding();
-            all.with(|all| all.get_mut(index).map(|place| *place = own));
-        })?;
-        Ok(all.with(std::mem::take))
+        self.gather(arch::crowding)
     }
 
+    /// Resets the variables of the threads that the application did not have, which are in no dump.
     pub fn reset(&self) {
-        self.added_variables.iter().for_each(|(start, bytes)| self.memory.write(*start, bytes));
+        for saved in &self.added_variables {
+            self.memory.write(saved.start, &saved.bytes);
+        }
     }
 
-    /// After a reset by thread 0: each thread writes its own results back once more, and warms its own caches.
+    /// Has each thread warm its own caches. Thread 0 has just reset the memory, which left the changed lines in its cache, so
+    /// each other thread first writes its own once more.
     pub fn warm(&self, space: &Space, state: Warmup) -> Result<()> {
-        let failure = Lock::new(Ok(()));
-        self.each(&|index| {
-            let Some(Share { pages, warmer }) = self.shares.get(index) else { return };
+        let outcome = Lock::new(Ok(()));
+        self.on_each_thread(&|index| {
+            let Some(share) = self.shares.get(index) else { return };
             if index > 0 {
-                space.rewrite(pages);
+                space.rewrite(&share.pages);
             }
-            if let Err(errno) = warmer.with(|warmer| warmer.warm(state)) {
-                failure.with(|failure| *failure = Err(errno));
+            if let Err(errno) = share.warmer.with(|warmer| warmer.warm(state)) {
+                outcome.with(|outcome| *outcome = Err(errno));
             }
         })?;
-        failure.with(|failure| *failure).map_err(anyhow::Error::msg).context("no memory for the warm-up")
+        outcome.with(|outcome| *outcome).map_err(anyhow::Error::msg).context("no memory for the warm-up")
     }
 
-    /// After a call. It may call the region again, and then leaves the memory as that call did.
+    /// Compares what the last call left with the application's result. It may call the region again, and then leaves the
+    /// memory as an ordinary call does.
     pub fn check(&self, space: &Space, call_again: CallAgain) -> Result<(), Fault> {
-        let tolerance = self.team.tolerance_with(self.threads).map(|own| own.half().at_least(self.leeway));
-        let is_other = self.threads != self.team.threads;
-        let ignored = if is_other || self.heaps.is_some() { &self.team.private } else { &SpanSet::new() };
-        let blemishes = usize::from(is_other) * BLEMISHES_A_THREAD * self.threads.max(self.team.threads) as usize;
-        let call = |threads, mode| {
-            pool::each_member(|_, member| member.berth.release());
-            self.tell_runtime(threads)?;
-            call_again(threads, mode)
+        let tolerance = self.captured.tolerance_with(self.threads).map(|own| own.half().at_least(self.user_tolerance));
+        let is_as_captured = self.has_captured_size() && self.heaps.is_none();
+        let larger_team = self.threads.max(self.captured.threads) as usize;
+        let allowance = Allowance {
+            tolerance: tolerance.unwrap_or_default(),
+            ignored: if is_as_captured { &SpanSet::new() } else { &self.captured.private },
+            blemishes: if self.has_captured_size() { 0 } else { BLEMISHES_PER_THREAD * larger_team },
         };
-        // The region is known to work with the application's number. Others may hang it, so they are the last resort.
-        let others = if is_other { vec![self.team.threads] } else { (1..self.threads).take(SMALLER_TEAMS).collect() };
-        let has_threads = |&threads: &u32| threads as usize <= pool::members().len() + 1;
-        let teams = [self.threads].into_iter().chain(others.into_iter().filter(has_threads)).collect();
-        self.expected.check(
-            space,
-            tolerance.unwrap_or_default(),
-            ignored,
-            blemishes,
-            &Experiment { teams, call: &call },
-        )
+        let call = |threads, rounding| {
+            pool::release_all();
+            self.tell_runtime(threads)?;
+            call_again(threads, rounding)
+        };
+        self.expected.check(space, &allowance, &Experiment { teams: self.sizes_to_experiment_with(), call: &call })
+    }
+
+    /// The region is known to work with the present number of threads and with the application's. Other numbers may hang it,
+    /// so they are the last resort.
+    fn sizes_to_experiment_with(&self) -> Vec<u32> {
+        let mut sizes = vec![self.threads];
+        if self.has_captured_size() {
+            sizes.extend((1..self.threads).take(SMALLER_TEAMS));
+        } else {
+            sizes.push(self.captured.threads);
+        }
+        let available = pool::threads().len() + 1;
+        sizes.retain(|&size| size == self.threads || size as usize <= available);
+        sizes
     }
 }

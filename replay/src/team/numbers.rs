@@ -18,10 +18,11 @@ use std::collections::BTreeMap;
 
 pub const MODES: [Rounding; 4] = [Rounding::Up, Rounding::Down, Rounding::TowardZero, Rounding::AsCaptured];
 
+/// A `float` fills half a word.
 const HALF: usize = 4;
-const HALVES_A_PAGE: usize = PAGE as usize / HALF;
+const HALVES_PER_PAGE: usize = PAGE as usize / HALF;
 
-/// For each four bytes, by page: whether the rounding mode has been seen to change them.
+/// Says for each four bytes of a page whether the rounding mode has been seen to change them.
 #[derive(Default)]
 pub struct Rounded(BTreeMap<Addr, Vec<bool>>);
 
@@ -31,13 +32,13 @@ impl Rounded {
         if one == other {
             return;
         }
-        let known = self.0.entry(page).or_insert_with(|| vec![false; HALVES_A_PAGE]);
+        let known = self.0.entry(page).or_insert_with(|| vec![false; HALVES_PER_PAGE]);
         for (is_rounded, (one, other)) in known.iter_mut().zip(one.chunks(HALF).zip(other.chunks(HALF))) {
             *is_rounded |= one != other;
         }
     }
 
-    /// For the lower and the upper half of the eight bytes at `word`.
+    /// Returns whether the lower and the upper half of the eight bytes at `word` are rounded.
     pub fn halves(&self, word: Addr) -> [bool; 2] {
         let lower = (word.0 % PAGE) as usize / HALF;
         self.0.get(&word.page_down()).map_or([false; 2], |known| [known[lower], known[lower + 1]])

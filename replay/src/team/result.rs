@@ -1,6 +1,10 @@
-//! What a team's call must leave.
+//! Compares what a team's call has left with what the application's call left.
+//!
+//! A word that differs is *wrong* if it is beyond the tolerance, and *near* if it is within it. A near word is accepted only
+//! once an experiment has shown that it holds floating-point numbers. [`super::numbers`] says why.
 
 use super::numbers::{MODES, Rounded};
+use crate::own_file;
 use crate::space::Space;
 use anyhow::Result;
 use cere_dumps_format::codelet::Codelet;
@@ -10,15 +14,27 @@ use cere_process::rounding::Tolerance;
 use cere_process::{Addr, Lock, PAGE, Span, SpanSet, sys};
 use cere_replay_protocol::Fault;
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
-/// A result is only blemished if no more than one word in this many of those that the call changed is wrong.
-const WORDS_A_BLEMISH: usize = 1000;
+const WORD: usize = 8;
+/// A result is only blemished if at most one in this many of the words that the call changes is wrong.
+const WORDS_PER_BLEMISH: usize = 1000;
 
+/// What a team's call must leave.
 pub struct Expected {
-    /// The pages that the captured call changed, and how many of their words.
+    /// The pages that the captured call changed, as it left them.
     pages: BTreeMap<Addr, Vec<u8>>,
     changed_words: usize,
     rounded: Lock<Rounded>,
+}
+
+/// How a result may differ from the expected one.
+pub struct Allowance<'a> {
+    pub tolerance: Tolerance,
+    /// These bytes are not compared, beside those that the dump masks.
+    pub ignored: &'a SpanSet,
+    /// Up to this many wrong words make a result blemished, and not wrong.
+    pub blemishes: usize,
 }
 
 /// Resets the memory, and calls the application's code with that many threads, under that rounding mode.
@@ -26,155 +42,213 @@ pub type CallAgain<'a> = &'a dyn Fn(u32, Rounding) -> Result<()>;
 
 /// How to find out which words are numbers.
 pub struct Experiment<'a> {
-    /// The numbers of threads to try, until every word is explained. The first is the one that is being checked.
+    /// The numbers of threads to try, until every near word is explained. The first is the one that is being checked.
     pub teams: Vec<u32>,
     pub call: CallAgain<'a>,
 }
 
-/// A word that is within the tolerance if it holds numbers: where it is, what it should be, and what it is.
-type Near = (Addr, [u64; 2]);
+struct WrongWord {
+    address: Addr,
+    /// This is the relative difference if the word is taken for a double.
+    difference: Option<f64>,
+}
 
-fn unreadable(cause: impl std::fmt::Display) -> Fault {
+struct NearWord {
+    address: Addr,
+    expected: u64,
+    found: u64,
+}
+
+#[derive(Default)]
+struct Differences {
+    wrong: Vec<WrongWord>,
+    near: Vec<NearWord>,
+}
+
+fn unreadable(cause: impl Display) -> Fault {
     Fault::Wrong(format!("left memory that cannot be read back: {cause}"))
 }
 
+/// Returns what a page holds if the call does not write to it.
 fn unchanged(space: &Space, page: Span) -> &[u8] {
     if space.snapshot().watched.fresh.contains(page.start) { &[0; PAGE as usize] } else { space.at_entry(page) }
 }
 
+fn count_different_words(one: &[u8], other: &[u8]) -> usize {
+    one.chunks(WORD).zip(other.chunks(WORD)).filter(|(one, other)| one != other).count()
+}
+
 impl Expected {
     pub fn of(codelet: &Codelet, dump: &Dump, space: &Space) -> Result<Self> {
-        let (mut pages, mut changed_words) = (BTreeMap::new(), 0);
-        let note = |page: Span, bytes: &[u8]| {
+        let mut pages = BTreeMap::new();
+        let mut changed_words = 0;
+        let keep_if_changed = |page: Span, bytes: &[u8]| {
             let before = unchanged(space, page);
             if bytes != before {
-                changed_words += bytes.chunks(8).zip(before.chunks(8)).filter(|(now, before)| now != before).count();
+                changed_words += count_different_words(bytes, before);
                 pages.insert(page.start, bytes.to_vec());
             }
         };
-        codelet.unpack_result(dump, note).map_err(crate::unreadable)?;
+        codelet.unpack_result(dump, keep_if_changed).map_err(own_file::unreadable)?;
         Ok(Self { pages, changed_words, rounded: Lock::new(Rounded::default()) })
     }
 
-    /// After a call that did not use the application's heaps: what it left alone was the allocator's, or scratch, and must
-    /// stay as it was from now on.
+    /// Learns from a call that has not used the application's heaps. The words that it has left alone were the allocator's,
+    /// or scratch, and from now on they must stay as they were at entry.
     pub fn keep_changed(&mut self, space: &Space) {
-        let mut found = [0; PAGE as usize];
         self.pages.retain(|&start, _| !space.overlooks(start));
         self.changed_words = 0;
+        let mut found = [0; PAGE as usize];
         for (&start, expected) in &mut self.pages {
+            if sys::peek(start, &mut found).is_err() {
+                // `check` will report this page.
+                continue;
+            }
             let before = unchanged(space, Span::at(start, PAGE));
-            let words = expected.chunks_mut(8).zip(before.chunks(8));
-            // What cannot be read is left for `check` to report.
-            let is_read = sys::peek(start, &mut found).is_ok();
-            for ((expected, before), found) in words.zip(found.chunks(8)).filter(|_| is_read) {
+            for ((expected, before), found) in
+                expected.chunks_mut(WORD).zip(before.chunks(WORD)).zip(found.chunks(WORD))
+            {
                 if found == before {
                     expected.copy_from_slice(before);
                 }
-                self.changed_words += usize::from(expected != before);
             }
+            self.changed_words += count_different_words(expected, before);
         }
     }
 
     fn page<'a>(&'a self, space: &'a Space, page: Span) -> &'a [u8] {
-        self.pages.get(&page.start).map_or_else(|| unchanged(space, page), Vec::as_slice)
+        match self.pages.get(&page.start) {
+            Some(changed) => changed,
+            None => unchanged(space, page),
+        }
     }
 
-    /// After a call: how memory differs, outside the dump's masks and `ignored`. Up to `blemishes` words may be no more than that.
-    pub fn check(
-        &self,
-        space: &Space,
-        tolerance: Tolerance,
-        ignored: &SpanSet,
-        blemishes: usize,
-        experiment: &Experiment,
-    ) -> Result<(), Fault> {
-        space.strayed().map_or(Ok(()), |how| Err(Fault::Wrong(how)))?;
+    /// Checks the memory after a call. The fault is `Wrong` or `Blemished`.
+    pub fn check(&self, space: &Space, allowance: &Allowance, experiment: &Experiment) -> Result<(), Fault> {
+        space.check_bridges().map_err(Fault::Wrong)?;
+        let max_blemishes = allowance.blemishes.min(self.changed_words / WORDS_PER_BLEMISH);
+        let Differences { mut wrong, near } = self.differences(space, allowance, max_blemishes)?;
+        if wrong.len() <= max_blemishes {
+            for word in self.without_numbers(allowance.tolerance, near, experiment)? {
+                wrong.push(WrongWord { address: word.address, difference: None });
+            }
+        }
+
+        let Some(first) = wrong.first() else { return Ok(()) };
+        let mut how = format!("left other bytes than the application at {}", space.snapshot().describe(first.address));
+        if let Some(difference) = first.difference {
+            how += &format!(", a relative difference of {difference:.1e} if that is a double");
+        }
+        if wrong.len() > max_blemishes {
+            return Err(Fault::Wrong(how));
+        }
+        Err(Fault::Blemished(format!(
+            "{how}, in only {} of the {} words that it changes",
+            wrong.len(),
+            self.changed_words
+        )))
+    }
+
+    /// Lists the words that differ. It stops at the end of the page on which more than `max_wrong` have been found wrong.
+    fn differences(&self, space: &Space, allowance: &Allowance, max_wrong: usize) -> Result<Differences, Fault> {
+        let snapshot = space.snapshot();
         let mut pages = space.result_pages().map_err(unreadable)?;
         pages.extend(self.pages.keys().map(|&start| Span::at(start, PAGE)));
-        let snapshot = space.snapshot();
-        let blemishes = blemishes.min(self.changed_words / WORDS_A_BLEMISH);
+        let mut differences = Differences::default();
         let mut found = [0; PAGE as usize];
-        let mut wrong = Vec::new();
-        let mut near = Vec::new();
         for page in pages.iter().flat_map(Span::pages) {
             let expected = self.page(space, page);
             sys::peek(page.start, &mut found).map_err(unreadable)?;
-            [&snapshot.watched.masked, ignored].iter().for_each(|mask| mask.blot(page, expected, &mut found));
-            if found != expected {
-                let excesses: BTreeMap<_, _> =
-                    tolerance.excesses(expected, &found, |word| snapshot.holds(word)).collect();
-                wrong.extend(excesses.iter().map(|(&offset, &excess)| (page.start + offset as u64, excess)));
-                let words = expected.as_chunks::<8>().0.iter().zip(found.as_chunks::<8>().0);
-                for ((expected, found), offset) in words.zip((0..).step_by(8)) {
-                    if expected != found && !excesses.contains_key(&offset) {
-                        near.push((page.start + offset as u64, [*expected, *found].map(u64::from_ne_bytes)));
-                    }
-                }
+            snapshot.watched.masked.blot(page, expected, &mut found);
+            allowance.ignored.blot(page, expected, &mut found);
+            if found == expected {
+                continue;
             }
-            if wrong.len() > blemishes {
+            let beyond_tolerance =
+                allowance.tolerance.excesses(expected, &found, |word| snapshot.holds(word)).collect();
+            differences.add_page(page.start, expected, &found, &beyond_tolerance);
+            if differences.wrong.len() > max_wrong {
                 break;
             }
         }
-        if wrong.len() <= blemishes {
-            wrong.extend(self.without_numbers(tolerance, near, experiment)?.into_iter().map(|word| (word.0, None)));
-        }
-        let Some(&(address, excess)) = wrong.first() else { return Ok(()) };
-        let size = excess.map(|excess| format!(", a relative difference of {excess:.1e} if that is a double"));
-        let how = format!(
-            "left other bytes than the application at {}{}",
-            snapshot.describe(address),
-            size.unwrap_or_default()
-        );
-        Err(match wrong.len() {
-            words if words > blemishes => Fault::Wrong(how),
-            words => {
-                Fault::Blemished(format!("{how}, in only {words} of the {} words that it changes", self.changed_words))
-            }
-        })
+        Ok(differences)
     }
 
-    /// The words of `near` that differ in something else than rounded numbers.
+    /// Returns the words of `near` that differ in anything but rounded numbers.
     fn without_numbers(
         &self,
         tolerance: Tolerance,
-        mut near: Vec<Near>,
+        mut near: Vec<NearWord>,
         experiment: &Experiment,
-    ) -> Result<Vec<Near>, Fault> {
-        let drop_numbers = |near: &mut Vec<Near>| {
-            self.rounded
-                .with(|rounded| near.retain(|&(at, both)| !tolerance.differs_in_numbers(both, rounded.halves(at))));
-        };
-        drop_numbers(&mut near);
+    ) -> Result<Vec<NearWord>, Fault> {
+        self.drop_known_numbers(tolerance, &mut near);
         if near.is_empty() {
             return Ok(near);
         }
-        let call = |threads, mode| {
-            let failed = |error| Fault::Wrong(format!("cannot be repeated under another rounding: {error:#}"));
-            (experiment.call)(threads, mode).map_err(failed)
-        };
-        let mut found = [0; PAGE as usize];
         for &threads in &experiment.teams {
-            // What the next check finds near will mostly lie on the pages that the captured call changed.
-            let pages = self.pages.keys().copied().chain(near.iter().map(|word| word.0.page_down()));
-            let mut first: BTreeMap<_, _> = pages.map(|page| (page, None)).collect();
-            for mode in MODES {
-                call(threads, mode)?;
-                // On other heaps, a page of the captured call's may not exist.
-                for (&page, first) in &mut first {
-                    if sys::peek(page, &mut found).is_ok() {
-                        let first: &Vec<u8> = first.get_or_insert_with(|| found.to_vec());
-                        self.rounded.with(|rounded| rounded.learn(page, first, &found));
-                    }
-                }
-            }
-            drop_numbers(&mut near);
+            self.compare_rounding_modes(experiment, threads, &near)?;
+            self.drop_known_numbers(tolerance, &mut near);
             if near.is_empty() {
                 break;
             }
         }
         // The caller goes on from what an ordinary call leaves.
-        call(experiment.teams[0], Rounding::AsCaptured)?;
+        experiment.run(experiment.teams[0], Rounding::AsCaptured)?;
         Ok(near)
+    }
+
+    fn drop_known_numbers(&self, tolerance: Tolerance, near: &mut Vec<NearWord>) {
+        self.rounded.with(|rounded| {
+            near.retain(|word| {
+                !tolerance.differs_in_numbers([word.expected, word.found], rounded.halves(word.address))
+            });
+        });
+    }
+
+    /// Calls the region under each rounding mode, and notes which words come out differently.
+    fn compare_rounding_modes(&self, experiment: &Experiment, threads: u32, near: &[NearWord]) -> Result<(), Fault> {
+        // We look at all pages that the captured call changed, since the next check will find most of its near words there.
+        let pages = self.pages.keys().copied().chain(near.iter().map(|word| word.address.page_down()));
+        let mut first_results: BTreeMap<Addr, Option<Vec<u8>>> = pages.map(|page| (page, None)).collect();
+        let mut found = [0; PAGE as usize];
+        for mode in MODES {
+            experiment.run(threads, mode)?;
+            for (&page, first_result) in &mut first_results {
+                // On other heaps, a page that the captured call changed may not exist.
+                if sys::peek(page, &mut found).is_ok() {
+                    let first_result = first_result.get_or_insert_with(|| found.to_vec());
+                    self.rounded.with(|rounded| rounded.learn(page, first_result, &found));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Differences {
+    /// `beyond_tolerance` has the relative difference of each wrong word, by its offset in the page.
+    fn add_page(&mut self, page: Addr, expected: &[u8], found: &[u8], beyond_tolerance: &BTreeMap<usize, Option<f64>>) {
+        for (&offset, &difference) in beyond_tolerance {
+            self.wrong.push(WrongWord { address: page + offset as u64, difference });
+        }
+        let (expected_words, _) = expected.as_chunks::<WORD>();
+        let (found_words, _) = found.as_chunks::<WORD>();
+        for (position, (&expected, &found)) in expected_words.iter().zip(found_words).enumerate() {
+            let offset = WORD * position;
+            if expected != found && !beyond_tolerance.contains_key(&offset) {
+                self.near.push(NearWord {
+                    address: page + offset as u64,
+                    expected: u64::from_ne_bytes(expected),
+                    found: u64::from_ne_bytes(found),
+                });
+            }
+        }
+    }
+}
+
+impl Experiment<'_> {
+    fn run(&self, threads: u32, mode: Rounding) -> Result<(), Fault> {
+        (self.call)(threads, mode)
+            .map_err(|error| Fault::Wrong(format!("cannot be repeated under another rounding: {error:#}")))
     }
 }

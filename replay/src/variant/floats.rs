@@ -1,119 +1,153 @@
-//! Which memory holds floating-point numbers after a call, as told by an object that reports its stores.
+//! Finds out which memory holds floating-point numbers after a call, from an object that reports its stores.
 //!
 //! Only the region's own IR reports. A function in another file, an atomic exchange or inline assembly may put an integer
 //! where the region had put a number. So each mark keeps the bytes that were stored, and holds only while they are there.
-//! The two hooks run on the application's thread storage, so they use no thread-local variable and never panic.
+//!
+//! The two hooks run on the application's stack and thread-local storage, and must neither wait nor panic.
 
-use super::hooks::with;
-use cere_process::{Addr, ForeignMemory, PAGE, Span, sys};
+use cere_process::{Addr, ForeignMemory, Lock, PAGE, Span, sys};
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
-const QUADS_A_PAGE: usize = PAGE as usize / 4;
+/// Memory is marked in aligned cells of this many bytes, which is the size of a `float`.
+const CELL: u64 = 4;
+const CELLS_PER_PAGE: usize = (PAGE / CELL) as usize;
 
-static FLOATS: Mutex<Option<(Floats, ForeignMemory)>> = Mutex::new(None);
-
+/// What a cell was stored as.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Part {
     #[default]
     NoNumber,
     Float,
-    LowerHalf,
-    UpperHalf,
+    LowerHalfOfDouble,
+    UpperHalfOfDouble,
 }
 
-/// What four bytes were stored as, and their value then.
-type Mark = (Part, [u8; 4]);
+#[derive(Clone, Copy, Default)]
+struct Mark {
+    part: Part,
+    stored: [u8; CELL as usize],
+}
 
+/// The marks of each page that has had a number stored on it.
 #[derive(Default)]
 pub struct Floats(BTreeMap<Addr, Vec<Mark>>);
 
-fn position(address: Addr) -> usize {
-    (address.0 % PAGE / 4) as usize
+struct Recording {
+    floats: Floats,
+    memory: ForeignMemory,
+}
+
+static RECORDING: Lock<Option<Recording>> = Lock::new(None);
+
+fn cell_of(address: Addr) -> Addr {
+    Addr(address.0 / CELL * CELL)
+}
+
+fn position_in_page(cell: Addr) -> usize {
+    (cell.0 % PAGE / CELL) as usize
 }
 
 impl Floats {
-    fn get(&self, address: Addr) -> Mark {
-        self.0.get(&address.page_down()).map_or_else(Mark::default, |marks| marks[position(address)])
+    fn get(&self, cell: Addr) -> Mark {
+        self.0.get(&cell.page_down()).map_or_else(Mark::default, |marks| marks[position_in_page(cell)])
     }
 
-    fn set(&mut self, address: Addr, mark: Mark) {
-        if mark.0 != Part::NoNumber || self.0.contains_key(&address.page_down()) {
-            let marks = self.0.entry(address.page_down()).or_insert_with(|| vec![Mark::default(); QUADS_A_PAGE]);
-            marks[position(address)] = mark;
+    fn set(&mut self, cell: Addr, mark: Mark) {
+        let page = cell.page_down();
+        if mark.part != Part::NoNumber || self.0.contains_key(&page) {
+            let marks = self.0.entry(page).or_insert_with(|| vec![Mark::default(); CELLS_PER_PAGE]);
+            marks[position_in_page(cell)] = mark;
         }
     }
 
-    /// The number that the byte at `address` was last stored as a part of.
+    /// Returns the number that the byte at `address` was last stored as a part of.
     pub fn around(&self, address: Addr) -> Option<Span> {
-        let quad = Addr(address.0 & !3);
-        match [quad - 4, quad, quad + 4].map(|at| self.get(at).0) {
-            [_, Part::Float, _] => Some(Span::at(quad, 4)),
-            [_, Part::LowerHalf, Part::UpperHalf] => Some(Span::at(quad, 8)),
-            [Part::LowerHalf, Part::UpperHalf, _] => Some(Span::at(quad - 4, 8)),
+        let cell = cell_of(address);
+        match self.get(cell).part {
+            Part::Float => Some(Span::at(cell, CELL)),
+            Part::LowerHalfOfDouble if self.get(cell + CELL).part == Part::UpperHalfOfDouble => {
+                Some(Span::at(cell, 2 * CELL))
+            }
+            Part::UpperHalfOfDouble if self.get(cell - CELL).part == Part::LowerHalfOfDouble => {
+                Some(Span::at(cell - CELL, 2 * CELL))
+            }
             _ => None,
         }
     }
 
-    /// `mark` says what lies at each offset. A write that is not aligned to four bytes counts as no number.
-    fn write(&mut self, to: Addr, bytes: u64, backwards: bool, mark: impl Fn(&Self, u64) -> Mark) {
-        let first = to.0 & !3;
-        let count = (to.0 + bytes - first).div_ceil(4);
+    /// Marks the cells of a write. `mark_at` says what lies at each offset in it. A cell that is written only in part, or by a
+    /// write that is not aligned, holds no number.
+    fn mark_write(&mut self, written: Span, backwards: bool, mark_at: impl Fn(&Self, u64) -> Mark) {
+        let first = cell_of(written.start);
+        let count = (written.end - first).div_ceil(CELL);
         for step in 0..count {
-            let quad = Addr(first + 4 * if backwards { count - 1 - step } else { step });
-            let is_whole = to.0.is_multiple_of(4) && quad + 4 <= to + bytes;
-            self.set(quad, if is_whole { mark(self, quad - to) } else { Mark::default() });
+            let position = if backwards { count - 1 - step } else { step };
+            let cell = first + CELL * position;
+            let is_whole = first == written.start && cell + CELL <= written.end;
+            let mark = if is_whole { mark_at(self, cell - first) } else { Mark::default() };
+            self.set(cell, mark);
         }
     }
 }
 
-/// Before the call that reports.
+/// Starts recording what the hooks report.
 pub fn start(memory: ForeignMemory) {
-    with(&FLOATS, |state| *state = Some((Floats::default(), memory)));
+    RECORDING.try_with(|recording| *recording = Some(Recording { floats: Floats::default(), memory }));
 }
 
-pub fn on_store() -> Addr {
-    extern "C" fn hook(to: Addr, bytes: u64, width: u64) {
-        with(&FLOATS, |state| {
-            let Some((floats, memory)) = state else { return };
-            floats.write(to, bytes, false, |_, offset| {
-                let part = match (width, offset % 8) {
-                    (4, _) => Part::Float,
-                    (8, 0) => Part::LowerHalf,
-                    (8, _) => Part::UpperHalf,
-                    _ => return Mark::default(),
-                };
-                (part, memory.bytes(to + offset))
-            });
+pub fn on_store_address() -> Addr {
+    Addr::of(on_store as *const ())
+}
+
+pub fn on_copy_address() -> Addr {
+    Addr::of(on_copy as *const ())
+}
+
+/// The object calls this after each store. `width` is that of each floating-point number in it, or else zero.
+extern "C" fn on_store(to: Addr, bytes: u64, width: u64) {
+    RECORDING.try_with(|recording| {
+        let Some(Recording { floats, memory }) = recording else { return };
+        floats.mark_write(Span::at(to, bytes), false, |_, offset| {
+            let part = match width {
+                4 => Part::Float,
+                8 if offset.is_multiple_of(8) => Part::LowerHalfOfDouble,
+                8 => Part::UpperHalfOfDouble,
+                _ => return Mark::default(),
+            };
+            Mark { part, stored: memory.bytes(to + offset) }
         });
-    }
-    Addr::of(hook as *const ())
+    });
 }
 
-pub fn on_copy() -> Addr {
-    extern "C" fn hook(to: Addr, from: Addr, bytes: u64) {
-        with(&FLOATS, |state| {
-            let Some((floats, _)) = state.as_mut().filter(|_| from.0.is_multiple_of(4)) else { return };
-            // The two may overlap, and each mark must be read before it is replaced.
-            floats.write(to, bytes, to > from, |floats, offset| floats.get(from + offset));
-        });
+/// The object calls this for each `memcpy` and `memmove`, and the marks go along with the bytes.
+extern "C" fn on_copy(to: Addr, from: Addr, bytes: u64) {
+    if from != cell_of(from) {
+        return;
     }
-    Addr::of(hook as *const ())
+    RECORDING.try_with(|recording| {
+        let Some(Recording { floats, .. }) = recording else { return };
+        // The two ranges may overlap, and each mark must be read before it is replaced.
+        let backwards = to > from;
+        floats.mark_write(Span::at(to, bytes), backwards, |floats, offset| floats.get(from + offset));
+    });
 }
 
-/// Straight after the call that reports.
+/// Ends the recording, and keeps the marks whose bytes are still there. The memory must be as the call has left it.
 pub fn finish() -> Floats {
-    let Some((mut floats, _)) = with(&FLOATS, Option::take).flatten() else { return Floats::default() };
-    let mut now = [0; PAGE as usize];
+    let Some(Some(Recording { mut floats, .. })) = RECORDING.try_with(Option::take) else { return Floats::default() };
+    let mut page_bytes = [0; PAGE as usize];
     floats.0.retain(|&page, marks| {
         // The region may have unmapped the page since.
-        let is_there = sys::peek(page, &mut now).is_ok();
-        for (mark, now) in marks.iter_mut().zip(now.as_chunks::<4>().0) {
-            if mark.1 != *now {
+        if sys::peek(page, &mut page_bytes).is_err() {
+            return false;
+        }
+        let (cells, _) = page_bytes.as_chunks();
+        for (mark, cell) in marks.iter_mut().zip(cells) {
+            if mark.stored != *cell {
                 *mark = Mark::default();
             }
         }
-        is_there
+        true
     });
     floats
 }

@@ -1,115 +1,219 @@
-//! Links one object into the replayed process, within reach of the application's own code and data.
+//! The relocator, which links one object file into the replayed process.
 //!
-//! Everything goes into one mapping, which cannot be written: the sections, the code first; then for each symbol a word
-//! with its address and a jump through that word; then the unwinder's index.
+//! # The problem
+//!
+//! A variant is a plain object file, and it must use the captured program's variables and functions where they are. A real
+//! link would have to reproduce the whole program at its old addresses. A shared library would reach every variable through a
+//! table, and so would not be the code that the user's own build gets. Code that is compiled for an executable reaches its
+//! variables by 32-bit distances or addresses, so it must lie within 2 GiB of them.
+//!
+//! # The approach
+//!
+//! We do a static linker's work for one object, in memory. Everything goes into one mapping, at the nearest free addresses to
+//! the application's own code:
+//!
+//! 1. The sections come first, starting with the code, at an offset that the caller chooses. So the same object can be timed
+//!    at several alignments.
+//! 2. Then each symbol has a *slot*, with its address and a jump to that address. The slots are both the GOT and the PLT, so a
+//!    call can reach a library that lies far away.
+//! 3. Last comes the header by which the unwinder finds the object's `.eh_frame`, so that exceptions pass through it.
+//!
+//! Names that the object does not define are looked up in the [`SymbolTable`]. Once the relocations are applied, the mapping is
+//! made read-only. So a variant can keep nothing from one call to the next where a reset would not undo it.
 
-use super::{Symbols, hooks};
-use crate::arch::{self, Fixup};
-use crate::libraries::Object as Loaded;
+use super::symbol_table::SymbolTable;
+use super::unwinding;
+use crate::arch::{self, Fixup, SLOT_BYTES};
+use crate::libraries::LoadedObject;
 use anyhow::{Context, Result, anyhow, bail};
 use cere_dumps_format::source::ENTRY;
 use cere_process::{Access, Addr, ForeignMemory, Span};
-use object::read::elf::{ElfFile64, SectionHeader};
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, SectionKind, elf};
+use object::read::elf::{ElfFile64, ElfSection64, ElfSymbol64, SectionHeader};
+use object::{
+    LittleEndian, Object, ObjectSection, ObjectSymbol, Relocation, RelocationFlags, RelocationTarget, SectionKind, elf,
+};
 use std::collections::BTreeMap;
 
-const CODE: Access = Access(5);
-/// A symbol's word, and its jump.
-const SLOT: u64 = 16;
+type File<'a> = ElfFile64<'a, LittleEndian>;
+type Section<'a> = ElfSection64<'a, 'a, LittleEndian>;
+type Symbol<'a> = ElfSymbol64<'a, 'a, LittleEndian>;
+
+/// We look for free addresses in steps of this size, up to [`REACH`] away from the application's code.
 const STEP: u64 = 1 << 18;
 const REACH: u64 = 1 << 30;
+/// Each section is followed by this many zeros, because the unwinder's records must end in them.
+const TERMINATOR_BYTES: u64 = 4;
+/// The start of an `.eh_frame_hdr`. It has version 1, and gives the records' address in eight bytes. It has no count and no
+/// table, so the unwinder searches the records in order.
+const UNWIND_HEADER: [u8; 4] = [1, 0x04, 0xff, 0xff];
 
-/// Unmapped when dropped.
+/// An object that is linked into this process. Dropping it unmaps it.
 pub struct Placed {
+    /// The function that takes the place of the region's thunk.
     pub entry: Addr,
     span: Span,
     memory: ForeignMemory,
 }
 
 impl Placed {
-    /// The code starts `offset` bytes into a page, or as soon after as its alignment allows.
-    pub fn new(object: &[u8], offset: u64, symbols: &Symbols, memory: ForeignMemory, near: Addr) -> Result<Self> {
-        let file = ElfFile64::<LittleEndian>::parse(object)
+    /// Links `object` near the address `near`. Its code starts `offset` bytes into a page, or as soon after that as its
+    /// alignment allows.
+    pub fn new(object: &[u8], offset: u64, symbols: &SymbolTable, memory: ForeignMemory, near: Addr) -> Result<Self> {
+        let file = File::parse(object)
             .map_err(|_| anyhow!("the compiler made no machine code: leave out flags such as -flto"))?;
-        let mut sections: Vec<_> = file.sections().collect();
-        sections.retain(|section| section.elf_section_header().sh_flags(LittleEndian).contains(elf::SHF_ALLOC));
-        sections.sort_by_key(|section| section.kind() != SectionKind::Text);
-        let (mut starts, mut end) = (BTreeMap::new(), offset);
-        for section in &sections {
-            end = end.next_multiple_of(section.align().max(1));
-            starts.insert(section.index().0, end);
-            // The unwinder's records end in a zero.
-            end += section.size() + 4;
-        }
-        let slots = end.next_multiple_of(SLOT);
-        let index = slots + SLOT * (file.symbols().count() as u64 + 1);
-        let span = find_room(memory, near, index + SLOT)?;
+        let sections = loaded_sections(&file);
+        let layout = Layout::new(&sections, file.symbols().count(), offset);
+        let span = map_near(memory, near, layout.bytes)?;
+        // From here on, an error drops this and so unmaps the object.
         let mut placed = Self { entry: Addr(0), span, memory };
 
-        // As a linker defines them.
-        let boundary = |name: &str| {
-            let section = file.section_by_name(name.strip_prefix("__start_").or(name.strip_prefix("__stop_"))?)?;
-            Some(starts.get(&section.index().0)? + if name.starts_with("__stop_") { section.size() } else { 0 })
-        };
-        let address_of = |symbol: &object::read::elf::ElfSymbol64<LittleEndian>| match symbol.section_index() {
-            Some(section) => {
-                Ok(span.start + *starts.get(&section.0).context("a symbol is in no section")? + symbol.address())
-            }
-            None if symbol.name()? == "_GLOBAL_OFFSET_TABLE_" => Ok(span.start + slots),
-            None if let Some(offset) = boundary(symbol.name()?) => Ok(span.start + offset),
-            None => symbols.find(symbol.name()?).or(symbol.is_weak().then_some(Addr(0))).with_context(|| {
-                format!("it needs `{}`, which the captured program does not have", symbol.name().unwrap_or_default())
-            }),
-        };
+        let linker = Linker { file: &file, layout, span, symbols, memory };
         for section in &sections {
-            let start = span.start + starts[&section.index().0];
-            memory.write(start, section.data()?);
-            for (at, relocation) in section.relocations() {
-                let (RelocationTarget::Symbol(target), RelocationFlags::Elf { r_type }) =
-                    (relocation.target(), relocation.flags())
-                else {
-                    bail!("it has a relocation without a symbol");
-                };
-                let (symbol, slot) = (file.symbol_by_index(target)?, span.start + slots + SLOT * target.0 as u64);
-                let target = address_of(&symbol)?;
-                memory.write(slot, &arch::slot(target));
-                let fixup =
-                    Fixup { at: start + at, target, slot, table: span.start + slots, addend: relocation.addend() };
-                let (value, bytes) = fixup.resolve(r_type).with_context(|| {
-                    format!("its use of `{}` cannot be linked here", symbol.name().unwrap_or_default())
-                })?;
-                memory.write(fixup.at, &value.to_le_bytes()[..bytes]);
-            }
+            linker.load(section)?;
         }
-        placed.entry =
-            address_of(&file.symbol_by_name(ENTRY).with_context(|| format!("the IR has no function `{ENTRY}`"))?)?;
-
-        if let Some(records) = file.section_by_name(".eh_frame") {
-            // Version 1; the records' address in eight bytes; no table, so the unwinder searches them in order.
-            let records = span.start + starts[&records.index().0];
-            memory.write(span.start + index, &[1, 0x04, 0xff, 0xff]);
-            memory.write(span.start + index + 4, &records.0.to_le_bytes());
-            hooks::add_object(Loaded { span, unwind_index: span.start + index });
-        }
-        memory.protect(span, CODE).map_err(anyhow::Error::msg)?;
+        let entry = file.symbol_by_name(ENTRY).with_context(|| format!("the IR has no function `{ENTRY}`"))?;
+        placed.entry = linker.address_of(&entry)?;
+        linker.register_for_unwinding();
+        memory.protect(span, Access::READ_EXECUTE).map_err(anyhow::Error::msg)?;
         Ok(placed)
     }
 }
 
-/// Below the executable if possible, since its heap may grow above.
-fn find_room(memory: ForeignMemory, near: Addr, bytes: u64) -> Result<Span> {
-    let (origin, steps) = (Addr(near.0 / STEP * STEP), (STEP..REACH).step_by(STEP as usize));
-    let starts =
-        steps.clone().map(|step| origin - step).take_while(|start| start.0 > 0).chain(steps.map(|step| origin + step));
-    let mut spans = starts.map(|start| Span::at(start, bytes).whole_pages());
-    spans
-        .find(|&span| memory.occupy(span, Access::READ_WRITE).is_ok())
-        .context("no addresses are free near the program")
-}
-
 impl Drop for Placed {
     fn drop(&mut self) {
-        hooks::remove_object(self.span);
+        unwinding::remove_object(self.span);
         let _ = self.memory.unmap(self.span);
+    }
+}
+
+/// Returns the sections that a running program needs, with the code first.
+fn loaded_sections<'a>(file: &'a File<'a>) -> Vec<Section<'a>> {
+    let mut sections: Vec<_> = file.sections().collect();
+    sections.retain(|section| section.elf_section_header().sh_flags(LittleEndian).contains(elf::SHF_ALLOC));
+    sections.sort_by_key(|section| section.kind() != SectionKind::Text);
+    sections
+}
+
+/// The offset of each part in the mapping.
+struct Layout {
+    /// The sections' offsets, by their index in the file.
+    sections: BTreeMap<usize, u64>,
+    slots: u64,
+    unwind_header: u64,
+    /// The size of the whole mapping.
+    bytes: u64,
+}
+
+impl Layout {
+    fn new(sections: &[Section], symbol_count: usize, first_offset: u64) -> Self {
+        let mut offsets = BTreeMap::new();
+        let mut end = first_offset;
+        for section in sections {
+            let start = end.next_multiple_of(section.align().max(1));
+            offsets.insert(section.index().0, start);
+            end = start + section.size() + TERMINATOR_BYTES;
+        }
+        let slots = end.next_multiple_of(SLOT_BYTES);
+        // A symbol's slot goes by its index, and the file's symbols are numbered from 1.
+        let unwind_header = slots + SLOT_BYTES * (symbol_count as u64 + 1);
+        let bytes = unwind_header + (UNWIND_HEADER.len() + size_of::<Addr>()) as u64;
+        Self { sections: offsets, slots, unwind_header, bytes }
+    }
+}
+
+/// Maps writable pages as near to `near` as possible. It tries below first, since the application's heap may grow above.
+fn map_near(memory: ForeignMemory, near: Addr, bytes: u64) -> Result<Span> {
+    let origin = Addr(near.0 / STEP * STEP);
+    let distances = (STEP..REACH).step_by(STEP as usize);
+    let below = distances.clone().map(|distance| origin - distance).take_while(|&start| start != Addr(0));
+    let above = distances.map(|distance| origin + distance);
+    for start in below.chain(above) {
+        let span = Span::at(start, bytes).whole_pages();
+        if memory.occupy(span, Access::READ_WRITE).is_ok() {
+            return Ok(span);
+        }
+    }
+    bail!("no addresses are free near the program")
+}
+
+/// Fills an object's mapping.
+struct Linker<'a> {
+    file: &'a File<'a>,
+    layout: Layout,
+    span: Span,
+    symbols: &'a SymbolTable,
+    memory: ForeignMemory,
+}
+
+impl Linker<'_> {
+    /// Returns `None` for a section that is not loaded.
+    fn start_of(&self, section: object::SectionIndex) -> Option<Addr> {
+        Some(self.span.start + *self.layout.sections.get(&section.0)?)
+    }
+
+    fn first_slot(&self) -> Addr {
+        self.span.start + self.layout.slots
+    }
+
+    /// Copies a section into place, and applies its relocations.
+    fn load(&self, section: &Section) -> Result<()> {
+        let start = self.start_of(section.index()).context("a section has no place")?;
+        self.memory.write(start, section.data()?);
+        for (offset, relocation) in section.relocations() {
+            self.relocate(start + offset, &relocation)?;
+        }
+        Ok(())
+    }
+
+    fn relocate(&self, at: Addr, relocation: &Relocation) -> Result<()> {
+        let (RelocationTarget::Symbol(index), RelocationFlags::Elf { r_type }) =
+            (relocation.target(), relocation.flags())
+        else {
+            bail!("it has a relocation without a symbol");
+        };
+        let symbol = self.file.symbol_by_index(index)?;
+        let target = self.address_of(&symbol)?;
+        let slot = self.first_slot() + SLOT_BYTES * index.0 as u64;
+        self.memory.write(slot, &arch::slot(target));
+
+        let fixup = Fixup { at, target, slot, table: self.first_slot(), addend: relocation.addend() };
+        let Some((value, bytes)) = fixup.resolve(r_type) else {
+            bail!("its use of `{}` cannot be linked here", symbol.name().unwrap_or_default());
+        };
+        self.memory.write(at, &value.to_le_bytes()[..bytes]);
+        Ok(())
+    }
+
+    fn address_of(&self, symbol: &Symbol) -> Result<Addr> {
+        if let Some(section) = symbol.section_index() {
+            return Ok(self.start_of(section).context("a symbol is in no section")? + symbol.address());
+        }
+        let name = symbol.name()?;
+        match self.defined_by_linker(name).or_else(|| self.symbols.find(name)) {
+            Some(address) => Ok(address),
+            None if symbol.is_weak() => Ok(Addr(0)),
+            None => bail!("it needs `{name}`, which the captured program does not have"),
+        }
+    }
+
+    /// A linker defines the start of the GOT, and the two ends of each section.
+    fn defined_by_linker(&self, name: &str) -> Option<Addr> {
+        if name == "_GLOBAL_OFFSET_TABLE_" {
+            return Some(self.first_slot());
+        }
+        if let Some(section) = name.strip_prefix("__start_") {
+            return self.start_of(self.file.section_by_name(section)?.index());
+        }
+        let section = self.file.section_by_name(name.strip_prefix("__stop_")?)?;
+        Some(self.start_of(section.index())? + section.size())
+    }
+
+    fn register_for_unwinding(&self) {
+        let section = self.file.section_by_name(".eh_frame");
+        let Some(records) = section.and_then(|section| self.start_of(section.index())) else { return };
+        let unwind_header = self.span.start + self.layout.unwind_header;
+        self.memory.write(unwind_header, &UNWIND_HEADER);
+        self.memory.write(unwind_header + UNWIND_HEADER.len() as u64, &records.0.to_le_bytes());
+        unwinding::add_object(LoadedObject { span: self.span, unwind_header });
     }
 }

@@ -1,9 +1,11 @@
-//! Counts the events of one call. A replay repeats, so each event gets calls of its own: none shares a counter with
-//! another, and no count is scaled.
+//! Counts the processor's events in one call.
+//!
+//! A replay can be repeated at will, so each event gets calls of its own. No event then shares a counter with another, and no
+//! count has to be scaled.
 
 use super::task::Calls;
 use crate::arch;
-use crate::worker::Replay;
+use crate::replay::Replay;
 use anyhow::Result;
 use cere_dumps_format::dump::Entry;
 use cere_process::Addr;
@@ -14,12 +16,19 @@ use std::fs::File;
 use std::io::Read;
 use std::os::fd::FromRawFd;
 
+/// The cost of calling and counting is the least that this many calls of an empty function count.
 const EMPTY_CALLS: usize = 16;
 
 struct Counter(File);
 
+struct Reading {
+    count: u64,
+    /// The time in which the kernel had taken the counter away.
+    missed_nanoseconds: u64,
+}
+
 impl Counter {
-    /// Of this thread, outside the kernel: that needs no privilege.
+    /// Counts this thread outside the kernel, which needs no privilege.
     fn open(event: &Event) -> Result<Self, Errno> {
         let mut attributes = perf::perf_event_attr {
             size: size_of::<perf::perf_event_attr>() as u32,
@@ -30,31 +39,31 @@ impl Counter {
         };
         attributes.set_exclude_kernel(1);
         attributes.set_exclude_hv(1);
-        // SAFETY: the kernel uses only `attributes`, and the descriptor is new.
+        // SAFETY: The kernel uses only `attributes`, and the descriptor is new.
         unsafe {
             let descriptor = Errno::result(perf_event_open_sys::perf_event_open(&mut attributes, 0, -1, -1, 0))?;
             Ok(Self(File::from_raw_fd(descriptor)))
         }
     }
 
-    /// The count, and the time for which it has not been counting.
-    fn read(&self) -> Result<(u64, u64)> {
+    fn read(&self) -> Result<Reading> {
         let mut words = [[0; 8]; 3];
         (&self.0).read_exact(words.as_flattened_mut())?;
         let [count, enabled, running] = words.map(u64::from_ne_bytes);
-        Ok((count, enabled.saturating_sub(running)))
+        Ok(Reading { count, missed_nanoseconds: enabled.saturating_sub(running) })
     }
 
-    /// `None` if the counter missed a part of it.
+    /// Returns the count during `action`, or `None` if the counter missed a part of it.
     fn during<T>(&self, action: impl FnOnce() -> Result<T>) -> Result<Option<u64>> {
         let before = self.read()?;
         action()?;
         let after = self.read()?;
-        Ok((after.1 == before.1).then(|| after.0 - before.0))
+        let is_whole = after.missed_nanoseconds == before.missed_nanoseconds;
+        Ok(is_whole.then(|| after.count - before.count))
     }
 }
 
-fn refusal(errno: Errno) -> String {
+fn explain_refusal(errno: Errno) -> String {
     match errno {
         Errno::ENOENT | Errno::ENODEV | Errno::EOPNOTSUPP | Errno::EINVAL => {
             "this machine has no counter for it; a virtual one often has none at all".into()
@@ -68,26 +77,36 @@ fn refusal(errno: Errno) -> String {
     }
 }
 
-/// The median over the calls, less what a call of nothing counts; or why there is no count.
-pub fn count(replay: &mut Replay, event: &Event, calls: Calls) -> Result<Result<u64, String>> {
+/// Returns what a call of an empty function counts, or `None` if the counter missed every such call.
+fn overhead(counter: &Counter, region: Entry) -> Result<Option<u64>> {
     extern "C" fn nothing() {}
+    let entry = Entry { thunk: Addr::of(nothing as *const ()), ..region };
+    // SAFETY: The function uses no memory but the word that it returns through.
+    let call_nothing = || unsafe { arch::call_region(&entry) }.map_err(anyhow::Error::msg);
+    let mut counts = Vec::new();
+    for _ in 0..EMPTY_CALLS {
+        counts.push(counter.during(call_nothing)?);
+    }
+    Ok(counts.into_iter().flatten().min())
+}
+
+/// Returns the median count of the calls, less the overhead. The inner error says why the event cannot be counted.
+pub fn count(replay: &mut Replay, event: &Event, calls: Calls) -> Result<Result<u64, String>> {
     let counter = match Counter::open(event) {
         Ok(counter) => counter,
-        Err(errno) => return Ok(Err(refusal(errno))),
+        Err(errno) => return Ok(Err(explain_refusal(errno))),
     };
-    let entry = replay.dump.snapshot.entry;
-    // SAFETY: the function uses no memory but the word that it returns through.
-    let call_nothing = || unsafe { arch::call_region(&Entry { thunk: Addr::of(nothing as *const ()), ..entry }) };
-    let empty = (0..EMPTY_CALLS).map(|_| counter.during(|| call_nothing().map_err(anyhow::Error::msg)));
-    let overhead = empty.collect::<Result<Vec<_>>>()?.into_iter().flatten().min();
-
+    let overhead = overhead(&counter, replay.dump.snapshot.entry)?;
     let mut counts = Vec::new();
     for _ in 0..calls.repetitions {
         replay.prepare(calls.warmup)?;
-        counts.extend(counter.during(|| replay.call(entry.thunk))?);
+        if let Some(count) = counter.during(|| replay.call(replay.thunk()))? {
+            counts.push(count);
+        }
     }
     replay.verify(", while it was counted");
-    counts.sort_unstable();
-    let count = counts.get(counts.len() / 2).zip(overhead).map(|(count, overhead)| count.saturating_sub(overhead));
-    Ok(count.ok_or_else(|| "the counter was in other use, or is on another kind of core: try taskset".into()))
+    match (cere_statistics::middle_pair(counts), overhead) {
+        (Some((_, upper_median)), Some(overhead)) => Ok(Ok(upper_median.saturating_sub(overhead))),
+        _ => Ok(Err("the counter was in other use, or is on another kind of core: try taskset".into())),
+    }
 }

@@ -1,73 +1,70 @@
-//! A user's timing library, with CERE's four markers.
+//! Makes a region's calls between the markers of a user's timing library, which has CERE's four functions.
 
 use super::task::Calls;
-use crate::worker::Replay;
-use anyhow::{Context, Result, ensure};
+use crate::parent::in_timing_library;
+use crate::replay::Replay;
+use anyhow::{Result, ensure};
 use cere_dumps_format::marks::MARKERS;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::mem::transmute;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-/// The region, whether it runs in the application, the requested invocation, and the present one.
+/// Early versions of CERE gave this function a file's name, so it gets an empty one.
+type Init = extern "C" fn(*const c_char);
+type Close = extern "C" fn();
+/// This takes the region's name, whether it runs in the application, the requested invocation, and the present one.
 type Marker = extern "C" fn(*const c_char, bool, c_int, c_int);
 
-pub struct Library {
-    close: extern "C" fn(),
+pub struct TimingLibrary {
+    close: Close,
     start: Marker,
     stop: Marker,
 }
 
-static IS_RUNNING: AtomicBool = AtomicBool::new(false);
-
-/// Whether a crash now is the library's.
-pub fn is_running() -> bool {
-    IS_RUNNING.load(SeqCst)
-}
-
-fn inside(marker: impl FnOnce()) {
-    IS_RUNNING.store(true, SeqCst);
-    marker();
-    IS_RUNNING.store(false, SeqCst);
-}
-
-impl Library {
-    /// Loads and initialises it.
+impl TimingLibrary {
+    /// Loads the library, and initialises it.
     pub fn start(path: &Path) -> Result<Self> {
         let path = CString::new(path.as_os_str().as_bytes())?;
-        // SAFETY: the user has asked for this library's code to run, and a failed `dlopen` leaves a message.
+        // SAFETY: The user has asked for this library's code to run, and a failed `dlopen` leaves a message.
         let handle = unsafe {
             let handle = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
             ensure!(!handle.is_null(), "{}", CStr::from_ptr(libc::dlerror()).to_string_lossy());
             handle
         };
-        let [init, close, start, stop] = MARKERS.map(|name| {
-            // SAFETY: the handle is open.
+        let find = |name: &str| {
+            // SAFETY: The handle is open.
             let address = unsafe { libc::dlsym(handle, CString::new(name)?.as_ptr()) };
-            (!address.is_null()).then_some(address).with_context(|| format!("the timing library has no `{name}`"))
-        });
-        // SAFETY: these are the markers' signatures. Early versions of CERE gave the first one a file's name.
+            ensure!(!address.is_null(), "the timing library has no `{name}`");
+            Ok(address)
+        };
+        let [init, close, start, stop] = MARKERS;
+        // SAFETY: CERE gives the functions of these names these signatures.
         let (init, library) = unsafe {
-            use std::mem::transmute;
-            let init = transmute::<*mut c_void, extern "C" fn(*const c_char)>(init?);
-            let [start, stop] = [start?, stop?].map(|address| transmute::<*mut c_void, Marker>(address));
-            (init, Self { close: transmute::<*mut c_void, extern "C" fn()>(close?), start, stop })
+            let init = transmute::<*mut c_void, Init>(find(init)?);
+            let library = Self {
+                start: transmute::<*mut c_void, Marker>(find(start)?),
+                stop: transmute::<*mut c_void, Marker>(find(stop)?),
+                close: transmute::<*mut c_void, Close>(find(close)?),
+            };
+            (init, library)
         };
         init(c"".as_ptr());
         Ok(library)
     }
 
+    /// Makes the calls, verifies the last one, and closes the library.
     pub fn watch(&self, replay: &mut Replay, region: &str, calls: Calls) -> Result<()> {
-        // The library may keep the name until the process ends.
+        // The name is never freed, since the library may keep it until the process ends.
         let name = CString::new(region)?.into_raw();
         for _ in 0..calls.repetitions {
             replay.prepare(calls.warmup)?;
-            inside(|| (self.start)(name, false, 0, 0));
-            replay.call(replay.dump.snapshot.entry.thunk)?;
-            inside(|| (self.stop)(name, false, 0, 0));
+            in_timing_library(|| (self.start)(name, false, 0, 0));
+            replay.call(replay.thunk())?;
+            in_timing_library(|| (self.stop)(name, false, 0, 0));
         }
         replay.verify(", between the markers");
-        inside(|| (self.close)());
+        in_timing_library(|| (self.close)());
         Ok(())
     }
 }

@@ -1,0 +1,11 @@
+//! The loader's machine code for x86-64.
+
+mod call;
+mod marks;
+mod predictor;
+mod relocation;
+
+pub use call::{call_region, continue_on};
+pub use marks::{between_marks, mark};
+pub use predictor::scrub_predictor;
+pub use relocation::{Fixup, SLOT_BYTES, slot};

@@ -1,0 +1,331 @@
+//! Calls, verifies and times a restored region, inside the sandbox.
+//!
+//! A call may start only from the memory as it was at the region's entry, so every call after the first follows a reset.
+
+use crate::parent::end_with;
+use crate::space::Space;
+use crate::team::heaps::{self, FreeWatch};
+use crate::team::{ReplayTeam, owners};
+use crate::warm::Warmer;
+use crate::{arch, traps};
+use anyhow::{Context, Result};
+use cere_dumps_format::Cycles;
+use cere_dumps_format::dump::{Dump, Entry};
+use cere_dumps_format::replay::Warmup;
+use cere_process::arch::clock;
+use cere_process::{Addr, SpanSet, sys};
+use cere_replay_protocol::{Fault, Timing};
+use std::cell::OnceCell;
+use std::time::Duration;
+
+/// With another number of threads, a call is taken to hang after this many seconds, plus [`HANG_FACTOR`] times the first call.
+const HANG_SECONDS: u64 = 4;
+const HANG_FACTOR: f64 = 100.0;
+/// New heaps must stop growing within this many calls. A dynamic schedule may make them grow once or twice after the first.
+const CALLS_TO_SETTLE: usize = 4;
+
+pub struct Replay {
+    pub dump: &'static Dump,
+    pub space: Space,
+    /// A serial region has no team.
+    pub team: Option<ReplayTeam>,
+    /// The time of the call that verified the replay.
+    pub first_call: Cycles,
+    /// Whether a time leaves out the part in which another process had the core. The application cannot do that, so times
+    /// that are compared with its own must not either.
+    pub discounts_waiting: bool,
+    pub is_debugged: bool,
+    /// The first blemish that a verification has found.
+    blemish: OnceCell<Fault>,
+    has_neighbours: bool,
+    warmer: Warmer,
+    cycles_per_second: f64,
+}
+
+/// What the kernel has counted for this process so far.
+struct Usage {
+    preemptions: u64,
+    processor_time: Duration,
+}
+
+impl Replay {
+    pub fn new(
+        dump: &'static Dump,
+        space: Space,
+        team: Option<ReplayTeam>,
+        warmer: Warmer,
+        cycles_per_second: f64,
+    ) -> Self {
+        Self {
+            dump,
+            space,
+            team,
+            first_call: Cycles(0),
+            discounts_waiting: false,
+            is_debugged: false,
+            blemish: OnceCell::new(),
+            has_neighbours: false,
+            warmer,
+            cycles_per_second,
+        }
+    }
+
+    /// Returns the function that calls the application's own code for the region.
+    pub fn thunk(&self) -> Addr {
+        self.dump.snapshot.entry.thunk
+    }
+
+    /// Verifies the restored region, and gets ready to time it.
+    pub fn make_first_calls(&mut self) -> Result<()> {
+        if let Some(team) = &self.team {
+            team.resume()?;
+        }
+        self.first_call = self.call(self.thunk())?;
+        self.verify("");
+        match &self.dump.team {
+            Some(captured) => self.use_threads(captured.threads, None),
+            None => self.space.prepare_for_timing(),
+        }
+    }
+
+    /// Makes and verifies one call between marks. A parallel region gets one thread, since the marks count one thread's work.
+    pub fn make_marked_call(&mut self, timeout_seconds: u32) -> Result<()> {
+        if let Some(team) = &mut self.team {
+            traps::expect_hangs(HANG_SECONDS + u64::from(timeout_seconds));
+            team.ask_for(1)?;
+        }
+        self.first_call = self.call(arch::between_marks(self.thunk()))?;
+        self.verify("");
+        Ok(())
+    }
+
+    /// Parks a team's threads until the next [`Self::wake`].
+    pub fn park(&self) {
+        if let Some(team) = &self.team {
+            team.park();
+        }
+    }
+
+    /// Wakes a team's threads, and moves to `core` if one is given.
+    pub fn wake(&self, core: Option<u32>) -> Result<()> {
+        if let Some(team) = &self.team {
+            return team.wake(core);
+        }
+        if let Some(core) = core {
+            // A core that this process may not use is no error. Our time is then only less comparable to the application's.
+            let _ = sys::move_to_core(core);
+        }
+        Ok(())
+    }
+
+    /// Measures how busy each of a team's cores is. A serial region gets an empty list.
+    pub fn crowding(&self) -> Result<Vec<f64>> {
+        match &self.team {
+            Some(team) => team.crowding(),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Shortens the time limit if `threads` is not the application's number, since the region may then wait for ever.
+    fn expect_hangs_with(&self, threads: u32) {
+        if self.dump.team.as_ref().is_some_and(|captured| captured.threads != threads) {
+            let seconds = HANG_SECONDS + (HANG_FACTOR * self.first_call.float() / self.cycles_per_second) as u64;
+            traps::expect_hangs(seconds + u64::from(threads) * seconds / 8);
+        }
+    }
+
+    /// Forms a team of that size for a parallel region, and verifies a call with it. That call also shows which thread uses
+    /// which pages.
+    pub fn use_threads(&mut self, threads: u32, tolerance: Option<f64>) -> Result<()> {
+        self.reset_whole()?;
+        self.expect_hangs_with(threads);
+        let memory = self.space.memory();
+        let Some(team) = &mut self.team else { return Ok(()) };
+        team.user_tolerance = tolerance.unwrap_or(0.0);
+        traps::rewind();
+        team.form(threads, &self.space)?;
+
+        // Owners are learnt from page faults, and a debugger would stop at each of them.
+        let learns_owners = threads > 1 && !self.is_debugged;
+        let pages = if learns_owners { team.shared_pages(&self.space) } else { SpanSet::new() };
+        let free_watch = team.borrows_heaps().then(|| FreeWatch::start(self.dump, memory));
+        let (called, first_uses) = owners::learn(memory, &pages, || self.call(self.thunk()));
+        drop(free_watch);
+        called?;
+        self.verify("");
+
+        if let Some(team) = &mut self.team {
+            team.share_out(&first_uses);
+        }
+        self.space.prepare_for_timing()
+    }
+
+    /// Gives each thread a heap of its own. The team must be the application's, because its call then shows which words of the
+    /// captured result were the allocator's.
+    pub fn use_own_heaps(&mut self) -> Result<()> {
+        self.reset_whole()?;
+        let team = self.team.as_mut().context("the region has no threads")?;
+        traps::serve_own_heaps();
+        traps::rewind();
+        team.use_own_heaps(&mut self.space)?;
+        self.call(self.thunk())?;
+        if let Some(team) = &mut self.team {
+            team.expect_only_what_changed(&self.space);
+        }
+        self.verify("");
+
+        for _ in 0..CALLS_TO_SETTLE {
+            let before = heaps::extent();
+            self.reset_whole()?;
+            self.call(self.thunk())?;
+            if heaps::extent() <= before {
+                return Ok(());
+            }
+        }
+        end_with(Fault::Wrong("takes more memory in every call".into()))
+    }
+
+    /// Returns the number of threads that the next call gets.
+    pub fn threads(&self) -> u32 {
+        self.team.as_ref().map_or(1, ReplayTeam::threads)
+    }
+
+    /// Runs `calls` with one thread, and then goes back to the present number.
+    pub fn with_one_thread<T>(&mut self, calls: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let threads = self.threads();
+        if threads <= 1 {
+            return calls(self);
+        }
+        self.ask_for(1)?;
+        let result = calls(self);
+        self.ask_for(threads)?;
+        result
+    }
+
+    fn ask_for(&mut self, threads: u32) -> Result<()> {
+        match &mut self.team {
+            Some(team) => team.ask_for(threads),
+            None => Ok(()),
+        }
+    }
+
+    /// Goes back to the state at entry, after code that may have written anywhere.
+    pub fn reset_whole(&self) -> Result<()> {
+        if let Some(team) = &self.team {
+            team.reset();
+        }
+        self.space.reset_whole()
+    }
+
+    /// Goes back to the state at entry, after code that writes only what the application's does.
+    fn reset(&self) -> Result<()> {
+        if let Some(team) = &self.team {
+            team.reset();
+        }
+        self.space.reset()
+    }
+
+    /// Calls `thunk` in the region's place, and returns its time. The memory must just have been restored or reset.
+    pub fn call(&self, thunk: Addr) -> Result<Cycles> {
+        self.enter(&Entry { thunk, ..self.dump.snapshot.entry })
+    }
+
+    fn enter(&self, entry: &Entry) -> Result<Cycles> {
+        traps::rewind();
+        if let Some(team) = &self.team {
+            team.hand_out_heaps();
+        }
+        let before = self
+            .discounts_waiting
+            .then(|| Usage { preemptions: sys::preemptions(), processor_time: sys::processor_time() });
+        // SAFETY: The memory is as it was at entry, and the handlers in `traps` use no thread-local storage.
+        let Cycles(mut cycles) = unsafe { arch::call_region(entry) }.map_err(anyhow::Error::msg)?;
+        if let Some(before) = before
+            && sys::preemptions() > before.preemptions
+        {
+            cycles = cycles.min(self.cycles_in(sys::processor_time() - before.processor_time));
+        }
+        let cost_of_traps = traps::end_call().unwrap_or_else(|fault| end_with(fault));
+        Ok(Cycles(cycles.saturating_sub(cost_of_traps).max(1)))
+    }
+
+    /// Resets the memory, and puts the caches in the state `warmup`.
+    pub fn prepare(&mut self, warmup: Warmup) -> Result<()> {
+        self.reset()?;
+        match &self.team {
+            Some(team) => team.warm(&self.space, warmup),
+            None => self.warmer.warm(warmup).map_err(anyhow::Error::msg).context("no memory for the warm-up"),
+        }
+    }
+
+    pub fn timed_call(&mut self, thunk: Addr, warmup: Warmup) -> Result<Cycles> {
+        self.prepare(warmup)?;
+        self.call(thunk)
+    }
+
+    /// Times the application's own code. It returns at least one time, however small the budget is.
+    pub fn time(&mut self, timing: Timing) -> Result<Vec<Cycles>> {
+        if !self.has_neighbours {
+            self.has_neighbours = true;
+            self.space.add_neighbours();
+        }
+        self.wake(timing.core)?;
+        let thunk = self.thunk();
+        let budget = timing.budget.map_or(u64::MAX, |time| self.cycles_in(time));
+        let repetitions = timing.repetitions as usize;
+        for _ in 0..timing.rehearsals {
+            self.reset()?;
+            self.call(thunk)?;
+        }
+        let started = clock();
+        let mut times = Vec::with_capacity(repetitions);
+        while times.is_empty() || (times.len() < repetitions && clock() - started < budget) {
+            times.push(self.timed_call(thunk, timing.warmup)?);
+        }
+        Ok(times)
+    }
+
+    pub fn cycles_in(&self, time: Duration) -> u64 {
+        (time.as_secs_f64() * self.cycles_per_second) as u64
+    }
+
+    /// Compares what the last call left with the application's result. The fault is `Wrong` or `Blemished`.
+    fn check(&self) -> Result<(), Fault> {
+        let Some(team) = &self.team else {
+            return self.space.check_result().map_err(Fault::Wrong);
+        };
+        team.check(&self.space, &|threads, rounding| {
+            self.expect_hangs_with(threads);
+            self.reset_whole()?;
+            let entry = self.dump.snapshot.entry;
+            self.enter(&Entry { float_control: entry.float_control.rounding(rounding), ..entry })?;
+            Ok(())
+        })
+    }
+
+    /// Describes how the last call's result is wrong, if it is. A blemish counts as wrong here.
+    pub fn wrong_result(&self) -> Option<String> {
+        match self.check() {
+            Ok(()) => None,
+            Err(Fault::Wrong(how) | Fault::Blemished(how)) => Some(how),
+            Err(_) => unreachable!("`check` returns no other fault"),
+        }
+    }
+
+    /// Ends the worker if the last call's result is wrong, and adds `when` to the message. A blemish is only noted, so that
+    /// the call is timed all the same.
+    pub fn verify(&self, when: &str) {
+        match self.check() {
+            Ok(()) => {}
+            Err(Fault::Wrong(how)) => end_with(Fault::Wrong(how + when)),
+            Err(blemish) => {
+                self.blemish.get_or_init(|| blemish);
+            }
+        }
+    }
+
+    /// Returns the first blemish that [`Self::verify`] has noted.
+    pub fn blemish(&self) -> Option<Fault> {
+        self.blemish.get().cloned()
+    }
+}

@@ -1,0 +1,251 @@
+//! The sandbox around replayed code, and the handler for every signal that the code can raise.
+//!
+//! # The problem
+//!
+//! A replayable region may still make system calls: `malloc` maps memory, and a library asks for the process's id. If those
+//! reached the kernel, the answers would differ from the captured ones, `malloc` would hand out other addresses, and the
+//! result could not be compared. A replay that has gone wrong could even write to the user's files.
+//!
+//! # The approach
+//!
+//! A seccomp filter lets through only a short list of calls, and only when the loader makes them. Every other call raises
+//! `SIGSYS`, and the handler answers it in the kernel's place:
+//!
+//! - A call that rearranges memory must be the next one that this thread made in the capture. The handler gives it the same
+//!   effect at the same addresses, and the same result ([`calls`]).
+//! - A question for a fact gets the captured answer ([`answers`]).
+//! - Threads with [heaps of their own](crate::team::heaps) get new memory as they ask for it.
+//! - Any other call ends the replay with a fault.
+//!
+//! Clocks are read live, and a team's threads really wait for each other, so those calls pass the filter too.
+//!
+//! A signal costs far more than the system call that the application paid for. That cost is measured once, and taken off each
+//! time. The same handler explains [crashes](crash), and a timer lets a [`watchdog`] end a call that hangs.
+//!
+//! The handler runs on the application's thread-local storage, so nothing here may use a thread-local variable.
+
+mod answers;
+mod calls;
+mod crash;
+mod watchdog;
+
+use crate::arch;
+use crate::parent::{Mode, end_with};
+use crate::team::{heaps, owners, pool};
+use answers::Answers;
+use anyhow::{Context as _, Result};
+use calls::RecordedCalls;
+use cere_dumps_format::dump::Dump;
+use cere_process::arch::{Context, clock};
+use cere_process::calls::{PLACING, WAITS};
+use cere_process::questions::{Asked, CLOCKS, FACTS};
+use cere_process::sandbox::{self, OwnCalls};
+use cere_process::signal::{self, Info};
+use cere_process::threads::MAX_THREADS;
+use cere_process::{ForeignMemory, Lock, Span, sys};
+use cere_replay_protocol::{Fault, MARKERS};
+use std::time::Duration;
+use watchdog::Watchdog;
+
+/// The system calls that the loader itself needs in the sandbox, beside questions. None of them opens a file or a socket.
+const OWN_CALLS: [i64; 12] = [
+    libc::SYS_mmap,
+    libc::SYS_munmap,
+    libc::SYS_madvise,
+    libc::SYS_mprotect,
+    libc::SYS_mremap,
+    libc::SYS_arch_prctl,
+    libc::SYS_mincore,
+    libc::SYS_process_vm_readv,
+    libc::SYS_sched_setaffinity,
+    libc::SYS_read,
+    libc::SYS_write,
+    libc::SYS_exit_group,
+];
+
+/// The loader also needs these to start and to park a team's threads.
+const TEAM_CALLS: [i64; 3] = [libc::SYS_clone, libc::SYS_rt_sigprocmask, libc::SYS_rt_tgsigqueueinfo];
+
+struct Traps {
+    dump: &'static Dump,
+    memory: ForeignMemory,
+    /// This is `None` once the threads have heaps of their own, and [`heaps::serve`] takes their calls.
+    recorded: Option<RecordedCalls>,
+    answers: Answers,
+    /// How many system calls of each thread have been answered in the present call of the region.
+    answered: Vec<u64>,
+    /// The cycles that trapping adds to one system call.
+    cost: u64,
+    /// This is false until the region is first called. Before that, calls are trapped only to measure their cost.
+    has_begun: bool,
+    watchdog: Watchdog,
+}
+
+static TRAPS: Lock<Option<Traps>> = Lock::new(None);
+
+fn with_traps<T>(action: impl FnOnce(&mut Traps) -> T) -> Option<T> {
+    TRAPS.with(|traps| traps.as_mut().map(action))
+}
+
+/// Shuts this process in for good. A call of the region that takes longer than `timeout` will end it.
+pub fn install(dump: &'static Dump, memory: ForeignMemory, timeout: Duration, mode: Mode) -> Result<()> {
+    let has_team = dump.team.is_some();
+    let watchdog = Watchdog::new(timeout, has_team);
+    let interval = watchdog.interval;
+    let traps = Traps {
+        dump,
+        memory,
+        recorded: Some(RecordedCalls::new(dump)),
+        answers: Answers::new(&dump.answers),
+        answered: vec![0; if has_team { MAX_THREADS } else { 1 }],
+        cost: 0,
+        has_begun: false,
+        watchdog,
+    };
+    TRAPS.with(|state| *state = Some(traps));
+    enter_sandbox(dump, mode, interval)
+        .map_err(anyhow::Error::msg)
+        .context("cannot install the seccomp filter that keeps a replay from files and the network")?;
+
+    let may_trap = has_team || !dump.snapshot.calls.is_empty() || !dump.answers.is_empty();
+    if may_trap && mode != Mode::Marked {
+        let cost = measure_cost();
+        with_traps(|traps| traps.cost = cost);
+    }
+    Ok(())
+}
+
+fn enter_sandbox(dump: &Dump, mode: Mode, watchdog_interval: Duration) -> sys::Result<()> {
+    let mut own_calls = [&OWN_CALLS[..], &FACTS].concat();
+    let mut for_anyone = CLOCKS.to_vec();
+    if dump.team.is_some() {
+        own_calls.extend(TEAM_CALLS);
+        for_anyone.extend(WAITS);
+    }
+    let executable = dump.snapshot.mappings.iter().filter(|mapping| mapping.access.executable());
+    let captured_code: Vec<Span> = executable.map(|mapping| mapping.span).collect();
+    let own = match mode {
+        Mode::Serving => OwnCalls::Only(&own_calls),
+        Mode::Marked => OwnCalls::Keyed,
+        // The tool that watches needs the kernel, so only the captured code is shut in.
+        Mode::Watched => OwnCalls::Outside(&captured_code),
+    };
+
+    signal::set_blocked(0);
+    // SAFETY: The handler uses no thread-local storage, and changes a context only to answer a trapped call. The timer's
+    // signal, which can interrupt the loader itself, does not wait for a lock.
+    unsafe {
+        signal::handle(libc::SIGALRM, on_signal, libc::SA_ONSTACK | libc::SA_RESTART)?;
+        signal::start_timer(libc::CLOCK_MONOTONIC, libc::SIGALRM, watchdog_interval)?;
+        sandbox::enter(on_signal, own, None, &for_anyone)
+    }
+}
+
+/// Times one system call in both ways. The filter traps it when the C library makes it, and passes it when `sys` does.
+fn measure_cost() -> u64 {
+    let trapped = least_cycles(|| std::process::id().into());
+    let direct = least_cycles(sys::process_id);
+    trapped.saturating_sub(direct)
+}
+
+fn least_cycles(action: fn() -> u64) -> u64 {
+    let mut least = u64::MAX;
+    for _ in 0..32 {
+        let started = clock();
+        std::hint::black_box(action());
+        least = least.min(clock() - started);
+    }
+    least
+}
+
+/// From now on, the recorded calls are not expected, and the threads get new memory as they ask for it.
+pub fn serve_own_heaps() {
+    with_traps(|traps| traps.recorded = None);
+}
+
+/// Shortens the time limit for a team that is not the application's, in which a thread may wait for one that is not there.
+pub fn expect_hangs(seconds: u64) {
+    with_traps(|traps| traps.watchdog.expect_hangs(seconds));
+}
+
+/// Goes back to the first recorded call and answer, and starts the watchdog. This must precede each call of the region.
+pub fn rewind() {
+    with_traps(|traps| {
+        if let Some(recorded) = &mut traps.recorded {
+            recorded.rewind(traps.dump.snapshot.kernel);
+        }
+        traps.answers.rewind();
+        traps.answered.fill(0);
+        traps.has_begun = true;
+        traps.watchdog.start();
+    });
+}
+
+/// This must follow each call of the region. Returns the cycles that trapping has added to its slowest thread, or fails if
+/// the call has not made all of the recorded system calls.
+pub fn end_call() -> Result<u64, Fault> {
+    let cost = with_traps(|traps| {
+        traps.watchdog.stop();
+        let is_complete = traps.recorded.as_ref().is_none_or(RecordedCalls::are_all_made);
+        let most_answered = traps.answered.iter().copied().max().unwrap_or(0);
+        is_complete.then_some(most_answered * traps.cost)
+    });
+    cost.flatten().ok_or_else(|| Fault::Strayed("made fewer system calls than the application".into()))
+}
+
+extern "C" fn on_signal(signal: i32, info: &Info, context: &mut Context) {
+    match signal {
+        libc::SIGSYS => on_system_call(context),
+        libc::SIGALRM => on_timer(),
+        libc::SIGSEGV if owners::handle_fault(info.address(), context) => {}
+        _ => {
+            let thread = pool::number_of(context);
+            if let Some(fault) = with_traps(|traps| crash::explain(traps.dump, signal, info.address(), thread)) {
+                end_with(fault);
+            }
+        }
+    }
+}
+
+fn on_system_call(context: &mut Context) {
+    // A tool that counts a marked replay must not count this handler's instructions as the region's.
+    arch::mark::<{ MARKERS[1] }>();
+    if let Some(Err(fault)) = with_traps(|traps| traps.answer(context)) {
+        end_with(fault);
+    }
+    arch::mark::<{ MARKERS[0] }>();
+}
+
+fn on_timer() {
+    // The timer may have interrupted the holder of the lock, so this tick is skipped if the lock is taken.
+    if let Some(Some(fault)) = TRAPS.try_with(|traps| traps.as_mut()?.watchdog.tick()) {
+        end_with(fault);
+    }
+}
+
+impl Traps {
+    /// Answers the system call that `context` has just tried to make.
+    fn answer(&mut self, context: &mut Context) -> Result<(), Fault> {
+        if !self.has_begun {
+            context.return_from_call(0);
+            return Ok(());
+        }
+        let (number, arguments) = context.trapped_call();
+        let thread = pool::number_of(context);
+        let fact = Asked::decode(number, arguments).and_then(|asked| self.answers.give(&asked, thread, self.memory));
+        let result = if let Some(result) = fact {
+            result
+        } else if self.dump.team.is_some() && PLACING.contains(&(number as i64)) {
+            // The runtime tries to move its threads to cores of the capturing machine, and the loader places them itself.
+            context.return_from_call(0);
+            return Ok(());
+        } else if let Some(recorded) = &mut self.recorded {
+            recorded.repeat_next(thread, number, arguments, self.memory)?
+        } else {
+            heaps::serve(self.memory, number, arguments).ok_or_else(|| calls::unexpected(number, arguments))?
+        };
+        self.answered[thread] += 1;
+        context.return_from_call(result);
+        Ok(())
+    }
+}
