@@ -16,6 +16,7 @@ use cere_dumps_format::machine::Stopwatch;
 use cere_process::{heap, sys};
 use cere_replay_protocol::{Fault, Finding, Order, Reply, Request, Threads, Turn};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
@@ -45,6 +46,8 @@ struct Worker {
     job: Job,
     mode: Mode,
     watcher: Option<Watcher>,
+    /// The variables that this process was started with. It needs them if it has to start again.
+    environment: Vec<(OsString, OsString)>,
 }
 
 /// Turns this process into a worker.
@@ -60,6 +63,7 @@ pub fn run(job: Job) -> ! {
     own_file::read_cache_setting();
     huge_pages::read_setting();
     let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL);
+    let environment = std::env::vars_os().collect();
     let watcher = Watcher::from_environment();
     if watcher.is_none() {
         // SAFETY: This process has one thread, and holds no reference into the environment.
@@ -76,7 +80,7 @@ pub fn run(job: Job) -> ! {
     parent::set_mode(mode);
     // The captured OpenMP runtime runs on this stack too, so the answers to its system calls may be written here.
     match heap::pages(STACK_BYTES) {
-        Ok(stack) => arch::continue_on(stack, on_new_stack, Box::new(Worker { job, mode, watcher })),
+        Ok(stack) => arch::continue_on(stack, on_new_stack, Box::new(Worker { job, mode, watcher, environment })),
         Err(errno) => end_with(Fault::Failed(format!("out of memory: {errno}"))),
     }
 }
@@ -141,6 +145,7 @@ impl Worker {
         setrlimit(Resource::RLIMIT_STACK, hard_limit.min(attempt << 40), hard_limit)?;
 
         let mut command = Command::new(own_file::PATH);
+        command.envs(self.environment.iter().cloned());
         command.arg(format!("--worker={}", job.position));
         command.arg(format!("--attempt={attempt}"));
         command.arg("--dumps").arg(&job.dumps);

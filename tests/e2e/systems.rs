@@ -125,6 +125,10 @@ fn a_replay_gets_its_huge_pages_on_an_older_kernel_or_gives_no_time() {
     sandbox.ok("cc main.c -o as-if && ./as-if no-collapse ./codelet");
     sandbox.fails("./as-if no-huge-pages ./codelet", 1, &["huge pages", "CERE_SMALL_PAGES"]);
     sandbox.ok("CERE_SMALL_PAGES=1 ./as-if no-huge-pages ./codelet");
+
+    // Without randomisation, the worker's libraries lie on the application's, so it has to start again.
+    sandbox.ok(&format!("rm -r .cere && setarch -R cere export --region main.c:{} -o fixed", line(&sandbox, "reads")));
+    sandbox.ok("CERE_SMALL_PAGES=1 setarch -R ./as-if no-huge-pages ./fixed");
 }
 
 fn threads_are_verified_with_the_glibc_of(release: &str) {
