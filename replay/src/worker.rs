@@ -121,6 +121,7 @@ impl Worker {
                 watcher.prepare(&objects, memory)?;
             }
         }
+        arch::allow_optional_registers();
         let team = ReplayTeam::new(codelet, dump, &mut space, &self.job.binding)?;
         // The time-stamp counter is the only clock that is sure to work in the sandbox.
         let cycles_per_second = stopwatch.ticks_per_second() as f64;

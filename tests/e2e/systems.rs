@@ -131,6 +131,18 @@ fn a_replay_gets_its_huge_pages_on_an_older_kernel_or_gives_no_time() {
     sandbox.ok("CERE_SMALL_PAGES=1 setarch -R ./as-if no-huge-pages ./fixed");
 }
 
+#[test]
+fn a_region_that_uses_amx_tiles_is_verified() {
+    if !std::fs::read_to_string("/proc/cpuinfo").unwrap().contains("amx_int8") {
+        return eprintln!("skipped: this processor has no AMX");
+    }
+    let sandbox = Sandbox::with_program("amx.c", "");
+    let line = marked(&program("amx.c"), "multiplies");
+    let report = sandbox.json(&format!("cere replay --json --repetitions 2 --region amx.c:{line} --invocation 2"));
+    assert_eq!(report["verified"], true, "{report:#}");
+    sandbox.assert_output_unchanged();
+}
+
 fn threads_are_verified_with_the_glibc_of(release: &str) {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("glibc-{release}"));
     assert!(
