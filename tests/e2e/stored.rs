@@ -7,70 +7,152 @@ use cere_dumps_format::envelope::{Record, read_framed};
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::store::Store;
 use cere_dumps_format::{Cycles, Invocation, trace};
+use cere_pipeline::application::build::LastBuild;
+use cere_pipeline::application::inputs::RunInputs;
+use cere_pipeline::application::products::Home;
+use cere_pipeline::application::survey::Survey;
+use cere_pipeline::records::{Captures, Choice, Match, Profile, Trace};
+use cere_pipeline::steps::findings::Finding;
 use cere_process::arch::Features;
 use cere_process::calls::Call;
 use cere_process::{Addr, PAGE, Span};
 use cere_search::history::{Entry, Outcome};
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const REGION: &str = "__cere__sum_main_6";
+const REGION_ID: &str = "a3465bf30b2641e0";
+/// The blocks of this invocation's dump are stored.
+const REPLAYABLE: u64 = 116;
+/// The release chose this invocation to stand for the region.
+const REPRESENTATIVE: u64 = 397;
 const LOADER: &[u8] = cere_pipeline::payloads::LOADER;
 
 fn stored(name: &str) -> PathBuf {
     repository().join("tests/stored/1").join(name)
 }
 
-fn dump() -> Dump {
-    Dump::load(&stored(&format!("store/dumps/{REGION}/116/dump"))).unwrap()
+fn dump(invocation: u64) -> Dump {
+    Dump::load(&stored(&format!("store/dumps/{REGION}/{invocation}/dump"))).unwrap()
 }
 
-/// The dump in today's loader, as `codelet`. The libraries are left out: the region calls none.
-fn assemble(sandbox: &Sandbox, mut dump: Dump) -> PathBuf {
-    let pages: Vec<_> = dump.snapshot.stored_pages().zip(dump.pages.clone()).collect();
-    dump.snapshot.mappings.retain(|one| !matches!(one.role, Role::Image { .. }) || one.name == b"/mnt/sum/sum");
-    dump.pages = dump.snapshot.stored_pages().map(|page| pages.iter().find(|one| one.0 == page).unwrap().1).collect();
-    dump.blocks.truncate(dump.pages.iter().map(|page| page.block as usize + 1).max().unwrap());
-    let (path, members) = (sandbox.path("bytes"), vec![Member { invocation: Invocation(116), weight: 1.0, dump }]);
+/// Takes the libraries out of a dump. Their blocks are not stored, and the region calls none of them.
+fn without_libraries(mut dump: Dump) -> Dump {
+    let sources: BTreeMap<_, _> = dump.snapshot.stored_pages().zip(dump.pages).collect();
+    let mappings = &mut dump.snapshot.mappings;
+    mappings.retain(|mapping| !matches!(mapping.role, Role::Image { .. }) || mapping.name == b"/mnt/sum/sum");
+    dump.pages = dump.snapshot.stored_pages().map(|page| sources[&page]).collect();
+    let last_block = dump.pages.iter().map(|page| page.block).max().unwrap();
+    dump.blocks.truncate(last_block as usize + 1);
+    dump
+}
+
+/// Joins the dump with today's loader, as the sandbox's `codelet`. Returns the path of a copy that the test can read.
+fn assemble(sandbox: &Sandbox, dump: Dump) -> PathBuf {
+    let path = sandbox.path("bytes");
+    let members = vec![Member { invocation: Invocation(REPLAYABLE), weight: 1.0, dump: without_libraries(dump) }];
     codelet::write(&path, LOADER, REGION, Warmup::Workload, members, None, &Store(stored("store/blocks"))).unwrap();
     std::fs::set_permissions(&path, PermissionsExt::from_mode(0o644)).unwrap();
     sandbox.ok("cat bytes > codelet && chmod +x codelet");
     path
 }
 
+fn files_under(folder: &Path) -> BTreeSet<PathBuf> {
+    let mut files = BTreeSet::new();
+    for entry in std::fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            files.extend(files_under(&path));
+        } else {
+            files.insert(path);
+        }
+    }
+    files
+}
+
+/// The files of the stored `.cere/state` that a test has not opened yet.
+struct Unopened(BTreeSet<PathBuf>);
+
+impl Unopened {
+    fn take(&mut self, name: &str) -> PathBuf {
+        self.0.take(&stored("store/state").join(name)).expect(name)
+    }
+
+    fn open<T: Record>(&mut self, name: &str) -> T {
+        T::load(&self.take(name)).unwrap()
+    }
+}
+
 #[test]
-fn a_dump_of_version_1_replays_and_holds_its_ir() {
+fn every_record_of_the_first_release_opens() {
+    let mut records = Unopened(files_under(&stored("store/state")));
+    let survey: Survey = records.open("survey");
+    let region = survey.catalogue.find("sum.c:6", &BTreeSet::new()).unwrap();
+    assert_eq!(region.to_string(), REGION_ID);
+    records.open::<LastBuild>("built");
+    records.open::<Home>("home");
+    records.open::<RunInputs>("inputs");
+    records.open::<Profile>("profile");
+    records.open::<Choice>("choice");
+    records.open::<Captures>(&format!("captures/{REGION_ID}"));
+    records.open::<Match>(&format!("matches/{REGION_ID}"));
+    for topic in ["verdict", "tuning", "replay"] {
+        records.open::<Finding>(&format!("findings/{topic}/{REGION_ID}"));
+    }
+    for topic in ["selection", "tuning"] {
+        records.open::<Finding>(&format!("findings/{topic}/all"));
+    }
+
+    let trace: Trace = records.open(&format!("traces/{REGION_ID}"));
+    assert_eq!((trace.invocations(), trace.total), (400, Cycles(141_767_634)));
+    let times = trace::load(&stored(&format!("store/traces/{REGION}.bin")), trace.invocations(), trace.total).unwrap();
+    assert_eq!(times[Invocation(REPLAYABLE).index()], Cycles(351_920));
+
+    let mut journal = std::fs::File::open(records.take("trials/4c340383f38d533a")).unwrap();
+    let trial: Entry = read_framed(&mut journal).unwrap();
+    assert!(trial.job.cells.mid_end == "-O3" && matches!(trial.outcome, Outcome::Unchanged(_)), "{trial:?}");
+    assert_eq!(records.0, BTreeSet::new());
+}
+
+#[test]
+fn a_dump_of_the_first_release_replays_and_holds_its_ir() {
     let sandbox = Sandbox::new();
-    let codelet = Codelet::open(&assemble(&sandbox, dump())).unwrap();
+    let codelet = Codelet::open(&assemble(&sandbox, dump(REPLAYABLE))).unwrap();
     assert_eq!(sandbox.json("./codelet --json --repetitions 2")["verified"], true);
-    let (source, addresses) = codelet.source(&codelet.index.members[0].dump).unwrap().unwrap();
+    let dump = &codelet.index.members[0].dump;
+    let (source, addresses) = codelet.source(dump).unwrap().unwrap();
     let table = addresses[source.symbols.iter().position(|symbol| symbol.name == "table").unwrap()];
 
-    // What `sum.c` has added to its first word by then.
+    // This is what `sum.c` has added to the table's first word in the earlier invocations.
     let seeds = std::iter::successors(Some(1u32), |seed| Some(seed.wrapping_mul(1664525).wrapping_add(1013904223)));
-    let expected = seeds.skip(1).take(115 * 200_000).step_by(1000).fold(0, u32::wrapping_add);
+    let earlier_steps = (REPLAYABLE as usize - 1) * 200_000;
+    let expected = seeds.skip(1).take(earlier_steps).step_by(1000).fold(0, u32::wrapping_add);
     let mut found = Vec::new();
     let read = |page: Span, bytes: &[u8]| found = bytes[(table - page.start) as usize..][..4].to_vec();
-    codelet.unpack(&codelet.index.members[0].dump, Span::at(table, 4), read).unwrap();
+    codelet.unpack(dump, Span::at(table, 4), read).unwrap();
     assert_eq!(found, expected.to_le_bytes());
 }
 
 #[test]
-fn the_other_files_of_version_1_open() {
+fn a_codelet_s_index_of_the_first_release_opens() {
     let index = Index::load(&stored("codelet.index")).unwrap();
-    let numbers: Vec<_> = index.members.iter().map(|member| member.invocation.0).collect();
-    assert!(index.region == REGION && numbers.len() == 4 && index.application.unwrap().coverage().round() == 100.0);
-    assert_eq!(index.members[numbers.iter().position(|&number| number == 116).unwrap()].dump, dump());
+    assert_eq!(index.region, REGION);
+    assert_eq!(index.application.unwrap().coverage().round(), 100.0);
+    let [member] = &index.members[..] else { panic!("{} members", index.members.len()) };
+    assert_eq!((member.invocation, member.weight.round()), (Invocation(REPRESENTATIVE), 403.0));
+    assert_eq!(member.dump, dump(REPRESENTATIVE));
+}
 
+#[test]
+fn a_dump_of_the_first_release_keeps_its_system_calls() {
     let calls = Dump::load(&stored("realloc.dump")).unwrap().snapshot.calls;
-    let growth = |call| if let Call::Remap { from, bytes } = call { (bytes - from.len()) / PAGE } else { 0 };
-    assert!(calls.len() == 3 && calls.iter().all(|one| (73..=74).contains(&growth(one.call))), "{calls:?}");
-
-    let times = trace::load(&stored(&format!("store/traces/{REGION}.bin")), 400, Cycles(406_009_787)).unwrap();
-    assert_eq!(times[115], Cycles(513_471));
-    let mut trials = std::fs::File::open(stored("store/state/trials/633ec50e5f44fb2f")).unwrap();
-    let trial: Entry = read_framed(&mut trials).unwrap();
-    assert!(trial.job.cells.mid_end == "-O3" && matches!(trial.outcome, Outcome::Unchanged(_)), "{trial:?}");
+    assert_eq!(calls.len(), 3);
+    for recorded in calls {
+        let Call::Remap { from, bytes } = recorded.call else { panic!("{recorded:?}") };
+        // The program grows its block by 300,000 bytes.
+        assert!((73..=74).contains(&((bytes - from.len()) / PAGE)), "{recorded:?}");
+    }
 }
 
 #[test]
@@ -87,7 +169,7 @@ fn a_dump_of_version_2_and_an_index_of_version_3_open_with_their_team() {
 }
 
 #[test]
-fn a_project_of_version_1_is_read_and_carried_on() {
+fn a_project_of_the_first_release_is_read_and_carried_on() {
     let sandbox = Sandbox::new();
     let copy = "cp -r \"$0/store\" .cere && cp \"$0/cere.json\" \"$0/sum.c\" . && chown -R --reference=. .";
     let copied =
@@ -108,15 +190,18 @@ fn a_project_of_version_1_is_read_and_carried_on() {
 #[test]
 fn an_instruction_that_this_processor_lacks_is_no_wrong_result() {
     let sandbox = Sandbox::new();
-    let (mut dump, codelet) = (dump(), Codelet::open(&assemble(&sandbox, dump())).unwrap());
+    let mut dump = dump(REPLAYABLE);
+    let codelet = Codelet::open(&assemble(&sandbox, dump.clone())).unwrap();
     // No processor has every extension, and none has the opcode 0x1f in 64-bit code.
-    let (mut invalid, code) =
-        (None, dump.snapshot.images().find(|image| image.span.contains(dump.snapshot.entry.thunk)));
+    let code = dump.snapshot.images().find(|image| image.span.contains(dump.snapshot.entry.thunk)).unwrap();
+    let mut invalid = None;
     let find = |page: Span, bytes: &[u8]| {
-        invalid = invalid.or(bytes.iter().position(|&byte| byte == 0x1f).map(|at| Addr(page.start.0 + at as u64)))
+        let offset = bytes.iter().position(|&byte| byte == 0x1f);
+        invalid = invalid.or(offset.map(|offset| Addr(page.start.0 + offset as u64)));
     };
-    codelet.unpack(&codelet.index.members[0].dump, code.unwrap().span, find).unwrap();
-    (dump.snapshot.entry.thunk, dump.snapshot.features) = (invalid.unwrap(), Features(u64::MAX));
+    codelet.unpack(&codelet.index.members[0].dump, code.span, find).unwrap();
+    dump.snapshot.entry.thunk = invalid.unwrap();
+    dump.snapshot.features = Features(u64::MAX);
     assemble(&sandbox, dump);
     let lacking = Features(u64::MAX).beyond(Features::current()).next().unwrap();
     sandbox.fails("./codelet", 1, &["an instruction that this processor lacks", lacking, "capture --portable"]);
@@ -125,7 +210,7 @@ fn an_instruction_that_this_processor_lacks_is_no_wrong_result() {
 #[test]
 fn a_flipped_bit_in_a_codelet_s_own_code_is_noticed() {
     let sandbox = Sandbox::new();
-    let path = assemble(&sandbox, dump());
+    let path = assemble(&sandbox, dump(REPLAYABLE));
     let mut bytes = std::fs::read(&path).unwrap();
     bytes[LOADER.len() - 1] ^= 1;
     std::fs::write(path, bytes).unwrap();

@@ -8,7 +8,7 @@ pub mod build;
 mod builder;
 mod ending;
 pub mod fingerprint;
-pub(crate) mod inputs;
+pub mod inputs;
 mod interface;
 mod launch;
 mod portable;

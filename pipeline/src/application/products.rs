@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 
 /// The project's folder at the time of the last build.
 #[derive(Serialize, Deserialize)]
-struct Home(OsString);
+pub struct Home(OsString);
 record!(Home, b"CEREHOME", "record of the working folder");
 
 impl Home {

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 pub use crate::store::Topic;
 
 #[derive(Serialize, Deserialize)]
-struct Finding {
+pub struct Finding {
     origin: Origin,
     /// What else it depends on: see [`edition`].
     edition: Option<(u64, u64)>,

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// Why a replay has no verified result. Each text but that of `Failed` completes the sentence "the replay ...".
+///
+/// The record of a region's matching stores a fault, so new variants go at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fault {
     /// The replay did not do what the application did.
