@@ -145,3 +145,17 @@ fn a_waiting_parent_and_a_cancelled_thread_hide_no_time() {
         "{result:#}"
     );
 }
+
+/// Cargo builds the example beside `cere` when it builds the workspace's tests.
+#[test]
+fn a_program_extracts_a_codelet_through_the_library_alone() {
+    let sandbox = Sandbox::new();
+    let example = std::path::Path::new(env!("CARGO_BIN_EXE_cere")).with_file_name("examples/extract");
+    let copied = std::process::Command::new("cp").arg(example).arg(sandbox.path("../bin/example")).status();
+    assert!(copied.unwrap().success());
+    std::fs::remove_file(sandbox.path("../bin/cere")).unwrap();
+
+    sandbox.write("main.c", &program("simulation.c"));
+    let done = sandbox.ok("example 'cerec -O2 main.c -o app' './app 1000' && ./codelet");
+    assert!(done.stdout.contains("./codelet replays") && done.stdout.contains("(main.c:"), "{done:#?}");
+}
