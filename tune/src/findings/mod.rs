@@ -9,6 +9,7 @@ pub use region::{RegionFindings, Variant};
 use crate::{rounded, winners};
 use anyhow::Result;
 use cere_pipeline::Context;
+use cere_pipeline::catalogue::Catalogue;
 use cere_pipeline::project::Project;
 use cere_pipeline::steps::findings::{self, Topic};
 use cere_pipeline::store::Folder;
@@ -92,8 +93,8 @@ impl Findings {
         }
     }
 
-    /// Writes CERE's file for each region, and adds to the file of winners. An exported codelet has no `context`.
-    pub(crate) fn write_files(&self, project: &Project, context: Option<&Context>) -> Result<()> {
+    /// Writes CERE's file for each region, and adds to the file of winners. An exported codelet has no `catalogue`.
+    pub(crate) fn write_files(&self, project: &Project, catalogue: Option<&Catalogue>) -> Result<()> {
         let folder = project.store.folder(Folder::Flags);
         let row = |variant: &Variant| {
             let cycles = variant.cycles.map(|cycles| format!("{:?}", cycles.float())).unwrap_or_default();
@@ -104,7 +105,7 @@ impl Findings {
             files::write_csv(&path, LineEnd::CrLf, "id,mid_end,back_end,cycles", region.variants.iter().map(row))?;
         }
         let verdicts = self.regions.iter().map(|region| region.verdict(self.tolerance)).collect();
-        winners::update::update(&folder.join(winners::FILE_NAME), context, verdicts)
+        winners::update::update(&folder.join(winners::FILE_NAME), catalogue, verdicts)
     }
 
     pub(crate) fn keep_for_report(&self, context: &Context) -> Result<()> {

@@ -69,6 +69,9 @@ impl Variant {
 #[derive(Default, Serialize)]
 pub struct RegionFindings {
     pub name: String,
+    /// Messages call the region by this.
+    #[serde(skip)]
+    pub(crate) label: String,
     /// Its percentage of the run.
     pub coverage: Option<f64>,
     /// Why nothing could be tried.
@@ -99,9 +102,9 @@ pub struct RegionFindings {
 }
 
 impl RegionFindings {
-    pub(crate) fn untried(name: String, unit: String, application: Option<Application>) -> Self {
+    pub(crate) fn untried(name: String, label: String, unit: String, application: Option<Application>) -> Self {
         let coverage = application.as_ref().map(|part| rounded(part.coverage()));
-        Self { name, coverage, best_id: DEFAULT_ID.into(), application, unit, ..Self::default() }
+        Self { name, label, coverage, best_id: DEFAULT_ID.into(), application, unit, ..Self::default() }
     }
 
     /// Lists those of `rows` that `history` has tried, and takes the fastest that surely gains for the best.
@@ -170,6 +173,7 @@ impl RegionFindings {
             row.verified = self.fingerprints.clone();
         }
         Verdict {
+            label: self.label.clone(),
             row,
             best_speedup: best.and_then(|best| best.speedup),
             is_for_size: self.max_slowdown.is_some(),

@@ -25,8 +25,12 @@ fn findings(trials: &[(Effort, Outcome)]) -> Findings {
         history.push(Entry { job, code: Some(code), outcome: outcome.clone(), seconds: 1.0 });
     }
     let shares = vec![Share { regions: vec!["loop".into()], percent: 50.0 }];
-    let mut region =
-        RegionFindings::untried("loop".into(), "a.c".into(), Some(Application { cycles: Cycles(1), shares }));
+    let mut region = RegionFindings::untried(
+        "loop".into(),
+        "main (a.c:1)".into(),
+        "a.c".into(),
+        Some(Application { cycles: Cycles(1), shares }),
+    );
     region.list_variants(&rows::numbered(history.iter().map(|entry| &entry.job.cells)), &history);
     Findings::new(vec![region], None, None)
 }

@@ -86,7 +86,6 @@ pub struct Session {
 
 /// The region whose turn it is.
 struct Turn<'a> {
-    label: &'a str,
     subject: Subject,
     share: f64,
     findings: &'a mut RegionFindings,
@@ -185,7 +184,7 @@ impl Session {
     fn run_trials(&self, turn: &Turn, purpose: &str, next: impl Fn(&[Entry], usize) -> Vec<Job>) -> Result<Vec<Entry>> {
         let mut journal = Journal::open(&self.journal_path(&turn.subject, purpose), self.settings.reuse)?;
         let mut executor = self.executor(&turn.subject);
-        let progress = Progress::start(MODULE, format_args!("Trying variants of {}", turn.label));
+        let progress = Progress::start(MODULE, format_args!("Trying variants of {}", turn.findings.label));
         if !journal.history.is_empty() {
             log::info(MODULE, format_args!("Keeping {}", log::count(journal.history.len(), "earlier trial")));
         }
@@ -228,16 +227,16 @@ impl Session {
     ) -> Result<Findings> {
         let mut regions = Vec::new();
         let mut failures = Vec::new();
-        for Target { label, mut findings, subject, share, codelet } in std::mem::take(&mut self.targets) {
+        for Target { mut findings, subject, share, codelet } in std::mem::take(&mut self.targets) {
             let outcome = subject.and_then(|subject| {
-                let mut turn = Turn { label: &label, subject, share, findings: &mut findings };
+                let mut turn = Turn { subject, share, findings: &mut findings };
                 self.prepare(&mut turn)?;
                 work(&self, &mut turn)?;
                 self.add_sizes(&mut turn)
             });
             drop(codelet);
             if let Err(error) = outcome {
-                failures.push(format!("{label}: {error:#}"));
+                failures.push(format!("{}: {error:#}", findings.label));
                 findings.reason = Some(format!("{error:#}"));
             }
             regions.push(findings);
@@ -247,7 +246,7 @@ impl Session {
         let findings = Findings::new(regions, self.conditions.tolerance, ids);
         // `hybrid` builds from the sources, which do not have an edit of the IR.
         if self.conditions.edited_ir.is_none() {
-            findings.write_files(&self.project, self.context.as_ref())?;
+            findings.write_files(&self.project, self.context.as_ref().map(|context| &context.catalogue))?;
             if let Some(context) = &self.context {
                 findings.keep_for_report(context)?;
             }
@@ -256,10 +255,11 @@ impl Session {
     }
 
     /// Chooses the threads, and notes what the variants will be compiled from.
-    fn prepare(&self, Turn { label, subject, findings, .. }: &mut Turn) -> Result<()> {
+    fn prepare(&self, Turn { subject, findings, .. }: &mut Turn) -> Result<()> {
         let captured_threads = subject.threads;
         if let Some(counts) = &self.settings.threads {
-            findings.threads_speedup = threads::choose_fastest(subject, label, counts, self.conditions.tolerance)?;
+            let tolerance = self.conditions.tolerance;
+            findings.threads_speedup = threads::choose_fastest(subject, &findings.label, counts, tolerance)?;
         }
         findings.threads = subject.threads;
         findings.has_other_threads = subject.threads != captured_threads;

@@ -13,8 +13,6 @@ use std::path::Path;
 
 /// A region to try variants on.
 pub struct Target {
-    /// Messages call the region by this.
-    pub label: String,
     pub findings: RegionFindings,
     /// The error says why the region can have no variants.
     pub subject: Result<Subject>,
@@ -26,9 +24,9 @@ pub struct Target {
 
 pub fn of_codelet(path: &Path) -> Result<Target> {
     let subject = Subject::open_exported(path)?;
+    let label = path.display().to_string();
     Ok(Target {
-        label: path.display().to_string(),
-        findings: RegionFindings::untried(subject.region.clone(), String::new(), subject.application.clone()),
+        findings: RegionFindings::untried(subject.region.clone(), label, String::new(), subject.application.clone()),
         subject: Ok(subject),
         share: 1.0,
         codelet: None,
@@ -52,8 +50,7 @@ pub fn of_project(context: &Context, application: &mut Application, named: Optio
             Err(error) => (Err(error), None),
         };
         targets.push(Target {
-            label: context.label(id),
-            findings: RegionFindings::untried(region.name.clone(), region.unit.clone(), part_of_run),
+            findings: RegionFindings::untried(region.name.clone(), context.label(id), region.unit.clone(), part_of_run),
             subject,
             share,
             codelet,

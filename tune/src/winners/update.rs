@@ -5,11 +5,11 @@
 
 use super::winner::{COLUMNS, HEADER, REQUIRED_COLUMNS, Winner};
 use crate::{MODULE, sheet};
-use anyhow::{Context as _, Result};
+use anyhow::{Context, Result};
 use cere_console::log;
 use cere_dumps_format::plan::Cells;
 use cere_dumps_format::source::Fingerprint;
-use cere_pipeline::Context;
+use cere_pipeline::catalogue::Catalogue;
 use cere_pipeline::system::files::{self, LineEnd};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -17,6 +17,8 @@ use std::path::{Path, PathBuf};
 /// What one command found for one region.
 #[derive(Default)]
 pub struct Verdict {
+    /// Messages call the region by this.
+    pub label: String,
     /// The region's winner, or its default flags.
     pub row: Winner,
     /// The speed-up of its best variant, even if the regions inside it were preferred to that.
@@ -67,8 +69,8 @@ impl Verdict {
     }
 }
 
-/// Adds the verdicts to the file. With a project's `context`, the rows of regions that are gone are left out.
-pub fn update(path: &Path, context: Option<&Context>, verdicts: Vec<Verdict>) -> Result<()> {
+/// Adds the verdicts to the file. With a project's `catalogue`, the rows of regions that are gone are left out.
+pub fn update(path: &Path, catalogue: Option<&Catalogue>, verdicts: Vec<Verdict>) -> Result<()> {
     let mut rows = Vec::new();
     let mut left_out = Vec::new();
     let mut keeping_their_winner = BTreeSet::new();
@@ -80,8 +82,9 @@ pub fn update(path: &Path, context: Option<&Context>, verdicts: Vec<Verdict>) ->
                 continue;
             }
         };
-        let Naming { name, label } = name_region(&earlier, context);
-        let verdict = verdicts.iter().find(|verdict| Some(&verdict.row.region) == name.as_ref());
+        let name = current_name(&earlier, catalogue);
+        let verdict = verdicts.iter().find(|verdict| Some(&verdict.row.region) == name);
+        let label = verdict.map_or(&earlier.region, |verdict| &verdict.label);
         let fate = match verdict {
             Some(verdict) => verdict.fate_of(&earlier),
             None if name.is_some() => Fate::Stays,
@@ -127,26 +130,14 @@ fn read_earlier(path: &Path) -> Vec<Result<Winner>> {
     }
 }
 
-/// What a row's region is called now.
-struct Naming {
-    /// This is `None` if the program has no such region.
-    name: Option<String>,
-    /// Messages use this.
-    label: String,
-}
-
-fn name_region(row: &Winner, context: Option<&Context>) -> Naming {
-    let as_typed = row.region.clone();
-    if let Some(context) = context {
-        if let Ok(region) = row.find_region(&context.catalogue, &BTreeSet::new()) {
-            return Naming { name: Some(context.name(region).into()), label: context.label(region) };
-        }
-        // A `FILE:LINE` that fits several regions, or none, stays as the user typed it.
-        if row.file().is_none() {
-            return Naming { name: None, label: as_typed };
-        }
+/// Returns `None` if the program has no such region. A `FILE:LINE` that fits several regions, or none, stays as the user
+/// typed it.
+fn current_name<'a>(row: &'a Winner, catalogue: Option<&'a Catalogue>) -> Option<&'a String> {
+    let Some(catalogue) = catalogue else { return Some(&row.region) };
+    match row.find_region(catalogue, &BTreeSet::new()) {
+        Ok(region) => Some(&catalogue[region].name),
+        Err(_) => row.file().is_some().then_some(&row.region),
     }
-    Naming { name: Some(as_typed.clone()), label: as_typed }
 }
 
 fn describe(winner: &Winner) -> String {
