@@ -18,7 +18,6 @@ mod hybrid;
 mod inputs;
 mod install;
 mod instrument;
-mod layering;
 mod matching;
 mod modes;
 mod openmp;
