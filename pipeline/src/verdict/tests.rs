@@ -174,7 +174,9 @@ fn a_replay_that_takes_another_time_is_verified_and_gets_the_likely_cause() {
     let words = Case::new().with_pairs(&[1.5], 0.0).verdict().reason.unwrap().to_string();
     let state = Warmup::default().name();
     assert!(words.starts_with(&format!("with {state} warm-up the replay takes 1.50 times")), "{words}");
-    assert!(words.ends_with(&format!("(tried {state} 1.50). {}", Cause::WarmerApplication)), "{words}");
+    assert!(words.ends_with(&format!("(no other state was tried). {}", Cause::WarmerApplication)), "{words}");
+    let words = Case::new().with_pairs(&[1.5, 2.0], 0.0).verdict().reason.unwrap().to_string();
+    assert!(words.contains(&format!("(tried {state} 1.50, ")), "{words}");
 }
 
 #[test]
