@@ -209,7 +209,6 @@ impl Compiler {
         if let Product::Instrumented { plugin, .. } = product {
             plugins.push(plugin);
         }
-        plugins.dedup();
         plugins
     }
 
