@@ -71,6 +71,20 @@ fn a_codelet_holds_the_variables_that_its_region_reads_and_no_copy_of_another() 
 }
 
 #[test]
+fn so_does_one_whose_region_has_little_room_left_on_its_stack_s_page() {
+    let sandbox = Sandbox::new();
+    let source = program("variable_near_page_end.c");
+    sandbox.write("main.c", &source);
+    sandbox.configure("cerec -O2 main.c -o app", "PACE=slowly-does-it ./app");
+    let region = format!("--region main.c:{}", marked(&source, "getenv"));
+    for invocation in [2, 4] {
+        let said = sandbox.ok(&format!("cere export {region} --invocation {invocation} -o codelet")).stderr;
+        assert!(said.contains("reads: PACE"), "{said}");
+        sandbox.ok("./codelet --repetitions 1");
+    }
+}
+
+#[test]
 fn so_does_one_from_a_dump_of_version_2() {
     #[derive(Serialize, Deserialize)]
     struct Second<T>(T);
