@@ -58,7 +58,7 @@ fn csmith_programs_print_the_same_when_fused() {
 fn the_named_pass_merges_only_what_may_be_and_keeps_only_shared_claims() {
     let sandbox = holding(&["hazards.ll", "cipher.c"]);
     let opt = format!(
-        "{LLVM}/opt -load-pass-plugin \"$(./cerec --branch-fusion -### -c cipher.c 2>&1 | grep -o '/[^\"=]*libcere_fuse_pass.so')\""
+        "{LLVM}/opt -load-pass-plugin \"$(./cerec --branch-fusion -### -c cipher.c 2>&1 | grep -o '/[^\"=]*libcere_pass.so')\""
     );
     sandbox.ok(&format!("{REGARDLESS} {opt} -passes=branch-fusion -S hazards.ll | {LLVM}/FileCheck hazards.ll"));
     sandbox.ok("./cerec -Oz -S -emit-llvm cipher.c");
