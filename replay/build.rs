@@ -1,7 +1,8 @@
 //! Links the loader at an address that no application uses.
 //!
-//! Where address randomisation is off, every position-independent executable loads at the same address, so the loader would
-//! sit on the program that it restores. With these arguments, GNU ld makes an executable with a fixed, unusual address.
+//! Where address randomisation is off, every position-independent executable loads at the same address, so the loader
+//! would sit on the program that it restores. With these arguments, GNU ld makes an executable with a fixed, unusual
+//! address.
 
 fn main() {
     println!("cargo::rustc-link-arg-bins=-fuse-ld=bfd");

@@ -1,7 +1,7 @@
 //! The file of an exported codelet.
 //!
-//! It starts with the loader's executable, so the kernel can run it. Then come the compressed blocks of pages, perhaps the
-//! [extras](crate::extras), the [`Index`], and a trailer that says where the index starts.
+//! It starts with the loader's executable, so the kernel can run it. Then come the compressed blocks of pages, perhaps
+//! the [extras](crate::extras), the [`Index`], and a trailer that says where the index starts.
 
 use crate::dump::{BlockId, Dump, DumpVersion2, PageRef};
 use crate::envelope::{Record, decode, write_atomically};
@@ -35,7 +35,8 @@ pub struct Index {
     pub members: Vec<Member>,
     /// The state in which the replay matched the application.
     pub warmup: Warmup,
-    /// Where in the file each block is. The loader is listed too, as a block that no dump uses, so that it has a checksum.
+    /// Where in the file each block is. The loader is listed too, as a block that no dump uses, so that it has a
+    /// checksum.
     blocks: BTreeMap<BlockId, Range<u64>>,
     /// This is `None` if the members do not stand for the whole region.
     pub application: Option<Application>,
@@ -155,15 +156,16 @@ fn check_loader(file: &[u8], index: &Index) -> Result<(), Problem> {
 impl Codelet {
     pub fn open(path: &Path) -> Result<Self, Error> {
         let file = std::fs::File::open(path).in_file(path)?;
-        // SAFETY: Codelets are replaced by renaming and never changed in place, and every part that is read has a checksum.
+        // SAFETY: Codelets are replaced by renaming and never changed in place, and every part that is read has a
+        // checksum.
         let bytes = unsafe { memmap2::Mmap::map(&file) }.in_file(path)?;
         let index = read_index(&bytes).in_file(path)?;
         check_loader(&bytes, &index).in_file(path)?;
         Ok(Self { index, path: path.to_owned(), bytes })
     }
 
-    /// Returns the region's IR, and the address of each of its symbols. There is none if the application was built without.
-    /// [`crate::source`] describes how the IR is found.
+    /// Returns the region's IR, and the address of each of its symbols. There is none if the application was built
+    /// without. [`crate::source`] describes how the IR is found.
     pub fn source(&self, dump: &Dump) -> Result<Option<(Source, Vec<Addr>)>, Error> {
         let thunk = dump.snapshot.entry.thunk;
         let [MARK, distance] = self.read_words(dump, thunk - 16, 2)?[..] else { return Ok(None) };

@@ -1,7 +1,7 @@
 //! A dump, which is one captured invocation, and the files from which `cere` makes it.
 //!
-//! A dump describes the process at the region's entry, and what the call must leave behind. The bytes of its pages are not
-//! part of the record: it refers to blocks, which lie in a store or in a codelet.
+//! A dump describes the process at the region's entry, and what the call must leave behind. The bytes of its pages are
+//! not part of the record: it refers to blocks, which lie in a store or in a codelet.
 
 use crate::Problem;
 use crate::envelope::{Record, decode};
@@ -32,7 +32,8 @@ pub struct Entry {
 pub enum Role {
     /// Only the pages that the call touched are stored.
     Data,
-    /// The mapping holds code or constants of a loaded object, and equals its file from `offset` on. It is stored whole.
+    /// The mapping holds code or constants of a loaded object, and equals its file from `offset` on. It is stored
+    /// whole.
     Image { offset: u64, inode: u64 },
     /// The mapping is the kernel's own library. It is stored whole.
     Vdso,
@@ -77,8 +78,8 @@ impl Snapshot {
         self.mappings.iter().filter(|mapping| matches!(mapping.role, Role::Image { .. }))
     }
 
-    /// Groups the images by loaded object. With lld, several images start at the file's first byte, so only the name tells
-    /// where the next object begins.
+    /// Groups the images by loaded object. With lld, several images start at the file's first byte, so only the name
+    /// tells where the next object begins.
     pub fn objects(&self) -> Vec<Vec<&Mapping>> {
         let images: Vec<_> = self.images().collect();
         images.chunk_by(|one, next| one.name == next.name).map(<[_]>::to_vec).collect()
@@ -109,7 +110,8 @@ impl Snapshot {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct History {
     pub pages: Vec<Span>,
-    /// This is false if there was no previous invocation, or if recording stopped at its size limit or at input or output.
+    /// This is false if there was no previous invocation, or if recording stopped at its size limit or at input or
+    /// output.
     pub complete: bool,
 }
 crate::record!(History, b"CEREHIST", "page history");

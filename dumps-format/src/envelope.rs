@@ -1,7 +1,7 @@
 //! The header around every binary record, and how records are written to files and streams.
 //!
-//! A sealed record is its magic number (8 bytes), its version (4), the length of its body (8), the body's BLAKE3 hash (32),
-//! and the body. Numbers are little-endian.
+//! A sealed record is its magic number (8 bytes), its version (4), the length of its body (8), the body's BLAKE3 hash
+//! (32), and the body. Numbers are little-endian.
 
 use crate::error::InFile;
 use crate::{Error, Problem};
@@ -126,7 +126,8 @@ pub fn write_framed(stream: &mut impl Write, record: &impl Record) -> std::io::R
     stream.write_all(&[&length[..], &sealed].concat())
 }
 
-/// Reads the next record that [`write_framed`] wrote. Returns `None` at the end, or if that record is cut short or damaged.
+/// Reads the next record that [`write_framed`] wrote. Returns `None` at the end, or if that record is cut short or
+/// damaged.
 pub fn read_framed<T: Record>(stream: &mut impl Read) -> Option<T> {
     let mut length = [0; 4];
     stream.read_exact(&mut length).ok()?;

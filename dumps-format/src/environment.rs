@@ -1,11 +1,12 @@
 //! Finds the text of environment variables in a program's memory, so that a codelet can leave it out.
 //!
 //! A variable is copied in many ways: whole by `strdup`, in pieces by a parser, into a freed block whose start is then
-//! overwritten, or through a register onto the stack. So we do not search for whole values, but for every *run* of eight
-//! bytes that the environment has. A value that is too short to hold a run is searched for whole, with the zero that ends it.
+//! overwritten, or through a register onto the stack. So we do not search for whole values, but for every *run* of
+//! eight bytes that the environment has. A value that is too short to hold a run is searched for whole, with the zero
+//! that ends it.
 //!
-//! The search also finds text that only happens to be the same. That does no harm, because nothing is left out unless the
-//! region does the same without it.
+//! The search also finds text that only happens to be the same. That does no harm, because nothing is left out unless
+//! the region does the same without it.
 
 use cere_process::fingerprint::is_zero;
 use cere_process::{Addr, PAGE, Span, SpanSet};
@@ -23,10 +24,11 @@ const FILTER_BITS: u32 = 20;
 /// Slides a window of eight bytes over memory. The window is one word, and its newest byte is the lowest.
 pub struct Finder {
     runs: BTreeSet<u64>,
-    /// The values that are too short to hold a run. Each is stored as the newest bytes of a window that ends in its zero.
+    /// The values that are too short to hold a run. Each is stored as the newest bytes of a window that ends in its
+    /// zero.
     short_values: BTreeSet<u64>,
-    /// A flag is set for the hash of each run, and of the end of each short value. This rules out nearly all other text at
-    /// the cost of one load.
+    /// A flag is set for the hash of each run, and of the end of each short value. This rules out nearly all other text
+    /// at the cost of one load.
     filter: Vec<bool>,
     /// The last bytes that were looked at.
     window: u64,
@@ -53,8 +55,8 @@ fn short_value(variable: &[u8]) -> Option<u64> {
 }
 
 impl Finder {
-    /// `block` holds strings that each end in a zero, as the kernel lays them out. A run may reach from one string into the
-    /// next, which is how a short variable is found in the block itself.
+    /// `block` holds strings that each end in a zero, as the kernel lays them out. A run may reach from one string into
+    /// the next, which is how a short variable is found in the block itself.
     pub fn new(block: &[u8]) -> Self {
         let is_text = |run: &&[u8; RUN_BYTES]| !run.array_windows().any(|pair| *pair == [0, 0]);
         let runs: BTreeSet<_> = block.array_windows().filter(is_text).map(|&run| u64::from_be_bytes(run)).collect();

@@ -34,8 +34,8 @@ pub enum Header {
     Failure,
     /// The cycles that the library has spent on its own input and output.
     Overhead,
-    /// The nanoseconds that the process has used. This is zero until its exit handlers have run, and until then the counts
-    /// lag behind in every run but a trace.
+    /// The nanoseconds that the process has used. This is zero until its exit handlers have run, and until then the
+    /// counts lag behind in every run but a trace.
     ProcessorTime,
     /// The process's id.
     Id,

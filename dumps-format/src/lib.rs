@@ -1,8 +1,8 @@
 //! The files that `cere` stores, or hands to the plugin, the preloaded library and the loader, with their versions.
 //!
-//! Binary files are records in an [`envelope`]. They are encoded with bincode, which goes by position, so the order and the
-//! types of a stored record's fields and variants may change only together with its version. `docs/reference/formats.md`
-//! describes the files that last.
+//! Binary files are records in an [`envelope`]. They are encoded with bincode, which goes by position, so the order and
+//! the types of a stored record's fields and variants may change only together with its version.
+//! `docs/reference/formats.md` describes the files that last.
 
 #[cfg(feature = "store")]
 pub mod codelet;

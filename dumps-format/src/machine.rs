@@ -1,4 +1,5 @@
-//! The facts about the machine that are stored with a time: the clock's rate, the processor, and how busy the cores were.
+//! The facts about the machine that are stored with a time: the clock's rate, the processor, and how busy the cores
+//! were.
 
 use cere_process::arch::clock;
 use std::fs::File;

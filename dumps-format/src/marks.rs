@@ -1,4 +1,5 @@
-//! The plan of a build in which regions keep CERE's names. `cere instrument` and the builds that `CERE_MODE` steers use it.
+//! The plan of a build in which regions keep CERE's names. `cere instrument` and the builds that `CERE_MODE` steers use
+//! it.
 
 use crate::RegionId;
 use serde::{Deserialize, Serialize};
@@ -32,8 +33,8 @@ pub struct Markers {
     pub whole_run: bool,
 }
 
-/// This and [`LEAVE`] are weak symbols of the executable. It takes a word for its own use, the region's name, and room for
-/// [`VISIT_WORDS`] words, which last until `LEAVE` gets them.
+/// This and [`LEAVE`] are weak symbols of the executable. It takes a word for its own use, the region's name, and room
+/// for [`VISIT_WORDS`] words, which last until `LEAVE` gets them.
 pub const ENTER: &str = "__cere_region_enter";
 pub const LEAVE: &str = "__cere_region_leave";
 pub const VISIT_WORDS: usize = 3;

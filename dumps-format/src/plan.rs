@@ -1,6 +1,7 @@
 //! The plans by which `cere` tells a build or a run what to do, and the names that its parts must agree on.
 //!
-//! A plan's file lives for one step only. The record of a project's last build holds its [`BuildPlan`], so that one is stored.
+//! A plan's file lives for one step only. The record of a project's last build holds its [`BuildPlan`], so that one is
+//! stored.
 
 use crate::source::Fingerprint;
 use crate::{Cycles, Invocation, RegionId};
@@ -8,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-/// This variable names the folder that a build's wrappers and plugin share. Without it, a wrapper is the plain compiler.
+/// This variable names the folder that a build's wrappers and plugin share. Without it, a wrapper is the plain
+/// compiler.
 pub const BUILD_FOLDER: &str = "CERE_BUILD_FOLDER";
 /// This variable names the folder that a run's processes share.
 pub const RUN_FOLDER: &str = "CERE_RUN_FOLDER";
@@ -16,7 +18,8 @@ pub const RUN_FOLDER: &str = "CERE_RUN_FOLDER";
 pub const TYPED_SOURCES: &str = "CERE_TYPED_SOURCES";
 /// In this one, it gives the flags that steer the optimiser and leave no trace in the IR.
 pub const TYPED_FLAGS: &str = "CERE_TYPED_FLAGS";
-/// The wrapper sets this when the user's command asks for no debug information, and it has added line tables for the plugin.
+/// The wrapper sets this when the user's command asks for no debug information, and it has added line tables for the
+/// plugin.
 pub const ADDED_LINE_TABLES: &str = "CERE_ADDED_LINE_TABLES";
 /// The name of the plan's file in either folder.
 pub const PLAN_FILE: &str = "plan";
@@ -27,7 +30,8 @@ pub enum BuildPlan {
     Survey,
     /// Make each of these regions a function, behind a probe. See [`Switch`].
     Outline(BTreeSet<RegionId>),
-    /// The first release wrote this in place of `Hybrid`. No build gets it, but the record of a last build may still hold it.
+    /// The first release wrote this in place of `Hybrid`. No build gets it, but the record of a last build may still
+    /// hold it.
     EarlierHybrid(PathBuf, BTreeMap<RegionId, Cells>),
     Mark(crate::marks::Marks),
     Hybrid(Hybrid),
@@ -51,7 +55,8 @@ impl BuildPlan {
 pub struct Hybrid {
     pub cere: PathBuf,
     pub regions: BTreeMap<RegionId, Tuning>,
-    /// These lines go into each object's `.comment` section, which the linker gathers. They hold no quotes or backslashes.
+    /// These lines go into each object's `.comment` section, which the linker gathers. They hold no quotes or
+    /// backslashes.
     pub comments: Vec<String>,
 }
 
@@ -100,9 +105,9 @@ pub struct Announcement {
 /// ```
 ///
 /// Counting in line costs a few cycles, so the invocations that nobody asked for run as in the plain program, and the
-/// same way in the application and in a replay. Threads share nothing that is written: each has its own two 32-bit words,
-/// `countdown` and then `inside`, in the library's thread-local storage. `thunk(&arguments)` calls the body and stores
-/// what it returns.
+/// same way in the application and in a replay. Threads share nothing that is written: each has its own two 32-bit
+/// words, `countdown` and then `inside`, in the library's thread-local storage. `thunk(&arguments)` calls the body and
+/// stores what it returns.
 #[repr(C)]
 pub struct Switch {
     pub cell: u64,
@@ -152,11 +157,13 @@ pub struct CapturePlan {
     pub parallel: BTreeSet<RegionId>,
 }
 
-/// One invocation to capture. Its files are named by its position `N` in the plan, and the last is `N.done` or `N.failed`.
+/// One invocation to capture. Its files are named by its position `N` in the plan, and the last is `N.done` or
+/// `N.failed`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
     pub region: RegionId,
-    /// The process and thread to capture it in. Without a trace there is none, and the first thread to get that far takes it.
+    /// The process and thread to capture it in. Without a trace there is none, and the first thread to get that far
+    /// takes it.
     pub process: Option<ProcessKey>,
     /// Invocations are counted within that thread.
     pub invocation: Invocation,
@@ -184,12 +191,13 @@ pub struct Sample {
     pub has_team: bool,
     /// Of the samples with the same slot, the first undisturbed one is taken.
     pub slot: usize,
-    /// An urgent sample is taken even just after a pause, because it is too long to notice one or its slot has no other.
+    /// An urgent sample is taken even just after a pause, because it is too long to notice one or its slot has no
+    /// other.
     pub urgent: bool,
 }
 
-/// A named pipe in a pairing run's folder. A process writes three words to it: a sample's position in the plan, its cycles,
-/// and its core.
+/// A named pipe in a pairing run's folder. A process writes three words to it: a sample's position in the plan, its
+/// cycles, and its core.
 pub const PAIR_REQUESTS: &str = "requests";
 /// The process then waits for one byte from this pipe.
 pub const PAIR_REPLIES: &str = "replies";
@@ -217,14 +225,16 @@ const RANK_VARIABLES: [&str; 7] = [
 
 /// Returns this process's MPI rank, as its launcher has set it.
 pub fn mpi_rank() -> Option<u32> {
-    // A batch script has a `SLURM_PROCID` too, but it is no rank. Only a process that `srun` has started belongs to a step.
+    // A batch script has a `SLURM_PROCID` too, but it is no rank. Only a process that `srun` has started belongs to a
+    // step.
     let by_slurm = std::env::var_os("SLURM_STEP_NUM_TASKS").map(|_| "SLURM_PROCID");
     let names = RANK_VARIABLES.into_iter().chain(by_slurm);
     names.filter_map(|name| std::env::var(name).ok()).find_map(|text| text.parse().ok())
 }
 
 impl ProcessKey {
-    /// Returns the key of the thread with this lineage. The first thread's lineage is zero, so its key is the process's.
+    /// Returns the key of the thread with this lineage. The first thread's lineage is zero, so its key is the
+    /// process's.
     pub fn of_thread(self, lineage: u64) -> Self {
         let mix = |(hash, earlier): (u64, u32)| (hash ^ lineage.wrapping_mul(0x9e37_79b9_7f4a_7c15), earlier);
         Self { program: mix(self.program), command: mix(self.command) }
@@ -238,8 +248,8 @@ pub struct TracedCommands(pub BTreeSet<u64>);
 impl TracedCommands {
     /// Whether a live process is the one that was traced.
     ///
-    /// The stages of a pipeline start in any order, so the arguments decide. But arguments may hold a temporary name that no
-    /// trace saw, and then the order of starting decides.
+    /// The stages of a pipeline start in any order, so the arguments decide. But arguments may hold a temporary name
+    /// that no trace saw, and then the order of starting decides.
     pub fn same_process(&self, traced: ProcessKey, live: ProcessKey) -> bool {
         if self.0.contains(&live.command.0) { traced.command == live.command } else { traced.program == live.program }
     }

@@ -47,7 +47,8 @@ pub struct Place {
     pub function: String,
     pub line: u32,
     pub column: u32,
-    /// How many earlier loops of the function have the same line and column. Macros and loop versioning make such loops.
+    /// How many earlier loops of the function have the same line and column. Macros and loop versioning make such
+    /// loops.
     pub repeat: u32,
 }
 
@@ -70,9 +71,11 @@ pub fn digest(bytes: &[u8]) -> u64 {
 pub struct Site {
     pub place: Place,
     pub end_line: u32,
-    /// The line in the region's name. It is that of a loop's condition, or of its first statement if it tests last or never.
+    /// The line in the region's name. It is that of a loop's condition, or of its first statement if it tests last or
+    /// never.
     pub name_line: u32,
-    /// The enclosing loop, or else the enclosing function. The function that is a parallel region's body has that region.
+    /// The enclosing loop, or else the enclosing function. The function that is a parallel region's body has that
+    /// region.
     pub parent: Option<RegionId>,
     /// Why the site cannot be outlined.
     pub refusal: Option<String>,

@@ -9,8 +9,8 @@ use std::fmt;
 /// The exit code of a replay that computed a wrong result.
 pub const WRONG_RESULT: u8 = 4;
 
-/// Threads that wait for a core for more than this percentage of their time give wrong times. On an idle machine they wait
-/// for a few percent at most.
+/// Threads that wait for a core for more than this percentage of their time give wrong times. On an idle machine they
+/// wait for a few percent at most.
 const MAX_WAITING: f64 = 10.0;
 
 /// The state of the caches and of the branch predictor before each timed call.
@@ -73,8 +73,8 @@ impl Warmup {
     }
 }
 
-/// Returns how often a call of this length runs untimed first. The core then has learnt a short call as well as it would in
-/// a codelet's own repetitions.
+/// Returns how often a call of this length runs untimed first. The core then has learnt a short call as well as it
+/// would in a codelet's own repetitions.
 pub fn rehearsals(cycles: Cycles) -> u64 {
     if cycles.0 > 10_000_000 { 0 } else { (1_000_000 / cycles.0.max(1)).clamp(1, 8) }
 }
@@ -245,10 +245,12 @@ pub struct Scaling {
     pub application_cycles: Option<Cycles>,
     /// This takes the place of `speedup` when the result is wrong in so few words that the replay did the same work.
     pub unverified_speedup: Option<f64>,
-    /// Half the width of the 95% interval around either speed-up, in percent. It is null with fewer than five repetitions.
+    /// Half the width of the 95% interval around either speed-up, in percent. It is null with fewer than five
+    /// repetitions.
     #[serde(default)]
     pub noise: Option<f64>,
-    /// The percentage of their time in which the threads were ready to run and had no core. It is null if Linux does not tell.
+    /// The percentage of their time in which the threads were ready to run and had no core. It is null if Linux does
+    /// not tell.
     #[serde(default)]
     pub waiting: Option<f64>,
     /// Whether other work slowed some of the cores in most of the turns that the speed-up is from.
@@ -266,7 +268,8 @@ impl Scaling {
         }
     }
 
-    /// Returns the percentage of waiting if other programs are to blame for it. Threads that outnumber the cores wait anyway.
+    /// Returns the percentage of waiting if other programs are to blame for it. Threads that outnumber the cores wait
+    /// anyway.
     fn excessive_waiting(&self, cores: u32) -> Option<f64> {
         self.waiting.filter(|&percent| self.threads <= cores && percent > MAX_WAITING)
     }

@@ -14,8 +14,8 @@ pub const TABLE_HEADER: usize = 2;
 /// The function of the IR that takes the place of the thunk.
 pub const ENTRY: &str = "cere_entry";
 
-/// In a parallel region's IR, this symbol stands at the thread pointer of thread 0. Another thread's variables lie as far
-/// from those of thread 0 as its thread pointer lies from this symbol.
+/// In a parallel region's IR, this symbol stands at the thread pointer of thread 0. Another thread's variables lie as
+/// far from those of thread 0 as its thread pointer lies from this symbol.
 pub const FIRST_THREAD: &str = "cere_first_thread";
 
 /// The IR has copies of some callees, and their names start with this.
@@ -24,7 +24,8 @@ pub const COPY_PREFIX: &str = "cere.";
 /// What is needed to compile a region again.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
-    /// The region with its direct callees, before inlining, as bitcode or as a user's text. It is empty if there is a refusal.
+    /// The region with its direct callees, before inlining, as bitcode or as a user's text. It is empty if there is a
+    /// refusal.
     pub ir: Vec<u8>,
     /// Why the region cannot be compiled apart from its file.
     pub refusal: Option<String>,

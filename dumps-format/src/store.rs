@@ -36,7 +36,8 @@ impl Store {
 
     fn put(&self, bytes: &[u8]) -> Result<BlockId, Error> {
         let block = BlockId::of(bytes);
-        // We check the stored block's content, and not only that it exists, so that a new capture mends a damaged block.
+        // We check the stored block's content, and not only that it exists, so that a new capture mends a damaged
+        // block.
         if self.compressed(block).is_err() {
             write_atomically(&self.path(block), 0o600, |file| {
                 file.write_all(&zstd::bulk::compress(bytes, COMPRESSION_LEVEL)?)
@@ -103,8 +104,8 @@ impl<'a> Packer<'a> {
         self.known_pages.clear();
     }
 
-    /// Stores a capture's pages. The file `saved` holds the snapshot's saved pages in order, and `result` holds those of a
-    /// team's result.
+    /// Stores a capture's pages. The file `saved` holds the snapshot's saved pages in order, and `result` holds those
+    /// of a team's result.
     pub fn pack(&mut self, capture: Capture, history: History, [saved, result]: [&Path; 2]) -> Result<Dump, Error> {
         let Capture { snapshot, team, answers, environment, .. } = capture;
         let mut locations = self.store_file(saved, snapshot.saved.bytes())?;

@@ -1,8 +1,8 @@
 //! What a dump holds of an invocation that used the OpenMP runtime from outside any parallel region.
 //!
-//! The runtime's idle threads are stopped for the capture, and their registers saved. The capturing child and the loader
-//! start them again from there, so the region runs on the application's own runtime, with its settings, locks and
-//! `threadprivate` variables.
+//! The runtime's idle threads are stopped for the capture, and their registers saved. The capturing child and the
+//! loader start them again from there, so the region runs on the application's own runtime, with its settings, locks
+//! and `threadprivate` variables.
 
 use cere_process::arch::Registers;
 use cere_process::rounding::Tolerance;
@@ -22,8 +22,8 @@ pub struct Team {
     pub functions: Functions,
     /// The functions that the loader must supply, each with the place where the runtime keeps its address.
     pub imports: Vec<(Addr, Service)>,
-    /// The runtime's data and heap, its threads' stacks, and the threads' control blocks. This memory is never reset, and is
-    /// no part of the result.
+    /// The runtime's data and heap, its threads' stacks, and the threads' control blocks. This memory is never reset,
+    /// and is no part of the result.
     pub runtime: SpanSet,
     /// The threads' own variables. They are a result only with the application's number of threads.
     pub private: SpanSet,
@@ -32,17 +32,19 @@ pub struct Team {
     pub callers: Vec<u32>,
     /// How much the order of the threads may change the result.
     pub tolerance: Tolerance,
-    /// The pages whose bytes after the call are stored too, since hashes cannot show that a result is within the tolerance.
+    /// The pages whose bytes after the call are stored too, since hashes cannot show that a result is within the
+    /// tolerance.
     pub result: SpanSet,
-    /// The pages that a thread other than number 0 brought into memory, with its number. Only `CERE_FIRSTTOUCH` fills this.
+    /// The pages that a thread other than number 0 brought into memory, with its number. Only `CERE_FIRSTTOUCH` fills
+    /// this.
     pub first_touch: Vec<(Span, u32)>,
 }
 
 /// A binding's policy starts with this when it is a value of `KMP_AFFINITY`.
 pub const AFFINITY: &str = "KMP_AFFINITY=";
 
-/// Returns how an environment binds threads, as a policy and a list of places. These are `OMP_PROC_BIND` and `OMP_PLACES`,
-/// unless one of the runtime's own variables overrides them.
+/// Returns how an environment binds threads, as a policy and a list of places. These are `OMP_PROC_BIND` and
+/// `OMP_PLACES`, unless one of the runtime's own variables overrides them.
 pub fn binding(variable: impl Fn(&str) -> Option<String>) -> [Option<String>; 2] {
     if let Some(value) = variable("KMP_AFFINITY")
         && names_a_kind(&value)
@@ -105,8 +107,8 @@ pub enum Service {
 /// The thread-local storage of thread 0. A thread that the application did not have gets a copy of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Storage {
-    /// The first block has the static variables and the control block, and the second is glibc's list of blocks. The others
-    /// belong to libraries that were loaded later.
+    /// The first block has the static variables and the control block, and the second is glibc's list of blocks. The
+    /// others belong to libraries that were loaded later.
     pub blocks: Vec<Span>,
     /// The C library's variables, which a new thread gets afresh.
     pub library: Span,

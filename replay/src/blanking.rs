@@ -1,8 +1,8 @@
-//! Tries whether a region does the same when some text is blanked out of its memory. `cere export` leaves the environment
-//! variables that pass this test out of a codelet.
+//! Tries whether a region does the same when some text is blanked out of its memory. `cere export` leaves the
+//! environment variables that pass this test out of a codelet.
 //!
-//! The result alone cannot tell, since a variable may change how much work is done without changing what comes of it. So the
-//! worker also notes which variables `getenv` finds, and compares the times of the two calls.
+//! The result alone cannot tell, since a variable may change how much work is done without changing what comes of it.
+//! So the worker also notes which variables `getenv` finds, and compares the times of the two calls.
 
 use crate::libraries::{self, Libraries};
 use crate::parent::end_with;
@@ -143,7 +143,8 @@ fn watch_getenv(replay: &Replay, call: impl FnOnce() -> Result<Cycles>) -> Resul
     let mut patches = Vec::new();
     if let Some(environ) = libraries.definitions("__environ").find(is_in_use) {
         LOOKUPS.with(|lookups| lookups.environ = environ);
-        // We patch every definition, since a preloaded library may have its own function that never calls the C library's.
+        // We patch every definition, since a preloaded library may have its own function that never calls the C
+        // library's.
         for function in libraries.definitions("getenv").chain(libraries.definitions("secure_getenv")) {
             let patch = Patch::leading_to(replay.space.memory(), function, getenv as *const ());
             patches.push(patch.map_err(anyhow::Error::msg)?);
@@ -166,8 +167,8 @@ fn watch_getenv(replay: &Replay, call: impl FnOnce() -> Result<Cycles>) -> Resul
 /// `name` must be a C string.
 unsafe extern "C" fn getenv(name: *const c_char) -> Addr {
     LOOKUPS.with(|lookups| {
-        // SAFETY: The caller passes a C string, and `environ` leads to a list of C strings that ends in null. The comparison
-        // stops at the first byte that differs, so at a string's end at the latest.
+        // SAFETY: The caller passes a C string, and `environ` leads to a list of C strings that ends in null. The
+        // comparison stops at the first byte that differs, so at a string's end at the latest.
         unsafe {
             let name = CStr::from_ptr(name).to_bytes();
             let list = lookups.environ.pointer::<*const *const u8>().read();

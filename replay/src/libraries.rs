@@ -1,7 +1,7 @@
 //! The executable and the libraries that the captured process had loaded, read from their images in memory.
 //!
-//! A replay may need a library function that the application's code did not. A variant may call `memset` in place of a loop,
-//! and the loader patches `free` and `getenv`.
+//! A replay may need a library function that the application's code did not. A variant may call `memset` in place of a
+//! loop, and the loader patches `free` and `getenv`.
 
 use cere_dumps_format::dump::{Role, Snapshot};
 use cere_process::{Addr, Span, sys};

@@ -2,33 +2,35 @@
 //!
 //! # The problem
 //!
-//! A dump holds the application's own machine code, its libraries, and the pages that one call of the region touched. All
-//! of that is full of absolute addresses, so it must be put back exactly where it was, in a process that also holds the
-//! loader. The call must then be shown to compute what the application's did, and be timed many times over, each time from
-//! the same memory and from caches like the application's. The captured code may crash, hang, or try to open files.
+//! A dump holds the application's own machine code, its libraries, and the pages that one call of the region touched.
+//! All of that is full of absolute addresses, so it must be put back exactly where it was, in a process that also holds
+//! the loader. The call must then be shown to compute what the application's did, and be timed many times over, each
+//! time from the same memory and from caches like the application's. The captured code may crash, hang, or try to open
+//! files.
 //!
 //! # The approach
 //!
-//! The process that the user starts restores nothing. For each invocation it starts a *worker*, a new process of this same
-//! executable, asks it for times, and prints the report. So each invocation has the application's addresses to itself, and
-//! a crash costs one answer. `cere` talks to the same workers when it matches or tunes a region.
+//! The process that the user starts restores nothing. For each invocation it starts a *worker*, a new process of this
+//! same executable, asks it for times, and prints the report. So each invocation has the application's addresses to
+//! itself, and a crash costs one answer. `cere` talks to the same workers when it matches or tunes a region.
 //!
 //! A worker ([`worker`]) takes these steps:
 //!
-//! 1. It leaves the stack that the kernel gave it, and rebuilds the application's address space ([`space`]). The loader is
-//!    linked, and allocates, at addresses that no application uses. If one of its libraries is in the way, it starts again.
+//! 1. It leaves the stack that the kernel gave it, and rebuilds the application's address space ([`space`]). The loader
+//!    is linked, and allocates, at addresses that no application uses. If one of its libraries is in the way, it starts
+//!    again.
 //! 2. It shuts itself in a sandbox, which turns each system call of the captured code into a signal ([`traps`]).
 //! 3. For a parallel region, it starts the application's threads again ([`team`]).
 //! 4. It calls the region once on the captured stack, and compares the result with the application's ([`replay`]).
-//! 5. On request, it resets the memory, prepares the caches ([`warm`]) and times further calls. It can also try the region
-//!    compiled differently ([`variant`]), or without the environment's text ([`blanking`]).
+//! 5. On request, it resets the memory, prepares the caches ([`warm`]) and times further calls. It can also try the
+//!    region compiled differently ([`variant`]), or without the environment's text ([`blanking`]).
 //!
 //! # Rules for code in a worker
 //!
-//! Two C libraries live in a worker, the loader's and the application's. While captured code runs, the thread pointer is
-//! the application's. So signal handlers, and functions that captured code calls, use no thread-local variable and no
-//! `errno`. Once the sandbox is up, system calls must go through `cere_process::sys`. The allocator never reuses a small
-//! block, so whatever runs for each repetition should not allocate.
+//! Two C libraries live in a worker, the loader's and the application's. While captured code runs, the thread pointer
+//! is the application's. So signal handlers, and functions that captured code calls, use no thread-local variable and
+//! no `errno`. Once the sandbox is up, system calls must go through `cere_process::sys`. The allocator never reuses a
+//! small block, so whatever runs for each repetition should not allocate.
 
 mod arch;
 mod blanking;

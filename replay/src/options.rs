@@ -70,8 +70,8 @@ pub struct Options {
 }
 
 impl Options {
-    /// Parses the command line. A codelet that stands in for the application is started with the application's arguments,
-    /// and passes over them.
+    /// Parses the command line. A codelet that stands in for the application is started with the application's
+    /// arguments, and passes over them.
     pub fn read() -> Self {
         let Some(stand_in) = &own_file::extras().stand_in else { return Self::parse() };
         if let Some(count) = stand_in.repetitions

@@ -1,6 +1,7 @@
 //! Calls, verifies and times a restored region, inside the sandbox.
 //!
-//! A call may start only from the memory as it was at the region's entry, so every call after the first follows a reset.
+//! A call may start only from the memory as it was at the region's entry, so every call after the first follows a
+//! reset.
 
 use crate::parent::end_with;
 use crate::space::Space;
@@ -18,10 +19,12 @@ use cere_replay_protocol::{Fault, Timing};
 use std::cell::OnceCell;
 use std::time::Duration;
 
-/// With another number of threads, a call is taken to hang after this many seconds, plus [`HANG_FACTOR`] times the first call.
+/// With another number of threads, a call is taken to hang after this many seconds, plus [`HANG_FACTOR`] times the
+/// first call.
 const HANG_SECONDS: u64 = 4;
 const HANG_FACTOR: f64 = 100.0;
-/// New heaps must stop growing within this many calls. A dynamic schedule may make them grow once or twice after the first.
+/// New heaps must stop growing within this many calls. A dynamic schedule may make them grow once or twice after the
+/// first.
 const CALLS_TO_SETTLE: usize = 4;
 
 pub struct Replay {
@@ -31,8 +34,8 @@ pub struct Replay {
     pub team: Option<ReplayTeam>,
     /// The time of the call that verified the replay.
     pub first_call: Cycles,
-    /// Whether a time leaves out the part in which another process had the core. The application cannot do that, so times
-    /// that are compared with its own must not either.
+    /// Whether a time leaves out the part in which another process had the core. The application cannot do that, so
+    /// times that are compared with its own must not either.
     pub discounts_waiting: bool,
     pub is_debugged: bool,
     /// The first blemish that a verification has found.
@@ -88,7 +91,8 @@ impl Replay {
         }
     }
 
-    /// Makes and verifies one call between marks. A parallel region gets one thread, since the marks count one thread's work.
+    /// Makes and verifies one call between marks. A parallel region gets one thread, since the marks count one thread's
+    /// work.
     pub fn make_marked_call(&mut self, timeout_seconds: u32) -> Result<()> {
         if let Some(team) = &mut self.team {
             traps::expect_hangs(HANG_SECONDS + u64::from(timeout_seconds));
@@ -112,7 +116,8 @@ impl Replay {
             return team.wake(core);
         }
         if let Some(core) = core {
-            // A core that this process may not use is no error. Our time is then only less comparable to the application's.
+            // A core that this process may not use is no error. Our time is then only less comparable to the
+            // application's.
             let _ = sys::move_to_core(core);
         }
         Ok(())
@@ -134,8 +139,8 @@ impl Replay {
         }
     }
 
-    /// Forms a team of that size for a parallel region, and verifies a call with it. That call also shows which thread uses
-    /// which pages.
+    /// Forms a team of that size for a parallel region, and verifies a call with it. That call also shows which thread
+    /// uses which pages.
     pub fn use_threads(&mut self, threads: u32, tolerance: Option<f64>) -> Result<()> {
         self.reset_whole()?;
         self.expect_hangs_with(threads);
@@ -160,8 +165,8 @@ impl Replay {
         self.space.prepare_for_timing()
     }
 
-    /// Gives each thread a heap of its own. The team must be the application's, because its call then shows which words of the
-    /// captured result were the allocator's.
+    /// Gives each thread a heap of its own. The team must be the application's, because its call then shows which words
+    /// of the captured result were the allocator's.
     pub fn use_own_heaps(&mut self) -> Result<()> {
         self.reset_whole()?;
         let team = self.team.as_mut().context("the region has no threads")?;
@@ -312,8 +317,8 @@ impl Replay {
         }
     }
 
-    /// Ends the worker if the last call's result is wrong, and adds `when` to the message. A blemish is only noted, so that
-    /// the call is timed all the same.
+    /// Ends the worker if the last call's result is wrong, and adds `when` to the message. A blemish is only noted, so
+    /// that the call is timed all the same.
     pub fn verify(&self, when: &str) {
         match self.check() {
             Ok(()) => {}

@@ -1,7 +1,7 @@
 //! Lets profilers and debuggers name the replayed code, which they can only do for code that is mapped from a file.
 //!
-//! Each loaded object's code is mapped again from a file that holds the very bytes of the dump. That is the original file if
-//! it is still there, and otherwise the copy that the codelet carries.
+//! Each loaded object's code is mapped again from a file that holds the very bytes of the dump. That is the original
+//! file if it is still there, and otherwise the copy that the codelet carries.
 
 use crate::own_file;
 use cere_dumps_format::dump::{Mapping, Role, Snapshot};
@@ -45,7 +45,8 @@ pub fn map_from_files(snapshot: &Snapshot, memory: ForeignMemory) -> Vec<MappedO
     mapped
 }
 
-/// Returns the file that the object's code has been mapped from. A carried copy is unpacked only if the original will not do.
+/// Returns the file that the object's code has been mapped from. A carried copy is unpacked only if the original will
+/// not do.
 fn map_from_any_file(images: &[&Mapping], memory: ForeignMemory) -> Option<PathBuf> {
     let name = &images[0].name;
     let original = PathBuf::from(OsStr::from_bytes(name));
@@ -71,8 +72,8 @@ fn map_from(path: &Path, images: &[&Mapping], memory: ForeignMemory) -> bool {
         let descriptor = file.as_raw_fd() as u64;
         let arguments =
             [image.span.start.0, image.span.len(), image.access.0.into(), flags, descriptor, offset_in_file(image)];
-        // SAFETY: The addresses are the application's, and they get the bytes that they already have. A file system that
-        // allows no execution is refused before anything is unmapped.
+        // SAFETY: The addresses are the application's, and they get the bytes that they already have. A file system
+        // that allows no execution is refused before anything is unmapped.
         if unsafe { sys::call(libc::SYS_mmap, arguments) }.is_err() {
             return false;
         }
@@ -85,7 +86,8 @@ fn is_in_file(image: &Mapping, file: &File, memory: ForeignMemory) -> bool {
     image.span.pieces(PIECE_BYTES).all(|piece| {
         let bytes = &mut buffer[..piece.len() as usize];
         let length = file.read_at(bytes, offset_in_file(image) + (piece.start - image.span.start)).unwrap_or(0);
-        // The file may end within the last page, whose rest then reads as zeros. A page wholly past its end would fault.
+        // The file may end within the last page, whose rest then reads as zeros. A page wholly past its end would
+        // fault.
         bytes[length..].fill(0);
         let reaches_last_page = length + PAGE as usize > bytes.len();
         reaches_last_page && memory.holds(piece.start, bytes)

@@ -6,8 +6,9 @@ use cere_dumps_format::replay::Warmup;
 use cere_process::arch::{clock, core_cache_bytes, finish_evictions};
 use cere_process::{Addr, ForeignMemory, PAGE, Span, SpanSet, heap, sys};
 
-/// How often small data is pushed out of the core's cache. A Skylake Xeon drops the lines that a core pushes out, and keeps
-/// them in the shared cache only once they have come back twice. Large data is pushed once, since it would take too long.
+/// How often small data is pushed out of the core's cache. A Skylake Xeon drops the lines that a core pushes out, and
+/// keeps them in the shared cache only once they have come back twice. Large data is pushed once, since it would take
+/// too long.
 const PUSHES: u32 = 4;
 
 pub struct Warmer {
@@ -15,8 +16,8 @@ pub struct Warmer {
     memory: ForeignMemory,
     /// The working set, or one thread's part of it.
     pages: SpanSet,
-    /// Reading this much pushes everything else out of the core's own cache. It is twice that cache's size, since a cache does
-    /// not replace lines strictly by age.
+    /// Reading this much pushes everything else out of the core's own cache. It is twice that cache's size, since a
+    /// cache does not replace lines strictly by age.
     pushing_bytes: u64,
     /// Pages of our own, whose only job is to push others out.
     filler: Span,
@@ -40,8 +41,8 @@ impl Warmer {
             }
             Warmup::MostlyDistant => {
                 self.push_to_shared_cache()?;
-                // We read every fourth page whole. The prefetcher would run on past a quarter of each page, and bring in half
-                // as much again.
+                // We read every fourth page whole. The prefetcher would run on past a quarter of each page, and bring
+                // in half as much again.
                 for page in self.pages.iter().flat_map(Span::pages).step_by(4) {
                     self.memory.touch(page);
                 }
@@ -63,7 +64,8 @@ impl Warmer {
         Ok(())
     }
 
-    /// A cache keeps what is used again, so after one pass it would still hold much of the backup that the reset has read.
+    /// A cache keeps what is used again, so after one pass it would still hold much of the backup that the reset has
+    /// read.
     fn read_pages(&self) {
         for _ in 0..2 {
             for span in self.pages.iter() {
@@ -83,7 +85,8 @@ impl Warmer {
         Ok(())
     }
 
-    /// Returns the first half of one page and the second half of the next, so that every set of the cache gets as many lines.
+    /// Returns the first half of one page and the second half of the next, so that every set of the cache gets as many
+    /// lines.
     fn alternating_halves(&self) -> impl Iterator<Item = Span> {
         const HALF: u64 = PAGE / 2;
         let is_chosen = |half: &Span| (half.start.0 / PAGE + half.start.0 / HALF).is_multiple_of(2);
@@ -103,8 +106,8 @@ impl Warmer {
         }
     }
 
-    /// Reads the pages that the application used before the invocation, in order. A page of ours stands in for each one that
-    /// the dump does not hold.
+    /// Reads the pages that the application used before the invocation, in order. A page of ours stands in for each one
+    /// that the dump does not hold.
     fn follow_page_trace(&mut self) -> sys::Result<()> {
         let Dump { snapshot, history, .. } = self.dump;
         let traced_bytes = history.pages.iter().map(|span| span.len()).sum();

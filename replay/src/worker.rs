@@ -158,8 +158,8 @@ impl Worker {
     }
 }
 
-/// Sends `reply`, and waits for the next message. Idle threads are parked meanwhile, since they would spin on the cores that
-/// another process is about to be timed on.
+/// Sends `reply`, and waits for the next message. Idle threads are parked meanwhile, since they would spin on the cores
+/// that another process is about to be timed on.
 fn exchange<T: Record>(replay: &Replay, reply: Reply) -> Option<T> {
     replay.park();
     parent::exchange(&reply)

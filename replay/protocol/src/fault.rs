@@ -13,13 +13,15 @@ pub enum Fault {
     Wrong(String),
     /// The loader could not do its work, which says nothing about the region.
     Failed(String),
-    /// The replay used memory that the application did not. A correct program may do so when it is compiled differently.
+    /// The replay used memory that the application did not. A correct program may do so when it is compiled
+    /// differently.
     Strayed(String),
     /// The replayed code crashed.
     Crashed(String),
     /// The worker did not answer in time.
     Late,
-    /// With another number of threads, only a few words of the result are wrong. The times that the worker gave still hold.
+    /// With another number of threads, only a few words of the result are wrong. The times that the worker gave still
+    /// hold.
     Blemished(String),
 }
 

@@ -2,11 +2,11 @@
 //!
 //! A *worker* is a process of the loader that holds one captured invocation in memory. Its parent starts it through
 //! [`Worker`], sends it one [`Request`] at a time, and gets a [`Reply`] to each. A worker that has been asked to try
-//! variants takes an [`Order`] in place of each request. Every message is a framed record on the worker's standard input or
-//! output.
+//! variants takes an [`Order`] in place of each request. Every message is a framed record on the worker's standard
+//! input or output.
 //!
-//! An exported codelet keeps the loader that it was exported with, so requests and replies only ever gain variants at the
-//! end. Orders always go to the loader of the `cere` that sends them, and may change freely.
+//! An exported codelet keeps the loader that it was exported with, so requests and replies only ever gain variants at
+//! the end. Orders always go to the loader of the `cere` that sends them, and may change freely.
 #![deny(unsafe_code)]
 
 mod fault;

@@ -1,5 +1,5 @@
-//! The messages of a worker that tries variants. A variant is an object that was compiled from the region's IR, and that
-//! runs in place of the application's code.
+//! The messages of a worker that tries variants. A variant is an object that was compiled from the region's IR, and
+//! that runs in place of the application's code.
 
 use crate::fault::Fault;
 use cere_dumps_format::replay::Warmup;
@@ -40,11 +40,11 @@ pub struct Sampling {
     pub time: Duration,
 }
 
-/// Describes the runtime library that an object with counters expects. The loader stands in for that library, and learns
-/// all that it knows about it from here.
+/// Describes the runtime library that an object with counters expects. The loader stands in for that library, and
+/// learns all that it knows about it from here.
 ///
-/// The object calls `attach(object_entry, attachment)` before it first counts. The entry says where the object's counters
-/// were linked, and the function answers in the attachment how far from there they really lie.
+/// The object calls `attach(object_entry, attachment)` before it first counts. The entry says where the object's
+/// counters were linked, and the function answers in the attachment how far from there they really lie.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CounterRuntime {
     pub attach_function: String,

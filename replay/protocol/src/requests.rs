@@ -16,8 +16,8 @@ pub enum Request {
     Verify,
     /// From now on, take [`Order`](crate::Order)s.
     TryVariants,
-    /// Verify a parallel region with these threads, and go on with them. The reply is a finding, which rejects a blemished
-    /// result.
+    /// Verify a parallel region with these threads, and go on with them. The reply is a finding, which rejects a
+    /// blemished result.
     Threads(Threads),
     /// Give each thread of a parallel region a new heap, and verify the region on those heaps.
     OwnHeaps,
@@ -66,8 +66,8 @@ record!(Reply, b"CEREWREP", "reply");
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Turn {
     pub times: Vec<Cycles>,
-    /// Each thread's [`crowding`](cere_process::arch::crowding), before and after the calls. It is empty when the threads
-    /// have to share cores.
+    /// Each thread's [`crowding`](cere_process::arch::crowding), before and after the calls. It is empty when the
+    /// threads have to share cores.
     pub crowding: Vec<f64>,
 }
 

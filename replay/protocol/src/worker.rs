@@ -13,8 +13,8 @@ use std::path::Path;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-/// A worker that is started with `--marked` makes one call, and puts marks with these tags before and after it. A tool that
-/// counts instructions looks for them.
+/// A worker that is started with `--marked` makes one call, and puts marks with these tags before and after it. A tool
+/// that counts instructions looks for them.
 pub const MARKERS: [u32; 2] = [0xCE2E_0001, 0xCE2E_0002];
 
 /// A running worker. Dropping it ends the process. After any method has returned a fault, the worker is of no more use.
@@ -31,14 +31,15 @@ fn has_passed(trial: &TeamTrial) -> bool {
 }
 
 impl Worker {
-    /// Starts a worker for the codelet's member at `position`, and returns once that is restored and verified. `timeout`
-    /// overrides `TIMEOUT_SECONDS`.
+    /// Starts a worker for the codelet's member at `position`, and returns once that is restored and verified.
+    /// `timeout` overrides `TIMEOUT_SECONDS`.
     pub fn start(codelet: &Path, position: usize, timeout: Option<u32>) -> Result<Self, Fault> {
         let option = timeout.map(|seconds| format!("--timeout={seconds}"));
         Self::start_with(codelet, position, option.as_slice(), None)
     }
 
-    /// Like [`Self::start`], with further options for the loader, and perhaps with `team` in place of the application's threads.
+    /// Like [`Self::start`], with further options for the loader, and perhaps with `team` in place of the application's
+    /// threads.
     ///
     /// The team runs on the application's heaps if it can, since that is closest to the application. Otherwise a second
     /// worker tries it with new heaps.

@@ -58,7 +58,8 @@ impl Backup {
         &self.bytes[start..][..part.len() as usize]
     }
 
-    /// Notes which pages the call that has just ended has changed. Those in `remapped` count as changed, and are not read.
+    /// Notes which pages the call that has just ended has changed. Those in `remapped` count as changed, and are not
+    /// read.
     pub fn learn_changing(&mut self, memory: ForeignMemory, remapped: &SpanSet) {
         let mut changing: Vec<Run> = Vec::new();
         for &run in &self.all {
@@ -97,7 +98,8 @@ impl Backup {
         }
     }
 
-    /// This runs before every timed call, so it walks the gaps between the kept bytes without allocating a list of them.
+    /// This runs before every timed call, so it walks the gaps between the kept bytes without allocating a list of
+    /// them.
     fn put_back_part(&self, memory: ForeignMemory, run: Run, part: Span) {
         let mut start = part.start;
         for kept in self.kept.within(part) {

@@ -1,7 +1,7 @@
 //! Makes a dump's scattered pages as slow to reach as they were among the application's other pages.
 //!
-//! A dump leaves out the pages that lay between the region's. The processor notices that, through the physical frames that
-//! the pages get and through its prefetcher, and a plain replay would be quicker than the application.
+//! A dump leaves out the pages that lay between the region's. The processor notices that, through the physical frames
+//! that the pages get and through its prefetcher, and a plain replay would be quicker than the application.
 
 use cere_dumps_format::dump::Snapshot;
 use cere_process::{Access, ForeignMemory, PAGE, Span, SpanSet, heap, sys};
@@ -19,8 +19,8 @@ fn is_scattered(working_set: &SpanSet) -> bool {
 
 /// Gives the stored pages their physical memory.
 ///
-/// Scattered pages would get neighbouring frames, and be up to a fifth quicker to reach than in the application. So spacer
-/// pages take the frames in between, and are released at the end.
+/// Scattered pages would get neighbouring frames, and be up to a fifth quicker to reach than in the application. So
+/// spacer pages take the frames in between, and are released at the end.
 pub fn populate(memory: ForeignMemory, stored: &SpanSet, working_set: &SpanSet) -> sys::Result<()> {
     let spacers = heap::pages(MAX_SPACER_PAGES * PAGE)?;
     let _ = memory.advise(spacers, libc::MADV_NOHUGEPAGE);
@@ -43,8 +43,9 @@ pub fn populate(memory: ForeignMemory, stored: &SpanSet, working_set: &SpanSet) 
 
 /// Returns the page after each run of a scattered working set, where that page is plain data and is not taken.
 ///
-/// Intel's processors fetch ahead into the next page if it is in memory, and a replay without it is up to a quarter quicker.
-/// A dump does not say whether that page was in memory, so we assume that it was if the run's last page had been written.
+/// Intel's processors fetch ahead into the next page if it is in memory, and a replay without it is up to a quarter
+/// quicker. A dump does not say whether that page was in memory, so we assume that it was if the run's last page had
+/// been written.
 pub fn neighbours(snapshot: &Snapshot, is_taken: impl Fn(Span) -> bool) -> Vec<Span> {
     if !is_scattered(&snapshot.working_set) {
         return Vec::new();

@@ -1,7 +1,7 @@
 //! Gives a replay huge pages where the application had them.
 //!
-//! Without them, a region that reaches all over its memory can take twice as long. So a replay that cannot get them gives no
-//! time, unless the user accepts small pages.
+//! Without them, a region that reaches all over its memory can take twice as long. So a replay that cannot get them
+//! gives no time, unless the user accepts small pages.
 
 use anyhow::{Result, anyhow, ensure};
 use cere_dumps_format::dump::Snapshot;
@@ -10,8 +10,8 @@ use std::sync::LazyLock;
 
 const HUGE_PAGE: u64 = 2 << 20;
 const MADV_COLLAPSE: i32 = 25;
-/// This share of the huge pages may be missing. The application need not have had every one either, since a dump says only
-/// that a mapping had some.
+/// This share of the huge pages may be missing. The application need not have had every one either, since a dump says
+/// only that a mapping had some.
 const MAX_MISSING_SHARE: f64 = 0.1;
 
 const SMALL_PAGES: &str = "CERE_SMALL_PAGES";
@@ -73,8 +73,8 @@ pub fn provide(memory: ForeignMemory, candidates: &[Candidate], busy: &SpanSet) 
     Ok(())
 }
 
-/// Empties the range and fills it again, because before Linux 6.1 only the first touch of an empty range brings a huge page.
-/// Returns whether it brought one.
+/// Empties the range and fills it again, because before Linux 6.1 only the first touch of an empty range brings a huge
+/// page. Returns whether it brought one.
 fn fault_in_again(memory: ForeignMemory, Candidate { span, access }: Candidate) -> sys::Result<bool> {
     let bytes = memory.to_vec(span);
     memory.replace(span, access)?;

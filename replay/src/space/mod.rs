@@ -1,11 +1,12 @@
 //! The application's address space, rebuilt in this process.
 //!
-//! Every mapping of the application is reserved at its own address without any access, and only the dump's pages are then
-//! *opened*. So a replay that strays from the captured call faults, and never reads zeros in place of the application's data.
+//! Every mapping of the application is reserved at its own address without any access, and only the dump's pages are
+//! then *opened*. So a replay that strays from the captured call faults, and never reads zeros in place of the
+//! application's data.
 //!
 //! Between calls, the memory is reset to its state at entry. The first call shows which pages the application's code
-//! changes, and later resets write only those back. A reset also undoes what the call mapped and unmapped, and empties the
-//! pages that the application's call was the first to touch, since their page faults are part of the region's time.
+//! changes, and later resets write only those back. A reset also undoes what the call mapped and unmapped, and empties
+//! the pages that the application's call was the first to touch, since their page faults are part of the region's time.
 
 mod backup;
 mod frames;
@@ -31,8 +32,8 @@ pub struct Space {
     memory: ForeignMemory,
     /// The pages that have the access that they had in the application.
     open: SpanSet,
-    /// The pages outside the dump that are open all the same, to stay under [`MAX_RUNS`]. If one becomes resident, the call
-    /// has strayed.
+    /// The pages outside the dump that are open all the same, to stay under [`MAX_RUNS`]. If one becomes resident, the
+    /// call has strayed.
     bridges: SpanSet,
     /// The pages that the region maps, unmaps or protects.
     remapped: SpanSet,
@@ -48,8 +49,8 @@ fn layout_error(errno: Errno) -> anyhow::Error {
     anyhow!("cannot lay out the program's memory: {errno}")
 }
 
-/// Claims the right to change all memory but the loader's, and unmaps the stack that this process started on. Also returns
-/// where this kernel's vDSO is.
+/// Claims the right to change all memory but the loader's, and unmaps the stack that this process started on. Also
+/// returns where this kernel's vDSO is.
 fn clear_the_way() -> Result<(ForeignMemory, Option<Span>)> {
     let areas = maps::read().map_err(anyhow::Error::msg).context("cannot read /proc/self/maps")?;
     let named = |name: &[u8]| areas.iter().find(|area| area.name == name).map(|area| area.span);
@@ -139,8 +140,8 @@ impl Space {
         Ok(Some(space))
     }
 
-    /// Returns those of the `stored` pages that a call can change. Pages that were never written need no copy, since a reset
-    /// empties them.
+    /// Returns those of the `stored` pages that a call can change. Pages that were never written need no copy, since a
+    /// reset empties them.
     fn pages_to_back_up(&self, stored: &SpanSet) -> SpanSet {
         let written: SpanSet = stored.iter().flat_map(|span| self.snapshot.never_written.gaps(span)).collect();
         let changeable = self.writable_mappings().chain(self.remapped.iter());
@@ -214,8 +215,8 @@ impl Space {
         self.restore_access(&read_only)
     }
 
-    /// Opens the stack below the region's, and extends it. That part of the stack is *dead*: nothing reads it before writing
-    /// it. Returns the dead stack as far as the captured call used it, and `margin` bytes beyond.
+    /// Opens the stack below the region's, and extends it. That part of the stack is *dead*: nothing reads it before
+    /// writing it. Returns the dead stack as far as the captured call used it, and `margin` bytes beyond.
     pub fn deepen_stack(&mut self, margin: u64) -> Result<Span> {
         let snapshot = self.snapshot;
         let top = snapshot.entry.stack;
@@ -250,8 +251,8 @@ impl Space {
         Ok(pages)
     }
 
-    /// From now on, calls allocate elsewhere. So neither what the application's call mapped nor the allocator's own data is
-    /// part of the result.
+    /// From now on, calls allocate elsewhere. So neither what the application's call mapped nor the allocator's own
+    /// data is part of the result.
     pub fn overlook_heaps(&mut self, allocator_data: &SpanSet) {
         self.overlooked = self.remapped.iter().chain(allocator_data.iter()).collect();
     }
@@ -289,8 +290,8 @@ impl Space {
         }
     }
 
-    /// Learns which pages the application's code changes, and provides huge pages. Those open more than the dump's pages, so
-    /// this must follow a verified call, which has shown that the region stays within the dump.
+    /// Learns which pages the application's code changes, and provides huge pages. Those open more than the dump's
+    /// pages, so this must follow a verified call, which has shown that the region stays within the dump.
     pub fn prepare_for_timing(&mut self) -> Result<()> {
         self.backup.learn_changing(self.memory, &self.remapped);
         let candidates = huge_pages::candidates(self.snapshot, &self.remapped);
@@ -301,8 +302,8 @@ impl Space {
         huge_pages::provide(self.memory, &candidates, &self.runtime)
     }
 
-    /// Brings the [neighbours](frames::neighbours) of the dump's pages into memory. This is only for timing the application's
-    /// own code, which is known not to stray into them.
+    /// Brings the [neighbours](frames::neighbours) of the dump's pages into memory. This is only for timing the
+    /// application's own code, which is known not to stray into them.
     pub fn add_neighbours(&mut self) {
         let is_taken = |page: Span| {
             let is_in_dump = self.open.contains(page.start) && !self.bridges.contains(page.start);

@@ -1,7 +1,7 @@
 //! Leads the captured C library's calls into the vDSO to this kernel's own.
 //!
-//! The captured vDSO belongs to a process that is gone. It reads the time from pages that the kernel keeps up to date, which
-//! no dump can hold.
+//! The captured vDSO belongs to a process that is gone. It reads the time from pages that the kernel keeps up to date,
+//! which no dump can hold.
 
 use cere_process::{Addr, ForeignMemory, Span, arch};
 use object::read::elf::ElfFile64;
@@ -31,7 +31,8 @@ fn parse_functions(bytes: &[u8], image: Span) -> Vec<Function> {
     functions
 }
 
-/// Makes each function of the captured vDSO jump to the live one of that name. If there is none, it faults when it is called.
+/// Makes each function of the captured vDSO jump to the live one of that name. If there is none, it faults when it is
+/// called.
 pub fn redirect(memory: ForeignMemory, captured: Span, live: Option<Span>) {
     let Some(live) = live else { return };
     let targets = functions(memory, live);

@@ -1,12 +1,12 @@
 //! Heaps of their own for the threads of a team that is not the application's.
 //!
 //! A dump holds only as much of the heap as the captured call used, and another number of threads allocates in another
-//! pattern. So we make each thread, the first one too, look new to the captured glibc. That then maps an arena for it, as it
-//! would in the application. Those arenas are no part of the result, and they last from call to call.
+//! pattern. So we make each thread, the first one too, look new to the captured glibc. That then maps an arena for it,
+//! as it would in the application. Those arenas are no part of the result, and they last from call to call.
 //!
 //! This serves a region whose blocks are all scratch. If the region keeps a block, the pointer to it differs from the
-//! application's, and the verification fails. If only a thread's own variable holds that pointer, which is not compared, the
-//! arenas give it away by growing with every call.
+//! application's, and the verification fails. If only a thread's own variable holds that pointer, which is not
+//! compared, the arenas give it away by growing with every call.
 
 use super::pool;
 use crate::libraries::Libraries;
@@ -25,7 +25,8 @@ const OVERCOMMIT_FILE: &[u8] = b"/proc/sys/vm/overcommit_memory\0";
 
 /// The memory that the threads have mapped.
 static MAPPED: Lock<SpanSet> = Lock::new(SpanSet::new());
-/// The parts of that memory which an arena has grown into. glibc maps an arena whole, and makes it accessible bit by bit.
+/// The parts of that memory which an arena has grown into. glibc maps an arena whole, and makes it accessible bit by
+/// bit.
 static GROWN: Lock<SpanSet> = Lock::new(SpanSet::new());
 static THRESHOLDS: Lock<Thresholds> = Lock::new(Thresholds { searched: SpanSet::new(), raised: None });
 
@@ -37,9 +38,9 @@ struct KeptBytes {
 
 /// Keeps the thresholds that glibc raises from one call to the next.
 ///
-/// When glibc frees a block that had a mapping to itself, it raises its thresholds, and takes the next such block from a heap.
-/// With fewer threads, blocks can be larger than any that the application had. Every reset would take the new thresholds back,
-/// and so each call would pay for page faults that the application pays for once.
+/// When glibc frees a block that had a mapping to itself, it raises its thresholds, and takes the next such block from
+/// a heap. With fewer threads, blocks can be larger than any that the application had. Every reset would take the new
+/// thresholds back, and so each call would pay for page faults that the application pays for once.
 struct Thresholds {
     /// The memory in which glibc's parameters may lie. They have no exported symbol.
     searched: SpanSet,
@@ -47,8 +48,9 @@ struct Thresholds {
 }
 
 impl Thresholds {
-    /// Looks for the thresholds that glibc has just set, if it has raised them for a block of this size. They are three words:
-    /// the threshold for trimming, which is twice the size, then the padding, and the threshold for mapping, which is the size.
+    /// Looks for the thresholds that glibc has just set, if it has raised them for a block of this size. They are three
+    /// words: the threshold for trimming, which is twice the size, then the padding, and the threshold for mapping,
+    /// which is the size.
     fn note_unmapped(&mut self, memory: ForeignMemory, block_bytes: u64) {
         const BYTES: u64 = 24;
         for span in self.searched.iter() {
@@ -99,7 +101,8 @@ impl Heaps {
         Some(Self { library_data, dump, memory: space.memory(), malloc, free, variables: Lock::new(Vec::new()) })
     }
 
-    /// Gives the calling thread a heap, unless it has one. Returns false if glibc has given it one of the application's arenas.
+    /// Gives the calling thread a heap, unless it has one. Returns false if glibc has given it one of the application's
+    /// arenas.
     pub fn provide(&self, space: &Space) -> bool {
         let Some(team) = &self.dump.team else { return false };
         let below_pointer = self.dump.snapshot.entry.thread_pointer - team.storage.library.start;
@@ -116,7 +119,8 @@ impl Heaps {
                 transmute::<u64, extern "C" fn(Addr)>(self.free.0)(block);
                 block
             };
-            // Past eight arenas, glibc counts the cores and may make threads share. After this reset, it has forgotten the new one.
+            // Past eight arenas, glibc counts the cores and may make threads share. After this reset, it has forgotten
+            // the new one.
             space.reset_within(&self.library_data);
             variables.push(KeptBytes { start: own_variables.start, bytes: self.memory.to_vec(own_variables) });
             MAPPED.with(|mapped| mapped.contains(block))
@@ -138,8 +142,8 @@ impl Heaps {
     }
 }
 
-/// Carries out a trapped system call of the allocator, and returns its result. Returns `None` for any other call, and for one
-/// on memory that the threads have not mapped themselves.
+/// Carries out a trapped system call of the allocator, and returns its result. Returns `None` for any other call, and
+/// for one on memory that the threads have not mapped themselves.
 pub fn serve(memory: ForeignMemory, number: u64, arguments: [u64; 6]) -> Option<i64> {
     if number as i64 == libc::SYS_openat {
         let mut path = [0; OVERCOMMIT_FILE.len()];
@@ -182,8 +186,8 @@ fn note_effect(mapped: &mut SpanSet, memory: ForeignMemory, call: Call, result: 
 
 /// While this lives, a `free` inside a parallel region ends the worker.
 ///
-/// A team that allocates may get by on the application's heaps in one call, when thread 0 happens to win a `single`, and then
-/// fail in the next. So we refuse such a team at once, and it gets heaps of its own.
+/// A team that allocates may get by on the application's heaps in one call, when thread 0 happens to win a `single`,
+/// and then fail in the next. So we refuse such a team at once, and it gets heaps of its own.
 pub struct FreeWatch;
 
 struct WatchedFree {
@@ -228,7 +232,8 @@ extern "C" fn watched_free(block: Addr) {
             end_with(Fault::Strayed("allocates memory on its threads, so capture it with as many".into()));
         }
         patch.remove();
-        // SAFETY: That is the captured `free`, which is whole again. Outside a parallel region, no other thread calls it.
+        // SAFETY: That is the captured `free`, which is whole again. Outside a parallel region, no other thread calls
+        // it.
         unsafe { transmute::<u64, extern "C" fn(Addr)>(patch.function.0)(block) };
         patch.apply();
     });

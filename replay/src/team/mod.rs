@@ -1,22 +1,23 @@
-//! Replays a parallel region on the application's own OpenMP runtime, with the application's number of threads or another.
+//! Replays a parallel region on the application's own OpenMP runtime, with the application's number of threads or
+//! another.
 //!
 //! # The problem
 //!
 //! A parallel region depends on more than memory. The runtime has idle threads, settings, locks and `threadprivate`
-//! variables, and a fresh runtime would have none of them. The threads finish in any order, so sums differ a little from
-//! call to call. Each thread has its own caches, and perhaps its own heap. And the user wants to know how the region scales
-//! to numbers of threads that the application never had.
+//! variables, and a fresh runtime would have none of them. The threads finish in any order, so sums differ a little
+//! from call to call. Each thread has its own caches, and perhaps its own heap. And the user wants to know how the
+//! region scales to numbers of threads that the application never had.
 //!
 //! # The approach
 //!
-//! The dump holds the runtime's memory and its threads' registers. The [`pool`] starts those threads again, and makes new
-//! ones when the runtime asks for more. The runtime's memory is restored once and then left to it, so its threads live on
-//! from call to call as they did in the application. Whenever the loader needs something done on each thread, it runs a
-//! parallel region of its own on that runtime.
+//! The dump holds the runtime's memory and its threads' registers. The [`pool`] starts those threads again, and makes
+//! new ones when the runtime asks for more. The runtime's memory is restored once and then left to it, so its threads
+//! live on from call to call as they did in the application. Whenever the loader needs something done on each thread,
+//! it runs a parallel region of its own on that runtime.
 //!
-//! Between requests the threads are parked, or they would spin on the cores that the next measurement needs. When they wake,
-//! the loader puts them on cores ([`binding`]). One call shows which thread uses which pages ([`owners`]), and before each
-//! timed call every thread warms its own.
+//! Between requests the threads are parked, or they would spin on the cores that the next measurement needs. When they
+//! wake, the loader puts them on cores ([`binding`]). One call shows which thread uses which pages ([`owners`]), and
+//! before each timed call every thread warms its own.
 //!
 //! The [`result`] is compared byte by byte with the application's, and only words that turn out to be floating-point
 //! [`numbers`] may differ, within a tolerance. A team of another size that allocates gets [`heaps`] of its own.
@@ -48,8 +49,8 @@ use owners::FirstUse;
 use result::{Allowance, CallAgain, Expected, Experiment};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// With another number of threads, this many wrong words for each thread are only a blemish. They may be partial sums, counts
-/// of calls, or a loop counter that is shared by mistake.
+/// With another number of threads, this many wrong words for each thread are only a blemish. They may be partial sums,
+/// counts of calls, or a loop counter that is shared by mistake.
 const BLEMISHES_PER_THREAD: usize = 4;
 /// How many other numbers of threads may be tried, to find out whether a word is a floating-point number.
 const SMALLER_TEAMS: usize = 3;
@@ -68,8 +69,8 @@ struct SavedBytes {
 
 /// The threads that replay a parallel region.
 ///
-/// A thread has two numbers. Its *index* is the one that OpenMP gives it in the present team, and its *pool number* stays the
-/// same for its whole life. The worker's first thread has 0 for both.
+/// A thread has two numbers. Its *index* is the one that OpenMP gives it in the present team, and its *pool number*
+/// stays the same for its whole life. The worker's first thread has 0 for both.
 pub struct ReplayTeam {
     /// The relative error that the user allows, where that is more than the dump's own tolerance.
     pub user_tolerance: f64,
@@ -208,7 +209,8 @@ impl ReplayTeam {
         Ok(values.with(std::mem::take))
     }
 
-    /// Gives each thread a new heap. The memory must just have been reset, and the team must have the application's size.
+    /// Gives each thread a new heap. The memory must just have been reset, and the team must have the application's
+    /// size.
     pub fn use_own_heaps(&mut self, space: &mut Space) -> Result<()> {
         let heaps = Heaps::new(self.dump, space).context("the program's allocator is not glibc's")?;
         space.overlook_heaps(&heaps.library_data);
@@ -247,7 +249,8 @@ impl ReplayTeam {
         self.expected.keep_changed(space);
     }
 
-    /// Lets each thread bring those pages into memory that it did in the application, so that they lie on its NUMA node.
+    /// Lets each thread bring those pages into memory that it did in the application, so that they lie on its NUMA
+    /// node.
     fn repeat_first_touch(&self, space: &Space) -> Result<()> {
         let threads = u64::from(self.threads);
         let captured_threads = u64::from(self.captured.threads);
@@ -297,8 +300,8 @@ impl ReplayTeam {
         pool::for_each_thread(|_, thread| thread.parking.wait());
     }
 
-    /// Wakes the threads on their cores. Unless they are bound, thread 0 starts on `core`. A team that is smaller than the
-    /// application's leaves the other threads parked.
+    /// Wakes the threads on their cores. Unless they are bound, thread 0 starts on `core`. A team that is smaller than
+    /// the application's leaves the other threads parked.
     pub fn wake(&self, core: Option<u32>) -> Result<()> {
         let places = self.binding.assign(self.pool_numbers.len(), core.unwrap_or_else(sys::core));
         self.confine(|index| &places[index]);
@@ -326,8 +329,8 @@ impl ReplayTeam {
         });
     }
 
-    /// Measures how busy each thread's core is. The threads must be awake. The list is empty if they outnumber the cores, since
-    /// they then crowd each other.
+    /// Measures how busy each thread's core is. The threads must be awake. The list is empty if they outnumber the
+    /// cores, since they then crowd each other.
     pub fn crowding(&self) -> Result<Vec<f64>> {
         if self.threads as usize > self.binding.whole_cores {
             return Ok(Vec::new());
@@ -342,8 +345,8 @@ impl ReplayTeam {
         }
     }
 
-    /// Has each thread warm its own caches. Thread 0 has just reset the memory, which left the changed lines in its cache, so
-    /// each other thread first writes its own once more.
+    /// Has each thread warm its own caches. Thread 0 has just reset the memory, which left the changed lines in its
+    /// cache, so each other thread first writes its own once more.
     pub fn warm(&self, space: &Space, state: Warmup) -> Result<()> {
         let outcome = Lock::new(Ok(()));
         self.on_each_thread(&|index| {
@@ -358,8 +361,8 @@ impl ReplayTeam {
         outcome.with(|outcome| *outcome).map_err(anyhow::Error::msg).context("no memory for the warm-up")
     }
 
-    /// Compares what the last call left with the application's result. It may call the region again, and then leaves the
-    /// memory as an ordinary call does.
+    /// Compares what the last call left with the application's result. It may call the region again, and then leaves
+    /// the memory as an ordinary call does.
     pub fn check(&self, space: &Space, call_again: CallAgain) -> Result<(), Fault> {
         let tolerance = self.captured.tolerance_with(self.threads).map(|own| own.half().at_least(self.user_tolerance));
         let is_as_captured = self.has_captured_size() && self.heaps.is_none();
@@ -377,8 +380,8 @@ impl ReplayTeam {
         self.expected.check(space, &allowance, &Experiment { teams: self.sizes_to_experiment_with(), call: &call })
     }
 
-    /// The region is known to work with the present number of threads and with the application's. Other numbers may hang it,
-    /// so they are the last resort.
+    /// The region is known to work with the present number of threads and with the application's. Other numbers may
+    /// hang it, so they are the last resort.
     fn sizes_to_experiment_with(&self) -> Vec<u32> {
         let mut sizes = vec![self.threads];
         if self.has_captured_size() {

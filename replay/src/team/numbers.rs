@@ -1,8 +1,8 @@
 //! Finds out which words of a team's result are rounded floating-point numbers.
 //!
-//! Threads add in any order, so such a number may differ a little from the application's. But memory has no types, and a
-//! large integer that is off by one looks just like a `float` that is off by one unit. Types from the compiler would not
-//! do: they end at the border of the region's file, and the sum is often made in another.
+//! Threads add in any order, so such a number may differ a little from the application's. But memory has no types, and
+//! a large integer that is off by one looks just like a `float` that is off by one unit. Types from the compiler would
+//! not do: they end at the border of the region's file, and the sum is often made in another.
 //!
 //! So we ask the processor. The region runs again under each rounding mode, and we note which words then come out
 //! differently. An integer, a pointer and the upper half of a `double` do not. A number that the order of additions can

@@ -1,14 +1,14 @@
 //! Learns which thread uses which pages, from one call in which every page faults once.
 //!
-//! A thread's data must start in its own caches, as it does in the application. The dump cannot say whose data a page holds,
-//! since that depends on the number of threads.
+//! A thread's data must start in its own caches, as it does in the application. The dump cannot say whose data a page
+//! holds, since that depends on the number of threads.
 
 use super::pool;
 use cere_process::arch::Context;
 use cere_process::{Access, Addr, ForeignMemory, Lock, PAGE, Span, SpanSet};
 
-/// Pages are opened in pieces so large that there are at most this many. Each open piece beside a closed one costs a mapping,
-/// and the kernel allows 65,530.
+/// Pages are opened in pieces so large that there are at most this many. Each open piece beside a closed one costs a
+/// mapping, and the kernel allows 65,530.
 const MAX_PIECES: u64 = 8192;
 
 /// Some pages, and the thread that touched them first.
@@ -28,7 +28,8 @@ struct Tracker {
 
 static TRACKER: Lock<Option<Tracker>> = Lock::new(None);
 
-/// Runs `call`, and notes which thread touches each of `pages` first. The pages are readable and writable before and after.
+/// Runs `call`, and notes which thread touches each of `pages` first. The pages are readable and writable before and
+/// after.
 pub fn learn<T>(memory: ForeignMemory, pages: &SpanSet, call: impl FnOnce() -> T) -> (T, Vec<FirstUse>) {
     let piece_bytes = (pages.bytes() / MAX_PIECES).next_multiple_of(PAGE).max(PAGE);
     let tracker =
@@ -48,7 +49,8 @@ fn protect(memory: ForeignMemory, pages: &SpanSet, access: Access) {
     }
 }
 
-/// Opens the piece around `address` for the thread that has faulted there. Returns false if the fault is not of our making.
+/// Opens the piece around `address` for the thread that has faulted there. Returns false if the fault is not of our
+/// making.
 pub fn handle_fault(address: Addr, context: &Context) -> bool {
     TRACKER.with(|tracker| match tracker {
         Some(tracker) if tracker.watched.contains(address) => {

@@ -1,7 +1,9 @@
-//! The captured runtime's threads in this process, and the functions of the C library that the loader supplies to that runtime.
+//! The captured runtime's threads in this process, and the functions of the C library that the loader supplies to that
+//! runtime.
 //!
-//! The application's threads start again from their registers. When the runtime asks for more, the captured C library cannot
-//! make them, since the dump lacks most of its heap. So the loader does, and gives each a copy of thread 0's storage.
+//! The application's threads start again from their registers. When the runtime asks for more, the captured C library
+//! cannot make them, since the dump lacks most of its heap. So the loader does, and gives each a copy of thread 0's
+//! storage.
 //!
 //! The functions here run on captured storage, so they use no thread-local variable and never panic.
 
@@ -108,7 +110,8 @@ pub fn announce_several_threads() {
     pool.memory.write(pool.first_pointer + THREAD_HAS_COMPANY, &1u32.to_ne_bytes());
 }
 
-/// Gives one thread's variables in the C library the values of a new thread. That thread must then call [`use_global_locale`].
+/// Gives one thread's variables in the C library the values of a new thread. That thread must then call
+/// [`use_global_locale`].
 pub fn renew_library_variables(variables: Span) {
     let Some(pool) = POOL.get() else { return };
     pool.memory.fill(variables, 0);
@@ -128,14 +131,16 @@ impl Pool {
     fn start(&self, registers: &Registers, thread_pointer: Addr, variables: Vec<Span>) -> Result<()> {
         let blocked = signal::all_but(&sandbox::SIGNALS) & signal::all_but(&[PARK_SIGNAL]);
         THREADS.with(|threads| {
-            // SAFETY: The registers and the storage come from the dump or were just made, and the list gives a new number.
+            // SAFETY: The registers and the storage come from the dump or were just made, and the list gives a new
+            // number.
             let id = unsafe { self.starter.start(threads.len() + 1, registers, thread_pointer, blocked) }?;
             threads.push(Box::leak(Box::new(Thread { id, parking: ParkingSpot::default(), variables })));
             Ok(())
         })
     }
 
-    /// Copies thread 0's storage for a new thread. Each word that points into the storage is made to point into the copy.
+    /// Copies thread 0's storage for a new thread. Each word that points into the storage is made to point into the
+    /// copy.
     fn copy_storage(&self) -> Result<NewStorage> {
         let storage = &self.team.storage;
         let mut copies = Vec::new();
@@ -211,7 +216,8 @@ fn start_new_thread(handle: &mut Addr, stack_bytes: u64, function: extern "C" fn
     pool.start(&Registers::calling(run_task, task, stack), storage.thread_pointer, storage.variables)
 }
 
-/// Stands in for `pthread_getattr_np`. It leaves the attributes empty, and the runtime then finds a stack's bounds as it grows.
+/// Stands in for `pthread_getattr_np`. It leaves the attributes empty, and the runtime then finds a stack's bounds as
+/// it grows.
 extern "C" fn describe_thread() -> i32 {
     0
 }

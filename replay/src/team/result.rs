@@ -1,7 +1,7 @@
 //! Compares what a team's call has left with what the application's call left.
 //!
-//! A word that differs is *wrong* if it is beyond the tolerance, and *near* if it is within it. A near word is accepted only
-//! once an experiment has shown that it holds floating-point numbers. [`super::numbers`] says why.
+//! A word that differs is *wrong* if it is beyond the tolerance, and *near* if it is within it. A near word is accepted
+//! only once an experiment has shown that it holds floating-point numbers. [`super::numbers`] says why.
 
 use super::numbers::{MODES, Rounded};
 use crate::own_file;
@@ -93,8 +93,8 @@ impl Expected {
         Ok(Self { pages, changed_words, rounded: Lock::new(Rounded::default()) })
     }
 
-    /// Learns from a call that has not used the application's heaps. The words that it has left alone were the allocator's,
-    /// or scratch, and from now on they must stay as they were at entry.
+    /// Learns from a call that has not used the application's heaps. The words that it has left alone were the
+    /// allocator's, or scratch, and from now on they must stay as they were at entry.
     pub fn keep_changed(&mut self, space: &Space) {
         self.pages.retain(|&start, _| !space.overlooks(start));
         self.changed_words = 0;
@@ -149,7 +149,8 @@ impl Expected {
         )))
     }
 
-    /// Lists the words that differ. It stops at the end of the page on which more than `max_wrong` have been found wrong.
+    /// Lists the words that differ. It stops at the end of the page on which more than `max_wrong` have been found
+    /// wrong.
     fn differences(&self, space: &Space, allowance: &Allowance, max_wrong: usize) -> Result<Differences, Fault> {
         let snapshot = space.snapshot();
         let mut pages = space.result_pages().map_err(unreadable)?;
@@ -207,7 +208,8 @@ impl Expected {
 
     /// Calls the region under each rounding mode, and notes which words come out differently.
     fn compare_rounding_modes(&self, experiment: &Experiment, threads: u32, near: &[NearWord]) -> Result<(), Fault> {
-        // We look at all pages that the captured call changed, since the next check will find most of its near words there.
+        // We look at all pages that the captured call changed, since the next check will find most of its near words
+        // there.
         let pages = self.pages.keys().copied().chain(near.iter().map(|word| word.address.page_down()));
         let mut first_results: BTreeMap<Addr, Option<Vec<u8>>> = pages.map(|page| (page, None)).collect();
         let mut found = [0; PAGE as usize];

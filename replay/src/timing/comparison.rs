@@ -1,8 +1,8 @@
 //! Compares the turns of two workers, and says how far the ratio of their times can be trusted.
 //!
-//! The machine's speed drifts, so only times within one turn are compared. Other work can also halve one core's speed for
-//! seconds, from the core's other hardware thread, and Linux does not see that. The turns then agree with each other and are
-//! all wrong. So each thread measures how crowded its core is, and turns on uneven cores are left out.
+//! The machine's speed drifts, so only times within one turn are compared. Other work can also halve one core's speed
+//! for seconds, from the core's other hardware thread, and Linux does not see that. The turns then agree with each
+//! other and are all wrong. So each thread measures how crowded its core is, and turns on uneven cores are left out.
 
 use cere_dumps_format::Cycles;
 use cere_replay_protocol::Turn;
@@ -64,7 +64,8 @@ fn noise(log_ratios: &[f64]) -> f64 {
         return f64::INFINITY;
     }
     let turns = log_ratios.len() as f64;
-    // A median's standard error is a quarter above a mean's. The last factor allows for judging the scatter from few turns.
+    // A median's standard error is a quarter above a mean's. The last factor allows for judging the scatter from few
+    // turns.
     1.96 * 1.25 * scatter(log_ratios) / turns.sqrt() * (1.0 + 4.0 / turns)
 }
 

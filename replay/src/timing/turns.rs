@@ -1,5 +1,5 @@
-//! Times one invocation with several numbers of threads. Each number has its own worker, and the workers take turns, so that
-//! a drift in the machine's speed affects them all alike.
+//! Times one invocation with several numbers of threads. Each number has its own worker, and the workers take turns, so
+//! that a drift in the machine's speed affects them all alike.
 
 use super::comparison::{Comparison, MIN_TURNS, compare};
 use crate::options::Options;
@@ -104,8 +104,8 @@ fn take_turn(runners: &mut [Result<Runner, Fault>], timing: Timing) {
     }
 }
 
-/// Times the member at `position` with each of `thread_counts`. The first count is `None`, for the application's own threads.
-/// Noisy ratios get further turns until `patience` is up.
+/// Times the member at `position` with each of `thread_counts`. The first count is `None`, for the application's own
+/// threads. Noisy ratios get further turns until `patience` is up.
 pub fn time(
     position: usize,
     thread_counts: &[Option<u32>],

@@ -38,8 +38,8 @@ impl Answers {
         }
     }
 
-    /// Writes the answer where the region wants it, and returns the system call's result. Returns `None` if the captured
-    /// region never asked that question.
+    /// Writes the answer where the region wants it, and returns the system call's result. Returns `None` if the
+    /// captured region never asked that question.
     ///
     /// A variant, or another number of threads, may ask more often or on another thread, and then gets an answer again.
     pub fn give(&mut self, asked: &Asked, thread: usize, memory: ForeignMemory) -> Option<i64> {

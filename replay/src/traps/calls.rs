@@ -44,7 +44,8 @@ impl RecordedCalls {
         self.queues.iter().all(|queue| queue.made == queue.calls.len())
     }
 
-    /// Carries out a trapped call, which must be the next one that `thread` made in the capture, and returns its result.
+    /// Carries out a trapped call, which must be the next one that `thread` made in the capture, and returns its
+    /// result.
     pub fn repeat_next(
         &mut self,
         thread: usize,

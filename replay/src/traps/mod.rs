@@ -2,25 +2,25 @@
 //!
 //! # The problem
 //!
-//! A replayable region may still make system calls: `malloc` maps memory, and a library asks for the process's id. If those
-//! reached the kernel, the answers would differ from the captured ones, `malloc` would hand out other addresses, and the
-//! result could not be compared. A replay that has gone wrong could even write to the user's files.
+//! A replayable region may still make system calls: `malloc` maps memory, and a library asks for the process's id. If
+//! those reached the kernel, the answers would differ from the captured ones, `malloc` would hand out other addresses,
+//! and the result could not be compared. A replay that has gone wrong could even write to the user's files.
 //!
 //! # The approach
 //!
-//! A seccomp filter lets through only a short list of calls, and only when the loader makes them. Every other call raises
-//! `SIGSYS`, and the handler answers it in the kernel's place:
+//! A seccomp filter lets through only a short list of calls, and only when the loader makes them. Every other call
+//! raises `SIGSYS`, and the handler answers it in the kernel's place:
 //!
-//! - A call that rearranges memory must be the next one that this thread made in the capture. The handler gives it the same
-//!   effect at the same addresses, and the same result ([`calls`]).
+//! - A call that rearranges memory must be the next one that this thread made in the capture. The handler gives it the
+//!   same effect at the same addresses, and the same result ([`calls`]).
 //! - A question for a fact gets the captured answer ([`answers`]).
 //! - Threads with [heaps of their own](crate::team::heaps) get new memory as they ask for it.
 //! - Any other call ends the replay with a fault.
 //!
 //! Clocks are read live, and a team's threads really wait for each other, so those calls pass the filter too.
 //!
-//! A signal costs far more than the system call that the application paid for. That cost is measured once, and taken off each
-//! time. The same handler explains [crashes](crash), and a timer lets a [`watchdog`] end a call that hangs.
+//! A signal costs far more than the system call that the application paid for. That cost is measured once, and taken
+//! off each time. The same handler explains [crashes](crash), and a timer lets a [`watchdog`] end a call that hangs.
 //!
 //! The handler runs on the application's thread-local storage, so nothing here may use a thread-local variable.
 
@@ -47,7 +47,8 @@ use cere_replay_protocol::{Fault, MARKERS};
 use std::time::Duration;
 use watchdog::Watchdog;
 
-/// The system calls that the loader itself needs in the sandbox, beside questions. None of them opens a file or a socket.
+/// The system calls that the loader itself needs in the sandbox, beside questions. None of them opens a file or a
+/// socket.
 const OWN_CALLS: [i64; 12] = [
     libc::SYS_mmap,
     libc::SYS_munmap,
@@ -132,8 +133,8 @@ fn enter_sandbox(dump: &Dump, mode: Mode, watchdog_interval: Duration) -> sys::R
     };
 
     signal::set_blocked(0);
-    // SAFETY: The handler uses no thread-local storage, and changes a context only to answer a trapped call. The timer's
-    // signal, which can interrupt the loader itself, does not wait for a lock.
+    // SAFETY: The handler uses no thread-local storage, and changes a context only to answer a trapped call. The
+    // timer's signal, which can interrupt the loader itself, does not wait for a lock.
     unsafe {
         signal::handle(libc::SIGALRM, on_signal, libc::SA_ONSTACK | libc::SA_RESTART)?;
         signal::start_timer(libc::CLOCK_MONOTONIC, libc::SIGALRM, watchdog_interval)?;
@@ -163,7 +164,8 @@ pub fn serve_own_heaps() {
     with_traps(|traps| traps.recorded = None);
 }
 
-/// Shortens the time limit for a team that is not the application's, in which a thread may wait for one that is not there.
+/// Shortens the time limit for a team that is not the application's, in which a thread may wait for one that is not
+/// there.
 pub fn expect_hangs(seconds: u64) {
     with_traps(|traps| traps.watchdog.expect_hangs(seconds));
 }
@@ -181,8 +183,8 @@ pub fn rewind() {
     });
 }
 
-/// This must follow each call of the region. Returns the cycles that trapping has added to its slowest thread, or fails if
-/// the call has not made all of the recorded system calls.
+/// This must follow each call of the region. Returns the cycles that trapping has added to its slowest thread, or fails
+/// if the call has not made all of the recorded system calls.
 pub fn end_call() -> Result<u64, Fault> {
     let cost = with_traps(|traps| {
         traps.watchdog.stop();
@@ -236,7 +238,8 @@ impl Traps {
         let result = if let Some(result) = fact {
             result
         } else if self.dump.team.is_some() && PLACING.contains(&(number as i64)) {
-            // The runtime tries to move its threads to cores of the capturing machine, and the loader places them itself.
+            // The runtime tries to move its threads to cores of the capturing machine, and the loader places them
+            // itself.
             context.return_from_call(0);
             return Ok(());
         } else if let Some(recorded) = &mut self.recorded {

@@ -1,7 +1,7 @@
 //! Notices a call of the region that does not end.
 //!
-//! A timer cannot be set from inside the sandbox. So one timer ticks for the worker's whole life, and the watchdog counts the
-//! ticks that fall within one call.
+//! A timer cannot be set from inside the sandbox. So one timer ticks for the worker's whole life, and the watchdog
+//! counts the ticks that fall within one call.
 
 use cere_replay_protocol::Fault;
 use std::time::Duration;

@@ -1,7 +1,8 @@
 //! Finds out which memory holds floating-point numbers after a call, from an object that reports its stores.
 //!
-//! Only the region's own IR reports. A function in another file, an atomic exchange or inline assembly may put an integer
-//! where the region had put a number. So each mark keeps the bytes that were stored, and holds only while they are there.
+//! Only the region's own IR reports. A function in another file, an atomic exchange or inline assembly may put an
+//! integer where the region had put a number. So each mark keeps the bytes that were stored, and holds only while they
+//! are there.
 //!
 //! The two hooks run on the application's stack and thread-local storage, and must neither wait nor panic.
 
@@ -75,8 +76,8 @@ impl Floats {
         }
     }
 
-    /// Marks the cells of a write. `mark_at` says what lies at each offset in it. A cell that is written only in part, or by a
-    /// write that is not aligned, holds no number.
+    /// Marks the cells of a write. `mark_at` says what lies at each offset in it. A cell that is written only in part,
+    /// or by a write that is not aligned, holds no number.
     fn mark_write(&mut self, written: Span, backwards: bool, mark_at: impl Fn(&Self, u64) -> Mark) {
         let first = cell_of(written.start);
         let count = (written.end - first).div_ceil(CELL);

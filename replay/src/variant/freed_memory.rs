@@ -1,7 +1,7 @@
 //! Wipes each block that a region frees, during the calls whose memory is compared.
 //!
-//! What freed memory holds is no result, and it differs between variants. An exception, for one, leaves code addresses there.
-//! Our `free` runs on the application's stack and thread-local storage, and must neither wait nor panic.
+//! What freed memory holds is no result, and it differs between variants. An exception, for one, leaves code addresses
+//! there. Our `free` runs on the application's stack and thread-local storage, and must neither wait nor panic.
 
 use crate::libraries::Libraries;
 use crate::patch::Patch;
@@ -29,7 +29,8 @@ fn with_wiper<T>(action: impl FnOnce(&mut Wiper) -> T) -> Option<T> {
     WIPER.try_with(|wiper| wiper.as_mut().map(action))?
 }
 
-/// Prepares for [`wipe_during`]. Nothing will be wiped unless the allocator is glibc's, since only its blocks are known here.
+/// Prepares for [`wipe_during`]. Nothing will be wiped unless the allocator is glibc's, since only its blocks are known
+/// here.
 pub fn install(memory: ForeignMemory, libraries: &Libraries, writable: SpanSet) -> Result<()> {
     if let Some(free) = libraries.find("__libc_free") {
         let patch = Patch::leading_to(memory, free, wipe_and_free as *const ()).map_err(anyhow::Error::msg)?;

@@ -1,10 +1,12 @@
 //! Tries variants in a worker whose own replay has been verified.
 //!
-//! The application's code runs once more, and leaves a [`mod@reference`]. Each variant is then [placed](place) beside it, and
-//! must leave the same memory. It is timed in turns with the baseline, which is the same IR compiled as the application was.
+//! The application's code runs once more, and leaves a [`mod@reference`]. Each variant is then [placed](place) beside
+//! it, and must leave the same memory. It is timed in turns with the baseline, which is the same IR compiled as the
+//! application was.
 //!
 //! A team's result depends on the order of its threads, and the tolerance for that could hide a variant that rounds
-//! differently. So a parallel region is compared on one thread, like a serial one, and must then also pass with its team.
+//! differently. So a parallel region is compared on one thread, like a serial one, and must then also pass with its
+//! team.
 
 mod counters;
 mod floats;
@@ -91,8 +93,8 @@ impl<'a> Bench<'a> {
         Placed::new(object, offset, &self.symbols, self.replay.space.memory(), self.replay.thunk())
     }
 
-    /// Makes an untimed call that leaves nothing to chance: it has one thread, the dead stack is filled with `poison`, and freed
-    /// memory is wiped. Returns a digest of the blocks that it freed.
+    /// Makes an untimed call that leaves nothing to chance: it has one thread, the dead stack is filled with `poison`,
+    /// and freed memory is wiped. Returns a digest of the blocks that it freed.
     fn call_for_comparison(&mut self, thunk: Addr, poison: u8) -> Result<u64> {
         self.replay.reset_whole()?;
         self.replay.space.memory().fill(self.dead_stack, poison);

@@ -2,24 +2,24 @@
 //!
 //! # The problem
 //!
-//! A variant is a plain object file, and it must use the captured program's variables and functions where they are. A real
-//! link would have to reproduce the whole program at its old addresses. A shared library would reach every variable through a
-//! table, and so would not be the code that the user's own build gets. Code that is compiled for an executable reaches its
-//! variables by 32-bit distances or addresses, so it must lie within 2 GiB of them.
+//! A variant is a plain object file, and it must use the captured program's variables and functions where they are. A
+//! real link would have to reproduce the whole program at its old addresses. A shared library would reach every
+//! variable through a table, and so would not be the code that the user's own build gets. Code that is compiled for an
+//! executable reaches its variables by 32-bit distances or addresses, so it must lie within 2 GiB of them.
 //!
 //! # The approach
 //!
-//! We do a static linker's work for one object, in memory. Everything goes into one mapping, at the nearest free addresses to
-//! the application's own code:
+//! We do a static linker's work for one object, in memory. Everything goes into one mapping, at the nearest free
+//! addresses to the application's own code:
 //!
-//! 1. The sections come first, starting with the code, at an offset that the caller chooses. So the same object can be timed
-//!    at several alignments.
-//! 2. Then each symbol has a *slot*, with its address and a jump to that address. The slots are both the GOT and the PLT, so a
-//!    call can reach a library that lies far away.
+//! 1. The sections come first, starting with the code, at an offset that the caller chooses. So the same object can be
+//!    timed at several alignments.
+//! 2. Then each symbol has a *slot*, with its address and a jump to that address. The slots are both the GOT and the
+//!    PLT, so a call can reach a library that lies far away.
 //! 3. Last comes the header by which the unwinder finds the object's `.eh_frame`, so that exceptions pass through it.
 //!
-//! Names that the object does not define are looked up in the [`SymbolTable`]. Once the relocations are applied, the mapping is
-//! made read-only. So a variant can keep nothing from one call to the next where a reset would not undo it.
+//! Names that the object does not define are looked up in the [`SymbolTable`]. Once the relocations are applied, the
+//! mapping is made read-only. So a variant can keep nothing from one call to the next where a reset would not undo it.
 
 use super::symbol_table::SymbolTable;
 use super::unwinding;
@@ -43,8 +43,8 @@ const STEP: u64 = 1 << 18;
 const REACH: u64 = 1 << 30;
 /// Each section is followed by this many zeros, because the unwinder's records must end in them.
 const TERMINATOR_BYTES: u64 = 4;
-/// The start of an `.eh_frame_hdr`. It has version 1, and gives the records' address in eight bytes. It has no count and no
-/// table, so the unwinder searches the records in order.
+/// The start of an `.eh_frame_hdr`. It has version 1, and gives the records' address in eight bytes. It has no count
+/// and no table, so the unwinder searches the records in order.
 const UNWIND_HEADER: [u8; 4] = [1, 0x04, 0xff, 0xff];
 
 /// An object that is linked into this process. Dropping it unmaps it.
@@ -121,7 +121,8 @@ impl Layout {
     }
 }
 
-/// Maps writable pages as near to `near` as possible. It tries below first, since the application's heap may grow above.
+/// Maps writable pages as near to `near` as possible. It tries below first, since the application's heap may grow
+/// above.
 fn map_near(memory: ForeignMemory, near: Addr, bytes: u64) -> Result<Span> {
     let origin = Addr(near.0 / STEP * STEP);
     let distances = (STEP..REACH).step_by(STEP as usize);

@@ -3,8 +3,8 @@
 //! Every writable page of the dump is compared byte for byte, with three exceptions:
 //!
 //! - The dump's masks cover the dead stack.
-//! - Code may copy a struct's padding from the dead stack into its result. So we fill the dead stack with a *poison* byte, and
-//!   call the code again with another. A byte that equals the poison both times is padding.
+//! - Code may copy a struct's padding from the dead stack into its result. So we fill the dead stack with a *poison*
+//!   byte, and call the code again with another. A byte that equals the poison both times is padding.
 //! - Under a tolerance, a word that the region stores as a floating-point number may be near its value.
 
 use super::floats::Floats;
@@ -52,8 +52,8 @@ impl Difference<f64> {
     }
 }
 
-/// Reads a `float` or a `double`. A subnormal one is refused, since it is more likely an integer that a variant has stored in
-/// the number's place.
+/// Reads a `float` or a `double`. A subnormal one is refused, since it is more likely an integer that a variant has
+/// stored in the number's place.
 fn parse_number(bytes: &[u8]) -> Option<f64> {
     if let Ok(bytes) = bytes.try_into() {
         let float = f32::from_ne_bytes(bytes);

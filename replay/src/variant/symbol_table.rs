@@ -10,7 +10,8 @@ use cere_process::{Addr, heap};
 use std::collections::BTreeMap;
 
 pub struct SymbolTable {
-    /// The symbols of the region's IR, and those that the loader defines. One that the application's build had dropped is null.
+    /// The symbols of the region's IR, and those that the loader defines. One that the application's build had dropped
+    /// is null.
     known: BTreeMap<String, Addr>,
     libraries: Libraries,
 }
@@ -31,7 +32,8 @@ impl SymbolTable {
             // For a thread-local variable, the table has a function that finds it in the calling thread's storage.
             if symbol.is_thread_local && address != Addr(0) {
                 let finder = Entry { thunk: address, arguments: answer, ..snapshot.entry };
-                // SAFETY: The caller vouches for the memory, and the function only stores an address through its argument.
+                // SAFETY: The caller vouches for the memory, and the function only stores an address through its
+                // argument.
                 unsafe { arch::call_region(&finder) }.map_err(anyhow::Error::msg)?;
                 address = libraries::word_at(answer).unwrap_or_default();
             }
@@ -49,8 +51,8 @@ impl SymbolTable {
         self.known.extend(symbols);
     }
 
-    /// A symbol that the application had dropped may still be in a library. If it is not, it is null: only code that never runs
-    /// can refer to it.
+    /// A symbol that the application had dropped may still be in a library. If it is not, it is null: only code that
+    /// never runs can refer to it.
     pub fn find(&self, name: &str) -> Option<Addr> {
         match self.known.get(name).copied() {
             Some(address) if address != Addr(0) => Some(address),

@@ -1,7 +1,8 @@
 //! Lets exceptions pass through a variant.
 //!
-//! The captured unwinder asks glibc's `_dl_find_object` which object an address lies in, and that knows no variant. So we
-//! replace it. Our function runs on the application's stack and thread-local storage, and must neither wait nor panic.
+//! The captured unwinder asks glibc's `_dl_find_object` which object an address lies in, and that knows no variant. So
+//! we replace it. Our function runs on the application's stack and thread-local storage, and must neither wait nor
+//! panic.
 
 use crate::libraries::{Libraries, LoadedObject};
 use crate::patch::Patch;

@@ -1,7 +1,7 @@
 //! Counts the processor's events in one call.
 //!
-//! A replay can be repeated at will, so each event gets calls of its own. No event then shares a counter with another, and no
-//! count has to be scaled.
+//! A replay can be repeated at will, so each event gets calls of its own. No event then shares a counter with another,
+//! and no count has to be scaled.
 
 use super::task::Calls;
 use crate::arch;

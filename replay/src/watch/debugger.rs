@@ -1,8 +1,8 @@
 //! Tells a debugger of the captured objects, as if the dynamic linker had loaded them.
 //!
 //! Whenever the dynamic linker has loaded or unloaded something, a debugger reads the list of objects that hangs from
-//! `_r_debug`. The linker itself never reads that list's head. So we point the head at a list of our own, and then unload a
-//! library to make the debugger look.
+//! `_r_debug`. The linker itself never reads that list's head. So we point the head at a list of our own, and then
+//! unload a library to make the debugger look.
 
 use crate::symbols::MappedObject;
 use anyhow::{Context, Result, ensure};
@@ -72,11 +72,11 @@ fn chain(links: Vec<Link>) -> *mut Link {
     first
 }
 
-/// Of the loader's own objects, only its executable and the dynamic linker stay in the list. So in the debugger, `malloc` and
-/// its like mean the application's.
+/// Of the loader's own objects, only its executable and the dynamic linker stay in the list. So in the debugger,
+/// `malloc` and its like mean the application's.
 pub fn announce(objects: &[MappedObject]) -> Result<()> {
-    // SAFETY: glibc exports the structure, and its links live as long as their objects. The library is a part of glibc that
-    // the loader does not use, and it runs no code.
+    // SAFETY: glibc exports the structure, and its links live as long as their objects. The library is a part of glibc
+    // that the loader does not use, and it runs no code.
     unsafe {
         let rendezvous = libc::dlsym(libc::RTLD_DEFAULT, c"_r_debug".as_ptr()).cast::<Rendezvous>();
         let rendezvous = rendezvous.as_mut().context("the dynamic linker has no list for debuggers")?;

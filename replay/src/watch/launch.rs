@@ -52,7 +52,8 @@ impl Options {
         Ok(())
     }
 
-    /// Lets the tools watch the invocations of `report`, if it is verified. With `json`, they cannot write to standard output.
+    /// Lets the tools watch the invocations of `report`, if it is verified. With `json`, they cannot write to standard
+    /// output.
     pub fn watch(&self, codelet: &Codelet, report: Report, json: bool) -> Result<Counted> {
         let library = self.timing_library()?;
         if !report.verified {

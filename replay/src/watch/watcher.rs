@@ -8,8 +8,8 @@ use crate::symbols::MappedObject;
 use anyhow::{Context, Result};
 use cere_process::{Access, ForeignMemory, Span, maps, sys};
 
-/// A copy of the stack that the kernel gave this process. The C library keeps pointers into it, such as to the program's name,
-/// and a tool may follow them.
+/// A copy of the stack that the kernel gave this process. The C library keeps pointers into it, such as to the
+/// program's name, and a tool may follow them.
 struct FirstStack {
     span: Span,
     bytes: Vec<u8>,
@@ -38,7 +38,8 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Returns `None` unless this worker is watched. If it is, its environment no longer depends on its first stack afterwards.
+    /// Returns `None` unless this worker is watched. If it is, its environment no longer depends on its first stack
+    /// afterwards.
     pub fn from_environment() -> Option<Self> {
         let watch = serde_json::from_str(&std::env::var(VARIABLE).ok()?).ok()?;
         move_environment_to_heap();

@@ -13,8 +13,8 @@ static OWN_STACK: AtomicU64 = AtomicU64::new(0);
 static THUNK: AtomicU64 = AtomicU64::new(0);
 static STARTED: AtomicU64 = AtomicU64::new(0);
 
-/// Calls the region and returns its cycles. The instructions between the two readings of the clock are the same as in the
-/// hook that times the region in the application.
+/// Calls the region and returns its cycles. The instructions between the two readings of the clock are the same as in
+/// the hook that times the region in the application.
 #[unsafe(naked)]
 unsafe extern "C" fn timed_call(entry: &Entry) -> u64 {
     naked_asm!(
@@ -65,7 +65,8 @@ unsafe extern "C" fn timed_call(entry: &Entry) -> u64 {
 /// # Safety
 /// The memory must be as it was at the region's entry, and signal handlers must not use thread-local storage.
 pub unsafe fn call_region(entry: &Entry) -> sys::Result<Cycles> {
-    // SAFETY: The caller vouches for the memory and the handlers. Nothing of ours runs on the borrowed storage but the call.
+    // SAFETY: The caller vouches for the memory and the handlers. Nothing of ours runs on the borrowed storage but the
+    // call.
     unsafe {
         let _thread = BorrowedThread::enter(entry.thread_pointer)?;
         Ok(Cycles(timed_call(entry)))

@@ -28,7 +28,8 @@ pub struct Fixup {
 }
 
 impl Fixup {
-    /// Returns the value to store, and how many of its bytes. Returns `None` if it does not fit, or if the kind is unknown.
+    /// Returns the value to store, and how many of its bytes. Returns `None` if it does not fit, or if the kind is
+    /// unknown.
     pub fn resolve(&self, kind: elf::RelocationType) -> Option<(i64, usize)> {
         let distance = |target: Addr, origin: Addr| target.0 as i64 + self.addend - origin.0 as i64;
         let in_4_bytes = |value: i64| i32::try_from(value).is_ok().then_some((value, 4));

@@ -1,4 +1,5 @@
-//! Reads `KMP_AFFINITY`, the OpenMP runtime's own way to bind threads, which overrides `OMP_PROC_BIND` and `OMP_PLACES`.
+//! Reads `KMP_AFFINITY`, the OpenMP runtime's own way to bind threads, which overrides `OMP_PROC_BIND` and
+//! `OMP_PLACES`.
 
 use super::policy::{Policy, Request};
 use super::topology::{self, Level, Place, Topology};

@@ -1,7 +1,7 @@
 //! Decides which cores a team's threads run on.
 //!
-//! The captured runtime knows only the capturing machine's cores. So the loader reads the variables that bind threads itself,
-//! and applies them to this machine.
+//! The captured runtime knows only the capturing machine's cores. So the loader reads the variables that bind threads
+//! itself, and applies them to this machine.
 
 mod kmp_affinity;
 mod omp_places;
@@ -30,7 +30,8 @@ pub struct Binding {
 }
 
 impl Binding {
-    /// Follows what the user has `asked` for. If that is nothing, the application's binding holds if this machine allows it.
+    /// Follows what the user has `asked` for. If that is nothing, the application's binding holds if this machine
+    /// allows it.
     pub fn of_team(team: &Team, asked: &BindingSettings) -> Result<Self, String> {
         let bind = |settings| Self::new(settings, sys::allowed_cores(), &topology::of_this_machine);
         if asked.iter().all(Option::is_none)
