@@ -4,6 +4,7 @@
 //! The result alone cannot tell, since a variable may change how much work is done without changing what comes of it.
 //! So the worker also notes which variables `getenv` finds, and compares the times of the two calls.
 
+use crate::arch;
 use crate::libraries::{self, Libraries};
 use crate::parent::end_with;
 use crate::patch::Patch;
@@ -143,10 +144,11 @@ fn watch_getenv(replay: &Replay, call: impl FnOnce() -> Result<Cycles>) -> Resul
     let mut patches = Vec::new();
     if let Some(environ) = libraries.definitions("__environ").find(is_in_use) {
         LOOKUPS.with(|lookups| lookups.environ = environ);
+        let stand_in = arch::on_side_stack(getenv as *const ()).map_err(anyhow::Error::msg)?;
         // We patch every definition, since a preloaded library may have its own function that never calls the C
         // library's.
         for function in libraries.definitions("getenv").chain(libraries.definitions("secure_getenv")) {
-            let patch = Patch::leading_to(replay.space.memory(), function, getenv as *const ());
+            let patch = Patch::leading_to(replay.space.memory(), function, stand_in);
             patches.push(patch.map_err(anyhow::Error::msg)?);
         }
     }

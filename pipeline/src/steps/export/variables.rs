@@ -166,11 +166,12 @@ impl<'a> Trials<'a> {
     fn run(&self) -> Result<(SpanSet, Option<Blanked>)> {
         let started = Instant::now();
         let worker = Worker::start(self.codelet, self.position, None);
+        if worker.as_ref().is_err_and(Fault::is_wrong) {
+            return Ok((self.groups.iter().chain([&self.in_runtime]).flat_map(SpanSet::iter).collect(), None));
+        }
+        // The dump has just been verified, so a fault in this trial is no reason to give up its result.
         let mut outcome = match worker.and_then(|worker| worker.try_without(&SpanSet::new(), None)) {
             Ok(outcome) => outcome,
-            Err(fault) if fault.is_wrong() => {
-                return Ok((self.groups.iter().chain([&self.in_runtime]).flat_map(SpanSet::iter).collect(), None));
-            }
             Err(fault) => bail!("cannot find out which environment variables the region reads: {fault}"),
         };
         let patience = HANG_TIME + HANG_FACTOR * started.elapsed();

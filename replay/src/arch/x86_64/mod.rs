@@ -4,10 +4,12 @@ mod call;
 mod marks;
 mod predictor;
 mod relocation;
+mod side_stack;
 mod tiles;
 
 pub use call::{call_region, continue_on};
 pub use marks::{between_marks, mark};
 pub use predictor::scrub_predictor;
 pub use relocation::{Fixup, SLOT_BYTES, slot};
+pub use side_stack::on_side_stack;
 pub use tiles::allow_optional_registers;
