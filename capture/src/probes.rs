@@ -63,7 +63,7 @@ impl Probes {
             Task::Capture(plan) => Purpose::Capture(Capturer::new(plan, key, identity.rank, &session.folder)),
             Task::Pair(plan) => Purpose::Pair(Pairer::new(plan, key)),
             Task::Census => Purpose::Census(Census::new(thread)),
-            Task::Trace | Task::Sample | Task::Drag => Purpose::Trace,
+            Task::Trace | Task::Sample | Task::SlowDown => Purpose::Trace,
         };
         Some(Self { thread, regions, next_stops: vec![1; regions.len()], open: Vec::new(), purpose, report })
     }

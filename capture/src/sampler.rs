@@ -10,7 +10,7 @@
 //! The handler runs on stacks of ours (see `stacks`), walks the program's stack without a lock (see `unwind`), and appends the
 //! frames to the process's journal.
 //!
-//! Two other tasks use the same timer. A trace uses it to note that the process is still alive, and a dragged run to lose a known
+//! Two other tasks use the same timer. A trace uses it to note that the process is still alive, and a slowed run to lose a known
 //! share of its time.
 
 use crate::report::Report;
@@ -32,9 +32,9 @@ const LAST_SIGNAL: i32 = 64;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(1);
 /// A traced process that ends by `_exit`, `exec` or a signal cannot say when, so it notes the time this often while it computes.
 const SIGN_OF_LIFE_INTERVAL: Duration = Duration::from_millis(20);
-/// A dragged program loses [`DRAG_LOSS`] of each such interval.
-const DRAG_INTERVAL: Duration = Duration::from_millis(10);
-const DRAG_LOSS: Duration = Duration::from_millis(6);
+/// A slowed program loses [`SLOWING_LOSS`] of each such interval.
+const SLOWING_INTERVAL: Duration = Duration::from_millis(10);
+const SLOWING_LOSS: Duration = Duration::from_millis(6);
 
 pub struct Sampler {
     signal: i32,
@@ -54,7 +54,7 @@ impl Sampler {
         let interval = match task {
             Task::Sample => SAMPLE_INTERVAL,
             Task::Trace => SIGN_OF_LIFE_INTERVAL,
-            Task::Drag => DRAG_INTERVAL,
+            Task::SlowDown => SLOWING_INTERVAL,
             _ => return Ok(None),
         };
         // glibc before 2.34 claims its signal at start-up. Later versions do so at the first `pthread_cancel`.
@@ -125,13 +125,13 @@ pub fn weight_of_sample(info: &Info) -> u64 {
     info.periods()
 }
 
-/// Spends [`DRAG_LOSS`] of processor time.
-pub fn drag() {
+/// Spends [`SLOWING_LOSS`] of processor time.
+pub fn lose_time() {
     // A longer gap between two looks at the clock was another process's turn on this core, and cost us no processor time.
     const LONGEST_STEP: Duration = Duration::from_micros(100);
     let mut spent = Duration::ZERO;
     let mut last = Instant::now();
-    while spent < DRAG_LOSS {
+    while spent < SLOWING_LOSS {
         let now = Instant::now();
         spent += (now - last).min(LONGEST_STEP);
         last = now;

@@ -141,7 +141,7 @@ pub enum Task {
     /// Time some invocations, and pause after each while `cere` times a replay on the same core.
     Pair(PairPlan),
     /// Make the program take over twice as long, so that every time that it prints changes.
-    Drag,
+    SlowDown,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ pub struct Context {
     pub options: Options,
     /// The MPI rank whose invocations are clustered, captured and replayed. Without MPI it is 0.
     pub rank: u32,
-    /// The rank that was chosen before this command. It returns if the run has no rank `rank`.
+    /// The rank that was chosen before this command. It is restored if the run has no rank `rank`.
     previous_rank: u32,
     basis_of_all_ranks: Basis,
 }

@@ -1,10 +1,10 @@
 //! The whole job, from a surveyed application to the codelets that stand for its run.
 
-use crate::application::Workbench;
+use crate::application::BuildAndRun;
 use crate::context::Context;
 use crate::options::Reuse;
 use crate::records::Profile;
-use crate::steps::{choose, matching, profile, select, trace};
+use crate::steps::{capture, choose, matching, profile, select, trace};
 use crate::verdict::Verdict;
 use anyhow::Result;
 use cere_dumps_format::{Cycles, RegionId};
@@ -16,7 +16,7 @@ pub use crate::steps::select::{Extraction, Goal};
 /// `after_profile` is called once the user's commands have been seen to work.
 pub fn extract(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     goal: Goal,
     reuse: Reuse,
     after_profile: impl FnOnce(&Profile) -> Result<()>,
@@ -29,7 +29,7 @@ pub fn extract(
     // Run 3, of a build with the chosen regions outlined, times each invocation. A few then stand for the rest.
     let traces = trace::trace_together(context, application, &choice.examined, reuse)?;
     // Run 4 saves the memory that those representatives touch.
-    let captures = matching::capture_representatives(context, application, &traces, reuse)?;
+    let captures = capture::capture_representatives(context, application, &traces, reuse)?;
     // Run 5 times the application and the replays in pairs.
     let verdicts = matching::match_regions(context, application, &traces, &captures)?;
     select::select(context, &profile, choice, &traces, verdicts, goal)
@@ -37,7 +37,7 @@ pub fn extract(
 
 /// The regions whose replay is true to the application, each with the percentage of the run that is its own. One whose
 /// replay costs more than that is left out, unless the selection needs it.
-pub fn worth_tuning(context: &Context, application: &mut impl Workbench) -> Result<Vec<(RegionId, f64)>> {
+pub fn worth_tuning(context: &Context, application: &mut impl BuildAndRun) -> Result<Vec<(RegionId, f64)>> {
     let extraction = extract(context, application, Goal::Cheapest, Reuse::Allowed, |_| Ok(()))?;
     let own = extraction.own_cycles(Verdict::is_matching);
     let repays = |verdict: &Verdict, own: Cycles| {

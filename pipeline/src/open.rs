@@ -28,7 +28,8 @@ pub fn open_configured(options: Options) -> Result<(Context, Application)> {
     open(Project::open_configured()?, options, Reuse::Allowed)
 }
 
-/// As [`open`], but results that do not say which files their run read are always checked, by one run.
+/// As [`open`], for a command that reports on the whole run. Results of version 0.1 do not say which files their run read,
+/// so one run always checks them.
 pub fn open_with_known_inputs(project: Project, options: Options, reuse: Reuse) -> Result<(Context, Application)> {
     let mut application = surveyed(project, options, reuse)?;
     if application.inputs().are_of_version_1() {

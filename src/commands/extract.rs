@@ -8,7 +8,7 @@ use cere_console::{exit, log, table};
 use cere_pipeline::config::Config;
 use cere_pipeline::extract::{self, Extraction, Goal};
 use cere_pipeline::project::{Project, working_folder};
-use cere_pipeline::steps::{matching, trace};
+use cere_pipeline::steps::{capture, matching, trace};
 use cere_pipeline::verdict::Verdict;
 use cere_pipeline::{Context, Options, Reuse};
 use cere_process::rounding::Tolerance;
@@ -82,7 +82,7 @@ pub fn check_matching(arguments: &CheckMatching, options: Options, json: bool) -
             cere_files::write_clusters(&context, region, trace)?;
         }
     }
-    let captures = matching::capture_representatives(&context, &mut application, &traces, reuse)?;
+    let captures = capture::capture_representatives(&context, &mut application, &traces, reuse)?;
     let verdicts = matching::match_regions(&context, &mut application, &traces, &captures)?;
     verdicts.iter().for_each(cere_log::verdict);
     table::print_result(json, &serde_json::json!({ "regions": verdicts }), |_| render(&context, &verdicts))?;

@@ -45,9 +45,9 @@ pub trait Runner {
 }
 
 /// Something that both builds and runs.
-pub trait Workbench: Builder + Runner {}
+pub trait BuildAndRun: Builder + Runner {}
 
-impl<T: Builder + Runner> Workbench for T {}
+impl<T: Builder + Runner> BuildAndRun for T {}
 
 /// What a run under a plan has left.
 pub struct Run {

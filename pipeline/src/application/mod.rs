@@ -22,7 +22,7 @@ mod survivors;
 mod variables;
 mod watch;
 
-pub use interface::{Builder, Run, Runner, Workbench};
+pub use interface::{BuildAndRun, Builder, Run, Runner};
 pub use launch::{Precautions, WholeRun};
 pub use real::Application;
 pub use watch::Watch;

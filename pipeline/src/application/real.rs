@@ -152,8 +152,8 @@ impl Runner for Application {
     fn run_slowed(&mut self, module: &str) -> Result<Results> {
         let _progress = Progress::start(module, "Running more slowly, to tell times from results");
         let folder = self.context.store().scratch()?;
-        let plan = RunPlan { regions: Vec::new(), task: Task::Drag };
+        let plan = RunPlan { regions: Vec::new(), task: Task::SlowDown };
         let command = runner::command_under(&self.context, &plan, folder.path())?;
-        Ok(self.launcher().run_whole(command, folder.path(), module, "dragged", Precautions::default())?.results)
+        Ok(self.launcher().run_whole(command, folder.path(), module, "slowed", Precautions::default())?.results)
     }
 }

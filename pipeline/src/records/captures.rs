@@ -107,6 +107,19 @@ impl Captures {
     }
 }
 
+/// Identifies one trace of a region together with one set of its dumps. It changes when either is made again.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct CaptureVersion {
+    traced_run_cycles: Cycles,
+    revision: u64,
+}
+
+impl CaptureVersion {
+    pub fn of(trace: &Trace, captures: &Captures) -> Self {
+        Self { traced_run_cycles: trace.app_cycles, revision: captures.revision }
+    }
+}
+
 /// An invocation that has a dump, and that stands for `weight` invocations like it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Representative {

@@ -1,11 +1,10 @@
 //! The times of a region's replays, each paired with a time from the application.
 
-use super::captures::{Captures, Representative};
-use super::trace::Trace;
+use super::captures::{CaptureVersion, Representative};
 use crate::store::{Origin, RecordName, Slot, Store};
 use cere_cluster::pairs::Paired;
 use cere_dumps_format::replay::{Warmup, WarmupChoice};
-use cere_dumps_format::{Cycles, Invocation, RegionId, record};
+use cere_dumps_format::{Invocation, RegionId, record};
 use cere_replay_protocol::Fault;
 use serde::{Deserialize, Serialize};
 
@@ -23,8 +22,7 @@ pub struct Measured {
 }
 
 impl Measured {
-    /// The start of a measurement, with no pair yet.
-    pub fn of(representatives: Vec<Representative>) -> Self {
+    pub fn without_pairs(representatives: Vec<Representative>) -> Self {
         let unpaired = |one: &Representative| Paired { weight: one.weight, traced: one.cycles, pairs: Vec::new() };
         let clusters = representatives.iter().map(unpaired).collect();
         Self { representatives, states: Vec::new(), clusters, paired: false, fault: None }
@@ -39,8 +37,7 @@ impl Measured {
 #[derive(Serialize, Deserialize)]
 pub struct Match {
     pub origin: Origin,
-    /// See [`Match::source_of`].
-    pub source: (Cycles, u64),
+    pub source: CaptureVersion,
     pub warmup: WarmupChoice,
     pub runs: u32,
     pub measured: Measured,
@@ -50,10 +47,5 @@ record!(Match, b"CEREMTCH", "matching record");
 impl Match {
     pub fn slot(store: &Store, region: RegionId) -> Slot<Self> {
         store.slot(RecordName::Match(region))
-    }
-
-    /// A value that changes when the region is traced or captured again.
-    pub fn source_of(trace: &Trace, captures: &Captures) -> (Cycles, u64) {
-        (trace.app_cycles, captures.revision)
     }
 }

@@ -12,7 +12,7 @@ mod rank;
 mod refusal;
 mod trace;
 
-pub use captures::{Captures, Representative, Request};
+pub use captures::{CaptureVersion, Captures, Representative, Request};
 pub use choice::{Choice, Refused};
 pub use measured::{Match, Measured};
 pub use outlining::OutliningFindings;

@@ -1,9 +1,9 @@
-//! The second step: counts the invocations of everything that is hot, and chooses the regions to examine.
+//! Counts the invocations of everything that is hot, and chooses the regions to examine.
 //!
 //! The profile says where the time goes, but not in how many pieces. A good region is entered often enough that a few
 //! invocations can stand for the rest, and each takes long enough to be timed. The run that counts them is the *census*.
 
-use crate::application::{Workbench, processes};
+use crate::application::{BuildAndRun, processes};
 use crate::context::Context;
 use crate::options::Reuse;
 use crate::records::{Choice, Profile, Refusal, Refusals, Refused};
@@ -23,7 +23,12 @@ const MIN_IO_PERCENT: f64 = 2.0;
 /// With this percentage, a single invocation that was seen to is enough to prefer other regions.
 const MOSTLY_IO_PERCENT: f64 = 50.0;
 
-pub fn choose(context: &Context, application: &mut impl Workbench, profile: &Profile, reuse: Reuse) -> Result<Choice> {
+pub fn choose(
+    context: &Context,
+    application: &mut impl BuildAndRun,
+    profile: &Profile,
+    reuse: Reuse,
+) -> Result<Choice> {
     let min_share = context.options.min_coverage / 100.0;
     let slot = Choice::slot(context.store());
     if let Some(known) = slot.load()?
@@ -85,7 +90,7 @@ struct Census {
 }
 
 impl Census {
-    fn take(context: &Context, application: &mut impl Workbench, candidates: &[RegionId]) -> Result<Self> {
+    fn take(context: &Context, application: &mut impl BuildAndRun, candidates: &[RegionId]) -> Result<Self> {
         let mut census = Self::default();
         let mut probed = BTreeSet::new();
         for &region in candidates {

@@ -2,7 +2,7 @@
 
 use super::capture::{self, Retry};
 use super::{findings, shares, trace};
-use crate::application::Workbench;
+use crate::application::BuildAndRun;
 use crate::context::Context;
 use crate::options::{Reuse, Routines};
 use crate::payloads;
@@ -30,7 +30,7 @@ pub struct Assembled {
 /// The codelet of a region's representatives, or of `only` one invocation. It traces and captures what is missing.
 pub fn codelet_of(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     region: RegionId,
     only: Option<Invocation>,
 ) -> Result<Assembled> {
@@ -53,7 +53,7 @@ pub fn codelet_of(
 /// As [`codelet_of`], for a region that is among `traces`.
 pub fn codelet(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     region: RegionId,
     traces: &Traces,
     only: Option<Invocation>,
@@ -79,7 +79,7 @@ pub fn codelet(
 }
 
 /// The codelet of a region's representatives, with the region's IR in it. Dumps of a build that saved none are made again.
-pub fn codelet_with_ir(context: &Context, application: &mut impl Workbench, region: RegionId) -> Result<Assembled> {
+pub fn codelet_with_ir(context: &Context, application: &mut impl BuildAndRun, region: RegionId) -> Result<Assembled> {
     let traces = trace::trace(context, application, &[region].into(), Reuse::Allowed)?;
     for retry in [Retry::Missing, Retry::All] {
         let assembled = codelet(context, application, region, &traces, None, retry)?;

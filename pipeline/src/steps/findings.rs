@@ -3,7 +3,7 @@
 //! A finding is a command's JSON, whose fields are never renamed, with the origin of what it measured.
 
 use crate::context::Context;
-use crate::records::{Captures, Profile, Representative, Trace};
+use crate::records::{CaptureVersion, Captures, Profile, Representative, Trace};
 use crate::store::{Basis, Origin, RecordName, Slot};
 use crate::system::machine::CPU;
 use crate::verdict::Verdict;
@@ -19,8 +19,7 @@ pub use crate::store::Topic;
 #[derive(Serialize, Deserialize)]
 pub struct Finding {
     origin: Origin,
-    /// What else it depends on: see [`edition`].
-    edition: Option<(u64, u64)>,
+    source: Option<CaptureVersion>,
     json: String,
 }
 record!(Finding, b"CEREFIND", "finding");
@@ -55,18 +54,18 @@ fn slot(context: &Context, topic: Topic, region: Option<RegionId>) -> Slot<Findi
     context.store().slot(RecordName::Finding(topic, region))
 }
 
-/// A verdict or a replay is of one trace and one set of dumps, which this identifies. Other findings outlast those.
-fn edition(context: &Context, topic: Topic, region: Option<RegionId>) -> Result<Option<(u64, u64)>> {
+/// A verdict or a replay is of one trace and one set of dumps. Other findings outlast those.
+fn source(context: &Context, topic: Topic, region: Option<RegionId>) -> Result<Option<CaptureVersion>> {
     let Some(region) = region.filter(|_| matches!(topic, Topic::Verdict | Topic::Replay)) else { return Ok(None) };
-    let revision = kept_captures(context, region)?.revision;
-    Ok(kept_trace(context, region)?.map(|trace| (trace.value.app_cycles.0, revision)))
+    let captures = kept_captures(context, region)?;
+    Ok(kept_trace(context, region)?.map(|trace| CaptureVersion::of(&trace.value, &captures)))
 }
 
 /// Keeps a finding about a region, or with `None` about the application.
 pub fn keep(context: &Context, topic: Topic, region: Option<RegionId>, value: &impl Serialize) -> Result<()> {
     let finding = Finding {
         origin: Origin::here(context.basis()),
-        edition: edition(context, topic, region)?,
+        source: source(context, topic, region)?,
         json: serde_json::to_string(value)?,
     };
     slot(context, topic, region).save(&finding)
@@ -80,7 +79,7 @@ pub fn kept<T: DeserializeOwned>(
 ) -> Result<Option<Timed<T>>> {
     let slot = slot(context, topic, region);
     let Some(finding) = slot.load()? else { return Ok(None) };
-    if finding.edition != edition(context, topic, region)? {
+    if finding.source != source(context, topic, region)? {
         return Ok(None);
     }
     let unreadable = || format!("cannot read {}: remove it", slot.path().display());

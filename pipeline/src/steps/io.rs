@@ -2,7 +2,7 @@
 
 use super::capture::{self, Retry};
 use super::findings::{self, Topic};
-use crate::application::{Workbench, processes};
+use crate::application::{BuildAndRun, processes};
 use crate::context::Context;
 use crate::records::{Captures, Request, Traces};
 use anyhow::Result;
@@ -38,7 +38,7 @@ impl Finding {
 /// a run also looks for reads and writes in a sample of the others. The findings are sorted by name.
 pub fn find_io(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     traces: &Traces,
     only: Option<Invocation>,
     retry: Retry,
@@ -78,7 +78,7 @@ fn by_captures(context: &Context, region: RegionId, requests: &[Request], captur
     finding
 }
 
-fn look_at_others(context: &Context, application: &mut impl Workbench, all: &mut [Finding]) -> Result<()> {
+fn look_at_others(context: &Context, application: &mut impl BuildAndRun, all: &mut [Finding]) -> Result<()> {
     let plan = RunPlan { regions: all.iter().map(|finding| finding.region).collect(), task: Task::Census };
     application.build_outlined(&plan.regions.iter().copied().collect())?;
     let what = "Looking for reads and writes in other invocations";

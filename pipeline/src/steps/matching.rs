@@ -1,12 +1,10 @@
-//! The fifth step: times each region's replay against the application, and gives the verdict on it.
+//! Times each region's replay against the application, and gives the verdict on it.
 
-use super::capture::{self, Retry};
 use super::pairing::{self, RegionUnderTest};
 use super::{codelet, findings, profile};
-use crate::application::Workbench;
+use crate::application::BuildAndRun;
 use crate::context::Context;
-use crate::options::Reuse;
-use crate::records::{Captures, Match, Measured, Request, Traces};
+use crate::records::{CaptureVersion, Captures, Match, Measured, Traces};
 use crate::store::Origin;
 use crate::system::machine::TSC_HZ;
 use crate::verdict::{self, Evidence, PlainRun, Verdict};
@@ -16,21 +14,10 @@ use cere_dumps_format::replay::Warmup;
 use cere_process::sys;
 use std::collections::BTreeMap;
 
-/// Captures the representatives of every traced region, as [`match_regions`] needs them.
-pub fn capture_representatives(
-    context: &Context,
-    application: &mut impl Workbench,
-    traces: &Traces,
-    reuse: Reuse,
-) -> Result<BTreeMap<RegionId, Captures>> {
-    let retry = if reuse.is_allowed() { Retry::Missing } else { Retry::All };
-    capture::capture(context, application, &Request::all(traces), traces, retry)
-}
-
 /// Gives a verdict on every traced region, by name. Pairs are taken again only of what has been traced or captured again.
 pub fn match_regions(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     traces: &Traces,
     captures: &BTreeMap<RegionId, Captures>,
 ) -> Result<Vec<Verdict>> {
@@ -68,7 +55,7 @@ pub fn match_regions(
 /// The pairs of each region that has a codelet.
 fn measure(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     all_evidence: &[Evidence],
     traces: &Traces,
 ) -> Result<BTreeMap<RegionId, Measured>> {
@@ -79,7 +66,7 @@ fn measure(
     for evidence in all_evidence {
         let Ok(mut representatives) = verdict::representatives(evidence) else { continue };
         let region = evidence.region;
-        let source = Match::source_of(evidence.trace, evidence.captures);
+        let source = CaptureVersion::of(evidence.trace, evidence.captures);
         let is_reusable = |known: &Match| {
             let is_same_work = known.source == source && known.warmup == options.warmup && known.runs >= options.runs;
             is_same_work && known.measured.fault.is_none() && context.can_reuse(&known.origin, context.basis())

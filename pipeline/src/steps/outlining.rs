@@ -9,7 +9,7 @@
 
 use super::plain_results::PlainResults;
 use super::profile;
-use crate::application::Workbench;
+use crate::application::BuildAndRun;
 use crate::application::results::{Comparer, Results};
 use crate::context::Context;
 use crate::records::{OutliningFindings, Refusal, Refusals};
@@ -21,7 +21,7 @@ use cere_results::FixedText;
 const MODULE: &str = "Outlining";
 
 /// Runs the plain program, unless its results are known. That run is a profile too.
-pub fn learn_plain_results(context: &Context, application: &mut impl Workbench) -> Result<()> {
+pub fn learn_plain_results(context: &Context, application: &mut impl BuildAndRun) -> Result<()> {
     if PlainResults::known(context)?.is_some() {
         return Ok(());
     }
@@ -34,7 +34,11 @@ pub fn learn_plain_results(context: &Context, application: &mut impl Workbench) 
 
 /// Whether the outlined build that is in place, whose run gave `traced`, has the plain results. If it has not, later builds
 /// leave out the regions at fault.
-pub(super) fn has_plain_results(context: &Context, application: &mut impl Workbench, traced: Results) -> Result<bool> {
+pub(super) fn has_plain_results(
+    context: &Context,
+    application: &mut impl BuildAndRun,
+    traced: Results,
+) -> Result<bool> {
     let mut findings = OutliningFindings::on(context.store(), context.basis_of_all_ranks())?;
     let outlined = application.outlined_regions()?;
     if outlined.is_subset(&findings.harmless) {
@@ -59,7 +63,7 @@ struct Search<'a, W> {
     comparer: Comparer<'a>,
 }
 
-impl<W: Workbench> Search<'_, W> {
+impl<W: BuildAndRun> Search<'_, W> {
     fn difference(&self, reference: &[Results], other: &Results) -> Option<String> {
         self.comparer.compare(reference, other).difference
     }

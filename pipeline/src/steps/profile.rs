@@ -1,8 +1,8 @@
-//! The first step: samples the plain application, to see where its time goes.
+//! Samples the plain application, to see where its time goes.
 
 use super::plain_results::PlainResults;
 use super::samples::{Samples, Weights};
-use crate::application::{Workbench, processes};
+use crate::application::{BuildAndRun, processes};
 use crate::context::Context;
 use crate::options::Reuse;
 use crate::records::Profile;
@@ -22,7 +22,7 @@ const MIN_MILLISECONDS: u64 = 50;
 const CAUSE_OF_GAP: &str = "The program gives up its core between the kernel's ticks, as one that yields on a busy machine does: \
                             run `cere profile --force` on idle cores, or name regions with `--region`";
 
-pub fn profile(context: &Context, application: &mut impl Workbench, reuse: Reuse) -> Result<Profile> {
+pub fn profile(context: &Context, application: &mut impl BuildAndRun, reuse: Reuse) -> Result<Profile> {
     let profile = match known(context)?.filter(|_| reuse.is_allowed()) {
         Some(known) => known,
         None => sample(context, application)?,
@@ -50,7 +50,7 @@ pub(super) fn known(context: &Context) -> Result<Option<Profile>> {
 }
 
 /// Runs the plain application, and stores its profile and its results.
-pub(crate) fn sample(context: &Context, application: &mut impl Workbench) -> Result<Profile> {
+pub(crate) fn sample(context: &Context, application: &mut impl BuildAndRun) -> Result<Profile> {
     application.build_plain()?;
     let plan = RunPlan { regions: Vec::new(), task: Task::Sample };
     let run = application.run(&plan, context.store().scratch()?, MODULE, "Sampling the application")?;

@@ -1,4 +1,4 @@
-//! The last step: selects the matching regions that together stand for the run.
+//! Selects the matching regions that together stand for the run.
 
 use super::findings::{self, Judged, Topic};
 use super::shares;

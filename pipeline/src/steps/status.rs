@@ -5,7 +5,7 @@ use crate::application::products;
 use crate::application::survey::Survey;
 use crate::catalogue::Catalogue;
 use crate::project::Project;
-use crate::records::{Captures, Choice, ChosenRank, Match, Profile, Trace};
+use crate::records::{CaptureVersion, Captures, Choice, ChosenRank, Match, Profile, Trace};
 use crate::store::{Basis, Freshness, Origin, Store, Stored};
 use crate::system::files;
 use anyhow::Result;
@@ -160,7 +160,7 @@ fn change_of_run(project: &Project, survey: &Survey, inputs: RunInputs, shell: S
 fn region_status(store: &Store, id: RegionId, name: &str, basis: Option<Basis>) -> Result<RegionStatus> {
     let trace = Trace::slot(store, id).inspect()?;
     let captures = Captures::slot(store, id).inspect()?;
-    let source = trace.whole().zip(captures.whole()).map(|(trace, captures)| Match::source_of(trace, captures));
+    let source = trace.whole().zip(captures.whole()).map(|(trace, captures)| CaptureVersion::of(trace, captures));
     let state_of_match = |known: &Match| {
         if Some(known.source) == source { State::of_origin(&known.origin, basis) } else { State::Stale }
     };

@@ -1,9 +1,9 @@
-//! The third step: times every invocation of some regions in one run, and clusters each region's invocations by their times.
+//! Times every invocation of some regions in one run, and clusters each region's invocations by their times.
 
 use super::timings::{Invocations, Timings};
 use super::{outlining, profile};
 use crate::application::processes::{self, Process};
-use crate::application::{Run, Workbench};
+use crate::application::{BuildAndRun, Run};
 use crate::context::Context;
 use crate::options::Reuse;
 use crate::records::{Captures, Refusal, Refusals, Request, Trace, Traces};
@@ -27,7 +27,7 @@ const NOTABLE_RATIO: f64 = 1.2;
 /// Gives each region's trace. Those that are not stored come from one new run.
 pub fn trace(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     regions: &BTreeSet<RegionId>,
     reuse: Reuse,
 ) -> Result<Traces> {
@@ -40,7 +40,7 @@ pub fn trace(
 /// As [`trace`], but all traces come from one run, so that their shares and their nesting agree.
 pub fn trace_together(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     regions: &BTreeSet<RegionId>,
     reuse: Reuse,
 ) -> Result<Traces> {
@@ -52,7 +52,7 @@ pub fn trace_together(
 /// As [`trace`], for regions that the user has named. One that cannot be traced is an error.
 pub fn trace_or_refuse(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     regions: &BTreeSet<RegionId>,
     reuse: Reuse,
 ) -> Result<Traces> {
@@ -111,7 +111,7 @@ fn reusable(context: &Context, regions: &BTreeSet<RegionId>, reuse: Reuse) -> Re
     Ok(traces)
 }
 
-fn measure(context: &Context, application: &mut impl Workbench, regions: &BTreeSet<RegionId>) -> Result<Traces> {
+fn measure(context: &Context, application: &mut impl BuildAndRun, regions: &BTreeSet<RegionId>) -> Result<Traces> {
     if regions.is_empty() {
         return Ok(Traces::new());
     }
@@ -179,7 +179,7 @@ fn total<'a>(nests: impl IntoIterator<Item = &'a Nest>) -> Cycles {
 /// are then among the refusals.
 fn run_with_plain_results(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     regions: &BTreeSet<RegionId>,
 ) -> Result<(Run, Refusals)> {
     outlining::learn_plain_results(context, application)?;
@@ -228,7 +228,7 @@ fn save_ranks(context: &Context, run: &Run, planned: &[RegionId]) -> Result<Vec<
 /// How the profile shares out a run of `cycles` among `regions`. It is `None` if the run is too short to profile.
 fn sampled_nests(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     regions: &BTreeSet<RegionId>,
     cycles: Cycles,
 ) -> Result<Option<Vec<Nest>>> {

@@ -2,7 +2,10 @@
 //!
 //! Every result names the *basis* that it was made on. The basis is a number that stays the same for as long as the
 //! commands, the compilers, and the files and variables that the build and the run depend on do. A result that holds times
-//! also names its processor.
+//! also names its processor. A new basis is drawn, in `application/inputs/record.rs`, when any of those has changed.
+//!
+//! That is all that ties a result to the application. One that is made from a trace and its dumps must also notice that those
+//! have been made again, on the same basis. It keeps their `CaptureVersion` for that.
 
 use crate::system::machine::CPU;
 use serde::{Deserialize, Serialize};

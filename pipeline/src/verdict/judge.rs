@@ -130,7 +130,7 @@ fn judge_times(unjudged: Verdict, evidence: &Evidence, measured: &Measured, max_
         warmup,
         ratio,
         tried: verdict.tried.clone(),
-        may_be_pool: has_unlike_jobs && evidence.team.is_none() && unsteadiness.is_none(),
+        may_be_thread_pool: has_unlike_jobs && evidence.team.is_none() && unsteadiness.is_none(),
         cause: unsteadiness.map_or_else(|| likely_cause(ratio, fit, &found, max_error), Cause::NotRepeatable),
     };
     verdict.because(Reason::OtherTime(mismatch))

@@ -58,7 +58,7 @@ pub struct TimingMismatch {
     pub tried: BTreeMap<Warmup, f64>,
     pub cause: Cause,
     /// Whether several threads share invocations of unlike lengths, so that a dump may hold another job than was traced.
-    pub may_be_pool: bool,
+    pub may_be_thread_pool: bool,
 }
 
 /// The likely cause of a [`TimingMismatch`].
@@ -99,7 +99,7 @@ impl Reason {
                 "Take a region around the call, or measure again with `extract --force` if the machine's speed drifts"
                     .into(),
             ),
-            Self::OtherTime(mismatch) if mismatch.may_be_pool => {
+            Self::OtherTime(mismatch) if mismatch.may_be_thread_pool => {
                 Some(format!("Several threads or processes run it: {}", Captures::USE_ONE_WORKER))
             }
             _ => None,

@@ -54,7 +54,7 @@ impl Case {
         };
         let outcomes = [(trace.clusters[0].representative.invocation, Ok(()))].into();
         let captures = Captures { outcomes, ..Captures::default() };
-        let measured = Measured::of(crate::records::Representative::all(region, &trace, &captures).unwrap());
+        let measured = Measured::without_pairs(crate::records::Representative::all(region, &trace, &captures).unwrap());
         Self { catalogue, region, trace, captures, occasional_io: None, measured, profile: None }
             .with_pairs(&[1.0], 0.0)
     }

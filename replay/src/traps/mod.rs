@@ -228,13 +228,15 @@ fn on_timer() {
 impl Traps {
     /// Answers the system call that `context` has just tried to make.
     fn answer(&mut self, context: &mut Context) -> Result<(), Fault> {
+        let (number, arguments) = context.trapped_call();
+        let thread = pool::number_of(context);
+        let asked = Asked::decode(number, arguments);
+        // The traps before the first call measure what a trap costs, so they have done that much of the work too.
         if !self.has_begun {
             context.return_from_call(0);
             return Ok(());
         }
-        let (number, arguments) = context.trapped_call();
-        let thread = pool::number_of(context);
-        let fact = Asked::decode(number, arguments).and_then(|asked| self.answers.give(&asked, thread, self.memory));
+        let fact = asked.and_then(|asked| self.answers.give(&asked, thread, self.memory));
         let result = if let Some(result) = fact {
             result
         } else if self.dump.team.is_some() && PLACING.contains(&(number as i64)) {

@@ -48,7 +48,7 @@ pub fn place(region: &Region) -> Placement {
     if region.kind == "openmp" {
         return Placement::LeftOut("parallel, and the ceilings are one core's");
     }
-    if matches!(Standing::of(region), Standing::Mismatch | Standing::Wrong) {
+    if matches!(Standing::of(region), Standing::WrongTime | Standing::WrongResult) {
         return Placement::LeftOut("its replay does not match");
     }
     let Some(seconds) = seconds.filter(|&seconds| seconds > 0.0) else {

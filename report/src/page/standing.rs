@@ -7,8 +7,8 @@ use maud::{Markup, html};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     Matching,
-    Mismatch,
-    Wrong,
+    WrongTime,
+    WrongResult,
     Io,
     Refused,
     Verified,
@@ -20,7 +20,7 @@ pub enum Standing {
 impl Standing {
     pub fn of(region: &Region) -> Self {
         match (&region.verdict, &region.replay) {
-            (_, Some(Replay { verified: false, .. })) => Self::Wrong,
+            (_, Some(Replay { verified: false, .. })) => Self::WrongResult,
             (Some(verdict), _) => Self::of_verdict(verdict),
             (None, Some(_)) => Self::Verified,
             _ if region.refusal.is_some() => Self::Refused,
@@ -36,10 +36,10 @@ impl Standing {
             return Self::Matching;
         }
         if verdict.verified {
-            return Self::Mismatch;
+            return Self::WrongTime;
         }
         match verdict.status.as_str() {
-            "mismatch" => Self::Wrong,
+            "mismatch" => Self::WrongResult,
             "io" => Self::Io,
             _ => Self::Refused,
         }
@@ -49,8 +49,8 @@ impl Standing {
     pub fn class(self) -> &'static str {
         match self {
             Self::Matching => "good",
-            Self::Mismatch => "poor",
-            Self::Wrong => "bad",
+            Self::WrongTime => "poor",
+            Self::WrongResult => "bad",
             Self::Io | Self::Refused => "none",
             Self::Verified | Self::Captured | Self::Traced => "begun",
             Self::Sampled => "plain",
@@ -60,8 +60,8 @@ impl Standing {
     pub fn name(self) -> &'static str {
         match self {
             Self::Matching => "✓ matching",
-            Self::Mismatch => "≠ mismatch",
-            Self::Wrong => "✗ not verified",
+            Self::WrongTime => "≠ mismatch",
+            Self::WrongResult => "✗ not verified",
             Self::Io => "io",
             Self::Refused => "refused",
             Self::Verified => "verified",
@@ -74,8 +74,8 @@ impl Standing {
     pub fn meaning(self) -> &'static str {
         match self {
             Self::Matching => "right result, right time",
-            Self::Mismatch => "right result, wrong or uncertain time",
-            Self::Wrong => "the result was not reproduced",
+            Self::WrongTime => "right result, wrong or uncertain time",
+            Self::WrongResult => "the result was not reproduced",
             Self::Io => "does input, output or another system call, so has no codelet",
             Self::Refused => "has no codelet",
             Self::Verified => "right result, time not compared yet",
@@ -101,8 +101,8 @@ pub fn explain(region: &Region) -> String {
             "The codelet computes what the application computed, and its time is within {limit}% of the application's. \
              `cere export --region {name} -o codelet` writes it."
         ),
-        Standing::Mismatch => format!("The codelet computes the right result, but do not trust its time: {reason}."),
-        Standing::Wrong => format!("Do not use this codelet: {reason}."),
+        Standing::WrongTime => format!("The codelet computes the right result, but do not trust its time: {reason}."),
+        Standing::WrongResult => format!("Do not use this codelet: {reason}."),
         Standing::Io | Standing::Refused => format!("It has no codelet: {reason}."),
         Standing::Verified => format!("Its replay computed the right result. {next}"),
         Standing::Captured | Standing::Traced | Standing::Sampled => next,

@@ -26,13 +26,13 @@ fn stacks(all: &[(&[usize], f64)]) -> Vec<Stack> {
 fn only_a_verified_region_whose_whole_interval_is_tolerated_is_matching() {
     let of = |verdict| Standing::of(&Region { verdict, ..Region::default() });
     assert_eq!(of(verdict("matching", true, 10.0, Some(5.0))), Standing::Matching);
-    assert_eq!(of(verdict("matching", true, 10.0, Some(5.1))), Standing::Mismatch);
-    assert_eq!(of(verdict("matching", true, 0.0, None)), Standing::Mismatch);
-    assert_eq!(of(verdict("mismatch", true, 20.0, None)), Standing::Mismatch);
-    assert_eq!(of(verdict("mismatch", false, 0.0, None)), Standing::Wrong);
+    assert_eq!(of(verdict("matching", true, 10.0, Some(5.1))), Standing::WrongTime);
+    assert_eq!(of(verdict("matching", true, 0.0, None)), Standing::WrongTime);
+    assert_eq!(of(verdict("mismatch", true, 20.0, None)), Standing::WrongTime);
+    assert_eq!(of(verdict("mismatch", false, 0.0, None)), Standing::WrongResult);
     let replay = Some(Replay { verified: false, reason: None, predicted_cycles: None, warmup: String::new() });
     let since_failed = Region { verdict: verdict("matching", true, 1.0, Some(1.0)), replay, ..Region::default() };
-    assert_eq!(Standing::of(&since_failed), Standing::Wrong);
+    assert_eq!(Standing::of(&since_failed), Standing::WrongResult);
 }
 
 #[test]

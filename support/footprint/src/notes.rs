@@ -299,7 +299,7 @@ impl Ledger {
             return Ok(());
         }
         // If the command has removed an earlier file of this name, undoing the run must bring that one back.
-        if self.is_own_doing(file) {
+        if self.has(Fact::Written, file) || self.has(Fact::Saved, file) {
             return Ok(());
         }
         if self.has(Fact::ListedBy, pair(std::process::id().to_string(), folder)) {

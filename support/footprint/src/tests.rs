@@ -257,3 +257,15 @@ fn undoing_a_run_removes_nothing_through_a_link_that_it_made() {
     program.end();
     assert_eq!(program.content("archive/result").as_deref(), Some("precious"));
 }
+
+#[test]
+fn a_next_checkpoint_is_undone_although_the_run_first_removes_its_name() {
+    let program = Program::new();
+    program.given("step.1", "first");
+    program.ledger.add(Fact::Listed, &program.folder).unwrap();
+    program.read("step.1");
+    program.ledger.before_removing(&program.folder.join("step.2")).unwrap();
+    program.write("step.2");
+    program.end();
+    assert_eq!(program.content("step.2"), None);
+}

@@ -34,17 +34,24 @@ impl Stopwatch {
         if has_waited { now.instant - self.instant } else { now.processor_time - self.processor_time }
     }
 
-    /// Adds the time since the start to this process's total, and tells the ledger of each whole unit that this completes.
     pub fn charge(self, ledger: &Ledger) {
-        static TOTAL_NANOSECONDS: AtomicU64 = AtomicU64::new(0);
-        let spent = self.cost().as_nanos() as u64;
-        let before = TOTAL_NANOSECONDS.fetch_add(spent, Relaxed);
-        let unit = COST_UNIT.as_nanos() as u64;
-        let units = (before + spent) / unit - before / unit;
-        if units > 0
-            && let Ok(program) = program()
-        {
-            let _ = ledger.note_cost(&program, units);
-        }
+        report(ledger, add_to_total(self.cost()));
+    }
+}
+
+/// Adds `spent` to this process's total, and returns how many whole units that completes.
+pub fn add_to_total(spent: Duration) -> u64 {
+    static TOTAL_NANOSECONDS: AtomicU64 = AtomicU64::new(0);
+    let spent = spent.as_nanos() as u64;
+    let before = TOTAL_NANOSECONDS.fetch_add(spent, Relaxed);
+    let unit = COST_UNIT.as_nanos() as u64;
+    (before + spent) / unit - before / unit
+}
+
+pub fn report(ledger: &Ledger, units: u64) {
+    if units > 0
+        && let Ok(program) = program()
+    {
+        let _ = ledger.note_cost(&program, units);
     }
 }

@@ -3,7 +3,7 @@
 use crate::environment::program;
 use crate::interpose::interpose;
 use crate::name::Name;
-use crate::tell::if_saved;
+use crate::tell::{at_a_cost, if_saved};
 use cere_footprint::Access;
 use libc::{FILE, c_char, c_int, c_uint, c_void};
 use std::ffi::CStr;
@@ -24,7 +24,7 @@ fn before_open(name: Name, flags: c_int, mode: c_uint) -> Result<()> {
         is_exclusive: creates && flags & libc::O_EXCL != 0,
     };
     // A script may point one name at each of its inputs in turn, so opening that name again is not always the same event.
-    let event = [flags as u64, name.destination()].map(u64::to_ne_bytes);
+    let event = [flags as u64, at_a_cost(|| name.destination())].map(u64::to_ne_bytes);
     name.tell(event.as_flattened(), |ledger, path| {
         let program = program()?;
         // This tool draws its random names itself, and not through `mkstemp`.

@@ -1,6 +1,6 @@
 //! The one way from a watched call to the ledger. It keeps our own work out of the program's sight, and skips repeated events.
 
-use crate::cost::Stopwatch;
+use crate::cost::{self, Stopwatch};
 use crate::{environment, errno};
 use cere_footprint::{LEDGER_VARIABLE, Ledger};
 use std::cell::Cell;
@@ -47,6 +47,25 @@ pub fn tell(key: Option<u64>, note: impl FnOnce(&Ledger) -> Result<()>) -> Resul
     errno::set(program_errno);
     IS_NOTING.set(false);
     told
+}
+
+/// Does `work` that even a repeated event pays for, and counts its time as a cost of watching. It goes by the wall clock,
+/// since the system calls of a [`Stopwatch`] would take longer than the work.
+pub fn at_a_cost<T>(work: impl FnOnce() -> T) -> T {
+    // The ledger's own calls are already being timed.
+    if IS_NOTING.get() {
+        return work();
+    }
+    let started = std::time::Instant::now();
+    let outcome = work();
+    let units = cost::add_to_total(started.elapsed());
+    if units > 0 {
+        let _ = tell(None, |ledger| {
+            cost::report(ledger, units);
+            Ok(())
+        });
+    }
+    outcome
 }
 
 /// Makes a call that changes a file, unless the ledger could not save that file. Then it returns `failure`, with the same error.

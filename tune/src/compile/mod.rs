@@ -72,9 +72,8 @@ impl Compiler {
 
     /// Lets rows ask for branch fusion, whose pass is in `plugin`.
     pub fn with_fusion(mut self, plugin: &Library) -> Result<Self> {
-        let plugin = plugin.unpack()?;
-        self.identity += &format!(" {plugin:?}");
-        self.fusion_plugin = Some(plugin);
+        self.identity += &format!(" {}", plugin.hash);
+        self.fusion_plugin = Some(plugin.unpack()?);
         Ok(self)
     }
 

@@ -1,4 +1,4 @@
-//! The fourth step: captures invocations of several regions in one run, and packs them into dumps.
+//! Captures invocations of several regions in one run, and packs them into dumps.
 //!
 //! The preloaded library does the capturing, and leaves raw pages in the run's folder. This step decides what to ask for,
 //! compresses what comes back into the store, and notes for each invocation that it has a dump or why it has none.
@@ -9,5 +9,5 @@ mod traced;
 mod untraced;
 
 pub(super) use packing::{DumpWriter, is_portable};
-pub use traced::{Retry, capture};
+pub use traced::{Retry, capture, capture_representatives};
 pub use untraced::{capture_untraced, untraced_dumps};

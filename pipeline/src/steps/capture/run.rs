@@ -1,7 +1,7 @@
 //! Builds and runs the application so that it captures some invocations.
 
 use super::packing::DumpWriter;
-use crate::application::{Run, Workbench};
+use crate::application::{BuildAndRun, Run};
 use crate::context::Context;
 use crate::options::Routines;
 use anyhow::Result;
@@ -23,7 +23,7 @@ pub struct CaptureRun {
 impl CaptureRun {
     pub fn make(
         context: &Context,
-        application: &mut impl Workbench,
+        application: &mut impl BuildAndRun,
         targets: &[Target],
         traced: TracedCommands,
     ) -> Result<Self> {

@@ -2,9 +2,9 @@
 
 use super::packing::{self, is_portable};
 use super::run::{CaptureRun, MODULE};
-use crate::application::{Run, Workbench, processes};
+use crate::application::{BuildAndRun, Run, processes};
 use crate::context::Context;
-use crate::options::Routines;
+use crate::options::{Reuse, Routines};
 use crate::records::{Captures, Request, Trace, Traces};
 use crate::steps::trace::traced_commands;
 use crate::store::DumpCompanion;
@@ -32,11 +32,22 @@ pub enum Retry {
     All,
 }
 
+/// Captures the representatives of every traced region.
+pub fn capture_representatives(
+    context: &Context,
+    application: &mut impl BuildAndRun,
+    traces: &Traces,
+    reuse: Reuse,
+) -> Result<BTreeMap<RegionId, Captures>> {
+    let retry = if reuse.is_allowed() { Retry::Missing } else { Retry::All };
+    capture(context, application, &Request::all(traces), traces, retry)
+}
+
 /// Makes sure that each request has a dump or a reason for having none, in one run at most. Every request's region must be
 /// among `traces`, and each of those has an entry in the result.
 pub fn capture(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     requests: &[Request],
     traces: &Traces,
     retry: Retry,

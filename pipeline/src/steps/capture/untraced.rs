@@ -2,7 +2,7 @@
 //! to get so far.
 
 use super::run::CaptureRun;
-use crate::application::Workbench;
+use crate::application::BuildAndRun;
 use crate::context::Context;
 use crate::records::{Captures, Request};
 use crate::steps::trace::is_traced;
@@ -17,7 +17,7 @@ const TIMEOUT_SECONDS: u64 = 600;
 
 pub fn capture_untraced(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     requests: &[Request],
 ) -> Result<BTreeMap<RegionId, Captures>> {
     let target = |(region, invocation)| Target {

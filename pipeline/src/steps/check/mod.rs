@@ -13,7 +13,7 @@ pub use side::Side;
 
 use super::capture::Retry;
 use super::{codelet, objects};
-use crate::application::Workbench;
+use crate::application::BuildAndRun;
 use crate::context::Context;
 use crate::records::Traces;
 use anyhow::{Context as _, Result, bail, ensure};
@@ -48,7 +48,7 @@ struct Captured {
 /// Captures `region` unless it is captured, builds the application plainly, and compares the two.
 pub fn compare_code(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     region: RegionId,
     traces: &Traces,
 ) -> Result<Comparison> {
@@ -93,7 +93,7 @@ fn callee_names(program: &Program, part: &Part) -> BTreeSet<String> {
 /// Opens the program that a dump of the region was taken from. If no copy of it was kept, it captures the region again.
 fn open_captured(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     region: RegionId,
     traces: &Traces,
 ) -> Result<Captured> {

@@ -25,7 +25,7 @@ pub(super) struct InApplication {
 
 impl RegionUnderTest {
     pub fn new(id: RegionId, codelet: Assembled, representatives: Vec<Representative>) -> Self {
-        Self { id, codelet, measured: Measured::of(representatives) }
+        Self { id, codelet, measured: Measured::without_pairs(representatives) }
     }
 
     /// Whether the noise of the pairs so far leaves open that the region matches.

@@ -2,7 +2,7 @@
 
 use super::plan::{self, Plan, Purpose};
 use super::region::{InApplication, RegionUnderTest};
-use crate::application::Workbench;
+use crate::application::BuildAndRun;
 use crate::context::Context;
 use crate::records::Traces;
 use crate::steps::trace::traced_commands;
@@ -30,7 +30,7 @@ const END: u64 = u64::MAX;
 /// Gives every cluster of `regions` its pairs, unless the region's replay fails.
 pub fn pair(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     regions: &mut [RegionUnderTest],
     traces: &Traces,
 ) -> Result<()> {
@@ -80,7 +80,7 @@ fn worth_another_run(regions: &[RegionUnderTest], traces: &Traces, max_error: f6
 /// Each run has new workers, because one process can stay a few percent off for all of its life.
 fn pair_in_one_run(
     context: &Context,
-    application: &mut impl Workbench,
+    application: &mut impl BuildAndRun,
     regions: &mut [&mut RegionUnderTest],
     traces: &Traces,
 ) -> Result<()> {
