@@ -157,6 +157,10 @@ fn times_excuse_themselves_and_are_no_evidence() {
     assert!(with_result["same_output"] == true && with_result["words_passed_over"] == 2, "{with_result:#}");
     let without = right_hybrid(&summation(BUILD, "./app > /dev/null; echo Time: $(date +%N)", RIGHT));
     assert!(without["same_output"].is_null(), "{without:#}");
+
+    let in_script = summation(BUILD, "sh run.sh", RIGHT);
+    in_script.write("run.sh", "./app > /dev/null; echo Solver 2.1 has finished");
+    assert!(right_hybrid(&in_script)["same_output"].is_null());
 }
 
 #[test]

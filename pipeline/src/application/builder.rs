@@ -7,7 +7,6 @@ use crate::context::Context;
 use crate::payloads;
 use crate::records::{OutliningFindings, Refusals};
 use crate::system::files;
-use crate::system::stamps::Stamps;
 use anyhow::{Result, bail};
 use cere_console::log;
 use cere_dumps_format::RegionId;
@@ -101,11 +100,14 @@ impl ShellBuilder<'_> {
 
     fn rebuild(&mut self, plan: &BuildPlan, what: &str) -> Result<Outcome> {
         let project = &self.context.project;
-        let earlier_products = LastBuild::products(&project.store)?;
-        // This is done beforehand too, or after a kill the executable would look like an input that has changed.
-        self.inputs.files.forget(&earlier_products);
-        self.inputs.save(project)?;
-        self.outwait_copies(&earlier_products);
+        if let Some(last) = LastBuild::slot(&project.store).load()? {
+            // This is done beforehand too, or after a kill the executable would look like an input that has changed.
+            self.inputs.files.forget(&last.products);
+            self.inputs.save(project)?;
+            if self.may_keep_old_copies(plan, &last) {
+                std::thread::sleep(TIME_RESOLUTION);
+            }
+        }
 
         let outcome = build_with(project, plan, what, &[])?;
         if self.survey.complete(&outcome) {
@@ -116,14 +118,13 @@ impl ShellBuilder<'_> {
         Ok(outcome)
     }
 
-    /// A build that installs or copies its program would leave the last build's in place if it came too soon after that.
-    fn outwait_copies(&self, products: &Stamps) {
-        let products: BTreeSet<_> = products.paths().flat_map(Path::canonicalize).collect();
-        let made = || self.survey.made.iter().map(Path::new);
-        if made().any(|path| !products.contains(path) && files::is_machine_code(path)) {
-            let age = made().filter_map(files::modified).max().and_then(|latest| latest.elapsed().ok());
-            std::thread::sleep(TIME_RESOLUTION.saturating_sub(age.unwrap_or_default()));
-        }
+    /// Whether the build may install or copy what it compiles. If it came too soon after the last one, that one's copy would
+    /// stay. A hybrid is handed to the user, so around one we do not rely on having seen the copying.
+    fn may_keep_old_copies(&self, plan: &BuildPlan, last: &LastBuild) -> bool {
+        let products: BTreeSet<_> = last.products.paths().flat_map(Path::canonicalize).collect();
+        let is_copy = |path: &Path| !products.contains(path) && files::is_machine_code(path);
+        [plan, &last.plan].iter().any(|plan| matches!(plan, BuildPlan::Hybrid(_)))
+            || self.survey.made.iter().map(Path::new).any(is_copy)
     }
 
     /// The `planned` regions that the plugin refused. It is an error if the build did not come by one of them at all.

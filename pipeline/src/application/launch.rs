@@ -7,7 +7,7 @@ use super::survivors;
 use super::watch::Watch;
 use crate::project::Project;
 use crate::system::listing::Listing;
-use crate::system::shell;
+use crate::system::{files, shell};
 use anyhow::{Result, anyhow, bail, ensure};
 use cere_console::log;
 use cere_footprint::Footprint;
@@ -29,6 +29,8 @@ pub struct WholeRun {
     pub written: Vec<PathBuf>,
     /// The programs and libraries that it was seen to load, without symbolic links.
     pub loaded: Vec<PathBuf>,
+    /// The files that a program of the system opened, as a shell does its script.
+    pub opened_by_system: Vec<PathBuf>,
     pub habits: Habits,
 }
 
@@ -220,7 +222,9 @@ impl Launcher<'_> {
             bail!("`{command}` failed with the {build} build ({status}). {}", shell::tail(&log));
         };
         let loaded = footprint.loaded_by.iter().flat_map(|(_, path)| path.canonicalize()).collect();
+        let by_system = footprint.opened_by.iter().filter(|(program, _)| files::is_of_system(program));
+        let opened_by_system = by_system.map(|(_, path)| path.clone()).collect();
         let written: BTreeSet<_> = footprint.written.into_iter().chain(unwatched).collect();
-        Ok(WholeRun { results, written: written.into_iter().collect(), loaded, habits })
+        Ok(WholeRun { results, written: written.into_iter().collect(), loaded, opened_by_system, habits })
     }
 }

@@ -64,8 +64,8 @@ pub fn run(context: &Context, application: &mut Application, marks: &Marks) -> R
 
     let processes = files::files_ending_in(folder.path(), "tally")?;
     let tallies = sum(marks, &processes)?;
+    tallies.iter().try_for_each(Tally::check)?;
     for tally in &tallies {
-        tally.check()?;
         join_times(&tally.name, &processes, &project.run_folder)?;
     }
     Ok(tallies)

@@ -178,11 +178,6 @@ impl Store {
         Slot::new(self.record_file(name), self.is_writable)
     }
 
-    /// The folder of the findings, which commands write without a build or a run.
-    pub(crate) fn findings_folder(&self) -> PathBuf {
-        self.folder(Folder::State).join("findings")
-    }
-
     /// The regions that have a trace record, current or not.
     pub fn traced_regions(&self) -> Vec<RegionId> {
         let records = files::entries(&self.folder(Folder::State).join("traces"));
@@ -230,9 +225,14 @@ impl Store {
     }
 
     /// Where each dump of any region is, or would be if its folder is empty.
-    pub fn all_dumps(&self) -> Vec<PathBuf> {
-        let regions = files::entries(&self.folder(Folder::Dumps));
-        regions.flat_map(|region| files::entries(&region.path())).map(|folder| folder.path().join("dump")).collect()
+    pub fn all_dumps(&self) -> std::io::Result<Vec<PathBuf>> {
+        let mut dumps = Vec::new();
+        for region in std::fs::read_dir(self.folder(Folder::Dumps))? {
+            for invocation in std::fs::read_dir(region?.path())? {
+                dumps.push(invocation?.path().join("dump"));
+            }
+        }
+        Ok(dumps)
     }
 
     pub fn blocks(&self) -> Blocks {

@@ -40,10 +40,11 @@ pub fn is_of_system(path: &Path) -> bool {
     is_in_system_folder && !is_in_project && !path.starts_with("/run/media")
 }
 
-/// Whether the file holds machine code: a program, a shared library or an object.
+/// Whether the file holds machine code: a program, a shared library, an object or an archive of those.
 pub fn is_machine_code(path: &Path) -> bool {
-    let mut start = [0; 4];
-    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == object::elf::ELFMAG
+    let mut start = [0; 8];
+    let is_read = File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    is_read && (start.starts_with(&object::elf::ELFMAG) || start == *b"!<arch>\n")
 }
 
 pub fn modified(path: &Path) -> Option<SystemTime> {

@@ -18,16 +18,13 @@ impl Listing {
                 let Ok(found) = entry.metadata() else { continue };
                 if found.is_dir() {
                     folders.push(entry.path());
-                } else if let Ok(time) = found.modified() {
+                } else if let Some(time) = files::modified(&entry.path()) {
+                    // A link to a file has that file's time.
                     times.insert(entry.path(), time);
                 }
             }
         }
         Self(times)
-    }
-
-    pub fn latest(&self) -> Option<SystemTime> {
-        self.0.values().copied().max()
     }
 
     pub fn newer_than(self, time: SystemTime) -> impl Iterator<Item = PathBuf> {

@@ -8,6 +8,8 @@ use std::ops::Range;
 
 /// A file is compared in groups of this many bytes.
 const GROUP: usize = 4;
+/// Numbers are of about the same size if they differ by less than this factor.
+const LARGEST_RATIO: f32 = 1e4;
 
 /// A way to read a file as floating-point numbers.
 #[derive(Clone, Copy)]
@@ -32,6 +34,17 @@ impl Reading {
         float.is_normal().then_some(float.into())
     }
 
+    /// Whether the groups at the offsets `whole` may be halves of numbers that only happen to look like values of their own.
+    /// They must then be the fewer, and their numbers must be of about the size of those at the offsets `random`. A count with
+    /// a `float` after it also reads as a `double`, but as one of any size.
+    fn could_be_by_chance(self, bytes: &[u8], whole: &[usize], random: &[usize]) -> bool {
+        let size_at = |&offset: &usize| self.number(bytes, offset).map(f64::abs);
+        let least = random.iter().filter_map(size_at).fold(f64::INFINITY, f64::min);
+        let most = random.iter().filter_map(size_at).fold(0.0, f64::max);
+        let usual = least / f64::from(LARGEST_RATIO)..most * f64::from(LARGEST_RATIO);
+        whole.len() <= random.len() && whole.iter().filter_map(size_at).all(|size| usual.contains(&size))
+    }
+
     fn is_within(self, expected: &[u8], found: &[u8], offset: usize, tolerance: f64) -> bool {
         let numbers = self.number(expected, offset).zip(self.number(found, offset));
         numbers.is_some_and(|(a, b)| (a - b).abs() <= tolerance * a.abs().max(b.abs()))
@@ -41,7 +54,6 @@ impl Reading {
 /// Whether the four bytes at `offset` look like a value of their own, and not like the lower half of a `double`, which is
 /// random: they are a small integer, or a `float` of about the size of the one that follows.
 fn looks_whole(bytes: &[u8], offset: usize) -> bool {
-    const LARGEST_RATIO: f32 = 1e4;
     let group = |offset: usize| bytes.get(offset..)?.first_chunk().copied();
     let is_count = group(offset).is_some_and(|own| i32::from_ne_bytes(own).unsigned_abs() < 1 << 24);
     let ratio =
@@ -67,9 +79,10 @@ fn records(bytes: &[u8]) -> Option<Vec<Range<usize>>> {
 
 /// Whether one reading explains the groups at all of the `changed` offsets.
 fn is_rounding(first: &[u8], other: &[u8], changed: &[usize], tolerance: f64) -> bool {
-    let whole = changed.iter().filter(|&&offset| looks_whole(first, offset) && looks_whole(other, offset)).count();
+    let (whole, random): (Vec<_>, Vec<_>) =
+        changed.iter().partition(|&&offset| looks_whole(first, offset) && looks_whole(other, offset));
     let explains = |reading: Reading| {
-        let is_plausible = reading.size == GROUP || 2 * whole <= changed.len();
+        let is_plausible = reading.size == GROUP || reading.could_be_by_chance(first, &whole, &random);
         is_plausible && changed.iter().all(|&offset| reading.is_within(first, other, offset, tolerance))
     };
     changed.is_empty() || (tolerance > 0.0 && READINGS.into_iter().any(explains))

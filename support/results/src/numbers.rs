@@ -31,7 +31,8 @@ fn last_place(token: Token, value: f64) -> f64 {
 /// Whether numbers within `tolerance` of each other could have been printed as these two. No tolerance covers integers.
 pub fn is_within(expected: Token, found: Token, tolerance: f64) -> bool {
     let Some((a, b)) = value(expected).zip(value(found)) else { return false };
-    if tolerance == 0.0 || (is_integer(expected) && is_integer(found)) {
+    // A `long double` may be too large for us to read.
+    if tolerance == 0.0 || !a.is_finite() || !b.is_finite() || (is_integer(expected) && is_integer(found)) {
         return false;
     }
     let larger = a.abs().max(b.abs());

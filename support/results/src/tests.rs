@@ -175,3 +175,19 @@ fn a_time_in_a_binary_file_may_fall_below_a_power_of_two() {
         Some(true)
     );
 }
+
+#[test]
+fn a_count_in_a_header_is_not_outvoted_by_numbers_that_round_otherwise() {
+    let file = |iterations: u32, scale: f64| {
+        let numbers = (1..40).flat_map(|index| (scale / f64::from(index)).sqrt().to_ne_bytes());
+        let header = [iterations.to_ne_bytes(), 0.01f32.to_ne_bytes()].concat();
+        header.into_iter().chain(numbers).collect::<Vec<_>>()
+    };
+    assert_eq!(of_bytes(&[&file(41, 3.1)], &file(41, 3.100_000_001), 1e-6).is_same(), Some(true));
+    assert_eq!(of_bytes(&[&file(41, 3.1)], &file(57, 3.100_000_001), 1e-6).is_same(), Some(false));
+}
+
+#[test]
+fn no_tolerance_covers_a_number_that_is_too_large_to_read() {
+    assert_eq!(within(&["e 1.2e+400"], "e 1.5", 1e-6), Some(false));
+}

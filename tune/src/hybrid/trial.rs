@@ -10,6 +10,8 @@ use cere_pipeline::application::{Builder, Precautions, Runner, WholeRun};
 use cere_pipeline::steps::outlining::learn_plain_results;
 use cere_results::{Comparison, FixedText};
 use cere_turns::Timing;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
@@ -107,12 +109,20 @@ fn judge(application: &mut Application, regions: &Tunings, demands: Demands) -> 
     Ok(trial)
 }
 
-/// The run command, and the built programs and libraries that the run loads. A static program is not seen to load.
+/// The run command, its scripts, and the built programs and libraries that the run loads. A static program is not seen to load.
 fn program_texts(application: &Application, run: &WholeRun) -> Vec<Vec<u8>> {
     let may_have_run = |path: &&Path| run.loaded.iter().any(|loaded| loaded == path) || is_static_program(path);
     let mut texts: Vec<_> = application.built_files().filter(may_have_run).flat_map(std::fs::read).collect();
+    texts.extend(run.opened_by_system.iter().filter(|path| path.is_file() && is_script(path)).flat_map(std::fs::read));
     texts.push(application.context().project.config.run_cmd.clone().into_bytes());
     texts
+}
+
+fn is_script(path: &Path) -> bool {
+    let mut start = [0; 2];
+    let names_interpreter =
+        File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!";
+    names_interpreter || path.extension().is_some_and(|extension| extension == "sh")
 }
 
 fn run_plain(application: &mut Application, builds: &mut Builds) -> Result<WholeRun> {

@@ -4,7 +4,8 @@
 //! written since the results were, and there is a sign that the program may read it.
 
 use crate::project::Project;
-use crate::store::Folder;
+use crate::store::RecordName;
+use crate::system::files;
 use crate::system::listing::Listing;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,10 +13,10 @@ use std::path::{Path, PathBuf};
 /// A file in the run's folder that may be an edited input. `known` are the files whose changes are noticed anyway.
 /// A file's name may stand in `mentioning`, which are the program's sources and the inputs that its command names.
 pub fn edited_file(project: &Project, known: impl Fn(&Path) -> bool, mentioning: &[PathBuf]) -> Option<PathBuf> {
-    // Every build and every run is followed by a record. Findings are also written by commands that make neither.
-    let measured = Listing::of(&project.store.folder(Folder::State), &[project.store.findings_folder()]).latest()?;
+    // The list of inputs was written after every run.
+    let measured = files::modified(&project.store.record_file(RecordName::Inputs))?;
     let mut newer: Vec<_> = Listing::of(&project.run_folder, &project.own_files()).newer_than(measured).collect();
-    newer.retain(|path| !known(path));
+    newer.retain(|path| !known(path) && !files::is_machine_code(path));
     if newer.is_empty() {
         return None;
     }

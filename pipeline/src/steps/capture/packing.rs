@@ -111,7 +111,8 @@ pub fn is_damaged(store: &Store, path: &Path) -> bool {
 pub fn free_unused_blocks(store: &Store) {
     let blocks = store.blocks();
     let mut used = BTreeSet::new();
-    for path in store.all_dumps() {
+    let Ok(dumps) = store.all_dumps() else { return };
+    for path in dumps {
         match Dump::load(&path) {
             Ok(dump) => used.extend(dump.blocks.iter().map(|&block| blocks.path(block))),
             Err(error) if error.is_missing_file() => {}
