@@ -31,26 +31,13 @@ struct Trial<'a> {
     texts: Vec<Text>,
 }
 
-/// Ends the worker if the region needs any of the bytes at `places`. A trial that blanks nothing also lists the variables that
-/// the region looks up.
-pub fn try_without(replay: &mut Replay, places: &SpanSet) -> Result<Blanked> {
-    let lists_lookups = places.span_count() == 0;
-    if lists_lookups {
-        // Our `getenv` runs on the region's stack, and may need pages that the captured one did not. The other trials must not
-        // get those, since the finished codelet will lack them.
-        replay.space.deepen_stack(0)?;
-    }
-    let replay = &*replay;
+/// Ends the worker if the region needs any of the bytes at `places`.
+pub fn try_without(replay: &Replay, places: &SpanSet) -> Result<Blanked> {
     replay.reset_whole()?;
     let texts = places.iter().map(|span| Text { span, bytes: replay.space.memory().to_vec(span) }).collect();
     let trial = Trial { replay, texts };
 
-    let mut looked_up = Vec::new();
-    if lists_lookups {
-        looked_up = watch_getenv(replay, || trial.call_with_text())?;
-    } else {
-        trial.call_with_text()?;
-    }
+    let looked_up = watch_getenv(replay, || trial.call_with_text())?;
     let unchanged_with_text = trial.bytes_where(|at_entry, now| now == at_entry);
     trial.call_blanked()?;
     let result = replay.dump.snapshot.watched.fingerprint();

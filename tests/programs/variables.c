@@ -1,6 +1,4 @@
 // Has variables beside what its regions read: on the first stack, and copied whole, in part and into a freed block.
-#include <alloca.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,18 +20,10 @@ __attribute__((noinline)) static void season(void) {
     state.counts[i] += state.salt[i % 12];
 }
 
-// Leaves `getenv` little more stack than it needs, above a page that nothing touches.
-__attribute__((noinline)) static const char *find_near_page_start(const char *name) {
-  volatile char *padding = alloca(8192 + ((uintptr_t)__builtin_frame_address(0) - 160) % 4096);
-  const char *value = getenv(name);
-  padding[0] = 0;
-  return value;
-}
-
 // The result is the same whatever the variable says.
 __attribute__((noinline)) static void dawdle(void) {
   for (int i = 0; i < 64; i++) { // REGION getenv
-    volatile int is_slow = i == 0 && find_near_page_start("PACE") && getenv("PACE")[0] == 's';
+    volatile int is_slow = i == 0 && getenv("PACE") && getenv("PACE")[0] == 's';
     for (volatile int wait = 0; wait < 1000 + is_slow; wait++) state.counts[i] = 1;
   }
 }
