@@ -22,6 +22,9 @@ static long fibonacci(int n) {
   return a + b;
 }
 
+// Another rounding shows in these, even in a call in which it happens to give the same sum.
+double terms[N];
+
 int main(void) {
   double sum = 0.1, largest = 0;
   float narrow_sum = 1;
@@ -34,7 +37,7 @@ int main(void) {
 #pragma omp parallel for schedule(static) // REGION static
     for (int i = 0; i < N; i++) x[i] = sin(x[i] + i), narrow[i] = i % 7 * 0.1f;
 #pragma omp parallel for schedule(dynamic, 100) reduction(+ : sum) reduction(max : largest) // REGION dynamic
-    for (int i = 0; i < N; i++) sum += x[i] * x[i] / 3, largest = fmax(largest, x[i]);
+    for (int i = 0; i < N; i++) sum += terms[i] = x[i] * x[i] / 3, largest = fmax(largest, x[i]);
 #pragma omp parallel for schedule(guided) reduction(+ : narrow_sum) // REGION guided
     for (int i = 0; i < N; i++) narrow_sum += narrow[i];
 #pragma omp parallel for schedule(runtime) // REGION critical
