@@ -1,19 +1,24 @@
-//! The counters' figures, against those worked out on paper.
+//! Compiles the programs in `tests/programs/count` with counters, and compares the counts with figures that were worked
+//! out on paper. The comments in those programs give the figures.
 
 use crate::sandbox::{Sandbox, program};
 use serde_json::{Value, json};
 
-pub const EVERYTHING: &str = "-bf-by-func -bf-call-stack -bf-types -bf-inst-mix -bf-vectors -bf-mem-footprint -bf-reuse-dist \
-                              -bf-strides -bf-every-bb -bf-merge-bb=1000000";
+/// These options turn on every kind of measurement.
+pub const EVERYTHING: &str = "-bf-by-func -bf-call-stack -bf-types -bf-inst-mix -bf-vectors -bf-mem-footprint \
+                              -bf-reuse-dist -bf-strides -bf-every-bb -bf-merge-bb=1000000";
 
-/// Has the wrappers on `PATH`, and these files of `tests/programs/count`.
+/// Makes a sandbox that holds these files of `tests/programs/count`, and has the wrappers in `../links`.
 pub fn sandbox(names: &[&str]) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.ok("mkdir ../links && cere wrappers ../links");
-    names.iter().for_each(|name| sandbox.write(name, &program(&format!("count/{name}"))));
+    for name in names {
+        sandbox.write(name, &program(&format!("count/{name}")));
+    }
     sandbox
 }
 
+/// Returns a script that has the wrappers on its `PATH`.
 pub fn with_wrappers(script: &str) -> String {
     format!("PATH=\"$HOME/links:$PATH\"; {script}")
 }
@@ -25,62 +30,96 @@ pub fn counts(sandbox: &Sandbox, script: &str) -> Value {
     serde_json::from_str(&sandbox.read("report.json")).unwrap()
 }
 
+/// Returns a function's rows in a report. With `-bf-call-stack` there is one for each call path.
+fn function_rows<'a>(report: &'a Value, name: &str) -> Vec<&'a Value> {
+    report["functions"].as_array().unwrap().iter().filter(|row| row["demangled"] == name).collect()
+}
+
+/// Returns the only row that a function has in a report.
 #[track_caller]
 pub fn function<'a>(report: &'a Value, name: &str) -> &'a Value {
-    let found: Vec<_> = report["functions"].as_array().unwrap().iter().filter(|one| one["demangled"] == name).collect();
+    let found = function_rows(report, name);
     assert_eq!(found.len(), 1, "{name} in {:#}", report["functions"]);
     found[0]
 }
 
-/// Those fields of an object.
-pub fn pick<const N: usize>(object: &Value, fields: [&str; N]) -> Value {
-    fields.map(|field| object[field].clone()).into_iter().collect()
+/// Turns a list of objects into a table with these fields as its columns.
+fn rows(objects: &Value, fields: &[&str]) -> Value {
+    let row = |object: &Value| fields.iter().map(|field| object[field].clone()).collect::<Value>();
+    objects.as_array().unwrap().iter().map(row).collect()
 }
 
-pub fn rows<const N: usize>(table: &Value, fields: [&str; N]) -> Value {
-    table.as_array().unwrap().iter().map(|row| pick(row, fields)).collect()
-}
-
-/// The lines, with one space between words.
+/// Returns the lines of a text with one space between their words, so that the widths of columns do not matter.
 pub fn squeezed(text: &str) -> Vec<String> {
     text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
 }
 
+/// Requires that a text has each of these lines, in any order and with any spacing.
 #[track_caller]
 pub fn assert_lines(text: &str, wanted: &[&str]) {
-    wanted.iter().for_each(|line| assert!(squeezed(text).iter().any(|one| one == line), "no `{line}` in\n{text}"));
+    let lines = squeezed(text);
+    for wanted_line in wanted {
+        assert!(lines.iter().any(|line| line == wanted_line), "no `{wanted_line}` in\n{text}");
+    }
 }
 
 #[test]
 fn a_column_and_a_dot_product_give_their_known_counts() {
     let sandbox = sandbox(&["column.c"]);
     let report = counts(&sandbox, "bf-clang -O2 -bf-by-func -bf-unique-bytes column.c && ./a.out");
-    let fields = ["bytes_loaded", "bytes_stored", "flops", "unique_bytes", "invocations"];
-    assert_eq!(pick(function(&report, "column"), fields), json!([1_600_000, 800_000, 100_000, 800_008, 1]));
-    assert_eq!(pick(function(&report, "dot"), fields), json!([160_000, 0, 20_000, 16_000, 10]));
-    assert_eq!(report["totals"]["unique_bytes"], 816_008);
+
+    let column = function(&report, "column");
+    assert_eq!(column["bytes_loaded"], 1_600_000);
+    assert_eq!(column["bytes_stored"], 800_000);
+    assert_eq!(column["flops"], 100_000);
+    assert_eq!(column["unique_bytes"], 800_008);
+    assert_eq!(column["invocations"], 1);
+
+    let dot = function(&report, "dot");
+    assert_eq!(dot["bytes_loaded"], 160_000);
+    assert_eq!(dot["bytes_stored"], 0);
+    assert_eq!(dot["flops"], 20_000);
+    assert_eq!(dot["unique_bytes"], 16_000);
+    assert_eq!(dot["invocations"], 10);
+
+    // The two functions share no byte.
+    assert_eq!(report["totals"]["unique_bytes"], 800_008 + 16_000);
+}
+
+/// Returns the figure that a `COUNTS` line of `rules.ll` gives for a field. Unless the line says otherwise, a function
+/// is called once, returns once, and does nothing else.
+fn stated_figure(counts_line: &str, field: &str) -> u64 {
+    let prefix = format!("{field}=");
+    match counts_line.split(' ').find_map(|pair| pair.strip_prefix(&prefix)) {
+        Some(figure) => figure.parse().unwrap(),
+        None if field == "invocations" || field == "other_branches" => 1,
+        None => 0,
+    }
 }
 
 #[test]
 fn every_rule_gives_the_figures_worked_out_on_paper() {
-    let (sandbox, source) = (sandbox(&["rules.ll"]), program("count/rules.ll"));
-    // The second is optimised after it has its counters, which must change nothing.
+    let sandbox = sandbox(&["rules.ll"]);
+    let source = program("count/rules.ll");
+    // Each part starts with its figures, and goes on with `define void @NAME(`.
+    let parts: Vec<_> = source.split("; COUNTS ").skip(1).collect();
+
+    // The second build is optimised after it has its counters, which must change nothing.
     for options in [EVERYTHING, "-bf-by-func -bf-unique-bytes -O2"] {
         let script =
             format!("bf-inst {options} -bf-exclude=main rules.ll -o counted.ll && bf-clang counted.ll -lm && ./a.out");
-        let (report, mut checked) = (counts(&sandbox, &script), 0);
-        for part in source.split("; COUNTS ").skip(1) {
+        let report = counts(&sandbox, &script);
+        for part in &parts {
+            let counts_line = part.lines().next().unwrap();
             let name = part.split(['@', '(']).nth(1).unwrap();
-            let stated = format!("invocations=1 other_branches=1 {}", part.lines().next().unwrap());
-            for (field, found) in
-                function(&report, name).as_object().unwrap().iter().filter(|one| one.1.is_u64() && one.0 != "ops")
-            {
-                let value = stated.rsplit(' ').find_map(|pair| pair.strip_prefix(&format!("{field}=")));
-                assert_eq!(found.to_string(), value.unwrap_or("0"), "{field} of {name} with {options}");
+            for (field, found) in function(&report, name).as_object().unwrap() {
+                // `ops` is only the sum of other fields.
+                if found.is_u64() && field != "ops" {
+                    assert_eq!(*found, stated_figure(counts_line, field), "{field} of {name} with {options}");
+                }
             }
-            checked += 1;
         }
-        assert_eq!(report["functions"].as_array().unwrap().len(), checked);
+        assert_eq!(report["functions"].as_array().unwrap().len(), parts.len());
     }
 }
 
@@ -89,13 +128,12 @@ fn the_summary_has_the_manuals_lines_in_its_order() {
     let sandbox = sandbox(&["rules.ll"]);
     let options =
         "-bf-types -bf-inst-mix -bf-vectors -bf-mem-footprint -bf-every-bb -bf-include=vectors,atomics,masked";
-    let text =
-        sandbox.ok(&with_wrappers(&format!("bf-inst {options} rules.ll && bf-clang rules.ll -lm && ./a.out"))).stdout;
-    assert_eq!(text, program("count/summary.txt"));
+    let script = format!("bf-inst {options} rules.ll && bf-clang rules.ll -lm && ./a.out");
+    assert_eq!(sandbox.ok(&with_wrappers(&script)).stdout, program("count/summary.txt"));
 }
 
 #[test]
-fn types_cover_pointers_odd_widths_and_aggregates() {
+fn types_cover_pointers_odd_widths_aggregates_and_blocks_of_memory() {
     let sandbox = sandbox(&["rules.ll"]);
     let script =
         "bf-clang -bf-types -bf-include=loads_and_stores,blocks_of_memory rules.ll -lm && ./a.out | cut -d: -f2";
@@ -114,38 +152,49 @@ fn types_cover_pointers_odd_widths_and_aggregates() {
 }
 
 #[test]
-fn the_processors_own_masked_intrinsics_move_bytes() {
+fn the_processors_own_intrinsics_count_as_loads_stores_and_flops() {
     let sandbox = sandbox(&["intrinsics.c"]);
-    let statically = sandbox.ok(&with_wrappers("bf-clang -O2 -c -bf-static -bf-include=wide intrinsics.c"));
-    assert_lines(
-        &statically.stdout,
-        &["intrinsics.c: 2 loads, 1 stores, 32 flops, 0 cond_brs, 36 total_ops, 1 bblocks"],
-    );
+
+    // `wide` needs AVX-512, so it is only compiled.
+    let static_counts = sandbox.ok(&with_wrappers("bf-clang -O2 -c -bf-static -bf-include=wide intrinsics.c")).stdout;
+    assert_lines(&static_counts, &["intrinsics.c: 2 loads, 1 stores, 32 flops, 0 cond_brs, 36 total_ops, 1 bblocks"]);
+
+    // `lanes` runs, and only its active lanes count.
     sandbox.ok(&with_wrappers(&format!("bf-clang -O2 {EVERYTHING} intrinsics.c")));
     if std::arch::is_x86_feature_detected!("avx2") {
         let report = counts(&sandbox, "./a.out");
-        assert_eq!(
-            pick(function(&report, "lanes"), ["bytes_loaded", "bytes_stored", "unique_bytes"]),
-            json!([40, 24, 56])
-        );
+        let lanes = function(&report, "lanes");
+        assert_eq!(lanes["bytes_loaded"], 5 * 8);
+        assert_eq!(lanes["bytes_stored"], 3 * 8);
+        assert_eq!(lanes["unique_bytes"], 7 * 8);
     }
 }
+
+/// The flops of each function in `exceptions.cpp`. The destructor runs for a hundred local guards and a global one.
+const EXCEPTION_FLOPS: [(&str, u64); 7] = [
+    ("risky(int, char)", 190),
+    ("passes(int)", 190),
+    ("cleans(int)", 90),
+    ("Guard::~Guard()", 101),
+    ("jumps(int)", 5),
+    ("ends(int)", 1),
+    ("main", 115),
+];
 
 #[test]
 fn exceptions_longjmp_and_exit_count_only_what_ran() {
     let sandbox = sandbox(&["exceptions.cpp"]);
     for options in ["-O0 -bf-by-func", "-O2 -bf-by-func", &format!("-O2 {EVERYTHING}")] {
+        // The program prints `sum 7` and calls `exit(7)`.
         let report = counts(&sandbox, &format!("bf-clang++ {options} exceptions.cpp && ./a.out > out; test $? = 7"));
-        let flops = |name: &str| {
-            let all = report["functions"].as_array().unwrap().iter();
-            all.filter(|one| one["demangled"] == name).map(|one| one["flops"].as_u64().unwrap()).sum::<u64>()
-        };
-        let names =
-            ["risky(int, char)", "passes(int)", "cleans(int)", "Guard::~Guard()", "jumps(int)", "ends(int)", "main"];
-        assert_eq!(names.map(flops), [190, 190, 90, 101, 5, 1, 115], "{options}");
-        assert!(sandbox.read("out").starts_with("sum 7\nBYFL_INFO"));
+        for (name, expected) in EXCEPTION_FLOPS {
+            let flops: u64 = function_rows(&report, name).iter().map(|row| row["flops"].as_u64().unwrap()).sum();
+            assert_eq!(flops, expected, "{name} with {options}");
+        }
+        let output = sandbox.read("out");
+        assert!(output.starts_with("sum 7\nBYFL_INFO"), "{output}");
         assert_lines(
-            &sandbox.read("out"),
+            &output,
             &["BYFL_CALLEE: 100 Yes risky(int, char) [_Z5riskyic]", "BYFL_CALLEE: 10 No __cxa_throw"],
         );
     }
@@ -154,74 +203,129 @@ fn exceptions_longjmp_and_exit_count_only_what_ran() {
 #[test]
 fn functions_are_chosen_by_mangled_or_demangled_name_or_from_a_file() {
     let sandbox = sandbox(&["exceptions.cpp"]);
-    sandbox.write("my list", "passes(int)\r\n_Z6cleansi\r\n");
-    let flops = |option: &str| {
-        counts(&sandbox, &format!("bf-g++ -O2 '{option}' exceptions.cpp && ./a.out; test $? = 7"))["totals"]["flops"]
-            .clone()
+    let flops_with = |option: &str| {
+        let report = counts(&sandbox, &format!("bf-g++ -O2 '{option}' exceptions.cpp && ./a.out; test $? = 7"));
+        report["totals"]["flops"].clone()
     };
-    assert_eq!(flops("-bf-include=risky(int,char), _Z5jumpsi"), 195);
-    assert_eq!(flops("-bf-exclude=@my list,main"), 692 - 190 - 90 - 115);
-    assert_eq!(flops("-bf-include=absent"), 0);
+    // The terms are the figures in `EXCEPTION_FLOPS`.
+    assert_eq!(flops_with("-bf-include=risky(int,char), _Z5jumpsi"), 190 + 5);
+
+    let all_flops: u64 = EXCEPTION_FLOPS.iter().map(|(_, flops)| flops).sum();
+    sandbox.write("my list", "passes(int)\r\n_Z6cleansi\r\n");
+    assert_eq!(flops_with("-bf-exclude=@my list,main"), all_flops - 190 - 90 - 115);
+
+    assert_eq!(flops_with("-bf-include=absent"), 0);
 }
 
 #[test]
 fn openmp_and_threads_that_end_or_never_do_lose_no_count() {
+    // OpenMP makes 2,000 calls, fifty brief threads make two each, and an endless thread makes one.
+    const CALLS: u64 = 2000 + 2 * 50 + 1;
+    // Every call adds up the same array of doubles.
+    const ELEMENTS: u64 = 4000;
+    const ARRAY_BYTES: u64 = 8 * ELEMENTS;
+
     let sandbox = sandbox(&["threads.c"]);
-    for options in ["", "-bf-unique-bytes", "-bf-mem-footprint"] {
+    for (options, unique_bytes) in
+        [("", Value::Null), ("-bf-unique-bytes", json!(ARRAY_BYTES)), ("-bf-mem-footprint", json!(ARRAY_BYTES))]
+    {
         let script = format!("bf-clang -O2 -fopenmp -bf-by-func -bf-include=add_up {options} threads.c && ./a.out");
         let report = counts(&sandbox, &script);
-        let unique = (!options.is_empty()).then_some(32_000);
-        let fields = ["invocations", "flops", "bytes_loaded", "unique_bytes"];
-        assert_eq!(pick(function(&report, "add_up"), fields), json!([2101, 2101 * 4000, 2101 * 32_000, unique]));
-        assert_eq!(report["totals"]["unique_bytes"], json!(unique));
+        let add_up = function(&report, "add_up");
+        assert_eq!(add_up["invocations"], CALLS, "{options}");
+        assert_eq!(add_up["flops"], CALLS * ELEMENTS, "{options}");
+        assert_eq!(add_up["bytes_loaded"], CALLS * ARRAY_BYTES, "{options}");
+        assert_eq!(add_up["unique_bytes"], unique_bytes, "{options}");
+        assert_eq!(report["totals"]["unique_bytes"], unique_bytes, "{options}");
     }
 }
 
 #[test]
 fn fortran_is_counted_and_keeps_its_output_and_status() {
     let sandbox = sandbox(&["axpy.f90", "driver.f90"]);
+    // The driver prints 21 and stops with status 3.
     let script = "export BF_OPTS='-bf-by-func -bf-unique-bytes' && bf-flang -O2 -c axpy.f90 && \
                   bf-gfortran -O2 driver.f90 axpy.o && ./a.out > out; test $? = 3";
     let report = counts(&sandbox, script);
-    let fields = ["invocations", "flops", "bytes_stored", "unique_bytes", "line"];
-    assert_eq!(pick(function(&report, "axpy_"), fields), json!([7, 14_000, 56_000, 16_000, 2]));
+    let axpy = function(&report, "axpy_");
+    assert_eq!(axpy["invocations"], 7);
+    assert_eq!(axpy["flops"], 14_000);
+    assert_eq!(axpy["bytes_stored"], 56_000);
+    assert_eq!(axpy["unique_bytes"], 16_000);
+    assert_eq!(axpy["line"], 2);
     assert!(sandbox.read("out").starts_with("21\nBYFL_INFO"));
+}
+
+/// Returns a source in which the function `name` calls a private `helper` that often, for one flop each time.
+fn source_with_private_helper(name: &str, calls: u32) -> String {
+    format!(
+        r"static volatile double x;
+
+__attribute__((noinline)) static void helper(void) {{
+  x *= 2;
+}}
+
+void {name}(void) {{
+  for (int i = 0; i < {calls}; i++)
+    helper();
+}}
+"
+    )
 }
 
 #[test]
 fn two_files_of_one_name_keep_their_private_functions_apart() {
+    const MAIN: &str = r"void a(void);
+void b(void);
+
+int main(void) {
+  a();
+  b();
+}
+";
     let sandbox = sandbox(&[]);
-    for (folder, turns) in [("a", 3), ("b", 40)] {
-        let helper = "__attribute__((noinline)) static void helper(void)";
-        let source = format!(
-            "static volatile double x; {helper} {{ x *= 2; }} void {folder}(void) {{ for (int i = 0; i < {turns}; i++) helper(); }}"
-        );
-        sandbox.write(&format!("{folder}/util.c"), &source);
-    }
-    sandbox.write("main.c", "void a(void), b(void); int main(void) { a(); b(); }");
-    let script = "export BF_OPTS=-bf-by-func && (cd a && bf-gcc -O2 -c util.c) && (cd b && bf-gcc -O2 -fPIC -shared util.c -o libb.so) && \
-                  bf-gcc main.c a/util.o b/libb.so -Wl,--gc-sections -fuse-ld=lld && ./a.out";
+    sandbox.write("a/util.c", &source_with_private_helper("a", 3));
+    sandbox.write("b/util.c", &source_with_private_helper("b", 40));
+    sandbox.write("main.c", MAIN);
+    let script = "export BF_OPTS=-bf-by-func &&
+                  (cd a && bf-gcc -O2 -c util.c) &&
+                  (cd b && bf-gcc -O2 -fPIC -shared util.c -o libb.so) &&
+                  bf-gcc main.c a/util.o b/libb.so -Wl,--gc-sections -fuse-ld=lld &&
+                  ./a.out";
     let report = counts(&sandbox, script);
-    let found = rows(&report["functions"], ["name", "flops"]);
+    let found = rows(&report["functions"], &["name", "flops"]);
     assert_eq!(found, json!([["a", 0], ["b", 0], ["helper", 3], ["helper", 40], ["main", 0]]));
-    assert!(report["functions"][3]["file"].as_str().unwrap().ends_with("/b/util.c"));
+    let second_helper = &report["functions"][3];
+    assert!(second_helper["file"].as_str().unwrap().ends_with("/b/util.c"), "{second_helper}");
 }
 
 #[test]
 fn a_block_may_run_more_than_two_to_the_32_times() {
+    const ITERATIONS: u64 = (1 << 32) + 5;
+    const SOURCE: &str = r"volatile char c;
+
+int main(void) {
+#pragma nounroll
+  for (long i = 0; i < (1L << 32) + 5; i++)
+    c;
+}
+";
     let sandbox = sandbox(&[]);
-    sandbox.write(
-        "long.c",
-        "volatile char c;\nint main(void) {\n#pragma nounroll\nfor (long i = 0; i < (1L << 32) + 5; i++) c; }",
-    );
+    sandbox.write("long.c", SOURCE);
     let report = counts(&sandbox, "bf-clang -O2 long.c && ./a.out");
-    assert_eq!(pick(&report["totals"], ["loads", "conditional_branches"]), json!([(1u64 << 32) + 5, (1u64 << 32) + 5]));
+    assert_eq!(report["totals"]["loads"], ITERATIONS);
+    assert_eq!(report["totals"]["conditional_branches"], ITERATIONS);
 }
 
 #[test]
 fn call_paths_pass_through_other_code_fold_recursion_and_respect_a_pause() {
+    // Outside the pause, `leaf` runs 11 times on four doubles, and `main` touches one pointer.
+    const FLOPS: u64 = 11;
+    const UNIQUE_BYTES: u64 = 4 * 8 + 8;
+
     let sandbox = sandbox(&["paths.c"]);
     let report = counts(&sandbox, &format!("bf-clang -O2 -Werror {EVERYTHING} paths.c && ./a.out"));
+    let columns = ["name", "callers", "invocations", "flops", "unique_bytes"];
     let expected = json!([
         ["compare", ["main"], 3, 0, 0],
         ["deep", ["main"], 5, 0, 0],
@@ -232,11 +336,17 @@ fn call_paths_pass_through_other_code_fold_recursion_and_respect_a_pause() {
         ["left", ["main"], 1, 0, 0],
         ["main", [], 1, 0, 8],
     ]);
-    assert_eq!(rows(&report["functions"], ["name", "callers", "invocations", "flops", "unique_bytes"]), expected);
-    assert_eq!(pick(&report["totals"], ["flops", "unique_bytes"]), json!([11, 40]));
-    assert_eq!(report["blocks"][0][4], 11);
+    assert_eq!(rows(&report["functions"], &columns), expected);
+    assert_eq!(report["totals"]["flops"], FLOPS);
+    assert_eq!(report["totals"]["unique_bytes"], UNIQUE_BYTES);
+
+    // All blocks are merged into one line, whose fifth column is the flops.
+    assert_eq!(report["blocks"][0][4], FLOPS);
+
+    // The pause also works without call paths.
     let report = counts(&sandbox, "bf-clang -O2 -bf-unique-bytes paths.c && ./a.out");
-    assert_eq!(pick(&report["totals"], ["flops", "unique_bytes"]), json!([11, 40]));
+    assert_eq!(report["totals"]["flops"], FLOPS);
+    assert_eq!(report["totals"]["unique_bytes"], UNIQUE_BYTES);
 }
 
 #[test]
@@ -244,29 +354,43 @@ fn strides_reuse_distances_and_merged_blocks_are_those_on_paper() {
     let sandbox = sandbox(&["walks.ll"]);
     let script = "bf-clang -bf-strides -bf-reuse-dist=loads -bf-every-bb -bf-merge-bb=4 walks.ll && ./a.out > out";
     let report = counts(&sandbox, script);
-    let expected = json!([["load", [1, 2, 1, 0, 0, 0, 0, 0, 3, 1]], ["store", [7, 0, 0, 0, 0, 0, 0, 0, 0, 0]]]);
-    assert_eq!(rows(&report["strides"], ["direction", "bins"]), expected);
-    // Four bytes at distance 3, four at 11, two at 1, and two at 11.
+
+    // The bins are for strides of 0, 1, 2, 4, 8, 16, 32 and 64, for all others, and for those that go backward.
+    let strides = json!([["load", [1, 2, 1, 0, 0, 0, 0, 0, 3, 1]], ["store", [7, 0, 0, 0, 0, 0, 0, 0, 0, 0]]]);
+    assert_eq!(rows(&report["strides"], &["direction", "bins"]), strides);
+
+    // Four bytes are reused at distance 3, four at 11, two at 1, and two at 11.
     assert_eq!(report["reuse_distance"], json!({ "reuses": 12, "median": 3, "median_absolute_deviation": 2 }));
-    assert_eq!(
-        report["blocks"],
-        json!([[16, 4, 4, 4, 0, 0, 12, 0], [16, 4, 4, 4, 0, 0, 12, 0], [0, 0, 0, 0, 0, 0, 9, 32]])
-    );
+
+    // The columns are bytes loaded, bytes stored, loads, stores, flops, flop bits, all operations and their bits.
+    let four_touches = [16, 4, 4, 4, 0, 0, 12, 0];
+    let main = [0, 0, 0, 0, 0, 0, 9, 32];
+    assert_eq!(report["blocks"], json!([four_touches, four_touches, main]));
+
+    // The text has the same figures as the JSON.
     let lines = ["BYFL_SUMMARY: 3 median reuse distance (+/- 2)", "BYFL_STRIDE: 1 2 1 0 0 0 0 0 3 1 load 4 touch#0 ?"];
     assert_lines(&sandbox.read("out"), &lines);
+
     // Each store after the first follows a load of four other bytes, and no other store.
     let report = counts(&sandbox, "bf-clang -bf-reuse-dist=stores walks.ll && ./a.out");
-    assert_eq!(pick(&report["reuse_distance"], ["reuses", "median"]), json!([7, 0]));
+    assert_eq!(report["reuse_distance"]["reuses"], 7);
+    assert_eq!(report["reuse_distance"]["median"], 0);
 }
 
 #[test]
 fn accesses_of_any_alignment_are_followed_across_the_shadows_chunks() {
+    const MEGABYTE: u32 = 1 << 20;
+    // The widest read, of 16 bytes, goes this far past its offset.
+    const OVERHANG: u32 = 15;
+
     let sandbox = sandbox(&["straddles.c"]);
     let report = counts(&sandbox, "bf-clang -O2 -bf-unique-bytes straddles.c && ./a.out");
-    assert_eq!(report["totals"]["unique_bytes"], (1 << 20) + 15);
-    // All but the first 15 bytes of the megabyte are read 1 + 2 x 25 times.
+    assert_eq!(report["totals"]["unique_bytes"], MEGABYTE + OVERHANG);
+
+    // All but the first 15 bytes of the megabyte are read 1 + 2 x 25 times, so they make the footprint's first point.
+    let most_read = MEGABYTE - OVERHANG;
     let report = counts(&sandbox, "bf-clang -O2 -bf-mem-footprint straddles.c && ./a.out");
-    assert_eq!(rows(&report["footprint"], ["bytes"]), json!([[(1 << 20) - 15], [(1 << 20) + 15]]));
+    assert_eq!(rows(&report["footprint"], &["bytes"]), json!([[most_read], [MEGABYTE + OVERHANG]]));
     let share = report["footprint"][0]["percent"].as_f64().unwrap() / 100.0;
-    assert_eq!((share * f64::from(1 << 20)).round(), f64::from((1 << 20) - 15));
+    assert_eq!((share * f64::from(MEGABYTE)).round(), f64::from(most_read));
 }
