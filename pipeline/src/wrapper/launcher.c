@@ -1,5 +1,10 @@
-// Linked into the executable of a CERE_MODE=dump build. Started by hand, that becomes `cere`, which starts it again
-// with the capturing library and afterwards packs the dump.
+// This file is linked into the executable of a CERE_MODE=dump build. When the user starts that executable, it replaces
+// itself with `cere`, which starts it again with the capture library and afterwards packs the dump.
+//
+// `linking.rs` defines these macros, all as strings:
+//   CERE                           The path of `cere`.
+//   COMMAND, REGION, INVOCATIONS   The arguments that tell `cere` what to capture.
+//   RUN_FOLDER                     The name of a variable that is set in the runs that `cere` starts.
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -7,15 +12,23 @@
 #include <string.h>
 #include <unistd.h>
 
-__attribute__((constructor(101))) static void launch(int count, char **words) {
-  if (getenv(RUN_FOLDER)) return;
-  static char itself[PATH_MAX];
-  char *first[] = {CERE, COMMAND, REGION, INVOCATIONS, itself, "--"};
-  char **all = calloc(sizeof first / sizeof *first + count + 1, sizeof *all);
-  if (all && readlink("/proc/self/exe", itself, sizeof itself - 1) > 0) {
-    memcpy(all, first, sizeof first);
-    memcpy(all + sizeof first / sizeof *first, words, count * sizeof *words);
-    execv(CERE, all);
+// 101 is the earliest priority that a program may use, so this runs before the program's own constructors. glibc gives
+// a constructor the arguments of `main`.
+__attribute__((constructor(101))) static void launch(int argc, char **argv) {
+  if (getenv(RUN_FOLDER))
+    return;
+
+  // `readlink` does not end the path with a zero, but a static array starts out full of them.
+  static char executable[PATH_MAX];
+  char *prefix[] = {CERE, COMMAND, REGION, INVOCATIONS, executable, "--"};
+  size_t prefix_length = sizeof prefix / sizeof *prefix;
+
+  // The new command line is the prefix, the program's own command line, and a null pointer.
+  char **command = calloc(prefix_length + argc + 1, sizeof *command);
+  if (command && readlink("/proc/self/exe", executable, sizeof executable - 1) > 0) {
+    memcpy(command, prefix, sizeof prefix);
+    memcpy(command + prefix_length, argv, argc * sizeof *argv);
+    execv(CERE, command);
   }
   fprintf(stderr, "cere: error: cannot start %s to capture this run: %s\n", CERE, strerror(errno));
   _exit(1);
