@@ -31,7 +31,7 @@ pub fn verdict(verdict: &Verdict) {
 
 pub fn prediction(report: &Report) {
     let Some(predicted) = report.predicted_cycles else { return };
-    let say = |line: String| log::info(replay::MODULE, line);
+    let say = |line: String| log::info(replay::LOG_NAME, line);
     say(format!("Predicted cycles for region: {}", report.region));
     for replayed in &report.invocations {
         let cycles = replayed.cycles.float();

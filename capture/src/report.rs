@@ -7,7 +7,7 @@ use crate::folder::Folder;
 use crate::identity::Identity;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::journal::{Count, Header, MAX_WORDS};
-use cere_dumps_format::machine::CoreTime;
+use cere_machine::CoreTime;
 use cere_process::PAGE;
 use cere_process::arch::clock;
 use cere_process::heap::SharedWords;

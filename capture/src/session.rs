@@ -3,8 +3,8 @@
 use crate::folder::Folder;
 use crate::identity::Identity;
 use cere_dumps_format::envelope::Record;
-use cere_dumps_format::environment;
 use cere_dumps_format::plan::{PLAN_FILE, RUN_FOLDER, RunPlan};
+use cere_environment as environment;
 use cere_process::sys::{Errno, File, Result};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;

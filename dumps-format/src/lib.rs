@@ -8,12 +8,10 @@
 pub mod codelet;
 pub mod dump;
 pub mod envelope;
-pub mod environment;
 mod error;
 #[cfg(feature = "store")]
 pub mod extras;
 pub mod journal;
-pub mod machine;
 pub mod marks;
 pub mod plan;
 pub mod region;

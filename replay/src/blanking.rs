@@ -11,7 +11,7 @@ use crate::patch::Patch;
 use crate::replay::Replay;
 use anyhow::{Result, anyhow};
 use cere_dumps_format::Cycles;
-use cere_dumps_format::environment::BLANK;
+use cere_environment::BLANK;
 use cere_process::{Addr, Lock, Span, SpanSet, sys};
 use cere_replay_protocol::{Blanked, Fault};
 use std::ffi::{CStr, c_char};
@@ -47,7 +47,7 @@ pub fn try_without(replay: &Replay, places: &SpanSet) -> Result<Blanked> {
 
     // Once the text is back wherever neither call has written, the memory must be as the application left it.
     trial.put_text_back(&still_blank)?;
-    replay.verify(", without the environment");
+    replay.verify_with_remark(", without the environment");
     if !trial.texts.is_empty() && !trial.takes_as_long_when_blanked()? {
         end_with(Fault::Wrong("does other work without the environment".into()));
     }

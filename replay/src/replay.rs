@@ -38,9 +38,10 @@ pub struct Replay {
     /// times that are compared with its own must not either.
     pub discounts_waiting: bool,
     pub is_debugged: bool,
-    /// The first blemish that a verification has found.
-    blemish: OnceCell<Fault>,
-    has_neighbours: bool,
+    /// The first near miss that a verification has found.
+    near_miss: OnceCell<Fault>,
+    /// Whether the pages next to the dump's are in memory yet. See [`Space::add_neighbouring_pages`].
+    has_neighbouring_pages: bool,
     warmer: Warmer,
     cycles_per_second: f64,
 }
@@ -66,8 +67,8 @@ impl Replay {
             first_call: Cycles(0),
             discounts_waiting: false,
             is_debugged: false,
-            blemish: OnceCell::new(),
-            has_neighbours: false,
+            near_miss: OnceCell::new(),
+            has_neighbouring_pages: false,
             warmer,
             cycles_per_second,
         }
@@ -84,7 +85,7 @@ impl Replay {
             team.resume()?;
         }
         self.first_call = self.call(self.thunk())?;
-        self.verify("");
+        self.verify();
         match &self.dump.team {
             Some(captured) => self.use_threads(captured.threads, None),
             None => self.space.prepare_for_timing(),
@@ -99,7 +100,7 @@ impl Replay {
             team.ask_for(1)?;
         }
         self.first_call = self.call(arch::between_marks(self.thunk()))?;
-        self.verify("");
+        self.verify();
         Ok(())
     }
 
@@ -157,7 +158,7 @@ impl Replay {
         let (called, first_uses) = owners::learn(memory, &pages, || self.call(self.thunk()));
         drop(free_watch);
         called?;
-        self.verify("");
+        self.verify();
 
         if let Some(team) = &mut self.team {
             team.share_out(&first_uses);
@@ -177,7 +178,7 @@ impl Replay {
         if let Some(team) = &mut self.team {
             team.expect_only_what_changed(&self.space);
         }
-        self.verify("");
+        self.verify();
 
         for _ in 0..CALLS_TO_SETTLE {
             let before = heaps::extent();
@@ -270,9 +271,9 @@ impl Replay {
 
     /// Times the application's own code. It returns at least one time, however small the budget is.
     pub fn time(&mut self, timing: Timing) -> Result<Vec<Cycles>> {
-        if !self.has_neighbours {
-            self.has_neighbours = true;
-            self.space.add_neighbours();
+        if !self.has_neighbouring_pages {
+            self.has_neighbouring_pages = true;
+            self.space.add_neighbouring_pages();
         }
         self.wake(timing.core)?;
         let thunk = self.thunk();
@@ -294,7 +295,7 @@ impl Replay {
         (time.as_secs_f64() * self.cycles_per_second) as u64
     }
 
-    /// Compares what the last call left with the application's result. The fault is `Wrong` or `Blemished`.
+    /// Compares what the last call left with the application's result. The fault is `Wrong` or `NearMiss`.
     fn check(&self) -> Result<(), Fault> {
         let Some(team) = &self.team else {
             return self.space.check_result().map_err(Fault::Wrong);
@@ -308,29 +309,34 @@ impl Replay {
         })
     }
 
-    /// Describes how the last call's result is wrong, if it is. A blemish counts as wrong here.
+    /// Describes how the last call's result is wrong, if it is. A near miss counts as wrong here.
     pub fn wrong_result(&self) -> Option<String> {
         match self.check() {
             Ok(()) => None,
-            Err(Fault::Wrong(how) | Fault::Blemished(how)) => Some(how),
+            Err(Fault::Wrong(how) | Fault::NearMiss(how)) => Some(how),
             Err(_) => unreachable!("`check` returns no other fault"),
         }
     }
 
-    /// Ends the worker if the last call's result is wrong, and adds `when` to the message. A blemish is only noted, so
-    /// that the call is timed all the same.
-    pub fn verify(&self, when: &str) {
+    /// Ends the worker if the last call's result is wrong. A near miss is only noted, so that the call is timed all the
+    /// same.
+    pub fn verify(&self) {
+        self.verify_with_remark("");
+    }
+
+    /// Does the same, and ends the message with a remark on the circumstances of the call.
+    pub fn verify_with_remark(&self, remark: &str) {
         match self.check() {
             Ok(()) => {}
-            Err(Fault::Wrong(how)) => end_with(Fault::Wrong(how + when)),
-            Err(blemish) => {
-                self.blemish.get_or_init(|| blemish);
+            Err(Fault::Wrong(how)) => end_with(Fault::Wrong(how + remark)),
+            Err(near_miss) => {
+                self.near_miss.get_or_init(|| near_miss);
             }
         }
     }
 
-    /// Returns the first blemish that [`Self::verify`] has noted.
-    pub fn blemish(&self) -> Option<Fault> {
-        self.blemish.get().cloned()
+    /// Returns the first near miss that [`Self::verify`] has noted.
+    pub fn near_miss(&self) -> Option<Fault> {
+        self.near_miss.get().cloned()
     }
 }

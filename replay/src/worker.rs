@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::dump::Dump;
 use cere_dumps_format::envelope::Record;
-use cere_dumps_format::machine::Stopwatch;
+use cere_machine::Stopwatch;
 use cere_process::{heap, sys};
 use cere_replay_protocol::{Fault, Finding, Order, Reply, Request, Threads, Turn};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -179,16 +179,16 @@ fn serve_requests(replay: &mut Replay, codelet: &Codelet) -> Result<()> {
                 Reply::Turn(Turn { times, crowding: [before, after].concat() })
             }
             Request::Verify => {
-                replay.verify(", on a later repetition");
-                if let Some(blemish) = replay.blemish() {
-                    end_with(blemish);
+                replay.verify_with_remark(", on a later repetition");
+                if let Some(near_miss) = replay.near_miss() {
+                    end_with(near_miss);
                 }
                 DONE
             }
             Request::Threads(Threads { threads, tolerance }) => {
                 replay.use_threads(threads, tolerance)?;
-                match replay.blemish() {
-                    Some(blemish) => Reply::Finding(Finding::Rejected(blemish)),
+                match replay.near_miss() {
+                    Some(near_miss) => Reply::Finding(Finding::Rejected(near_miss)),
                     None => Reply::Finding(Finding::Passed(Vec::new())),
                 }
             }

@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
-const MODULE: &str = "ASM checker";
+const LOG_NAME: &str = "ASM checker";
 
 #[derive(clap::Args)]
 pub struct Check {
@@ -80,7 +80,7 @@ pub fn check(arguments: &Check, options: Options, json: bool) -> Result<ExitCode
 fn log_as_cere_does(outcome: &Outcome) {
     let verdict = if outcome.matching { "matching" } else { "not matching" };
     log::info(
-        MODULE,
+        LOG_NAME,
         format_args!(
             "Assembly {verdict}: Original lines = {} && replay lines = {} (error = {:?})",
             outcome.original.instructions, outcome.replay.instructions, outcome.error

@@ -16,7 +16,7 @@ use serde_json::json;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-const MODULE: &str = "Export";
+const LOG_NAME: &str = "Export";
 
 #[derive(Args)]
 pub struct Export {
@@ -82,7 +82,7 @@ fn export_codelet(
     let bytes = output.metadata()?.len();
     let file = output.to_string_lossy();
     log::info(
-        MODULE,
+        LOG_NAME,
         format_args!(
             "Wrote {} to {file} ({bytes} bytes). It needs glibc {glibc} or later. It holds pages of the program's \
              memory, with any input or key that is on them. Of the environment, it holds {held}",
@@ -108,6 +108,6 @@ fn export_ir(subject: &Subject, output: Option<&Path>, application: Option<&Appl
     let is_edited = std::fs::read(output).is_ok_and(|there| there != text.as_bytes());
     ensure!(!is_edited, "{file} exists and holds something else: remove it, or name another file");
     files::write_text(output, &text)?;
-    log::info(MODULE, format_args!("Wrote the IR of {region} to {file}"));
+    log::info(LOG_NAME, format_args!("Wrote the IR of {region} to {file}"));
     table::print_only_as_json(json, &json!({ "region": region, "file": file, "bytes": text.len() }))
 }

@@ -15,7 +15,7 @@ use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-const MODULE: &str = "Hybrid";
+const LOG_NAME: &str = "Hybrid";
 
 #[derive(Args)]
 pub struct Hybrid {
@@ -50,12 +50,15 @@ pub fn hybrid(arguments: &Hybrid, options: Options, json: bool) -> Result<ExitCo
     table::print_result(json, &outcome, render)?;
 
     if let Some(difference) = &outcome.difference {
-        log::error(MODULE, format_args!("the hybrid's results are not the plain build's. They differ in {difference}"));
+        log::error(
+            LOG_NAME,
+            format_args!("the hybrid's results are not the plain build's. They differ in {difference}"),
+        );
         return Ok(ExitCode::from(WRONG_RESULT));
     }
     if outcome.is_too_slow {
         log::error(
-            MODULE,
+            LOG_NAME,
             "the hybrid is slower than the plain build. Leave some regions out of the file, and try again",
         );
         return Ok(ExitCode::from(FINDING));

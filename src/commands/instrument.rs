@@ -6,7 +6,7 @@ use anyhow::Result;
 use cere_console::{log, table};
 use cere_dumps_format::marks::Markers;
 use cere_pipeline::Options;
-use cere_pipeline::steps::instrument::{self, MODULE, Tally};
+use cere_pipeline::steps::instrument::{self, LOG_NAME, Tally};
 use cere_pipeline::wrapper::linking;
 use serde_json::json;
 
@@ -34,7 +34,7 @@ pub fn instrument(arguments: &Instrument, options: Options, json: bool) -> Resul
     let markers = Markers { library, invocation: arguments.invocation, whole_run: false };
     let marks = instrument::build(&context, &mut application, &arguments.regions.find(&context)?, markers)?;
     if arguments.norun {
-        log::info(MODULE, "The application is built with its markers, and measures whenever it runs");
+        log::info(LOG_NAME, "The application is built with its markers, and measures whenever it runs");
         return table::print_only_as_json(json, &json!({ "regions": [] }));
     }
 

@@ -10,7 +10,7 @@ use cere_dumps_format::replay::Report;
 use cere_dumps_format::{Invocation, RegionId};
 use cere_pipeline::steps::codelet::{self, Assembled};
 use cere_pipeline::steps::export;
-use cere_pipeline::steps::replay::{self, MODULE};
+use cere_pipeline::steps::replay::{self, LOG_NAME};
 use cere_pipeline::wrapper::linking;
 use cere_pipeline::{Context, Options};
 use cere_replay_protocol::watch::{Counted, Event, USUAL_EVENTS};
@@ -80,14 +80,14 @@ pub fn replay(arguments: &Replay, options: Options, json: bool) -> Result<ExitCo
         return Ok(ExitCode::SUCCESS);
     }
 
-    let progress = Progress::start(MODULE, format_args!("Replaying {}", context.label(region)));
+    let progress = Progress::start(LOG_NAME, format_args!("Replaying {}", context.label(region)));
     let mut counted =
         replay::run_with_tools(&context, &codelet, &arguments.for_codelet(), &arguments.counters, &library)?;
     drop(progress);
     let is_whole_region = arguments.invocation.is_none();
     if replay::is_far_from_trace(&context, region, &counted.report)? && is_whole_region {
         counted.report.predicted_cycles = None;
-        log::warn(MODULE, "there is no prediction, since the replayed times are too far from the traced ones");
+        log::warn(LOG_NAME, "there is no prediction, since the replayed times are too far from the traced ones");
     }
     let report = &counted.report;
     if arguments.noinstrumentation {
@@ -126,7 +126,7 @@ fn write_codelet(context: &Context, name: &str, codelet: &Assembled, library: &[
 /// Also says why a replay is not verified.
 pub fn exit_code(context: &Context, region: RegionId, report: &Report) -> ExitCode {
     if let Some(reason) = &report.reason {
-        log::error(MODULE, format_args!("{} is not verified: {reason}", context.label(region)));
+        log::error(LOG_NAME, format_args!("{} is not verified: {reason}", context.label(region)));
     }
     if report.verified { ExitCode::SUCCESS } else { ExitCode::from(exit::WRONG_RESULT) }
 }

@@ -4,8 +4,8 @@ use crate::damage::{read_damaged, read_damaged_file};
 use crate::runner::sample;
 use cere_count::numbers::Style;
 use cere_count::options::Options;
-use cere_count_tools::profile::Profile;
-use cere_count_tools::{callgrind, merge, reports};
+use cere_count_converters::profile::Profile;
+use cere_count_converters::{callgrind, merge, reports};
 use cere_flops::sde;
 use cere_freq_kernel::{Kind, Parameter, Type};
 

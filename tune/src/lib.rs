@@ -31,7 +31,7 @@ pub mod weighted;
 pub mod winners;
 
 /// Tuning has this name in the log.
-const MODULE: &str = "Tune";
+const LOG_NAME: &str = "Tune";
 
 /// Rounds a figure to the four decimals that JSON gets.
 fn rounded(value: f64) -> f64 {

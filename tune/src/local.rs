@@ -257,7 +257,7 @@ fn series_of(answer: Result<Finding, Fault>, invocation: Invocation) -> Result<V
         Ok(Finding::Rejected(fault)) | Err(fault) => fault,
     };
     let status = match fault {
-        Fault::Wrong(_) | Fault::Blemished(_) => Status::WrongResult,
+        Fault::Wrong(_) | Fault::NearMiss(_) => Status::WrongResult,
         Fault::Strayed(_) => Status::Inconclusive,
         Fault::Crashed(_) | Fault::Failed(_) => Status::Crash,
         Fault::Late => Status::Timeout,

@@ -16,7 +16,7 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-const MODULE: &str = "Hybrid";
+const LOG_NAME: &str = "Hybrid";
 
 type Winners = BTreeMap<RegionId, Winner>;
 
@@ -80,7 +80,7 @@ pub fn ship(
         Extent::WholeFunction => tunings_of_functions(context, &winners),
     };
     if tunings.is_empty() {
-        log::warn(MODULE, "every region keeps its default flags, so the hybrid is the plain build");
+        log::warn(LOG_NAME, "every region keeps its default flags, so the hybrid is the plain build");
     }
     let demands = Demands {
         tolerance: winners::widest_tolerance(winners.values()).unwrap_or(0.0),
@@ -121,12 +121,12 @@ fn tunings_of_functions(context: &Context, winners: &Winners) -> Tunings {
         let label = context.label(region);
         let mut tuned = function_around(region, catalogue).unwrap_or(region);
         if let Some(reason) = &catalogue[tuned].site.refusal {
-            log::warn(MODULE, format_args!("{label} is built alone, because its function is refused: {reason}"));
+            log::warn(LOG_NAME, format_args!("{label} is built alone, because its function is refused: {reason}"));
             tuned = region;
         }
         let tuning = tunings.entry(tuned).or_insert_with(|| winner.tuning());
         if tuning.cells != winner.cells {
-            log::warn(MODULE, format_args!("{label} gets the flags of another region of its function"));
+            log::warn(LOG_NAME, format_args!("{label} gets the flags of another region of its function"));
         }
     }
     tunings

@@ -1,6 +1,6 @@
 //! Chooses the number of threads that a parallel region's variants are timed with.
 
-use crate::MODULE;
+use crate::LOG_NAME;
 use crate::subject::Subject;
 use anyhow::{Context, Result, bail};
 use cere_console::log;
@@ -29,7 +29,7 @@ pub fn choose_fastest(
         if has_withheld_speedup {
             bail!("the fastest number of threads cannot be told: {doubt}");
         }
-        log::warn(MODULE, format_args!("{label}: {doubt}"));
+        log::warn(LOG_NAME, format_args!("{label}: {doubt}"));
     }
 
     let asked_for = rows.iter().filter(|row| counts.0.contains(&row.threads));

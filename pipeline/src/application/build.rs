@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::SystemTime;
 
-pub(super) const MODULE: &str = "Build";
+pub(super) const LOG_NAME: &str = "Build";
 
 /// What stands in the build folder now.
 #[derive(Serialize, Deserialize)]
@@ -95,9 +95,14 @@ pub fn prepare_folder(folder: &Path, plan: &BuildPlan) -> Result<()> {
     Ok(std::os::unix::fs::symlink(payloads::PLUGIN.unpack()?, folder.join(wrapper::PLUGIN))?)
 }
 
-/// Cleans and builds, with `variables` added to the commands' environment. `what` tells the user what for.
-pub fn build_with(project: &Project, plan: &BuildPlan, what: &str, variables: &[(&str, &OsStr)]) -> Result<Outcome> {
-    let _progress = Progress::start(MODULE, what);
+/// Cleans and builds, with `variables` added to the commands' environment. `activity` tells the user what for.
+pub fn build_with(
+    project: &Project,
+    plan: &BuildPlan,
+    activity: &str,
+    variables: &[(&str, &OsStr)],
+) -> Result<Outcome> {
+    let _progress = Progress::start(LOG_NAME, activity);
     let scratch = project.store.scratch()?;
     let folder = scratch.path();
     prepare_folder(folder, plan)?;
@@ -124,7 +129,7 @@ pub fn build_with(project: &Project, plan: &BuildPlan, what: &str, variables: &[
         for flag in files::read_paths(&folder.join(wrapper::DROPPED)) {
             let flag = flag.display();
             log::warn(
-                MODULE,
+                LOG_NAME,
                 format_args!("linking without {flag}: cere needs a dynamic executable with its line tables"),
             );
         }
@@ -165,7 +170,7 @@ fn clean(project: &Project, earlier_products: &Stamps, variables: &[(&str, &OsSt
     // A failure is no error, since before the first build there may be no makefile yet.
     if !status.success() {
         products::remove(project, earlier_products)?;
-        log::warn(MODULE, format_args!("the clean command `{text}` failed ({status}). {}", shell::tail(&log)));
+        log::warn(LOG_NAME, format_args!("the clean command `{text}` failed ({status}). {}", shell::tail(&log)));
     }
     Ok(())
 }

@@ -69,9 +69,9 @@ impl ShellBuilder<'_> {
 
     pub fn outline(&mut self, planned: &BTreeSet<RegionId>, is_single_purpose: bool) -> Result<Refusals> {
         let noun = if is_single_purpose { "candidate" } else { "region" };
-        let what = format!("Building with {} outlined", log::count(planned.len(), noun));
+        let activity = format!("Building with {} outlined", log::count(planned.len(), noun));
         let plan = BuildPlan::Outline(planned.clone());
-        let outcome = self.rebuild(&plan, &what)?;
+        let outcome = self.rebuild(&plan, &activity)?;
         let refused = self.refusals(planned.iter(), outcome.units)?;
         let finished = LastBuild::finished(self.survey.id, plan, outcome.products);
         let build = LastBuild { is_single_purpose, refused, ..finished };
@@ -80,12 +80,12 @@ impl ShellBuilder<'_> {
     }
 
     pub fn build_hybrid(&mut self, regions: &BTreeMap<RegionId, Tuning>) -> Result<Vec<PathBuf>> {
-        let what = match regions.len() {
+        let activity = match regions.len() {
             0 => "Building the plain application".into(),
             count => format!("Building with {} tuned", log::count(count, "region")),
         };
         let hybrid = Hybrid { cere: std::env::current_exe()?, regions: regions.clone(), comments: Vec::new() };
-        let outcome = self.rebuild(&BuildPlan::Hybrid(hybrid), &what)?;
+        let outcome = self.rebuild(&BuildPlan::Hybrid(hybrid), &activity)?;
         if let Some((&region, reason)) = self.refusals(regions.keys(), outcome.units)?.first_key_value() {
             bail!("{} cannot have flags of its own: {reason}", self.context.label(region));
         }
@@ -93,12 +93,12 @@ impl ShellBuilder<'_> {
     }
 
     pub fn build_marked(&mut self, marks: &Marks) -> Result<Refusals> {
-        let what = format!("Building with markers around {}", log::count(marks.regions.len(), "region"));
-        let outcome = self.rebuild(&BuildPlan::Mark(marks.clone()), &what)?;
+        let activity = format!("Building with markers around {}", log::count(marks.regions.len(), "region"));
+        let outcome = self.rebuild(&BuildPlan::Mark(marks.clone()), &activity)?;
         self.refusals(marks.regions.keys(), outcome.units)
     }
 
-    fn rebuild(&mut self, plan: &BuildPlan, what: &str) -> Result<Outcome> {
+    fn rebuild(&mut self, plan: &BuildPlan, activity: &str) -> Result<Outcome> {
         let project = &self.context.project;
         if let Some(last) = LastBuild::slot(&project.store).load()? {
             // This is done beforehand too, or after a kill the executable would look like an input that has changed.

@@ -31,17 +31,17 @@ pub trait Builder {
     fn build_seconds(&self) -> f64;
 }
 
-/// Runs the build that is in place. `module` is the step under whose name messages and the run's log appear.
+/// Runs the build that is in place. `step` is the name under which messages and the run's log appear.
 pub trait Runner {
-    /// Runs with the preloaded library, which follows `plan` and reports in `folder`. `what` tells the user what for.
-    fn run(&mut self, plan: &RunPlan, folder: TempDir, module: &str, what: &str) -> Result<Run>;
+    /// Runs with the preloaded library, which follows `plan` and reports in `folder`. `activity` tells the user what for.
+    fn run(&mut self, plan: &RunPlan, folder: TempDir, step: &str, activity: &str) -> Result<Run>;
 
     /// Runs with no probe armed, for what the program prints and writes. `build` names the build in messages.
-    fn run_for_results(&mut self, module: &str, build: &str) -> Result<Results>;
+    fn run_for_results(&mut self, step: &str, build: &str) -> Result<Results>;
 
     /// The same at less than half the speed. A time with few digits can be alike in every ordinary run, and is not in
     /// this one. The build in place must not be a hybrid, which takes no orders from the preloaded library.
-    fn run_slowed(&mut self, module: &str) -> Result<Results>;
+    fn run_slowed(&mut self, step: &str) -> Result<Results>;
 }
 
 /// Something that both builds and runs.

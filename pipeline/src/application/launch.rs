@@ -59,7 +59,7 @@ pub(super) fn supervise(
     command: &mut Command,
     log: &Path,
     mark: &Path,
-    module: &str,
+    step: &str,
     stop: Option<StopCondition>,
 ) -> Result<Exit> {
     let should_stop = || stop.is_some_and(|condition| condition());
@@ -74,7 +74,7 @@ pub(super) fn supervise(
             }
         });
         let status = shell::logged_with_its_input(command, log);
-        survivors::wait(mark, module, should_stop);
+        survivors::wait(mark, step, should_stop);
         has_ended.store(true, Relaxed);
         status
     })?;
@@ -190,7 +190,7 @@ impl Launcher<'_> {
         &mut self,
         mut command: Command,
         mark: &Path,
-        module: &str,
+        step: &str,
         build: &str,
         precautions: Precautions,
     ) -> Result<WholeRun> {
@@ -203,7 +203,7 @@ impl Launcher<'_> {
         let started = Instant::now();
         let is_late = || precautions.time_limit.is_some_and(|limit| started.elapsed() > limit);
         let stop = precautions.time_limit.map(|_| &is_late as StopCondition);
-        let (exit, habits) = Habits::observe(|| supervise(&mut command, &log, mark, module, stop));
+        let (exit, habits) = Habits::observe(|| supervise(&mut command, &log, mark, step, stop));
         let exit = exit?;
         let unwatched: Vec<_> = before.iter().flat_map(|before| list_files().changed_since(before)).collect();
         let wanted = Wanted { all_inputs: false, results: true, also_written: unwatched.clone() };

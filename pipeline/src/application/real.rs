@@ -88,13 +88,13 @@ impl Application {
     }
 
     /// Runs the build that is in place with no probe armed. `build` names it in messages, and its log.
-    pub fn run_whole(&mut self, module: &str, build: &str, precautions: Precautions) -> Result<WholeRun> {
-        let _progress = Progress::start(module, format_args!("Running the {build} build"));
+    pub fn run_whole(&mut self, step: &str, build: &str, precautions: Precautions) -> Result<WholeRun> {
+        let _progress = Progress::start(step, format_args!("Running the {build} build"));
         let folder = self.context.store().scratch()?;
         let mut command = self.context.project.run_command();
         // This is the mark by which the run's processes are found when they outlive the command.
         command.env(RUN_FOLDER, folder.path());
-        self.launcher().run_whole(command, folder.path(), module, build, precautions)
+        self.launcher().run_whole(command, folder.path(), step, build, precautions)
     }
 
     /// Saves the inputs that earlier runs have changed, for a run that the caller starts by itself. The watch is attached
@@ -138,22 +138,22 @@ impl Builder for Application {
 }
 
 impl Runner for Application {
-    fn run(&mut self, plan: &RunPlan, folder: TempDir, module: &str, what: &str) -> Result<Run> {
+    fn run(&mut self, plan: &RunPlan, folder: TempDir, step: &str, activity: &str) -> Result<Run> {
         let context = &self.context;
         let mut launcher =
             Launcher { project: &context.project, inputs: &mut self.inputs, made_by_build: &self.survey.made };
-        runner::run(context, &mut launcher, plan, folder, module, what)
+        runner::run(context, &mut launcher, plan, folder, step, activity)
     }
 
-    fn run_for_results(&mut self, module: &str, build: &str) -> Result<Results> {
-        Ok(self.run_whole(module, build, Precautions::default())?.results)
+    fn run_for_results(&mut self, step: &str, build: &str) -> Result<Results> {
+        Ok(self.run_whole(step, build, Precautions::default())?.results)
     }
 
-    fn run_slowed(&mut self, module: &str) -> Result<Results> {
-        let _progress = Progress::start(module, "Running more slowly, to tell times from results");
+    fn run_slowed(&mut self, step: &str) -> Result<Results> {
+        let _progress = Progress::start(step, "Running more slowly, to tell times from results");
         let folder = self.context.store().scratch()?;
         let plan = RunPlan { regions: Vec::new(), task: Task::SlowDown };
         let command = runner::command_under(&self.context, &plan, folder.path())?;
-        Ok(self.launcher().run_whole(command, folder.path(), module, "slowed", Precautions::default())?.results)
+        Ok(self.launcher().run_whole(command, folder.path(), step, "slowed", Precautions::default())?.results)
     }
 }

@@ -57,23 +57,23 @@ pub(super) fn run(
     launcher: &mut Launcher,
     plan: &RunPlan,
     folder: TempDir,
-    module: &str,
-    what: &str,
+    step: &str,
+    activity: &str,
 ) -> Result<Run> {
     let regions = plan.regions.len();
     ensure!(regions <= MAX_REGIONS, "one run can watch {MAX_REGIONS} regions, and {regions} were named");
     // The watching library would be in every dump, so a run that concerns dumps goes by what the earlier runs did.
     let can_do_without = concerns_dumps(plan) || launcher.inputs.are_costly_to_watch();
     let is_attached = is_timed(plan) || !launcher.inputs.are_known() || !can_do_without;
-    let run = Attempt { context, plan, module, is_attached }.run(launcher, folder, what)?;
+    let run = Attempt { context, plan, step, is_attached }.run(launcher, folder, activity)?;
     if !is_timed(plan) || !launcher.inputs.are_costly_to_watch() {
         return Ok(run);
     }
 
     // Only a watched run shows which files hold the results, and only an unwatched one has the program's own times.
-    let what = format!("{what} again, without watching its files");
+    let activity = format!("{activity} again, without watching its files");
     let timed =
-        Attempt { context, plan, module, is_attached: false }.run(launcher, context.store().scratch()?, &what)?;
+        Attempt { context, plan, step, is_attached: false }.run(launcher, context.store().scratch()?, &activity)?;
     Ok(Run { results: run.results, ..timed })
 }
 
@@ -81,22 +81,22 @@ pub(super) fn run(
 struct Attempt<'a> {
     context: &'a Context,
     plan: &'a RunPlan,
-    module: &'a str,
+    step: &'a str,
     /// Whether the run tells the watch which files it reads and writes.
     is_attached: bool,
 }
 
 impl Attempt<'_> {
-    fn run(&self, launcher: &mut Launcher, folder: TempDir, what: &str) -> Result<Run> {
-        let Self { context, plan, module, is_attached } = *self;
-        let _progress = Progress::start(module, what);
+    fn run(&self, launcher: &mut Launcher, folder: TempDir, activity: &str) -> Result<Run> {
+        let Self { context, plan, step, is_attached } = *self;
+        let _progress = Progress::start(step, activity);
         let path = folder.path();
-        let log = context.store().log(&module.to_lowercase());
+        let log = context.store().log(&step.to_lowercase());
         let mut command = command_under(context, plan, path)?;
         let watch = launcher.watch(&mut command, is_attached)?;
         let has_all_dumps = || matches!(&plan.task, Task::Capture(plan) if is_concluded(plan, path));
         let stop = context.options.stop_early.then_some(&has_all_dumps as StopCondition);
-        let exit = supervise(&mut command, &log, path, module, stop)?;
+        let exit = supervise(&mut command, &log, path, step, stop)?;
 
         let processes = Process::read_all(path, plan.regions.len());
         let has_started = processes.as_ref().is_ok_and(|all| !all.is_empty());
@@ -139,7 +139,7 @@ impl Attempt<'_> {
         };
         let tail = shell::tail(log);
         log::warn(
-            self.module,
+            self.step,
             format_args!("the run was ended by {cause}; the results are of the part before that. {tail}"),
         );
         Ok(true)

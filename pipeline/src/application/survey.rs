@@ -1,6 +1,6 @@
 //! The survey: what the plain build found, and what it depended on. By that we tell without building whether it is current.
 
-use super::build::{LastBuild, MODULE, Outcome, build_with};
+use super::build::{LOG_NAME, LastBuild, Outcome, build_with};
 use super::variables::{Variables, key_of};
 use crate::catalogue::Catalogue;
 use crate::options::Reuse;
@@ -73,7 +73,7 @@ pub(crate) fn survey(project: &Project, reuse: Reuse) -> Result<Survey> {
     if let Some(known) = Survey::slot(store).load()?.filter(|_| reuse.is_allowed()) {
         match known.first_change(project) {
             None => return Ok(known),
-            Some(change) => log::info(MODULE, format_args!("Starting again, since {change}")),
+            Some(change) => log::info(LOG_NAME, format_args!("Starting again, since {change}")),
         }
     }
 

@@ -42,7 +42,7 @@ fn of_run(folder: &Path) -> Vec<Survivor> {
 }
 
 /// Waits for as long as what the run command has left behind computes, unless `is_enough` comes true first.
-pub fn wait(folder: &Path, module: &str, is_enough: impl Fn() -> bool) {
+pub fn wait(folder: &Path, step: &str, is_enough: impl Fn() -> bool) {
     let started = Instant::now();
     let mut last_change = started;
     let mut last_seen = Vec::new();
@@ -53,7 +53,7 @@ pub fn wait(folder: &Path, module: &str, is_enough: impl Fn() -> bool) {
             return;
         }
         if started.elapsed() > IDLE && !has_told {
-            log::info(module, format_args!("Waiting for process {}, which outlives the run command", now[0].id));
+            log::info(step, format_args!("Waiting for process {}, which outlives the run command", now[0].id));
             has_told = true;
         }
         if now != last_seen {

@@ -1,7 +1,7 @@
 //! Which of a region's invocations have dumps, and why others have none.
 
 use super::trace::{Trace, Traces};
-use crate::store::{Basis, RecordName, Slot, Store};
+use crate::store::{Basis, RecordName, RegionRecord, Slot, Store};
 use cere_cluster::invocations::{Cluster, Member};
 use cere_dumps_format::dump::Failure;
 use cere_dumps_format::{Cycles, Invocation, RegionId, record};
@@ -59,7 +59,7 @@ impl Captures {
     pub const USE_ONE_WORKER: &str = "if a pool shares the work out, run it with one worker";
 
     pub fn slot(store: &Store, region: RegionId) -> Slot<Self> {
-        store.slot(RecordName::Captures(region))
+        store.slot(RecordName::OfRegion(RegionRecord::Captures, region))
     }
 
     /// The place for what was captured without a trace, whose invocations are numbered otherwise.

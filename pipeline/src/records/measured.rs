@@ -1,7 +1,7 @@
 //! The times of a region's replays, each paired with a time from the application.
 
 use super::captures::{CaptureVersion, Representative};
-use crate::store::{Origin, RecordName, Slot, Store};
+use crate::store::{Origin, RecordName, RegionRecord, Slot, Store};
 use cere_cluster::pairs::Paired;
 use cere_dumps_format::replay::{Warmup, WarmupChoice};
 use cere_dumps_format::{Invocation, RegionId, record};
@@ -46,6 +46,6 @@ record!(Match, b"CEREMTCH", "matching record");
 
 impl Match {
     pub fn slot(store: &Store, region: RegionId) -> Slot<Self> {
-        store.slot(RecordName::Match(region))
+        store.slot(RecordName::OfRegion(RegionRecord::Match, region))
     }
 }

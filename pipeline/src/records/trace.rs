@@ -1,6 +1,6 @@
 //! What one run has shown of a region's invocations. Their times are in a file beside this record.
 
-use crate::store::{Origin, RecordName, Slot, Store};
+use crate::store::{Origin, RecordName, RegionRecord, Slot, Store};
 use anyhow::{Result, bail};
 use cere_cluster::invocations::Cluster;
 use cere_cluster::select::Nest;
@@ -40,7 +40,7 @@ impl Record for Trace {
 
 impl Trace {
     pub fn slot(store: &Store, region: RegionId) -> Slot<Self> {
-        store.slot(RecordName::Trace(region))
+        store.slot(RecordName::OfRegion(RegionRecord::Trace, region))
     }
 
     pub fn invocations(&self) -> u64 {

@@ -21,7 +21,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 
-const MODULE: &str = "Capture";
+const LOG_NAME: &str = "Capture";
 /// No trace has told how long an invocation takes.
 const TIMEOUT_SECONDS: u64 = 3600;
 
@@ -47,7 +47,7 @@ pub fn capture(
         })),
         // That is no error, since a build may run tools of its own, which were linked in the same way.
         None => log::warn(
-            MODULE,
+            LOG_NAME,
             format_args!(
                 "{} holds no region {name}, so nothing is captured. Check the name, and that the build compiled \
                  everything; a region behind `dlopen` needs `cere capture`",
@@ -120,7 +120,7 @@ fn save(store: &Store, name: &str, targets: &[Target], run_folder: &Path) -> Res
     for (position, &Target { invocation, .. }) in targets.iter().enumerate() {
         let path = store.dump(name, invocation);
         match writer.write(position, &path)? {
-            Some(Ok(())) => log::info(MODULE, format_args!("Saved {}", path.display())),
+            Some(Ok(())) => log::info(LOG_NAME, format_args!("Saved {}", path.display())),
             Some(Err(failure)) => failures.push(format!("invocation {invocation}: {failure}")),
             None => failures.push(format!("invocation {invocation}: the run did not reach it")),
         }

@@ -3,12 +3,13 @@
 use super::status::{self, RegionStatus, Shell, State, Status};
 use crate::keeper;
 use crate::project::Project;
-use crate::store::{RecordName, Store, Usage};
+use crate::store::{RecordName, RegionRecord, Store, Usage};
 use crate::system::files;
 use anyhow::Result;
 use cere_console::log;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use strum::IntoEnumIterator;
 
 /// Puts back the inputs of a run that was cut off, whose saved copies are in the store. The caller holds its lock.
 pub fn put_back_inputs(store: &Store) -> Result<()> {
@@ -45,14 +46,15 @@ pub fn unneeded<'a>(store: &Store, usage: &Usage<'a>, status: &Status) -> Usage<
 
 fn needed_files(store: &Store, region: &RegionStatus) -> BTreeSet<PathBuf> {
     let mut needed = region.files(store);
-    if region.trace.is_of_use() {
-        needed.insert(store.record_file(RecordName::Trace(region.id)));
-    }
-    if region.capture.is_of_use() || !region.dumps.is_empty() {
-        needed.insert(store.record_file(RecordName::Captures(region.id)));
-    }
-    if region.matching.is_of_use() {
-        needed.insert(store.record_file(RecordName::Match(region.id)));
+    for record in RegionRecord::iter() {
+        let is_needed = match record {
+            RegionRecord::Trace => region.trace.is_of_use(),
+            RegionRecord::Captures => region.capture.is_of_use() || !region.dumps.is_empty(),
+            RegionRecord::Match => region.matching.is_of_use(),
+        };
+        if is_needed {
+            needed.insert(store.record_file(RecordName::OfRegion(record, region.id)));
+        }
     }
     // A codelet that is older than every dump was made from others.
     let codelet = store.codelet(&region.name);

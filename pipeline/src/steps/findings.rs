@@ -6,7 +6,7 @@ use crate::context::Context;
 use crate::records::{CaptureVersion, Captures, Profile, Representative, Trace};
 use crate::store::{Basis, Origin, RecordName, Slot};
 use crate::system::machine::CPU;
-use crate::verdict::Verdict;
+use crate::verdict::{Status, Verdict};
 use anyhow::{Context as _, Result};
 use cere_cluster::fit::Fit;
 use cere_dumps_format::{RegionId, record};
@@ -131,7 +131,7 @@ pub(super) fn keep_verdicts(context: &Context, verdicts: &[Verdict]) -> Result<(
 pub(super) fn is_known_to_match(context: &Context, region: RegionId) -> Result<bool> {
     #[derive(Deserialize)]
     struct Kept {
-        status: String,
+        status: Status,
         error: Option<f64>,
         noise: Option<f64>,
         max_error: f64,
@@ -139,5 +139,6 @@ pub(super) fn is_known_to_match(context: &Context, region: RegionId) -> Result<b
     let Some(kept) = kept::<Kept>(context, Topic::Verdict, Some(region))? else { return Ok(false) };
     // The status may come from a release that did not count the noise, so the figures are asked again.
     let Kept { status, error, noise, max_error } = kept.value;
-    Ok(status == "matching" && error.is_some_and(|error| Fit { error, noise, outlining: 0.0 }.matches(max_error)))
+    let fit = error.map(|error| Fit { error, noise, outlining: 0.0 });
+    Ok(status == Status::Matching && fit.is_some_and(|fit| fit.matches(max_error)))
 }

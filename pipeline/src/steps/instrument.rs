@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-pub const MODULE: &str = "Instrument";
+pub const LOG_NAME: &str = "Instrument";
 
 /// One region in a run, summed over its processes and threads.
 #[derive(Serialize)]
@@ -51,7 +51,7 @@ pub fn run(context: &Context, application: &mut Application, marks: &Marks) -> R
     let project = &context.project;
     let folder = project.store.scratch()?;
     let log = project.store.log("instrument");
-    let progress = Progress::start(MODULE, "Running the application");
+    let progress = Progress::start(LOG_NAME, "Running the application");
     application.run_command(project.run_command().env(TALLY_FOLDER, folder.path()), &log)?;
     drop(progress);
     let _ = std::io::copy(&mut File::open(&log)?, &mut std::io::stderr());

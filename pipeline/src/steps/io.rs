@@ -13,7 +13,7 @@ use cere_dumps_format::{Invocation, RegionId};
 use serde::Serialize;
 use std::collections::BTreeSet;
 
-const MODULE: &str = "Io-checker";
+const LOG_NAME: &str = "Io-checker";
 
 /// One region in the JSON of `io-checker`.
 #[derive(Serialize)]
@@ -82,7 +82,7 @@ fn look_at_others(context: &Context, application: &mut impl BuildAndRun, all: &m
     let plan = RunPlan { regions: all.iter().map(|finding| finding.region).collect(), task: Task::Census };
     application.build_outlined(&plan.regions.iter().copied().collect())?;
     let what = "Looking for reads and writes in other invocations";
-    let run = application.run(&plan, context.store().scratch()?, MODULE, what)?;
+    let run = application.run(&plan, context.store().scratch()?, LOG_NAME, what)?;
     for (position, finding) in all.iter_mut().enumerate() {
         let with_io = processes::count(&run.all(), position, Count::WithIo);
         if with_io > 0 && !finding.does_io() {

@@ -18,7 +18,7 @@ use cere_console::log;
 use cere_dumps_format::RegionId;
 use cere_results::FixedText;
 
-const MODULE: &str = "Outlining";
+const LOG_NAME: &str = "Outlining";
 
 /// Runs the plain program, unless its results are known. That run is a profile too.
 pub fn learn_plain_results(context: &Context, application: &mut impl BuildAndRun) -> Result<()> {
@@ -70,14 +70,14 @@ impl<W: BuildAndRun> Search<'_, W> {
 
     /// A time limit in the run command may end the slower run, which then tells nothing.
     fn run_slowed(&mut self) -> Option<Results> {
-        self.application.run_slowed(MODULE).ok()
+        self.application.run_slowed(LOG_NAME).ok()
     }
 
     fn find_faults(&mut self, plain: Results, traced: Results, outlined: &[RegionId]) -> Result<Refusals> {
         // The outlined build is in place, so its runs are the cheapest way to see what changes from run to run.
         let mut repeats = vec![traced];
         if self.difference(&repeats, &plain).is_some() {
-            repeats.push(self.application.run_for_results(MODULE, "outlined")?);
+            repeats.push(self.application.run_for_results(LOG_NAME, "outlined")?);
         }
         if self.difference(&repeats, &plain).is_some() {
             repeats.extend(self.run_slowed());
@@ -88,16 +88,16 @@ impl<W: BuildAndRun> Search<'_, W> {
 
         // The plain run may be from another day, which only a later plain run can show.
         self.application.build_plain()?;
-        let mut reference = vec![plain, self.application.run_for_results(MODULE, "plain")?];
+        let mut reference = vec![plain, self.application.run_for_results(LOG_NAME, "plain")?];
         reference.extend(self.run_slowed());
         let Some(difference) = self.difference(&reference, &repeats[0]) else { return Ok(Refusals::new()) };
-        log::info(MODULE, format_args!("Looking for the regions whose outlining changes {difference}"));
+        log::info(LOG_NAME, format_args!("Looking for the regions whose outlining changes {difference}"));
         self.faults_among(outlined, &reference)
     }
 
     fn faults_among(&mut self, regions: &[RegionId], reference: &[Results]) -> Result<Refusals> {
         self.application.build_with_only(&regions.iter().copied().collect())?;
-        let difference = match self.application.run_for_results(MODULE, "outlined") {
+        let difference = match self.application.run_for_results(LOG_NAME, "outlined") {
             Ok(results) => self.difference(reference, &results),
             // Another result can make a program fail its own check.
             Err(error) => Some(format!("whether the run ends well: {error:#}")),

@@ -16,7 +16,7 @@ use cere_dumps_format::region::Kind;
 use cere_process::sys;
 use std::collections::{BTreeMap, BTreeSet};
 
-const MODULE: &str = "Profile";
+const LOG_NAME: &str = "Profile";
 /// A shorter run has fewer than a dozen samples, at the usual 250 a second.
 const MIN_MILLISECONDS: u64 = 50;
 const CAUSE_OF_GAP: &str = "The program gives up its core between the kernel's ticks, as one that yields on a busy machine does: \
@@ -34,7 +34,7 @@ pub fn profile(context: &Context, application: &mut impl BuildAndRun, reuse: Reu
     if profile.stacks.is_empty() {
         let used = profile.milliseconds;
         log::warn(
-            MODULE,
+            LOG_NAME,
             format_args!(
                 "the run is too short to profile ({used} ms of processor time): give it a second or more of work"
             ),
@@ -53,7 +53,7 @@ pub(super) fn known(context: &Context) -> Result<Option<Profile>> {
 pub(crate) fn sample(context: &Context, application: &mut impl BuildAndRun) -> Result<Profile> {
     application.build_plain()?;
     let plan = RunPlan { regions: Vec::new(), task: Task::Sample };
-    let run = application.run(&plan, context.store().scratch()?, MODULE, "Sampling the application")?;
+    let run = application.run(&plan, context.store().scratch()?, LOG_NAME, "Sampling the application")?;
     PlainResults::keep(context, run.results.as_ref())?;
 
     let mut samples = Samples::default();
@@ -102,7 +102,7 @@ fn add_missed_time(samples: &mut Samples, allow_busy: bool) -> Result<Option<Str
     let whose = rank.map_or("the".into(), |rank| format!("rank {rank}'s"));
     let fact = format!("the samples missed {:.0}% of {whose} processor time", 100.0 * most);
     ensure!(most <= 0.5 || (most < 1.0 && allow_busy), "{fact}. {CAUSE_OF_GAP}");
-    log::warn(MODULE, format_args!("{fact}, so sampled shares may be too low. {CAUSE_OF_GAP}"));
+    log::warn(LOG_NAME, format_args!("{fact}, so sampled shares may be too low. {CAUSE_OF_GAP}"));
     for (rank, share) in missed {
         let weights = samples.by_rank.entry(rank).or_default();
         weights.add(Vec::new(), weights.total() * share / (1.0 - share));
@@ -117,7 +117,7 @@ fn tell_of_foreign_code(samples: &Samples, all_milliseconds: u64) {
         if percent >= 50 {
             let path = String::from_utf8_lossy(path);
             let fact = format!("{percent}% of the run is in code of {path} that the wrappers did not compile");
-            log::info(MODULE, format_args!("{fact}, so its loops are no regions"));
+            log::info(LOG_NAME, format_args!("{fact}, so its loops are no regions"));
         }
     }
 }

@@ -16,7 +16,7 @@ use std::fs::File;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
-pub const MODULE: &str = "Replay";
+pub const LOG_NAME: &str = "Replay";
 /// A replay that is this many times faster or slower than the trace does other work.
 const OTHER_WORK: f64 = 4.0;
 /// That is worth a warning if the replay stands for this much of its region.
@@ -44,7 +44,7 @@ pub fn run(codelet: &Path, arguments: &[String]) -> Result<Report> {
         bail!("the replay failed ({}): {}", output.status, said.trim().trim_start_matches("error: "));
     }
     for line in said.lines() {
-        log::warn(MODULE, line.trim_start_matches("note: "));
+        log::warn(LOG_NAME, line.trim_start_matches("note: "));
     }
     serde_json::from_slice(&output.stdout).context("the codelet's answer is unreadable")
 }
@@ -103,7 +103,7 @@ pub fn is_far_from_trace(context: &Context, region: RegionId, report: &Report) -
         let stands_for = replayed.weight * member.cycles.max(replayed.cycles).float();
         if is_other_work(member.cycles, replayed.cycles) && stands_for > NOTABLE_SHARE * trace.total.float() {
             log::warn(
-                MODULE,
+                LOG_NAME,
                 format_args!(
                     "invocation {} took {} cycles in the trace, and {} now: do not trust the prediction before \
                      `cere check-matching --region {}` does",

@@ -18,7 +18,7 @@ use cere_dumps_format::region::Place;
 use cere_dumps_format::{Cycles, RegionId, trace as times_file};
 use std::collections::{BTreeMap, BTreeSet};
 
-const MODULE: &str = "Trace";
+const LOG_NAME: &str = "Trace";
 /// With more than this of the run in traced regions, threads or processes have waited in them, for each other or for a core.
 const MAX_TRACED_SHARE: f64 = 1.1;
 /// A traced run that is this much slower or faster than the plain one is worth a warning.
@@ -119,7 +119,7 @@ fn measure(context: &Context, application: &mut impl BuildAndRun, regions: &BTre
     if let Some(plain) = profile::known(context)?.filter(|plain| !plain.stacks.is_empty())
         && let Some(warning) = distortion(run.cycles(), plain.app_cycles)
     {
-        log::warn(MODULE, warning);
+        log::warn(LOG_NAME, warning);
     }
 
     let planned = Vec::from_iter(regions.iter().copied());
@@ -187,7 +187,7 @@ fn run_with_plain_results(
     let what = format!("Tracing {}", log::count(regions.len(), "region"));
     loop {
         let refusals = application.build_outlined(regions)?;
-        let mut run = application.run(&plan, context.store().scratch()?, MODULE, &what)?;
+        let mut run = application.run(&plan, context.store().scratch()?, LOG_NAME, &what)?;
         let is_as_plain = match run.results.take() {
             Some(results) => outlining::has_plain_results(context, application, results)?,
             None => true,

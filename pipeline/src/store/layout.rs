@@ -12,6 +12,9 @@ use std::path::{Path, PathBuf};
 use strum::{Display, EnumIter, IntoStaticStr};
 use tempfile::TempDir;
 
+/// The name of a dump's file, in the folder of its invocation.
+pub(super) const DUMP_FILE: &str = "dump";
+
 /// The folders that `cere` makes in `.cere`.
 #[derive(Clone, Copy, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
@@ -55,6 +58,24 @@ pub enum Topic {
     Io,
 }
 
+/// The records that each region has. `cere clean` frees those that are stale.
+#[derive(Clone, Copy, EnumIter, IntoStaticStr)]
+pub enum RegionRecord {
+    #[strum(serialize = "traces")]
+    Trace,
+    #[strum(serialize = "captures")]
+    Captures,
+    #[strum(serialize = "matches")]
+    Match,
+}
+
+impl RegionRecord {
+    /// Its folder in [`Folder::State`].
+    pub(super) fn folder(self) -> &'static str {
+        self.into()
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum RecordName {
     Survey,
@@ -66,10 +87,8 @@ pub enum RecordName {
     PlainResults,
     Outlining,
     Choice,
-    Trace(RegionId),
-    Captures(RegionId),
+    OfRegion(RegionRecord, RegionId),
     UntracedCaptures(RegionId),
-    Match(RegionId),
     /// A finding about a region, or with `None` about the whole application.
     Finding(Topic, Option<RegionId>),
     ApplicationCounts,
@@ -89,10 +108,8 @@ impl RecordName {
             Self::PlainResults => "plain-results".into(),
             Self::Outlining => "outlining".into(),
             Self::Choice => "choice".into(),
-            Self::Trace(region) => format!("traces/{region}"),
-            Self::Captures(region) => format!("captures/{region}"),
-            Self::UntracedCaptures(region) => format!("captures/{region}-untraced"),
-            Self::Match(region) => format!("matches/{region}"),
+            Self::OfRegion(record, region) => format!("{}/{region}", record.folder()),
+            Self::UntracedCaptures(region) => format!("{}/{region}-untraced", RegionRecord::Captures.folder()),
             Self::Finding(topic, Some(region)) => format!("findings/{topic}/{region}"),
             Self::Finding(topic, None) => format!("findings/{topic}/all"),
             Self::ApplicationCounts => "findings/application-counts".into(),
@@ -180,7 +197,7 @@ impl Store {
 
     /// The regions that have a trace record, current or not.
     pub fn traced_regions(&self) -> Vec<RegionId> {
-        let records = files::entries(&self.folder(Folder::State).join("traces"));
+        let records = files::entries(&self.folder(Folder::State).join(RegionRecord::Trace.folder()));
         records.filter_map(|record| u64::from_str_radix(record.file_name().to_str()?, 16).ok()).map(RegionId).collect()
     }
 
@@ -213,7 +230,7 @@ impl Store {
     }
 
     pub fn dump(&self, region: &str, invocation: Invocation) -> PathBuf {
-        self.folder(Folder::Dumps).join(format!("{region}/{invocation}/dump"))
+        self.folder(Folder::Dumps).join(format!("{region}/{invocation}/{DUMP_FILE}"))
     }
 
     /// The invocations of a region that have a folder for a dump, in order.
@@ -229,7 +246,7 @@ impl Store {
         let mut dumps = Vec::new();
         for region in std::fs::read_dir(self.folder(Folder::Dumps))? {
             for invocation in std::fs::read_dir(region?.path())? {
-                dumps.push(invocation?.path().join("dump"));
+                dumps.push(invocation?.path().join(DUMP_FILE));
             }
         }
         Ok(dumps)

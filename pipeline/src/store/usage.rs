@@ -1,6 +1,6 @@
 //! How much space the files in `.cere` take, and which of them can go.
 
-use super::layout::{DumpCompanion, Folder, RecordName, Store};
+use super::layout::{DUMP_FILE, DumpCompanion, Folder, RecordName, RegionRecord, Store};
 use crate::system::files;
 use anyhow::Result;
 use cere_dumps_format::envelope::UNFINISHED;
@@ -27,31 +27,40 @@ fn parts(path: &Path) -> Vec<&str> {
     path.iter().map(|name| name.to_str().unwrap_or_default()).collect()
 }
 
+/// Splits a path that starts inside `.cere` into one of our folders, and the names below that.
+fn locate(path: &Path) -> Option<(Folder, Vec<&str>)> {
+    Folder::iter().find_map(|folder| Some((folder, parts(path.strip_prefix(<&str>::from(folder)).ok()?))))
+}
+
 /// The dump or the trace that a file comes and goes with. Any other file is its own owner.
 fn owner(path: &Path) -> PathBuf {
-    match parts(path)[..] {
-        ["dumps", region, invocation, _, ..] => ["dumps", region, invocation, "dump"].iter().collect(),
-        ["traces", name] if let Some((region, _)) = name.split_once(".rank") => format!("traces/{region}.bin").into(),
+    let Some((folder, names)) = locate(path) else { return path.into() };
+    let in_folder = Path::new(<&str>::from(folder));
+    match (folder, &names[..]) {
+        (Folder::Dumps, [region, invocation, _, ..]) => in_folder.join(region).join(invocation).join(DUMP_FILE),
+        (Folder::Traces, [name]) if let Some((region, _)) = name.split_once(".rank") => {
+            in_folder.join(format!("{region}.bin"))
+        }
         _ => path.into(),
     }
 }
 
 /// Whether the file is a cache, or something that a killed command left.
 fn is_leftover(path: &Path) -> bool {
-    match parts(path)[..] {
-        ["tmp" | "variants", _, ..] => true,
-        [.., name] => name.starts_with(UNFINISHED),
-        [] => false,
-    }
+    let is_unfinished = parts(path).last().is_some_and(|name| name.starts_with(UNFINISHED));
+    is_unfinished || matches!(locate(path), Some((Folder::Tmp | Folder::Variants, names)) if !names.is_empty())
 }
 
 /// Whether the file is a region's result, which can be stale. Tables and the trials of `tune` are not.
 fn is_result(path: &Path) -> bool {
-    match parts(path)[..] {
-        ["blocks", _] | ["state", "traces" | "captures" | "matches", _] => true,
-        ["dumps", _, _, name, ..] => name == "dump" || DumpCompanion::iter().any(|one| <&str>::from(one) == name),
-        ["traces", name] => name.ends_with(".bin"),
-        ["replays", name] => name.ends_with(".codelet"),
+    let Some((folder, names)) = locate(path) else { return false };
+    let is_of_dump = |name: &str| name == DUMP_FILE || DumpCompanion::iter().any(|one| <&str>::from(one) == name);
+    match (folder, &names[..]) {
+        (Folder::Blocks, [_]) => true,
+        (Folder::State, [kind, _]) => RegionRecord::iter().any(|record| record.folder() == *kind),
+        (Folder::Dumps, [_, _, name, ..]) => is_of_dump(name),
+        (Folder::Traces, [name]) => name.ends_with(".bin"),
+        (Folder::Replays, [name]) => name.ends_with(".codelet"),
         _ => false,
     }
 }
@@ -124,8 +133,7 @@ impl<'a> Usage<'a> {
         let store = self.store;
         let kept =
             [store.record_file(RecordName::LastBuild), store.record_file(RecordName::Home), store.list_of_outputs()];
-        let is_ours = |path: &Path| Folder::iter().any(|folder| path.starts_with(<&str>::from(folder)));
-        self.those(|path| is_ours(path) && !kept.contains(&store.root().join(path)))
+        self.those(|path| locate(path).is_some() && !kept.contains(&store.root().join(path)))
     }
 
     /// The leftovers, and the results that none of `needed` owns. With `None`, no result is known to be stale.

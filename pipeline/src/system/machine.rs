@@ -1,8 +1,8 @@
 //! The facts about this machine that times depend on.
 
-pub use cere_dumps_format::machine::cpu_field;
+pub use cere_machine::cpu_field;
 
-use cere_dumps_format::machine::Stopwatch;
+use cere_machine::Stopwatch;
 use std::sync::LazyLock;
 use std::time::Duration;
 

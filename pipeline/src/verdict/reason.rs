@@ -5,12 +5,12 @@ use cere_dumps_format::Invocation;
 use cere_dumps_format::dump::Failure;
 use cere_dumps_format::replay::Warmup;
 use cere_replay_protocol::Fault;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 use strum::IntoStaticStr;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Status {

@@ -22,7 +22,7 @@ pub enum Fault {
     Late,
     /// With another number of threads, only a few words of the result are wrong. The times that the worker gave still
     /// hold.
-    Blemished(String),
+    NearMiss(String),
 }
 
 impl Fault {
@@ -38,7 +38,7 @@ impl Fault {
 
     fn describe(&self, subject: &str) -> String {
         match self {
-            Self::Wrong(how) | Self::Strayed(how) | Self::Crashed(how) | Self::Blemished(how) => {
+            Self::Wrong(how) | Self::Strayed(how) | Self::Crashed(how) | Self::NearMiss(how) => {
                 format!("{subject} {how}")
             }
             Self::Late => format!("{subject} did not end in time"),

@@ -17,7 +17,7 @@ pub enum Request {
     /// From now on, take [`Order`](crate::Order)s.
     TryVariants,
     /// Verify a parallel region with these threads, and go on with them. The reply is a finding, which rejects a
-    /// blemished result.
+    /// near miss.
     Threads(Threads),
     /// Give each thread of a parallel region a new heap, and verify the region on those heaps.
     OwnHeaps,

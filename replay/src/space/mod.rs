@@ -304,7 +304,7 @@ impl Space {
 
     /// Brings the [neighbours](frames::neighbours) of the dump's pages into memory. This is only for timing the
     /// application's own code, which is known not to stray into them.
-    pub fn add_neighbours(&mut self) {
+    pub fn add_neighbouring_pages(&mut self) {
         let is_taken = |page: Span| {
             let is_in_dump = self.open.contains(page.start) && !self.bridges.contains(page.start);
             is_in_dump || self.remapped.contains(page.start)

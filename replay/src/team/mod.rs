@@ -49,9 +49,9 @@ use owners::FirstUse;
 use result::{Allowance, CallAgain, Expected, Experiment};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// With another number of threads, this many wrong words for each thread are only a blemish. They may be partial sums,
+/// With another number of threads, this many wrong words for each thread are only a near miss. They may be partial sums,
 /// counts of calls, or a loop counter that is shared by mistake.
-const BLEMISHES_PER_THREAD: usize = 4;
+const NEAR_MISS_WORDS_PER_THREAD: usize = 4;
 /// How many other numbers of threads may be tried, to find out whether a word is a floating-point number.
 const SMALLER_TEAMS: usize = 3;
 
@@ -370,7 +370,7 @@ impl ReplayTeam {
         let allowance = Allowance {
             tolerance: tolerance.unwrap_or_default(),
             ignored: if is_as_captured { &SpanSet::new() } else { &self.captured.private },
-            blemishes: if self.has_captured_size() { 0 } else { BLEMISHES_PER_THREAD * larger_team },
+            near_miss_words: if self.has_captured_size() { 0 } else { NEAR_MISS_WORDS_PER_THREAD * larger_team },
         };
         let call = |threads, rounding| {
             pool::release_all();

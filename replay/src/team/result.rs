@@ -17,8 +17,8 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 const WORD: usize = 8;
-/// A result is only blemished if at most one in this many of the words that the call changes is wrong.
-const WORDS_PER_BLEMISH: usize = 1000;
+/// A result is only a near miss if at most one in this many of the words that the call changes is wrong.
+const CHANGED_WORDS_PER_WRONG_ONE: usize = 1000;
 
 /// What a team's call must leave.
 pub struct Expected {
@@ -33,8 +33,8 @@ pub struct Allowance<'a> {
     pub tolerance: Tolerance,
     /// These bytes are not compared, beside those that the dump masks.
     pub ignored: &'a SpanSet,
-    /// Up to this many wrong words make a result blemished, and not wrong.
-    pub blemishes: usize,
+    /// Up to this many wrong words make a result a near miss, and not wrong.
+    pub near_miss_words: usize,
 }
 
 /// Resets the memory, and calls the application's code with that many threads, under that rounding mode.
@@ -123,12 +123,12 @@ impl Expected {
         }
     }
 
-    /// Checks the memory after a call. The fault is `Wrong` or `Blemished`.
+    /// Checks the memory after a call. The fault is `Wrong` or `NearMiss`.
     pub fn check(&self, space: &Space, allowance: &Allowance, experiment: &Experiment) -> Result<(), Fault> {
         space.check_bridges().map_err(Fault::Wrong)?;
-        let max_blemishes = allowance.blemishes.min(self.changed_words / WORDS_PER_BLEMISH);
-        let Differences { mut wrong, near } = self.differences(space, allowance, max_blemishes)?;
-        if wrong.len() <= max_blemishes {
+        let max_wrong = allowance.near_miss_words.min(self.changed_words / CHANGED_WORDS_PER_WRONG_ONE);
+        let Differences { mut wrong, near } = self.differences(space, allowance, max_wrong)?;
+        if wrong.len() <= max_wrong {
             for word in self.without_numbers(allowance.tolerance, near, experiment)? {
                 wrong.push(WrongWord { address: word.address, difference: None });
             }
@@ -139,10 +139,10 @@ impl Expected {
         if let Some(difference) = first.difference {
             how += &format!(", a relative difference of {difference:.1e} if that is a double");
         }
-        if wrong.len() > max_blemishes {
+        if wrong.len() > max_wrong {
             return Err(Fault::Wrong(how));
         }
-        Err(Fault::Blemished(format!(
+        Err(Fault::NearMiss(format!(
             "{how}, in only {} of the {} words that it changes",
             wrong.len(),
             self.changed_words

@@ -6,9 +6,9 @@ use crate::team::Binding;
 use anyhow::{Result, bail};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::codelet::Member;
-use cere_dumps_format::machine::CoreTime;
 use cere_dumps_format::replay::{Application, Parallel, Replayed, Scaling, Warmup};
 use cere_dumps_format::team::Team;
+use cere_machine::CoreTime;
 use cere_replay_protocol::Fault;
 use std::time::Duration;
 
@@ -33,9 +33,9 @@ pub struct Row {
     pub invocations: Vec<Replayed>,
     /// Why the row is not verified.
     reason: Option<String>,
-    /// The weighted cycles of the invocations that are only blemished.
-    blemished_cycles: f64,
-    /// Whether an invocation is worse than blemished, so that the row has no time at all.
+    /// The weighted cycles of the invocations that are near misses.
+    near_miss_cycles: f64,
+    /// Whether an invocation is worse than a near miss, so that the row has no time at all.
     is_spoilt: bool,
     core_time: CoreTime,
     disturbed: bool,
@@ -59,12 +59,12 @@ impl Row {
                 repetitions: timed.times.len() as u64,
                 total_cycles: timed.times.into_iter().sum(),
             }),
-            Err(fault @ Fault::Blemished(_)) => {
+            Err(fault @ Fault::NearMiss(_)) => {
                 self.reason.get_or_insert(fault.about(invocation));
-                self.blemished_cycles += weighted_cycles;
+                self.near_miss_cycles += weighted_cycles;
             }
             Err(fault) if fault.is_wrong() || self.threads.is_some() => {
-                // The first such fault is the reason, even if a blemish came before it.
+                // The first such fault is the reason, even if a near miss came before it.
                 if !self.is_spoilt {
                     self.is_spoilt = true;
                     self.reason = Some(fault.about(invocation));
@@ -77,16 +77,16 @@ impl Row {
 
     /// Returns the weighted sum of the times, if every invocation is verified.
     pub fn predicted_cycles(&self) -> Option<Cycles> {
-        if self.reason.is_none() { self.cycles_with_blemishes() } else { None }
+        if self.reason.is_none() { self.cycles_with_near_misses() } else { None }
     }
 
-    /// Returns the weighted sum of the times, if no invocation is worse than blemished.
-    fn cycles_with_blemishes(&self) -> Option<Cycles> {
+    /// Returns the weighted sum of the times, if no invocation is worse than a near miss.
+    fn cycles_with_near_misses(&self) -> Option<Cycles> {
         if self.is_spoilt {
             return None;
         }
         let verified: f64 = self.invocations.iter().map(|replayed| replayed.weight * replayed.cycles.float()).sum();
-        Some(Cycles((verified + self.blemished_cycles).round() as u64))
+        Some(Cycles((verified + self.near_miss_cycles).round() as u64))
     }
 
     /// Returns the noise in percent, rounded up. The application's own row is the base, and has none.
@@ -94,7 +94,7 @@ impl Row {
         if self.threads.is_none() || !self.squared_noise.is_finite() {
             return None;
         }
-        let cycles = self.cycles_with_blemishes()?;
+        let cycles = self.cycles_with_near_misses()?;
         Some((1000.0 * self.squared_noise.sqrt() / cycles.float()).ceil() / 10.0)
     }
 
@@ -102,7 +102,7 @@ impl Row {
     fn scaling(&self, base: Option<Cycles>, captured_threads: u32, application: Option<&Application>) -> Scaling {
         let over_base = |cycles: Option<Cycles>| Some(cycles?.float() / base?.float());
         let ratio = over_base(self.predicted_cycles());
-        let unverified_ratio = if ratio.is_none() { over_base(self.cycles_with_blemishes()) } else { None };
+        let unverified_ratio = if ratio.is_none() { over_base(self.cycles_with_near_misses()) } else { None };
         Scaling {
             threads: self.threads.unwrap_or(captured_threads),
             verified: self.reason.is_none(),

@@ -104,7 +104,7 @@ pub fn count(replay: &mut Replay, event: &Event, calls: Calls) -> Result<Result<
             counts.push(count);
         }
     }
-    replay.verify(", while it was counted");
+    replay.verify_with_remark(", while it was counted");
     match (cere_statistics::middle_pair(counts), overhead) {
         (Some((_, upper_median)), Some(overhead)) => Ok(Ok(upper_median.saturating_sub(overhead))),
         _ => Ok(Err("the counter was in other use, or is on another kind of core: try taskset".into())),

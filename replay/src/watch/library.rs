@@ -63,7 +63,7 @@ impl TimingLibrary {
             replay.call(replay.thunk())?;
             in_timing_library(|| (self.stop)(name, false, 0, 0));
         }
-        replay.verify(", between the markers");
+        replay.verify_with_remark(", between the markers");
         in_timing_library(|| (self.close)());
         Ok(())
     }

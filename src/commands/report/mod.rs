@@ -12,7 +12,7 @@ use cere_report::page;
 use clap::Args;
 use std::path::PathBuf;
 
-const MODULE: &str = "Report";
+const LOG_NAME: &str = "Report";
 
 #[derive(Args)]
 pub struct Report {
@@ -43,10 +43,10 @@ pub fn report(arguments: Report, options: Options, json: bool) -> Result<()> {
     report.title = title;
     report.written = chrono::Local::now().format("%Y-%m-%d %H:%M").to_string();
     if let Some(change) = &report.outdated {
-        log::warn(MODULE, format_args!("{change} The report is marked as out of date"));
+        log::warn(LOG_NAME, format_args!("{change} The report is marked as out of date"));
     }
     for note in &report.notes {
-        log::info(MODULE, note);
+        log::info(LOG_NAME, note);
     }
     files::write_text(&output, &page::html(&report))?;
 

@@ -25,9 +25,9 @@ pub fn also_to(file: File) {
     let _ = FILE.set(file);
 }
 
-fn write(level: &str, module: &str, message: impl Display) {
+fn write(level: &str, step: &str, message: impl Display) {
     let time = chrono::Local::now().format("%m/%d/%Y %H:%M:%S");
-    let line = format!("{level} {time} {module} : {message}\n");
+    let line = format!("{level} {time} {step} : {message}\n");
     let print = || {
         // A closed pipe or a full disk must not hide the command's own outcome.
         let _ = std::io::stderr().write_all(line.as_bytes());
@@ -42,42 +42,42 @@ fn write(level: &str, module: &str, message: impl Display) {
     }
 }
 
-pub fn info(module: &str, message: impl Display) {
-    write("INFO", module, message);
+pub fn info(step: &str, message: impl Display) {
+    write("INFO", step, message);
 }
 
-pub fn warn(module: &str, message: impl Display) {
-    write("WARNING", module, message);
+pub fn warn(step: &str, message: impl Display) {
+    write("WARNING", step, message);
 }
 
 /// Warns, unless this process has given the same warning before.
-pub fn warn_once(module: &str, message: String) {
+pub fn warn_once(step: &str, message: String) {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if SAID.lock().is_ok_and(|mut said| said.insert(message.clone())) {
-        warn(module, message);
+        warn(step, message);
     }
 }
 
-pub fn error(module: &str, message: impl Display) {
-    write("ERROR", module, message);
+pub fn error(step: &str, message: impl Display) {
+    write("ERROR", step, message);
 }
 
 /// Logs the start of a long step. On a terminal, a clock runs for as long as this value lives.
 pub struct Progress(ProgressBar);
 
 impl Progress {
-    pub fn start(module: &str, what: impl Display) -> Self {
-        info(module, &what);
+    pub fn start(step: &str, activity: impl Display) -> Self {
+        info(step, &activity);
         let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").expect("the template is valid");
-        let bar = ProgressBar::new_spinner().with_style(style).with_message(what.to_string());
+        let bar = ProgressBar::new_spinner().with_style(style).with_message(activity.to_string());
         bar.enable_steady_tick(Duration::from_millis(250));
         *spinner() = Some(bar.clone());
         Self(bar)
     }
 
     /// Replaces the text beside the clock, and logs nothing.
-    pub fn say(&self, what: String) {
-        self.0.set_message(what);
+    pub fn say(&self, activity: String) {
+        self.0.set_message(activity);
     }
 }
 

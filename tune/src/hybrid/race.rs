@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 use std::time::Instant;
 
-pub const MODULE: &str = "Hybrid";
+pub const LOG_NAME: &str = "Hybrid";
 
 pub fn time(
     application: &mut Application,
@@ -24,7 +24,7 @@ pub fn time(
     habits: &[Habits; 2],
     runs: u32,
 ) -> Result<Timing> {
-    let _progress = Progress::start(MODULE, "Timing the two builds");
+    let _progress = Progress::start(LOG_NAME, "Timing the two builds");
     cere_turns::compare(&mut Race { application, builds, written, round: None }, habits, runs as usize)
 }
 

@@ -1,7 +1,7 @@
 //! Decides whether a hybrid is kept.
 
 use super::builds::{Builds, Tunings, is_static_program};
-use super::race::{self, MODULE};
+use super::race::{self, LOG_NAME};
 use super::sides::{Side, TwoSided};
 use anyhow::{Context, Result, ensure};
 use cere_pipeline::Application;
@@ -92,7 +92,7 @@ fn judge(application: &mut Application, regions: &Tunings, demands: Demands) -> 
         builds.leave(application, Side::Plain)?;
         application.build_plain()?;
         // A time limit in the run command may end the slower run, which then tells nothing.
-        reference.extend(application.run_slowed(MODULE).ok());
+        reference.extend(application.run_slowed(LOG_NAME).ok());
         comparison = comparer.compare(&reference, &hybrid.results);
         if comparison.difference.is_some() {
             return Ok(Trial { results: Some(comparison), ..Trial::default() });
@@ -128,7 +128,7 @@ fn is_script(path: &Path) -> bool {
 fn run_plain(application: &mut Application, builds: &mut Builds) -> Result<WholeRun> {
     builds.show(Side::Plain)?;
     let precautions = Precautions { time_limit: None, has_static_program: builds.has_static_program };
-    application.run_whole(MODULE, Side::Plain.name(), precautions)
+    application.run_whole(LOG_NAME, Side::Plain.name(), precautions)
 }
 
 /// The hybrid writes to copies of the user's files, since its results may be wrong.
@@ -138,7 +138,7 @@ fn run_unchecked_hybrid(application: &mut Application, builds: &mut Builds, plai
     builds.show(Side::Hybrid)?;
     let time_limit = Some(Duration::from_secs_f64(HANG_FACTOR * plain.habits.seconds()) + HANG_MARGIN);
     let precautions = Precautions { time_limit, has_static_program: builds.has_static_program };
-    let run = application.run_whole(MODULE, Side::Hybrid.name(), precautions)?;
+    let run = application.run_whole(LOG_NAME, Side::Hybrid.name(), precautions)?;
     files.show(Side::Plain)?;
 
     // A launcher can start a static program unseen, so it is no fault that the run shows none of the build's files.

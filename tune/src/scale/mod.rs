@@ -20,7 +20,7 @@ use predict::TracedRun;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
-const MODULE: &str = "Scale";
+const LOG_NAME: &str = "Scale";
 /// With these, a short region gets many calls, and a long one a call in each turn.
 const SAMPLING: [&str; 2] = ["--repetitions=200", "--budget=150"];
 /// A noisy machine may add this much time, which the regions share by their coverage.
@@ -133,7 +133,7 @@ fn replay_with_other_threads(
     }
     let codelet = codelet::codelet(context, application, region, traces, None, Retry::Missing)?;
     let label = context.label(region);
-    let _progress = Progress::start(MODULE, format_args!("Replaying {label}"));
+    let _progress = Progress::start(LOG_NAME, format_args!("Replaying {label}"));
     let mut arguments = replay::thread_arguments(Some(question.threads), question.tolerance);
     arguments.extend(SAMPLING.map(String::from));
     arguments.push(format!("--patience={:.0}", PATIENCE_MILLISECONDS * trace.coverage() / 100.0));
@@ -166,6 +166,6 @@ fn warn_of_doubtful_times(regions: &[ParallelRegion]) {
     if doubted >= MIN_DOUBTED
         && let Some(doubt) = regions.iter().find_map(doubt_of)
     {
-        log::warn(MODULE, format_args!("In {doubted:.0}% of the run, {doubt}"));
+        log::warn(LOG_NAME, format_args!("In {doubted:.0}% of the run, {doubt}"));
     }
 }

@@ -16,7 +16,7 @@ use crate::rows::{self, DEFAULT_ID, Row};
 use crate::sizes::Sizes;
 use crate::slurm::{Slurm, Submission};
 use crate::subject::Subject;
-use crate::{MODULE, threads};
+use crate::{LOG_NAME, threads};
 use anyhow::{Context as _, Result, ensure};
 use budget::Budget;
 use cere_console::log::{self, Progress};
@@ -147,7 +147,7 @@ impl Session {
         let skipped: BTreeSet<_> = parsed.flat_map(|flags| flags.skipped).collect();
         if !skipped.is_empty() {
             let names = Vec::from_iter(skipped).join(" ");
-            log::warn(MODULE, format_args!("skipping what is an analysis or no pass in today's LLVM: {names}"));
+            log::warn(LOG_NAME, format_args!("skipping what is an analysis or no pass in today's LLVM: {names}"));
         }
     }
 
@@ -184,9 +184,9 @@ impl Session {
     fn run_trials(&self, turn: &Turn, purpose: &str, next: impl Fn(&[Entry], usize) -> Vec<Job>) -> Result<Vec<Entry>> {
         let mut journal = Journal::open(&self.journal_path(&turn.subject, purpose), self.settings.reuse)?;
         let mut executor = self.executor(&turn.subject);
-        let progress = Progress::start(MODULE, format_args!("Trying variants of {}", turn.findings.label));
+        let progress = Progress::start(LOG_NAME, format_args!("Trying variants of {}", turn.findings.label));
         if !journal.history.is_empty() {
-            log::info(MODULE, format_args!("Keeping {}", log::count(journal.history.len(), "earlier trial")));
+            log::info(LOG_NAME, format_args!("Keeping {}", log::count(journal.history.len(), "earlier trial")));
         }
         loop {
             let jobs = next(&journal.history, executor.width());

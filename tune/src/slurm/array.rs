@@ -1,6 +1,6 @@
 //! Submits one job array, asks how it stands, and cancels it.
 
-use crate::MODULE;
+use crate::LOG_NAME;
 use anyhow::{Context, Result, bail};
 use cere_console::log;
 use cere_pipeline::system::shell;
@@ -69,7 +69,7 @@ impl Array {
         let mut cancel = array.command("scancel");
         cancel.arg(id);
         *on_interruption = Some(cancel);
-        log::info(MODULE, format_args!("Submitted job array {id} with {}", log::count(tasks, "task")));
+        log::info(LOG_NAME, format_args!("Submitted job array {id} with {}", log::count(tasks, "task")));
         Ok(array)
     }
 
@@ -94,7 +94,7 @@ impl Array {
         let listed = self.command("squeue").args(["--me", "--all", "--noheader", "--format=%F %T %r"]).output();
         let listed = listed.context("cannot run squeue")?;
         if !listed.status.success() {
-            log::warn(MODULE, format_args!("squeue failed ({}): waiting on", listed.status));
+            log::warn(LOG_NAME, format_args!("squeue failed ({}): waiting on", listed.status));
             return Ok(State::Active);
         }
         Ok(state_in_queue(&self.id, &String::from_utf8_lossy(&listed.stdout)))
@@ -111,7 +111,7 @@ impl Array {
         let reasons = Vec::from_iter(reasons).join(", ");
         let is_recent = |last: &Reminder| last.reasons == reasons && last.shown.elapsed() < REMIND_EVERY;
         if !reasons.is_empty() && !self.last_reminder.as_ref().is_some_and(is_recent) {
-            log::info(MODULE, format_args!("Job array {id} is waiting. Slurm's reason is {reasons}"));
+            log::info(LOG_NAME, format_args!("Job array {id} is waiting. Slurm's reason is {reasons}"));
             self.last_reminder = Some(Reminder { reasons, shown: Instant::now() });
         }
         Ok(())

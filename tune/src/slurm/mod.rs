@@ -6,7 +6,7 @@
 
 mod array;
 
-use crate::MODULE;
+use crate::LOG_NAME;
 use crate::compile::Compiler;
 use crate::executor::{Conditions, Executor, Recorder};
 use crate::local::Local;
@@ -161,7 +161,7 @@ impl Executor for Slurm<'_> {
                 );
             }
             if !owed.is_empty() {
-                log::warn(MODULE, format_args!("Slurm lost {}: sending again", log::count(owed.len(), "variant")));
+                log::warn(LOG_NAME, format_args!("Slurm lost {}: sending again", log::count(owed.len(), "variant")));
             }
         }
         Ok(())

@@ -4,7 +4,7 @@
 //! better or disproves it. Before we leave out a row for any other reason, we keep a copy of the file.
 
 use super::winner::{COLUMNS, HEADER, REQUIRED_COLUMNS, Winner};
-use crate::{MODULE, sheet};
+use crate::{LOG_NAME, sheet};
 use anyhow::{Context, Result};
 use cere_console::log;
 use cere_dumps_format::plan::Cells;
@@ -94,7 +94,7 @@ pub fn update(path: &Path, catalogue: Option<&Catalogue>, verdicts: Vec<Verdict>
         match fate {
             Fate::Stays => {
                 if let Some(verdict) = verdict {
-                    log::info(MODULE, format_args!("{label} keeps its earlier winner: {}", describe(&earlier)));
+                    log::info(LOG_NAME, format_args!("{label} keeps its earlier winner: {}", describe(&earlier)));
                     keeping_their_winner.insert(verdict.row.region.clone());
                 }
                 rows.push(earlier);
@@ -110,7 +110,7 @@ pub fn update(path: &Path, catalogue: Option<&Catalogue>, verdicts: Vec<Verdict>
     if !left_out.is_empty() {
         let copy = keep_copy(path)?;
         for what in left_out {
-            log::warn(MODULE, format_args!("leaving out {what}. The file as it was is in {}", copy.display()));
+            log::warn(LOG_NAME, format_args!("leaving out {what}. The file as it was is in {}", copy.display()));
         }
     }
 

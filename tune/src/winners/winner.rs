@@ -1,7 +1,7 @@
 //! One row of the file of winners.
 
 use crate::rows::DEFAULT_ID;
-use crate::{MODULE, sheet};
+use crate::{LOG_NAME, sheet};
 use anyhow::{Context, Result, anyhow, ensure};
 use cere_console::log;
 use cere_dumps_format::RegionId;
@@ -129,7 +129,7 @@ fn parse_tolerance(cell: &str, place: &str) -> Result<Option<f64>> {
 fn parse_cycles(cell: &str, place: &str) -> Option<f64> {
     let cycles = cell.parse::<f64>().ok().filter(|value| value.is_normal() && *value > 0.0);
     if cycles.is_none() && !cell.is_empty() {
-        log::warn(MODULE, format_args!("{place}: `{cell}` is no plain number of cycles, so nothing is predicted"));
+        log::warn(LOG_NAME, format_args!("{place}: `{cell}` is no plain number of cycles, so nothing is predicted"));
     }
     cycles
 }

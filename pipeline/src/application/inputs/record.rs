@@ -22,7 +22,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-const MODULE: &str = "Run";
+const LOG_NAME: &str = "Run";
 
 /// These decide how many threads a parallel region has, and which of them does what. The places of the threads are not
 /// among them, since a replay takes those from its own environment.
@@ -109,7 +109,7 @@ impl RunInputs {
     pub fn recall(project: &Project) -> Result<Option<Self>> {
         let Some(known) = Self::slot(&project.store).load()? else { return Ok(None) };
         if let Some(change) = known.first_change(project) {
-            log::info(MODULE, change);
+            log::info(LOG_NAME, change);
             return Ok(None);
         }
         Ok(Some(known))
@@ -274,7 +274,7 @@ impl RunInputs {
                 count => format!(" and {}", log::count(count, "other file")),
             };
             log::info(
-                MODULE,
+                LOG_NAME,
                 format_args!(
                     "The run changes its own input, {first}{others}. Each run is undone, with the files that it makes, so all start alike"
                 ),

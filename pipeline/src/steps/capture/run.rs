@@ -12,7 +12,7 @@ use cere_dumps_format::region::Kind;
 use cere_dumps_format::store::Store as Blocks;
 use std::collections::BTreeSet;
 
-pub const MODULE: &str = "Capture";
+pub const LOG_NAME: &str = "Capture";
 
 pub struct CaptureRun {
     pub run: Run,
@@ -47,7 +47,7 @@ impl CaptureRun {
                 parallel: parallel.into_iter().collect(),
             }),
         };
-        let run = application.run(&plan, context.store().scratch()?, MODULE, &what)?;
+        let run = application.run(&plan, context.store().scratch()?, LOG_NAME, &what)?;
         Ok(Self { run, regions: regions.into_iter().collect() })
     }
 

@@ -1,7 +1,7 @@
 //! Captures invocations that a trace has numbered.
 
 use super::packing::{self, is_portable};
-use super::run::{CaptureRun, MODULE};
+use super::run::{CaptureRun, LOG_NAME};
 use crate::application::{BuildAndRun, Run, processes};
 use crate::context::Context;
 use crate::options::{Reuse, Routines};
@@ -64,7 +64,7 @@ pub fn capture(
 
     let targets = Targets::of(&open, traces)?;
     let captured = CaptureRun::make(context, application, &targets.list, traced_commands(traces))?;
-    let progress = Progress::start(MODULE, "Compressing the dumps");
+    let progress = Progress::start(LOG_NAME, "Compressing the dumps");
     let blocks = context.store().blocks();
     let mut writer = captured.writer(context, &blocks);
     for (position_in_plan, &region) in captured.regions.iter().enumerate() {
@@ -90,7 +90,7 @@ pub fn capture(
         }
         captures.differing_counts = differing_counts(&captured.run, context.rank, position_in_plan, trace);
         if let Some(how) = captures.unsteadiness(trace) {
-            log::warn(MODULE, format_args!("the program is not repeatable: {} {how}", context.label(region)));
+            log::warn(LOG_NAME, format_args!("the program is not repeatable: {} {how}", context.label(region)));
         }
         slot.save(captures)?;
     }

@@ -19,7 +19,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 
-const MODULE: &str = "Match";
+const LOG_NAME: &str = "Match";
 /// Another run is worth its time if it may add this share to the time that the verified regions cover.
 const MIN_SHARE_FOR_A_RUN: f64 = 0.1;
 /// Workers whose dumps exceed this together are started for each pair, and ended after it.
@@ -95,7 +95,7 @@ fn pair_in_one_run(
     let replies = named_pipe(&folder.path().join(PAIR_REPLIES))?;
     std::thread::scope(|scope| {
         scope.spawn(|| server.serve(&requests, &replies));
-        let run = application.run(&plan, folder, MODULE, &what);
+        let run = application.run(&plan, folder, LOG_NAME, &what);
         (&requests).write_all([END; 3].map(u64::to_ne_bytes).as_flattened())?;
         run
     })?;

@@ -1,7 +1,7 @@
 //! `cere count` for the whole application: builds it with counters, runs it once, and sums its processes.
 
 use crate::byfl_options::BUILD_OPTIONS;
-use crate::printing::{self, MODULE};
+use crate::printing::{self, LOG_NAME};
 use anyhow::{Result, bail, ensure};
 use cere_console::log::Progress;
 use cere_console::table;
@@ -110,7 +110,7 @@ struct Sum {
 
 fn run(project: &Project, fingerprint: &mut InputFingerprint) -> Result<Sum> {
     let folder = project.store.scratch()?;
-    let _progress = Progress::start(MODULE, "Running the application");
+    let _progress = Progress::start(LOG_NAME, "Running the application");
     let log = project.store.log("count");
     fingerprint.run(project, project.run_command().env(TALLY_FOLDER, folder.path()), &log)?;
 

@@ -1,6 +1,6 @@
 //! The command lines of `cere count` and the converters.
 
-use cere_count_tools::merge::Regex;
+use cere_count_converters::merge::Regex;
 use cere_pipeline::options::DEFAULT_MAX_DUMP_BYTES;
 use clap::{Args, Subcommand};
 use std::ffi::OsString;

@@ -9,12 +9,12 @@ use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 
 /// The name under which `cere count` logs.
-pub const MODULE: &str = "Count";
+pub const LOG_NAME: &str = "Count";
 
 /// Logs the tally's warnings, and makes its report.
 pub fn warn_and_report(tally: Tally) -> Report {
     for warning in &tally.warnings {
-        log::warn(MODULE, warning);
+        log::warn(LOG_NAME, warning);
     }
     Report::of(tally)
 }

@@ -19,7 +19,7 @@ use cere_flops::{MARKER_SOURCES, sde};
 use cere_pipeline::Options;
 use cere_pipeline::system::files;
 use document::Document;
-use output::MODULE;
+use output::LOG_NAME;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -69,6 +69,6 @@ fn write_markers(folder: &Path, json: bool) -> Result<()> {
         files::write_text(&path, text)?;
         written.push(path.to_string_lossy().into_owned());
     }
-    log::info(MODULE, format_args!("The markers are in {}", folder.display()));
+    log::info(LOG_NAME, format_args!("The markers are in {}", folder.display()));
     table::print_only_as_json(json, &serde_json::json!({ "files": written }))
 }

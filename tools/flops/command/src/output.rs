@@ -7,7 +7,7 @@ use cere_pipeline::system::{files, overwrite};
 use std::path::Path;
 
 /// The name under which `cere flops` logs.
-pub const MODULE: &str = "Flops";
+pub const LOG_NAME: &str = "Flops";
 /// Our text and our JSON start like this. We replace no file that starts otherwise.
 const OUR_OPENINGS: [&str; 2] = ["Version: 1.1\n", "{\"threads\":["];
 
@@ -29,7 +29,7 @@ pub fn check_writable(path: &Path) -> Result<()> {
 /// Logs the document's warnings, and writes it.
 pub fn publish(document: &Document, output: Option<&Path>, with_breakdown: bool, json: bool) -> Result<()> {
     for warning in &document.report.warnings {
-        log::warn(MODULE, warning);
+        log::warn(LOG_NAME, warning);
     }
     let text = if json { serde_json::to_string(document)? } else { document.text(with_breakdown) };
     match output {

@@ -2,7 +2,7 @@
 
 use crate::arguments::Arguments;
 use crate::document::Document;
-use crate::output::{self, MODULE};
+use crate::output::{self, LOG_NAME};
 use anyhow::Result;
 use cere_console::log;
 use cere_flops::{End, Run, Sections};
@@ -33,13 +33,13 @@ pub fn count(arguments: &Arguments, json: bool) -> Result<End> {
         End::Exited(code) => document.exit_code = Some(code),
         End::Killed(signal) => {
             let name = Signal::try_from(signal).map_or(format!("signal {signal}"), |known| known.to_string());
-            log::warn(MODULE, format_args!("{name} ended the command. The counts are those up to then"));
+            log::warn(LOG_NAME, format_args!("{name} ended the command. The counts are those up to then"));
             document.signal = Some(signal);
         }
     }
     output::publish(&document, output.as_deref(), arguments.breakdown, json)?;
     if let (Some(rank), Some(path)) = (rank, output) {
-        log::info(MODULE, format_args!("The counts of rank {rank} are in {}", path.display()));
+        log::info(LOG_NAME, format_args!("The counts of rank {rank} are in {}", path.display()));
     }
     Ok(end)
 }
@@ -54,7 +54,7 @@ fn sections(arguments: &Arguments) -> Option<Sections> {
 
 fn say_we_are_waiting(processes: usize) {
     log::info(
-        MODULE,
+        LOG_NAME,
         format_args!("The command has ended. Waiting for its {processes} other processes; an interrupt kills them"),
     );
 }

@@ -18,7 +18,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 
-const MODULE: &str = "Freq";
+const LOG_NAME: &str = "Freq";
 const LOG: &str = ".cere/logs/freq-run.log";
 /// The program is stopped after this many launches, because a loop that waits for a kernel's result would never end.
 const MAX_LAUNCHES: usize = 1_000_000;
@@ -114,7 +114,7 @@ fn run_program(arguments: &Arguments, compiler: &Compiler, kernel_table: &str) -
     files::write_text(&records_file, "")?;
 
     log::warn(
-        MODULE,
+        LOG_NAME,
         "the kernels do not run: a stand-in takes the GPU's place, so what the program computes from their \
          results is wrong, and so is any launch that depends on those",
     );
@@ -137,7 +137,7 @@ fn check_complete(status: ExitStatus, reports: &[Report]) -> Result<()> {
         let message = format!("later launches may be missing: {}", how_it_ended(status));
         // A program that checks its results is bound to exit with an error, so that is no failure of ours.
         ensure!(status.code().is_some(), message);
-        log::warn(MODULE, message);
+        log::warn(LOG_NAME, message);
     }
     if let Some(refused) = reports.iter().find(|report| report.status == Status::Refused)
         && let Some(reason) = &refused.reason

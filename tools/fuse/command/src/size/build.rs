@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// The name under which the command logs.
-pub const MODULE: &str = "Size";
+pub const LOG_NAME: &str = "Size";
 /// These are in the paths of the programs with which `configure` and CMake try the compiler.
 const TRIAL_MARKS: [&str; 4] = ["/conftest", "/CMakeScratch/", "/CMakeTmp/", "/CompilerId"];
 
@@ -43,7 +43,7 @@ pub fn build(arguments: &Arguments, project: &Project, technique: Technique) -> 
 
 impl Builder<'_> {
     fn compile_files(&self, files: &[PathBuf]) -> Result<Build> {
-        let _progress = Progress::start(MODULE, format_args!("Compiling with {FLAG}={}", self.technique.name()));
+        let _progress = Progress::start(LOG_NAME, format_args!("Compiling with {FLAG}={}", self.technique.name()));
         let scratch = self.project.store.scratch()?;
         let mut build = Build::new();
         for file in files {

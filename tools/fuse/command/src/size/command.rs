@@ -1,7 +1,7 @@
 //! The entry of `cere size`.
 
 use super::arguments::Arguments;
-use super::build::{self, MODULE};
+use super::build::{self, LOG_NAME};
 use super::report::Report;
 use super::{output, tables};
 use anyhow::{Context, Result};
@@ -28,7 +28,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let mut report = Report::of(&builds)?;
     output::write(&mut report, &folder, arguments.graphs)?;
     let shown = folder.strip_prefix(std::env::current_dir()?).unwrap_or(&folder);
-    log::info(MODULE, format_args!("The tables and plots are in {}", Path::new(".").join(shown).display()));
+    log::info(LOG_NAME, format_args!("The tables and plots are in {}", Path::new(".").join(shown).display()));
     table::print_result(json, &report, tables::render)
 }
 

@@ -1,5 +1,4 @@
-//! The facts about the machine that are stored with a time: the clock's rate, the processor, and how busy the cores
-//! were.
+//! The facts about the machine that a time depends on: the clock's rate, the processor, and how busy the cores are.
 
 use cere_process::arch::clock;
 use std::fs::File;
