@@ -109,7 +109,7 @@ impl ShellBuilder<'_> {
             }
         }
 
-        let outcome = build_with(project, plan, what, &[])?;
+        let outcome = build_with(project, plan, activity, &[])?;
         if self.survey.complete(&outcome) {
             Survey::slot(&project.store).save(self.survey)?;
         }
