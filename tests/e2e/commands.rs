@@ -1,76 +1,118 @@
-//! CERE's commands and files, step by step, and when a result is reused.
+//! `cere` takes the commands and options of the original CERE, and writes the same files. These tests run those
+//! commands one by one.
 
-use crate::sandbox::Sandbox;
+use crate::checks::{assert_contains, assert_near, assert_starts_with, list};
+use crate::sandbox::{CYCLES_HEADER, Sandbox};
 use std::os::unix::fs::PermissionsExt;
 
+/// `simulation.c` enters this loop once in each time step. Its argument is the number of steps.
 const REGION: &str = "__cere__simulation_main_19";
-const CYCLES_HEADER: &str = "Codelet Name,Call Count,CPU_CLK_UNHALTED_CORE\n";
+const STEPS: usize = 400;
 
+/// One line of a region's `.invocations` file.
+struct Representative {
+    invocation: f64,
+    weight: f64,
+    cycles: f64,
+}
+
+/// Each step needs the results of those before it, so they share one project.
 #[test]
-fn the_tutorial_s_steps_write_cere_s_files() {
-    let sandbox = Sandbox::with_program("simulation.c", "400");
+fn each_step_from_profile_to_matching_writes_cere_s_files() {
+    let sandbox = Sandbox::with_program("simulation.c", &STEPS.to_string());
+    check_profile(&sandbox);
+    let total_cycles = check_trace(&sandbox);
+    let representatives = check_clusters(&sandbox, total_cycles);
+    check_capture_and_replay(&sandbox, representatives[0].invocation);
+
+    // The steps share their builds and runs.
+    assert_eq!(sandbox.builds(), 2);
+    assert_eq!(sandbox.runs(), 3);
+
+    check_matching(&sandbox, &representatives);
+}
+
+fn check_profile(sandbox: &Sandbox) {
     sandbox.ok("cere profile --app && cere profile --regions && cere regions --estimate-cycles");
-    assert!(sandbox.read(".cere/profile/app_cycles.csv").starts_with(&format!("{CYCLES_HEADER}main,1,")));
+    assert_starts_with(&sandbox.read(".cere/profile/app_cycles.csv"), &format!("{CYCLES_HEADER}main,1,"));
     let regions = sandbox.read("regions.csv");
-    assert!(regions.starts_with(
-        "Region Name,File Name,Original Location,Function Name,Line,Coverage (self),Coverage,Cycles Estimation\r\n"
-    ));
-    assert!(
-        regions.lines().nth(1).unwrap().starts_with("__cere__simulation_main_18,")
-            && regions.contains("simulation.c,main,19,"),
-        "{regions}"
-    );
+    let header =
+        "Region Name,File Name,Original Location,Function Name,Line,Coverage (self),Coverage,Cycles Estimation\r\n";
+    assert_starts_with(&regions, header);
+    // The loop over the time steps comes first.
+    assert_starts_with(regions.lines().nth(1).unwrap(), "__cere__simulation_main_18,");
+    assert_contains(&regions, "simulation.c,main,19,");
+}
 
+/// Returns the cycles of all invocations together.
+fn check_trace(sandbox: &Sandbox) -> f64 {
     sandbox.ok(&format!("cere trace --region={REGION} && cere selectinv --region={REGION} --dump-clusters"));
+
+    // A trace has two doubles for each invocation: its cycles, and its number.
     let bytes = std::fs::read(sandbox.path(&format!(".cere/traces/{REGION}.bin"))).unwrap();
-    let trace: Vec<_> = bytes.as_chunks().0.iter().map(|&word| f64::from_ne_bytes(word)).collect();
-    let total: f64 = trace.iter().step_by(2).sum();
-    assert_eq!((trace.len(), trace[1], trace[799]), (800, 1.0, 400.0));
-    assert_eq!(sandbox.read(&format!(".cere/traces/{REGION}.csv")), format!("{CYCLES_HEADER}{REGION},400,{total}\n"));
-    assert_eq!(sandbox.ok(&format!("cere trace --region {REGION} --read 7")).stdout, format!("{}\n", trace[12]));
+    let doubles: Vec<_> = bytes.as_chunks().0.iter().map(|&word| f64::from_ne_bytes(word)).collect();
+    assert_eq!(doubles.len(), 2 * STEPS);
+    let (cycles, numbers): (Vec<f64>, Vec<f64>) = doubles.chunks(2).map(|pair| (pair[0], pair[1])).unzip();
+    assert_eq!(numbers[0], 1.0);
+    assert_eq!(numbers[STEPS - 1], STEPS as f64);
 
-    let chosen = sandbox.read(&format!(".cere/traces/{REGION}.invocations"));
-    let chosen: Vec<Vec<f64>> =
-        chosen.lines().map(|line| line.split(' ').map(|word| word.parse().unwrap()).collect()).collect();
-    assert!((chosen.iter().map(|row| row[1] * row[2]).sum::<f64>() / total - 1.0).abs() < 1e-9);
-    let members =
-        |row: &Vec<f64>| sandbox.read(&format!(".cere/traces/{REGION}_cluster{}.invocations", row[0])).lines().count();
-    assert_eq!(chosen.iter().map(members).sum::<usize>(), 400);
+    let total: f64 = cycles.iter().sum();
+    assert_eq!(
+        sandbox.read(&format!(".cere/traces/{REGION}.csv")),
+        format!("{CYCLES_HEADER}{REGION},{STEPS},{total}\n")
+    );
+    let seventh = sandbox.ok(&format!("cere trace --region {REGION} --read 7")).stdout;
+    assert_eq!(seventh, format!("{}\n", cycles[6]));
+    total
+}
 
-    let first = chosen[0][0];
+fn check_clusters(sandbox: &Sandbox, total_cycles: f64) -> Vec<Representative> {
+    let mut representatives = Vec::new();
+    for line in sandbox.read(&format!(".cere/traces/{REGION}.invocations")).lines() {
+        let fields: Vec<f64> = line.split(' ').map(|word| word.parse().unwrap()).collect();
+        representatives.push(Representative { invocation: fields[0], weight: fields[1], cycles: fields[2] });
+    }
+    let weighted_cycles: f64 = representatives.iter().map(|one| one.weight * one.cycles).sum();
+    assert_near(weighted_cycles / total_cycles, 1.0, 1e-9);
+    assert_eq!(members_of_clusters(sandbox, &representatives), STEPS);
+    representatives
+}
+
+fn members_of_clusters(sandbox: &Sandbox, representatives: &[Representative]) -> usize {
+    let files =
+        representatives.iter().map(|one| format!(".cere/traces/{REGION}_cluster{}.invocations", one.invocation));
+    files.map(|file| sandbox.read(&file).lines().count()).sum()
+}
+
+fn check_capture_and_replay(sandbox: &Sandbox, representative: f64) {
+    // The second capture has nothing left to do, which the count of runs shows.
     sandbox.ok(&format!("cere capture --region={REGION} && cere capture --region={REGION}"));
-    for invocation in [1.0, first] {
+    for invocation in [1.0, representative] {
         let dump = sandbox.path(&format!(".cere/dumps/{REGION}/{invocation}/dump"));
         assert_eq!(dump.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
-    let replayed = sandbox.ok(&format!("cere replay --region={REGION} --static --plugin-instr -lcere_rdtsc"));
-    let predicted = sandbox.read(&format!(".cere/replays/{REGION}"));
-    assert!(
-        replayed.stderr.contains(&format!("Replay : Overall predicted cycles = {predicted}"))
-            && sandbox.read("cere.log") == replayed.stderr
-    );
-    assert!(
-        sandbox
-            .read(&format!(".cere/replays/{REGION}_{first}.csv"))
-            .starts_with(&format!("{CYCLES_HEADER}{REGION},10,"))
-    );
-    assert_eq!((sandbox.builds(), sandbox.outputs().len()), (2, 3));
 
-    let check = format!("cere check-matching --region={REGION} --max-error 100 --dump-clusters");
-    let matched = sandbox.ok(&format!("rm .cere/traces/*_cluster* && {check}")).stderr;
-    assert_eq!(chosen.iter().map(members).sum::<usize>(), 400);
-    assert!(
-        matched.contains(" : MATCHING: In vitro = ")
-            && matched.contains(&format!("Invocation {first}: In vitro cycles = ")),
-        "{matched}"
-    );
-    assert!(
-        sandbox
-            .read(".cere/replays/matching_error.csv")
-            .starts_with(&format!("Codelet Name,Invivo,Invitro,Error,Exec Time\r\n{REGION},"))
-    );
-    assert_eq!(sandbox.read(".cere/replays/invocations_error.csv").lines().count(), 1 + chosen.len());
-    assert!(sandbox.ok("cere check-matching --region simulation.c:22").stderr.contains("NOT MATCHING: "));
+    let log = sandbox.ok(&format!("cere replay --region={REGION} --static --plugin-instr -lcere_rdtsc")).stderr;
+    let predicted = sandbox.read(&format!(".cere/replays/{REGION}"));
+    assert_contains(&log, &format!("Replay : Overall predicted cycles = {predicted}"));
+    assert_eq!(sandbox.read("cere.log"), log);
+    // A replay has ten repetitions by default.
+    let times = sandbox.read(&format!(".cere/replays/{REGION}_{representative}.csv"));
+    assert_starts_with(&times, &format!("{CYCLES_HEADER}{REGION},10,"));
+}
+
+fn check_matching(sandbox: &Sandbox, representatives: &[Representative]) {
+    sandbox.ok("rm .cere/traces/*_cluster*");
+    let log = sandbox.ok(&format!("cere check-matching --region={REGION} --max-error 100 --dump-clusters")).stderr;
+    assert_eq!(members_of_clusters(sandbox, representatives), STEPS);
+    assert_contains(&log, " : MATCHING: In vitro = ");
+    assert_contains(&log, &format!("Invocation {}: In vitro cycles = ", representatives[0].invocation));
+    let errors = sandbox.read(".cere/replays/matching_error.csv");
+    assert_starts_with(&errors, &format!("Codelet Name,Invivo,Invitro,Error,Exec Time\r\n{REGION},"));
+    assert_eq!(sandbox.read(".cere/replays/invocations_error.csv").lines().count(), 1 + representatives.len());
+
+    // The loop on line 22 prints.
+    assert_contains(&sandbox.ok("cere check-matching --region simulation.c:22").stderr, "NOT MATCHING: ");
     assert_eq!(sandbox.read(".cere/replays/invalid_regions"), "__cere__simulation_main_22 IO not replayable\n");
 }
 
@@ -78,90 +120,25 @@ fn the_tutorial_s_steps_write_cere_s_files() {
 fn several_regions_take_one_list_of_invocations_each() {
     let sandbox = Sandbox::with_program("simulation.c", "9");
     sandbox.ok("cere capture --region 'main_19;tree' --invocation '1,2;5'");
-    assert_eq!(
-        sandbox.ok("cd .cere/dumps && echo */*").stdout,
-        format!("{REGION}/1 {REGION}/2 __cere__simulation_tree_12/5\n")
-    );
-    assert_eq!(sandbox.outputs().len(), 3, "a plain run, a traced one, and one for all dumps");
+    let dumps = sandbox.ok("cd .cere/dumps && echo */*").stdout;
+    assert_eq!(dumps, format!("{REGION}/1 {REGION}/2 __cere__simulation_tree_12/5\n"));
+    assert_eq!(sandbox.runs(), 3, "a plain run, a traced one, and one for all dumps");
 }
 
 #[test]
 fn a_list_of_regions_may_come_from_an_editor_or_a_spreadsheet() {
     let sandbox = Sandbox::with_program("simulation.c", "9");
-    for text in [
-        format!("\u{feff}# hot\r\n\r\n  {REGION} \r\ntree # too"),
-        format!("region name;Line\n\"{REGION}\";20\n;\nsimulation.c:12;12\n"),
-    ] {
+    let from_editor = format!("\u{feff}# hot\r\n\r\n  {REGION} \r\ntree # too");
+    let from_spreadsheet = format!("region name;Line\n\"{REGION}\";20\n;\nsimulation.c:12;12\n");
+    for text in [from_editor, from_spreadsheet] {
         sandbox.write("list", &text);
-        assert_eq!(sandbox.json("cere trace --json --regions-file list")["regions"].as_array().unwrap().len(), 2);
+        let result = sandbox.json("cere trace --json --regions-file list");
+        assert_eq!(list(&result["regions"]).len(), 2);
     }
+
+    // An unknown name is reported with its line.
     sandbox.write("list", "tree\nshrub\n");
     sandbox.fails("cere trace --regions-file list", 1, &["list, line 2", "`shrub`"]);
-}
-
-#[test]
-fn a_result_is_reused_only_while_what_made_it_is_unchanged() {
-    let sandbox = Sandbox::new();
-    let source = "#include <stdio.h>\n#include \"count.h\"\nint main(void) {\n  int more; volatile int sum = scanf(\"%d\", &more);\n  \
-                  for (int call = 0; call < HEADER + FLAG + VARIABLE + more; call++)\n    for (int i = 0; i < 99; i++) sum++;\n}\n";
-    let makefile = "include flags.mk\napp: main.c\n\t$(CC) $(FLAGS) $(CFLAGS) main.c -o app\n";
-    for (name, text) in [
-        ("main.c", source),
-        ("count.h", "#define HEADER 1"),
-        ("Makefile", makefile),
-        ("flags.mk", "FLAGS=-DFLAG=10"),
-        ("input", "100"),
-    ] {
-        sandbox.write(name, text);
-    }
-    sandbox.configure("make CC=cerec", "./app <input");
-    let after = |change: &str| {
-        let before = (sandbox.builds(), sandbox.outputs().len());
-        let result =
-            sandbox.json(&format!("export CFLAGS=-DVARIABLE=1000; {change}; cere trace --json --region main.c:6"));
-        (
-            result["regions"][0]["invocations"].as_u64().unwrap(),
-            sandbox.builds() - before.0,
-            sandbox.outputs().len() - before.1,
-        )
-    };
-    // A new trace takes a plain run too, to compare its results with.
-    assert_eq!(after("true"), (1111, 2, 2));
-    assert_eq!(after("touch main.c input notes"), (1111, 0, 0));
-    assert_eq!(after("echo 200 > input"), (1211, 2, 2));
-    assert_eq!(after("echo '#define HEADER 2' > count.h"), (1212, 2, 2));
-    assert_eq!(after("echo FLAGS=-DFLAG=20 > flags.mk"), (1222, 2, 2));
-    assert_eq!(after("CFLAGS=-DVARIABLE=2000"), (2222, 2, 2));
-    // The executable is gone, and only the build is repeated.
-    sandbox.ok("rm app && CFLAGS=-DVARIABLE=2000 cere capture --region main.c:6 --invocation 2222");
-}
-
-#[test]
-fn files_that_appear_or_are_named_indirectly_count_as_changes() {
-    let sandbox = Sandbox::new();
-    let source = "#include <stdio.h>\n#include <count.h>\nint main(void) {\n  volatile int sum = 0;\n  \
-                  for (int call = 0; call < COUNT || getchar() != EOF; call++)\n    for (int i = 0; i < 99; i++) sum++;\n}\n";
-    [("main.c", source), ("second/count.h", "#define COUNT 10"), ("data/a.txt", "a"), ("b", "b")]
-        .iter()
-        .for_each(|(name, text)| sandbox.write(name, text));
-    sandbox.configure(
-        "touch main.c && cerec -Ifirst -Isecond *.c -o app",
-        "cat data/*.txt $HOME/project/b optional 2> /dev/null | ./app",
-    );
-    let after = |change: &str| {
-        sandbox.json(&format!("{change}; cere trace --json --region main.c:6"))["regions"][0]["invocations"].clone()
-    };
-    assert_eq!(after("mkdir first"), 12);
-    assert_eq!(after("printf c > data/c.txt"), 13);
-    assert_eq!(after("printf bb > b"), 14);
-    assert_eq!(after("printf o > optional"), 15);
-    assert_eq!(after("echo '#define COUNT 20' > first/count.h"), 25);
-    assert_eq!(after("sed -i 's/call = 0/call = -100/' main.c"), 125);
-    sandbox.fails(
-        "echo broken > extra.c; cere trace --region main.c:6",
-        1,
-        &["extra.c has changed", "the build command"],
-    );
 }
 
 #[test]
@@ -169,16 +146,14 @@ fn doctor_names_what_is_missing_and_its_remedy() {
     let mut sandbox = Sandbox::new();
     assert_eq!(sandbox.json("cere doctor --json")["ready"], true);
     sandbox.deny_userfaultfd = true;
-    sandbox.fails(
-        "CERE_LLVM_BIN=/nowhere cere doctor",
-        1,
-        &["apt-get install clang-", "apt-get install flang-", "captures use mprotect"],
-    );
+    let remedies = ["apt-get install clang-", "apt-get install flang-", "captures use mprotect"];
+    sandbox.fails("CERE_LLVM_BIN=/nowhere cere doctor", 1, &remedies);
 }
 
 #[test]
 fn every_option_of_cere_is_accepted() {
     let sandbox = Sandbox::new();
+    sandbox.write("flags.csv", "id,mid_end,back_end\n1,-O2,\n");
     for line in [
         "profile --app --regions -f",
         "regions --static",
@@ -199,14 +174,12 @@ fn every_option_of_cere_is_accepted() {
         "check --region a --max-error 15.0 --path . --diff-asm",
         "io-checker --regions-file list --invocation 1 -f",
     ] {
+        // A command that misses the configuration has got past its options.
         let words = shlex::try_join(line.split(' ')).unwrap();
-        sandbox.fails(
-            &format!("printf 'id,mid_end,back_end\\n1,-O2,\\n' > flags.csv; cere {words}"),
-            1,
-            &["has no cere.json"],
-        );
+        sandbox.fails(&format!("cere {words}"), 1, &["has no cere.json"]);
     }
-    sandbox.ok("cere --version && cere configure --build-cmd b --run-cmd r --clean-cmd c --multiple-trace --omp --regions-infos i");
+    sandbox.ok("cere --version");
+    sandbox.ok("cere configure --build-cmd b --run-cmd r --clean-cmd c --multiple-trace --omp --regions-infos i");
 }
 
 #[test]
@@ -215,6 +188,7 @@ fn the_table_of_regions_goes_where_configure_says() {
     sandbox.ok(
         "cere configure --build-cmd 'cerec -O2 simulation.c -o app -lm' --run-cmd './app 9' --regions-infos own.csv",
     );
-    sandbox.ok("cere regions --static && test ! -e regions.csv");
-    assert!(sandbox.read("own.csv").contains(REGION));
+    sandbox.ok("cere regions --static");
+    assert!(!sandbox.path("regions.csv").exists());
+    assert_contains(&sandbox.read("own.csv"), REGION);
 }

@@ -1,50 +1,47 @@
-//! The whole job.
+//! `cere extract` does the whole job, from the first build to the selection of codelets. These tests run it on whole
+//! programs.
 
-use crate::sandbox::{Sandbox, markers, program, region_at, repository};
-use serde_json::Value;
-
-fn marked<'a>(result: &'a Value, source: &str, marker: &str) -> &'a Value {
-    region_at(result, markers(source).into_iter().find(|found| found.1 == marker).unwrap().0)
-}
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
-}
+use crate::checks::{assert_contains, assert_near, assert_verified, list, number, text};
+use crate::sandbox::{Sandbox, program, region_at, repository};
+use serde_json::json;
 
 #[test]
-fn regions_are_chosen_by_the_rule_in_three_builds_and_five_runs() {
-    let (sandbox, source) = (Sandbox::with_program("simulation.c", "1000"), program("simulation.c"));
+fn the_hot_regions_are_chosen_judged_and_selected_in_three_builds_and_five_runs() {
+    let sandbox = Sandbox::with_program("simulation.c", "1000");
     let result = sandbox.json("cere extract --json --max-error 100");
-    assert!(sandbox.builds() <= 3 && sandbox.outputs().len() <= 5);
+    assert!(sandbox.builds() <= 3);
+    assert!(sandbox.runs() <= 5);
 
+    // Three regions can be replayed, and one prints.
     for (marker, kind, invocations) in [("mixing", "loop", 1000), ("tree", "function", 1000), ("hashing", "loop", 2000)]
     {
-        let region = marked(&result, &source, marker);
-        assert!(region["kind"] == kind && region["invocations"] == invocations, "{region:#}");
-        assert!(
-            region["verified"] == true && region["status"] == "matching" && region["selected"] == true,
-            "{region:#}"
-        );
-        let (predicted, real) = (number(&region["predicted_cycles"]), number(&region["invivo_cycles"]));
-        assert!(
-            (100.0 * (predicted - real).abs() / predicted.max(real) - number(&region["error"])).abs() < 0.01,
-            "{region:#}"
-        );
+        let region = region_at(&result, sandbox.line("simulation.c", marker));
+        assert_eq!(region["kind"], kind, "{region:#}");
+        assert_eq!(region["invocations"], invocations, "{region:#}");
+        assert_verified(region);
+        assert_eq!(region["status"], "matching", "{region:#}");
+        assert_eq!(region["selected"], true, "{region:#}");
+        let predicted = number(&region["predicted_cycles"]);
+        let real = number(&region["invivo_cycles"]);
+        let error = 100.0 * (predicted - real).abs() / predicted.max(real);
+        assert_near(number(&region["error"]), error, 0.01);
     }
-    let printing = marked(&result, &source, "printing");
-    assert!(printing["status"] == "io" && printing["reason"] == "it makes the system call `write`", "{printing:#}");
-
-    let regions = result["regions"].as_array().unwrap();
+    let printing = region_at(&result, sandbox.line("simulation.c", "printing"));
+    assert_eq!(printing["status"], "io", "{printing:#}");
+    assert_eq!(printing["reason"], "it makes the system call `write`");
+    let regions = list(&result["regions"]);
     assert_eq!(regions.len(), 4, "neither the time-step loop nor the short one: {result:#}");
-    let selected = || regions.iter().filter(|region| region["selected"] == true);
-    let coverage: f64 = selected().map(|region| number(&region["coverage"])).sum();
-    assert!((coverage - number(&result["matched_coverage"])).abs() < 0.05 && coverage <= 100.0, "{result:#}");
-    let replayed: f64 = selected()
-        .flat_map(|region| region["representatives"].as_array().unwrap())
-        .map(|one| number(&one["cycles"]))
-        .sum();
-    assert!((number(&result["app_cycles"]) / replayed - number(&result["replay_gain"])).abs() < 0.01);
 
+    // The totals follow from the figures of the selected regions, apart from rounding.
+    let selected: Vec<_> = regions.iter().filter(|region| region["selected"] == true).collect();
+    let coverage: f64 = selected.iter().map(|region| number(&region["coverage"])).sum();
+    assert_near(number(&result["matched_coverage"]), coverage, 0.05);
+    assert!(coverage <= 100.0, "{result:#}");
+    let representatives = selected.iter().flat_map(|region| list(&region["representatives"]));
+    let replayed_cycles: f64 = representatives.map(|one| number(&one["cycles"])).sum();
+    assert_near(number(&result["replay_gain"]), number(&result["app_cycles"]) / replayed_cycles, 0.01);
+
+    // Later commands give the same verdicts without building again.
     let builds = sandbox.builds();
     sandbox.fails("cere extract --strict", 3, &["simulation.c:19", "io ", "it makes the system call `write`"]);
     sandbox.fails("cere export --region simulation.c:22 -o codelet", 1, &["no verified codelet", "`write`"]);
@@ -58,92 +55,141 @@ fn an_unruly_program_in_a_script_and_a_pipeline_notices_nothing() {
     sandbox.write("run.sh", "cd \"$(dirname \"$0\")\" && ./app \"$(mktemp -u)\" | tr 1 2 && ./app\n");
     sandbox.configure("cerec -O2 unruly.c -o app", "sh run.sh | cat");
     let result = sandbox.json("cere extract --json");
-    let region = marked(&result, &program("unruly.c"), "");
-    assert!(region["verified"] == true && region["invocations"] == 16000, "{result:#}");
-    assert_eq!(sandbox.json("cere replay --json --region stir --invocation 12345")["verified"], true);
+    let region = region_at(&result, sandbox.line("unruly.c", ""));
+    assert_verified(region);
+    // The script runs the program twice, and the invocations of both processes count.
+    assert_eq!(region["invocations"], 16000, "{result:#}");
+    assert_verified(&sandbox.json("cere replay --json --region stir --invocation 12345"));
     sandbox.assert_output_unchanged();
 }
 
 #[test]
 fn a_refused_loop_is_listed_and_its_function_taken_in_a_cmake_project() {
+    let source = r#"
+        #include <cstdio>
+        [[gnu::noinline]] long step(long x) {
+          if (x == 0)
+            throw 1;
+          return x * 5 % 1000003;
+        }
+        [[gnu::noinline]] long walk(long x) { // REGION function
+          for (int i = 0; i < 100000; i++) // REGION loop
+            try {
+              x = step(x);
+            } catch (int) {
+              x = 1;
+            }
+          return x;
+        }
+        int main() {
+          long sum = 0;
+          for (int i = 0; i < 600; i++)
+            sum += walk(i);
+          std::printf("%ld\n", sum);
+        }
+    "#;
+    let cmake_lists = "
+        cmake_minimum_required(VERSION 3.16)
+        project(walk CXX)
+        add_executable(app walk.cpp)
+    ";
     let sandbox = Sandbox::new();
-    let source = "#include <cstdio>\n[[gnu::noinline]] long step(long x) { if (x == 0) throw 1; return x * 5 % 1000003; }\n\
-                  [[gnu::noinline]] long walk(long x) {\n  for (int i = 0; i < 100000; i++) try { x = step(x); } catch (int) { x = 1; }\n  return x;\n}\n\
-                  int main() { long sum = 0; for (int i = 0; i < 600; i++) sum += walk(i); std::printf(\"%ld\\n\", sum); }\n";
     sandbox.write("walk.cpp", source);
-    sandbox.write(
-        "CMakeLists.txt",
-        "cmake_minimum_required(VERSION 3.16)\nproject(walk CXX)\nadd_executable(app walk.cpp)\n",
-    );
+    sandbox.write("CMakeLists.txt", cmake_lists);
     let build = "cmake -B b -DCMAKE_BUILD_TYPE=RelWithDebInfo -DCMAKE_CXX_COMPILER=cerec++ && cmake --build b";
     let result =
         sandbox.json(&format!("cere extract --json --build-cmd '{build}' --clean-cmd 'rm -rf b' --run-cmd b/app"));
-    let (function, inner) = (region_at(&result, 3), region_at(&result, 4));
-    assert!(
-        function["kind"] == "function" && function["verified"] == true && function["invocations"] == 600,
-        "{result:#}"
-    );
-    assert!(inner["status"] == "refused" && inner["reason"].as_str().unwrap().contains("catch"), "{result:#}");
+
+    let function = region_at(&result, sandbox.line("walk.cpp", "function"));
+    assert_eq!(function["kind"], "function", "{result:#}");
+    assert_verified(function);
+    assert_eq!(function["invocations"], 600, "{result:#}");
+
+    let refused_loop = region_at(&result, sandbox.line("walk.cpp", "loop"));
+    assert_eq!(refused_loop["status"], "refused", "{result:#}");
+    assert_contains(text(&refused_loop["reason"]), "catch");
 }
 
 #[test]
 fn the_example_gives_a_codelet_that_needs_nothing_else() {
+    // The folder's name needs quoting, and the project has no clean command.
     let sandbox = Sandbox::new();
     for file in ["Makefile", "heat.c"] {
-        sandbox.write(
-            &format!("it's é/{file}"),
-            &std::fs::read_to_string(repository().join("examples/heat").join(file)).unwrap(),
-        );
+        let contents = std::fs::read_to_string(repository().join("examples/heat").join(file)).unwrap();
+        sandbox.write(&format!("it's é/{file}"), &contents);
     }
-    // With no clean command, and in a folder whose name needs quoting.
-    let done = sandbox.ok("cd it* && cere extract --build-cmd 'make CC=cerec' --run-cmd ./heat && cere export --region diffuse -o ../../codelet");
-    assert!(
-        done.stdout.lines().any(|line| line.contains(" yes ") && line.contains("__cere__heat_diffuse_")),
-        "{}",
-        done.stdout
-    );
-    let alone = sandbox.json("rm -rf it* ../.cache && env -i ../codelet --json --repetitions 3");
-    let invocations = alone["invocations"].as_array().unwrap();
-    let weighted: f64 = invocations.iter().map(|one| number(&one["weight"]) * number(&one["cycles"])).sum();
-    assert!(
-        alone["verified"] == true && (weighted / number(&alone["predicted_cycles"]) - 1.0).abs() < 1e-6,
-        "{alone:#}"
-    );
-    assert!(invocations.iter().all(|one| one["repetitions"] == 3));
+    let table = sandbox.ok("cd it* && cere extract --build-cmd 'make CC=cerec' --run-cmd ./heat").stdout;
+    let mut rows = table.lines().filter(|row| row.contains("__cere__heat_diffuse_"));
+    assert!(rows.any(|row| row.contains(" yes ")), "{table}");
+    sandbox.ok("cd it* && cere export --region diffuse -o ../../codelet");
+
+    let report = sandbox.json("rm -rf it* ../.cache && env -i ../codelet --json --repetitions 3");
+    assert_verified(&report);
+    let invocations = list(&report["invocations"]);
+    let weighted_cycles: f64 = invocations.iter().map(|one| number(&one["weight"]) * number(&one["cycles"])).sum();
+    assert_near(weighted_cycles / number(&report["predicted_cycles"]), 1.0, 1e-6);
+    for invocation in invocations {
+        assert_eq!(invocation["repetitions"], 3);
+    }
 }
 
 #[test]
 fn a_run_that_is_too_short_lists_no_regions() {
     let done = Sandbox::with_program("simulation.c", "1").ok("cere extract --json");
-    assert!(done.stderr.contains("too short"), "{}", done.stderr);
-    assert_eq!(serde_json::from_str::<Value>(&done.stdout).unwrap()["regions"], serde_json::json!([]));
+    assert_contains(&done.stderr, "too short");
+    assert_eq!(done.json()["regions"], json!([]));
 }
 
 #[test]
 fn a_region_that_writes_only_now_and_then_is_io() {
-    let sandbox = Sandbox::new();
-    let source = "#include <stdio.h>\nint main(void) {\n  volatile long sum = 0;\n  for (int call = 0; call < 3000; call++)\n    \
-                  for (int i = 0; i < 100000; i++) if ((sum += i, i == 7) && call % 5 == 0) fputs(\"x\", stderr);\n}\n";
-    sandbox.write("main.c", source);
-    sandbox.configure("cerec -O2 main.c -o app", "./app");
-    assert_eq!(region_at(&sandbox.json("cere extract --json"), 5)["status"], "io");
-    sandbox.fails("cere export --region main.c:5 -o codelet", 1, &["no verified codelet", "`write`"]);
+    let source = r#"
+        #include <stdio.h>
+        int main(void) {
+          volatile long sum = 0;
+          for (int call = 0; call < 3000; call++)
+            for (int i = 0; i < 100000; i++) { // REGION writes
+              sum += i;
+              if (i == 7 && call % 5 == 0)
+                fputs("x", stderr);
+            }
+        }
+    "#;
+    let sandbox = Sandbox::with_main(source);
+    let line = sandbox.line("main.c", "writes");
+    let result = sandbox.json("cere extract --json");
+    assert_eq!(region_at(&result, line)["status"], "io");
+    sandbox.fails(&format!("cere export --region main.c:{line} -o codelet"), 1, &["no verified codelet", "`write`"]);
 }
 
 #[test]
 fn a_waiting_parent_and_a_cancelled_thread_hide_no_time() {
-    let sandbox = Sandbox::new();
-    let source = "#include <pthread.h>\n#include <sys/wait.h>\n#include <unistd.h>\nvoid *idle(void *no) { pause(); return no; }\n\
-                  int main(void) {\n  if (fork()) return wait(0) < 0;\n  pthread_t thread; volatile long sum = 0;\n  \
-                  pthread_create(&thread, 0, idle, 0), pthread_cancel(thread), pthread_join(thread, 0);\n  \
-                  for (int call = 0; call < 3000; call++)\n    for (int i = 0; i < 100000; i++) sum += i;\n}\n";
-    sandbox.write("main.c", source);
-    sandbox.configure("cerec -O2 -pthread main.c -o app", "./app");
+    let source = r#"
+        #include <pthread.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        void *idle(void *nothing) {
+          pause();
+          return nothing;
+        }
+        int main(void) {
+          if (fork())
+            return wait(0) < 0;
+          pthread_t thread;
+          volatile long sum = 0;
+          pthread_create(&thread, 0, idle, 0);
+          pthread_cancel(thread);
+          pthread_join(thread, 0);
+          for (int call = 0; call < 3000; call++)
+            for (int i = 0; i < 100000; i++) // REGION works
+              sum += i;
+        }
+    "#;
+    let sandbox = Sandbox::with_file("main.c", source, "cerec -O2 -pthread main.c -o app", "./app");
     let result = sandbox.json("cere extract --json");
-    assert!(
-        region_at(&result, 10)["verified"] == true && number(&region_at(&result, 10)["coverage"]) > 60.0,
-        "{result:#}"
-    );
+    let region = region_at(&result, sandbox.line("main.c", "works"));
+    assert_verified(region);
+    // If the waiting counted as work, the loop would have half of the time at most.
+    assert!(number(&region["coverage"]) > 60.0, "{result:#}");
 }
 
 /// Cargo builds the example beside `cere` when it builds the workspace's tests.
@@ -157,5 +203,6 @@ fn a_program_extracts_a_codelet_through_the_library_alone() {
 
     sandbox.write("main.c", &program("simulation.c"));
     let done = sandbox.ok("example 'cerec -O2 main.c -o app' './app 1000' && ./codelet");
-    assert!(done.stdout.contains("./codelet replays") && done.stdout.contains("(main.c:"), "{done:#?}");
+    assert_contains(&done.stdout, "./codelet replays");
+    assert_contains(&done.stdout, "(main.c:");
 }

@@ -1,12 +1,16 @@
-//! Bad input gets one message that names the cause and the next step, and loses nothing.
+//! These tests give `cere` bad input. Each case must get a message that names the cause and the next step, and must
+//! lose no earlier result.
 
+use crate::checks::assert_contains;
 use crate::sandbox::Sandbox;
 
 #[test]
 fn commands_that_fail_are_explained_and_keep_earlier_results() {
     let sandbox = Sandbox::with_program("simulation.c", "9");
     sandbox.ok("cere capture --region tree");
-    let (config, runs) = (sandbox.read("cere.json"), sandbox.outputs().len());
+    let config = sandbox.read("cere.json");
+    let runs = sandbox.runs();
+
     sandbox.fails(
         "cere extract --build-cmd 'cerec absent.c'",
         1,
@@ -19,20 +23,23 @@ fn commands_that_fail_are_explained_and_keep_earlier_results() {
     );
     sandbox.fails("cere extract --run-cmd 'echo no input; exit 7'", 1, &["exit status: 7", "    no input"]);
     sandbox.fails("cere extract --run-cmd 'sleep 0'", 1, &["started no program that the wrappers compiled"]);
+
+    // The configuration is as it was, and the dump replays without another run.
     assert_eq!(sandbox.read("cere.json"), config);
     sandbox.ok("cere replay --region tree");
-    assert_eq!(sandbox.outputs().len(), runs);
+    assert_eq!(sandbox.runs(), runs);
 }
 
 #[test]
 fn a_build_that_does_not_compile_again_is_noticed() {
     let sandbox = Sandbox::with_program("simulation.c", "9");
-    sandbox.ok("cere configure --clean-cmd true --run-cmd './app 9' --build-cmd 'cerec -c -xc /dev/null; test -e app || cerec simulation.c -o app'");
+    let build = "cerec -c -xc /dev/null; test -e app || cerec simulation.c -o app";
+    sandbox.ok(&format!("cere configure --clean-cmd true --run-cmd './app 9' --build-cmd '{build}'"));
     sandbox.fails("cere trace --region tree", 1, &["did not compile", "simulation.c again", "--clean-cmd"]);
 }
 
 #[test]
-fn unknown_regions_and_invocations_are_named_with_what_exists() {
+fn a_wrong_region_invocation_or_output_file_is_explained() {
     let sandbox = Sandbox::with_program("simulation.c", "9");
     sandbox.fails(
         "cere trace --region __cere__simulaton_tree_12",
@@ -41,14 +48,18 @@ fn unknown_regions_and_invocations_are_named_with_what_exists() {
     );
     sandbox.fails("cere trace --region main_2", 1, &["fits 2 regions", "__cere__simulation_main_22"]);
     sandbox.fails("cere trace --region simulation.c:999", 1, &["no region is called"]);
+    sandbox.fails("cere trace", 2, &["--region"]);
+
+    // The program takes nine steps, and calls `tree` once in each.
     for command in ["capture --invocation 3,10", "replay --invocation 10", "trace --read 10"] {
         sandbox.fails(&format!("cere {command} --region tree"), 1, &["no invocation 10", "from 1 to 9"]);
     }
     sandbox.fails("cere capture --region tree --invocation 0", 2, &["numbered from 1"]);
+
+    // An export replaces nothing but a codelet.
     for kept in ["./app", "simulation.c", "cere.json"] {
         sandbox.fails(&format!("cere export --region tree -o {kept}"), 1, &["is no codelet"]);
     }
-    sandbox.fails("cere trace", 2, &["--region"]);
     sandbox.fails("cere export --region tree -o /dev/null", 1, &["no regular file"]);
 }
 
@@ -66,10 +77,8 @@ fn a_dump_past_the_limit_is_refused_until_the_limit_is_raised() {
 #[test]
 fn damaged_dumps_and_traces_are_named_with_the_command_that_mends_them() {
     let sandbox = Sandbox::with_program("simulation.c", "9");
-    let (replay, mend) = (
-        "cere replay --region tree --invocation 4",
-        "cere capture --force --region __cere__simulation_tree_12 --invocation 4",
-    );
+    let replay = "cere replay --region tree --invocation 4";
+    let mend = "cere capture --force --region __cere__simulation_tree_12 --invocation 4";
     sandbox.ok(replay);
     for (damage, complaint) in [
         ("truncate -s -9 .cere/dumps/*/4/dump", "cut short"),
@@ -80,7 +89,12 @@ fn damaged_dumps_and_traces_are_named_with_the_command_that_mends_them() {
         sandbox.fails(replay, 1, &[complaint, mend]);
         sandbox.ok(&format!("{mend} && {replay}"));
     }
-    sandbox.ok(&format!("truncate -s 100 .cere/dumps/*/4/dump && {} && {replay}", mend.replace("--force", "")));
+
+    // A capture notices a dump that is cut short even without `--force`.
+    sandbox.ok("truncate -s 100 .cere/dumps/*/4/dump");
+    sandbox.ok(&mend.replace("--force", ""));
+    sandbox.ok(replay);
+
     sandbox.fails(
         "truncate -s 32 .cere/traces/*.bin; cere trace --region tree --read 1",
         1,
@@ -89,53 +103,15 @@ fn damaged_dumps_and_traces_are_named_with_the_command_that_mends_them() {
 }
 
 #[test]
-fn clean_frees_the_dumps_and_the_codelet_of_a_former_trace() {
-    let sandbox = Sandbox::new();
-    // The last invocation is a cluster of its own, and each mark takes one invocation away.
-    let source = "#include <stdlib.h>\nvolatile long sum;\nint main(int count, char **words) {\n  \
-                  for (int call = 9 - atoi(words[1]); call; call--)\n    for (long i = call == 1 ? 30000000 : 100000; i; i--) sum += i;\n}\n";
-    sandbox.write("main.c", source);
-    sandbox.write("run", "./app $(ls ../marks | wc -l)");
-    sandbox.configure("cerec -O2 main.c -o app", "sh run");
-    let mark = |name: &str| {
-        let steps = "cere trace -f --region main.c:5 && cere capture --region main.c:5 && cere clean";
-        format!("mkdir -p ../marks && touch ../marks/{name} && {steps}")
-    };
-    sandbox.ok(&format!(
-        "{} && cere replay --norun --region main.c:5 && cere clean && ls .cere/replays/*.codelet",
-        mark("a")
-    ));
-    sandbox.ok(&format!("echo >> main.c && {} && ls .cere/dumps/*/7 && ! ls .cere/replays/*.codelet", mark("b")));
-    sandbox.ok(&format!("{} && ls .cere/dumps/*/6 && ! ls .cere/dumps/*/7", mark("c")));
-}
-
-#[test]
-fn dumps_share_the_pages_that_they_have_in_common() {
-    let sandbox = Sandbox::new();
-    let source = "unsigned table[500000], seed = 1;\nint main(void) {\n  for (int i = 0; i < 500000; i++) table[i] = seed = seed * 1664525 + 1;\n  \
-                  for (int call = 0; call < 9; call++)\n    for (int i = 0; i < 500000; i++) seed += table[i];\n  return !seed;\n}\n";
-    sandbox.write("main.c", source);
-    sandbox.configure("cerec -O2 main.c -o app", "./app");
-    let stored = |list: &str| -> u64 {
-        sandbox
-            .ok(&format!(
-                "cere capture -f --region main.c:5 --invocation {list} > /dev/null && cat .cere/blocks/* | wc -c"
-            ))
-            .stdout
-            .trim()
-            .parse()
-            .unwrap()
-    };
-    let one = stored("1");
-    assert!(one > 2_000_000 && stored("1,2,3,4,5,6") < one + 200_000);
-}
-
-#[test]
 fn a_missing_or_broken_configuration_is_explained() {
     let sandbox = Sandbox::new();
     sandbox.fails("cere profile", 1, &["has no cere.json", "cere configure"]);
+
+    // A colon is missing. The byte order mark is no fault.
     sandbox.write("cere.json", "\u{feff}{\"build_cmd\": \"make\",\n \"run_cmd\" \"./app\"}");
     sandbox.fails("cere extract", 1, &["cere.json is not valid", "line 2"]);
+
+    // A misspelt key gets a warning, and the build is still tried.
     sandbox.write("cere.json", r#"{"build_cmd": "CERE_MODE=dump cerec a.c", "run_cmd": "./app", "clean-cmd": "true"}"#);
     sandbox.fails("cere extract", 1, &["the key \"clean-cmd\"", "no such file or directory: 'a.c'"]);
 }
@@ -144,11 +120,23 @@ fn a_missing_or_broken_configuration_is_explained() {
 fn a_second_command_is_turned_away_and_an_interrupted_one_leaves_no_child() {
     let sandbox = Sandbox::with_program("simulation.c", "9");
     sandbox.configure("echo $$ > ../builder; exec sleep 200", "true");
-    let script = "cere profile & first=$!; until [ -s ../builder ]; do sleep 0.1; done; cere status; cere clean & second=$!; \
-                  cere configure --build-cmd a --run-cmd b & cere regions; wait $! $second; kill $first; wait $first; echo status $?; \
-                  ! grep -qs '^State:.[RS]' /proc/$(cat ../builder)/status && exit 9";
+    // Three commands try to change the project while the first one builds. The script exits with 9 if the build ends
+    // with the first command.
+    let script = "
+        cere profile & first=$!
+        until [ -s ../builder ]; do sleep 0.1; done
+        cere status
+        cere clean & second=$!
+        cere configure --build-cmd a --run-cmd b &
+        cere regions
+        wait $! $second
+        kill $first
+        wait $first
+        echo status $?
+        ! grep -qs '^State:.[RS]' /proc/$(cat ../builder)/status && exit 9";
     let done = sandbox.run(script);
-    assert!(done.code == Some(9) && done.stdout.contains("is at work.\nstatus 130"), "{done:#?}");
+    assert_eq!(done.code, Some(9), "{done:#?}");
+    assert_contains(&done.stdout, "is at work.\nstatus 130");
     assert_eq!(done.stderr.matches("another cere command is at work").count(), 3, "{done:#?}");
 }
 

@@ -1,43 +1,63 @@
-//! A result is of the program as it stands: every file and variable that the build or the run depends on is an input, and
-//! the run's inputs are as they were afterwards.
+//! A result describes the program as it stands, so every file and variable that the build or the run depends on is an
+//! input. These tests change one thing at a time, and see whether `cere` measures again.
 
+use crate::checks::{assert_contains, assert_lacks, assert_verified, integer, region_named};
 use crate::sandbox::Sandbox;
 use Source::{Measured, Reused};
 use cere_dumps_format::envelope::{Record, decode};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 
-/// A project whose loop, in line 3 of `main.c`, is entered as often as `calls` returns. That function has `body`.
-fn project(body: &str, run: &str) -> Sandbox {
+/// The loop on line 3 is entered as many times as `calls` says, so a trace shows which input the run has seen.
+const MAIN: &str = "\
+long calls(void); volatile int sum;
+int main(void) { for (long call = calls(); call; call--)
+  for (int i = 0; i < 99; i++) sum++; }
+";
+
+/// This text comes before `calls` in its file. `in` returns the number in a file, or 0 if there is no such file.
+const PRELUDE: &str = r#"
+    #include <dlfcn.h>
+    #include <fcntl.h>
+    #include <glob.h>
+    #include <stdio.h>
+    #include <stdlib.h>
+    #include <sys/mman.h>
+    #include <sys/stat.h>
+    #include <unistd.h>
+    #include <wordexp.h>
+    static long in(const char *name) {
+      long n = 0;
+      FILE *f = fopen(name, "r");
+      if (f)
+        fscanf(f, "%ld", &n);
+      return n;
+    }
+"#;
+
+/// Makes a project of `MAIN`, in which the function `calls` has this body.
+pub fn project(body: &str, run: &str) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write(
-        "main.c",
-        "long calls(void); volatile int sum;\nint main(void) { for (long call = calls(); call; call--)\n  \
-         for (int i = 0; i < 99; i++) sum++; }\n",
-    );
-    let headers =
-        ["dlfcn.h", "fcntl.h", "glob.h", "stdio.h", "stdlib.h", "sys/mman.h", "sys/stat.h", "unistd.h", "wordexp.h"];
-    let headers = headers.map(|name| format!("#include <{name}>\n")).concat();
-    let number_in = "static long in(const char *name) { long n = 0; FILE *f = fopen(name, \"r\"); \
-                     if (f) fscanf(f, \"%ld\", &n); return n; }";
-    sandbox.write("calls.c", &format!("{headers}{number_in}\nlong calls(void) {{ {body} }}\n"));
+    sandbox.write("main.c", MAIN);
+    sandbox.write("calls.c", &format!("{PRELUDE}\nlong calls(void) {{ {body} }}\n"));
     sandbox.configure("cerec -O2 main.c calls.c -o app", run);
     sandbox
 }
 
+/// A result comes either from a new run of the program or from the store.
 #[derive(Debug, PartialEq)]
-enum Source {
+pub enum Source {
     Measured,
     Reused,
 }
 
-/// The invocations that `cere` reports after `change`, and whether it ran the program for that.
+/// Runs the shell text `change` and traces the loop. Returns its number of invocations, and where that came from.
 #[track_caller]
-fn after(sandbox: &Sandbox, change: &str) -> (u64, Source) {
-    let before = sandbox.outputs().len();
+pub fn after(sandbox: &Sandbox, change: &str) -> (u64, Source) {
+    let runs_before = sandbox.runs();
     let result = sandbox.json(&format!("{change}; cere trace --json --region main.c:3"));
-    let source = if sandbox.outputs().len() > before { Measured } else { Reused };
-    (result["regions"][0]["invocations"].as_u64().unwrap(), source)
+    let source = if sandbox.runs() > runs_before { Measured } else { Reused };
+    (integer(&result["regions"][0]["invocations"]), source)
 }
 
 #[test]
@@ -45,7 +65,8 @@ fn every_file_that_the_run_reads_or_looks_for_is_an_input() {
     let sandbox = project(
         r#"char *mapped = mmap(0, 1, PROT_READ, MAP_SHARED, openat(open("data", O_DIRECTORY), "mapped", O_RDWR), 0);
         long (*plugged)(void) = dlsym(dlopen("./plugin.so", RTLD_NOW), "plugged");
-        glob_t parts = {0}; glob("data/*.part", 0, 0, &parts);
+        glob_t parts = {0};
+        glob("data/*.part", 0, 0, &parts);
         return in("deck") + in("optional") + atol(mapped) + plugged() + parts.gl_pathc + 1000 * !access("long", F_OK);"#,
         "./app",
     );
@@ -74,7 +95,9 @@ fn results_of_one_input_do_not_come_back_for_another() {
 fn a_file_that_the_run_empties_before_reading_it_is_no_input() {
     let sandbox = project(
         r#"fclose(fopen("scratch", "w+"));
-        int work = open("work", O_RDWR | O_CREAT, 0644); ftruncate(work, 0); write(work, "7", 1);
+        int work = open("work", O_RDWR | O_CREAT, 0644);
+        ftruncate(work, 0);
+        write(work, "7", 1);
         return in("scratch") + in("work");"#,
         "rm -f result; ./app; echo done > new; mv new result",
     );
@@ -86,11 +109,17 @@ fn a_file_that_the_run_empties_before_reading_it_is_no_input() {
 #[test]
 fn fortran_s_inputs_are_told_from_its_outputs_though_it_opens_both_alike() {
     let sandbox = project("long steps(void); return steps();", "./app");
-    sandbox.write(
-        "steps.f90",
-        "integer(8) function steps() bind(c)\nopen(10, file='deck')\nread(10, *) steps\nclose(10)\n\
-         open(11, file='result')\nwrite(11, '(i0)') steps\nclose(11)\nend\n",
-    );
+    let steps = "
+        integer(8) function steps() bind(c)
+          open(10, file='deck')
+          read(10, *) steps
+          close(10)
+          open(11, file='result')
+          write(11, '(i0)') steps
+          close(11)
+        end
+    ";
+    sandbox.write("steps.f90", steps);
     sandbox.configure("ceref -c steps.f90 && cerec -O2 main.c calls.c steps.o -o app", "./app");
     assert_eq!(after(&sandbox, "echo 3 > deck"), (3, Measured));
     assert_eq!(sandbox.read("result"), "3\n");
@@ -101,6 +130,7 @@ fn fortran_s_inputs_are_told_from_its_outputs_though_it_opens_both_alike() {
 
 #[test]
 fn a_variable_counts_if_it_is_asked_for_or_named_and_its_value_is_not_stored() {
+    // The comment in the source and the `trap` in the script mention variables without using them.
     let sandbox = project(
         r#"/* WINDOWID */ return SCALE * in("/dev/stdin") + (getenv("ASKED") ? atol(getenv("ASKED")) : 0);"#,
         "sh run",
@@ -116,7 +146,7 @@ fn a_variable_counts_if_it_is_asked_for_or_named_and_its_value_is_not_stored() {
     assert_eq!(after(&sandbox, "export STEPS=3 FACTOR=2"), (6, Measured));
     assert_eq!(after(&sandbox, "export STEPS=3 FACTOR=2 ASKED=10hunter2"), (16, Measured));
     sandbox.ok("! grep -r hunter2 .cere cere.log cere.json");
-    assert!(sandbox.ok("STEPS=3 FACTOR=2 cere status").stdout.contains("the variable ASKED has changed"));
+    assert_contains(&sandbox.ok("STEPS=3 FACTOR=2 cere status").stdout, "the variable ASKED has changed");
     assert_eq!(after(&sandbox, "export STEPS=3 FACTOR=2"), (6, Measured));
 }
 
@@ -130,63 +160,6 @@ fn a_program_that_path_leads_to_is_an_input() {
     assert_eq!(after(&sandbox, "PATH=$PWD/many:$PWD/few:$PATH"), (9, Measured));
 }
 
-const ADVANCE: &str = r#"long step = in("restart"); printf("%ld\n", step);
-    FILE *next = fopen("next", "w"); fprintf(next, "%ld", step + 1); fclose(next); rename("next", "restart");
-    return step + 1;"#;
-
-#[test]
-fn every_run_starts_from_the_user_s_checkpoint_and_leaves_it() {
-    let sandbox = project(ADVANCE, "./app");
-    assert_eq!(after(&sandbox, "true"), (1, Measured));
-    sandbox.ok("test ! -e restart && rm ../runs/* && printf 40 > restart && touch -d 2020-01-01 restart");
-    let first = sandbox.ok("cere trace --region main.c:3");
-    assert!(first.stderr.contains("The run changes its own input, restart."), "{first:#?}");
-    sandbox.ok("cere capture --region main.c:3 --invocation 41 && cere instrument --region main.c:3 && cere count");
-    let outputs = sandbox.outputs();
-    assert!(outputs.len() >= 4 && outputs.iter().all(|output| output == "40\n"), "{outputs:?}");
-    assert_eq!(sandbox.ok("cat restart; date -r restart +%Y").stdout, "402020\n");
-    assert_eq!(after(&sandbox, "true"), (41, Reused));
-    assert_eq!(after(&sandbox, "printf 50 > restart"), (51, Measured));
-}
-
-#[test]
-fn a_series_of_checkpoints_does_not_grow() {
-    let sandbox = project(
-        r#"long step = in("/dev/stdin"); char name[32]; sprintf(name, "step.%ld", step + 1);
-        fprintf(fopen(name, "w"), "%ld", step + 1); return step;"#,
-        "cat $(ls | grep ^step | tail -1) | ./app",
-    );
-    assert_eq!(after(&sandbox, "echo 40 > step.40"), (40, Measured));
-    assert_eq!(sandbox.ok("cere capture --region main.c:3 >&2; echo step*").stdout, "step.40\n");
-    assert_eq!(after(&sandbox, "true"), (40, Reused));
-    assert_eq!(after(&sandbox, "echo 41 > step.41"), (41, Measured));
-}
-
-#[test]
-fn a_checkpoint_is_put_back_when_cere_is_killed_during_the_run() {
-    let sandbox = project(ADVANCE, "./app; kill -$(cat ../signal) $CERE_PROCESS; sleep 200");
-    let killed_by = |signal: &str| {
-        sandbox
-            .run(&format!("printf 40 > restart; echo {signal} > ../signal; sh -c 'CERE_PROCESS=$$ exec cere profile'"))
-    };
-    for signal in ["TERM", "KILL"] {
-        // The keeper holds standard error open until it has done its work.
-        assert_ne!(killed_by(signal).code, Some(0));
-        assert_eq!(sandbox.read("restart"), "40", "{signal}");
-    }
-    assert_eq!(sandbox.outputs(), ["40\n"; 2]);
-}
-
-#[test]
-fn after_a_power_cut_neither_version_of_a_checkpoint_is_lost() {
-    // A copy that is made during the run is what a power cut would leave.
-    let sandbox = project(ADVANCE, "./app; env -u LD_PRELOAD cp -a . ../snapshot");
-    sandbox.ok("printf 40 > restart; cere profile; rm -r .cere; mv ../snapshot/.cere .; printf 90 > restart");
-    let done = sandbox.ok("cere clean --all");
-    assert!(done.stderr.contains("restart.before-cere"), "{done:#?}");
-    assert_eq!(sandbox.ok("cat restart restart.before-cere").stdout, "9040");
-}
-
 #[test]
 fn a_run_that_reads_standard_input_is_told_how_to_give_it_a_file() {
     let sandbox = project(r#"long n = 1; if (scanf("%ld", &n) != 1 && getenv("STRICT")) exit(2); return n;"#, "./app");
@@ -195,26 +168,31 @@ fn a_run_that_reads_standard_input_is_told_how_to_give_it_a_file() {
     sandbox.fails("echo 5 > deck; cere trace --region main.c:3 < deck", 1, &advice);
     sandbox.fails("cere trace --region main.c:3", 0, &advice);
     sandbox.configure("cerec -O2 main.c calls.c -o app", "./app < deck");
-    assert!(!sandbox.ok("cere trace --region main.c:3 < deck").stderr.contains("standard input"));
+    assert_lacks(&sandbox.ok("cere trace --region main.c:3 < deck").stderr, "standard input");
 }
 
 #[test]
 fn a_run_that_crashes_is_not_kept_even_if_its_command_hides_the_crash() {
+    // The driver starts the program in the way that its argument names, and ignores how the program ends.
+    let driver = r#"
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        int main(int count, char **words) {
+          if (*words[1] == 's')
+            system("exec ./app");
+          else if (*words[1] == 'p')
+            pclose(popen("exec ./app", "w"));
+          else if (fork())
+            wait(0);
+          else
+            execl("./app", "app", NULL);
+        }
+    "#;
     for run in ["./app", "./app | cat", "./app-of system", "./app-of popen", "./app-of fork"] {
         let sandbox = project(r#"if (in("../crash")) atexit(abort); return 5;"#, run);
-        sandbox.write(
-            "../driver.c",
-            r#"#include <stdio.h>
-            #include <stdlib.h>
-            #include <sys/wait.h>
-            #include <unistd.h>
-            int main(int count, char **words) {
-                if (*words[1] == 's') system("exec ./app");
-                else if (*words[1] == 'p') pclose(popen("exec ./app", "w"));
-                else if (fork()) wait(0);
-                else execl("./app", "app", NULL);
-            }"#,
-        );
+        sandbox.write("../driver.c", driver);
         sandbox.ok("cc ../driver.c -o app-of");
         sandbox.fails("echo 1 > ../crash; cere trace --region main.c:3", 1, &["SIGABRT", "not the whole run"]);
         assert_eq!(sandbox.json("cere status --json")["regions"], serde_json::json!([]));
@@ -225,55 +203,47 @@ fn a_run_that_crashes_is_not_kept_even_if_its_command_hides_the_crash() {
 fn another_cere_makes_nothing_stale() {
     let sandbox = project("return 5;", "./app");
     sandbox.ok("cere capture --region main.c:3");
-    let before = (sandbox.builds(), sandbox.outputs().len());
+    let builds = sandbox.builds();
+    let runs = sandbox.runs();
+    // One more byte at its end makes the executable another one.
     let upgrade = "mkdir ../new && cp ../bin/cere ../new && echo >> ../new/cere && rm -r ../.cache";
     sandbox.ok(&format!("{upgrade} && PATH=$HOME/new:$PATH && cere export --region main.c:3 -o codelet"));
-    assert_eq!((sandbox.builds(), sandbox.outputs().len()), before);
+    assert_eq!(sandbox.builds(), builds);
+    assert_eq!(sandbox.runs(), runs);
 }
+
+/// The loop does a hundred times the work while the folder `../slow` exists. A folder is no input, so `cere` cannot
+/// know why one run differs from another.
+pub const SOMETIMES_SLOW: &str = r#"
+    #include <unistd.h>
+    volatile long sum;
+    int main(void) {
+      long count = access("../slow", F_OK) ? 20000 : 2000000;
+      for (int call = 0; call < 60; call++)
+        for (long i = 0; i < count; i++) // REGION inner
+          sum = sum / 3 + i;
+    }
+"#;
 
 #[test]
 fn a_replay_of_other_work_than_was_traced_predicts_nothing() {
-    let sandbox = Sandbox::new();
-    // A folder is no input, so cere does not know that the capture's run does a hundredth of the work.
-    let source = "#include <unistd.h>\nvolatile long sum;\nint main(void) {\n  \
-                  long count = access(\"../slow\", F_OK) ? 20000 : 2000000;\n  for (int call = 0; call < 60; call++)\n    \
-                  for (long i = 0; i < count; i++) sum = sum / 3 + i;\n}\n";
-    sandbox.write("main.c", source);
-    sandbox.configure("cerec -O2 main.c -o app", "./app");
-    sandbox.ok("mkdir ../slow && cere trace --region main.c:6 && rmdir ../slow");
-    let replayed = sandbox.json("cere replay --json --region main.c:6");
-    assert!(replayed["verified"] == true && replayed["predicted_cycles"].is_null(), "{replayed:#}");
-}
-
-#[test]
-fn a_run_that_changes_its_input_is_undone_as_a_whole() {
-    let sandbox = project(
-        r#"return in("state/step");"#,
-        "./app && echo 41 >> trajectory && rm -r older && mv state state.40 && mkdir -p state plots/41 && \
-         echo 41 > state/step && echo new > plots/41/a && echo new > next && mv next statistics",
-    );
-    sandbox.ok("mkdir -m 700 state older older/empty; echo 40 | tee state/step trajectory older/step statistics");
-    let look = "stat -c '%n %a' state* older older/*; grep -r . state* older trajectory statistics; test ! -e plots";
-    let before = sandbox.ok(look).stdout;
-    // The run that captures is not watched, and goes by what the others did.
-    sandbox.ok("cere capture --region main.c:3");
-    assert_eq!(sandbox.ok(look).stdout, before);
-    assert_eq!(after(&sandbox, "true"), (40, Reused));
-}
-
-#[test]
-fn a_log_that_the_run_makes_by_appending_and_then_reads_is_an_input_from_the_start() {
-    let sandbox = project(r#"puts("done"); return 5;"#, "./app >> all.log; cat all.log");
-    sandbox.ok("cere capture --region main.c:3");
-    assert!(sandbox.outputs().iter().all(|output| output == "done\n"), "{:?}", sandbox.outputs());
+    let sandbox = Sandbox::with_main(SOMETIMES_SLOW);
+    let region = sandbox.place("main.c", "inner");
+    sandbox.ok(&format!("mkdir ../slow && cere trace --region {region} && rmdir ../slow"));
+    let replayed = sandbox.json(&format!("cere replay --json --region {region}"));
+    assert_verified(&replayed);
+    assert!(replayed["predicted_cycles"].is_null(), "{replayed:#}");
 }
 
 #[test]
 fn what_a_shell_s_text_names_and_the_length_of_a_file_are_inputs() {
     let sandbox = project(
-        r#"long steps = 0; fscanf(popen("echo $((STEPS))", "r"), "%ld", &steps);
-        wordexp_t deck; wordexp("$CASE.deck", &deck, 0);
-        struct stat mesh; stat("mesh", &mesh);
+        r#"long steps = 0;
+        fscanf(popen("echo $((STEPS))", "r"), "%ld", &steps);
+        wordexp_t deck;
+        wordexp("$CASE.deck", &deck, 0);
+        struct stat mesh;
+        stat("mesh", &mesh);
         return steps + in(deck.we_wordv[0]) + mesh.st_size;"#,
         "./app",
     );
@@ -296,18 +266,28 @@ fn the_openmp_runtime_s_variables_count_except_those_of_places() {
 
 #[test]
 fn a_program_that_writes_many_files_is_measured_without_being_watched() {
-    // It tells the two kinds of run apart by its number of calls.
+    // The loop is entered once in a run whose files are watched, and twice in any other.
     let sandbox = project(
-        r#"for (int i = 0; i < 500; i++) { char name[32]; sprintf(name, "frame%d", i); fclose(fopen(name, "w")); }
+        r#"for (int i = 0; i < 500; i++) {
+          char name[32];
+          sprintf(name, "frame%d", i);
+          fclose(fopen(name, "w"));
+        }
         return getenv("CERE_LEDGER") ? 1 : 2;"#,
         "./app",
     );
     assert_eq!(after(&sandbox, "true"), (2, Measured));
 }
 
-/// The basis, the key, the files with their stamps, the files that were named, and whether a run has worked.
+/// Version 0.1 stored the list of inputs in this form.
 #[derive(Serialize, Deserialize)]
-struct InputsOfVersion1(u64, u64, Vec<(OsString, Stamp)>, Vec<OsString>, bool);
+struct InputsOfVersion1 {
+    basis: u64,
+    key: u64,
+    files_read: Vec<(OsString, Stamp)>,
+    files_named: Vec<OsString>,
+    has_run: bool,
+}
 type Stamp = ((i64, i64), Option<[u8; 32]>);
 cere_dumps_format::record!(InputsOfVersion1, b"CEREINPT", "list of inputs");
 
@@ -318,36 +298,47 @@ fn forget_what_was_read(sandbox: &Sandbox) {
     let bytes = std::fs::read(&path).unwrap();
     // Later versions only add fields at the end.
     let decoded = (HEADER_BYTES..bytes.len()).find_map(|end| decode(&bytes[HEADER_BYTES..end]).ok());
-    let InputsOfVersion1(basis, key, _, named, proven) = decoded.unwrap();
-    std::fs::write(path, InputsOfVersion1(basis, key, Vec::new(), named, proven).seal()).unwrap();
+    let mut inputs: InputsOfVersion1 = decoded.unwrap();
+    inputs.files_read.clear();
+    std::fs::write(path, inputs.seal()).unwrap();
 }
 
 #[test]
 fn extract_learns_the_inputs_of_an_earlier_release_s_results_before_it_reports_them() {
     let sandbox = project(r#"return in("deck");"#, "./app");
+    let kernel = "
+        void kernel(void) {
+          static volatile double x;
+          for (int i = 0; i < 20000; i++) // REGION kernel
+            x = x / 3 + i;
+        }
+    ";
+    let main = "
+        long calls(void);
+        void kernel(void);
+        int main(void) {
+          for (long n = calls(); n; n--)
+            kernel();
+        }
+    ";
+    sandbox.write("kernel.c", kernel);
+    sandbox.write("main.c", main);
+    sandbox.configure("cerec -O2 main.c kernel.c calls.c -o app", "./app");
+    let line = sandbox.line("kernel.c", "kernel");
     let invocations = || {
         let result = sandbox.json("cere extract --json");
-        let regions = result["regions"].as_array().unwrap();
-        regions.iter().find(|region| region["line"] == 3).unwrap()["invocations"].as_u64()
+        let region = region_named(&result, &format!("__cere__kernel_kernel_{line}"));
+        integer(&region["invocations"])
     };
-    sandbox.write(
-        "kernel.c",
-        "void kernel(void) {\n  static volatile double x;\n  for (int i = 0; i < 20000; i++) x = x / 3 + i;\n}\n",
-    );
-    sandbox.write(
-        "main.c",
-        "long calls(void); void kernel(void); int main(void) { for (long n = calls(); n; n--) kernel(); }",
-    );
-    sandbox.configure("cerec -O2 main.c kernel.c calls.c -o app", "./app");
     sandbox.write("deck", "2000");
-    assert_eq!(invocations(), Some(2000));
+    assert_eq!(invocations(), 2000);
 
     forget_what_was_read(&sandbox);
-    let runs = sandbox.outputs().len();
-    sandbox.ok("cere status && cere replay --region kernel.c:3");
-    assert_eq!(sandbox.outputs().len(), runs);
+    let runs = sandbox.runs();
+    sandbox.ok(&format!("cere status && cere replay --region kernel.c:{line}"));
+    assert_eq!(sandbox.runs(), runs);
     sandbox.write("deck", "2500");
-    assert_eq!(invocations(), Some(2500));
+    assert_eq!(invocations(), 2500);
 }
 
 #[test]
@@ -369,7 +360,7 @@ fn other_files_in_a_folder_that_everyone_writes_to_make_nothing_stale() {
     sandbox.ok("mkdir -m 1777 ../public");
     sandbox.configure("cerec -O2 simulation.c -o app", "ls ../public > /dev/null; ./app 9");
     sandbox.ok("cere trace --region tree");
-    let runs = sandbox.outputs().len();
+    let runs = sandbox.runs();
     sandbox.ok("touch ../public/another && cere trace --region tree");
-    assert_eq!(sandbox.outputs().len(), runs);
+    assert_eq!(sandbox.runs(), runs);
 }

@@ -1,9 +1,16 @@
-//! Runs `cere` as a user would. Started as root, everything runs as `nobody`.
+//! These tests run `cere` as a user would. If they are started as root, every command runs as `nobody`.
+//!
+//! Read `sandbox.rs` first: every test works in a `Sandbox`. `checks.rs` has the assertions that they share.
 
 mod borders;
+mod check;
+mod checkpoints;
+mod checks;
 mod commands;
+mod compare;
 mod count;
 mod count_commands;
+mod dumps;
 mod extract;
 mod faults;
 mod flops;
@@ -18,8 +25,11 @@ mod hybrid;
 mod inputs;
 mod install;
 mod instrument;
+mod io_checker;
+mod llvm_19;
 mod matching;
 mod modes;
+mod mpi;
 mod openmp;
 mod outlining;
 mod portable;
@@ -27,8 +37,10 @@ mod processes;
 mod region_counts;
 mod replay;
 mod report;
+mod reuse;
 mod sampler;
 mod sandbox;
+mod scaling;
 mod secrets;
 mod slurm;
 mod status;

@@ -1,11 +1,11 @@
-//! Builds that `CERE_MODE` steers, and CERE's other variables.
+//! A user can steer the wrappers with `CERE_MODE` and the original CERE's other variables, without the `cere` command.
 
-use crate::sandbox::{Sandbox, program};
+use crate::checks::{assert_contains, assert_ends_with, assert_starts_with, assert_verified};
+use crate::sandbox::{CYCLES_HEADER, Sandbox, program};
 
 const RELAX: &str = "__cere__nested_relax_8";
-const HEADER: &str = "Codelet Name,Call Count,CPU_CLK_UNHALTED_CORE\n";
 
-/// No `cere.json`: only a makefile, and the wrappers.
+/// Makes a project that has only a makefile and the wrappers in `../w`, and no `cere.json`.
 fn by_hand() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("nested.c", &program("nested.c"));
@@ -14,6 +14,7 @@ fn by_hand() -> Sandbox {
     sandbox
 }
 
+/// Returns the command that builds everything again in this mode.
 fn make(mode: &str) -> String {
     format!("PATH=$HOME/w:$PATH make -sB CERE_MODE='{mode}'")
 }
@@ -24,33 +25,31 @@ fn a_dump_build_captures_and_a_replay_build_takes_the_application_s_place() {
     let plain = sandbox.ok(&format!("{} && ./app", make("original"))).stdout;
     let replay = make(&format!("replay --region={RELAX} --invocation=7 --instrument --wrapper=-lcere_rdtsc --static"));
     sandbox.fails(&replay, 2, &["there is no .cere/dumps/", "CERE_MODE=\"dump "]);
-    assert_eq!(
-        sandbox.ok(&format!("{} && ./app input", make(&format!("dump --region={RELAX} --invocation=3,7")))).stdout,
-        plain
-    );
+    let dump = make(&format!("dump --region={RELAX} --invocation=3,7"));
+    assert_eq!(sandbox.ok(&format!("{dump} && ./app input")).stdout, plain);
 
     let run = sandbox.ok(&format!("CERE_REPLAY_REPETITIONS=4 {replay} && ./app input -n 3"));
-    assert!(
-        run.stdout.contains("\nverified;") && run.stderr.contains("whatever this build's sources and flags"),
-        "{run:?}"
-    );
-    assert!(sandbox.read(&format!("{RELAX}.csv")).starts_with(&format!("{HEADER}{RELAX},4,")));
+    assert_contains(&run.stdout, "\nverified;");
+    assert_contains(&run.stderr, "whatever this build's sources and flags");
+    assert_starts_with(&sandbox.read(&format!("{RELAX}.csv")), &format!("{CYCLES_HEADER}{RELAX},4,"));
     let replayed = &sandbox.json("CERE_REPLAY_REPETITIONS=2 ./app --json")["invocations"][0];
-    assert!(replayed["invocation"] == 7 && replayed["repetitions"] == 2, "{replayed}");
+    assert_eq!(replayed["invocation"], 7, "{replayed}");
+    assert_eq!(replayed["repetitions"], 2, "{replayed}");
     sandbox.fails(&format!("CERE_BACKEND_FLAGS=-O3 {replay}"), 2, &["cannot change"]);
 
     sandbox.write("timer.c", &program("timing_library.c"));
     let with_library = make(&format!("replay --region={RELAX} --invocation=3 --instrument --wrapper=timer.o"));
-    assert!(sandbox.ok(&format!("cc -fPIC -c timer.c && {with_library} && ./app")).stdout.starts_with("measured 10\n"));
+    let timed = sandbox.ok(&format!("cc -fPIC -c timer.c && {with_library} && ./app"));
+    assert_starts_with(&timed.stdout, "measured 10\n");
 
-    sandbox.fails(
-        &format!("{} && ./app", make(&format!("dump --region={RELAX} --invocation=61"))),
-        1,
-        &["did not reach it"],
-    );
+    // The region has only 60 invocations.
+    let dump_too_late = make(&format!("dump --region={RELAX} --invocation=61"));
+    sandbox.fails(&format!("{dump_too_late} && ./app"), 1, &["did not reach it"]);
+
     // The object is that of another region's build.
     let stale = sandbox.ok("CERE_MODE='dump --region=__cere__nested_relax_9' ../w/cerec nested.o -o app && ./app");
-    assert!(stale.stderr.contains("holds no region") && !sandbox.path(".cere/dumps/__cere__nested_relax_9").exists());
+    assert_contains(&stale.stderr, "holds no region");
+    assert!(!sandbox.path(".cere/dumps/__cere__nested_relax_9").exists());
 }
 
 #[test]
@@ -59,10 +58,7 @@ fn a_dump_build_finds_its_region_in_a_shared_library() {
     sandbox.write("main.c", "int work(void);\nint main(void) { return work(), 5; }\n");
     let build = "../w/cerec -O2 -fPIC -shared -Dmain=work nested.c -o libn.so && ../w/cerec main.c ./libn.so -o app";
     sandbox.fails(&format!("export CERE_MODE='dump --region={RELAX}'; {build} && ./app"), 5, &["Saved "]);
-    assert_eq!(
-        sandbox.json(&format!("export CERE_MODE='replay --region={RELAX}'; {build} && ./app --json"))["verified"],
-        true
-    );
+    assert_verified(&sandbox.json(&format!("export CERE_MODE='replay --region={RELAX}'; {build} && ./app --json")));
 }
 
 #[test]
@@ -70,40 +66,52 @@ fn cere_takes_no_dump_of_another_run_for_its_own() {
     let sandbox = by_hand();
     sandbox.configure("make -B", "./app");
     let replay = format!("CERE_MODE='original --no-such-option' cere replay --region {RELAX} --invocation 7");
-    sandbox.ok(&format!("{replay} && {} && ./app && {replay}", make(&format!("dump --region={RELAX} --invocation=7"))));
-    assert_eq!(sandbox.outputs().len(), 4);
+    let dump_by_hand = |invocation: u32| {
+        let build = make(&format!("dump --region={RELAX} --invocation={invocation}"));
+        sandbox.ok(&format!("{build} && ./app"));
+    };
+    sandbox.ok(&replay);
+    dump_by_hand(7);
+    sandbox.ok(&replay);
+    assert_eq!(sandbox.runs(), 4);
     assert!(!sandbox.path("main.csv").exists());
 
     // A dump of another invocation costs none of cere's own.
-    sandbox
-        .ok(&format!("{} && ./app && cere clean && {replay}", make(&format!("dump --region={RELAX} --invocation=8"))));
-    assert_eq!(sandbox.outputs().len(), 4);
+    dump_by_hand(8);
+    sandbox.ok(&format!("cere clean && {replay}"));
+    assert_eq!(sandbox.runs(), 4);
 }
 
 #[test]
 fn an_original_build_times_lists_outlines_or_tunes() {
     let sandbox = by_hand();
-    let plain = sandbox.ok(&format!("{} && ./app", make("original --instrument --wrapper=-lcere_rdtsc"))).stdout;
-    assert!(sandbox.read("main.csv").starts_with(&format!("{HEADER}main,1,")));
+    let build_and_run = |mode: &str| sandbox.ok(&format!("{} && ./app", make(mode)));
 
+    // Without a region, the whole program is timed.
+    let plain = build_and_run("original --instrument --wrapper=-lcere_rdtsc").stdout;
+    assert_starts_with(&sandbox.read("main.csv"), &format!("{CYCLES_HEADER}main,1,"));
+
+    // Regions can be timed from a list, or one invocation can be traced.
     sandbox.write("list", &format!("\u{feff}# hot\r\n{RELAX} \r\n\"__cere__nested_relax_9\",x\r\n"));
-    sandbox.ok(&format!("{} && ./app", make("original --regions-file=list --instrument --wrapper=-lcere_rdtsc")));
-    assert!(sandbox.read(&format!("{RELAX}.csv")).starts_with(&format!("{HEADER}{RELAX},60,")));
-    assert!(sandbox.read("__cere__nested_relax_9.csv").contains("_9,1740,"));
-    sandbox.ok(&format!(
-        "{} && CERE_TRACE=1 ./app",
-        make(&format!("original --region={RELAX} --instrument --invocation=9"))
-    ));
-    assert_eq!(std::fs::read(sandbox.path(&format!("{RELAX}.bin"))).unwrap()[8..], 9f64.to_ne_bytes());
-    let mistyped = sandbox.ok(&format!("{} && ./app", make("original --region=__cere__nested_relax_99 --instrument")));
-    assert!(mistyped.stderr.contains("entered no instrumented region"));
+    build_and_run("original --regions-file=list --instrument --wrapper=-lcere_rdtsc");
+    assert_starts_with(&sandbox.read(&format!("{RELAX}.csv")), &format!("{CYCLES_HEADER}{RELAX},60,"));
+    assert_contains(&sandbox.read("__cere__nested_relax_9.csv"), "_9,1740,");
+    let one_invocation = make(&format!("original --region={RELAX} --instrument --invocation=9"));
+    sandbox.ok(&format!("{one_invocation} && CERE_TRACE=1 ./app"));
+    let trace = std::fs::read(sandbox.path(&format!("{RELAX}.bin"))).unwrap();
+    assert_eq!(trace[8..], 9f64.to_ne_bytes());
+    let mistyped = build_and_run("original --region=__cere__nested_relax_99 --instrument");
+    assert_contains(&mistyped.stderr, "entered no instrumented region");
 
+    // A build for a profile outlines loops and lists them. Building twice lists none of them twice.
     let profile = make("original --instrument --instrument-app --regions-infos=all.csv");
     let symbols = sandbox.ok(&format!("{profile} && {profile} && nm app | grep -o '__cere__.*'")).stdout;
     assert_eq!(symbols, format!("__cere__nested_main_16\n{RELAX}\n"));
     let listed = sandbox.read("all.csv");
-    assert!(listed.lines().count() == 5 && listed.ends_with("/nested.c,relax,9,NA,NA\n"), "{listed}");
+    assert_eq!(listed.lines().count(), 5, "{listed}");
+    assert_ends_with(&listed, "/nested.c,relax,9,NA,NA\n");
 
+    // A hybrid build gives a region its own flags.
     sandbox.write("best.csv", &format!("Region,Id,Mid_end,Back_end\n{RELAX},1,-O2,-mattr=+avx\n"));
     for level in ["loop", "function"] {
         let hybrid = make(&format!("original --hybrid --hybrid-regions=best.csv --extraction-lvl={level}"));
@@ -114,17 +122,20 @@ fn an_original_build_times_lists_outlines_or_tunes() {
 #[test]
 fn a_header_s_loop_is_marked_in_every_unit_and_fortran_links() {
     let sandbox = by_hand();
-    sandbox
-        .write("h.h", "extern volatile int sum;\nstatic void add(void) {\n  for (int i = 0; i < 99; i++) sum++;\n}\n");
+    let header = "\
+extern volatile int sum;
+static void add(void) {
+  for (int i = 0; i < 99; i++) sum++;
+}
+";
+    sandbox.write("h.h", header);
     sandbox.write("a.c", "#include \"h.h\"\nvolatile int sum;\nvoid a_(void) { add(); }\n");
     sandbox.write("add.c", "#include \"h.h\"\nvoid b_(void) { add(), add(); }\n");
     sandbox.write("main.f90", "do i = 1, 5\n  call a\n  call b\nend do\nend\n");
     sandbox.ok("export CERE_MODE='original --instrument --region=__cere__a_add_3;__cere__main__QQmain_1' && \
                 ../w/cerec -O2 -c a.c add.c && ../w/ceref -O2 main.f90 a.o add.o -o app && ./app");
-    assert!(
-        sandbox.read("__cere__a_add_3.csv").contains("_3,15,")
-            && sandbox.read("__cere__main__QQmain_1.csv").contains("_1,1,")
-    );
+    assert_contains(&sandbox.read("__cere__a_add_3.csv"), "_3,15,");
+    assert_contains(&sandbox.read("__cere__main__QQmain_1.csv"), "_1,1,");
 }
 
 #[test]
@@ -137,7 +148,9 @@ fn variables_move_the_folders_and_add_flags() {
         sandbox.ok(&format!("{set} && {flags} cere replay --region {RELAX} --invocation 2"));
         sandbox.run("objdump -d code/app | grep -q 'vadd[sp]d'").code == Some(0)
     };
-    assert!(!has_avx("") && has_avx("CERE_MIDEND_FLAGS=-O3 CERE_BACKEND_FLAGS='-O2 -mattr=+avx' CERE_LLC=1"));
-    assert!(sandbox.path(&format!("run/{RELAX}.csv")).exists() && sandbox.path("work/.cere/dumps").exists());
+    assert!(!has_avx(""));
+    assert!(has_avx("CERE_MIDEND_FLAGS=-O3 CERE_BACKEND_FLAGS='-O2 -mattr=+avx' CERE_LLC=1"));
+    assert!(sandbox.path(&format!("run/{RELAX}.csv")).exists());
+    assert!(sandbox.path("work/.cere/dumps").exists());
     sandbox.fails(&format!("{set} && CERE_MIDEND_FLAGS=-licm cere regions"), 1, &["names passes", "cere flag"]);
 }

@@ -1,5 +1,7 @@
-//! `capture --portable`. `stored.rs` has what a codelet says on a processor that is too old for it.
+//! `capture --portable` makes glibc choose routines that older processors can run. `stored.rs` tests what a codelet
+//! says on a processor that is too old for it.
 
+use crate::checks::{assert_lacks, integer};
 use crate::flops::skipped_without;
 use crate::sandbox::Sandbox;
 
@@ -8,23 +10,44 @@ fn a_portable_capture_holds_library_routines_without_new_instructions() {
     if skipped_without(&["avx2", "fma"], "capture --portable") {
         return;
     }
-    let sandbox = Sandbox::new();
-    let source = "#include <math.h>\ndouble x[100];\nint main(void) {\n  for (int call = 0; call < 1; call++)\n    \
-                  for (int i = 0; i < 100; i++) x[i] = exp(x[i] + 0.3);\n  return x[5] < 0;\n}\n";
-    sandbox.write("main.c", source);
-    sandbox.configure("cerec -O1 $ARCH main.c -o app -lm", "./app; printenv GLIBC_TUNABLES; true");
-    let fused = || sandbox.json("cere flops --json --region main.c:5")["sum"]["fma_instructions"].as_u64().unwrap();
-    assert!(fused() >= 100);
-    let done = sandbox.ok("cere capture --portable --region main.c:5");
-    assert!(!done.stderr.contains("WARNING"), "{}", done.stderr);
-    assert_eq!(fused(), 0);
+    let source = r#"
+        #include <math.h>
+        double x[100];
+        int main(void) {
+          for (int call = 0; call < 1; call++)
+            for (int i = 0; i < 100; i++) // REGION exp
+              x[i] = exp(x[i] + 0.3);
+          return x[5] < 0;
+        }
+    "#;
+    let run = "./app; printenv GLIBC_TUNABLES; true";
+    let sandbox = Sandbox::with_file("main.c", source, "cerec -O1 $ARCH main.c -o app -lm", run);
+    let region = sandbox.place("main.c", "exp");
+    let fma_instructions = || {
+        let result = sandbox.json(&format!("cere flops --json --region {region}"));
+        integer(&result["sum"]["fma_instructions"])
+    };
+
+    // On this processor, each of the 100 calls of `exp` uses FMA, unless the capture is portable.
+    assert!(fma_instructions() >= 100);
+    assert_lacks(&sandbox.ok(&format!("cere capture --portable --region {region}")).stderr, "WARNING");
+    assert_eq!(fma_instructions(), 0);
+
+    // Such a dump does not time the application's own routines, so each command that uses it warns once.
     for command in ["flops", "replay", "check-matching"] {
-        let warned = sandbox.ok(&format!("cere clean && cere {command} --region main.c:5")).stderr;
-        assert_eq!(warned.matches("was captured with --portable").count(), 1, "{warned}");
+        let log = sandbox.ok(&format!("cere clean && cere {command} --region {region}")).stderr;
+        assert_eq!(log.matches("was captured with --portable").count(), 1, "{log}");
     }
-    let undone = sandbox.ok("cere capture --region main.c:5 && cere replay --region main.c:5").stderr;
-    assert!(!undone.contains("--portable") && fused() >= 100, "{undone}");
-    sandbox.ok("GLIBC_TUNABLES=glibc.malloc.arena_max=1 cere capture --portable --region main.c:5");
+
+    // A capture without the option replaces the dump.
+    let log = sandbox.ok(&format!("cere capture --region {region} && cere replay --region {region}")).stderr;
+    assert_lacks(&log, "--portable");
+    assert!(fma_instructions() >= 100);
+
+    // The user's own tunables are kept.
+    sandbox.ok(&format!("GLIBC_TUNABLES=glibc.malloc.arena_max=1 cere capture --portable --region {region}"));
     assert!(sandbox.outputs().iter().any(|output| output.starts_with("glibc.malloc.arena_max=1:glibc.cpu.hwcaps=")));
-    sandbox.fails("ARCH=-mavx2 cere capture --portable --region main.c:5", 0, &["is not portable", "avx2"]);
+
+    // The option cannot take new instructions out of the program's own code, and warns of them.
+    sandbox.fails(&format!("ARCH=-mavx2 cere capture --portable --region {region}"), 0, &["is not portable", "avx2"]);
 }

@@ -1,6 +1,10 @@
-//! What an exported codelet does, and refuses to do.
+//! An exported codelet replays its region and verifies the result. These tests check what it does, and what it refuses
+//! to do.
 
+use crate::checks::{assert_verified, list};
 use crate::sandbox::Sandbox;
+use cere_dumps_format::dump::Dump;
+use cere_dumps_format::envelope::Record;
 
 fn exported() -> Sandbox {
     let sandbox = Sandbox::with_program("nested.c", "");
@@ -28,20 +32,14 @@ fn every_warm_up_verifies_and_options_are_checked() {
             format!("CERE_WARMUP={mode} cere replay --json --region nested.c:8"),
         ] {
             let report = sandbox.json(&command);
-            assert!(
-                report["verified"] == true && report["warmup"] == mode && report["invocations"][0]["repetitions"] == 10,
-                "{report:#}"
-            );
+            assert_verified(&report);
+            assert_eq!(report["warmup"], mode, "{report:#}");
+            assert_eq!(report["invocations"][0]["repetitions"], 10, "{report:#}");
         }
     }
     let first = sandbox.json("./codelet --json")["invocations"][0]["invocation"].clone();
-    assert_eq!(
-        sandbox.json(&format!("./codelet --json --threads 1 --invocation {first}"))["invocations"]
-            .as_array()
-            .unwrap()
-            .len(),
-        1
-    );
+    let only_first = sandbox.json(&format!("./codelet --json --threads 1 --invocation {first}"));
+    assert_eq!(list(&only_first["invocations"]).len(), 1);
     sandbox.fails("./codelet --invocation 999", 1, &["holds only these invocations", &first.to_string()]);
     sandbox.fails("./codelet --warmup tepid", 2, &["use one of AUTO, WORKLOAD"]);
     sandbox.fails("./codelet --repetitions 0", 2, &["--repetitions"]);
@@ -49,23 +47,31 @@ fn every_warm_up_verifies_and_options_are_checked() {
 
 #[test]
 fn a_page_trace_lists_what_ran_since_the_previous_invocation() {
-    use cere_dumps_format::{dump::Dump, envelope::Record};
-    let sandbox = Sandbox::new();
-    let source = "volatile char ours[8192], others[40][4096];\nint main(void) {\n  for (int call = 0; call < 3; call++) {\n    \
-                  for (int i = 0; i < 8192; i++) ours[i]++;\n    for (int i = 0; i < 40; i++) others[i * 7 % 40][0]++;\n  }\n}\n";
-    sandbox.write("main.c", source);
-    sandbox.configure("cerec -O2 main.c -o app", "./app");
-    sandbox.ok("cere capture --region main.c:4 --invocation 1,3");
-    let dump =
-        |number: u32| Dump::load(&sandbox.path(&format!(".cere/dumps/__cere__main_main_4/{number}/dump"))).unwrap();
-    let (first, third) = (dump(1), dump(3));
-    let foreign = third
-        .history
-        .pages
-        .iter()
-        .flat_map(|span| span.pages())
-        .filter(|page| !third.snapshot.working_set.contains(page.start));
-    assert!((38..60).contains(&foreign.count()) && first.history.pages.is_empty() && !first.history.complete);
+    // Between two invocations of the region, the second loop touches 40 pages.
+    let source = "
+        volatile char ours[8192], others[40][4096];
+        int main(void) {
+          for (int call = 0; call < 3; call++) {
+            for (int i = 0; i < 8192; i++) // REGION ours
+              ours[i]++;
+            for (int i = 0; i < 40; i++)
+              others[i * 7 % 40][0]++;
+          }
+        }
+    ";
+    let sandbox = Sandbox::with_main(source);
+    let line = sandbox.line("main.c", "ours");
+    sandbox.ok(&format!("cere capture --region main.c:{line} --invocation 1,3"));
+    let dumps = sandbox.path(&format!(".cere/dumps/__cere__main_main_{line}"));
+
+    let first = Dump::load(&dumps.join("1/dump")).unwrap();
+    assert!(first.history.pages.is_empty());
+    assert!(!first.history.complete);
+
+    let third = Dump::load(&dumps.join("3/dump")).unwrap();
+    let touched = third.history.pages.iter().flat_map(|span| span.pages());
+    let other_pages = touched.filter(|page| !third.snapshot.working_set.contains(page.start)).count();
+    assert!((38..60).contains(&other_pages), "{other_pages}");
 }
 
 #[test]
@@ -81,16 +87,15 @@ fn a_replay_that_strays_is_stopped_and_called_wrong() {
         sandbox.ok("cere replay --norun --region turns_bad.c:15");
         sandbox
     });
+    // The region behaves while it is captured, and turns bad once enough time has passed.
     std::thread::sleep(std::time::Duration::from_secs(3));
     for (sandbox, (_, complaint)) in sandboxes.iter().zip(cases) {
-        sandbox.fails(
-            ".cere/replays/*.codelet --json",
-            4,
-            &[complaint, "\"verified\":false", "\"predicted_cycles\":null"],
-        );
+        let expected = [complaint, "\"verified\":false", "\"predicted_cycles\":null"];
+        sandbox.fails(".cere/replays/*.codelet --json", 4, &expected);
         sandbox.fails("cere replay --region turns_bad.c:15", 4, &[complaint]);
         sandbox.fails("cere export --region turns_bad.c:15 -o codelet", 4, &[complaint]);
-        assert!(!sandbox.path("escaped").exists() && !sandbox.path("codelet").exists());
+        assert!(!sandbox.path("escaped").exists());
+        assert!(!sandbox.path("codelet").exists());
     }
 }
 
@@ -98,16 +103,22 @@ fn a_replay_that_strays_is_stopped_and_called_wrong() {
 fn a_codelet_runs_where_addresses_are_not_randomised() {
     let sandbox = Sandbox::with_program("nested.c", "");
     sandbox.ok("setarch -R cere export --region nested.c:8 -o codelet");
-    assert_eq!(sandbox.json("setarch -R ./codelet --json")["verified"], true);
+    assert_verified(&sandbox.json("setarch -R ./codelet --json"));
 }
 
 #[test]
 fn a_damaged_codelet_says_so() {
     let sandbox = exported();
     let whole = std::fs::read(sandbox.path("codelet")).unwrap();
-    let index = u64::from_le_bytes(*whole[whole.len() - 16..].first_chunk().unwrap()) as usize;
-    let symbols = u64::from_le_bytes(*whole[index - 16..].first_chunk().unwrap()) as usize;
-    let flipped = |at: usize| [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat();
+    // The index and the symbols are each followed by 16 bytes that begin with their offset.
+    let start_of_part_before = |end: usize| u64::from_le_bytes(*whole[end - 16..].first_chunk().unwrap()) as usize;
+    let index = start_of_part_before(whole.len());
+    let symbols = start_of_part_before(index);
+    let flipped = |offset: usize| {
+        let mut bytes = whole.clone();
+        bytes[offset] ^= 0xff;
+        bytes
+    };
     for (bytes, complaint) in [
         (whole[..whole.len() - 100].to_vec(), "cut short"),
         (flipped(index + 80), "checksum"),

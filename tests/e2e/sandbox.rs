@@ -1,4 +1,9 @@
-//! A folder with a project and a `cere`, in which shell commands run without root.
+//! A sandbox is a temporary folder in which a test runs shell commands without root.
+//!
+//! The folder is the commands' `$HOME`. It holds `bin/cere`, and `project/`, where the commands start. A test keeps its
+//! own bookkeeping in `../`, so that those files are no part of the project.
+//!
+//! A test's program marks a loop with a comment such as `// REGION inner`, and the test finds the line by that word.
 
 use serde_json::Value;
 use std::os::unix::process::CommandExt;
@@ -7,11 +12,16 @@ use std::process::{Command, Stdio};
 
 const NOBODY: u32 = 65534;
 
+/// Every table of cycles that CERE writes starts with this line.
+pub const CYCLES_HEADER: &str = "Codelet Name,Call Count,CPU_CLK_UNHALTED_CORE\n";
+
 pub struct Sandbox {
     root: tempfile::TempDir,
+    /// If this is set, captures have to track pages with `mprotect`.
     pub deny_userfaultfd: bool,
 }
 
+/// What a finished shell command left behind.
 #[derive(Debug)]
 pub struct Done {
     pub code: Option<i32>,
@@ -19,23 +29,32 @@ pub struct Done {
     pub stderr: String,
 }
 
+impl Done {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self:#?}"))
+    }
+}
+
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
 }
 
+/// Reads a file of `tests/programs`.
 pub fn program(name: &str) -> String {
     std::fs::read_to_string(repository().join("tests/programs").join(name)).unwrap()
 }
 
-/// Each line with a `REGION` marker: its number, and the words after the marker.
+/// Returns the number of each line that has a `REGION` marker, with the words after the marker.
 pub fn markers(source: &str) -> Vec<(usize, &str)> {
     source.lines().zip(1..).filter_map(|(line, number)| Some((number, line.split_once(" REGION")?.1.trim()))).collect()
 }
 
-/// The line whose marker is followed by `name`.
+/// Returns the line whose marker is followed by `name`.
 #[track_caller]
 pub fn marked(source: &str, name: &str) -> usize {
-    markers(source).into_iter().find(|marker| marker.1 == name).expect(name).0
+    let (line, _) = markers(source).into_iter().find(|(_, words)| *words == name).expect(name);
+    line
 }
 
 impl Sandbox {
@@ -53,9 +72,10 @@ impl Sandbox {
         sandbox
     }
 
-    /// Holds `name` from `tests/programs`, and is configured to build and run it.
+    /// Makes a sandbox that holds `name` from `tests/programs`, and is configured to build and run it.
     pub fn with_program(name: &str, arguments: &str) -> Self {
-        let (sandbox, source) = (Self::new(), program(name));
+        let sandbox = Self::new();
+        let source = program(name);
         sandbox.write(name, &source);
         let wrapper = if name.ends_with(".cpp") { "cerec++" } else { "cerec" };
         let flags = source.lines().find_map(|line| line.strip_prefix("// FLAGS ")).unwrap_or_default();
@@ -63,9 +83,29 @@ impl Sandbox {
         sandbox
     }
 
-    /// Counts the builds in `../builds`, and keeps each run's output in `../runs`.
+    /// Makes a sandbox that holds `source` as `main.c`, and is configured to build it with `-O2` and run it.
+    pub fn with_main(source: &str) -> Self {
+        Self::with_file("main.c", source, "cerec -O2 main.c -o app", "./app")
+    }
+
+    /// Makes a sandbox that holds `name` from `tests/programs/parallel`, and is configured with these commands.
+    pub fn with_parallel_program(name: &str, build: &str, run: &str) -> Self {
+        Self::with_file(name, &program(&format!("parallel/{name}")), build, run)
+    }
+
+    /// Makes a sandbox that holds one file, and is configured with these commands.
+    pub fn with_file(name: &str, source: &str, build: &str, run: &str) -> Self {
+        let sandbox = Self::new();
+        sandbox.write(name, source);
+        sandbox.configure(build, run);
+        sandbox
+    }
+
+    /// Runs `cere configure`, with commands that also count the builds in `../builds` and keep each run's output in
+    /// `../runs`.
     pub fn configure(&self, build: &str, run: &str) {
-        let (build, run) = (format!("echo >> ../builds; {build}"), format!("({run}) > \"$(mktemp -p ../runs)\""));
+        let build = format!("echo >> ../builds; {build}");
+        let run = format!("({run}) > \"$(mktemp -p ../runs)\"");
         let words = ["cere", "configure", "--build-cmd", &build, "--run-cmd", &run];
         self.ok(&format!("mkdir -p ../runs && touch ../builds && {}", shlex::try_join(words).unwrap()));
     }
@@ -74,6 +114,11 @@ impl Sandbox {
         self.read("../builds").len()
     }
 
+    pub fn runs(&self) -> usize {
+        self.outputs().len()
+    }
+
+    /// Returns what each run of the application has printed, in no particular order.
     pub fn outputs(&self) -> Vec<String> {
         let runs = std::fs::read_dir(self.path("../runs")).unwrap();
         runs.map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap()).collect()
@@ -82,13 +127,46 @@ impl Sandbox {
     /// Builds and runs by hand, and requires that every run under `cere` printed the same.
     pub fn assert_output_unchanged(&self) {
         let config: Value = serde_json::from_str(&self.read("cere.json")).unwrap();
-        let [build, run] = ["build_cmd", "run_cmd"].map(|key| config[key].as_str().unwrap().to_owned());
+        let build = config["build_cmd"].as_str().unwrap();
+        let run = config["run_cmd"].as_str().unwrap();
         self.ok(&format!("cere wrappers ../plain && PATH=\"$HOME/plain:$PATH\" && ({build}) && {run}"));
         let outputs = self.outputs();
-        assert!(
-            outputs.len() > 1 && !outputs[0].is_empty() && outputs.iter().all(|one| *one == outputs[0]),
-            "{outputs:#?}"
-        );
+        assert!(outputs.len() > 1, "there is no run to compare with");
+        assert_ne!(outputs[0], "", "the program prints nothing to compare");
+        assert!(outputs.iter().all(|output| *output == outputs[0]), "{outputs:#?}");
+    }
+
+    /// Returns the number of the line of `file` that has this marker.
+    #[track_caller]
+    pub fn line(&self, file: &str, marker: &str) -> usize {
+        marked(&self.read(file), marker)
+    }
+
+    /// Returns `FILE:LINE` for the line that has this marker, as `--region` takes it.
+    #[track_caller]
+    pub fn place(&self, file: &str, marker: &str) -> String {
+        format!("{file}:{}", self.line(file, marker))
+    }
+
+    /// Returns the places of several markers as one value for `--region`. The shell needs quotes around it.
+    #[track_caller]
+    pub fn places(&self, file: &str, markers: &[&str]) -> String {
+        let places: Vec<_> = markers.iter().map(|marker| self.place(file, marker)).collect();
+        places.join(";")
+    }
+
+    /// Runs `cere check-matching`, and returns its verdict on each of the marked regions.
+    #[track_caller]
+    pub fn verdicts<const N: usize>(&self, file: &str, markers: [&str; N]) -> [Value; N] {
+        self.verdicts_after("", file, markers)
+    }
+
+    /// Does what `verdicts` does, with the shell text `setup` in front of the command.
+    #[track_caller]
+    pub fn verdicts_after<const N: usize>(&self, setup: &str, file: &str, markers: [&str; N]) -> [Value; N] {
+        let places = self.places(file, &markers);
+        let result = self.json(&format!("{setup} cere check-matching --json --warmup WORKLOAD --region '{places}'"));
+        markers.map(|marker| region_at(&result, self.line(file, marker)).clone())
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -100,12 +178,16 @@ impl Sandbox {
     }
 
     pub fn write(&self, name: &str, text: &str) {
-        let words = [name, text].map(|word| shlex::try_quote(word).unwrap());
-        self.ok(&format!("mkdir -p \"$(dirname {0})\" && printf %s {1} > {0}", words[0], words[1]));
+        // The shell writes the file, so that it belongs to the user that the commands run as.
+        let name = shlex::try_quote(name).unwrap();
+        let text = shlex::try_quote(text).unwrap();
+        self.ok(&format!("mkdir -p \"$(dirname {name})\" && printf %s {text} > {name}"));
     }
 
+    /// Runs a shell script in the project's folder. A script that hangs is ended after five minutes.
     pub fn run(&self, script: &str) -> Done {
-        let (root, mut command) = (self.root.path(), Command::new("timeout"));
+        let root = self.root.path();
+        let mut command = Command::new("timeout");
         command.args(["300", "sh", "-c", script]).current_dir(self.path("")).stdin(Stdio::null()).env_clear();
         command.env("HOME", root).env("PATH", format!("{}/bin:/usr/bin:/bin", root.display()));
         // Tests run side by side, and so spoil each other's times.
@@ -122,6 +204,7 @@ impl Sandbox {
         Done { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }
 
+    /// Runs a script that must succeed.
     #[track_caller]
     pub fn ok(&self, script: &str) -> Done {
         let done = self.run(script);
@@ -129,27 +212,32 @@ impl Sandbox {
         done
     }
 
+    /// Runs a script that must succeed and print one JSON value.
     #[track_caller]
     pub fn json(&self, script: &str) -> Value {
-        serde_json::from_str(&self.ok(script).stdout).unwrap()
+        self.ok(script).json()
     }
 
-    /// Requires that exit code, and each of `words` in the message.
+    /// Runs a script that must exit with `code`, and print each of `words` on either stream.
     #[track_caller]
     pub fn fails(&self, script: &str, code: i32, words: &[&str]) {
         let done = self.run(script);
         let said = done.stdout + &done.stderr;
-        assert!(
-            done.code == Some(code) && words.iter().all(|word| said.contains(word)),
-            "`{script}` gave {:?}:\n{said}",
-            done.code
-        );
+        assert_eq!(done.code, Some(code), "`{script}`\n{said}");
+        for word in words {
+            assert!(said.contains(word), "`{script}` did not say {word:?}:\n{said}");
+        }
     }
 }
 
-/// As Docker's default seccomp profile does.
+/// Makes `userfaultfd` fail with `EPERM`, as Docker's default seccomp profile does.
 fn deny_userfaultfd() -> std::io::Result<()> {
-    let rule = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let rule = |code: u32, skip_if_false, operand| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf: skip_if_false,
+        k: operand,
+    };
     let mut rules = [
         rule(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
         rule(libc::BPF_JMP | libc::BPF_JEQ, 1, libc::SYS_userfaultfd as u32),
@@ -165,7 +253,7 @@ fn deny_userfaultfd() -> std::io::Result<()> {
     if failed { Err(std::io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// The one region of a JSON result that starts at that line.
+/// Returns the one region of a JSON result that starts at that line.
 #[track_caller]
 pub fn region_at(result: &Value, line: usize) -> &Value {
     let found: Vec<_> = result["regions"].as_array().unwrap().iter().filter(|region| region["line"] == line).collect();

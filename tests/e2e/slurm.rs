@@ -1,5 +1,7 @@
-//! `--executor slurm`, on a real Slurm whose default partition starts nothing.
+//! This test runs `--executor slurm` on a real Slurm. Its default partition starts nothing, so jobs stay in the queue
+//! until the test opens it.
 
+use crate::checks::assert_contains;
 use crate::sandbox::program;
 use crate::variants::{ROUNDING, column, exported};
 
@@ -11,31 +13,40 @@ fn variants_run_as_job_arrays_that_are_sent_again_or_cancelled() {
     let script = r#"
         flag="cere flag --json --codelet codelet --executor slurm flags.csv"
         queued() { until [ "$(squeue --noheader --array | wc -l)" = "$1" ]; do sleep 0.1; done; }
+
+        # Slurm refuses these jobs, or can never start them.
         $flag --tasks 6 2> too-many || $flag --tasks 2 --sbatch --partition=absent 2> absent || true
         $flag --tasks 2 --sbatch '--partition=open --time=61' 2> too-long || queued 0
 
+        # An interrupted cere cancels its own jobs and no other.
         $flag --tasks 3 2> interrupted & queued 3
         sbatch --quiet --job-name=theirs --wrap true && kill -TERM $! && { wait $! || true; }
         squeue --noheader --format %j > left && scancel --name=theirs && queued 0
 
+        # The variants of a task that is cancelled are sent again.
         $flag --tasks 3 --sbatch "--comment='a b' --time 5" > flag.json 2> flag.log & queued 3
         squeue --noheader --format %k > comment && scancel "$(squeue --noheader --format %F)_1"
         until grep -q 'reason is PartitionDown' flag.log; do kill -0 $!; sleep 0.1; done
         scontrol update PartitionName=closed State=UP && wait $!
 
+        # A search uses both nodes.
         cere tune --json --codelet codelet --executor slurm --tasks 2 --sbatch --partition=open --budget 0.1 > tune.json
         scontrol show job | grep ' NodeList=[a-z]' | sort -u > nodes"#;
     sandbox.ok(&format!("sh with_slurm.sh {}", shlex::try_quote(script).unwrap()));
 
-    assert!(
-        sandbox.read("too-many").contains("sbatch refused 6 tasks")
-            && sandbox.read("absent").contains("invalid partition")
-    );
-    let said = sandbox.read("too-long");
-    assert!(said.contains("can never start, and is cancelled. Slurm's reason is Partition"), "{said}");
-    assert_eq!([sandbox.read("left"), sandbox.read("comment")], ["theirs\n", "a b\n"]);
+    assert_contains(&sandbox.read("too-many"), "sbatch refused 6 tasks");
+    assert_contains(&sandbox.read("absent"), "invalid partition");
+    assert_contains(&sandbox.read("too-long"), "can never start, and is cancelled. Slurm's reason is Partition");
+
+    assert_eq!(sandbox.read("left"), "theirs\n");
+
+    assert_eq!(sandbox.read("comment"), "a b\n");
     let result = sandbox.json("cat flag.json");
     assert_eq!(column(&result, "status"), ["ok", "ok", "wrong-result", "compile-error", "ok", "ok"]);
-    assert!(sandbox.read("flag.log").contains("Slurm lost 2 variants") && sandbox.read("nodes").lines().count() == 2);
-    assert!(column(&sandbox.json("cat tune.json"), "status").iter().filter(|status| **status == "ok").count() > 8);
+    assert_contains(&sandbox.read("flag.log"), "Slurm lost 2 variants");
+
+    assert_eq!(sandbox.read("nodes").lines().count(), 2);
+    let search = sandbox.json("cat tune.json");
+    let working_variants = column(&search, "status").into_iter().filter(|status| *status == "ok").count();
+    assert!(working_variants > 8, "{search:#}");
 }

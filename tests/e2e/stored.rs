@@ -1,5 +1,6 @@
 //! What earlier releases wrote stays readable. `tests/stored/README.md` says what the files are.
 
+use crate::checks::{assert_contains, assert_lacks, assert_verified};
 use crate::sandbox::{Sandbox, repository};
 use cere_dumps_format::codelet::{self, Codelet, Index, Member};
 use cere_dumps_format::dump::{Dump, Role};
@@ -71,7 +72,7 @@ fn files_under(folder: &Path) -> BTreeSet<PathBuf> {
     files
 }
 
-/// The files of the stored `.cere/state` that a test has not opened yet.
+/// This holds the files of the stored `.cere/state` that a test has not opened yet.
 struct Unopened(BTreeSet<PathBuf>);
 
 impl Unopened {
@@ -105,13 +106,15 @@ fn every_record_of_the_first_release_opens() {
     }
 
     let trace: Trace = records.open(&format!("traces/{REGION_ID}"));
-    assert_eq!((trace.invocations(), trace.total), (400, Cycles(141_767_634)));
+    assert_eq!(trace.invocations(), 400);
+    assert_eq!(trace.total, Cycles(141_767_634));
     let times = trace::load(&stored(&format!("store/traces/{REGION}.bin")), trace.invocations(), trace.total).unwrap();
     assert_eq!(times[Invocation(REPLAYABLE).index()], Cycles(351_920));
 
     let mut journal = std::fs::File::open(records.take("trials/4c340383f38d533a")).unwrap();
     let trial: Entry = read_framed(&mut journal).unwrap();
-    assert!(trial.job.cells.mid_end == "-O3" && matches!(trial.outcome, Outcome::Unchanged(_)), "{trial:?}");
+    assert_eq!(trial.job.cells.mid_end, "-O3");
+    assert!(matches!(trial.outcome, Outcome::Unchanged(_)), "{trial:?}");
     assert_eq!(records.0, BTreeSet::new());
 }
 
@@ -119,7 +122,7 @@ fn every_record_of_the_first_release_opens() {
 fn a_dump_of_the_first_release_replays_and_holds_its_ir() {
     let sandbox = Sandbox::new();
     let codelet = Codelet::open(&assemble(&sandbox, dump(REPLAYABLE))).unwrap();
-    assert_eq!(sandbox.json("./codelet --json --repetitions 2")["verified"], true);
+    assert_verified(&sandbox.json("./codelet --json --repetitions 2"));
     let dump = &codelet.index.members[0].dump;
     let (source, addresses) = codelet.source(dump).unwrap().unwrap();
     let table = addresses[source.symbols.iter().position(|symbol| symbol.name == "table").unwrap()];
@@ -140,7 +143,8 @@ fn a_codelet_s_index_of_the_first_release_opens() {
     assert_eq!(index.region, REGION);
     assert_eq!(index.application.unwrap().coverage().round(), 100.0);
     let [member] = &index.members[..] else { panic!("{} members", index.members.len()) };
-    assert_eq!((member.invocation, member.weight.round()), (Invocation(REPRESENTATIVE), 403.0));
+    assert_eq!(member.invocation, Invocation(REPRESENTATIVE));
+    assert_eq!(member.weight.round(), 403.0);
     assert_eq!(member.dump, dump(REPRESENTATIVE));
 }
 
@@ -159,12 +163,15 @@ fn a_dump_of_the_first_release_keeps_its_system_calls() {
 fn a_dump_of_version_2_and_an_index_of_version_3_open_with_their_team() {
     let dump = Dump::load(&stored("../2/team.dump")).unwrap();
     let team = dump.team.as_ref().unwrap();
-    assert_eq!((team.threads, team.workers.len()), (2, 1));
+    assert_eq!(team.threads, 2);
+    assert_eq!(team.workers.len(), 1);
     assert_eq!(dump.pages.len() as u64, dump.snapshot.stored_pages().count() as u64 + team.result.bytes() / PAGE);
-    assert!(dump.answers.is_empty() && dump.environment.is_none());
+    assert!(dump.answers.is_empty());
+    assert!(dump.environment.is_none());
 
     let index = Index::load(&stored("../2/team.index")).unwrap();
-    assert_eq!((&*index.region, index.members[0].invocation), ("__cere__main_main_14", Invocation(2)));
+    assert_eq!(index.region, "__cere__main_main_14");
+    assert_eq!(index.members[0].invocation, Invocation(2));
     assert_eq!(index.members[0].dump, dump);
 }
 
@@ -177,14 +184,16 @@ fn a_project_of_the_first_release_is_read_and_carried_on() {
     assert!(copied.unwrap().success());
     let status = sandbox.json("cere status --json");
     let region = &status["regions"][0];
-    let states = ["build", "profile", "choice"].map(|step| &status[step]).into_iter();
-    assert!(
-        states.chain(["trace", "capture", "matching"].map(|step| &region[step])).all(|state| state == "stale"),
-        "{status:#}"
-    );
+    for step in ["build", "profile", "choice"] {
+        assert_eq!(status[step], "stale", "{status:#}");
+    }
+    for step in ["trace", "capture", "matching"] {
+        assert_eq!(region[step], "stale", "{status:#}");
+    }
     assert_eq!(region["name"], REGION);
     let done = sandbox.ok("cere regions --static");
-    assert!(done.stdout.contains(REGION) && !done.stderr.contains("WARNING"), "{done:#?}");
+    assert_contains(&done.stdout, REGION);
+    assert_lacks(&done.stderr, "WARNING");
 }
 
 #[test]
@@ -196,8 +205,10 @@ fn an_instruction_that_this_processor_lacks_is_no_wrong_result() {
     let code = dump.snapshot.images().find(|image| image.span.contains(dump.snapshot.entry.thunk)).unwrap();
     let mut invalid = None;
     let find = |page: Span, bytes: &[u8]| {
-        let offset = bytes.iter().position(|&byte| byte == 0x1f);
-        invalid = invalid.or(offset.map(|offset| Addr(page.start.0 + offset as u64)));
+        if invalid.is_none() {
+            let offset = bytes.iter().position(|&byte| byte == 0x1f);
+            invalid = offset.map(|offset| Addr(page.start.0 + offset as u64));
+        }
     };
     codelet.unpack(&codelet.index.members[0].dump, code.span, find).unwrap();
     dump.snapshot.entry.thunk = invalid.unwrap();

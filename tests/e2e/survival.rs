@@ -1,9 +1,10 @@
 //! Kills, full disks and moves lose no finished step, and leave no process behind.
 
+use crate::checks::{assert_lacks, assert_verified, list, text};
 use crate::sandbox::{Sandbox, program};
 use serde_json::Value;
 
-/// A project that `make` builds with no clean command, in that folder.
+/// Makes a project in that folder, which `make` builds and which has no clean command.
 pub fn two_files(folder: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     for file in ["Makefile", "first.c", "second.c"] {
@@ -14,31 +15,47 @@ pub fn two_files(folder: &str) -> Sandbox {
 
 #[track_caller]
 pub fn assert_both_loops_verified(result: &Value) {
-    let regions = result["regions"].as_array().unwrap().iter().filter(|one| one["verified"] == true);
-    let mut found: Vec<_> = regions.map(|one| (one["name"].as_str().unwrap(), one["invocations"].as_u64())).collect();
+    let verified = list(&result["regions"]).iter().filter(|one| one["verified"] == true);
+    let mut found: Vec<_> = verified.map(|one| (text(&one["name"]), one["invocations"].as_u64())).collect();
     found.sort();
     assert_eq!(found, [("__cere__first_main_7", Some(60)), ("__cere__second_hash_5", Some(60))], "{result:#}");
 }
 
-/// Waits until none of the processes whose numbers are in `../children` is alive.
-const ALL_END: &str = "for try in $(seq 200); do alive=; for child in $(cat ../children); do
-    grep -qs '^State:.[^Z]' /proc/$child/status && alive=$child; done; [ -z \"$alive\" ] && exit; sleep 0.05; done; exit 1";
+/// This script waits until none of the processes whose numbers are in `../children` is alive.
+const ALL_END: &str = r#"
+    for try in $(seq 200); do
+      alive=
+      for child in $(cat ../children); do
+        grep -qs '^State:.[^Z]' /proc/$child/status && alive=$child
+      done
+      [ -z "$alive" ] && exit
+      sleep 0.05
+    done
+    exit 1
+"#;
 
 #[test]
 fn a_kill_inside_each_build_and_each_run_costs_only_that_one() {
     let sandbox = two_files(".");
-    sandbox.write(
-        "../hook",
-        "echo >> ../calls; [ $(($(wc -l < ../calls) % 2)) = 0 ] && exit
-        echo $$ >> ../children; kill -KILL $(cat ../cere); exec sleep 200",
-    );
-    // Unwatched, or the hook's count of its calls would be put back as an input.
+    let hook = "
+        echo >> ../calls
+        [ $(($(wc -l < ../calls) % 2)) = 0 ] && exit
+        echo $$ >> ../children
+        kill -KILL $(cat ../cere)
+        exec sleep 200
+    ";
+    sandbox.write("../hook", hook);
+    // The hook runs unwatched, or its count of its calls would be put back as an input.
     sandbox.ok("cere configure --build-cmd 'make CC=cerec HOOK=\"sh ../hook\"' --run-cmd 'env -u LD_PRELOAD sh ../hook && ./app'");
     // Every second call of the hook kills, so each attempt gets one build or run further.
     let attempts = (0..9).map(|_| sandbox.run("sh -c 'echo $$ > ../cere; exec cere extract --json'"));
-    let (killed, last): (Vec<_>, Vec<_>) = attempts.partition(|done| done.code != Some(0));
-    assert!(killed.len() == 8 && killed.iter().all(|done| !done.stderr.contains("ERROR")), "{killed:#?}");
-    assert_both_loops_verified(&serde_json::from_str(&last[0].stdout).unwrap());
+    let (killed, finished): (Vec<_>, Vec<_>) = attempts.partition(|done| done.code != Some(0));
+    assert_eq!(killed.len(), 8, "{killed:#?}");
+    for done in &killed {
+        assert_lacks(&done.stderr, "ERROR");
+    }
+    assert_both_loops_verified(&finished[0].json());
+    // Each of the three builds and five runs was started twice.
     assert_eq!(sandbox.read("../calls").len(), 2 * (3 + 5));
     sandbox.ok(ALL_END);
 }
@@ -48,29 +65,30 @@ fn a_kill_between_any_two_files_leaves_nothing_damaged() {
     let sandbox = two_files(".");
     sandbox.ok("cere configure --build-cmd 'make CC=cerec' --run-cmd ./app");
     // Every file takes its name by a `rename`. Each attempt lives for a few more of them.
-    let killed_at = |rename: u32, command: &str| {
+    let is_killed_at = |rename: u32, command: &str| {
         let done = sandbox.run(&format!(
             "strace -o /dev/null -e trace=/^rename -e inject=/^rename:signal=KILL:when={rename} cere {command}"
         ));
-        assert!(!done.stderr.contains("ERROR") && !done.stderr.contains("damaged"), "{done:#?}");
+        assert!(!done.stderr.contains("ERROR"), "{done:#?}");
+        assert!(!done.stderr.contains("damaged"), "{done:#?}");
         let status = sandbox.ok("cere status").stdout;
         assert!(!status.contains("damaged"), "rename {rename} of `{command}`:\n{status}");
         done.code != Some(0)
     };
-    let survived = |step: usize, command: &str| (1..99).step_by(step).find(|&rename| !killed_at(rename, command));
-    assert!(survived(2, "trace --region 'first.c:7;second.c:5'") > Some(4));
-    assert!(survived(1, "trace --force --region second.c:5") > Some(4));
-    assert!(survived(3, "capture --region 'first.c:7;second.c:5'") > Some(4));
-    assert!(survived(1, "export --region second.c:5 -o codelet") > Some(1));
+    let first_survived =
+        |step: usize, command: &str| (1..99).step_by(step).find(|&rename| !is_killed_at(rename, command));
+    assert!(first_survived(2, "trace --region 'first.c:7;second.c:5'") > Some(4));
+    assert!(first_survived(1, "trace --force --region second.c:5") > Some(4));
+    assert!(first_survived(3, "capture --region 'first.c:7;second.c:5'") > Some(4));
+    assert!(first_survived(1, "export --region second.c:5 -o codelet") > Some(1));
     for command in ["report", "instrument --region second.c:5", "capture --portable --region first.c:7"] {
-        assert!(survived(2, command) > Some(1), "{command}");
+        assert!(first_survived(2, command) > Some(1), "{command}");
     }
-    assert_eq!(sandbox.json("./codelet --json --repetitions 1")["verified"], true);
-    assert_eq!(sandbox.json("cere replay --json --region first.c:7 --repetitions 1")["verified"], true);
-    assert_eq!(
-        sandbox.ok("cere clean > /dev/null; find .cere -name '.cere-*' -o -name tmp -type d ! -empty").stdout,
-        ""
-    );
+    assert_verified(&sandbox.json("./codelet --json --repetitions 1"));
+    assert_verified(&sandbox.json("cere replay --json --region first.c:7 --repetitions 1"));
+    let leftovers =
+        sandbox.ok("cere clean > /dev/null; find .cere -name '.cere-*' -o -name tmp -type d ! -empty").stdout;
+    assert_eq!(leftovers, "");
 }
 
 #[test]
@@ -80,7 +98,7 @@ fn children_that_leave_the_group_or_ignore_signals_end_with_cere() {
     let start = "(setsid sh child &); timeout 200 sh child & until [ $(wc -l < ../children) = 2 ]; do sleep 0.02; done";
     sandbox.configure(&format!("{start}; touch ../ready; [ -e ../stay ] && wait"), "true");
     sandbox.ok(&format!(": > ../children; cere profile; {ALL_END}"));
-    // Its whole process group is killed, as `timeout -s KILL` does. The next command waits for the children to go.
+    // Now the whole process group of cere is killed, as `timeout -s KILL` does. The next command waits for the children.
     sandbox.ok(
         "rm ../ready; touch ../stay; : > ../children; setsid cere profile & until [ -e ../ready ]; do sleep 0.02; done
         kill -KILL -$! && cere clean && for child in $(cat ../children); do [ ! -e /proc/$child ] || exit; done",
@@ -99,22 +117,37 @@ fn a_hangup_ends_cere_unless_it_runs_under_nohup() {
 #[test]
 fn a_full_disk_is_named_at_every_step_and_keeps_what_was_there() {
     let sandbox = two_files("sources");
-    sandbox.write(
-        "script",
-        r#"
-        set -eu; mkdir disk; mount -t tmpfs -o size=64k none disk; cp sources/* disk; cd disk
+    // The script works on a small file system of its own.
+    let script = r#"
+        set -eu
+        mkdir disk
+        mount -t tmpfs -o size=64k none disk
+        cp sources/* disk
+        cd disk
         is_full() { ! "$@" 2> ../said && grep -q 'No space left on device' ../said || { cat ../said >&2; exit 1; }; }
         cere configure --build-cmd 'make CC=cerec' --run-cmd ./app
-        for size in 64k 256k 1m; do mount --options-mode ignore -o remount,size=$size .; is_full cere extract; done
-        mount --options-mode ignore -o remount,size=64m .; cere extract --json; cere export --region second.c:5 -o codelet
+        for size in 64k 256k 1m; do
+          mount --options-mode ignore -o remount,size=$size .
+          is_full cere extract
+        done
+
+        mount --options-mode ignore -o remount,size=64m .
+        cere extract --json
+        cere export --region second.c:5 -o codelet
         kept() { cat cere.json codelet .cere/state/*/* .cere/traces/* .cere/dumps/*/*/dump .cere/blocks/* | cksum; }
-        before=$(kept); cat /dev/zero > filling || true
+        before=$(kept)
+
+        cat /dev/zero > filling || true
         is_full cere configure --build-cmd other --run-cmd other
         is_full cere trace --force --region second.c:5
         is_full cere capture --force --region second.c:5
         is_full cere export --region first.c:7 -o codelet
-        [ "$before" = "$(kept)" ]; ./codelet --repetitions 1 >&2
-        cere status >&2; cere clean --region first.c:7 >&2; echo there is room > note"#,
-    );
+        [ "$before" = "$(kept)" ]
+        ./codelet --repetitions 1 >&2
+        cere status >&2
+        cere clean --region first.c:7 >&2
+        echo there is room > note
+    "#;
+    sandbox.write("script", script);
     assert_both_loops_verified(&sandbox.json("unshare -rm sh script"));
 }

@@ -1,5 +1,6 @@
 //! No command overwrites or removes a file of the user's, and the user's commands do not remove ours.
 
+use crate::checks::assert_lacks;
 use crate::sandbox::Sandbox;
 
 const MINE: &str = "region,population\nnorth,1200\n";
@@ -37,10 +38,14 @@ fn a_command_replaces_its_own_output_and_no_other_file() {
 #[test]
 fn freq_spares_the_files_whose_names_it_would_take() {
     let sandbox = Sandbox::new();
-    sandbox.write(
-        "k.cu",
-        "extern \"C\" __global__ void a(int *p, int n) { if (threadIdx.x < n) *p = 1; }\nint main() { a<<<1, 4>>>(0, 2); }\n",
-    );
+    let source = r#"
+        extern "C" __global__ void a(int *p, int n) {
+          if (threadIdx.x < n)
+            *p = 1;
+        }
+        int main() { a<<<1, 4>>>(0, 2); }
+    "#;
+    sandbox.write("k.cu", source);
     assert_spared(&sandbox, "a.out", "cere freq --run k.cu --dot graph --emit-llvm ir");
     for name in ["graph", "ir"] {
         assert_spared(&sandbox, name, "cere freq k.cu --grid 1 --block 4 --arg n=2 --dot graph --emit-llvm ir");
@@ -54,7 +59,8 @@ fn a_log_a_link_and_a_table_of_the_user_s_keep_their_names() {
     sandbox.write("main.csv", MINE);
     sandbox.ok("cere regions --static && cere wrappers ../tools");
     sandbox.ok("CERE_MODE='original --instrument' ../tools/cerec simulation.c -o timed && ./timed 9");
-    assert_eq!([sandbox.read("cere.log"), sandbox.read("main.csv")], [MINE; 2]);
+    assert_eq!(sandbox.read("cere.log"), MINE);
+    assert_eq!(sandbox.read("main.csv"), MINE);
     sandbox.fails("mkdir bin && ln -s /bin/true bin/cerec && cere wrappers bin", 1, &["link to another program"]);
     sandbox.write(".cere/notes/today", MINE);
     sandbox.ok("cere clean --all && test -s .cere/notes/today && test ! -e .cere/state/survey");
@@ -74,12 +80,13 @@ fn clean_keeps_what_another_shell_can_use() {
     let sandbox = Sandbox::with_program("simulation.c", "$STEPS");
     let first_shell = "export CFLAGS=-O2 STEPS=9;";
     sandbox.ok(&format!("{first_shell} cere capture --region tree"));
-    let runs = sandbox.outputs().len();
+    let runs = sandbox.runs();
     let status = sandbox.json("cere status --json");
-    assert!(status["build"] == "stale" && status["freeable_bytes"] == 0, "{status:#}");
+    assert_eq!(status["build"], "stale", "{status:#}");
+    assert_eq!(status["freeable_bytes"], 0, "{status:#}");
     sandbox.ok("cere clean && CFLAGS=-O2 STEPS=8 cere clean");
     sandbox.ok(&format!("{first_shell} cere export --region tree -o codelet"));
-    assert_eq!(sandbox.outputs().len(), runs);
+    assert_eq!(sandbox.runs(), runs);
 }
 
 #[test]
@@ -91,8 +98,9 @@ fn a_clean_command_that_sweeps_the_whole_folder_leaves_our_files() {
     ));
     sandbox.ok("cere capture --region tree && touch litter");
     let second = sandbox.ok("cere capture --region main_19");
-    assert!(!second.stderr.contains("WARNING") && !sandbox.path("litter").exists(), "{second:#?}");
-    assert!(!sandbox.ok("cere replay --region tree").stderr.contains("Capturing"));
+    assert_lacks(&second.stderr, "WARNING");
+    assert!(!sandbox.path("litter").exists());
+    assert_lacks(&sandbox.ok("cere replay --region tree").stderr, "Capturing");
 }
 
 #[test]

@@ -1,22 +1,27 @@
-//! `flag`: what a row of flags does, and which variants are rejected.
+//! `cere flag` compiles a region once for each row of flags, and replays each of these variants. These tests check what
+//! a row does, and which variants are rejected.
 
+use crate::checks::{assert_contains, assert_ends_with, assert_starts_with};
 use crate::sandbox::Sandbox;
 use serde_json::Value;
 
+/// On `rounding.c`, the first two rows are right, the third rounds differently, and the last does not compile.
 pub const ROUNDING: &str = "id,mid_end,back_end\n0,-O2,-O2\n1,-O0,-O0\n2,-O3 -ffast-math,-O3\n3,-no-such-pass,-O2\n";
 
-/// Holds `codelet`, and neither sources nor `.cere`.
+/// Makes a sandbox that holds the region's codelet as `codelet`, and neither sources nor `.cere`.
 pub fn exported(program: &str, line: u32) -> Sandbox {
     let sandbox = Sandbox::with_program(program, "");
     sandbox.ok(&format!("cere export --region {program}:{line} -o codelet && rm -r .cere cere.json app {program}"));
     sandbox
 }
 
+/// Returns one field of each variant of the first region. A field that is no string reads as empty.
 pub fn column<'a>(result: &'a Value, field: &str) -> Vec<&'a str> {
     let variants = result["regions"][0]["variants"].as_array().unwrap_or_else(|| panic!("{result:#}"));
     variants.iter().map(|one| one[field].as_str().unwrap_or("")).collect()
 }
 
+/// Tries each row, which has the cells `mid_end,back_end`, on the sandbox's codelet.
 fn try_rows(sandbox: &Sandbox, options: &str, rows: &[&str]) -> Value {
     let rows: String = rows.iter().zip(0..).map(|(row, id)| format!("{id},{row}\n")).collect();
     sandbox.write("flags.csv", &format!("id,mid_end,back_end\n{rows}"));
@@ -31,31 +36,32 @@ fn a_flag_that_changes_the_result_is_rejected_unless_it_is_tolerated() {
     let exact = flag("");
     assert_eq!(column(&exact, "status"), ["ok", "ok", "wrong-result", "compile-error"]);
     assert_eq!(column(&exact, "same_code_as"), ["-1", "", "", ""]);
-    assert!(exact["regions"][0]["variants"][2]["speedup"].is_null() && exact["regions"][0]["best_id"] != "2");
+    assert!(exact["regions"][0]["variants"][2]["speedup"].is_null(), "{exact:#}");
+    assert_ne!(exact["regions"][0]["best_id"], "2");
     let rows = sandbox.read(".cere/flags/__cere__rounding_total_9.csv");
-    assert!(
-        rows.starts_with("id,mid_end,back_end,cycles\r\n0,-O2,-O2,") && rows.ends_with("\n3,-no-such-pass,-O2,\r\n"),
-        "{rows}"
-    );
+    assert_starts_with(&rows, "id,mid_end,back_end,cycles\r\n0,-O2,-O2,");
+    assert_ends_with(&rows, "\n3,-no-such-pass,-O2,\r\n");
     let choices = sandbox.read(".cere/flags/regions_flags.csv");
-    assert!(choices.starts_with(
-        "Region,Id,Mid_end,Back_end,Cycles,Original_cycles,Tolerance,Source\r\n__cere__rounding_total_9,"
-    ));
+    let header = "Region,Id,Mid_end,Back_end,Cycles,Original_cycles,Tolerance,Source\r\n";
+    assert_starts_with(&choices, &format!("{header}__cere__rounding_total_9,"));
 
     let builds = sandbox.builds();
-    assert!(column(&flag("--tolerance 1e-6"), "reason")[2].contains("a relative error of 1.6e-5"));
+    assert_contains(column(&flag("--tolerance 1e-6"), "reason")[2], "a relative error of 1.6e-5");
     assert_eq!(column(&flag("--tolerance 1e-3"), "status"), ["ok", "ok", "ok", "compile-error"]);
-    assert_eq!((flag(""), sandbox.builds()), (exact, builds), "measurements are reused, and nothing is built again");
+    assert_eq!(flag(""), exact, "measurements are reused");
+    assert_eq!(sandbox.builds(), builds, "nothing is built again");
 }
 
 #[test]
 fn seeded_faults_in_the_ir_are_rows_and_the_rest_goes_on() {
     let sandbox = exported("mixed.c", 9);
     let ir = sandbox.ok("cere export --codelet codelet --ir").stdout;
+    // This puts `code` just before the codelet's entry function returns.
     let in_entry = |code: &str| {
         let (before, body) = ir.split_at(ir.find("@cere_entry(").unwrap());
         before.to_owned() + &body.replacen("ret void", &format!("{code}\nret void"), 1)
     };
+    // Each case has the edited IR, the options, and the status that every row must get.
     let cases = [
         (ir.clone(), "", "ok"),
         (ir.replace("1000003", "1000004"), "", "wrong-result"),
@@ -87,12 +93,16 @@ fn seeded_faults_in_the_ir_are_rows_and_the_rest_goes_on() {
 
 #[test]
 fn every_kind_of_flag_takes_effect() {
-    let sandbox = Sandbox::new();
-    let source = "float a[4096], b[4096];\nint main(void) {\n  for (int call = 0; call < 9; call++)\n    \
-                  for (int i = 0; i < 4096; i++) a[i] = a[i] * 0.3f + i + b[i] / 3;\n}\n";
-    sandbox.write("main.c", source);
-    sandbox.configure("cerec -O2 main.c -o app", "./app");
-    sandbox.ok("cere export --region main.c:4 -o codelet");
+    let source = "
+        float a[4096], b[4096];
+        int main(void) {
+          for (int call = 0; call < 9; call++)
+            for (int i = 0; i < 4096; i++) // REGION inner
+              a[i] = a[i] * 0.3f + i + b[i] / 3;
+        }
+    ";
+    let sandbox = Sandbox::with_main(source);
+    sandbox.ok(&format!("cere export --region {} -o codelet", sandbox.place("main.c", "inner")));
     let distinct = [
         "-O0,",
         "-O0,-O2",
@@ -108,8 +118,13 @@ fn every_kind_of_flag_takes_effect() {
         "-falign-loops=64,",
         "-ffast-math,",
     ];
-    let result = try_rows(&sandbox, "--tolerance 1e-3", &[&distinct[..], &["-O2 -mavx,", ","]].concat());
-    assert_eq!(column(&result, "same_code_as"), [&[""; 13][..], &["5", "-1"]].concat(), "{result:#}");
+    let mut rows = distinct.to_vec();
+    let mut same_code_as = vec![""; distinct.len()];
+    // Two more rows give the code of row 5 and that of the application, whose id is -1.
+    rows.extend(["-O2 -mavx,", ","]);
+    same_code_as.extend(["5", "-1"]);
+    let result = try_rows(&sandbox, "--tolerance 1e-3", &rows);
+    assert_eq!(column(&result, "same_code_as"), same_code_as, "{result:#}");
     assert!(!column(&result, "status").contains(&"compile-error"), "{result:#}");
 
     if is_x86_feature_detected!("fma") {
@@ -122,20 +137,26 @@ fn every_kind_of_flag_takes_effect() {
 fn every_old_pass_name_and_every_setting_of_the_search_compiles() {
     let sandbox = exported("mixed.c", 9);
     let space = cere_search::knobs::Space { has_tolerance: true, fuses: false };
-    let row = |turn: u8| {
-        let cells = space.cells(&space.sizes().iter().map(|size| turn % size).collect::<Vec<_>>());
-        format!("\"{}\",{}", cells.mid_end, cells.back_end)
-    };
-    let mut rows: Vec<_> = (0..space.sizes().into_iter().max().unwrap()).map(row).collect();
+    // Each row takes the next setting of every knob, until the knob with the most settings has shown them all.
+    let most_settings = space.sizes().into_iter().max().unwrap();
+    let mut rows = Vec::new();
+    for turn in 0..most_settings {
+        let settings: Vec<_> = space.sizes().iter().map(|size| turn % size).collect();
+        let cells = space.cells(&settings);
+        rows.push(format!("\"{}\",{}", cells.mid_end, cells.back_end));
+    }
     rows.push(cere_search::flags::old_pass_names().map(|name| format!("-{name} ")).collect());
-    let result = try_rows(&sandbox, "--tolerance 1e-6", &rows.iter().map(String::as_str).collect::<Vec<_>>());
+    let rows: Vec<_> = rows.iter().map(String::as_str).collect();
+    let result = try_rows(&sandbox, "--tolerance 1e-6", &rows);
     assert!(column(&result, "status").iter().all(|status| *status == "ok"), "{result:#}");
 }
 
 #[test]
 fn tuning_knows_branch_fusion_by_the_names_that_its_pass_has() {
     use cere_search::fusion::{FLAG, PASS, TECHNIQUE_VARIABLE, TECHNIQUES};
-    assert_eq!([FLAG, PASS, TECHNIQUE_VARIABLE], [cere_fuse::FLAG, cere_fuse::PASS, cere_fuse::TECHNIQUE]);
+    assert_eq!(FLAG, cere_fuse::FLAG);
+    assert_eq!(PASS, cere_fuse::PASS);
+    assert_eq!(TECHNIQUE_VARIABLE, cere_fuse::TECHNIQUE);
     assert!(TECHNIQUES.into_iter().rev().eq(cere_fuse::Technique::ALL.map(|technique| technique.name())));
 }
 
@@ -147,7 +168,8 @@ fn a_flags_file_may_be_as_a_spreadsheet_saves_it() {
         sandbox.run("cere flag --json --codelet codelet --repetitions 1 flags.csv")
     };
     let clean = flag("id,mid_end,back_end\na,-O1,-O2\nb,-tbaa -gvn,\n");
-    assert!(clean.stderr.contains("no pass in today's LLVM: -tbaa") && clean.stdout.contains("\"ok\""), "{clean:?}");
+    assert_contains(&clean.stderr, "no pass in today's LLVM: -tbaa");
+    assert_contains(&clean.stdout, "\"ok\"");
     for text in [
         "\u{feff}ID, Mid_End ,BACK_END\r\n\r\n a , -O1 , -O2 \r\n,,\r\nb,\"-tbaa -gvn\",\r\n,,\r\n",
         "My flags,,,\rback end,id,mid end,note\r=-O2,a,'-O1,fast?\r,b,-tbaa -gvn\r",
@@ -165,31 +187,43 @@ fn a_flags_file_may_be_as_a_spreadsheet_saves_it() {
         ("id,mid_end,back_end\na,\"-O1,\nb,-O2,\n", "quote"),
     ] {
         let done = flag(text);
-        assert!(done.code == Some(1) && done.stderr.contains(complaint), "{text}: {done:?}");
+        assert_eq!(done.code, Some(1), "{text}: {done:?}");
+        assert_contains(&done.stderr, complaint);
     }
+
+    // A cell that a spreadsheet would take for a formula is written with a quote in front.
     flag("id,mid_end,back_end\n=1+1,-1+cmd|x,\n");
-    assert!(sandbox.read(".cere/flags/__cere__mixed_step_9.csv").contains("\n'=1+1,'-1+cmd|x,"));
+    assert_contains(&sandbox.read(".cere/flags/__cere__mixed_step_9.csv"), "\n'=1+1,'-1+cmd|x,");
 }
 
 #[test]
 fn a_row_can_unroll_what_the_application_does_not_and_other_regions_keep_their_rows() {
-    let sandbox = Sandbox::new();
-    let source = "__attribute__((target_clones(\"avx2\", \"default\"))) int chosen(int x) { return x + 1; }\n\
-        unsigned hash = 1;\nint main(int n, char **words) {\n  for (int i = 0; i < 9999 * n; i++) hash = hash * hash + i;\n  \
-        for (int i = 0; i < 9999; i++) hash += chosen(i);\n}\n";
-    sandbox.write("main.c", source);
-    sandbox.configure("cerec -O1 main.c -o app", "./app");
+    let source = r#"
+        __attribute__((target_clones("avx2", "default"))) int chosen(int x) { return x + 1; }
+        unsigned hash = 1;
+        int main(int n, char **words) {
+          for (int i = 0; i < 9999 * n; i++) // REGION hashes
+            hash = hash * hash + i;
+          for (int i = 0; i < 9999; i++) // REGION calls
+            hash += chosen(i);
+        }
+    "#;
+    let sandbox = Sandbox::with_file("main.c", source, "cerec -O1 main.c -o app", "./app");
     sandbox.write(
         "flags.csv",
         "id,mid_end,back_end\n0,-O2 -fno-unroll-loops,\n1,-O2 -mllvm -unroll-count=8,\n2,-fsyntax-only,\n",
     );
-    let flag = |line: u32| sandbox.json(&format!("cere flag --json --repetitions 1 --region main.c:{line} flags.csv"));
-    let (first, second) = (flag(4), flag(5));
-    assert!(
-        [&first, &second].iter().all(|one| column(one, "status") == ["ok", "ok", "compile-error"]),
-        "{first:#}{second:#}"
-    );
+    let flag = |region: &str| sandbox.json(&format!("cere flag --json --repetitions 1 --region {region} flags.csv"));
+    let hashes = sandbox.place("main.c", "hashes");
+    let first = flag(&hashes);
+    let second = flag(&sandbox.place("main.c", "calls"));
+    assert_eq!(column(&first, "status"), ["ok", "ok", "compile-error"], "{first:#}");
+    assert_eq!(column(&second, "status"), ["ok", "ok", "compile-error"], "{second:#}");
     assert_eq!(column(&first, "same_code_as")[1], "");
     assert_eq!(sandbox.read(".cere/flags/regions_flags.csv").lines().count(), 3);
-    sandbox.fails("echo edited > a.ll && cere export --region main.c:4 --ir a.ll", 1, &["holds something else"]);
+    sandbox.fails(
+        &format!("echo edited > a.ll && cere export --region {hashes} --ir a.ll"),
+        1,
+        &["holds something else"],
+    );
 }

@@ -1,0 +1,102 @@
+//! `cere scale` replays a program's parallel regions with other numbers of threads, and predicts from those replays how
+//! long the whole program would take.
+
+use crate::checks::{assert_contains, assert_near, list, number, region_named, text};
+use crate::openmp::with_threads;
+
+#[test]
+fn scale_counts_a_result_with_a_few_other_words_as_unverified_and_predicts_nothing_from_a_wrong_one() {
+    let sandbox = with_threads("by_thread.c", 1);
+    let scale_with_step = |step: u32| {
+        let build = format!("cerec -O2 -fopenmp -DSTEP={step} by_thread.c -o app");
+        sandbox.ok(&format!("cere configure --build-cmd '{build}' --run-cmd 'OMP_NUM_THREADS=1 ./app'"));
+        sandbox.json("cere scale --json --threads 2")
+    };
+
+    // With a step of 0, a second thread changes one word of the result.
+    let result = scale_with_step(0);
+    let region = &result["regions"][0];
+    let two_threads = &region["parallel"]["scaling"][1];
+    assert_eq!(two_threads["verified"], false, "{region:#}");
+    assert_contains(text(&two_threads["reason"]), "in only 1 of the");
+    let prediction = &result["predictions"][0];
+    assert!(prediction["speedup"].is_f64(), "{prediction:#}");
+    assert_eq!(prediction["unverified"], region["coverage"], "{prediction:#}");
+    assert_eq!(prediction["unpredicted"], 0.0, "{prediction:#}");
+
+    // With a step of 1, it makes the result wrong.
+    let result = scale_with_step(1);
+    let prediction = &result["predictions"][0];
+    assert!(prediction["speedup"].is_null(), "{prediction:#}");
+    assert!(prediction["cycles"].is_null(), "{prediction:#}");
+    assert_eq!(prediction["speedup_if_unchanged"], 1.0, "{prediction:#}");
+    assert_eq!(prediction["unpredicted"], result["regions"][0]["coverage"]);
+}
+
+#[test]
+fn scale_predicts_the_application_from_its_regions() {
+    let sandbox = with_threads("library.c", 1);
+    sandbox.ok("printf 'int main(void) { for (int call = 0; call < 3000; call++) stir(); }' >> library.c");
+    let result = sandbox.json("cere scale --json --threads 1,2");
+    let region = &result["regions"][0];
+
+    // The prediction for the captured number of threads is the measurement itself.
+    let one_thread = &result["predictions"][0];
+    assert_eq!(result["captured_threads"], 1, "{result:#}");
+    assert_eq!(one_thread["cycles"], result["app_cycles"], "{result:#}");
+    assert_eq!(one_thread["noise"], 0.0, "{result:#}");
+
+    // The prediction for two threads follows Amdahl's law. These times are fractions of the measured run.
+    let two_threads = &result["predictions"][1];
+    let replay = &region["parallel"]["scaling"][1];
+    let share = number(&region["coverage"]) / 100.0;
+    let region_time = share / number(&replay["speedup"]);
+    let total_time = 1.0 - share + region_time;
+    let expected_cycles = number(&result["app_cycles"]) * total_time;
+    assert_near(number(&two_threads["cycles"]) / expected_cycles, 1.0, 1e-3);
+    assert_near(number(&two_threads["noise"]), number(&replay["noise"]) * region_time / total_time, 0.01);
+    assert_eq!(two_threads["unpredicted"], 0.0, "{result:#}");
+
+    // A worker shows where its threads are bound for as long as it replays. The script waits to see all three on one core.
+    sandbox.ok(&format!("cere export --region {} -o codelet", region["name"]));
+    let core = sandbox.ok("sed -n 's/Cpus_allowed_list:.*[^0-9]//p' /proc/self/status").stdout;
+    let watch = format!(
+        "OMP_PLACES='{{{0}}}' ./codelet --threads 3 --repetitions 9999999 & trap 'kill $!' EXIT
+         count_bound_threads() {{
+           for worker in $(cat /proc/$!/task/$!/children); do
+             cat /proc/$worker/task/*/status | grep -c 'Cpus_allowed_list:.{0}$'
+           done
+         }}
+         until count_bound_threads | grep -q 3; do
+           kill -0 $! || exit 9
+           sleep 0.1
+         done",
+        core.trim()
+    );
+    sandbox.ok(&watch);
+    sandbox.fails("OMP_PROC_BIND=near ./codelet", 1, &["OMP_PROC_BIND is `near`"]);
+}
+
+#[test]
+fn scale_counts_a_region_whole_whatever_else_is_traced_and_leaves_a_clause_alone() {
+    let sandbox = with_threads("two_teams.c", 2);
+    let places = sandbox.places("two_teams.c", &["outer", "free", "inner", "fixed"]);
+    let traced = sandbox.json(&format!("cere trace --json --region '{places}'"));
+    let scaled = sandbox.ok("cere scale --json --threads 2,1");
+    let result = scaled.json();
+    let regions = list(&result["regions"]);
+    assert_eq!(regions.len(), 2, "{result:#}");
+    for region in regions {
+        let whole = region_named(&traced, text(&region["name"]));
+        let difference = number(&region["coverage"]) - number(&whole["coverage"]);
+        assert!(difference.abs() < 0.02, "{region:#} for {whole:#}\n{}", scaled.stderr);
+    }
+
+    // One region's clause fixes its number of threads, so it is left out of the prediction.
+    let left_out = regions.iter().find(|one| one["reason"].is_string()).unwrap();
+    assert_eq!(left_out["parallel"]["captured_threads"], 1, "{result:#}");
+    assert_eq!(result["captured_threads"], 2, "{result:#}");
+    let two_threads = &result["predictions"][0];
+    assert_eq!(two_threads["speedup"], 1.0, "{result:#}");
+    assert_eq!(two_threads["unpredicted"], left_out["coverage"]);
+}
