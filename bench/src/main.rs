@@ -16,6 +16,7 @@ mod size;
 mod size_check;
 mod summary;
 mod synthetic;
+mod transfer;
 mod tuning;
 
 use anyhow::{Result, ensure};
@@ -48,6 +49,10 @@ struct Options {
     /// Measure tuning in place of extraction, with this budget for each program
     #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true, default_missing_value = "120")]
     tuning: Option<f64>,
+    /// Measure how true predictions are in place of extraction, on two more programs. Each is tuned for this long
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true, default_missing_value = "20")]
+    #[arg(conflicts_with_all = ["tuning", "scaling", "size"])]
+    transfer: Option<f64>,
     /// Measure the prediction for two OpenMP threads in place of extraction
     #[arg(long, conflicts_with_all = ["only", "tuning", "size"])]
     scaling: bool,
@@ -70,7 +75,13 @@ struct Options {
 impl Options {
     /// Lists the Debian programs that this kind of measurement can take.
     fn known_programs(&self) -> Vec<&'static Program> {
-        let more: &[Program] = if self.size { &size::MORE_PROGRAMS } else { &[] };
+        let more: &[Program] = if self.size {
+            &size::MORE_PROGRAMS
+        } else if self.transfer.is_some() {
+            &programs::FOR_TRANSFER
+        } else {
+            &[]
+        };
         programs::ALL.iter().chain(more).collect()
     }
 
@@ -89,7 +100,7 @@ impl Options {
     }
 
     fn measures_extraction(&self) -> bool {
-        self.tuning.is_none() && !self.size && !self.scaling
+        self.tuning.is_none() && self.transfer.is_none() && !self.size && !self.scaling
     }
 }
 
@@ -117,6 +128,8 @@ fn main() -> Result<()> {
         Results::empty()
     } else if let Some(budget) = options.tuning {
         tuning::measure(&chosen, &root, options.rounds, budget)?
+    } else if let Some(budget) = options.transfer {
+        transfer::measure(&chosen, &root, options.rounds, budget)?
     } else {
         applications::measure(&chosen, &root, options.rounds)?
     };

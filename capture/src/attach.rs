@@ -3,7 +3,7 @@
 use crate::objects::{self, Object};
 use crate::session::Session;
 use crate::switch::Unit;
-use crate::{census, child, hook, lifecycle, openmp, probes, process, threads};
+use crate::{census, child, hook, lifecycle, openmp, probes, process, recording, threads};
 use cere_dumps_format::plan::{Announcement, Task};
 use cere_process::sys::Result;
 
@@ -55,6 +55,9 @@ pub unsafe extern "C" fn cere_detach_2(unit: &Announcement) {
 
 fn begin_session(session: &Session) -> Result<()> {
     lifecycle::begin_process(session, session.first_identity)?;
+    if session.plan.task.makes_dumps() {
+        recording::prepare();
+    }
     // The first `malloc` asks the kernel for randomness, and a region that holds that call would count as doing input.
     // SAFETY: this option does not exist, so the call only makes the allocator set itself up, without allocating.
     unsafe { libc::mallopt(0, 0) };

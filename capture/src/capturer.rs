@@ -4,17 +4,22 @@
 //! So a clone, the `child`, makes the call under tracking while the thread waits. The application then makes its own call,
 //! untouched, and the dump counts only if both calls left the same result.
 //!
+//! A child stops when the region does input or output, or reads a clock. The order is then turned round: a second child waits while
+//! the application makes its call under a `recording`, and afterwards makes the call from that record.
+//!
 //! The plan lists the invocations to capture, which are its targets. A target's files are named after its position in that list.
 
 use crate::arch::HookFrame;
-use crate::child::{self, Mission, Side};
+use crate::child::{self, Mission, Side, Waiting};
 use crate::confirm;
 use crate::folder::Folder;
+use crate::recording::{Record as CallRecord, Recording};
 use crate::team::Turn;
 use crate::thread_state::ThreadState;
-use cere_dumps_format::dump::{Capture, Captured, Failure};
+use cere_dumps_format::dump::{Capture, Captured, Exchanges, Failure};
 use cere_dumps_format::envelope::Record;
-use cere_dumps_format::plan::{CapturePlan, ProcessKey};
+use cere_dumps_format::plan::{CapturePlan, ProcessKey, Target};
+use cere_dumps_format::slice::{StepCounter, StepsDone};
 use cere_dumps_format::team::Touches;
 use cere_dumps_format::{Invocation, RegionId};
 use cere_process::{Span, maps, sys};
@@ -39,7 +44,12 @@ pub struct Capturer {
 /// A capture that waits for the application's own call to end.
 pub struct Pending {
     target: usize,
-    capture: Box<Capture>,
+    order: Order,
+}
+
+enum Order {
+    ChildWentFirst(Box<Capture>),
+    ApplicationGoesFirst { child: Waiting, recording: Recording },
 }
 
 impl Capturer {
@@ -55,6 +65,10 @@ impl Capturer {
             touching_regions.extend(plan.first_touch.iter().copied());
         }
         Self { plan, folder, own_targets, touching_regions, first_touches: Vec::new() }
+    }
+
+    pub fn own_targets(&self) -> &[usize] {
+        &self.own_targets
     }
 
     fn targets_in(&self, region: RegionId) -> impl Iterator<Item = usize> {
@@ -105,21 +119,78 @@ impl Capturer {
             return None;
         }
         let target = self.target_at(region, invocation.0)?;
-        if !folder.claim(&format!("{target}.claim")) {
+        self.start(target, &mut None, frame)
+    }
+
+    /// Does all that comes before the application's own call. It returns `None` in a child, and if the target has failed or is
+    /// another thread's. A slice has a counter of its `steps`, whose length may come out shorter.
+    pub fn start(&self, target: usize, steps: &mut Option<StepCounter>, frame: &HookFrame) -> Option<Pending> {
+        if !self.folder.claim(&format!("{target}.claim")) {
             return None;
         }
-        let seconds = self.plan.targets[target].timeout_seconds;
-        let outcome = match spawn(Mission::Dump { max_bytes, seconds }, &target.to_string()) {
-            Ok(Side::Child) => return None,
-            Ok(Side::Application { child_status }) => self.read_capture(target, child_status),
-            Err(errno) => Err(Failure::Other(format!("the application cannot be cloned: {errno}"))),
-        };
-        match outcome {
-            Ok(capture) => Some(Pending::before_own_call(target, capture)),
+        match self.choose_order(target, steps, frame) {
+            Ok(order) => {
+                let order = order?;
+                ThreadState::current().largest_num_threads.store(0, Relaxed);
+                Some(Pending { target, order })
+            }
             Err(failure) => {
                 self.conclude(target, Captured::Failed(failure));
                 None
             }
+        }
+    }
+
+    fn choose_order(
+        &self,
+        target: usize,
+        steps: &mut Option<StepCounter>,
+        frame: &HookFrame,
+    ) -> Result<Option<Order>, Failure> {
+        let Target { region, timeout_seconds: seconds, .. } = self.plan.targets[target];
+        let mission = Mission::Dump { max_bytes: self.plan.max_dump_bytes, seconds, steps: *steps };
+        let is_parallel = self.plan.parallel.contains(&region);
+        let stem = target.to_string();
+        let not_cloned = |errno| Failure::Other(format!("the application cannot be cloned: {errno}"));
+        let spawned = child::spawn(mission, &stem, self.folder, frame, is_parallel).map_err(not_cloned)?;
+        let Side::Application(child_status) = spawned else { return Ok(None) };
+        match self.read_capture(target, child_status) {
+            Ok(mut capture) => {
+                let _turn = Turn::take();
+                // If this fails the replay is still right, and only reads more memory than the application.
+                capture.snapshot.never_written = maps::zero_pages(&capture.snapshot.working_set).unwrap_or_default();
+                Ok(Some(Order::ChildWentFirst(Box::new(capture))))
+            }
+            Err(Failure::NeedsRecord) => {
+                // If the application's call never returns, the first child's word must not stand for the outcome.
+                let never_returned = Failure::Other("the application's own call never returned".into());
+                let _ = self.folder.save(&format!("{target}.capture"), &Captured::Failed(never_returned));
+                let spawned = child::spawn_waiting(mission, &stem, self.folder, frame, is_parallel);
+                let Side::Application(child) = spawned.map_err(not_cloned)? else { return Ok(None) };
+                let recording = Recording::start()
+                    .map_err(|errno| Failure::Other(format!("its system calls cannot be recorded: {errno}")))?;
+                Ok(Some(Order::ApplicationGoesFirst { child, recording }))
+            }
+            // A slice that fails in a later step can end before that one.
+            Err(failure) => match (steps.as_mut(), self.folder.take(&format!("{target}.steps"))) {
+                (Some(counter), Some(StepsDone(done))) if (1..counter.length.steps).contains(&done) => {
+                    counter.length.steps = done;
+                    self.choose_order(target, steps, frame)
+                }
+                _ => Err(failure),
+            },
+        }
+    }
+
+    /// Lets a waiting child make the call that the application has just made.
+    fn capture_from_record(&self, target: usize, child: Waiting, record: CallRecord) -> Result<Capture, Failure> {
+        let not_saved = |errno| Failure::Other(format!("the record of its system calls cannot be saved: {errno}"));
+        self.folder.create(&format!("{target}.capture")).map_err(not_saved)?;
+        self.folder.save(&format!("{target}.exchanges"), &Exchanges(record.exchanges)).map_err(not_saved)?;
+        // A record that ends early may do, because a clock can also be read live.
+        match self.read_capture(target, child.let_go()) {
+            Err(Failure::SystemCall(number)) => Err(record.stopped_by.unwrap_or(Failure::SystemCall(number))),
+            outcome => outcome,
         }
     }
 
@@ -141,11 +212,19 @@ impl Capturer {
     }
 
     /// Settles a capture, once the application's own call has returned.
-    pub fn confirm(&mut self, Pending { target, mut capture }: Pending) {
-        if let Err(failure) = confirm::check(&mut capture, self.folder, target) {
-            self.conclude(target, Captured::Failed(failure));
-            return;
-        }
+    pub fn confirm(&mut self, Pending { target, order }: Pending) {
+        let capture = match order {
+            Order::ChildWentFirst(capture) => Ok(*capture),
+            Order::ApplicationGoesFirst { child, recording } => {
+                self.capture_from_record(target, child, recording.finish())
+            }
+        };
+        let confirmed = capture.and_then(|capture| self.check_and_complete(target, capture));
+        self.conclude(target, confirmed.map_or_else(Captured::Failed, Captured::Confirmed));
+    }
+
+    fn check_and_complete(&self, target: usize, mut capture: Capture) -> Result<Capture, Failure> {
+        confirm::check(&mut capture, self.folder, target)?;
         if let Some(team) = &mut capture.team {
             let num_threads = ThreadState::current().largest_num_threads.load(Relaxed);
             if num_threads > 0 {
@@ -156,7 +235,7 @@ impl Capturer {
                 team.first_touch.extend(capture.snapshot.working_set.within(span).map(|part| (part, thread)));
             }
         }
-        self.conclude(target, Captured::Confirmed(*capture));
+        Ok(capture)
     }
 
     fn conclude(&self, target: usize, verdict: Captured) {
@@ -164,16 +243,5 @@ impl Capturer {
         let _ = self.folder.save(&format!("{target}.capture"), &verdict);
         let ending = if matches!(verdict, Captured::Failed(_)) { "failed" } else { "done" };
         self.folder.claim(&format!("{target}.{ending}"));
-    }
-}
-
-impl Pending {
-    /// Adds what only the application can find out, and only before its own call.
-    fn before_own_call(target: usize, mut capture: Capture) -> Self {
-        let _turn = Turn::take();
-        // If this fails the replay is still right, and only reads more memory than the application.
-        capture.snapshot.never_written = maps::zero_pages(&capture.snapshot.working_set).unwrap_or_default();
-        ThreadState::current().largest_num_threads.store(0, Relaxed);
-        Self { target, capture: Box::new(capture) }
     }
 }

@@ -1,4 +1,4 @@
-//! The census, which finds the regions that depend on files, other processes or other threads, and so cannot be replayed alone.
+//! The census, which finds the regions that depend on files, other processes or other threads.
 //!
 //! The kernel counts each thread's `read` and `write` calls. MPI and OpenMP need no system call, so we count calls of their
 //! functions ourselves: the word through which an object makes such a call is pointed at a stub, which counts it and jumps on.
@@ -34,11 +34,12 @@ pub struct Census {
     own_reads: u64,
 }
 
-/// What a thread has done so far that a replay could not repeat.
+/// How often a thread has reached beyond its own memory so far.
 #[derive(Clone, Copy, Default)]
 pub struct OutsideCalls {
-    /// The calls that reached outside the process.
-    io: u64,
+    /// The calls of `read` and `write`.
+    file: u64,
+    mpi: u64,
     /// The calls that needed the thread's team.
     team: u64,
 }
@@ -65,8 +66,12 @@ impl Census {
         let is_first = count(Count::Sampled).fetch_add(1, Relaxed) == 0;
         // The OpenMP runtime reads files when it starts. That does no harm, because a capture starts it before the call.
         let may_have_started_runtime = is_first && openmp::runtime().is_some();
-        if after.io > before.io && !may_have_started_runtime {
+        let has_used_mpi = after.mpi > before.mpi;
+        if has_used_mpi || (after.file > before.file && !may_have_started_runtime) {
             count(Count::WithIo).fetch_add(1, Relaxed);
+        }
+        if has_used_mpi {
+            count(Count::WithMpi).fetch_add(1, Relaxed);
         }
         if after.team > before.team {
             count(Count::WithTeam).fetch_add(1, Relaxed);
@@ -74,8 +79,8 @@ impl Census {
     }
 
     fn calls_so_far(&mut self) -> OutsideCalls {
-        let io = self.file_calls() + self.thread.mpi_calls.load(Relaxed);
-        OutsideCalls { io, team: self.thread.team_calls.load(Relaxed) }
+        let mpi = self.thread.mpi_calls.load(Relaxed);
+        OutsideCalls { file: self.file_calls(), mpi, team: self.thread.team_calls.load(Relaxed) }
     }
 
     /// Returns how many `read` and `write` calls the program has made on this thread, or zero if the kernel does not count them.

@@ -7,7 +7,7 @@
 
 use crate::arch::{self, HookFrame};
 use crate::thread_state::ThreadState;
-use crate::{child, lifecycle, probes, stacks};
+use crate::{child, lifecycle, probes, recording, stacks};
 use cere_process::Addr;
 use std::mem::offset_of;
 
@@ -27,15 +27,22 @@ pub fn address() -> Addr {
 }
 
 extern "C" fn enter(frame: &HookFrame) {
-    child::on_enter();
-    probes::with_own_or_new(lifecycle::enrol(), |probes| probes.enter(frame));
+    if child::is_running() {
+        child::on_enter(frame);
+    } else {
+        recording::pause();
+        probes::with_own_or_new(lifecycle::enrol(), |probes| probes.enter(frame));
+        recording::resume();
+    }
 }
 
 /// `now` is the clock just after the region returned.
 extern "C" fn leave(frame: &HookFrame, now: u64) {
     if child::is_running() {
-        child::on_leave();
+        child::on_leave(frame);
     } else {
+        recording::pause();
         probes::with_own(ThreadState::current(), |probes| probes.leave(frame, now));
+        recording::resume();
     }
 }

@@ -7,7 +7,7 @@
 //!
 //! The plugin has put a probe in front of each region. A probe counts down, and calls the `hook` when its count runs out. The
 //! hook moves to a stack of ours and hands the invocation to the thread's `probes`. Depending on the run's task, they time it,
-//! count its calls to the outside (`census`), pair it with a replay (`pairing`) or capture it (`capturer`). Then they set the
+//! count its calls to the outside (`census`), pair it with a replay (`pairing`) or capture it (`capturer`, `slicer`). Then they set the
 //! next countdown. A profile needs no probes, since the `sampler` works from a timer's signal.
 //!
 //! # Layers
@@ -18,7 +18,7 @@
 //! |---|---|
 //! | Where the application enters | `attach`, `hook`, `lifecycle` |
 //! | What each thread does with its regions | `probes` |
-//! | The tasks | `capturer`, `confirm`, `child`, `pairing`, `census`, `process`, `sampler` |
+//! | The tasks | `slicer`, `capturer`, `confirm`, `child`, `pairing`, `census`, `recording`, `process`, `sampler` |
 //! | What we know of the application | `team`, `openmp`, `tripwires`, `mpi`, `freed`, `unwind`, `stacks`, `threads`, `switch`, `objects`, `symbol_table` |
 //! | The run and its files | `session`, `report`, `identity`, `folder` |
 //! | The ground | `thread_state`, `page_reader`, `stubs`, `arch` |
@@ -44,9 +44,11 @@ mod page_reader;
 mod pairing;
 mod probes;
 mod process;
+mod recording;
 mod report;
 mod sampler;
 mod session;
+mod slicer;
 mod stacks;
 mod stubs;
 mod switch;

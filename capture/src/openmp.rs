@@ -113,7 +113,7 @@ pub fn remove_runtime_words(words: &[[u64; 2]]) {
 
 /// Looks for the runtime among `objects`. In a capture run, it also watches how the other objects call it.
 pub fn look_in(objects: &[Object], task: &Task) -> Result<()> {
-    let is_capture = matches!(task, Task::Capture(_));
+    let is_capture = task.makes_dumps();
     if runtime().is_none()
         && let Some((object, mut found)) = find_runtime(objects)
     {

@@ -9,12 +9,14 @@ use crate::census::{Census, OutsideCalls};
 use crate::pairing::Pairer;
 use crate::report::Report;
 use crate::session::Session;
+use crate::slicer::Slicer;
 use crate::switch::SwitchRef;
 use crate::thread_state::{LONGEST_COUNTDOWN, ThreadState};
 use crate::{child, process};
 use cere_dumps_format::journal::{Count, Header, Timing, Unfinished};
 use cere_dumps_format::plan::Task;
 use cere_dumps_format::{Cycles, Invocation, RegionId};
+use cere_process::arch::clock;
 use cere_process::{Addr, Lock, sys};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -35,6 +37,7 @@ enum Purpose {
     Trace,
     Capture(Capturer),
     Pair(Pairer),
+    Slices(Box<Slicer>),
 }
 
 #[derive(Default)]
@@ -62,6 +65,12 @@ impl Probes {
         let purpose = match &session.plan.task {
             Task::Capture(plan) => Purpose::Capture(Capturer::new(plan, key, identity.rank, &session.folder)),
             Task::Pair(plan) => Purpose::Pair(Pairer::new(plan, key)),
+            // A worker's invocations lie inside a step of the thread that leads its team.
+            Task::Slices(_) if thread.is_worker.load(Relaxed) => Purpose::Trace,
+            Task::Slices(plan) => {
+                let capturer = Capturer::new(plan, key, identity.rank, &session.folder);
+                Purpose::Slices(Box::new(Slicer::new(plan, capturer)))
+            }
             Task::Census => Purpose::Census(Census::new(thread)),
             Task::Trace | Task::Sample | Task::SlowDown => Purpose::Trace,
         };
@@ -80,7 +89,7 @@ impl Probes {
         let done = self.invocations(region);
         let next_stop = match &self.purpose {
             Purpose::Census(_) => Some(Census::next_stop(done)),
-            Purpose::Trace => Some(done + 1),
+            Purpose::Trace | Purpose::Slices(_) => Some(done + 1),
             Purpose::Capture(capturer) => capturer.next_stop(id, done),
             Purpose::Pair(pairer) => pairer.next_stop(id, done),
         };
@@ -102,6 +111,17 @@ impl Probes {
         match &mut self.purpose {
             Purpose::Census(census) => open.calls_before = census.enter(),
             Purpose::Trace => open.overhead_before = self.report.overhead(),
+            Purpose::Slices(slicer) => {
+                let started = clock();
+                if self.open.is_empty() {
+                    slicer.enter_step(id, region, invocation, frame);
+                }
+                // A child shares the report with the application.
+                if !child::is_running() {
+                    self.report.add_overhead(clock() - started);
+                    open.overhead_before = self.report.overhead();
+                }
+            }
             Purpose::Pair(pairer) => pairer.enter(id, invocation, open.frame),
             Purpose::Capture(capturer) => open.capture = capturer.enter(id, invocation, frame),
         }
@@ -120,12 +140,17 @@ impl Probes {
         let Some(open) = self.open.pop() else { return };
         let region = open.region;
         self.report.count(region, Count::Unfinished).store(0, Relaxed);
+        let overhead = self.report.overhead() - open.overhead_before;
+        let timing = Timing { region, depth, cycles: Cycles(now.saturating_sub(frame.started + overhead).max(1)) };
         match &mut self.purpose {
             Purpose::Census(census) => census.leave(region, open.calls_before, &self.report),
-            Purpose::Trace => {
-                let overhead = self.report.overhead() - open.overhead_before;
-                let cycles = now.saturating_sub(frame.started + overhead).max(1);
-                self.report.push(Timing { region, depth, cycles: Cycles(cycles) }.pack());
+            Purpose::Trace => self.report.push(timing.pack()),
+            Purpose::Slices(slicer) => {
+                if depth == 0 {
+                    slicer.leave_step(region);
+                }
+                self.report.add_overhead(clock() - now);
+                self.report.push(timing.pack());
             }
             Purpose::Capture(capturer) => {
                 if let Some(pending) = open.capture {
@@ -139,7 +164,7 @@ impl Probes {
                 }
             }
         }
-        self.report.note_time(now);
+        self.report.note_time(clock());
     }
 
     fn pause(&mut self) {

@@ -109,7 +109,12 @@ impl Report {
         self.set(Header::ProcessorTime, sys::processor_time().as_nanos() as u64);
     }
 
-    /// Returns the cycles that have been spent so far in growing the journal.
+    /// Leaves cycles that were spent in this library out of the run's time.
+    pub fn add_overhead(&self, cycles: u64) {
+        self.set(Header::Overhead, self.overhead() + cycles);
+    }
+
+    /// Returns the cycles that have been left out so far.
     pub fn overhead(&self) -> u64 {
         self.get(Header::Overhead)
     }
@@ -139,7 +144,7 @@ impl Report {
     fn move_window(&mut self, first: u64) {
         let started = clock();
         self.window = self.map_window(first).inspect_err(|&errno| self.fail(errno)).ok();
-        self.header(Header::Overhead).fetch_add(clock() - started, Relaxed);
+        self.add_overhead(clock() - started);
     }
 
     fn map_window(&self, first: u64) -> Result<Window> {

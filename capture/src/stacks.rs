@@ -98,6 +98,36 @@ fn ensure_alternate_stack() -> Result<()> {
     unsafe { install_alternate_stack(&own) }
 }
 
+/// While this lives, the calling thread's alternate stack is ours, whether or not the program has one.
+pub struct OwnAlternateStack {
+    before: stack_t,
+}
+
+// SAFETY: the address in it is only ever handed back to the kernel.
+unsafe impl Send for OwnAlternateStack {}
+
+impl OwnAlternateStack {
+    pub fn install() -> Result<Self> {
+        let before = installed_alternate_stack()?;
+        provide_signal_stacks(ThreadState::current())?;
+        if let Some(own) = own_alternate_stack() {
+            // SAFETY: the memory has just been mapped for this alone.
+            unsafe { install_alternate_stack(&own) }?;
+        }
+        Ok(Self { before })
+    }
+}
+
+impl Drop for OwnAlternateStack {
+    fn drop(&mut self) {
+        let address = |stack: stack_t| stack.ss_sp;
+        if installed_alternate_stack().ok().map(address) == own_alternate_stack().map(address) {
+            // SAFETY: this was the thread's alternate stack before, and the program has not installed another since.
+            let _ = unsafe { install_alternate_stack(&self.before) };
+        }
+    }
+}
+
 /// Stands in front of the C library's function, so that the program never sees our stack, and never leaves a sampled thread
 /// without one.
 ///

@@ -62,6 +62,11 @@ impl SwitchRef {
         self.word(offset_of!(Switch, index)).load(Relaxed) as usize
     }
 
+    /// Returns the address that the probe calls, once the switch is armed.
+    pub fn hook(self) -> Addr {
+        Addr(self.word(offset_of!(Switch, hook)).load(Relaxed))
+    }
+
     /// Returns the sizes in bytes of the floating-point types that the region stores, combined by a bitwise or.
     pub fn number_sizes(self) -> u64 {
         self.word(offset_of!(Switch, number_sizes)).load(Relaxed)

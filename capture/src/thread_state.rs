@@ -58,6 +58,10 @@ pub struct ThreadState {
     pub is_worker: AtomicBool,
     /// Whether this thread has had the runtime start others.
     pub is_leader: AtomicBool,
+    /// Whether the thread is in an invocation whose system calls are recorded.
+    pub is_recording: AtomicBool,
+    /// The kernel reads this byte at each system call of such a thread, and sends `SIGSYS` instead if it is set.
+    pub dispatches_calls: AtomicBool,
     pub was_sampled: AtomicBool,
     pub parking_spot: ParkingSpot,
     /// The module `probes` keeps the thread's counts here. It has no type, because that module lies far above this one.

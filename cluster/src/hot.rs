@@ -2,7 +2,7 @@
 //!
 //! Any moment of a run lies inside many regions at once: a function, its loops, the functions that those call, and their
 //! loops. Only some of them make a good codelet. A region that runs once replays for as long as the program runs, one
-//! that takes a few hundred cycles cannot be timed, and one that does I/O cannot be replayed.
+//! that takes a few hundred cycles cannot be timed, and one that does I/O spends time in the kernel that no flag changes.
 //!
 //! So each sampled stack votes for one of its regions, which then *owns* that stack's time. The vote starts at the
 //! innermost loop that is outermost in its function, so a loop owns the time of its inner loops and of its loop-free

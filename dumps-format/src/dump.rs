@@ -5,9 +5,11 @@
 
 use crate::Problem;
 use crate::envelope::{Record, decode};
+use crate::slice::Slice;
 use crate::team::Team;
 use cere_process::arch::{Features, FloatControl};
 use cere_process::calls::{KernelState, Recorded, WAITS};
+use cere_process::exchanges::{self, Exchange};
 use cere_process::fingerprint::{Fingerprint, Watched};
 use cere_process::questions::Answer;
 use cere_process::{Access, Addr, Span, SpanSet, sys};
@@ -149,6 +151,22 @@ pub struct Dump {
     pub answers: Vec<Answer>,
     /// The saved bytes that are text of the environment. A dump of version 2 does not say.
     pub environment: Option<SpanSet>,
+    /// The input, the output and the readings of clocks in the application's own call.
+    pub exchanges: Vec<Exchange>,
+    /// A dump of one invocation has none.
+    pub slice: Option<Slice>,
+}
+
+impl Dump {
+    /// Returns the name of the call's first system call that is input or output.
+    pub fn first_io(&self) -> Option<&'static str> {
+        let first = self.exchanges.iter().find(|exchange| !exchanges::is_clock(exchange.number))?;
+        Some(sys::name(first.number as u64))
+    }
+
+    pub fn reads_clocks(&self) -> bool {
+        self.exchanges.iter().any(|exchange| exchanges::is_clock(exchange.number))
+    }
 }
 
 #[derive(Deserialize)]
@@ -163,7 +181,17 @@ pub(crate) struct DumpVersion2 {
 impl From<DumpVersion2> for Dump {
     fn from(old: DumpVersion2) -> Self {
         let DumpVersion2 { snapshot, history, blocks, pages, team } = old;
-        Self { snapshot, history, blocks, pages, team, answers: Vec::new(), environment: None }
+        Self {
+            snapshot,
+            history,
+            blocks,
+            pages,
+            team,
+            answers: Vec::new(),
+            environment: None,
+            exchanges: Vec::new(),
+            slice: None,
+        }
     }
 }
 
@@ -199,6 +227,8 @@ pub enum Failure {
     Other(String),
     /// The region calls this function of MPI.
     Communicates(String),
+    /// The region does input or output, or reads a clock. So the application must go first, and leave a record of that.
+    NeedsRecord,
 }
 
 impl Failure {
@@ -215,7 +245,9 @@ impl Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::SystemCall(number) if self.is_io() => write!(f, "it makes the system call `{}`", sys::name(*number)),
+            Self::SystemCall(number) if self.is_io() => {
+                write!(f, "it makes the system call `{}`, which cannot be recorded", sys::name(*number))
+            }
             Self::SystemCall(_) => write!(f, "it waits for another thread"),
             Self::TooLarge { limit } => write!(f, "it touches more than {limit} bytes: raise --max-dump-bytes"),
             Self::Crashed { signal, address } => {
@@ -226,11 +258,12 @@ impl fmt::Display for Failure {
             }
             Self::NotRepeatable(place) => write!(
                 f,
-                "two calls from the same memory left different bytes near {place}: it depends on a clock, \
+                "two calls from the same memory left different bytes near {place}: it depends on the cycle counter, \
                  on hardware randomness, or on the order in which threads run"
             ),
             Self::Other(reason) => f.write_str(reason),
             Self::Communicates(function) => write!(f, "it communicates: it calls `{function}`"),
+            Self::NeedsRecord => write!(f, "its system calls were not recorded"),
         }
     }
 }
@@ -244,7 +277,14 @@ pub struct Capture {
     pub result: SpanSet,
     pub answers: Vec<Answer>,
     pub environment: SpanSet,
+    pub exchanges: Vec<Exchange>,
+    pub slice: Option<Slice>,
 }
+
+/// What the application leaves in the file `N.exchanges`, for a child that has waited for them.
+#[derive(Serialize, Deserialize)]
+pub struct Exchanges(pub Vec<Exchange>);
+crate::record!(Exchanges, b"CEREEXCH", "record of system calls");
 
 /// What the capturing child, and then the application, leave in the file `N.capture` for target `N`.
 ///

@@ -20,7 +20,7 @@ crate::record!(ProcessKey, b"CEREPROC", "process record");
 pub const MAX_WORDS: u64 = 1 << 28;
 
 const HEADER_WORDS: usize = 16;
-const WORDS_PER_REGION: usize = 6;
+const WORDS_PER_REGION: usize = 7;
 
 /// The positions of the first words of a tally.
 #[derive(Clone, Copy)]
@@ -67,6 +67,8 @@ pub enum Count {
     WithTeam,
     /// This is not zero if a signal handler entered the region while the library was at work.
     Unwatched,
+    /// The invocations that a census saw call MPI.
+    WithMpi,
 }
 
 /// Why a region's count may be too low.

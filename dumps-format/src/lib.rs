@@ -16,6 +16,7 @@ pub mod marks;
 pub mod plan;
 pub mod region;
 pub mod replay;
+pub mod slice;
 pub mod source;
 #[cfg(feature = "store")]
 pub mod store;

@@ -3,6 +3,7 @@
 //! A plan's file lives for one step only. The record of a project's last build holds its [`BuildPlan`], so that one is
 //! stored.
 
+use crate::slice::SliceTarget;
 use crate::source::Fingerprint;
 use crate::{Cycles, Invocation, RegionId};
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,7 @@ pub enum BuildPlan {
     EarlierHybrid(PathBuf, BTreeMap<RegionId, Cells>),
     Mark(crate::marks::Marks),
     Hybrid(Hybrid),
+    Slices(SliceBuild),
 }
 crate::record!(BuildPlan, b"CEREBPLN", "build plan");
 
@@ -46,8 +48,35 @@ impl BuildPlan {
             Self::Outline(regions) => regions.contains(&region),
             Self::Mark(marks) => marks.regions.contains_key(&region),
             Self::Hybrid(hybrid) => hybrid.regions.contains_key(&region),
+            Self::Slices(slices) => slices.steps.contains(&region) || slices.tunes(region),
         }
     }
+}
+
+/// The plan of a build for [slices](crate::slice), or of one unit's compilation for them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SliceBuild {
+    /// The regions whose invocations can be steps.
+    pub steps: BTreeSet<RegionId>,
+    /// The regions that the profile has seen. Each unit says which of them it holds.
+    pub hot: BTreeSet<RegionId>,
+    pub role: Role,
+}
+
+impl SliceBuild {
+    pub fn tunes(&self, region: RegionId) -> bool {
+        matches!(&self.role, Role::Hybrid(hybrid) if hybrid.regions.contains_key(&region))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// The build is run, and its slices are captured.
+    Captured,
+    /// The unit is loaded into a slice, in place of the captured one.
+    Replacement,
+    /// The same, with some regions tuned as a hybrid build would have them.
+    Hybrid(Hybrid),
 }
 
 /// The user's own build, in which each region's code is what `cere` compiles from its IR with its flags.
@@ -142,6 +171,14 @@ pub enum Task {
     Pair(PairPlan),
     /// Make the program take over twice as long, so that every time that it prints changes.
     SlowDown,
+    /// Time every invocation as a trace does, and capture slices. All of the run's regions are those of steps.
+    Slices(CapturePlan),
+}
+
+impl Task {
+    pub fn makes_dumps(&self) -> bool {
+        matches!(self, Self::Capture(_) | Self::Slices(_))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -155,6 +192,8 @@ pub struct CapturePlan {
     pub first_touch: Vec<RegionId>,
     /// Which of the run's regions are parallel ones.
     pub parallel: BTreeSet<RegionId>,
+    /// In a run for slices, the work of one step of each of the run's regions.
+    pub work_of_step: Vec<u64>,
 }
 
 /// One invocation to capture. Its files are named by its position `N` in the plan, and the last is `N.done` or
@@ -170,6 +209,7 @@ pub struct Target {
     /// A spare is captured only while this earlier target is not done.
     pub spare_for: Option<usize>,
     pub timeout_seconds: u64,
+    pub slice: Option<SliceTarget>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -107,7 +107,7 @@ impl<'a> Packer<'a> {
     /// Stores a capture's pages. The file `saved` holds the snapshot's saved pages in order, and `result` holds those
     /// of a team's result.
     pub fn pack(&mut self, capture: Capture, history: History, [saved, result]: [&Path; 2]) -> Result<Dump, Error> {
-        let Capture { snapshot, team, answers, environment, .. } = capture;
+        let Capture { snapshot, team, answers, environment, exchanges, slice, .. } = capture;
         let mut locations = self.store_file(saved, snapshot.saved.bytes())?;
         for image in snapshot.images() {
             let blocks = self.store_image(image)?;
@@ -120,7 +120,7 @@ impl<'a> Packer<'a> {
             locations.extend(self.store_file(result, team.result.bytes())?);
         }
         let (blocks, pages) = refer_to(locations);
-        Ok(Dump { snapshot, history, blocks, pages, team, answers, environment: Some(environment) })
+        Ok(Dump { snapshot, history, blocks, pages, team, answers, environment: Some(environment), exchanges, slice })
     }
 
     /// Stores `bytes` as the pages of `dump`, images included.

@@ -33,16 +33,8 @@ pub fn apply(
     plan: &Hybrid,
     fingerprints: &Fingerprints,
 ) -> Outcome {
-    for found in planned.iter_mut() {
-        let verified = &plan.regions[&found.id()].verified;
-        if !is_verified(fingerprints[&found.id()], found.site.place.kind, verified) {
-            found.site.refusal = Some(OTHER_SOURCE.into());
-        }
-    }
-    let bodies = outline::bodies(planned);
-    if !bodies.is_empty() {
-        replace(module, level, &bodies, plan)?;
-    }
+    refuse_other_sources(planned, plan, fingerprints);
+    replace(module, level, &outline::bodies(planned), plan)?;
     for comment in &plan.comments {
         module.append_assembly(&format!(".ident \"{comment}\"\n"));
     }
@@ -51,6 +43,16 @@ pub fn apply(
     }
     module.add_mark(APPLIED);
     Ok(())
+}
+
+pub fn refuse_other_sources(planned: &mut [Found], plan: &Hybrid, fingerprints: &Fingerprints) {
+    for found in planned {
+        if let Some(tuning) = plan.regions.get(&found.id())
+            && !is_verified(fingerprints[&found.id()], found.site.place.kind, &tuning.verified)
+        {
+            found.site.refusal = Some(OTHER_SOURCE.into());
+        }
+    }
 }
 
 /// With no fingerprint in `verified`, any source will do.
@@ -62,7 +64,10 @@ fn is_verified(own: Fingerprint, kind: Kind, verified: &[Fingerprint]) -> bool {
     verified.is_empty() || verified.iter().any(fits)
 }
 
-fn replace(module: Module, level: Level, bodies: &[Body], plan: &Hybrid) -> Outcome {
+pub fn replace(module: Module, level: Level, bodies: &[Body], plan: &Hybrid) -> Outcome {
+    if bodies.is_empty() {
+        return Ok(());
+    }
     // Link-time optimisation joins units' assembly, and one source may be compiled twice into one program.
     let unit = digest(&[sites::typed_path(module).into_bytes(), module.bitcode()].concat());
     let name_of = |body: &Body| format!("cere_{}_{unit:016x}", body.region);

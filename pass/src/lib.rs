@@ -10,6 +10,7 @@
 //! | Outline | [`probe`] | Moves regions into functions behind a probe, and saves their IR |
 //! | Mark | [`markers`] | Puts a timing library's markers around regions |
 //! | Hybrid | [`hybrid`] | Replaces regions by their tuned code |
+//! | Slices | [`slices`] | Keeps the user's own code, and lets a unit that is compiled again take its place in a replay |
 //!
 //! The plugin has one more job, outside any build: [`variant`] compiles a region's saved IR with other flags.
 
@@ -17,6 +18,7 @@ mod convention;
 mod fingerprint;
 mod hybrid;
 mod label;
+mod linkage;
 mod markers;
 mod openmp;
 mod outline;
@@ -25,6 +27,8 @@ mod refusal;
 mod region_copy;
 mod saved_ir;
 mod sites;
+mod slices;
+mod source_lines;
 mod stores;
 mod target;
 mod variant;
@@ -35,7 +39,8 @@ use cere_dumps_format::region::{Unit, digest};
 use cere_dumps_format::source::RECIPE;
 use cere_llvm::{Level, Module, Outcome, PassBuilder, Stage, absolute_path};
 use fingerprint::Definitions;
-use std::cell::RefCell;
+use source_lines::SourceLines;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -54,7 +59,7 @@ fn register(passes: &PassBuilder) {
         let [first, second, third] = [build.clone(), build.clone(), build];
         passes.add_pass(Stage::Start, move |module, _| first.note_front_end_code(module));
         passes.add_pass(Stage::AfterSimplification, move |module, level| second.follow_plan(module, level));
-        passes.add_pass(Stage::AfterOptimisation, move |module, _| third.complete_tables(module));
+        passes.add_pass(Stage::AfterOptimisation, move |module, _| third.finish(module));
     }
 }
 
@@ -66,6 +71,9 @@ struct Build {
     name_lines: RefCell<sites::NameLines>,
     definitions: RefCell<Definitions>,
     incomplete_tables: RefCell<Vec<saved_ir::IncompleteTable>>,
+    source_lines: RefCell<SourceLines>,
+    /// In a build for slices, this is the unit's key.
+    unit: Cell<Option<u64>>,
 }
 
 impl Build {
@@ -76,8 +84,12 @@ impl Build {
     /// Notes what the first simplifications would blur.
     fn note_front_end_code(&self, module: Module) -> Outcome {
         self.name_lines.replace(sites::NameLines::of(module));
-        if self.plan()? != BuildPlan::Survey {
+        let plan = self.plan()?;
+        if plan != BuildPlan::Survey {
             self.definitions.replace(Definitions::of(module));
+        }
+        if let BuildPlan::Slices(_) = plan {
+            self.source_lines.replace(SourceLines::of(module));
         }
         Ok(())
     }
@@ -91,8 +103,9 @@ impl Build {
         let plan = self.plan()?;
         let fingerprints = self.definitions.take().fingerprints(module, &found, |region| plan.names(region));
         let typed_path = sites::typed_path(module);
+        let mut others = Vec::new();
         if plan != BuildPlan::Survey {
-            found.retain(|found| plan.names(found.id()));
+            (found, others) = found.into_iter().partition(|found| plan.names(found.id()));
         }
         match &plan {
             BuildPlan::Survey => {
@@ -106,6 +119,13 @@ impl Build {
                 self.incomplete_tables.replace(markers::apply(module, level, &mut found, marks, &fingerprints));
             }
             BuildPlan::Hybrid(hybrid) => hybrid::apply(module, level, &mut found, hybrid, &fingerprints)?,
+            BuildPlan::Slices(slices) => {
+                let all = found.iter().chain(&others);
+                let mut facts = slices::describe(&typed_path, all, slices, &self.source_lines.take())?;
+                slices::apply(module, level, &mut found, (slices, &mut facts), &fingerprints)?;
+                facts.save(&self.folder.join(format!("{:016x}.facts", facts.key)))?;
+                self.unit.set(Some(facts.key));
+            }
             BuildPlan::EarlierHybrid(..) => return Err("the build's plan is of an earlier release".into()),
         }
 
@@ -117,7 +137,12 @@ impl Build {
         Ok(unit.save(&self.folder.join(format!("{:016x}.unit", digest(&unit.seal()))))?)
     }
 
-    fn complete_tables(&self, module: Module) -> Outcome {
+    fn finish(&self, module: Module) -> Outcome {
+        if let Some(unit) = self.unit.take()
+            && let BuildPlan::Slices(plan) = self.plan()?
+        {
+            slices::finish(module, &plan, unit);
+        }
         for table in self.incomplete_tables.take() {
             table.complete(module);
         }

@@ -7,7 +7,7 @@
 
 use crate::fingerprint::Fingerprints;
 use crate::openmp::{self, RuntimeVariable};
-use crate::outline;
+use crate::outline::{self, Body};
 use crate::saved_ir::{IncompleteTable, SavedIr};
 use crate::sites::Found;
 use cere_dumps_format::RegionId;
@@ -29,21 +29,22 @@ pub fn apply(module: Module, level: Level, planned: &mut [Found], fingerprints: 
         regions.push((body, thunk, saved));
     }
 
-    let mut switches = Vec::new();
-    for (body, thunk, saved) in &regions {
-        let probe = body.add_stand_in();
-        // The probe has got all of the body's callers, but the thunk must go on calling the body.
-        for call in thunk.instructions().filter(|call| call.callee() == Some(probe)) {
-            call.set_callee(body.function);
-        }
-        let switch = add_switch(module, body.region, saved.number_sizes);
-        fill_probe(probe, switch, body.function, *thunk);
-        switches.push(switch);
-    }
-
+    let switches: Vec<_> = regions.iter().map(|(body, thunk, saved)| add(*body, *thunk, saved.number_sizes)).collect();
     let tables = regions.into_iter().map(|(_, thunk, saved)| saved.embed(thunk)).collect();
     announce(module, &switches, &openmp::runtime_variables(module));
     tables
+}
+
+/// Puts a probe in the place of `body`, and returns its switch.
+pub fn add(body: Body, thunk: Function, number_sizes: u64) -> Value {
+    let probe = body.add_stand_in();
+    // The probe has got all of the body's callers, but the thunk must go on calling the body.
+    for call in thunk.instructions().filter(|call| call.callee() == Some(probe)) {
+        call.set_callee(body.function);
+    }
+    let switch = add_switch(probe.module(), body.region, number_sizes);
+    fill_probe(probe, switch, body.function, thunk);
+    switch
 }
 
 /// A frame holds a region's arguments, and then its result.
@@ -52,7 +53,7 @@ fn frame_fields(body: Function) -> Vec<Type> {
 }
 
 /// Adds a function that calls `body` with the arguments in a frame, and stores the result there.
-fn add_thunk(body: Function) -> Function {
+pub fn add_thunk(body: Function) -> Function {
     let module = body.module();
     let fields = frame_fields(body);
     let argument_count = body.parameters().len();

@@ -92,7 +92,7 @@ impl Context {
 
     /// The percentage of a region's invocations that do input or output, if an earlier `extract` saw enough of that.
     pub(crate) fn occasional_io(&self, region: RegionId) -> Result<Option<f64>> {
-        Ok(self.known_choice()?.and_then(|choice| choice.sometimes_io.get(&region).copied()))
+        Ok(self.known_choice()?.and_then(|choice| choice.sometimes_mpi.get(&region).copied()))
     }
 
     /// Takes a full name, `FILE:LINE`, or a part of a name. Where that fits several regions, an examined one wins.

@@ -68,7 +68,7 @@ impl Reuse {
         if force { Self::Never } else { Self::Allowed }
     }
 
-    pub(crate) fn is_allowed(self) -> bool {
+    pub fn is_allowed(self) -> bool {
         self == Self::Allowed
     }
 }

@@ -41,6 +41,7 @@ mod parent;
 mod patch;
 mod replay;
 mod space;
+mod steps;
 mod symbols;
 mod team;
 mod timing;

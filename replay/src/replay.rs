@@ -5,6 +5,7 @@
 
 use crate::parent::end_with;
 use crate::space::Space;
+use crate::steps::Steps;
 use crate::team::heaps::{self, FreeWatch};
 use crate::team::{ReplayTeam, owners};
 use crate::warm::Warmer;
@@ -32,6 +33,8 @@ pub struct Replay {
     pub space: Space,
     /// A serial region has no team.
     pub team: Option<ReplayTeam>,
+    /// Only a slice has steps.
+    pub steps: Option<Steps>,
     /// The time of the call that verified the replay.
     pub first_call: Cycles,
     /// Whether a time leaves out the part in which another process had the core. The application cannot do that, so
@@ -64,6 +67,7 @@ impl Replay {
             dump,
             space,
             team,
+            steps: None,
             first_call: Cycles(0),
             discounts_waiting: false,
             is_debugged: false,
@@ -74,9 +78,9 @@ impl Replay {
         }
     }
 
-    /// Returns the function that calls the application's own code for the region.
+    /// Returns the function that calls the application's own code for the region, or that runs the slice.
     pub fn thunk(&self) -> Addr {
-        self.dump.snapshot.entry.thunk
+        if self.steps.is_some() { arch::slice_thunk() } else { self.dump.snapshot.entry.thunk }
     }
 
     /// Verifies the restored region, and gets ready to time it.
@@ -238,6 +242,9 @@ impl Replay {
 
     fn enter(&self, entry: &Entry) -> Result<Cycles> {
         traps::rewind();
+        if let Some(steps) = &self.steps {
+            steps.rewind();
+        }
         if let Some(team) = &self.team {
             team.hand_out_heaps();
         }
@@ -251,8 +258,8 @@ impl Replay {
         {
             cycles = cycles.min(self.cycles_in(sys::processor_time() - before.processor_time));
         }
-        let cost_of_traps = traps::end_call().unwrap_or_else(|fault| end_with(fault));
-        Ok(Cycles(cycles.saturating_sub(cost_of_traps).max(1)))
+        let delay = traps::end_call().unwrap_or_else(|fault| end_with(fault));
+        Ok(Cycles(cycles.saturating_sub_signed(delay).max(1)))
     }
 
     /// Resets the memory, and puts the caches in the state `warmup`.
@@ -303,7 +310,7 @@ impl Replay {
         team.check(&self.space, &|threads, rounding| {
             self.expect_hangs_with(threads);
             self.reset_whole()?;
-            let entry = self.dump.snapshot.entry;
+            let entry = Entry { thunk: self.thunk(), ..self.dump.snapshot.entry };
             self.enter(&Entry { float_control: entry.float_control.rounding(rounding), ..entry })?;
             Ok(())
         })

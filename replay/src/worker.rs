@@ -3,8 +3,9 @@
 use crate::parent::{self, Mode, end_with};
 use crate::replay::Replay;
 use crate::space::{Space, huge_pages};
+use crate::steps::Steps;
 use crate::team::{BindingSettings, ReplayTeam};
-use crate::variant::Bench;
+use crate::variant::{Bench, SliceBench};
 use crate::warm::Warmer;
 use crate::watch::Watcher;
 use crate::{arch, blanking, options, own_file, symbols, traps};
@@ -126,9 +127,10 @@ impl Worker {
         // The time-stamp counter is the only clock that is sure to work in the sandbox.
         let cycles_per_second = stopwatch.ticks_per_second() as f64;
         let warmer = Warmer::new(dump, memory, dump.snapshot.working_set.clone());
-        traps::install(dump, memory, Duration::from_secs(10 * u64::from(self.job.timeout)), self.mode)?;
+        traps::install(dump, &space, Duration::from_secs(10 * u64::from(self.job.timeout)), self.mode)?;
 
         let mut replay = Replay::new(dump, space, team, warmer, cycles_per_second);
+        replay.steps = dump.slice.map(|slice| Steps::install(slice, memory)).transpose()?;
         replay.is_debugged = self.watcher.as_ref().is_some_and(Watcher::is_debugger);
         Ok(replay)
     }
@@ -200,6 +202,7 @@ fn serve_requests(replay: &mut Replay, codelet: &Codelet) -> Result<()> {
                 replay.wake(None)?;
                 Reply::Blanked(blanking::try_without(replay, &places)?)
             }
+            Request::TryVariants if replay.steps.is_some() => return serve_comparisons(replay),
             Request::TryVariants => return serve_orders(replay, codelet),
         };
     }
@@ -220,7 +223,18 @@ fn serve_orders(replay: &mut Replay, codelet: &Codelet) -> Result<()> {
             Some(Order::Verify(object)) => bench.admit(object)?,
             Some(Order::Time(sampling)) => bench.time(&sampling)?,
             Some(Order::Count { object, runtime }) => bench.count(object, &runtime)?,
-            Some(Order::Setup(_)) | None => return Ok(()),
+            Some(Order::Setup(_) | Order::Compare(_)) | None => return Ok(()),
         };
     }
+}
+
+/// Compares units on a slice until the parent has gone.
+fn serve_comparisons(replay: &mut Replay) -> Result<()> {
+    let mut bench = SliceBench::new(replay)?;
+    let mut reply = DONE;
+    while let Some(Order::Compare(comparison)) = exchange(bench.replay, reply) {
+        bench.replay.wake(None)?;
+        reply = Reply::Finding(bench.compare(&comparison)?);
+    }
+    Ok(())
 }

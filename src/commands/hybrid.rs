@@ -46,7 +46,8 @@ pub fn hybrid(arguments: &Hybrid, options: Options, json: bool) -> Result<ExitCo
         Level::Loop => Extent::Region,
         Level::Function => Extent::WholeFunction,
     };
-    let outcome = ship::ship(&context, &mut application, &arguments.regions_file, extent, arguments.runs)?;
+    let compiler = super::tune::variant_compiler()?;
+    let outcome = ship::ship(&context, &mut application, &compiler, &arguments.regions_file, extent, arguments.runs)?;
     table::print_result(json, &outcome, render)?;
 
     if let Some(difference) = &outcome.difference {

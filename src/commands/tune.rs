@@ -7,9 +7,10 @@ use cere_dumps_format::replay::{ThreadCounts, fraction};
 use cere_pipeline::{Options, Reuse};
 use cere_tune::compile::Compiler;
 use cere_tune::findings::{Findings, RegionFindings, Variant};
+use cere_tune::rows::{self, Row};
 use cere_tune::session::{Goal, Scope, Session, Settings, Strategy};
 use cere_tune::slurm::{self, Submission};
-use cere_tune::{rows, winners};
+use cere_tune::winners;
 use clap::{Args, ValueEnum};
 use std::path::{Path, PathBuf};
 
@@ -120,13 +121,13 @@ pub fn flag(arguments: &Flag, options: Options, json: bool) -> Result<()> {
         None => rows::for_edited_ir(),
     };
     let findings = arguments.common.start_session(options)?.try_rows(&rows, arguments.invitro_callcount)?;
-    table::print_result(json, &findings, |findings| render(findings, &arguments.common, usize::MAX))
+    table::print_result(json, &findings, |findings| render(findings, &arguments.common, &rows, usize::MAX))
 }
 
 pub fn tune(arguments: &Tune, options: Options, json: bool) -> Result<()> {
     let goal = arguments.goal()?;
     let findings = arguments.common.start_session(options)?.search(goal, arguments.budget)?;
-    table::print_result(json, &findings, |findings| render(findings, &arguments.common, ROWS_OF_A_SEARCH))
+    table::print_result(json, &findings, |findings| render(findings, &arguments.common, &[], ROWS_OF_A_SEARCH))
 }
 
 /// Each task of a job array runs this hidden command.
@@ -176,8 +177,11 @@ impl Common {
     }
 }
 
-fn render(findings: &Findings, arguments: &Common, most_rows: usize) -> String {
+fn render(findings: &Findings, arguments: &Common, rows: &[Row], most_rows: usize) -> String {
     let mut paragraphs: Vec<_> = findings.regions.iter().map(|region| render_region(region, most_rows)).collect();
+    if !rows.is_empty() {
+        paragraphs.push(render_predictions(findings, rows));
+    }
     if findings.may_need_tolerance() {
         paragraphs
             .push("If a wrong result only rounds differently, --tolerance says by how much, and can accept it.".into());
@@ -188,6 +192,12 @@ fn render(findings: &Findings, arguments: &Common, most_rows: usize) -> String {
         text += &format!("\nNext: cere hybrid --regions-file .cere/flags/{}", winners::FILE_NAME);
     }
     text
+}
+
+fn render_predictions(findings: &Findings, rows: &[Row]) -> String {
+    let mut lines = vec!["The application's speed-up with each row".to_owned()];
+    lines.extend(rows.iter().filter_map(|row| Some(format!("{}: {}", row.id, findings.prediction_of_row(&row.id)?))));
+    lines.join("\n")
 }
 
 fn render_region(region: &RegionFindings, most_rows: usize) -> String {
@@ -201,6 +211,9 @@ fn render_region(region: &RegionFindings, most_rows: usize) -> String {
         if let Some(reason) = &variant.reason {
             lines.push(format!("{}: {reason}", variant.id));
         }
+    }
+    if let Some(reason) = &region.set_aside {
+        lines.push(format!("Left as it is: {reason}"));
     }
     if region.yields_to_inner_regions() {
         lines.push("Left as it is: the regions inside it gain more with their own flags".into());

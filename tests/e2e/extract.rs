@@ -12,7 +12,7 @@ fn the_hot_regions_are_chosen_judged_and_selected_in_three_builds_and_five_runs(
     assert!(sandbox.builds() <= 3);
     assert!(sandbox.runs() <= 5);
 
-    // Three regions can be replayed, and one prints.
+    // Three regions can be replayed, and one makes a system call that cannot be recorded.
     for (marker, kind, invocations) in [("mixing", "loop", 1000), ("tree", "function", 1000), ("hashing", "loop", 2000)]
     {
         let region = region_at(&result, sandbox.line("simulation.c", marker));
@@ -28,7 +28,7 @@ fn the_hot_regions_are_chosen_judged_and_selected_in_three_builds_and_five_runs(
     }
     let printing = region_at(&result, sandbox.line("simulation.c", "printing"));
     assert_eq!(printing["status"], "io", "{printing:#}");
-    assert_eq!(printing["reason"], "it makes the system call `write`");
+    assert_eq!(printing["reason"], "it makes the system call `umask`, which cannot be recorded");
     let regions = list(&result["regions"]);
     assert_eq!(regions.len(), 4, "neither the time-step loop nor the short one: {result:#}");
 
@@ -43,8 +43,8 @@ fn the_hot_regions_are_chosen_judged_and_selected_in_three_builds_and_five_runs(
 
     // Later commands give the same verdicts without building again.
     let builds = sandbox.builds();
-    sandbox.fails("cere extract --strict", 3, &["simulation.c:19", "io ", "it makes the system call `write`"]);
-    sandbox.fails("cere export --region simulation.c:22 -o codelet", 1, &["no verified codelet", "`write`"]);
+    sandbox.fails("cere extract --strict", 3, &["simulation.c:19", "io ", "it makes the system call `umask`"]);
+    sandbox.fails("cere export --region simulation.c:22 -o codelet", 1, &["no verified codelet", "`umask`"]);
     assert_eq!(sandbox.builds(), builds);
     sandbox.assert_output_unchanged();
 }
@@ -141,7 +141,7 @@ fn a_run_that_is_too_short_lists_no_regions() {
 }
 
 #[test]
-fn a_region_that_writes_only_now_and_then_is_io() {
+fn a_region_that_writes_only_now_and_then_has_a_codelet() {
     let source = r#"
         #include <stdio.h>
         int main(void) {
@@ -157,8 +157,8 @@ fn a_region_that_writes_only_now_and_then_is_io() {
     let sandbox = Sandbox::with_main(source);
     let line = sandbox.line("main.c", "writes");
     let result = sandbox.json("cere extract --json");
-    assert_eq!(region_at(&result, line)["status"], "io");
-    sandbox.fails(&format!("cere export --region main.c:{line} -o codelet"), 1, &["no verified codelet", "`write`"]);
+    assert_verified(region_at(&result, line));
+    sandbox.ok(&format!("cere export --region main.c:{line} -o codelet && ./codelet --repetitions 1"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
-//! `cere io-checker` says whether a region does input or output, which would keep it from being replayed.
+//! `cere io-checker` says whether a region does input or output.
 
+use crate::checks::list;
 use crate::sandbox::Sandbox;
 
 #[test]
@@ -23,7 +24,10 @@ fn io_checker_finds_output_that_only_some_invocations_do() {
     let places = sandbox.places("main.c", &["writes", "quiet"]);
     let finds_io = |options: &str| {
         let result = sandbox.json(&format!("cere io-checker --json --region '{places}' {options}"));
-        [0, 1].map(|index| result["regions"][index]["io"].as_bool())
+        ["writes", "quiet"].map(|marker| {
+            let name = format!("__cere__main_main_{}", sandbox.line("main.c", marker));
+            list(&result["regions"]).iter().find(|region| region["name"] == name).unwrap()["io"].as_bool()
+        })
     };
     assert_eq!(finds_io("--invocation 6 --strict"), [Some(false), Some(false)]);
     assert_eq!(finds_io(""), [Some(true), Some(false)]);

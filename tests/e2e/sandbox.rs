@@ -63,7 +63,7 @@ impl Sandbox {
         // The build folder may be out of `nobody`'s reach. A copy made by this process could still be open for writing
         // in another test's child when it is run, so `cp` makes it.
         let script = r#"mkdir bin project && { cp -l "$0" bin/cere || cp "$0" bin/cere; } 2>/dev/null &&
-                        if [ "$(id -u)" = 0 ]; then chown 65534 . project; fi"#;
+                        if [ "$(id -u)" = 0 ]; then chown 65534 . bin project; fi"#;
         let status = Command::new("sh")
             .args(["-c", script, env!("CARGO_BIN_EXE_cere")])
             .current_dir(sandbox.root.path())

@@ -90,6 +90,7 @@ traps! {
     asking_the_kernel_is_no_input: "questions.c",
     a_mapped_file_is_captured: "mapped_file.c",
     input_and_output_happen_once: "reads_and_writes.c",
+    a_recording_changes_nothing: "recorded_calls.c",
     the_program_sees_no_child: "no_sigchld.c",
     waiting_for_a_lock_is_refused: "held_lock.c",
     a_second_thread_counts_too: "other_thread.c",
@@ -97,7 +98,7 @@ traps! {
     a_vast_reservation_costs_nothing: "vast_reservation.c",
     thread_storage_and_rounding_are_restored: "thread_storage.c",
     padding_from_the_dead_stack_repeats: "padding.c",
-    the_clock_may_be_read_but_not_stored: "clock.c",
+    clocks_are_recorded: "clock.c",
     regions_nest: "nested.c",
     recursion_counts_outermost_entries: "recursion.c",
     arguments_that_alias_stay_so: "aliasing.c",
@@ -110,8 +111,8 @@ traps! {
 }
 
 #[test]
-fn a_spare_stands_in_for_a_representative_that_does_io() {
-    // Once the trace has chosen it, the representative is told to print. Folders spell its number in binary, since a file
+fn a_spare_stands_in_for_a_representative_that_cannot_be_captured() {
+    // Once the trace has chosen it, the representative is told to sleep. Folders spell its number in binary, since a file
     // would be an input.
     let source = r#"
         #include <stdio.h>
@@ -128,7 +129,7 @@ fn a_spare_stands_in_for_a_representative_that_does_io() {
             for (int i = 0; i < 2000; i++) { // REGION inner
               sum += i;
               if (call == noisy && i == 0)
-                fputs("x", stderr);
+                usleep(1);
             }
         }
     "#;

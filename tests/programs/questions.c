@@ -33,7 +33,7 @@ int main(void) {
     }
     for (int i = 0; i < 8; i++) // REGION verified 2
       late += clock() > 1000l * CLOCKS_PER_SEC;
-    for (int i = 0; i < 8; i++) // REGION mismatch different bytes
+    for (int i = 0; i < 8; i++) // REGION verified 2
       stamps[i] = clock();
     for (int i = 0; i < 8; i++) // REGION io `prlimit64`
       late += setrlimit(RLIMIT_NOFILE, &limit);

@@ -1,7 +1,7 @@
 // A time-step loop that runs once, around a loop, a short loop, a loop that prints, and a recursion.
 #include <stdio.h>
 #include <stdlib.h>
-
+#include <sys/stat.h>
 static unsigned long state[30000];
 
 static unsigned long mix(unsigned long value) {
@@ -24,7 +24,7 @@ int main(int count, char **words) {
       for (int i = 0; i < 90000; i++) // REGION hashing
         hash = (hash ^ state[i % 30000]) * 1099511628211u;
       printf("%lx\n", hash);
-      fflush(stdout);
+      fflush(stdout), umask(022); // No record can hold the second call.
     }
   }
 }

@@ -50,6 +50,8 @@ fn write_codelet(dumps: &[Pages], path: &Path) {
             team: None,
             result: SpanSet::default(),
             answers: Vec::new(),
+            exchanges: Vec::new(),
+            slice: None,
             environment: SpanSet::default(),
         };
         let dump = packer.pack(capture, History::default(), [&pages_file; 2]).unwrap();

@@ -5,8 +5,9 @@
 //! 1. A [`subject::Subject`] is a codelet with the IR of its region, which [`compile`] turns into variants.
 //! 2. An executor verifies each variant and times it against the original, on this machine or through [`slurm`].
 //! 3. A [`session::Session`] asks `cere-search` what to try next, until the list or the budget is used up.
-//! 4. The result is [`findings::Findings`], whose best rows go into the file of [`winners`].
-//! 5. [`ship`] builds those into the application, and [`hybrid`] checks and times the whole program.
+//! 4. A [`forecast`] compiles whole units with the rows or the winners, and times them on slices of the run.
+//! 5. The result is [`findings::Findings`], whose best rows go into the file of [`winners`].
+//! 6. [`ship`] builds those into the application, and [`hybrid`] checks and times the whole program.
 //!
 //! Two more predictions rest on codelets: [`scale`] for other numbers of threads, and [`compare`] for another machine.
 #![forbid(unsafe_code)]
@@ -15,6 +16,7 @@ pub mod compare;
 pub mod compile;
 mod executor;
 pub mod findings;
+pub mod forecast;
 pub mod hybrid;
 mod journal;
 mod local;

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 const MAX_COMPILERS: usize = 8;
 /// The code is placed this many bytes past the start of a cache line.
-const ALIGNMENTS: [u64; 4] = [0, 16, 32, 48];
+pub const ALIGNMENTS: [u64; 4] = [0, 16, 32, 48];
 const SCREENING_PAIRS: u64 = 2;
 /// These times are for all members together. A region whose least pairs take longer gets just those.
 const SCREENING_TIME: Duration = Duration::from_millis(30);
@@ -32,7 +32,7 @@ const HANG_MARGIN: Duration = Duration::from_secs(2);
 const HANG_FACTOR: u32 = 20;
 const SETUP_PATIENCE: Duration = Duration::from_secs(3600);
 /// A worker needs up to three times its dump. Past this sum of dumps, workers are started anew for each trial.
-const MAX_RESIDENT_BYTES: u64 = 2 << 30;
+pub const MAX_RESIDENT_BYTES: u64 = 2 << 30;
 
 /// There is one object for each of the subject's sources.
 type Objects = Vec<Vec<u8>>;

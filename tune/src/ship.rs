@@ -1,5 +1,7 @@
 //! Builds the winners' flags into the application, and holds the measured speed-up against the predicted one.
 
+use crate::compile::Compiler;
+use crate::forecast::{Change, Forecast, Forecaster, Prediction};
 use crate::hybrid::{Demands, Trial, Tunings, try_hybrid};
 use crate::rounded;
 use crate::winners::{self, Winner};
@@ -9,7 +11,7 @@ use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::Cells;
 use cere_dumps_format::region::Kind;
 use cere_pipeline::catalogue::Catalogue;
-use cere_pipeline::steps::{shares, trace};
+use cere_pipeline::steps::{shares, slices, trace};
 use cere_pipeline::{Application, Context, Reuse};
 use cere_search::predict::{Gain, Run};
 use serde::Serialize;
@@ -43,6 +45,7 @@ pub struct Outcome {
     /// Whether the hybrid is in place. If it is not, the plain program is.
     pub kept: bool,
     pub predicted_speedup: Option<f64>,
+    pub prediction: Prediction,
     pub measured_speedup: Option<f64>,
     pub interval: Option<[f64; 2]>,
     pub plain_seconds: Option<f64>,
@@ -69,12 +72,12 @@ pub struct Outcome {
 pub fn ship(
     context: &Context,
     application: &mut Application,
+    compiler: &Compiler,
     file: &Path,
     extent: Extent,
     runs: u32,
 ) -> Result<Outcome> {
     let winners = winners::of_regions(file, &context.catalogue, &context.examined_regions()?)?;
-    let predicted_speedup = predict(context, application, &winners)?;
     let tunings = match extent {
         Extent::Region => winners.iter().map(|(&region, winner)| (region, winner.tuning())).collect(),
         Extent::WholeFunction => tunings_of_functions(context, &winners),
@@ -82,18 +85,32 @@ pub fn ship(
     if tunings.is_empty() {
         log::warn(LOG_NAME, "every region keeps its default flags, so the hybrid is the plain build");
     }
+    let tolerance = winners::widest_tolerance(winners.values());
+    let prediction = match forecast(context, compiler, &tunings, tolerance.is_none())? {
+        forecast @ Forecast::Unavailable(_) => Prediction::of(forecast, by_regions(context, application, &winners)?),
+        forecast => Prediction::of(forecast, None),
+    };
     let demands = Demands {
-        tolerance: winners::widest_tolerance(winners.values()).unwrap_or(0.0),
+        tolerance: tolerance.unwrap_or(0.0),
         // Only a search for size has a winner that was slower on its codelet.
         may_be_slower: winners.values().any(|winner| winner.speedup().is_some_and(|speedup| speedup < 1.0)),
         runs,
     };
     let trial = try_hybrid(application, &tunings, demands)?;
-    Ok(Outcome::of(context, &winners, predicted_speedup, &trial))
+    Ok(Outcome::of(context, &winners, prediction, &trial))
 }
 
-/// Returns `None` unless every winner has been timed, and has a known share of one run.
-fn predict(context: &Context, application: &mut Application, winners: &Winners) -> Result<Option<f64>> {
+/// The hybrid is about to be measured, so no slices are captured for it.
+fn forecast(context: &Context, compiler: &Compiler, tunings: &Tunings, is_exact: bool) -> Result<Forecast> {
+    let Some((slices, profile)) = slices::known(context)? else {
+        return Ok(Forecast::Unavailable("no slices have been captured".into()));
+    };
+    let mut forecaster = Forecaster::new(context, compiler, &slices, &profile, Reuse::Allowed);
+    forecaster.forecast(&Change::Regions(tunings), "the hybrid", is_exact)
+}
+
+/// Adds up the winners' own speed-ups. Returns `None` unless each has been timed, and has a known share of one run.
+fn by_regions(context: &Context, application: &mut Application, winners: &Winners) -> Result<Option<f64>> {
     let mut gains = Vec::new();
     for (&id, winner) in winners {
         let Some(speedup) = winner.speedup() else { return Ok(None) };
@@ -106,7 +123,7 @@ fn predict(context: &Context, application: &mut Application, winners: &Winners) 
         let Some(part) = shares::share_of_run(context, region)? else { return Ok(None) };
         parts.push(part);
     }
-    Ok(Run::of(&parts).map(|run| rounded(run.speedup(&gains))))
+    Ok(Run::of(&parts).map(|run| run.speedup(&gains)))
 }
 
 /// Gives each function the flags of its region that has the largest speed-up.
@@ -138,7 +155,7 @@ fn function_around(region: RegionId, catalogue: &Catalogue) -> Option<RegionId> 
 }
 
 impl Outcome {
-    fn of(context: &Context, winners: &Winners, predicted_speedup: Option<f64>, trial: &Trial) -> Self {
+    fn of(context: &Context, winners: &Winners, prediction: Prediction, trial: &Trial) -> Self {
         // The plain build is the timing's first program, and the hybrid its second.
         let timing = trial.timing.as_ref();
         let speedup = timing.map(|timing| timing.speedups[1]);
@@ -150,7 +167,8 @@ impl Outcome {
         };
         Self {
             kept: trial.is_accepted(),
-            predicted_speedup,
+            predicted_speedup: prediction.speedup,
+            prediction,
             measured_speedup: speedup.map(|speedup| rounded(speedup.value())),
             interval: speedup.map(|speedup| speedup.interval().map(rounded)),
             plain_seconds: timing.map(|timing| rounded(timing.seconds[0])),

@@ -33,7 +33,7 @@ impl Program {
     }
 }
 
-pub const FORTRAN_BUILD: &str = "make -j2 -f bench.mk";
+const FORTRAN_BUILD: &str = "make -j2 -f bench.mk";
 const FORTRAN_CLEAN: &str = "rm -f driver *.o *.mod";
 
 pub static ALL: [Program; 6] = [
@@ -67,6 +67,28 @@ pub static ALL: [Program; 6] = [
     },
     Program { name: "lapack", prepare: fortran::lapack, build: FORTRAN_BUILD, clean: FORTRAN_CLEAN, run: "./driver" },
     Program { name: "lbfgsb", prepare: fortran::lbfgsb, build: FORTRAN_BUILD, clean: FORTRAN_CLEAN, run: "./driver" },
+];
+
+/// A C++ program that is all templates, and a simulation with OpenMP.
+pub static FOR_TRANSFER: [Program; 2] = [
+    Program {
+        name: "eigen3",
+        prepare: |folder| folder.write("driver.cpp", include_str!("../../programs/eigen_driver.cpp")),
+        build: "cerec++ -O2 -DNDEBUG -I. driver.cpp -o driver",
+        clean: "rm -f driver",
+        run: "./driver",
+    },
+    Program {
+        name: "libquantum",
+        prepare: |folder| {
+            folder.write("driver.c", include_str!("../../programs/quantum_driver.c"))?;
+            folder.run("./configure CC=cerec --without-lapack")
+        },
+        build: "cerec -O2 -fopenmp -I. driver.c classic.c complex.c decoherence.c error.c expn.c gates.c matrix.c measure.c \
+                oaddn.c objcode.c omuln.c qec.c qft.c qureg.c -o driver -lm",
+        clean: "rm -f driver",
+        run: "OMP_NUM_THREADS=2 ./driver",
+    },
 ];
 
 /// Describes a user's own project by its `cere.json`. It is linked among the sources, and then treated like a package.

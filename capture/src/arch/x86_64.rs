@@ -1,6 +1,6 @@
 //! The assembly and the machine code for x86-64.
 
-use cere_process::arch::{Context, Jump, jump_to};
+use cere_process::arch::{Context, Jump, RETURN, SYSTEM_CALL, jump_to};
 use cere_process::{Addr, Span};
 use framehop::x86_64::UnwindRegsX86_64;
 use std::arch::{asm, global_asm};
@@ -37,7 +37,7 @@ pub fn thread_storage_offset() -> u64 {
 
 /// The hook's frame on the application's stack. Its address is the stack pointer that the region is called with.
 ///
-/// Only the hook's assembly makes one.
+/// Only the hook's assembly makes one. A slice's dump holds one on its stack, so the layout is part of that format.
 #[repr(C)]
 pub struct HookFrame {
     /// The address of the region's switch.
@@ -166,6 +166,12 @@ macro_rules! handle_signal_on_stack {
     };
 }
 pub(crate) use handle_signal_on_stack;
+
+/// Returns a function that makes the system call `number` with its first three arguments.
+pub fn make_system_call(number: i64) -> Vec<u8> {
+    let load = [0xb8]; // mov eax, number
+    [&load[..], &(number as u32).to_le_bytes(), &SYSTEM_CALL, &RETURN].concat()
+}
 
 /// Returns machine code that adds one to the word at offset `counter` from the thread pointer, and jumps to `target`.
 pub fn count_and_jump(counter: u64, target: Addr) -> Vec<u8> {

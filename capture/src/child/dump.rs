@@ -7,9 +7,11 @@
 //! | `entry` | The same pages as in `result`, as they were at entry. It is written only if there are threads outside the team |
 
 use super::failure::failed_to;
+use super::job::Mission;
 use super::recorder::Recorder;
 use super::team::CapturedTeam;
 use cere_dumps_format::dump::{Capture, Failure, Snapshot};
+use cere_dumps_format::slice::Slice;
 use cere_dumps_format::team::Team;
 use cere_environment::Finder;
 use cere_process::arch::Features;
@@ -34,6 +36,10 @@ pub fn write(recorder: &mut Recorder) -> Result<Capture, Failure> {
     recorder.tracker.stop().map_err(failed_to("open the tracked pages"))?;
     let team = recorder.team.take().filter(CapturedTeam::has_started);
     let mut pages = Pages::of(recorder);
+    let exchanges = recorder.outside.finish()?;
+    if recorder.still_shared.iter().any(|span| pages.touched.within(span).next().is_some()) {
+        return Err(Failure::Other("it makes system calls, and uses shared memory that is too large to copy".into()));
+    }
     if let Some(team) = &team {
         check_calls_are_independent(recorder)?;
         pages.set_runtime_apart(team, recorder);
@@ -67,7 +73,11 @@ pub fn write(recorder: &mut Recorder) -> Result<Capture, Failure> {
     let team =
         team.map(|team| Team { callers: recorder.callers.clone(), result: result.clone(), ..team.at_entry.team });
     let answers = std::mem::take(&mut recorder.questions.answers);
-    Ok(Capture { snapshot, team, result, answers, environment })
+    let slice = match recorder.mission {
+        Mission::Dump { steps: Some(counter), .. } => Some(Slice { hook: recorder.hook, steps: counter.done.steps }),
+        _ => None,
+    };
+    Ok(Capture { snapshot, team, result, answers, environment, exchanges, slice })
 }
 
 impl Pages {

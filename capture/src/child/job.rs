@@ -7,6 +7,9 @@ use crate::openmp::Diversion;
 use crate::team::TeamAtEntry;
 use crate::thread_state::ThreadState;
 use cere_dumps_format::envelope::Record;
+use cere_dumps_format::slice::StepCounter;
+use cere_process::SpanSet;
+use cere_process::exchanges::Exchange;
 use cere_process::maps::Area;
 use cere_process::sys::{self, File};
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,8 +22,8 @@ const FIRST_TOUCH_TIME: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy)]
 pub enum Mission {
-    /// The child writes a dump of this invocation.
-    Dump { max_bytes: u64, seconds: u64 },
+    /// The child writes a dump of this invocation, or of the slice that starts with it and has these `steps`.
+    Dump { max_bytes: u64, seconds: u64, steps: Option<StepCounter> },
     /// The child lists the pages that the application touches from here to the next invocation.
     History,
     /// The child lists which thread brings each new page into memory.
@@ -36,6 +39,10 @@ impl Mission {
         }
     }
 
+    pub(super) fn is_slice(self) -> bool {
+        matches!(self, Self::Dump { steps: Some(_), .. })
+    }
+
     pub(super) fn timeout(self) -> Duration {
         match self {
             Self::Dump { seconds, .. } => Duration::from_secs(seconds),
@@ -45,9 +52,23 @@ impl Mission {
     }
 }
 
+/// What the child does when the region does input or output, or reads a clock.
+#[derive(Clone, Copy)]
+pub enum Outside {
+    /// Clocks are read live, and input or output ends the mission.
+    Shut,
+    /// Either of them ends the mission, and the application then tries again with a record.
+    AskForRecord,
+    /// The application has made the call already.
+    Recorded(&'static [Exchange]),
+}
+
 pub struct Job<'a> {
     pub mission: Mission,
     pub files: Files,
+    pub outside: Outside,
+    /// The memory that the application may have changed while the child waited.
+    pub still_shared: SpanSet,
     pub frame: &'a HookFrame,
     /// The application's mappings.
     pub areas: &'a [Area],
@@ -79,6 +100,10 @@ pub struct Files {
 impl Files {
     pub fn create(&self, extension: &str) -> sys::Result<File> {
         self.folder.create(&format!("{}.{extension}", self.stem))
+    }
+
+    pub fn take<T: Record>(&self, extension: &str) -> Option<T> {
+        self.folder.take(&format!("{}.{extension}", self.stem))
     }
 
     /// An error is not passed on, since a child can only exit then. The application notices that the file is missing.

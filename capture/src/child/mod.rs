@@ -8,7 +8,8 @@
 //! The child hides the application's data, shuts out system calls with seccomp, and then returns into the hook just as the
 //! application will. From there on we only run in a signal handler. A fault brings pages back and records them. A trapped call
 //! that only rearranges memory or asks a question is carried out and recorded. Any other call would reach the outside world a
-//! second time, so it ends the capture before the kernel sees it. The child writes its files and exits when the region returns.
+//! second time, so the kernel never sees it. It is answered from the record of the application's own call if the child has waited
+//! for one, and otherwise ends the capture. The child writes its files and exits when the region returns.
 //! A child that records a history goes on until the region is entered again.
 //!
 //! While the application's data is hidden, the C library's is too. So this code makes raw system calls, and touches neither the
@@ -20,9 +21,9 @@
 //! | `run` | Takes the child's signals and its calls from the hook, and ends it |
 //! | `dump` | Puts the capture together when the region has returned |
 //! | `recorder` | Sets the tracking up, and hands each signal to the part that deals with it |
-//! | `team`, `emulate`, `questions` | Start OpenMP's threads again, carry out memory calls, and answer questions |
+//! | `team`, `emulate`, `questions`, `outside` | Start OpenMP's threads again, carry out memory calls, answer questions, and play the record |
 //! | `tracker` | Hides pages, and brings them back on a fault |
-//! | `layout`, `originals` | Decide what becomes of each mapping, and keep the memory as it was at entry |
+//! | `layout`, `originals`, `shared` | Decide what becomes of each mapping, and keep the memory as it was at entry |
 
 mod dump;
 mod emulate;
@@ -30,9 +31,11 @@ mod failure;
 mod job;
 mod layout;
 mod originals;
+mod outside;
 mod questions;
 mod recorder;
 mod run;
+mod shared;
 mod spawn;
 mod team;
 mod tracker;
@@ -40,4 +43,4 @@ mod tracker;
 pub use failure::explain_silence;
 pub use job::Mission;
 pub use run::{is_running, on_enter, on_leave};
-pub use spawn::{Side, spawn};
+pub use spawn::{Side, Waiting, spawn, spawn_waiting};

@@ -5,6 +5,7 @@ use super::failure::failed_to;
 use super::job::{Files, Job, Mission};
 use super::layout::Layout;
 use super::originals;
+use super::outside::OutsideWorld;
 use super::questions::Questions;
 use super::team::CapturedTeam;
 use super::tracker::Tracker;
@@ -18,18 +19,24 @@ use cere_dumps_format::team::Touches;
 use cere_environment as environment;
 use cere_process::arch::{Context, FloatControl, RSEQ_SIGNATURE, thread_pointer};
 use cere_process::calls::KernelState;
-use cere_process::questions::Asked;
+use cere_process::questions::{Asked, CLOCKS};
 use cere_process::sandbox::{self, OwnCalls};
 use cere_process::signal::{self, Handler};
 use cere_process::sys::{self, File};
 use cere_process::{Addr, ForeignMemory, Span, SpanSet};
 use std::sync::atomic::Ordering::Relaxed;
 
+const VDSO_STACK_BYTES: u64 = 512;
+
 /// All that a child knows of the call that it is making.
 pub struct Recorder {
     pub mission: Mission,
     pub files: Files,
     pub entry: Entry,
+    /// The address that the probes call.
+    pub hook: Addr,
+    /// How many invocations have come to the hook, and not ended yet.
+    pub open_invocations: u64,
     pub kernel_at_entry: KernelState,
     /// The bytes that are no part of the result.
     pub masked: SpanSet,
@@ -41,6 +48,9 @@ pub struct Recorder {
     pub tracker: Tracker,
     pub emulator: Emulator,
     pub questions: Questions,
+    pub outside: OutsideWorld,
+    /// The memory that the application may have changed while the child waited.
+    pub still_shared: SpanSet,
     pub team: Option<CapturedTeam>,
     /// The number of the thread that opened each of the tracker's runs of pages.
     touchers: Vec<u32>,
@@ -75,13 +85,14 @@ impl Recorder {
         }
 
         let entry = entry_of(job.frame);
+        let hook = SwitchRef::of(job.frame).hook();
         let heap_end = heap_end().map_err(failed_to("find the heap"))?;
         let kernel = KernelState { heap_end, blocked_signals: job.blocked_signals };
         let thread_stack = stacks::of_thread(ThreadState::current()).filter(|stack| stack.contains(entry.stack));
         let layout = Layout::of(job.areas, thread_stack);
         let masked = bytes_outside_result(&job, &layout);
 
-        let Job { mission, files, team, has_other_threads, mpi, ids, .. } = job;
+        let Job { mission, files, outside, still_shared, team, has_other_threads, mpi, ids, .. } = job;
         // A team may spin on every core, or sleep on all, so its processor time says nothing.
         let clock = if team.is_some() { libc::CLOCK_MONOTONIC } else { libc::CLOCK_PROCESS_CPUTIME_ID };
         let team = team.map(|at_entry| CapturedTeam::new(at_entry, memory)).transpose()?;
@@ -102,6 +113,8 @@ impl Recorder {
             mission,
             files,
             entry,
+            hook,
+            open_invocations: 1,
             kernel_at_entry: kernel,
             masked,
             has_other_threads,
@@ -109,6 +122,8 @@ impl Recorder {
             environment,
             emulator: Emulator::new(memory, kernel, &layout),
             questions: Questions::new(memory, ids),
+            outside: OutsideWorld::new(memory, outside),
+            still_shared,
             layout,
             tracker,
             team,
@@ -138,9 +153,16 @@ impl Recorder {
 
     fn on_system_call(&mut self, thread: u32, context: &mut Context) -> Result<(), Failure> {
         let (number, arguments) = context.trapped_call();
-        let result = match Asked::decode(number, arguments) {
-            Some(asked) => self.questions.answer(asked, thread, &mut self.tracker)?,
-            None => self.emulator.perform(number, arguments, &mut self.tracker)?,
+        if CLOCKS.contains(&(number as i64)) {
+            // A replay may read this clock through a real vDSO, which needs stack where our system call needs none.
+            self.tracker.load(Span::new(context.stack() - VDSO_STACK_BYTES, context.stack()))?;
+        }
+        let result = if let Some(result) = self.outside.answer(number, arguments, thread, &mut self.tracker)? {
+            result
+        } else if let Some(asked) = Asked::decode(number, arguments) {
+            self.questions.answer(asked, thread, &mut self.tracker)?
+        } else {
+            self.emulator.perform(number, arguments, &mut self.tracker)?
         };
         context.return_from_call(result);
         Ok(())
@@ -209,6 +231,12 @@ fn silence_probes(job: &Job) {
     if let Mission::History = job.mission {
         ThreadState::current().cells[SwitchRef::of(job.frame).index()].countdown.store(0, Relaxed);
     }
+    // A slice counts its steps in the hook.
+    if job.mission.is_slice() {
+        for cell in &ThreadState::current().cells {
+            cell.countdown.store(0, Relaxed);
+        }
+    }
 }
 
 fn entry_of(frame: &HookFrame) -> Entry {
@@ -241,6 +269,14 @@ fn bytes_outside_result(job: &Job, layout: &Layout) -> SpanSet {
     }
     // The stack is dead from the hook's frame down, once the region has returned.
     let frame = Addr::of(job.frame);
-    masked.insert(Span::new(layout.stack_bottom(frame), frame + size_of::<HookFrame>() as u64));
+    let mut dead_end = frame + size_of::<HookFrame>() as u64;
+    // The frames that a slice returns to may cover what the hook has left, and the loader's hook leaves other bytes.
+    if job.mission.is_slice()
+        && let Some(stack) = layout.mappings.iter().find(|mapping| mapping.span.contains(frame))
+        && stack.name == b"[stack]"
+    {
+        dead_end = stack.span.end;
+    }
+    masked.insert(Span::new(layout.stack_bottom(frame), dead_end));
     masked
 }

@@ -3,7 +3,11 @@
 use super::job::{Job, Mission};
 use super::recorder::{self, Recorder};
 use super::{dump, team};
+use crate::arch::HookFrame;
+use crate::switch::SwitchRef;
+use crate::thread_state::ThreadState;
 use cere_dumps_format::dump::{Captured, Failure, History};
+use cere_dumps_format::slice::StepsDone;
 use cere_process::arch::Context;
 use cere_process::signal::{self, Held, Info};
 use cere_process::{Lock, sys};
@@ -36,27 +40,38 @@ pub fn start(job: Job) {
     signal::set_blocked(recorder::blocked_in_region());
 }
 
-/// The hook calls this before a region. In a child, that can only be the next invocation of the region whose history is being
+/// The hook calls this before a region. Outside a slice, that can only be the next invocation of the region whose history is being
 /// recorded, so the history is complete.
-pub fn on_enter() {
-    with_recorder(|recorder| finish(recorder, Ok(())));
+pub fn on_enter(frame: &HookFrame) {
+    // The region's next invocation must come to the hook too.
+    ThreadState::current().cells[SwitchRef::of(frame).index()].countdown.store(0, Relaxed);
+    with_recorder(|recorder| {
+        if !recorder.mission.is_slice() {
+            finish(recorder, Ok(()));
+        }
+        recorder.open_invocations += 1;
+    });
 }
 
 /// The hook calls this after a region.
-pub fn on_leave() {
+pub fn on_leave(frame: &HookFrame) {
+    let region = SwitchRef::of(frame).index();
     with_recorder(|recorder| {
-        if !matches!(recorder.mission, Mission::History) {
+        recorder.open_invocations -= 1;
+        let is_over = match &mut recorder.mission {
+            Mission::History => false,
+            Mission::Dump { steps: Some(counter), .. } => recorder.open_invocations == 0 && counter.count(region),
+            Mission::Dump { steps: None, .. } | Mission::FirstTouch { .. } => true,
+        };
+        if is_over {
             finish(recorder, Ok(()));
         }
     });
 }
 
-/// Does nothing in the application.
 fn with_recorder(action: impl FnOnce(&mut Recorder)) {
-    if is_running() {
-        let _held = Held::all();
-        RECORDER.with(|state| state.as_mut().map(action));
-    }
+    let _held = Held::all();
+    RECORDER.with(|state| state.as_mut().map(action));
 }
 
 extern "C" fn on_signal(signal: i32, info: &Info, context: &mut Context) {
@@ -79,7 +94,10 @@ fn finish(recorder: &mut Recorder, outcome: Result<(), Failure>) -> ! {
             recorder.files.save("history", &history);
         }
         Mission::FirstTouch { .. } => recorder.files.save("touch", &recorder.first_touches()),
-        Mission::Dump { .. } => {
+        Mission::Dump { steps, .. } => {
+            if let Some(counter) = steps.filter(|_| outcome.is_err()) {
+                recorder.files.save("steps", &StepsDone(counter.done.steps));
+            }
             let captured = match outcome.and_then(|()| dump::write(recorder)) {
                 Ok(capture) => Captured::Unconfirmed(capture),
                 Err(failure) => Captured::Failed(failure),

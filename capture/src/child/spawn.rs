@@ -2,30 +2,117 @@
 //!
 //! The clone is a raw system call with no exit signal. So the application's `SIGCHLD` handler and its `wait` never learn of the
 //! child, and no `pthread_atfork` handler runs. The application's other threads run on meanwhile, except for the OpenMP runtime's
-//! idle workers, which stop for as long as the child lives.
+//! idle workers, which stop for as long as the application waits for the child.
 
-use super::job::{Files, Ids, Job, Mission};
-use super::run;
+use super::job::{Files, Ids, Job, Mission, Outside};
+use super::{originals, run, shared};
 use crate::arch::HookFrame;
 use crate::folder::Folder;
 use crate::switch::SwitchRef;
 use crate::team::{Leader, Parked, Turn};
-use crate::{mpi, openmp};
+use crate::thread_state::ThreadState;
+use crate::{mpi, openmp, recording};
+use cere_dumps_format::dump::Exchanges;
 use cere_process::maps::{self, Area};
-use cere_process::raw;
-use cere_process::signal::Held;
+use cere_process::signal::{self, Held};
 use cere_process::sys::{self, Errno, File, Result};
+use cere_process::{SpanSet, raw};
+use std::mem::ManuallyDrop;
+use std::sync::atomic::Ordering::Relaxed;
 
-/// Says in which process [`spawn`] has returned.
-pub enum Side {
+/// The signal that tells a waiting child that its record is there.
+const GO: i32 = libc::SIGUSR1;
+
+/// Says in which process a spawn has returned.
+pub enum Side<T> {
     /// The child is tracked from now on, and must go straight into the region.
     Child,
-    /// The child has ended, with this wait status.
-    Application { child_status: i32 },
+    Application(T),
 }
 
-/// Clones the process, and waits for the clone. `is_parallel` says that the region starts a parallel region of OpenMP.
-pub fn spawn(mission: Mission, file_stem: &str, folder: &Folder, frame: &HookFrame, is_parallel: bool) -> Result<Side> {
+/// A child that has not started yet. It is killed if it is dropped.
+pub struct Waiting {
+    child: u64,
+    /// The application may fork, and its own children must leave ours alone.
+    parent: u64,
+}
+
+impl Waiting {
+    /// Lets the child run, and returns its wait status. The file of its exchanges must be written.
+    pub fn let_go(self) -> i32 {
+        ManuallyDrop::new(self).end_after(GO)
+    }
+
+    fn end_after(&self, signal: i32) -> i32 {
+        if sys::process_id() != self.parent {
+            return 0;
+        }
+        signal::send(self.child, signal);
+        sys::wait_for(self.child)
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.end_after(libc::SIGKILL);
+    }
+}
+
+/// Clones the process, and returns the clone's wait status when it has ended. `is_parallel` says that the region starts a
+/// parallel region of OpenMP.
+pub fn spawn(mission: Mission, stem: &str, folder: &Folder, frame: &HookFrame, is_parallel: bool) -> Result<Side<i32>> {
+    let files = Files { folder: folder.clone(), stem: stem.into() };
+    let is_dump = matches!(mission, Mission::Dump { .. });
+    let outside = if is_dump && recording::is_possible() { Outside::AskForRecord } else { Outside::Shut };
+    clone_for(mission, files, frame, is_parallel, sys::wait_for, |job| job.outside = outside)
+}
+
+/// Clones the process for a child that will make the call after the application, from the record of that call.
+pub fn spawn_waiting(
+    mission: Mission,
+    stem: &str,
+    folder: &Folder,
+    frame: &HookFrame,
+    is_parallel: bool,
+) -> Result<Side<Waiting>> {
+    let files = Files { folder: folder.clone(), stem: stem.into() };
+    let (child_is_ready, held_by_child) = File::pipe()?;
+    // The child closes all of its descriptors at once, so it must not close these again.
+    let (child_is_ready, held_by_child) = (ManuallyDrop::new(child_is_ready), ManuallyDrop::new(held_by_child));
+    let in_application = |child| {
+        drop(ManuallyDrop::into_inner(held_by_child));
+        let _ = ManuallyDrop::into_inner(child_is_ready).read(&mut [0]);
+        Waiting { child, parent: sys::process_id() }
+    };
+    clone_for(mission, files, frame, is_parallel, in_application, wait_for_record)
+}
+
+/// Cuts the child off from the application, which then goes on. Returns when the application has saved its record.
+fn wait_for_record(job: &mut Job) {
+    originals::end_with_parent(job.ids.process);
+    job.still_shared = shared::copy_all(job.areas);
+    // This tells the application to go on. Besides, a pipe that we held open would keep its reader from seeing the end.
+    // SAFETY: no descriptor of this process is used again.
+    let _ = unsafe { sys::call(libc::SYS_close_range, [0, u32::MAX.into()]) };
+    loop {
+        // Someone else may have sent the signal to the whole job.
+        signal::wait_for(GO);
+        if let Some(Exchanges(record)) = job.files.take("exchanges") {
+            job.outside = Outside::Recorded(record.leak());
+            return;
+        }
+    }
+}
+
+/// `in_application` gets the child's id, and runs while the team's workers are stopped. `in_child` runs before the tracking starts.
+fn clone_for<T>(
+    mission: Mission,
+    files: Files,
+    frame: &HookFrame,
+    is_parallel: bool,
+    in_application: impl FnOnce(u64) -> T,
+    in_child: impl FnOnce(&mut Job),
+) -> Result<Side<T>> {
     let leader = if matches!(mission, Mission::History) { None } else { Leader::of_this_thread(is_parallel) };
     let turn = Turn::take();
     let held = Held::all();
@@ -45,15 +132,19 @@ pub fn spawn(mission: Mission, file_stem: &str, folder: &Folder, frame: &HookFra
 
     let child = clone_with_all_memory(&areas)?;
     if child != 0 {
-        return Ok(Side::Application { child_status: sys::wait_for(child) });
+        return Ok(Side::Application(in_application(child)));
     }
     // Other threads may have changed the mappings since they were read.
     if has_other_threads {
         areas = maps::read_in_detail().unwrap_or(areas);
     }
-    run::start(Job {
+    // The child's calls are answered by its own handler, even if a region around this one is being recorded.
+    ThreadState::current().is_recording.store(false, Relaxed);
+    let mut job = Job {
         mission,
-        files: Files { folder: folder.clone(), stem: file_stem.into() },
+        files,
+        outside: Outside::Shut,
+        still_shared: SpanSet::default(),
         frame,
         areas: &areas,
         blocked_signals: held.before,
@@ -63,7 +154,9 @@ pub fn spawn(mission: Mission, file_stem: &str, folder: &Folder, frame: &HookFra
         diversions: &notes.diversions,
         mpi,
         ids,
-    });
+    };
+    in_child(&mut job);
+    run::start(job);
     // The child has set its own mask of signals, has no workers to release, and may not wake anyone who waits for the turn.
     std::mem::forget(held);
     std::mem::forget(parked);

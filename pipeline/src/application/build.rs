@@ -7,7 +7,7 @@ use super::products;
 use super::variables::Variables;
 use super::watch;
 use crate::project::Project;
-use crate::records::Refusals;
+use crate::records::{Refusals, SliceUnit};
 use crate::store::{RecordName, Slot, Store};
 use crate::system::stamps::Stamps;
 use crate::system::{files, shell};
@@ -18,6 +18,7 @@ use cere_console::log::{self, Progress};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, PLAN_FILE};
 use cere_dumps_format::region::Unit;
+use cere_dumps_format::slice::UnitFacts;
 use cere_dumps_format::{RegionId, record};
 use cere_footprint::Footprint;
 use serde::{Deserialize, Serialize};
@@ -80,6 +81,8 @@ impl LastBuild {
 pub struct Outcome {
     /// The source files that the plugin has seen, with their regions.
     pub(super) units: Vec<Unit>,
+    /// In a build for slices, these are the units again, each with its command.
+    pub(super) slice_units: Vec<SliceUnit>,
     /// What the build read or looked for, and did not write.
     pub(super) inputs: Vec<PathBuf>,
     pub(super) variables: Variables,
@@ -139,11 +142,21 @@ pub fn build_with(
     let made = written.chain(products.unchanged().flat_map(Path::canonicalize));
     Ok(Outcome {
         units: unit_files.iter().map(|path| Unit::load(path)).collect::<Result<_, _>>()?,
+        slice_units: slice_units(folder)?,
         inputs: inputs(&footprint, started),
         variables: variables_of(text, &footprint)?,
         made: made.map(OsString::from).collect(),
         products,
     })
+}
+
+fn slice_units(folder: &Path) -> Result<Vec<SliceUnit>> {
+    let read = |path: PathBuf| {
+        let facts = UnitFacts::load(&path)?;
+        let command = Record::load(&wrapper::command_file(folder, facts.command))?;
+        Ok(SliceUnit { facts, command })
+    };
+    files::files_ending_in(folder, "facts")?.into_iter().map(read).collect()
 }
 
 fn script(project: &Project, text: &str, variables: &[(&str, &OsStr)]) -> Result<Command> {
@@ -183,6 +196,7 @@ fn advice(plan: &BuildPlan) -> &'static str {
             "it worked before the regions were outlined, so check that it can run twice, or name other regions"
         }
         BuildPlan::Hybrid(_) | BuildPlan::EarlierHybrid(..) => "check that it can run twice, and each region's flags",
+        BuildPlan::Slices(_) => "it worked before, so check that it can run twice",
         BuildPlan::Mark(_) => "check that it can run twice, and that the timing library defines the four markers",
     }
 }

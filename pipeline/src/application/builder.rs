@@ -5,13 +5,13 @@ use super::inputs::RunInputs;
 use super::survey::Survey;
 use crate::context::Context;
 use crate::payloads;
-use crate::records::{OutliningFindings, Refusals};
+use crate::records::{OutliningFindings, Refusals, SliceUnit};
 use crate::system::files;
 use anyhow::{Result, bail};
 use cere_console::log;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::marks::Marks;
-use cere_dumps_format::plan::{BuildPlan, Hybrid, Tuning};
+use cere_dumps_format::plan::{BuildPlan, Hybrid, SliceBuild, Tuning};
 use cere_dumps_format::region::Unit;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -90,6 +90,10 @@ impl ShellBuilder<'_> {
             bail!("{} cannot have flags of its own: {reason}", self.context.label(region));
         }
         Ok(outcome.made.into_iter().map(PathBuf::from).collect())
+    }
+
+    pub fn build_for_slices(&mut self, plan: &SliceBuild) -> Result<Vec<SliceUnit>> {
+        Ok(self.rebuild(&BuildPlan::Slices(plan.clone()), "Building for slices")?.slice_units)
     }
 
     pub fn build_marked(&mut self, marks: &Marks) -> Result<Refusals> {

@@ -27,7 +27,7 @@ fn is_timed(plan: &RunPlan) -> bool {
 
 /// Whether the run makes dumps, or is compared with them. What it has done before a crash is then whole.
 fn concerns_dumps(plan: &RunPlan) -> bool {
-    matches!(plan.task, Task::Capture(_) | Task::Pair(_))
+    plan.task.makes_dumps() || matches!(plan.task, Task::Pair(_))
 }
 
 /// Whether every target has a dump, or has failed together with its spare.

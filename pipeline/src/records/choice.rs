@@ -12,8 +12,9 @@ pub struct Choice {
     pub refused: Vec<Refused>,
     /// The share of the run that a region had to own.
     pub min_share: f64,
-    /// The regions that do input or output now and then, each with the percentage of its invocations that did.
-    pub sometimes_io: BTreeMap<RegionId, f64>,
+    /// The regions that call MPI now and then, each with the percentage of its invocations that did. In a record of release
+    /// 0.1, reading and writing counted too.
+    pub sometimes_mpi: BTreeMap<RegionId, f64>,
 }
 record!(Choice, b"CERECHOI", "choice of regions");
 

@@ -10,6 +10,7 @@ mod outlining;
 mod profile;
 mod rank;
 mod refusal;
+mod slices;
 mod trace;
 
 pub use captures::{CaptureVersion, Captures, Representative, Request};
@@ -19,4 +20,5 @@ pub use outlining::OutliningFindings;
 pub use profile::Profile;
 pub use rank::ChosenRank;
 pub use refusal::{Refusal, Refusals};
+pub use slices::{ObjectSymbols, SliceMember, SliceUnit, Slices, StepChoice, Symbol};
 pub use trace::{Trace, Traces};

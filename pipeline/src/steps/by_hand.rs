@@ -44,6 +44,7 @@ pub fn capture(
             invocation,
             spare_for: None,
             timeout_seconds: TIMEOUT_SECONDS,
+            slice: None,
         })),
         // That is no error, since a build may run tools of its own, which were linked in the same way.
         None => log::warn(
@@ -63,6 +64,7 @@ pub fn capture(
         first_touch: Vec::new(),
         // Nothing here says which kind it is, and OpenMP's threads may as well start a little early.
         parallel: regions.clone(),
+        work_of_step: Vec::new(),
     };
     let scratch = tempfile::tempdir()?;
     RunPlan { regions: regions.into_iter().collect(), task: Task::Capture(plan) }

@@ -6,11 +6,12 @@
 use crate::application::{BuildAndRun, processes};
 use crate::context::Context;
 use crate::options::Reuse;
-use crate::records::{Choice, Profile, Refusal, Refusals, Refused};
+use crate::records::{Choice, Profile, Refusal, Refusals, Refused, StepChoice};
 use crate::store::Origin;
 use crate::system::machine::TSC_HZ;
 use anyhow::Result;
 use cere_cluster::hot::{self, Candidate};
+use cere_cluster::steps::{self, Counted};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::journal::Count;
 use cere_dumps_format::plan::{MAX_REGIONS, RunPlan, Task};
@@ -43,8 +44,8 @@ pub fn choose(
     let candidates = candidates(context, profile, &shares, min_share);
     let census = Census::take(context, application, &candidates)?;
     let described = candidates.iter().map(|&region| (region, census.describe(context, region))).collect();
-    let run_cycles = profile.milliseconds as f64 * *TSC_HZ as f64 / 1e3;
-    let chosen = hot::choose(&profile.stacks, &described, run_cycles, min_share);
+    let chosen = hot::choose(&profile.stacks, &described, sampled_cycles(profile), min_share);
+    census.choose_steps(context, profile)?;
 
     let refuse = |&region: &RegionId| {
         let (reason, invocations) = match census.refusals.get(&region) {
@@ -58,10 +59,27 @@ pub fn choose(
         refused: chosen.unusable.iter().chain(&chosen.too_short).map(refuse).collect(),
         examined: chosen.examined,
         min_share,
-        sometimes_io: census.sometimes_io,
+        sometimes_mpi: census.sometimes_mpi,
     };
     slot.save(&choice)?;
     Ok(choice)
+}
+
+/// Chooses the regions of the slices' steps, by the census of [`choose`] if there has been one.
+pub fn steps(context: &Context, application: &mut impl BuildAndRun, profile: &Profile) -> Result<StepChoice> {
+    if let Some(known) = StepChoice::slot(context.store()).load()?
+        && context.can_reuse(&known.origin, context.basis_of_all_ranks())
+    {
+        return Ok(known);
+    }
+    let shares = hot::inclusive_shares(&profile.stacks);
+    let candidates = candidates(context, profile, &shares, hot::MIN_SHARE);
+    Census::take(context, application, &candidates)?.choose_steps(context, profile)
+}
+
+/// The processor time that the profile's shares are shares of.
+fn sampled_cycles(profile: &Profile) -> f64 {
+    profile.milliseconds as f64 * *TSC_HZ as f64 / 1e3
 }
 
 /// The hot loops, and the hot functions but for those that hold no hot loop and were inlined: a probe in each small
@@ -84,9 +102,10 @@ fn candidates(context: &Context, profile: &Profile, shares: &BTreeMap<RegionId, 
 struct Census {
     refusals: Refusals,
     invocations: BTreeMap<RegionId, u64>,
-    /// The percentage of invocations that did input or output, where that is enough to count.
-    sometimes_io: BTreeMap<RegionId, f64>,
-    mostly_io: BTreeSet<RegionId>,
+    in_busiest_thread: BTreeMap<RegionId, u64>,
+    /// The percentage of invocations that called MPI, where that is enough to count.
+    sometimes_mpi: BTreeMap<RegionId, f64>,
+    with_io: BTreeSet<RegionId>,
 }
 
 impl Census {
@@ -115,15 +134,33 @@ impl Census {
                 census.refusals.insert(region, objection.to_string());
             }
             census.invocations.insert(region, count(Count::Invocations));
-            let percent = 100.0 * count(Count::WithIo) as f64 / count(Count::Sampled) as f64;
-            if count(Count::WithIo) >= 2 && percent >= MIN_IO_PERCENT {
-                census.sometimes_io.insert(region, percent);
+            let threads = processes.iter().flat_map(|process| &process.threads);
+            let most = threads.map(|thread| thread.count(position, Count::Invocations)).max();
+            census.in_busiest_thread.insert(region, most.unwrap_or(0));
+            let percent = |which| 100.0 * count(which) as f64 / count(Count::Sampled) as f64;
+            let is_notable = |which| count(which) >= 2 && percent(which) >= MIN_IO_PERCENT;
+            if is_notable(Count::WithMpi) {
+                census.sometimes_mpi.insert(region, percent(Count::WithMpi));
             }
-            if percent >= MOSTLY_IO_PERCENT {
-                census.mostly_io.insert(region);
+            if is_notable(Count::WithIo) || percent(Count::WithIo) >= MOSTLY_IO_PERCENT {
+                census.with_io.insert(region);
             }
         }
         Ok(census)
+    }
+
+    fn choose_steps(&self, context: &Context, profile: &Profile) -> Result<StepChoice> {
+        let mut counted = BTreeMap::new();
+        for (&region, &in_busiest_thread) in &self.in_busiest_thread {
+            let mut candidate = self.describe(context, region);
+            candidate.usable &= !self.sometimes_mpi.contains_key(&region);
+            let is_called = candidate.kind == Kind::Function && profile.called.contains(&region);
+            counted.insert(region, Counted { candidate, is_called, in_busiest_thread });
+        }
+        let regions = steps::choose(&profile.stacks, &counted, sampled_cycles(profile));
+        let choice = StepChoice { origin: Origin::here(context.basis_of_all_ranks()), regions };
+        StepChoice::slot(context.store()).save(&choice)?;
+        Ok(choice)
     }
 
     fn describe(&self, context: &Context, region: RegionId) -> Candidate {
@@ -132,7 +169,7 @@ impl Census {
             outermost_loop: context.catalogue.is_outermost_loop(region),
             usable: !self.refusals.contains_key(&region),
             invocations: self.invocations.get(&region).copied().unwrap_or_default(),
-            does_io: self.sometimes_io.contains_key(&region) || self.mostly_io.contains(&region),
+            does_io: self.with_io.contains(&region),
         }
     }
 }

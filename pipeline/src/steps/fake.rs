@@ -37,7 +37,7 @@ pub struct Fake {
     /// The cycles of each of a region's invocations.
     pub times: BTreeMap<RegionId, Vec<u64>>,
     /// The regions whose every invocation does input or output.
-    pub with_io: BTreeSet<RegionId>,
+    pub with_mpi: BTreeSet<RegionId>,
     /// Outlining one of these changes what the program prints.
     pub fragile: BTreeSet<RegionId>,
     /// How often it has run.
@@ -64,7 +64,7 @@ impl Fake {
         Self {
             context: Context::new(project, catalogue, Options::default(), Basis::draw()).unwrap(),
             times: loops.iter().map(|(line, times)| (loop_at(*line), times.clone())).collect(),
-            with_io: BTreeSet::new(),
+            with_mpi: BTreeSet::new(),
             fragile: BTreeSet::new(),
             runs: 0,
             outlined: BTreeSet::new(),
@@ -93,7 +93,10 @@ impl Fake {
             let count = times.len() as u64;
             table[Count::Invocations.word(position)] = count;
             table[Count::Sampled.word(position)] = count;
-            table[Count::WithIo.word(position)] = if self.with_io.contains(region) { count } else { 0 };
+            if self.with_mpi.contains(region) {
+                table[Count::WithIo.word(position)] = count;
+                table[Count::WithMpi.word(position)] = count;
+            }
             if matches!(plan.task, Task::Trace) {
                 journal.extend(
                     times.iter().map(|&cycles| Timing { region: position, depth: 0, cycles: Cycles(cycles) }.pack()),

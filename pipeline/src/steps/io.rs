@@ -6,7 +6,8 @@ use crate::application::{BuildAndRun, processes};
 use crate::context::Context;
 use crate::records::{Captures, Request, Traces};
 use anyhow::Result;
-use cere_dumps_format::dump::Failure;
+use cere_dumps_format::dump::Dump;
+use cere_dumps_format::envelope::Record;
 use cere_dumps_format::journal::Count;
 use cere_dumps_format::plan::{RunPlan, Task};
 use cere_dumps_format::{Invocation, RegionId};
@@ -49,7 +50,8 @@ pub fn find_io(
         requests.extend(Request::all(traces).into_iter().map(|request| Request { spare: None, ..request }));
     }
     let captures = capture::capture(context, application, &requests, traces, retry)?;
-    let mut all: Vec<_> = captures.iter().map(|(&region, own)| by_captures(context, region, &requests, own)).collect();
+    let by_captures = captures.iter().map(|(&region, own)| by_captures(context, region, &requests, own));
+    let mut all = by_captures.collect::<Result<Vec<_>>>()?;
     if only.is_none() && !all.iter().all(Finding::does_io) {
         look_at_others(context, application, &mut all)?;
     }
@@ -61,21 +63,27 @@ pub fn find_io(
     Ok(all)
 }
 
-fn by_captures(context: &Context, region: RegionId, requests: &[Request], captures: &Captures) -> Finding {
+fn by_captures(context: &Context, region: RegionId, requests: &[Request], captures: &Captures) -> Result<Finding> {
     let name = context.name(region).to_owned();
     let mut finding = Finding { region, name, io: Some(false), reason: None, invocations: Vec::new() };
     let own = requests.iter().filter(|request| request.region == region);
     for invocation in own.map(|request| request.invocation).collect::<BTreeSet<_>>() {
         match captures.outcome(&Request::exactly(region, invocation)) {
-            Ok(_) | Err(Failure::NotRepeatable(_)) => finding.invocations.push(invocation),
-            Err(_) if finding.does_io() => {}
+            _ if finding.does_io() => {}
+            Ok(_) => {
+                finding.invocations.push(invocation);
+                if let Some(call) = Dump::load(&context.store().dump(&finding.name, invocation))?.first_io() {
+                    finding.io = Some(true);
+                    finding.reason = Some(format!("invocation {invocation}: it makes the system call `{call}`"));
+                }
+            }
             Err(failure) => {
                 finding.io = failure.is_io().then_some(true);
                 finding.reason = Some(format!("invocation {invocation}: {failure}"));
             }
         }
     }
-    finding
+    Ok(finding)
 }
 
 fn look_at_others(context: &Context, application: &mut impl BuildAndRun, all: &mut [Finding]) -> Result<()> {

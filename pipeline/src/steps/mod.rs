@@ -26,6 +26,7 @@ pub mod report_figures;
 mod samples;
 pub mod select;
 pub mod shares;
+pub mod slices;
 pub mod status;
 mod symbols;
 #[cfg(test)]

@@ -55,7 +55,7 @@ impl ObjectKeeper {
 }
 
 /// Whether the wrappers compiled a part of the file.
-fn was_compiled_by_us(path: &Path) -> bool {
+pub(super) fn was_compiled_by_us(path: &Path) -> bool {
     let bytes = std::fs::read(path).unwrap_or_default();
     object::File::parse(&*bytes).is_ok_and(|file| file.dynamic_symbols().any(|symbol| symbol.name() == Ok(ATTACH)))
 }

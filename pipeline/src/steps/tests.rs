@@ -47,8 +47,8 @@ fn a_hot_loop_is_examined_unless_its_invocations_are_too_short_to_time() {
 #[test]
 fn the_choice_is_made_again_only_for_another_least_coverage() {
     let mut fake = Fake::new(&[(1, vec![5_000_000; 100]), (2, vec![500_000; 100])]);
-    fake.with_io.insert(loop_at(2));
-    assert_eq!(choose_regions(&mut fake).sometimes_io, [(loop_at(2), 100.0)].into());
+    fake.with_mpi.insert(loop_at(2));
+    assert_eq!(choose_regions(&mut fake).sometimes_mpi, [(loop_at(2), 100.0)].into());
     choose_regions(&mut fake);
     assert_eq!(fake.runs, 1);
 

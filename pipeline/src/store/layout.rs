@@ -87,6 +87,8 @@ pub enum RecordName {
     PlainResults,
     Outlining,
     Choice,
+    Steps,
+    Slices,
     OfRegion(RegionRecord, RegionId),
     UntracedCaptures(RegionId),
     /// A finding about a region, or with `None` about the whole application.
@@ -108,6 +110,8 @@ impl RecordName {
             Self::PlainResults => "plain-results".into(),
             Self::Outlining => "outlining".into(),
             Self::Choice => "choice".into(),
+            Self::Steps => "steps".into(),
+            Self::Slices => "slices".into(),
             Self::OfRegion(record, region) => format!("{}/{region}", record.folder()),
             Self::UntracedCaptures(region) => format!("{}/{region}-untraced", RegionRecord::Captures.folder()),
             Self::Finding(topic, Some(region)) => format!("findings/{topic}/{region}"),
@@ -254,6 +258,11 @@ impl Store {
 
     pub fn blocks(&self) -> Blocks {
         Blocks(self.folder(Folder::Blocks))
+    }
+
+    /// The codelet whose members are the slices. It is among the caches, since one build and one run make it again.
+    pub fn slices(&self) -> PathBuf {
+        self.folder(Folder::Variants).join("slices")
     }
 
     /// Where `replay --norun` leaves a region's codelet.

@@ -111,7 +111,7 @@ impl Reason {
             Self::Untraced(words) => words.clone(),
             Self::NotCaptured(failure) => failure.to_string(),
             Self::OccasionalIo { percent } => {
-                format!("about {percent:.0}% of its invocations call `read`, `write` or MPI")
+                format!("about {percent:.0}% of its invocations communicate with other processes")
             }
             Self::ReplayFailed { invocation, fault } => fault.about(*invocation),
             Self::OutliningChangesTime { ratio } => {

@@ -14,6 +14,12 @@ const TAKES_A_VALUE: [&str; 42] = [
 ];
 /// The value of these flags may also stand in the same word, as in `-lm`.
 const TAKES_AN_ATTACHED_VALUE: [&str; 4] = ["-o", "-x", "-L", "-l"];
+/// A flag that starts like one of these has the compiler write a file, or says which.
+#[rustfmt::skip]
+const NAMES_AN_OUTPUT: [&str; 11] = [
+    "-o", "--output", "-S", "-M", "-Wp,-M", "-save-temps", "--save-temps", "--serialize-diagnostics", "-ftime-trace",
+    "-foptimization-record-file", "-dumpdir",
+];
 /// With one of these flags the compiler makes no code.
 const MAKES_NO_CODE: [&str; 6] = ["-E", "-M", "-MM", "-fsyntax-only", "--version", "--help"];
 const C_FAMILY_EXTENSIONS: [&str; 16] =
@@ -76,6 +82,7 @@ struct Word {
     text: OsString,
     /// An input file and a flag's value are no flags, even if they start with `-`.
     is_flag: bool,
+    is_input: bool,
 }
 
 #[derive(Debug)]
@@ -147,7 +154,7 @@ impl Call {
         while let Some(word) = words.next() {
             let text = word.to_string_lossy();
             let is_flag = !only_files_follow && text.starts_with('-') && text != "-";
-            call.words.push(Word { text: word.clone(), is_flag });
+            call.words.push(Word { text: word.clone(), is_flag, is_input: !is_flag });
             if !is_flag {
                 let path = PathBuf::from(&word);
                 let language = forced_language.unwrap_or_else(|| Language::of_file(&path));
@@ -159,7 +166,7 @@ impl Call {
             let mut value = OsString::new();
             if takes_a_value(flag) {
                 if let Some(next) = words.next() {
-                    call.words.push(Word { text: next.clone(), is_flag: false });
+                    call.words.push(Word { text: next.clone(), is_flag: false, is_input: false });
                     value = next;
                 }
             } else if let Some(prefix) = TAKES_AN_ATTACHED_VALUE.into_iter().find(|prefix| flag.starts_with(prefix)) {
@@ -280,6 +287,32 @@ impl Call {
         flags.rfind(|flag| is_wanted(flag))
     }
 
+    /// Returns the command line for `source` alone, without what names the files that the compiler writes. The caller adds those.
+    /// The compiler still finds the Fortran modules that the build has written.
+    pub fn words_for_one_source(&self, source: &OsStr) -> Vec<OsString> {
+        let mut kept = Vec::new();
+        let mut words = self.words.iter();
+        while let Some(word) = words.next() {
+            let text = word.text.to_string_lossy();
+            if word.is_input {
+                if word.text == source {
+                    kept.push(word.text.clone());
+                }
+            } else if !word.is_flag {
+                kept.push(word.text.clone());
+            } else if let Some(folder) = ["-module-dir", "-J"].iter().find_map(|flag| text.strip_prefix(flag)) {
+                kept.push(format!("-I{folder}").into());
+            } else if NAMES_AN_OUTPUT.iter().any(|start| text.starts_with(start)) {
+                if takes_a_value(&text) {
+                    words.next();
+                }
+            } else {
+                kept.push(word.text.clone());
+            }
+        }
+        kept
+    }
+
     /// Returns the command line without `flags`, and with its response files expanded.
     pub fn words_without(&self, flags: &[&str]) -> Vec<OsString> {
         let is_unwanted = |word: &Word| word.is_flag && flags.iter().any(|flag| word.text == *flag);
@@ -290,6 +323,17 @@ impl Call {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_command_for_one_source_writes_none_of_the_builds_files() {
+        let alone = |line: &str, source: &str| {
+            let words: Vec<_> = line.split(' ').map(OsString::from).collect();
+            Call::parse(&words).words_for_one_source(source.as_ref()).join(OsStr::new(" "))
+        };
+        assert_eq!(alone("-O2 a.c -I b.c b.c lib.a -oapp -lm", "b.c"), "-O2 -I b.c b.c -lm");
+        assert_eq!(alone("-MD -MT a.o -MF a.d -Wp,-MMD,a.d -o a.o -c a.c", "a.c"), "-c a.c");
+        assert_eq!(alone("-module-dir mods -Jmore -c a.f90", "a.f90"), "-I mods -Imore -c a.f90");
+    }
 
     fn parse(line: &str) -> Call {
         Call::parse(&line.split(' ').map(OsString::from).collect::<Vec<_>>())

@@ -95,7 +95,7 @@ impl Compilation {
             }
         }
         if let Some(folder) = plan_folder {
-            let changes = planned::follow_plan(&call, folder, self.allows_main_plugin, &mut command)?;
+            let changes = planned::follow_plan(driver, &call, folder, self.allows_main_plugin, &mut command)?;
             added.extend(changes.added);
             removed.extend(changes.removed);
         }

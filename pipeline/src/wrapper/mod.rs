@@ -16,7 +16,7 @@ mod planned;
 pub mod variables;
 
 pub use compilation::{Compilation, Extension, is_in_planned_build};
-pub use planned::{DROPPED, OUTPUTS, PLUGIN, append};
+pub use planned::{DROPPED, OUTPUTS, PLUGIN, append, command_file};
 
 use crate::toolchain::Driver;
 use anyhow::{Context, Result};

@@ -2,15 +2,20 @@
 
 use super::arguments::Call;
 use super::linking;
+use crate::toolchain::Driver;
 use anyhow::{Context, Result};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::marks::{Around, Marks};
-use cere_dumps_format::plan::{ADDED_LINE_TABLES, BUILD_FOLDER, BuildPlan, PLAN_FILE, TYPED_FLAGS, TYPED_SOURCES};
+use cere_dumps_format::plan::{
+    ADDED_LINE_TABLES, BUILD_FOLDER, BuildPlan, PLAN_FILE, Role, SliceBuild, TYPED_FLAGS, TYPED_SOURCES,
+};
+use cere_dumps_format::region::digest;
+use cere_dumps_format::slice::{self, COMMAND_KEY};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// The link to the plugin, in the plan's folder.
@@ -31,7 +36,13 @@ pub struct FlagChanges {
 }
 
 /// Sets the variables of `command` for the plan in `folder`, and returns how its flags must change.
-pub fn follow_plan(call: &Call, folder: &Path, allows_plugin: bool, command: &mut Command) -> Result<FlagChanges> {
+pub fn follow_plan(
+    driver: Driver,
+    call: &Call,
+    folder: &Path,
+    allows_plugin: bool,
+    command: &mut Command,
+) -> Result<FlagChanges> {
     command.env(BUILD_FOLDER, folder);
     let plan = BuildPlan::load(&folder.join(PLAN_FILE))?;
     // A hybrid is handed over to the user, so it is compiled and linked as the command says.
@@ -55,6 +66,11 @@ pub fn follow_plan(call: &Call, folder: &Path, allows_plugin: bool, command: &mu
         command.env(TYPED_FLAGS, call.optimiser_flags().join(OsStr::new("\n")));
     }
 
+    // Whoever compiles a replacement gives the key of the captured command.
+    if call.compiles() && matches!(&plan, BuildPlan::Slices(SliceBuild { role: Role::Captured, .. })) {
+        command.env(COMMAND_KEY, record_command(driver, call, folder)?.to_string());
+    }
+
     if call.links() && !is_hybrid {
         // Lazy binding would make the first call differ from the rest, and tie a dump to this processor's state size.
         // What is read-only after relocation, such as the table of a region's IR, goes into every dump.
@@ -75,6 +91,24 @@ pub fn follow_plan(call: &Call, folder: &Path, allows_plugin: bool, command: &mu
     let outputs: Vec<_> = call.outputs().into_iter().map(std::path::absolute).collect::<Result<_, _>>()?;
     append(&folder.join(OUTPUTS), outputs.iter().map(|path| path.as_os_str()))?;
     Ok(changes)
+}
+
+/// Saves the command for whoever compiles its units again, and returns its key.
+fn record_command(driver: Driver, call: &Call, folder: &Path) -> Result<u64> {
+    let mut command = slice::Command {
+        key: 0,
+        wrapper: driver.wrapper().into(),
+        folder: std::env::current_dir()?.into(),
+        arguments: call.words_without(&[]),
+    };
+    command.key = digest(&command.seal());
+    command.save(&command_file(folder, command.key))?;
+    Ok(command.key)
+}
+
+/// Where the command with this key is saved, in the folder of a build for slices.
+pub fn command_file(folder: &Path, key: u64) -> PathBuf {
+    folder.join(format!("{key:016x}.command"))
 }
 
 fn needs_plugin(plan: &BuildPlan) -> bool {

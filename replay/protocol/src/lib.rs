@@ -16,6 +16,8 @@ pub mod watch;
 mod worker;
 
 pub use fault::Fault;
-pub use orders::{CounterOffsets, CounterRuntime, Finding, Order, Sampling, Series, Setup};
+pub use orders::{
+    CapturedSymbol, Comparison, CounterOffsets, CounterRuntime, Finding, Order, Sampling, Series, Setup, UnitObject,
+};
 pub use requests::{Blanked, Reply, Request, Threads, Timing, Turn};
 pub use worker::{MARKERS, Worker};

@@ -11,7 +11,7 @@
 mod backup;
 mod frames;
 pub mod huge_pages;
-mod vdso;
+pub mod vdso;
 
 use crate::own_file;
 use anyhow::{Context, Result, anyhow};
@@ -41,8 +41,11 @@ pub struct Space {
     runtime: SpanSet,
     /// The pages that are no part of the result, although they were the application's.
     overlooked: SpanSet,
+    /// The bytes that a variant may leave otherwise than the application's code.
+    pub masked: SpanSet,
     backup: Backup,
     has_extra_stack: bool,
+    pub vdso: Vec<vdso::Redirection>,
 }
 
 fn layout_error(errno: Errno) -> anyhow::Error {
@@ -123,8 +126,10 @@ impl Space {
             remapped,
             runtime,
             overlooked: SpanSet::new(),
+            masked: snapshot.watched.masked.clone(),
             backup: Backup::default(),
             has_extra_stack: false,
+            vdso: Vec::new(),
         };
 
         space.make_writable(&reserved)?;
@@ -133,7 +138,7 @@ impl Space {
             .unpack(dump, EVERYWHERE, |page, bytes| memory.write(page.start, bytes))
             .map_err(own_file::unreadable)?;
         if let Some(captured) = snapshot.mappings.iter().find(|mapping| mapping.role == Role::Vdso) {
-            vdso::redirect(memory, captured.span, live_vdso);
+            space.vdso = vdso::redirect(memory, captured.span, live_vdso);
         }
         space.backup = Backup::take(memory, space.pages_to_back_up(&stored), &space.runtime);
         space.restore_access(&reserved)?;
@@ -242,7 +247,7 @@ impl Space {
         let watched = &self.snapshot.watched;
         let mut pages = watched.pages().map_err(layout_error)?;
         pages.extend(self.backup.spans().flat_map(|span| self.remapped.gaps(span)));
-        for mask in watched.masked.iter() {
+        for mask in self.masked.iter() {
             pages.remove(Span::new(mask.start.page_up(), mask.end.page_down()));
         }
         for span in self.overlooked.iter() {

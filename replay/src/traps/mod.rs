@@ -14,36 +14,44 @@
 //! - A call that rearranges memory must be the next one that this thread made in the capture. The handler gives it the
 //!   same effect at the same addresses, and the same result ([`calls`]).
 //! - A question for a fact gets the captured answer ([`answers`]).
+//! - Input and output must be what the application did next, and get its result ([`outside`]). So do readings of
+//!   [`clocks`], as far as they were recorded.
 //! - Threads with [heaps of their own](crate::team::heaps) get new memory as they ask for it.
 //! - Any other call ends the replay with a fault.
 //!
-//! Clocks are read live, and a team's threads really wait for each other, so those calls pass the filter too.
+//! A team's threads really wait for each other, so those calls pass the filter too. So do clocks if none is recorded.
 //!
 //! A signal costs far more than the system call that the application paid for. That cost is measured once, and taken
-//! off each time. The same handler explains [crashes](crash), and a timer lets a [`watchdog`] end a call that hangs.
+//! off each time. Input and output count with the time that they took in the application.
+//! The same handler explains [crashes](crash), and a timer lets a [`watchdog`] end a call that hangs.
 //!
 //! The handler runs on the application's thread-local storage, so nothing here may use a thread-local variable.
 
 mod answers;
 mod calls;
+mod clocks;
 mod crash;
+mod outside;
 mod watchdog;
 
 use crate::arch;
 use crate::parent::{Mode, end_with};
+use crate::space::Space;
 use crate::team::{heaps, owners, pool};
 use answers::Answers;
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use calls::RecordedCalls;
 use cere_dumps_format::dump::Dump;
-use cere_process::arch::{Context, clock};
+use cere_process::arch::{Context, clock, thread_pointer};
 use cere_process::calls::{PLACING, WAITS};
 use cere_process::questions::{Asked, CLOCKS, FACTS};
 use cere_process::sandbox::{self, OwnCalls};
 use cere_process::signal::{self, Info};
 use cere_process::threads::MAX_THREADS;
-use cere_process::{ForeignMemory, Lock, Span, sys};
+use cere_process::{ForeignMemory, Lock, Span, exchanges, sys};
 use cere_replay_protocol::{Fault, MARKERS};
+use outside::OutsideWorld;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use watchdog::Watchdog;
 
@@ -73,8 +81,9 @@ struct Traps {
     /// This is `None` once the threads have heaps of their own, and [`heaps::serve`] takes their calls.
     recorded: Option<RecordedCalls>,
     answers: Answers,
-    /// How many system calls of each thread have been answered in the present call of the region.
-    answered: Vec<u64>,
+    outside: OutsideWorld,
+    /// For each thread, by how many cycles our answers have made the present call of the region slower than the application's.
+    delays: Vec<i64>,
     /// The cycles that trapping adds to one system call.
     cost: u64,
     /// This is false until the region is first called. Before that, calls are trapped only to measure their cost.
@@ -89,7 +98,14 @@ fn with_traps<T>(action: impl FnOnce(&mut Traps) -> T) -> Option<T> {
 }
 
 /// Shuts this process in for good. A call of the region that takes longer than `timeout` will end it.
-pub fn install(dump: &'static Dump, memory: ForeignMemory, timeout: Duration, mode: Mode) -> Result<()> {
+pub fn install(dump: &'static Dump, space: &Space, timeout: Duration, mode: Mode) -> Result<()> {
+    if let (Mode::Marked, Some(name)) = (mode, dump.first_io()) {
+        bail!("the region calls `{name}`, and a replay under another tool has no sandbox to keep that from your files");
+    }
+    if dump.reads_clocks() {
+        clocks::divert(space, recorded_reading)?;
+    }
+    let memory = space.memory();
     let has_team = dump.team.is_some();
     let watchdog = Watchdog::new(timeout, has_team);
     let interval = watchdog.interval;
@@ -98,7 +114,8 @@ pub fn install(dump: &'static Dump, memory: ForeignMemory, timeout: Duration, mo
         memory,
         recorded: Some(RecordedCalls::new(dump)),
         answers: Answers::new(&dump.answers),
-        answered: vec![0; if has_team { MAX_THREADS } else { 1 }],
+        outside: OutsideWorld::new(dump, memory),
+        delays: vec![0; if has_team { MAX_THREADS } else { 1 }],
         cost: 0,
         has_begun: false,
         watchdog,
@@ -108,8 +125,8 @@ pub fn install(dump: &'static Dump, memory: ForeignMemory, timeout: Duration, mo
         .map_err(anyhow::Error::msg)
         .context("cannot install the seccomp filter that keeps a replay from files and the network")?;
 
-    let may_trap = has_team || !dump.snapshot.calls.is_empty() || !dump.answers.is_empty();
-    if may_trap && mode != Mode::Marked {
+    let has_calls = !dump.snapshot.calls.is_empty() || !dump.answers.is_empty() || !dump.exchanges.is_empty();
+    if (has_team || has_calls) && mode != Mode::Marked {
         let cost = measure_cost();
         with_traps(|traps| traps.cost = cost);
     }
@@ -117,8 +134,8 @@ pub fn install(dump: &'static Dump, memory: ForeignMemory, timeout: Duration, mo
 }
 
 fn enter_sandbox(dump: &Dump, mode: Mode, watchdog_interval: Duration) -> sys::Result<()> {
-    let mut own_calls = [&OWN_CALLS[..], &FACTS].concat();
-    let mut for_anyone = CLOCKS.to_vec();
+    let mut own_calls = [&OWN_CALLS[..], &FACTS, &CLOCKS].concat();
+    let mut for_anyone = if dump.reads_clocks() { Vec::new() } else { CLOCKS.to_vec() };
     if dump.team.is_some() {
         own_calls.extend(TEAM_CALLS);
         for_anyone.extend(WAITS);
@@ -177,22 +194,39 @@ pub fn rewind() {
             recorded.rewind(traps.dump.snapshot.kernel);
         }
         traps.answers.rewind();
-        traps.answered.fill(0);
+        traps.outside.rewind();
+        traps.delays.fill(0);
         traps.has_begun = true;
         traps.watchdog.start();
     });
 }
 
-/// This must follow each call of the region. Returns the cycles that trapping has added to its slowest thread, or fails
+/// This must follow each call of the region. Returns the cycles that our answers have added to its slowest thread, or fails
 /// if the call has not made all of the recorded system calls.
-pub fn end_call() -> Result<u64, Fault> {
-    let cost = with_traps(|traps| {
+pub fn end_call() -> Result<i64, Fault> {
+    let delay = with_traps(|traps| {
         traps.watchdog.stop();
-        let is_complete = traps.recorded.as_ref().is_none_or(RecordedCalls::are_all_made);
-        let most_answered = traps.answered.iter().copied().max().unwrap_or(0);
-        is_complete.then_some(most_answered * traps.cost)
+        traps.outside.check_complete()?;
+        if !traps.recorded.as_ref().is_none_or(RecordedCalls::are_all_made) {
+            return Err(Fault::Strayed("made fewer system calls than the application".into()));
+        }
+        Ok(traps.delays.iter().copied().filter(|&delay| delay != 0).max().unwrap_or(0))
     });
-    cost.flatten().ok_or_else(|| Fault::Strayed("made fewer system calls than the application".into()))
+    delay.unwrap_or(Ok(0))
+}
+
+/// Answers a reading through the vDSO. Only those of the thread that calls the region were recorded.
+fn recorded_reading(number: u64, arguments: [u64; 6]) -> Option<i64> {
+    let started = clock();
+    let reading = with_traps(|traps| {
+        if thread_pointer() != traps.dump.snapshot.entry.thread_pointer {
+            return None;
+        }
+        let reading = traps.outside.recorded_reading(number, arguments);
+        traps.add_delay(0, (clock() - started) as i64);
+        reading
+    });
+    reading.flatten()
 }
 
 extern "C" fn on_signal(signal: i32, info: &Info, context: &mut Context) {
@@ -226,6 +260,14 @@ fn on_timer() {
 }
 
 impl Traps {
+    fn add_delay(&mut self, thread: usize, cycles: i64) {
+        self.delays[thread] += cycles;
+        // A slice's steps are timed one by one, on the first thread.
+        if thread == 0 {
+            arch::HOOK_STATE.delay.fetch_add(cycles, Relaxed);
+        }
+    }
+
     /// Answers the system call that `context` has just tried to make.
     fn answer(&mut self, context: &mut Context) -> Result<(), Fault> {
         let (number, arguments) = context.trapped_call();
@@ -236,9 +278,20 @@ impl Traps {
             context.return_from_call(0);
             return Ok(());
         }
-        let fact = asked.and_then(|asked| self.answers.give(&asked, thread, self.memory));
+        let fact = asked.as_ref().and_then(|asked| self.answers.give(asked, thread, self.memory));
         let result = if let Some(result) = fact {
             result
+        } else if let Some(asked) = asked.filter(|_| CLOCKS.contains(&(number as i64))) {
+            let live = self.outside.live_reading(&asked);
+            // The live vDSO makes a system call for some clocks, and its caller then takes the recorded reading itself.
+            let is_recorded = thread == 0 && self.dump.snapshot.holds(context.instruction());
+            let recorded = if is_recorded { self.outside.recorded_reading(number, arguments) } else { None };
+            recorded.unwrap_or(live)
+        } else if exchanges::is_known(number, arguments) {
+            let started = clock();
+            let exchange = self.outside.exchange(number, arguments)?;
+            self.add_delay(thread, (clock() - started) as i64 - exchange.cycles as i64);
+            exchange.result
         } else if self.dump.team.is_some() && PLACING.contains(&(number as i64)) {
             // The runtime tries to move its threads to cores of the capturing machine, and the loader places them
             // itself.
@@ -249,7 +302,7 @@ impl Traps {
         } else {
             heaps::serve(self.memory, number, arguments).ok_or_else(|| calls::unexpected(number, arguments))?
         };
-        self.answered[thread] += 1;
+        self.add_delay(thread, self.cost as i64);
         context.return_from_call(result);
         Ok(())
     }

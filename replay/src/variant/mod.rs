@@ -7,21 +7,28 @@
 //! A team's result depends on the order of its threads, and the tolerance for that could hide a variant that rounds
 //! differently. So a parallel region is compared on one thread, like a serial one, and must then also pass with its
 //! team.
+//!
+//! On a [`slice`], a variant is a set of whole [`units`].
 
 mod counters;
 mod floats;
 mod freed_memory;
 mod place;
 mod reference;
+mod slice;
 mod symbol_table;
+mod units;
 mod unwinding;
+
+pub use slice::SliceBench;
 
 use crate::own_file;
 use crate::replay::Replay;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::replay::{Warmup, rehearsals};
+use cere_dumps_format::source::ENTRY;
 use cere_process::arch::clock;
 use cere_process::{Addr, Span};
 use cere_replay_protocol::{CounterRuntime, Fault, Finding, Sampling, Series, Setup};
@@ -33,6 +40,13 @@ use symbol_table::SymbolTable;
 const POISONED_BYTES: u64 = 64 << 10;
 /// A series stops at this many pairs, even if it has time left.
 const MAX_PAIRS: usize = 2000;
+
+/// A region's object, for as long as it is linked into this process.
+struct PlacedRegion {
+    /// The function that takes the place of the region's thunk.
+    entry: Addr,
+    _placed: Placed,
+}
 
 /// Verifies and times one variant after another.
 pub struct Bench<'a> {
@@ -89,8 +103,13 @@ impl<'a> Bench<'a> {
         Ok(())
     }
 
-    fn place(&self, object: &[u8], offset: u64) -> Result<Placed> {
-        Placed::new(object, offset, &self.symbols, self.replay.space.memory(), self.replay.thunk())
+    fn place(&self, object: &[u8], offset: u64) -> Result<PlacedRegion> {
+        let placed = Placed::new(object, offset, &self.symbols, self.replay.space.memory(), self.replay.thunk())?;
+        if let Some(name) = placed.missing.first() {
+            bail!("it needs `{name}`, which the captured program does not have");
+        }
+        let entry = *placed.functions.get(ENTRY).with_context(|| format!("the IR has no function `{ENTRY}`"))?;
+        Ok(PlacedRegion { entry, _placed: placed })
     }
 
     /// Makes an untimed call that leaves nothing to chance: it has one thread, the dead stack is filled with `poison`,

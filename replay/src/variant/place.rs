@@ -16,23 +16,24 @@
 //!    timed at several alignments.
 //! 2. Then each symbol has a *slot*, with its address and a jump to that address. The slots are both the GOT and the
 //!    PLT, so a call can reach a library that lies far away.
-//! 3. Last comes the header by which the unwinder finds the object's `.eh_frame`, so that exceptions pass through it.
-//!
-//! Names that the object does not define are looked up in the [`SymbolTable`]. Once the relocations are applied, the
-//! mapping is made read-only. So a variant can keep nothing from one call to the next where a reset would not undo it.
+//! 3. Next is the header by which the unwinder finds the object's `.eh_frame`, so that exceptions pass through it, and
+//!    room for code that the caller adds.
+//! 4. Then come the object's variables, if it has any. All that holds state is the captured program's, so these are only
+//!    ever read, or only ever written. The rest of the mapping is made read-only.
+//! 5. The last page has no access. It is the address of every name that the captured program lacks.
 
-use super::symbol_table::SymbolTable;
 use super::unwinding;
-use crate::arch::{self, Fixup, SLOT_BYTES};
+use crate::arch::{self, DETOUR_BYTES, Fixup, SLOT_BYTES};
 use crate::libraries::LoadedObject;
 use anyhow::{Context, Result, anyhow, bail};
-use cere_dumps_format::source::ENTRY;
-use cere_process::{Access, Addr, ForeignMemory, Span};
+use cere_process::{Access, Addr, ForeignMemory, PAGE, Span};
 use object::read::elf::{ElfFile64, ElfSection64, ElfSymbol64, SectionHeader};
 use object::{
-    LittleEndian, Object, ObjectSection, ObjectSymbol, Relocation, RelocationFlags, RelocationTarget, SectionKind, elf,
+    LittleEndian, Object, ObjectSection, ObjectSymbol, Relocation, RelocationFlags, RelocationTarget, SectionKind,
+    SymbolKind, elf,
 };
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 type File<'a> = ElfFile64<'a, LittleEndian>;
 type Section<'a> = ElfSection64<'a, 'a, LittleEndian>;
@@ -47,10 +48,23 @@ const TERMINATOR_BYTES: u64 = 4;
 /// and no table, so the unwinder searches the records in order.
 const UNWIND_HEADER: [u8; 4] = [1, 0x04, 0xff, 0xff];
 
+/// Where the captured program has what an object names.
+pub trait Symbols {
+    /// Finds a name that the object uses and does not define.
+    fn find(&self, name: &str) -> Option<Addr>;
+
+    /// Finds the application's own copy of what the object defines. Pointers must go on pointing to that.
+    fn original(&self, name: &str) -> Option<Addr>;
+}
+
 /// An object that is linked into this process. Dropping it unmaps it.
 pub struct Placed {
-    /// The function that takes the place of the region's thunk.
-    pub entry: Addr,
+    /// The functions that it offers to other objects.
+    pub functions: BTreeMap<String, Addr>,
+    /// The names that it uses and the captured program lacks. Code that never runs may use such names.
+    pub missing: BTreeSet<String>,
+    /// There is room here for one detour for each of its functions.
+    pub detours: Span,
     span: Span,
     memory: ForeignMemory,
 }
@@ -58,23 +72,30 @@ pub struct Placed {
 impl Placed {
     /// Links `object` near the address `near`. Its code starts `offset` bytes into a page, or as soon after that as its
     /// alignment allows.
-    pub fn new(object: &[u8], offset: u64, symbols: &SymbolTable, memory: ForeignMemory, near: Addr) -> Result<Self> {
+    pub fn new(object: &[u8], offset: u64, symbols: &dyn Symbols, memory: ForeignMemory, near: Addr) -> Result<Self> {
         let file = File::parse(object)
             .map_err(|_| anyhow!("the compiler made no machine code: leave out flags such as -flto"))?;
         let sections = loaded_sections(&file);
         let layout = Layout::new(&sections, file.symbols().count(), offset);
-        let span = map_near(memory, near, layout.bytes)?;
+        let span = map_near(memory, near, layout.no_access + PAGE)?;
+        let detours = Span::new(span.start + layout.detours, span.start + layout.variables);
+        let no_access = Span::at(span.start + layout.no_access, PAGE);
         // From here on, an error drops this and so unmaps the object.
-        let mut placed = Self { entry: Addr(0), span, memory };
+        let mut placed = Self { functions: BTreeMap::new(), missing: BTreeSet::new(), detours, span, memory };
 
-        let linker = Linker { file: &file, layout, span, symbols, memory };
+        let linker = Linker { file: &file, layout, span, symbols, memory, missing: RefCell::default() };
         for section in &sections {
             linker.load(section)?;
         }
-        let entry = file.symbol_by_name(ENTRY).with_context(|| format!("the IR has no function `{ENTRY}`"))?;
-        placed.entry = linker.address_of(&entry)?;
+        for symbol in file.symbols().filter(|symbol| symbol.is_global() && symbol.kind() == SymbolKind::Text) {
+            if let Some(address) = linker.own_address(&symbol) {
+                placed.functions.insert(symbol.name()?.into(), address);
+            }
+        }
         linker.register_for_unwinding();
-        memory.protect(span, Access::READ_EXECUTE).map_err(anyhow::Error::msg)?;
+        placed.missing = linker.missing.take();
+        memory.protect(Span::new(span.start, detours.end), Access::READ_EXECUTE).map_err(anyhow::Error::msg)?;
+        memory.protect(no_access, Access::NONE).map_err(anyhow::Error::msg)?;
         Ok(placed)
     }
 }
@@ -94,30 +115,41 @@ fn loaded_sections<'a>(file: &'a File<'a>) -> Vec<Section<'a>> {
     sections
 }
 
+/// Relocated constants are writable only for the dynamic linker's sake.
+fn holds_variables(section: &Section) -> bool {
+    let is_writable = section.elf_section_header().sh_flags(LittleEndian).contains(elf::SHF_WRITE);
+    is_writable && !section.name().is_ok_and(|name| name.starts_with(".data.rel.ro"))
+}
+
 /// The offset of each part in the mapping.
 struct Layout {
     /// The sections' offsets, by their index in the file.
     sections: BTreeMap<usize, u64>,
     slots: u64,
     unwind_header: u64,
-    /// The size of the whole mapping.
-    bytes: u64,
+    detours: u64,
+    variables: u64,
+    no_access: u64,
 }
 
 impl Layout {
     fn new(sections: &[Section], symbol_count: usize, first_offset: u64) -> Self {
         let mut offsets = BTreeMap::new();
-        let mut end = first_offset;
-        for section in sections {
-            let start = end.next_multiple_of(section.align().max(1));
-            offsets.insert(section.index().0, start);
-            end = start + section.size() + TERMINATOR_BYTES;
-        }
-        let slots = end.next_multiple_of(SLOT_BYTES);
+        let mut lay_out = |mut end: u64, are_variables: bool| {
+            for section in sections.iter().filter(|section| holds_variables(section) == are_variables) {
+                let start = end.next_multiple_of(section.align().max(1));
+                offsets.insert(section.index().0, start);
+                end = start + section.size() + TERMINATOR_BYTES;
+            }
+            end
+        };
+        let slots = lay_out(first_offset, false).next_multiple_of(SLOT_BYTES);
         // A symbol's slot goes by its index, and the file's symbols are numbered from 1.
         let unwind_header = slots + SLOT_BYTES * (symbol_count as u64 + 1);
-        let bytes = unwind_header + (UNWIND_HEADER.len() + size_of::<Addr>()) as u64;
-        Self { sections: offsets, slots, unwind_header, bytes }
+        let detours = (unwind_header + (UNWIND_HEADER.len() + size_of::<Addr>()) as u64).next_multiple_of(DETOUR_BYTES);
+        let variables = (detours + DETOUR_BYTES * symbol_count as u64).next_multiple_of(PAGE);
+        let no_access = lay_out(variables, true).next_multiple_of(PAGE);
+        Self { sections: offsets, slots, unwind_header, detours, variables, no_access }
     }
 }
 
@@ -142,8 +174,9 @@ struct Linker<'a> {
     file: &'a File<'a>,
     layout: Layout,
     span: Span,
-    symbols: &'a SymbolTable,
+    symbols: &'a dyn Symbols,
     memory: ForeignMemory,
+    missing: RefCell<BTreeSet<String>>,
 }
 
 impl Linker<'_> {
@@ -173,7 +206,9 @@ impl Linker<'_> {
             bail!("it has a relocation without a symbol");
         };
         let symbol = self.file.symbol_by_index(index)?;
-        let target = self.address_of(&symbol)?;
+        let is_plain_call = arch::is_call(r_type) && symbol.elf_symbol().st_type() != elf::STT_GNU_IFUNC;
+        let own_function = self.own_address(&symbol).filter(|_| is_plain_call);
+        let target = own_function.map_or_else(|| self.address_of(&symbol), Ok)?;
         let slot = self.first_slot() + SLOT_BYTES * index.0 as u64;
         self.memory.write(slot, &arch::slot(target));
 
@@ -185,15 +220,29 @@ impl Linker<'_> {
         Ok(())
     }
 
+    /// Returns where the object itself has the symbol, if it defines it.
+    fn own_address(&self, symbol: &Symbol) -> Option<Addr> {
+        Some(self.start_of(symbol.section_index()?)? + symbol.address())
+    }
+
+    /// Returns the address by which the program knows the symbol.
     fn address_of(&self, symbol: &Symbol) -> Result<Addr> {
-        if let Some(section) = symbol.section_index() {
-            return Ok(self.start_of(section).context("a symbol is in no section")? + symbol.address());
-        }
         let name = symbol.name()?;
+        if symbol.section_index().is_some() {
+            let is_indirect = symbol.elf_symbol().st_type() == elf::STT_GNU_IFUNC;
+            if symbol.kind() == SymbolKind::Tls || is_indirect {
+                bail!("its use of `{name}` cannot be linked here");
+            }
+            let original = if symbol.is_global() { self.symbols.original(name) } else { None };
+            return original.or_else(|| self.own_address(symbol)).context("a symbol is in no section");
+        }
         match self.defined_by_linker(name).or_else(|| self.symbols.find(name)) {
             Some(address) => Ok(address),
             None if symbol.is_weak() => Ok(Addr(0)),
-            None => bail!("it needs `{name}`, which the captured program does not have"),
+            None => {
+                self.missing.borrow_mut().insert(name.into());
+                Ok(self.span.start + self.layout.no_access)
+            }
         }
     }
 

@@ -113,7 +113,7 @@ impl Reference {
         mut visit: impl FnMut(Addr, Difference<u8>) -> ControlFlow<Fault>,
     ) -> Result<Option<Fault>> {
         let memory = space.memory();
-        let masked = &space.snapshot().watched.masked;
+        let masked = &space.masked;
         let mut pages = space.result_pages()?;
         pages.extend(self.changed.keys().map(|&start| Span::at(start, PAGE)));
         let mut found_page = [0; PAGE as usize];

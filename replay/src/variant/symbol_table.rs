@@ -1,6 +1,7 @@
 //! The addresses of the symbols that a variant uses and does not define.
 
 use super::floats;
+use super::place::Symbols;
 use crate::arch;
 use crate::libraries::{self, Libraries};
 use anyhow::Result;
@@ -50,10 +51,17 @@ impl SymbolTable {
     pub fn define(&mut self, symbols: Vec<(String, Addr)>) {
         self.known.extend(symbols);
     }
+}
+
+impl Symbols for SymbolTable {
+    /// A region's object has its own copy of all that it defines.
+    fn original(&self, _: &str) -> Option<Addr> {
+        None
+    }
 
     /// A symbol that the application had dropped may still be in a library. If it is not, it is null: only code that
     /// never runs can refer to it.
-    pub fn find(&self, name: &str) -> Option<Addr> {
+    fn find(&self, name: &str) -> Option<Addr> {
         match self.known.get(name).copied() {
             Some(address) if address != Addr(0) => Some(address),
             null_or_unknown => self.libraries.find(name).or(null_or_unknown),

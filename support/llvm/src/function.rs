@@ -5,7 +5,7 @@ use crate::handles::{Block, Function, Global, Location, Module, Type, Value};
 use crate::llvm;
 use llvm_sys::core::*;
 use llvm_sys::prelude::{LLVMBasicBlockRef, LLVMMetadataRef, LLVMValueRef};
-use llvm_sys::{LLVMAttributeFunctionIndex as WHOLE_FUNCTION, LLVMLinkage, LLVMTypeKind, LLVMVisibility};
+use llvm_sys::{LLVMAttributeFunctionIndex as WHOLE_FUNCTION, LLVMLinkage, LLVMTypeKind};
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 
@@ -217,6 +217,11 @@ impl Function {
     pub fn set_prefix_data(self, data: Value) {
         llvm!(LLVMSetPrefixData(self.0, data.0));
     }
+
+    /// Makes these bytes the function's first instructions.
+    pub fn start_with(self, code: &[u8]) {
+        llvm!(LLVMSetPrologueData(self.0, self.module().const_bytes(code).0));
+    }
 }
 
 /// Making, replacing and deleting functions.
@@ -249,8 +254,7 @@ impl Function {
     /// Lets other objects of the same executable or library define or call it, under this name.
     pub fn publish(self, name: &str) {
         self.global().rename(name);
-        llvm!(LLVMSetLinkage(self.0, LLVMLinkage::LLVMExternalLinkage));
-        llvm!(LLVMSetVisibility(self.0, LLVMVisibility::LLVMHiddenVisibility));
+        self.global().make_hidden();
     }
 
     /// No handle to its blocks or instructions may be used afterwards.

@@ -3,8 +3,9 @@
 use crate::ffi::{c_string, non_null};
 use crate::handles::{Function, Global, Module, Value};
 use crate::llvm;
-use llvm_sys::LLVMLinkage;
+use llvm_sys::comdat::LLVMSetComdat;
 use llvm_sys::core::*;
+use llvm_sys::{LLVMLinkage, LLVMVisibility};
 use std::ffi::{c_char, c_void};
 
 /// One use of a global in a function's code or in a variable's value.
@@ -124,6 +125,41 @@ impl Global {
         if self.linkage() == LLVMLinkage::LLVMPrivateLinkage {
             llvm!(LLVMSetLinkage(self.0, LLVMLinkage::LLVMInternalLinkage));
         }
+    }
+
+    pub fn is_constant(self) -> bool {
+        self.is_variable() && llvm!(LLVMIsGlobalConstant(self.0)) != 0
+    }
+
+    /// Whether the source says which section it goes into.
+    pub fn has_section(self) -> bool {
+        !llvm!(LLVMGetSection(self.0)).is_null()
+    }
+
+    /// Lets other objects of the same executable or library name a private global.
+    pub fn make_hidden(self) {
+        llvm!(LLVMSetLinkage(self.0, LLVMLinkage::LLVMExternalLinkage));
+        llvm!(LLVMSetVisibility(self.0, LLVMVisibility::LLVMHiddenVisibility));
+    }
+
+    /// Leaves it to another object to define this variable. No handle into its first value may be used afterwards.
+    pub fn drop_definition(self) {
+        if self.is_private() {
+            self.make_hidden();
+        }
+        llvm!(LLVMSetInitializer(self.0, std::ptr::null_mut()));
+        llvm!(LLVMSetLinkage(self.0, LLVMLinkage::LLVMExternalLinkage));
+        self.leave_group();
+    }
+
+    /// Takes it out of the group that the linker keeps or drops as a whole.
+    pub fn leave_group(self) {
+        llvm!(LLVMSetComdat(self.0, std::ptr::null_mut()));
+    }
+
+    /// Has code find a thread-local variable at a fixed distance from the thread pointer, without a call.
+    pub fn assume_static_storage(self) {
+        llvm!(LLVMSetThreadLocalMode(self.0, llvm_sys::LLVMThreadLocalMode::LLVMInitialExecTLSModel));
     }
 
     /// Keeps the optimiser from dropping or reshaping it.

@@ -9,8 +9,8 @@
 //! 2. [`arch`] has all that depends on the processor, including the instruction that makes a system call.
 //! 3. [`sys`] wraps the system calls that cannot harm memory, and [`raw`] has those that can, as `unsafe` functions.
 //! 4. [`heap`] is memory of our own, and [`ForeignMemory`] is checked access to the application's.
-//! 5. [`maps`], [`signal`], [`calls`], [`questions`], [`sandbox`], [`threads`], [`openmp`] and [`fingerprint`] are what
-//!    a capture and a replay have in common.
+//! 5. [`maps`], [`signal`], [`calls`], [`questions`], [`exchanges`], [`sandbox`], [`threads`], [`openmp`], [`vdso`] and
+//!    [`fingerprint`] are what a capture and a replay have in common.
 #![cfg_attr(not(test), no_std)]
 
 extern crate alloc;
@@ -19,6 +19,7 @@ mod access;
 mod addr;
 pub mod arch;
 pub mod calls;
+pub mod exchanges;
 pub mod fingerprint;
 mod foreign;
 pub mod heap;
@@ -33,6 +34,7 @@ pub mod signal;
 mod span_set;
 pub mod sys;
 pub mod threads;
+pub mod vdso;
 
 pub use access::Access;
 pub use addr::{Addr, PAGE, Span};

@@ -1,9 +1,9 @@
 //! System calls that only ask for information, and so are no input or output.
 //!
 //! There are two kinds. A fact, such as the process's id or the machine's memory, would be different in a replay, and could
-//! send the region down another path. So its answer is recorded, and given again. A clock is read live, as it is through the
-//! vDSO: a loop that waits on recorded readings would not take its true time. Either way, the application's own call decides
-//! whether the result depends on an answer that changes.
+//! send the region down another path. So its answer is recorded, and given again. A clock changes between the capturing child and
+//! the application, so its readings are [`exchanges`](crate::exchanges). A reading that is not among those is answered live. Either
+//! way, the application's own call decides whether the result depends on an answer that changes.
 
 use crate::calls;
 use crate::sys;
@@ -82,7 +82,7 @@ pub struct Asked {
 
 impl Asked {
     /// Returns `None` for a call that does more than ask.
-    pub fn decode(number: u64, arguments: [u64; 6]) -> Option<Self> {
+    pub fn decode(number: u64, mut arguments: [u64; 6]) -> Option<Self> {
         let number = number as i64;
         let [first, second, third, ..] = arguments;
         let fixed = |argument, bytes| Some(Output { argument, length: Length::Fixed(bytes) });
@@ -98,7 +98,11 @@ impl Asked {
             libc::SYS_prlimit64 => return None,
             libc::SYS_sched_getaffinity => (int(second), as_returned(2)),
             libc::SYS_clock_gettime | libc::SYS_clock_getres => (int(first), fixed(1, size_of::<libc::timespec>())),
-            libc::SYS_gettimeofday if second == 0 => (0, fixed(0, size_of::<libc::timeval>())),
+            // The time zone, which has been obsolete for decades, is not filled in.
+            libc::SYS_gettimeofday => {
+                arguments[1] = 0;
+                (0, fixed(0, size_of::<libc::timeval>()))
+            }
             libc::SYS_time => (0, fixed(0, size_of::<libc::time_t>())),
             libc::SYS_times => (0, fixed(0, size_of::<libc::tms>())),
             libc::SYS_getrusage => (int(first), fixed(1, size_of::<libc::rusage>())),

@@ -87,6 +87,31 @@ pub fn has_other_handler(signal: i32, own: Handler) -> bool {
     ![libc::SIG_DFL, libc::SIG_IGN, own as usize].contains(&Action::of(signal).handler)
 }
 
+/// Makes sure that no handler of the program's runs with `signal` blocked.
+pub fn allow_in_all_handlers(signal: i32) {
+    let bit = !all_but(&[signal]);
+    for other in (1..=64).filter(|&other| other != signal) {
+        let action = Action::of(other);
+        let is_ours = action.restorer == arch::signal_return();
+        if action.blocked & bit != 0 && !is_ours {
+            // SAFETY: the handler and its flags are those that the signal has now.
+            let _ = unsafe { Action { blocked: action.blocked & !bit, ..action }.install(other) };
+        }
+    }
+}
+
+/// Waits for `signal`, which must be blocked.
+pub fn wait_for(signal: i32) {
+    let mask = !all_but(&[signal]);
+    // SAFETY: the kernel reads one word.
+    let _ = unsafe { sys::call(libc::SYS_rt_sigtimedwait, [&raw const mask as u64, 0, 0, MASK_BYTES]) };
+}
+
+pub fn send(process: u64, signal: i32) {
+    // SAFETY: the call takes no memory.
+    let _ = unsafe { sys::call(libc::SYS_kill, [process, signal as u64]) };
+}
+
 /// While this lives, a handler of ours stands in for the program's own.
 pub struct Borrowed {
     signal: i32,

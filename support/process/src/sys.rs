@@ -185,6 +185,14 @@ impl File {
         Self::open(path, libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC)
     }
 
+    /// Returns the end for reading, and the end for writing.
+    pub fn pipe() -> Result<(Self, Self)> {
+        let mut ends = [0u32; 2];
+        // SAFETY: the kernel writes two integers.
+        unsafe { call(libc::SYS_pipe2, [ends.as_mut_ptr() as u64, libc::O_CLOEXEC as u64]) }?;
+        Ok((Self(ends[0].into()), Self(ends[1].into())))
+    }
+
     pub fn read_whole(path: &[u8]) -> Result<Vec<u8>> {
         let file = Self::open(path, libc::O_RDONLY)?;
         let mut bytes = Vec::new();

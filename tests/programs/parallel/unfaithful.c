@@ -14,7 +14,7 @@ int main(void) {
 #pragma omp parallel // REGION clock
     stamps[omp_get_thread_num()] = __rdtsc();
 #pragma omp parallel // REGION prints
-    if (omp_get_thread_num() == threads - 1) fputs(".", stderr);
+    if (omp_get_thread_num() == threads - 1) fputs(".", stderr); // Only the first thread is recorded.
 #pragma omp parallel for // REGION partial
     for (int i = 0; i < N; i++) partial[omp_get_thread_num()] += data[i] += i;
     arrived = 0;

@@ -32,6 +32,8 @@ pub struct Flags {
     pub fusion: Option<&'static str>,
     pub clang: Vec<String>,
     pub llvm: Vec<String>,
+    /// The flags for the preprocessor, which only a compilation from source can follow.
+    pub preprocessor: Vec<String>,
     /// The old pass names that mean nothing now.
     pub skipped: Vec<String>,
 }
@@ -64,6 +66,18 @@ impl Flags {
     pub fn changing_the_convention(&self) -> Option<&String> {
         let mut all = self.clang.iter().chain(&self.llvm);
         all.find(|flag| CHANGES_THE_CONVENTION.contains(&name_and_value(flag).0))
+    }
+
+    /// Returns the words that a user would add to the compiler's command, unless the row needs more than one compiler.
+    pub fn on_command_line(&self) -> Option<Vec<&str>> {
+        let has_two_levels = self.back_level.is_some() && self.back_level != self.mid_level;
+        if has_two_levels || self.pipeline.is_some() || self.fusion.is_some() {
+            return None;
+        }
+        let mut words: Vec<_> =
+            self.mid_level.iter().chain(&self.preprocessor).chain(&self.clang).map(String::as_str).collect();
+        words.extend(self.llvm.iter().flat_map(|option| ["-mllvm", option]));
+        Some(words)
     }
 
     pub fn restores_exact_math(&self) -> bool {
@@ -138,6 +152,9 @@ impl Parser<'_> {
             self.flags.clang.extend(value.split(',').map(clang_flag_for_feature));
         } else if !["march", "mtune"].contains(&name) && (self.is_llvm_option)(name) {
             self.flags.llvm.push(word.into());
+        } else if ["-D", "-U", "-I"].iter().any(|start| word.starts_with(start)) {
+            let value = if word.len() == 2 { value_or_next_word()? } else { String::new() };
+            self.flags.preprocessor.push(format!("{word}{value}"));
         } else if word.starts_with("-f") || word.starts_with("-m") {
             self.flags.clang.push(word.into());
         } else {

@@ -6,7 +6,8 @@
 //! - [`speedup`] turns paired times into a speed-up with its interval.
 //! - [`history`] holds what has been tried, and pools the trials of each machine code.
 //! - [`search`], [`smallest`] and [`list`] each read a history and say what to try next.
-//! - [`predict`] says what the regions' speed-ups mean for the whole application.
+//! - [`whole_run`] says what the times of slices mean for the whole application. Where there are none, [`predict`] works
+//!   that out from the regions' speed-ups.
 #![forbid(unsafe_code)]
 
 pub mod flags;
@@ -22,3 +23,4 @@ pub mod smallest;
 pub mod speedup;
 #[cfg(test)]
 mod testing;
+pub mod whole_run;

@@ -4,7 +4,10 @@
 //! the region's IR into that module. That takes one process. A back end at another level takes a second one, and a
 //! pipeline of passes takes `opt` in between.
 
+mod unit;
 mod workspace;
+
+pub use unit::{CompiledUnit, UnitJob};
 
 use anyhow::{Result, bail};
 use cere_dumps_format::envelope::Record;
@@ -148,6 +151,9 @@ impl Compiler {
 
     fn flags_of_variant(&self, cells: &Cells) -> Result<Flags, String> {
         let flags = self.parse(cells)?;
+        if let Some(flag) = flags.preprocessor.first() {
+            return Err(format!("`{flag}` is for the preprocessor, and the region's saved IR is past that"));
+        }
         if let Some(flag) = flags.changing_the_convention() {
             return Err(format!("`{flag}` changes the calling convention, so only a whole program can have it"));
         }

@@ -6,7 +6,7 @@ use cere_pipeline::toolchain::LLVM_MAJOR;
 use nix::sys::signal::Signal;
 use std::fs::File;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
@@ -26,11 +26,18 @@ impl Workspace {
         self.0.path().join(file)
     }
 
-    /// Runs one tool here. The inner error is the tool's own reason for failing.
+    pub fn folder(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// Runs one tool, here unless it has a folder already. The inner error is the tool's own reason for failing.
     pub fn run(&self, tool: &mut Command) -> Result<Result<(), String>> {
         let log = File::create(self.path("log"))?;
         guard::tie(tool);
-        tool.current_dir(&self.0).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+        if tool.get_current_dir().is_none() {
+            tool.current_dir(&self.0);
+        }
+        tool.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let child = match tool.spawn() {
             Ok(child) => child,
             Err(error) => {
@@ -75,6 +82,7 @@ fn wait_or_kill(mut child: Child) -> Result<Option<ExitStatus>> {
 
 fn first_complaint(output: &str) -> Option<String> {
     let is_noise = |line: &str| line.trim().is_empty() || line.contains("warning:") || line.contains("PLEASE submit");
-    let line = output.lines().find(|line| !is_noise(line))?;
+    let first_error = output.lines().find(|line| line.contains("error:"));
+    let line = first_error.or_else(|| output.lines().find(|line| !is_noise(line)))?;
     Some(line.chars().take(MAX_REASON_LETTERS).collect())
 }

@@ -6,7 +6,8 @@ mod tests;
 
 pub use region::{RegionFindings, Variant};
 
-use crate::{rounded, winners};
+use crate::forecast::{Forecast, Prediction};
+use crate::winners;
 use anyhow::Result;
 use cere_pipeline::Context;
 use cere_pipeline::catalogue::Catalogue;
@@ -25,40 +26,77 @@ use std::fmt;
 #[derive(Serialize)]
 pub struct Findings {
     /// The application's speed-up with the selected winners.
-    pub predicted_speedup: Option<f64>,
-    /// For each row of a flags file, the application's speed-up if every region had it.
+    predicted_speedup: Option<f64>,
+    /// How far that can be trusted.
+    prediction: Prediction,
+    /// For each row of a flags file, the application's speed-up if its files had the row's flags.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub predicted_speedups: Option<BTreeMap<String, Option<f64>>>,
+    predicted_speedups: Option<BTreeMap<String, Option<f64>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    predictions: Option<BTreeMap<String, Prediction>>,
     pub tolerance: Option<f64>,
     pub regions: Vec<RegionFindings>,
 }
 
 impl Findings {
-    /// Selects the winners, and predicts. `ids` are those of a flags file.
-    pub(crate) fn new(mut regions: Vec<RegionFindings>, tolerance: Option<f64>, ids: Option<Vec<String>>) -> Self {
-        let parts: Option<Vec<_>> = regions.iter().map(|region| region.application.as_ref()).collect();
-        let run = parts.and_then(Run::of);
-
-        let mut winners: Vec<_> = regions.iter().filter_map(|region| region.gain(&region.best_id)).collect();
-        let is_for_speed = regions.iter().all(|region| region.max_slowdown.is_none());
-        if is_for_speed && let Some(run) = &run {
+    /// Selects the winners by the regions' own times.
+    pub(crate) fn new(regions: Vec<RegionFindings>, tolerance: Option<f64>) -> Self {
+        let mut findings = Self {
+            predicted_speedup: None,
+            prediction: Prediction::default(),
+            predicted_speedups: None,
+            predictions: None,
+            tolerance,
+            regions,
+        };
+        let mut winners: Vec<_> = findings.regions.iter().filter_map(|region| region.gain(&region.best_id)).collect();
+        if findings.is_for_speed()
+            && let Some(run) = findings.run()
+        {
             winners = run.worthwhile(winners);
         }
-
-        let has_other_threads = regions.iter().any(|region| region.has_other_threads);
-        let run = if has_other_threads { None } else { run };
-        let predicted_speedup = run.as_ref().map(|run| rounded(run.speedup(&winners)));
-        let predict_row = |id: String| {
-            let speedup = run.as_ref().and_then(|run| speedup_with_row(&id, &regions, run));
-            (id, speedup)
-        };
-        let predicted_speedups = ids.map(|ids| ids.into_iter().map(predict_row).collect());
-
         let selected: BTreeSet<_> = winners.iter().map(|gain| gain.region.to_owned()).collect();
-        for region in &mut regions {
+        for region in &mut findings.regions {
             region.selected = selected.contains(&region.name);
         }
-        Self { predicted_speedup, predicted_speedups, tolerance, regions }
+        findings
+    }
+
+    pub(crate) fn is_for_speed(&self) -> bool {
+        self.regions.iter().all(|region| region.max_slowdown.is_none())
+    }
+
+    fn run(&self) -> Option<Run<'_>> {
+        let parts: Option<Vec<_>> = self.regions.iter().map(|region| region.application.as_ref()).collect();
+        parts.and_then(Run::of)
+    }
+
+    pub(crate) fn has_other_threads(&self) -> bool {
+        self.regions.iter().any(|region| region.has_other_threads)
+    }
+
+    /// Adds up the regions' own speed-ups with the row `id`, or else with the selected winners. Returns `None` if the regions'
+    /// shares of the run are not known, or if the row has failed on one of those that could be tried.
+    fn speedup_by_regions(&self, id: Option<&str>) -> Option<f64> {
+        let run = self.run().filter(|_| !self.has_other_threads())?;
+        let counts = |region: &&RegionFindings| if id.is_some() { region.reason.is_none() } else { region.selected };
+        let gains = self.regions.iter().filter(counts).map(|region| region.gain(id.unwrap_or(&region.best_id)));
+        Some(run.speedup(&gains.collect::<Option<Vec<_>>>()?))
+    }
+
+    pub(crate) fn predict_winners(&mut self, forecast: Forecast) {
+        self.prediction = Prediction::of(forecast, self.speedup_by_regions(None));
+        self.predicted_speedup = self.prediction.speedup;
+    }
+
+    pub(crate) fn predict_row(&mut self, id: &str, forecast: Forecast) {
+        let prediction = Prediction::of(forecast, self.speedup_by_regions(Some(id)));
+        self.predicted_speedups.get_or_insert_default().insert(id.into(), prediction.speedup);
+        self.predictions.get_or_insert_default().insert(id.into(), prediction);
+    }
+
+    pub fn prediction_of_row(&self, id: &str) -> Option<&Prediction> {
+        self.predictions.as_ref()?.get(id)
     }
 
     fn variants(&self) -> impl Iterator<Item = &Variant> {
@@ -77,14 +115,17 @@ impl Findings {
     pub fn conclusion(&self) -> Conclusion {
         if self.has_winner() {
             return match self.predicted_speedup {
-                Some(speedup) => Conclusion::Predicted(speedup),
-                None if self.regions.iter().any(|region| region.has_other_threads) => Conclusion::BestWithOtherThreads,
-                None => Conclusion::BestOfUnknownShare,
+                None if self.has_other_threads() => Conclusion::BestWithOtherThreads,
+                None if self.run().is_none() => Conclusion::BestOfUnknownShare,
+                _ => Conclusion::Predicted(self.prediction.clone()),
             };
         }
         // A row that compiles to the application's own code has been compared with nothing.
         let changed: Vec<_> = self.variants().filter(|variant| !variant.has_default_code()).collect();
-        if !changed.is_empty() && changed.iter().all(|variant| variant.status != Status::Ok) {
+        let gains = |prediction: &Prediction| prediction.interval.is_some_and(|[lowest, _]| lowest > 1.0);
+        if self.predictions.iter().flat_map(BTreeMap::values).any(gains) {
+            Conclusion::OnlyWholeFilesGain
+        } else if !changed.is_empty() && changed.iter().all(|variant| variant.status != Status::Ok) {
             Conclusion::EveryVariantFailed
         } else if self.regions.iter().any(|region| region.max_slowdown.is_some()) {
             Conclusion::NothingSmaller
@@ -119,20 +160,15 @@ impl Findings {
     }
 }
 
-/// Returns `None` if the row has failed on one of the regions that could be tried.
-fn speedup_with_row(id: &str, regions: &[RegionFindings], run: &Run) -> Option<f64> {
-    let tried = regions.iter().filter(|region| region.reason.is_none());
-    let gains: Vec<_> = tried.map(|region| region.gain(id)).collect::<Option<_>>()?;
-    Some(rounded(run.speedup(&gains)))
-}
-
 /// What the findings come to, in one sentence.
 #[derive(Debug, PartialEq)]
 pub enum Conclusion {
     /// The winners give the application this speed-up.
-    Predicted(f64),
+    Predicted(Prediction),
     BestWithOtherThreads,
     BestOfUnknownShare,
+    /// No region has a winner, and a row is faster for whole files.
+    OnlyWholeFilesGain,
     NothingFaster,
     NothingSmaller,
     /// Nothing was timed, so it is not known whether any flag would gain.
@@ -143,7 +179,10 @@ pub enum Conclusion {
 impl fmt::Display for Conclusion {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Predicted(speedup) => write!(f, "* Predicted speed-up of the application: {speedup:.3}"),
+            Self::Predicted(prediction) => write!(f, "* Predicted speed-up of the application: {prediction}"),
+            Self::OnlyWholeFilesGain => {
+                f.write_str("No region gains by itself. To get a row's speed-up, add its flags to your own build.")
+            }
             Self::BestWithOtherThreads => f.write_str(
                 "* The best with those threads. The application has others: set OMP_NUM_THREADS, and it can be predicted.",
             ),

@@ -4,10 +4,10 @@ use crate::rounded;
 use crate::rows::{DEFAULT_ID, Row};
 use crate::winners::Winner;
 use crate::winners::update::Verdict;
-use cere_dumps_format::Cycles;
-use cere_dumps_format::plan::Cells;
+use cere_dumps_format::plan::{Cells, Tuning};
 use cere_dumps_format::replay::Application;
 use cere_dumps_format::source::Fingerprint;
+use cere_dumps_format::{Cycles, RegionId};
 use cere_search::history::{Entry, Outcome, Standing, Status, standings};
 use cere_search::predict::Gain;
 use cere_search::speedup::Speedup;
@@ -69,6 +69,9 @@ impl Variant {
 #[derive(Default, Serialize)]
 pub struct RegionFindings {
     pub name: String,
+    /// An exported codelet's region has none.
+    #[serde(skip)]
+    pub(crate) id: Option<RegionId>,
     /// Messages call the region by this.
     #[serde(skip)]
     pub(crate) label: String,
@@ -79,6 +82,8 @@ pub struct RegionFindings {
     pub best_id: String,
     /// Whether the best goes into the file of winners.
     pub selected: bool,
+    /// Why the best does not, although it is faster on the region's codelet.
+    pub set_aside: Option<String>,
     pub default_cycles: Option<Cycles>,
     /// The threads that every time of a parallel region is taken with.
     pub threads: Option<u32>,
@@ -136,7 +141,7 @@ impl RegionFindings {
 
     /// Tells whether it has a best variant, and gives that up because the regions inside it gain more with their own.
     pub fn yields_to_inner_regions(&self) -> bool {
-        self.best_id != DEFAULT_ID && !self.selected
+        self.best_id != DEFAULT_ID && !self.selected && self.set_aside.is_none()
     }
 
     /// Returns every variant if there are at most `most`, and otherwise that many of the best distinct machine codes.
@@ -152,7 +157,16 @@ impl RegionFindings {
         variants
     }
 
-    fn variant(&self, id: &str) -> Option<&Variant> {
+    /// Says how a hybrid would build the region with the row `id`.
+    pub(crate) fn tuning(&self, id: &str) -> Option<(RegionId, Tuning)> {
+        Some((self.id?, Tuning { cells: self.variant(id)?.cells.clone(), verified: self.fingerprints.clone() }))
+    }
+
+    pub(crate) fn variant_mut(&mut self, id: &str) -> Option<&mut Variant> {
+        self.variants.iter_mut().find(|variant| variant.id == id)
+    }
+
+    pub(crate) fn variant(&self, id: &str) -> Option<&Variant> {
         self.variants.iter().find(|variant| variant.id == id)
     }
 

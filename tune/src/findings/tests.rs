@@ -32,7 +32,9 @@ fn findings(trials: &[(Effort, Outcome)]) -> Findings {
         Some(Application { cycles: Cycles(1), shares }),
     );
     region.list_variants(&rows::numbered(history.iter().map(|entry| &entry.job.cells)), &history);
-    Findings::new(vec![region], None, None)
+    let mut findings = Findings::new(vec![region], None);
+    findings.predict_winners(Forecast::Unavailable("there are no slices".into()));
+    findings
 }
 
 #[test]
@@ -56,7 +58,8 @@ fn rows_that_change_no_code_have_not_failed() {
 #[test]
 fn only_a_confirmed_gain_wins_and_it_counts_by_the_regions_share() {
     let found = findings(&[(SCREEN, timed(4.0)), (CONFIRM, timed(1.5)), (CONFIRM, timed(2.0))]);
-    assert_eq!(found.conclusion(), Conclusion::Predicted(1.3333));
+    assert_eq!(found.predicted_speedup, Some(1.3333));
+    assert!(found.conclusion().to_string().contains("about 1.333, by the regions' own times alone"));
 
     let region = &found.regions[0];
     assert_eq!(region.best_id, "3");

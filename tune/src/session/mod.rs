@@ -6,10 +6,12 @@
 
 mod budget;
 mod targets;
+mod whole_run;
 
 use crate::compile::Compiler;
 use crate::executor::{Conditions, Executor};
 use crate::findings::{Findings, RegionFindings};
+use crate::forecast::Forecaster;
 use crate::journal::Journal;
 use crate::local::Local;
 use crate::rows::{self, DEFAULT_ID, Row};
@@ -24,8 +26,10 @@ use cere_dumps_format::region::digest;
 use cere_dumps_format::replay::ThreadCounts;
 use cere_pipeline::config::Config;
 use cere_pipeline::project::{Project, working_folder};
+use cere_pipeline::records::{Profile, Slices};
+use cere_pipeline::steps::slices;
 use cere_pipeline::store::Folder;
-use cere_pipeline::{Context, Options, Reuse};
+use cere_pipeline::{Application, Context, Options, Reuse};
 use cere_search::history::{self, Entry, Job};
 use cere_search::knobs::Space;
 use cere_search::search::Search;
@@ -33,6 +37,7 @@ use cere_search::{list, smallest};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use targets::Target;
+use whole_run::WholeRun;
 
 pub use cere_search::search::Strategy;
 
@@ -77,7 +82,7 @@ pub enum Goal {
 pub struct Session {
     project: Project,
     /// An exported codelet has none.
-    context: Option<Context>,
+    application: Option<Application>,
     compiler: Compiler,
     settings: Settings,
     conditions: Conditions,
@@ -95,7 +100,7 @@ impl Session {
     /// Opens the working folder, and traces and captures whatever the regions' codelets still need.
     pub fn start(settings: Settings, compiler: Compiler, options: Options) -> Result<Self> {
         let edited_ir = settings.edited_ir.as_deref().map(read_ir).transpose()?;
-        let (project, context, targets) = match &settings.scope {
+        let (project, application, targets) = match &settings.scope {
             Scope::Codelet(path) => {
                 let target = targets::of_codelet(path)?;
                 let project = Project::open(working_folder()?, Config::new(String::new(), String::new()))?;
@@ -111,15 +116,14 @@ impl Session {
             edited_ir,
             cache: project.store.folder(Folder::Variants),
         };
-        Ok(Self { project, context, compiler, settings, conditions, targets })
+        Ok(Self { project, application, compiler, settings, conditions, targets })
     }
 
     /// Times each of the user's rows on each region, with at least `pairs` pairs of calls.
     pub fn try_rows(self, rows: &[Row], pairs: u64) -> Result<Findings> {
         self.warn_of_skipped_passes(rows);
         let cells: Vec<_> = rows.iter().map(|row| &row.cells).collect();
-        let ids = rows.iter().map(|row| row.id.clone()).collect();
-        self.work_on_each_region(Some(ids), |session, turn| {
+        self.work_on_each_region(rows, |session, turn| {
             let next = |history: &[Entry], _| list::next(&cells, pairs, history);
             let history = session.run_trials(turn, &format!("list {pairs}"), next)?;
             turn.findings.list_variants(rows, &history);
@@ -131,7 +135,7 @@ impl Session {
     pub fn search(self, goal: Goal, seconds: f64) -> Result<Findings> {
         let usable = self.targets.iter().filter(|target| target.subject.is_ok());
         let mut budget = Budget::new(seconds, usable.map(|target| target.share).sum());
-        self.work_on_each_region(None, |session, turn| {
+        self.work_on_each_region(&[], |session, turn| {
             let seconds = budget.allot(turn.share);
             let history = match goal {
                 Goal::Fastest { strategy, seed } => session.find_fastest(turn, strategy, seed, seconds)?,
@@ -219,10 +223,10 @@ impl Session {
     }
 
     /// Has `work` fill in each region's findings, and saves them all. A region that fails stops only itself, if there are
-    /// others. `ids` are those of a flags file.
+    /// others. `rows` are those of a flags file.
     fn work_on_each_region(
         mut self,
-        ids: Option<Vec<String>>,
+        rows: &[Row],
         mut work: impl FnMut(&Self, &mut Turn) -> Result<()>,
     ) -> Result<Findings> {
         let mut regions = Vec::new();
@@ -243,15 +247,50 @@ impl Session {
         }
         ensure!(failures.len() < regions.len(), "{}", failures.join("\n"));
 
-        let findings = Findings::new(regions, self.conditions.tolerance, ids);
+        let mut findings = Findings::new(regions, self.conditions.tolerance);
+        self.predict(&mut findings, rows)?;
+        let context = self.application.as_ref().map(Application::context);
         // `hybrid` builds from the sources, which do not have an edit of the IR.
         if self.conditions.edited_ir.is_none() {
-            findings.write_files(&self.project, self.context.as_ref().map(|context| &context.catalogue))?;
-            if let Some(context) = &self.context {
+            findings.write_files(&self.project, context.map(|context| &context.catalogue))?;
+            if let Some(context) = context {
                 findings.keep_for_report(context)?;
             }
         }
         Ok(findings)
+    }
+
+    fn predict(&mut self, findings: &mut Findings, rows: &[Row]) -> Result<()> {
+        // The slices cost a build and a run, which a search without a winner does not need.
+        let slices = if rows.is_empty() && !findings.has_winner() { Err(String::new()) } else { self.slices(findings) };
+        let (compiler, reuse) = (&self.compiler, self.settings.reuse);
+        let forecaster = slices
+            .as_ref()
+            .map_err(String::clone)
+            .map(|(context, slices, profile)| Forecaster::new(context, compiler, slices, profile, reuse));
+        let has_named_regions = matches!(self.settings.scope, Scope::Named(_));
+        let mut whole_run = WholeRun { forecaster, compiler, has_named_regions };
+        for row in rows {
+            whole_run.predict_row(findings, row)?;
+        }
+        whole_run.confirm_winners(findings)
+    }
+
+    /// The error says why slices cannot speak for these findings. The regions' own times are worth having all the same.
+    fn slices(&mut self, findings: &Findings) -> Result<(Context, Slices, Profile), String> {
+        let application = self.application.as_mut().ok_or("an exported codelet has no slices")?;
+        if self.settings.slurm.is_some() {
+            return Err("slices are not timed through Slurm".into());
+        }
+        if self.conditions.edited_ir.is_some() {
+            return Err("the sources do not have the edit of the IR".into());
+        }
+        if findings.has_other_threads() {
+            return Err("the application has another number of threads".into());
+        }
+        let context = application.context().clone();
+        let (slices, profile) = slices::slices(&context, application).map_err(|error| format!("{error:#}"))?;
+        Ok((context, slices, profile))
     }
 
     /// Chooses the threads, and notes what the variants will be compiled from.
@@ -280,8 +319,8 @@ fn read_ir(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn open_project(options: Options, named: Option<&str>) -> Result<(Project, Option<Context>, Vec<Target>)> {
+fn open_project(options: Options, named: Option<&str>) -> Result<(Project, Option<Application>, Vec<Target>)> {
     let (context, mut application) = cere_pipeline::open_configured(options)?;
     let targets = targets::of_project(&context, &mut application, named)?;
-    Ok((context.project.clone(), Some(context), targets))
+    Ok((context.project.clone(), Some(application), targets))
 }

@@ -49,12 +49,10 @@ pub fn of_project(context: &Context, application: &mut Application, named: Optio
             Ok((subject, codelet)) => (Ok(subject), Some(codelet)),
             Err(error) => (Err(error), None),
         };
-        targets.push(Target {
-            findings: RegionFindings::untried(region.name.clone(), context.label(id), region.unit.clone(), part_of_run),
-            subject,
-            share,
-            codelet,
-        });
+        let mut findings =
+            RegionFindings::untried(region.name.clone(), context.label(id), region.unit.clone(), part_of_run);
+        findings.id = Some(id);
+        targets.push(Target { findings, subject, share, codelet });
     }
     // What a small region leaves of its budget is best spent on a large one.
     targets.sort_by(|a, b| a.share.total_cmp(&b.share));

@@ -41,7 +41,8 @@ impl<'a> DumpWriter<'a> {
         }
     }
 
-    fn pack(&mut self, target: usize) -> Result<Option<Result<Dump, Failure>>> {
+    /// As [`Self::write`], but the dump itself is returned, and only its pages are stored.
+    pub fn pack(&mut self, target: usize) -> Result<Option<Result<Dump, Failure>>> {
         let file = |extension: &str| self.run_folder.join(format!("{target}.{extension}"));
         let failure = match Captured::load(&file("capture")) {
             Err(error) if error.is_missing_file() => return Ok(None),

@@ -45,6 +45,7 @@ impl CaptureRun {
                 rank: context.rank,
                 first_touch: touching.into_iter().collect(),
                 parallel: parallel.into_iter().collect(),
+                work_of_step: Vec::new(),
             }),
         };
         let run = application.run(&plan, context.store().scratch()?, LOG_NAME, &what)?;

@@ -166,7 +166,14 @@ impl Targets {
         if self.position(region, number).is_none() {
             let longest = trace.clusters.iter().map(|cluster| cluster.range.end().0).max().unwrap_or_default();
             let timeout_seconds = BASE_SECONDS + SLOWDOWN * longest / *TSC_HZ;
-            self.list.push(Target { region, process: Some(process), invocation, spare_for, timeout_seconds });
+            self.list.push(Target {
+                region,
+                process: Some(process),
+                invocation,
+                spare_for,
+                timeout_seconds,
+                slice: None,
+            });
             self.numbers.push(number);
         }
         Ok(())

@@ -26,6 +26,7 @@ pub fn capture_untraced(
         invocation,
         spare_for: None,
         timeout_seconds: TIMEOUT_SECONDS,
+        slice: None,
     };
     let distinct: BTreeSet<_> = requests.iter().map(|request| (request.region, request.invocation)).collect();
     let targets: Vec<_> = distinct.into_iter().map(target).collect();

@@ -15,10 +15,15 @@ pub fn slot(target: Addr) -> [u8; 14] {
     slot
 }
 
+/// Whether a relocation of this kind only calls its symbol, so that nobody sees the address.
+pub fn is_call(kind: elf::RelocationType) -> bool {
+    kind == elf::R_X86_64_PLT32
+}
+
 /// A place in an object that refers to a symbol.
 pub struct Fixup {
     pub at: Addr,
-    /// The symbol's address.
+    /// The symbol's address, or a thread-local variable's distance from the thread pointer.
     pub target: Addr,
     /// The address of the symbol's [`slot`].
     pub slot: Addr,
@@ -36,7 +41,7 @@ impl Fixup {
         let in_8_bytes = |value: i64| Some((value, 8));
         match kind {
             elf::R_X86_64_64 => in_8_bytes(distance(self.target, Addr(0))),
-            elf::R_X86_64_32 | elf::R_X86_64_32S => in_4_bytes(distance(self.target, Addr(0))),
+            elf::R_X86_64_32 | elf::R_X86_64_32S | elf::R_X86_64_TPOFF32 => in_4_bytes(distance(self.target, Addr(0))),
             elf::R_X86_64_PC32 | elf::R_X86_64_GOTPC32 => in_4_bytes(distance(self.target, self.at)),
             elf::R_X86_64_PC64 | elf::R_X86_64_GOTPC64 => in_8_bytes(distance(self.target, self.at)),
             elf::R_X86_64_PLT32 => {
@@ -44,7 +49,7 @@ impl Fixup {
                 let through_slot = in_4_bytes(distance(self.slot + JUMP_OFFSET, self.at));
                 direct.or(through_slot)
             }
-            elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX => {
+            elf::R_X86_64_GOTPCREL | elf::R_X86_64_GOTPCRELX | elf::R_X86_64_REX_GOTPCRELX | elf::R_X86_64_GOTTPOFF => {
                 in_4_bytes(distance(self.slot, self.at))
             }
             elf::R_X86_64_GOTOFF64 => in_8_bytes(distance(self.target, self.table)),

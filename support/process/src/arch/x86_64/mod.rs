@@ -16,5 +16,6 @@ pub use code::{Jump, RETURN, SYSTEM_CALL, jump_to, own_object};
 pub use features::Features;
 pub use float::{FloatControl, Rounding};
 pub use registers::{Context, Registers};
+pub use system_call::own_calls;
 pub(crate) use system_call::{AUDIT_ARCHITECTURE, signal_return, system_call, system_call_site};
 pub use thread::{BorrowedThread, RSEQ_SIGNATURE, THREAD_HAS_COMPANY, THREAD_ID, THREAD_STORAGE_LIST, thread_pointer};

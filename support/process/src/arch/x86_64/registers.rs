@@ -1,5 +1,6 @@
 //! A thread's registers: as a signal handler finds them, and as a dump stores them.
 
+use super::code::SYSTEM_CALL;
 use super::system_call::signal_return;
 use crate::{Addr, Span};
 use alloc::vec::Vec;
@@ -44,6 +45,17 @@ impl Context {
     /// Sets what the trapped call returns. Whoever installs a handler promises that it does this for no other signal.
     pub fn return_from_call(&mut self, result: i64) {
         self.0.uc_mcontext.gregs[libc::REG_RAX as usize] = result;
+    }
+
+    /// Has the trapped call made again when the handler returns. The same promise covers this.
+    pub fn repeat_call(&mut self) {
+        self.0.uc_mcontext.gregs[libc::REG_RIP as usize] -= SYSTEM_CALL.len() as i64;
+    }
+
+    /// Returns the signals that the interrupted code had blocked.
+    pub fn blocked_signals(&self) -> u64 {
+        // SAFETY: the kernel's mask is the first word of the C library's.
+        unsafe { (&raw const self.0.uc_sigmask).cast::<u64>().read() }
     }
 }
 

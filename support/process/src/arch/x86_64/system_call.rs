@@ -1,6 +1,6 @@
 //! The one instruction through which all of our own system calls go. A seccomp filter knows them by its address.
 
-use crate::Addr;
+use crate::{Addr, Span};
 use core::arch::global_asm;
 use syscalls::Errno;
 
@@ -9,8 +9,8 @@ pub(crate) const AUDIT_ARCHITECTURE: u32 = 0xc000_003e;
 
 global_asm!(
     ".pushsection .text.cere_system_call, \"ax\", @progbits",
-    ".globl cere_system_call, cere_system_call_site, cere_signal_return",
-    ".hidden cere_system_call, cere_system_call_site, cere_signal_return",
+    ".globl cere_system_call, cere_system_call_site, cere_signal_return, cere_own_calls_end",
+    ".hidden cere_system_call, cere_system_call_site, cere_signal_return, cere_own_calls_end",
     "cere_system_call:",
     "mov rax, rdi",
     "mov rdi, [rsi]",
@@ -25,6 +25,8 @@ global_asm!(
     "cere_signal_return:",
     "mov rax, {sigreturn}",
     "syscall",
+    "ud2",
+    "cere_own_calls_end:",
     ".popsection",
     sigreturn = const libc::SYS_rt_sigreturn,
 );
@@ -33,6 +35,7 @@ unsafe extern "C" {
     fn cere_system_call(number: i64, arguments: &[u64; 6]) -> i64;
     fn cere_system_call_site();
     fn cere_signal_return();
+    fn cere_own_calls_end();
 }
 
 /// # Safety
@@ -54,4 +57,9 @@ pub(crate) fn system_call_site() -> Addr {
 /// The address of the code that a signal handler returns to.
 pub(crate) fn signal_return() -> usize {
     cere_signal_return as *const () as usize
+}
+
+/// The code from which all of our own calls are made, and from which our signal handlers return.
+pub fn own_calls() -> Span {
+    Span::new(Addr::of(cere_system_call as *const ()), Addr::of(cere_own_calls_end as *const ()))
 }

@@ -1,0 +1,174 @@
+//! Chooses where the slices of a run lie, by counts of invocations.
+//!
+//! A slice is a row of *steps*, and only the time inside steps is seen by a change. So a step should hold as much of the run as it
+//! can, and still be short enough to replay many times. A function that the plain build already calls is best, because keeping it
+//! apart changes nothing in the code that users ship. A loop is outlined only where no such function is around the time.
+//!
+//! Each region's invocations are then cut into equal *strata* by their numbers, with one slice in the middle of each. Which slices
+//! are taken thus depends on the work that the program does, and not on how long the machine happened to take for it.
+
+use crate::hot::{Candidate, FEW_INVOCATIONS, MIN_CYCLES, MIN_SHARE, Stack, inclusive_shares, sum_by_region};
+use cere_dumps_format::RegionId;
+use cere_dumps_format::region::Kind;
+use cere_dumps_format::slice::Length;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+/// A run has about this many slices, which the regions share by their time.
+const SLICES: f64 = 10.0;
+/// A slice has about this many cycles of steps. That is 10 ms or more, and a lowered clock rate lasts for about one.
+const SLICE_WORK: u64 = 1 << 25;
+/// A longer invocation is too costly for a step.
+const MAX_STEP_CYCLES: f64 = (1u64 << 27) as f64;
+
+/// A region whose invocations are steps.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StepRegion {
+    pub region: RegionId,
+    /// The share of the profile that lies in its steps.
+    pub share: f64,
+    /// How often the busiest thread enters it.
+    pub invocations: u64,
+    /// The usual cycles of a step, rounded to a power of two so that noise seldom changes it.
+    pub work: u64,
+}
+
+/// What the census has found of a region that could give steps.
+pub struct Counted {
+    pub candidate: Candidate,
+    /// Whether it is a function that the plain build calls, and does not only inline.
+    pub is_called: bool,
+    pub in_busiest_thread: u64,
+}
+
+/// Returns the position in a stack of the region that its time is a step of.
+pub fn step_position(stack: &Stack, is_step: impl Fn(RegionId) -> bool) -> Option<usize> {
+    stack.regions.iter().position(|&region| is_step(region))
+}
+
+/// `run_cycles` is the processor time that the stacks' shares are shares of.
+pub fn choose(stacks: &[Stack], counted: &BTreeMap<RegionId, Counted>, run_cycles: f64) -> Vec<StepRegion> {
+    let inclusive = inclusive_shares(stacks);
+    let cycles_of = |region| inclusive[&region] * run_cycles / counted[&region].candidate.invocations as f64;
+    let longest = MAX_STEP_CYCLES.min(run_cycles / FEW_INVOCATIONS as f64);
+    let fits =
+        |region: &RegionId| counted[region].candidate.usable && (MIN_CYCLES..=longest).contains(&cycles_of(*region));
+
+    let vote = |stack: &Stack| {
+        let mut path: Vec<_> = stack.regions.iter().copied().filter(|region| counted.contains_key(region)).collect();
+        // What lies inside a parallel region runs on many threads, and is no step of the one that leads them.
+        if let Some(parallel) = path.iter().position(|region| counted[region].candidate.kind == Kind::OpenMp) {
+            path.truncate(parallel + 1);
+        }
+        path.retain(fits);
+        let function = path.iter().find(|region| counted[region].is_called);
+        Some((*function.or(path.first())?, stack.share))
+    };
+    let mut chosen = large_enough(sum_by_region(stacks.iter().filter_map(vote)));
+
+    // A region that another stack has voted for may lie around this one's, and then takes its time.
+    let own_shares = |chosen: &BTreeSet<RegionId>| {
+        let outermost = |stack: &Stack| Some(stack.regions[step_position(stack, |region| chosen.contains(&region))?]);
+        sum_by_region(stacks.iter().filter_map(|stack| Some((outermost(stack)?, stack.share))))
+    };
+    chosen = large_enough(own_shares(&chosen));
+    let describe = |(region, share)| StepRegion {
+        region,
+        share,
+        invocations: counted[&region].in_busiest_thread,
+        work: 1 << cycles_of(region).log2().round() as u32,
+    };
+    own_shares(&chosen).into_iter().map(describe).collect()
+}
+
+fn large_enough(shares: BTreeMap<RegionId, f64>) -> BTreeSet<RegionId> {
+    shares.into_iter().filter(|&(_, share)| share >= MIN_SHARE / 2.0).map(|(region, _)| region).collect()
+}
+
+/// Some invocations of a region, and the slice that stands for them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stratum {
+    pub invocations: RangeInclusive<u64>,
+    /// The slice starts at this invocation, or as soon after it as it can.
+    pub start: u64,
+    pub length: Length,
+}
+
+impl StepRegion {
+    pub fn strata(&self) -> Vec<Stratum> {
+        let count = ((SLICES * self.share).round() as u64).clamp(1, self.invocations.max(1));
+        let stratum = |position: u64| {
+            let first = 1 + position * self.invocations / count;
+            let last = (position + 1) * self.invocations / count;
+            let size = (last + 1 - first).max(1);
+            let own_steps = SLICE_WORK.div_ceil(self.work).min(size.div_ceil(2));
+            let length = Length { own_steps, steps: u64::MAX, work: SLICE_WORK };
+            Stratum { invocations: first..=last, start: first + (size - own_steps) / 2, length }
+        };
+        (0..count).map(stratum).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RUN_CYCLES: f64 = 1e10;
+
+    /// Each region is its number, its kind, whether it is called, and its invocations.
+    fn chosen(regions: &[(u64, Kind, bool, u64)], stacks: &[(&[u64], f64)]) -> Vec<(u64, f64)> {
+        let describe = |&(number, kind, is_called, invocations): &(u64, Kind, bool, u64)| {
+            let candidate = Candidate { kind, outermost_loop: true, usable: true, invocations, does_io: false };
+            (RegionId(number), Counted { candidate, is_called, in_busiest_thread: invocations })
+        };
+        let stack = |&(regions, share): &(&[u64], f64)| Stack {
+            regions: regions.iter().map(|&n| RegionId(n)).collect(),
+            share,
+        };
+        let stacks: Vec<_> = stacks.iter().map(stack).collect();
+        let steps = choose(&stacks, &regions.iter().map(describe).collect(), RUN_CYCLES);
+        steps.into_iter().map(|step| (step.region.0, step.share)).collect()
+    }
+
+    #[test]
+    fn the_outermost_called_function_that_is_short_enough_gives_the_steps() {
+        let regions = [
+            (1, Kind::Function, true, 1),
+            (2, Kind::Loop, false, 500),
+            (3, Kind::Function, false, 1000),
+            (4, Kind::Function, true, 2000),
+            (5, Kind::Function, true, 4000),
+        ];
+        assert_eq!(chosen(&regions, &[(&[1, 2, 3, 4, 5], 0.75), (&[1], 0.25)]), [(4, 0.75)]);
+    }
+
+    #[test]
+    fn a_loop_with_time_of_its_own_takes_over_the_functions_inside_it() {
+        let regions = [(1, Kind::Loop, false, 500), (2, Kind::Function, true, 2000)];
+        assert_eq!(chosen(&regions, &[(&[1, 2], 0.5), (&[1], 0.25)]), [(1, 0.75)]);
+        assert_eq!(chosen(&regions, &[(&[1, 2], 0.5), (&[1], 0.001)]), [(2, 0.5)]);
+    }
+
+    #[test]
+    fn nothing_too_short_or_inside_a_parallel_region_is_a_step() {
+        let regions =
+            [(1, Kind::OpenMp, false, 2), (2, Kind::Function, true, 2000), (3, Kind::Function, true, 1 << 30)];
+        assert_eq!(chosen(&regions, &[(&[1, 2], 0.5), (&[3], 0.5)]), []);
+    }
+
+    #[test]
+    fn strata_cover_every_invocation_once_and_hold_their_slices() {
+        for (share, invocations, work, count) in
+            [(0.92, 1003, 1 << 12, 9), (0.5, 3, 1 << 26, 3), (0.01, 1 << 20, 1 << 11, 1)]
+        {
+            let strata = StepRegion { region: RegionId(1), share, invocations, work }.strata();
+            assert_eq!(strata.len(), count);
+            assert!(strata.iter().flat_map(|stratum| stratum.invocations.clone()).eq(1..=invocations));
+            for Stratum { invocations, start, length } in strata {
+                assert!(invocations.contains(&start) && invocations.contains(&(start + length.own_steps - 1)));
+                assert!((1..=SLICE_WORK.div_ceil(work)).contains(&length.own_steps));
+            }
+        }
+    }
+}

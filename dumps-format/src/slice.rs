@@ -1,0 +1,125 @@
+//! Slices, and what a build must provide so that they can be run with other code.
+//!
+//! A *step* is an invocation of one of a few chosen regions that lies inside no other such invocation. A *slice* is a dump that
+//! starts at a step, and runs on through the application's own code to the end of a later one. A unit that is compiled again
+//! replaces the old code inside the steps only. So at a slice's end no frame of new code is live, and all memory can be compared.
+
+use crate::RegionId;
+use cere_process::Addr;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+/// In this variable, the wrapper gives the plugin the [`Command::key`] of the compiler's call, in decimal.
+pub const COMMAND_KEY: &str = "CERE_COMMAND_KEY";
+
+/// The name of the function that calls a step's region starts with this.
+pub const STEP_PREFIX: &str = "cere.step.";
+
+/// In the captured build, each function that other units or pointers can reach starts with this instruction, which does nothing.
+/// The loader puts a jump to the new code there.
+pub const ROOM_FOR_JUMP: [u8; 5] = [0x0f, 0x1f, 0x44, 0x00, 0x00];
+
+/// A unit's private variables, constants and functions carry this after their names, so that no other unit has the same.
+pub fn unit_suffix(unit: u64) -> String {
+    format!(".cere.{unit:016x}")
+}
+
+/// What a dump of a slice has beyond that of its first step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slice {
+    /// The address that the probes call. The loader puts a hook of its own there, with the same frame.
+    pub hook: Addr,
+    pub steps: u64,
+}
+
+/// A slice ends with the step at which one of these is used up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Length {
+    /// The steps of the region that it starts with.
+    pub own_steps: u64,
+    pub steps: u64,
+    /// Each region has a fixed amount of work for a step, which is about its usual cycles.
+    pub work: u64,
+}
+
+/// A slice to capture. It starts at the first step of its target's region from the target's invocation on.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct SliceTarget {
+    /// It must not start after this invocation.
+    pub last_start: u64,
+    pub length: Length,
+}
+
+/// Tells when a slice is over. Regions are positions in the run's plan.
+#[derive(Clone, Copy)]
+pub struct StepCounter {
+    pub length: Length,
+    own_region: usize,
+    work_of_step: &'static [u64],
+    pub done: Length,
+}
+
+impl StepCounter {
+    pub fn new(length: Length, own_region: usize, work_of_step: &'static [u64]) -> Self {
+        Self { length, own_region, work_of_step, done: Length { own_steps: 0, steps: 0, work: 0 } }
+    }
+
+    /// Counts a step that has ended, and tells whether it was the last.
+    pub fn count(&mut self, region: usize) -> bool {
+        let Self { length, done, .. } = self;
+        done.own_steps += u64::from(region == self.own_region);
+        done.steps += 1;
+        done.work += self.work_of_step[region];
+        done.own_steps >= length.own_steps || done.steps >= length.steps || done.work >= length.work
+    }
+}
+
+/// A child that fails in the middle of a slice leaves the number of steps that it has finished in the file `N.steps`.
+#[derive(Serialize, Deserialize)]
+pub struct StepsDone(pub u64);
+crate::record!(StepsDone, b"CERESTEP", "count of steps");
+
+/// One call of a compiler in the captured build. The wrapper leaves it in a file that ends in `.command`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Command {
+    pub key: u64,
+    /// The name of the wrapper whose compiler it is.
+    pub wrapper: String,
+    pub folder: OsString,
+    pub arguments: Vec<OsString>,
+}
+crate::record!(Command, b"CERECMND", "compiler's command");
+
+/// What the plugin reports of a unit, in a file that ends in `.facts`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UnitFacts {
+    pub key: u64,
+    /// The key of its command.
+    pub command: u64,
+    pub typed_path: String,
+    /// The hot regions that it holds, each with a hash of which lines of source its function and that one's callees consist of.
+    pub regions: BTreeMap<RegionId, u64>,
+    /// A hash of the size and the first value of each variable that a replacement takes from the captured memory.
+    pub variables: BTreeMap<String, u64>,
+}
+crate::record!(UnitFacts, b"CEREFACT", "description of a unit");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Region 0 is the slice's own, and a step of region 1 is ten times the work.
+    fn steps_until_the_end(length: Length) -> usize {
+        let mut counter = StepCounter::new(length, 0, &[1, 10]);
+        1 + [0, 1].into_iter().cycle().position(|region| counter.count(region)).unwrap()
+    }
+
+    #[test]
+    fn a_slice_ends_at_whichever_limit_comes_first() {
+        let endless = Length { own_steps: u64::MAX, steps: u64::MAX, work: u64::MAX };
+        assert_eq!(steps_until_the_end(Length { own_steps: 3, ..endless }), 5);
+        assert_eq!(steps_until_the_end(Length { steps: 4, ..endless }), 4);
+        assert_eq!(steps_until_the_end(Length { own_steps: 9, work: 13, ..endless }), 4);
+    }
+}

@@ -1,0 +1,66 @@
+//! Works out how much of the run each slice stands for.
+
+use super::Planned;
+use crate::application::processes::{self, Process};
+use anyhow::Result;
+use cere_cluster::steps::StepRegion;
+use cere_dumps_format::journal::Timing;
+
+/// Returns the share of the run that lies in the steps of each stratum.
+pub fn of_strata(processes: &[&Process], steps: &[StepRegion], planned: &[Planned]) -> Result<Vec<f64>> {
+    let mut cycles = vec![0.0; planned.len()];
+    let threads: Vec<_> =
+        processes.iter().flat_map(|process| &process.threads).filter(|one| !one.is_worker()).collect();
+    for thread in &threads {
+        let mut invocations = vec![0; steps.len()];
+        for timing in thread.journal()?.into_iter().map(Timing::unpack) {
+            invocations[timing.region] += 1;
+            // An invocation beyond those that the census counted belongs to the last stratum.
+            let has_begun = |(region, stratum): &Planned| {
+                *region == timing.region && *stratum.invocations.start() <= invocations[timing.region]
+            };
+            if let (0, Some(stratum)) = (timing.depth, planned.iter().rposition(has_begun)) {
+                cycles[stratum] += timing.cycles.float();
+            }
+        }
+    }
+    if threads.len() == 1 {
+        let run_cycles = processes::cycles(processes).float().max(cycles.iter().sum());
+        return Ok(cycles.iter().map(|cycles| cycles / run_cycles).collect());
+    }
+
+    // Threads and processes may wait for a core or for each other, so the profile says how much each region has.
+    let mut of_region = vec![f64::MIN_POSITIVE; steps.len()];
+    for (&(region, _), cycles) in planned.iter().zip(&cycles) {
+        of_region[region] += cycles;
+    }
+    Ok(planned
+        .iter()
+        .zip(cycles)
+        .map(|(&(region, _), cycles)| steps[region].share * cycles / of_region[region])
+        .collect())
+}
+
+/// Gives the share of each stratum that has no slice to the nearest one of its region that has.
+pub fn handed_to_captured(shares: &[f64], regions: &[usize], is_captured: impl Fn(usize) -> bool) -> Vec<f64> {
+    let mut handed = vec![0.0; shares.len()];
+    for (stratum, share) in shares.iter().enumerate() {
+        let candidates = (0..shares.len()).filter(|&other| regions[other] == regions[stratum] && is_captured(other));
+        if let Some(nearest) = candidates.min_by_key(|other| other.abs_diff(stratum)) {
+            handed[nearest] += share;
+        }
+    }
+    handed
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stratum_without_a_slice_goes_to_its_neighbour_and_never_to_another_region() {
+        let handed =
+            handed_to_captured(&[1.0, 2.0, 4.0, 8.0, 16.0], &[0, 0, 0, 0, 1], |stratum| [0, 3].contains(&stratum));
+        assert_eq!(handed, [3.0, 0.0, 0.0, 12.0, 0.0]);
+    }
+}

@@ -1,0 +1,184 @@
+//! The hook through which a slice's steps go in a replay, and the jumps by which old functions lead to new ones.
+
+use cere_dumps_format::plan::Switch;
+use cere_dumps_format::slice::ROOM_FOR_JUMP;
+use cere_process::{Addr, PAGE, clear_registers, read_clock};
+use std::arch::naked_asm;
+use std::mem::offset_of;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+
+/// What the hook works with. A step starts with every register cleared, so all of it is in memory.
+#[repr(C)]
+pub struct HookState {
+    /// This is not zero while a step runs.
+    pub is_in_step: AtomicU64,
+    /// Where the next [`LoggedStep`] goes, and where the log ends. The slice is over when the log is full.
+    pub next_entry: AtomicU64,
+    pub log_end: AtomicU64,
+    /// A list of pairs, each a thunk of the application and the one to call in its place. It ends in a zero.
+    pub thunks: AtomicU64,
+    /// The top of the stack that steps run on. While this is zero, they stay on the application's.
+    pub step_stack: AtomicU64,
+    /// The cycles that the loader's answers to system calls have added so far.
+    pub delay: AtomicI64,
+    /// The hook's frame for the present step, or for the last one.
+    pub frame: AtomicU64,
+    thunk: AtomicU64,
+    started: AtomicU64,
+    return_address: AtomicU64,
+}
+
+// SAFETY: Zeros are valid in every field.
+pub static HOOK_STATE: HookState = unsafe { std::mem::zeroed() };
+
+#[repr(C)]
+pub struct LoggedStep {
+    /// The region's position in the plan of the captured run.
+    pub region: u64,
+    pub cycles: i64,
+}
+
+/// The size of the hook's frame. It is that of the capture library's, since a slice starts in one of those.
+pub const HOOK_FRAME_BYTES: u64 = 96;
+
+/// Stands in for the capture library's hook, and takes the same arguments: a switch, a region's arguments and its thunk.
+#[unsafe(naked)]
+unsafe extern "C" fn hook() {
+    naked_asm!(
+        // The region's next invocation must come here too.
+        "mov rax, [rdi + {cell}]",
+        "mov dword ptr fs:[rax], 0",
+        "cmp qword ptr [rip + {state} + {is_in_step}], 0",
+        "je 2f",
+        "mov rdi, rsi",
+        "jmp rdx",
+        "2:",
+        ".irp register, rbp, rbx, r12, r13, r14, r15",
+        "push \\register",
+        ".endr",
+        "sub rsp, 40",
+        "mov [rsp], rdi",
+        "mov [rsp + 8], rsi",
+        "mov [rsp + 16], rdx",
+        "jmp {run_step}",
+        cell = const offset_of!(Switch, cell),
+        state = sym HOOK_STATE,
+        is_in_step = const offset_of!(HookState, is_in_step),
+        run_step = sym run_step,
+    )
+}
+
+/// This is called in place of the first step's thunk, with the captured hook's frame on the stack.
+#[unsafe(naked)]
+unsafe extern "C" fn enter_slice() {
+    naked_asm!(
+        "pop qword ptr [rip + {state} + {return_address}]",
+        "jmp {run_step}",
+        state = sym HOOK_STATE,
+        return_address = const offset_of!(HookState, return_address),
+        run_step = sym run_step,
+    )
+}
+
+/// Runs and logs the step whose frame is at the stack pointer. Then it returns to the probe, or ends the slice.
+#[unsafe(naked)]
+unsafe extern "C" fn run_step() {
+    naked_asm!(
+        "mov [rip + {state} + {frame}], rsp",
+        // Look for a thunk to call in place of the application's.
+        "mov rdx, [rsp + 16]",
+        "mov rax, [rip + {state} + {thunks}]",
+        "2:",
+        "mov rcx, [rax]",
+        "add rax, 16",
+        "cmp rcx, rdx",
+        "cmove rdx, [rax - 8]",
+        "test rcx, rcx",
+        "jnz 2b",
+        "mov [rip + {state} + {thunk}], rdx",
+        "mov rdi, [rsp + 8]",
+        // On another stack, the step still gets the same place within a page, and so the same conflicts in the cache.
+        "mov rax, [rip + {state} + {step_stack}]",
+        "test rax, rax",
+        "jz 3f",
+        "and rsp, {page} - 1",
+        "lea rsp, [rsp + rax - {page}]",
+        "3:",
+        "mov qword ptr [rip + {state} + {is_in_step}], 1",
+        read_clock!(),
+        "sub rax, [rip + {state} + {delay}]",
+        "mov [rip + {state} + {started}], rax",
+        clear_registers!(),
+        "call [rip + {state} + {thunk}]",
+        read_clock!(),
+        "sub rax, [rip + {state} + {delay}]",
+        "sub rax, [rip + {state} + {started}]",
+        "mov qword ptr [rip + {state} + {is_in_step}], 0",
+        "mov rsp, [rip + {state} + {frame}]",
+        "mov rcx, [rip + {state} + {next_entry}]",
+        "mov [rcx + {cycles}], rax",
+        "mov rax, [rsp]",
+        "mov rax, [rax + {index}]",
+        "mov [rcx + {region}], rax",
+        "add rcx, {entry_bytes}",
+        "mov [rip + {state} + {next_entry}], rcx",
+        "cmp rcx, [rip + {state} + {log_end}]",
+        "jne 4f",
+        "jmp [rip + {state} + {return_address}]",
+        "4:",
+        // What the step has left in the registers must not get into the old code's memory.
+        clear_registers!(),
+        "xor edi, edi",
+        "add rsp, 40",
+        ".irp register, r15, r14, r13, r12, rbx, rbp",
+        "pop \\register",
+        ".endr",
+        "ret",
+        state = sym HOOK_STATE,
+        frame = const offset_of!(HookState, frame),
+        thunks = const offset_of!(HookState, thunks),
+        thunk = const offset_of!(HookState, thunk),
+        step_stack = const offset_of!(HookState, step_stack),
+        is_in_step = const offset_of!(HookState, is_in_step),
+        delay = const offset_of!(HookState, delay),
+        started = const offset_of!(HookState, started),
+        next_entry = const offset_of!(HookState, next_entry),
+        log_end = const offset_of!(HookState, log_end),
+        return_address = const offset_of!(HookState, return_address),
+        index = const offset_of!(Switch, index),
+        region = const offset_of!(LoggedStep, region),
+        cycles = const offset_of!(LoggedStep, cycles),
+        entry_bytes = const size_of::<LoggedStep>(),
+        page = const PAGE,
+    )
+}
+
+pub fn step_hook() -> Addr {
+    Addr::of(hook as *const ())
+}
+
+/// Returns the thunk that runs a whole slice.
+pub fn slice_thunk() -> Addr {
+    Addr::of(enter_slice as *const ())
+}
+
+/// The room that a [`detour`] takes.
+pub const DETOUR_BYTES: u64 = 32;
+
+/// Returns a jump of five bytes, or `None` if it would not reach.
+pub fn short_jump(at: Addr, to: Addr) -> Option<Vec<u8>> {
+    let distance = i32::try_from(to.0 as i64 - (at.0 as i64 + 5)).ok()?;
+    Some([&[0xe9][..], &distance.to_le_bytes()].concat())
+}
+
+/// Returns code for the address `at`, which goes to the `new` function within a step, and otherwise on with the `old` one.
+pub fn detour(at: Addr, old: Addr, new: Addr) -> Option<Vec<u8>> {
+    let mut code = vec![0x49, 0xbb]; // movabs r11, is_in_step
+    code.extend(Addr::of(&HOOK_STATE.is_in_step).0.to_le_bytes());
+    code.extend([0x41, 0x80, 0x3b, 0x00]); // cmp byte ptr [r11], 0
+    code.extend([0x74, 0x05]); // je over the next jump
+    for target in [new, old + ROOM_FOR_JUMP.len() as u64] {
+        code.extend(short_jump(at + code.len() as u64, target)?);
+    }
+    Some(code)
+}

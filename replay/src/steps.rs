@@ -1,0 +1,79 @@
+//! Runs the steps of a [slice](cere_dumps_format::slice), and keeps their times.
+//!
+//! A slice starts inside the capture library's hook, just before its first step. The replay calls that step, and then returns into
+//! the application as the hook would have. Each later step comes through a probe to our own hook, which stands where the library's
+//! did. It times the step, may call other code for it, and after the last step jumps back to the loader.
+
+use crate::arch::{self, HOOK_FRAME_BYTES, HOOK_STATE, LoggedStep};
+use anyhow::{Result, anyhow};
+use cere_dumps_format::Cycles;
+use cere_dumps_format::slice::Slice;
+use cere_process::arch::jump_to;
+use cere_process::{Access, Addr, ForeignMemory, Span, heap};
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The first steps are not timed, until this part of them has run. They put the caches, the branch predictor and the clock rate
+/// into the state that the program itself keeps them in.
+const LEAD_IN: f64 = 0.25;
+/// The list of thunks has room for this many pairs.
+const MAX_THUNKS: usize = 4095;
+
+pub struct Steps {
+    memory: ForeignMemory,
+    log: Span,
+    thunks: Addr,
+}
+
+impl Steps {
+    /// Puts our hook in the place of the capture library's.
+    pub fn install(slice: Slice, memory: ForeignMemory) -> Result<Self> {
+        let failed = |errno| anyhow!("cannot prepare for the slice's steps: {errno}");
+        let jump = jump_to(arch::step_hook());
+        let pages = Span::at(slice.hook, jump.len() as u64).whole_pages();
+        memory.protect(pages, Access::READ_WRITE).map_err(failed)?;
+        memory.write(slice.hook, &jump);
+        memory.protect(pages, Access::READ_EXECUTE).map_err(failed)?;
+
+        let log_bytes = slice.steps * size_of::<LoggedStep>() as u64;
+        let log = Span::at(heap::pages(log_bytes).map_err(failed)?.start, log_bytes);
+        let thunks = heap::pages((MAX_THUNKS as u64 + 1) * size_of::<[Addr; 2]>() as u64).map_err(failed)?.start;
+        HOOK_STATE.log_end.store(log.end.0, Relaxed);
+        HOOK_STATE.thunks.store(thunks.0, Relaxed);
+        Ok(Self { memory, log, thunks })
+    }
+
+    /// This must precede each run of the slice.
+    pub fn rewind(&self) {
+        HOOK_STATE.next_entry.store(self.log.start.0, Relaxed);
+    }
+
+    /// From now on, the second thunk of each pair is called in place of the first.
+    pub fn replace_thunks(&self, pairs: &[[Addr; 2]]) -> Result<()> {
+        anyhow::ensure!(pairs.len() <= MAX_THUNKS, "more than {MAX_THUNKS} units hold steps");
+        let words = pairs.as_flattened().iter().chain(&[Addr(0); 2]);
+        self.memory.write(self.thunks, &words.flat_map(|word| word.0.to_ne_bytes()).collect::<Vec<_>>());
+        Ok(())
+    }
+
+    /// From now on, steps leave nothing on the application's stack, so that stack is the same whichever code runs them.
+    pub fn move_to_stack(&self, stack: Span) {
+        HOOK_STATE.step_stack.store(stack.end.0, Relaxed);
+    }
+
+    /// Returns the lowest address of the application's stack that was in use when the last run ended.
+    pub fn live_stack(&self) -> Addr {
+        Addr(HOOK_STATE.frame.load(Relaxed)) + HOOK_FRAME_BYTES
+    }
+
+    /// Returns the time of the last run in the steps of the region that it started with, after the lead-in.
+    pub fn own_time(&self) -> Cycles {
+        let field = |entry: Span, offset: usize| self.memory.word(entry.start + offset as u64);
+        let entries = self.log.pieces(size_of::<LoggedStep>() as u64);
+        let own_region = field(self.log, offset_of!(LoggedStep, region));
+        let own = entries.filter(|&entry| field(entry, offset_of!(LoggedStep, region)) == own_region);
+        let times: Vec<_> = own.map(|entry| field(entry, offset_of!(LoggedStep, cycles)) as i64).collect();
+        let lead_in = ((times.len() as f64 * LEAD_IN).ceil() as usize).min(times.len() - 1);
+        Cycles(times[lead_in..].iter().sum::<i64>().max(1) as u64)
+    }
+}

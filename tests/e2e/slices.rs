@@ -1,0 +1,86 @@
+//! `cere flag` predicts the application's speed-up by running whole files, compiled again, on slices of the run. How true those
+//! numbers are is for `bench/` to say. These tests check which code runs, and what is refused.
+
+use crate::checks::{assert_contains, number, text};
+use crate::sandbox::{Sandbox, program};
+use crate::variants::column;
+use serde_json::Value;
+
+fn with_files(names: &[&str], build: &str, run: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    for name in names {
+        sandbox.write(name, &program(&format!("slices/{name}")));
+    }
+    sandbox.configure(build, run);
+    sandbox
+}
+
+/// Each row's flags are also its id.
+fn try_rows(sandbox: &Sandbox, options: &str, rows: &[&str]) -> Value {
+    let rows: String = rows.iter().map(|row| format!("{row},{row},\n")).collect();
+    sandbox.write("flags.csv", &format!("id,mid_end,back_end\n{rows}"));
+    sandbox.json(&format!("cere flag --json --repetitions 1 {options} flags.csv"))
+}
+
+#[track_caller]
+fn assert_timed_on_slices(result: &Value, row: &str) {
+    let prediction = &result["predictions"][row];
+    assert_eq!(prediction["basis"], "slices", "{prediction:#}");
+    assert_eq!(prediction["speedup"], result["predicted_speedups"][row]);
+    assert!(number(&prediction["interval"][0]) < number(&prediction["interval"][1]), "{prediction:#}");
+}
+
+#[track_caller]
+fn assert_refused(result: &Value, row: &str, reason: &str) {
+    assert!(result["predicted_speedups"][row].is_null(), "{:#}", result["predictions"][row]);
+    assert_contains(text(&result["predictions"][row]["reason"]), reason);
+}
+
+#[test]
+fn a_file_that_is_compiled_again_runs_wherever_the_old_one_did_and_on_its_variables() {
+    let sandbox = with_files(&["main.cpp", "other.c", "Makefile"], "make", "./app");
+    let region = format!("--region {}", sandbox.place("main.cpp", "rounds"));
+    let rows = ["-msse4.1", "-DCALLBACK_DIFFERS", "-DSTACK_DIFFERS", "-DOTHER_FILE_DIFFERS", "-DSTART=2", "-DSTART=)"];
+    let result = try_rows(&sandbox, &region, &rows);
+    assert_timed_on_slices(&result, "-msse4.1");
+    assert_contains(column(&result, "reason")[0], "which lines of source");
+    assert_eq!(column(&result, "status")[..2], ["ok", "inconclusive"]);
+    assert_refused(&result, "-DCALLBACK_DIFFERS", "other bytes");
+    assert_refused(&result, "-DSTACK_DIFFERS", "[stack]");
+    assert_refused(&result, "-DSTART=2", "first value of `_ZL4seed`");
+    assert_refused(&result, "-DSTART=)", "error: expected expression");
+    // A row is only for the files of the regions that are named.
+    assert_eq!(result["predicted_speedups"]["-DOTHER_FILE_DIFFERS"], 1.0);
+
+    // More rows need no build and no run, and leave the build's files alone.
+    let state = || (sandbox.builds(), sandbox.runs(), sandbox.ok("stat -c '%n %y' *.o *.d app").stdout);
+    let before = state();
+    assert_timed_on_slices(&try_rows(&sandbox, &region, &["-O1"]), "-O1");
+    assert_eq!(state(), before);
+
+    assert_refused(&try_rows(&sandbox, "", &["-DOTHER_FILE_DIFFERS"]), "-DOTHER_FILE_DIFFERS", "other bytes");
+    sandbox.assert_output_unchanged();
+}
+
+#[test]
+fn a_fortran_module_in_a_shared_library_is_compiled_again_and_its_interface_stays() {
+    let build = "ceref -O2 -fPIC -shared heat.f90 -o libheat.so && ceref -O2 driver.f90 -L. -lheat -o app";
+    let sandbox = with_files(&["heat.f90", "driver.f90"], build, "LD_LIBRARY_PATH=. ./app");
+    let region = format!("--region {}", sandbox.place("heat.f90", "cells"));
+    assert_timed_on_slices(&try_rows(&sandbox, &region, &["-O0"]), "-O0");
+
+    let interface = || sandbox.ok("rm -f field.mod; ls").stdout;
+    let files = interface();
+    try_rows(&sandbox, &region, &["-O1"]);
+    assert_eq!(sandbox.ok("ls").stdout, files);
+}
+
+#[test]
+fn under_link_time_optimisation_a_prediction_says_that_it_rests_on_the_regions_alone() {
+    let sandbox = with_files(&["main.cpp", "other.c", "Makefile"], "make MORE='-flto -fuse-ld=lld'", "./app");
+    let result = try_rows(&sandbox, &format!("--region {}", sandbox.place("main.cpp", "rounds")), &["-O1"]);
+    let prediction = &result["predictions"]["-O1"];
+    assert_eq!(prediction["basis"], "regions", "{prediction:#}");
+    assert!(prediction["interval"].is_null(), "{prediction:#}");
+    assert_contains(text(&prediction["reason"]), "-flto");
+}

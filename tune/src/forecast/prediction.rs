@@ -1,0 +1,77 @@
+//! What a forecast comes to, for the user.
+
+use crate::rounded;
+use cere_search::speedup::Speedup;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Forecast {
+    /// `unseen` is the share of the run that no slice stands for.
+    Timed { speedup: Speedup, unseen: f64 },
+    /// A unit does not compile with the change, for this reason.
+    NotCompiled(String),
+    /// The changed program does not do what the application did, or cannot run on its memory.
+    Rejected(String),
+    /// Slices cannot time this change, for a reason that is no fault of the change.
+    Unavailable(String),
+}
+cere_dumps_format::record!(Forecast, b"CEREFCST", "forecast");
+
+/// What a change is expected to give the whole application. The fields are those of the JSON.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Prediction {
+    pub speedup: Option<f64>,
+    pub interval: Option<[f64; 2]>,
+    /// The percentage of the run that no slice stands for, and that is taken to keep its time.
+    pub unseen: Option<f64>,
+    pub basis: Option<Basis>,
+    /// Why there is no speed-up, or why it is not from slices.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Basis {
+    Slices,
+    /// The regions' own speed-ups were added up. That leaves out what a change does to the code around it.
+    Regions,
+}
+
+impl Prediction {
+    /// `by_regions` is what the regions' own speed-ups add up to, if they are known. It serves where slices do not.
+    pub fn of(forecast: Forecast, by_regions: Option<f64>) -> Self {
+        match forecast {
+            Forecast::Timed { speedup, unseen } => Self {
+                speedup: Some(rounded(speedup.value())),
+                interval: Some(speedup.interval().map(rounded)),
+                unseen: Some(rounded(100.0 * unseen)),
+                basis: Some(Basis::Slices),
+                reason: None,
+            },
+            Forecast::Unavailable(reason) => {
+                let basis = by_regions.map(|_| Basis::Regions);
+                Self { speedup: by_regions.map(rounded), basis, reason: Some(reason), ..Self::default() }
+            }
+            Forecast::NotCompiled(reason) | Forecast::Rejected(reason) => {
+                Self { reason: Some(reason), ..Self::default() }
+            }
+        }
+    }
+}
+
+/// The text follows a word such as "speed-up:".
+impl std::fmt::Display for Prediction {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let reason = self.reason.as_deref().unwrap_or_default();
+        match (self.speedup, self.interval.zip(self.unseen)) {
+            (Some(speedup), Some(([low, high], unseen))) => {
+                write!(
+                    f,
+                    "{speedup:.3} ({low:.3} to {high:.3}), if the {unseen:.0}% of the run that no slice shows keeps its time"
+                )
+            }
+            (Some(speedup), None) => write!(f, "about {speedup:.3}, by the regions' own times alone, since {reason}"),
+            (None, _) => write!(f, "unknown, since {reason}"),
+        }
+    }
+}
