@@ -126,7 +126,11 @@ impl Change {
     }
 
     fn is_within_interval(&self) -> Option<bool> {
-        self.predicted.interval.map(|[low, high]| (low..=high).contains(&self.measured))
+        // Identical code has an interval of no width, which would only test the judge.
+        self.predicted
+            .interval
+            .filter(|[low, high]| low < high)
+            .map(|[low, high]| (low..=high).contains(&self.measured))
     }
 }
 

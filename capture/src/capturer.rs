@@ -173,8 +173,8 @@ impl Capturer {
             }
             // A slice that fails in a later step can end before that one.
             Err(failure) => match (steps.as_mut(), self.folder.take(&format!("{target}.steps"))) {
-                (Some(counter), Some(StepsDone(done))) if (1..counter.length.steps).contains(&done) => {
-                    counter.length.steps = done;
+                (Some(counter), Some(StepsDone(done))) if counter.length.can_shrink_to(done) => {
+                    counter.length.steps = done.steps;
                     self.choose_order(target, steps, frame)
                 }
                 _ => Err(failure),

@@ -8,7 +8,7 @@ use crate::objects::NextFunction;
 use crate::session::{self, Session};
 use crate::stacks::{self, PlannedStack};
 use crate::thread_state::ThreadState;
-use crate::{arch, child, openmp, probes, process, sampler, threads};
+use crate::{arch, child, openmp, probes, process, recording, sampler, threads};
 use cere_process::Addr;
 use cere_process::signal::Held;
 use cere_process::sys::{self, Result};
@@ -103,7 +103,10 @@ extern "C" fn before_fork() {
 unsafe extern "C" fn after_fork_in_child() {
     let thread = ThreadState::current();
     // SAFETY: the caller is alone.
-    unsafe { threads::forget_after_fork() };
+    unsafe {
+        threads::forget_after_fork();
+        recording::forget_after_fork();
+    }
     drop(probes::take(thread));
     for word in [&thread.id, &thread.lineage, &thread.threads_started, &thread.timer] {
         word.store(0, Relaxed);

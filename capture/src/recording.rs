@@ -48,6 +48,15 @@ fn with_log<T>(action: impl FnOnce(&mut Log) -> T) -> T {
     LOGS.with(|logs| action(logs.entry(thread).or_default()))
 }
 
+/// Empties the logs in a forked child, where their lock may be held by a thread that is gone.
+///
+/// # Safety
+/// The caller must be the process's only thread.
+pub unsafe fn forget_after_fork() {
+    // SAFETY: the caller is alone. It does not hold the lock, because no signal handler that could fork runs under it.
+    std::mem::forget(unsafe { LOGS.replace_after_fork(BTreeMap::new()) });
+}
+
 /// Gets the process ready for recordings, where the kernel has what they need. That is Linux 5.11 and later.
 pub fn prepare() {
     if dispatch_off().is_ok() {
@@ -148,12 +157,13 @@ impl Drop for Recording {
             log.open_recordings = log.open_recordings.saturating_sub(1);
             if log.open_recordings == 0 {
                 *log = Log::default();
-                ThreadState::current().is_recording.store(false, Relaxed);
+                ThreadState::current().stop_recording();
                 let _ = dispatch_off();
             }
         });
         if self.had_signal_blocked {
-            Held::all().before |= !signal::all_but(&[libc::SIGSYS]);
+            let mut held = Held::all();
+            held.before |= !signal::all_but(&[libc::SIGSYS]);
         }
     }
 }
@@ -233,8 +243,7 @@ fn too_much() -> Failure {
 }
 
 fn stop(reason: Failure) {
-    ThreadState::current().is_recording.store(false, Relaxed);
-    pause();
+    ThreadState::current().stop_recording();
     with_log(|log| {
         log.stopped_by.get_or_insert(reason);
     });

@@ -135,6 +135,8 @@ impl Drop for OwnAlternateStack {
 /// As for the C library's function.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn sigaltstack(new: *const stack_t, old: *mut stack_t) -> i32 {
+    // A recorded call with every signal blocked would kill the thread.
+    ThreadState::current().stop_recording();
     let _held = Held::all();
     // SAFETY: the caller's own arguments go to the kernel, as the C library's function passes them.
     let result = unsafe { libc::syscall(libc::SYS_sigaltstack, new, old) };

@@ -9,7 +9,7 @@ use cere_process::arch::thread_pointer;
 use cere_process::threads::ParkingSpot;
 use cere_process::{Addr, Span};
 use std::mem::offset_of;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 
 /// The most invocations that pass a probe between two calls of the hook.
@@ -99,6 +99,12 @@ impl ThreadState {
 
     pub fn thread_pointer(&self) -> Addr {
         Addr(Addr::of(self).0.wrapping_sub(from_thread_pointer(0)))
+    }
+
+    /// From now on the thread makes its system calls itself. A record that is open ends here.
+    pub fn stop_recording(&self) {
+        self.is_recording.store(false, Relaxed);
+        self.dispatches_calls.store(false, Relaxed);
     }
 
     pub fn probes(&self) -> *mut () {

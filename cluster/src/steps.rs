@@ -97,7 +97,10 @@ pub struct Stratum {
 
 impl StepRegion {
     pub fn strata(&self) -> Vec<Stratum> {
-        let count = ((SLICES * self.share).round() as u64).clamp(1, self.invocations.max(1));
+        let by_share = (SLICES * self.share).round() as u64;
+        // It takes two slices to see how much a region's slices differ.
+        let wanted = if by_share == 0 { 1 } else { by_share.max(2) };
+        let count = wanted.min(self.invocations.max(1));
         let stratum = |position: u64| {
             let first = 1 + position * self.invocations / count;
             let last = (position + 1) * self.invocations / count;
@@ -160,7 +163,7 @@ mod tests {
     #[test]
     fn strata_cover_every_invocation_once_and_hold_their_slices() {
         for (share, invocations, work, count) in
-            [(0.92, 1003, 1 << 12, 9), (0.5, 3, 1 << 26, 3), (0.01, 1 << 20, 1 << 11, 1)]
+            [(0.92, 1003, 1 << 12, 9), (0.5, 3, 1 << 26, 3), (0.01, 1 << 20, 1 << 11, 1), (0.06, 100, 1 << 11, 2)]
         {
             let strata = StepRegion { region: RegionId(1), share, invocations, work }.strata();
             assert_eq!(strata.len(), count);

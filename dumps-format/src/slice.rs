@@ -43,6 +43,17 @@ pub struct Length {
     pub work: u64,
 }
 
+impl Length {
+    /// Tells whether a slice of this length may end after `done`. Much less than was planned would be over before the caches and
+    /// the branch predictor have settled, and could not stand for its part of the run.
+    pub fn can_shrink_to(self, done: Self) -> bool {
+        const MOST_TIMES_SHORTER: u64 = 8;
+        let is_long_enough =
+            done.own_steps >= self.own_steps / MOST_TIMES_SHORTER || done.work >= self.work / MOST_TIMES_SHORTER;
+        (1..self.steps).contains(&done.steps) && is_long_enough
+    }
+}
+
 /// A slice to capture. It starts at the first step of its target's region from the target's invocation on.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct SliceTarget {
@@ -75,9 +86,9 @@ impl StepCounter {
     }
 }
 
-/// A child that fails in the middle of a slice leaves the number of steps that it has finished in the file `N.steps`.
+/// A child that fails in the middle of a slice leaves how far it has come in the file `N.steps`.
 #[derive(Serialize, Deserialize)]
-pub struct StepsDone(pub u64);
+pub struct StepsDone(pub Length);
 crate::record!(StepsDone, b"CERESTEP", "count of steps");
 
 /// One call of a compiler in the captured build. The wrapper leaves it in a file that ends in `.command`.
@@ -102,6 +113,8 @@ pub struct UnitFacts {
     pub regions: BTreeMap<RegionId, u64>,
     /// A hash of the size and the first value of each variable that a replacement takes from the captured memory.
     pub variables: BTreeMap<String, u64>,
+    /// A hot function that is weak. It cannot be replaced, because the linker may have taken another unit's in its place.
+    pub weak_function: Option<String>,
 }
 crate::record!(UnitFacts, b"CEREFACT", "description of a unit");
 
@@ -113,6 +126,15 @@ mod tests {
     fn steps_until_the_end(length: Length) -> usize {
         let mut counter = StepCounter::new(length, 0, &[1, 10]);
         1 + [0, 1].into_iter().cycle().position(|region| counter.count(region)).unwrap()
+    }
+
+    #[test]
+    fn a_slice_shrinks_only_to_a_fair_part_of_its_length() {
+        let planned = Length { own_steps: 800, steps: u64::MAX, work: 8000 };
+        assert!(planned.can_shrink_to(Length { own_steps: 100, steps: 100, work: 100 }));
+        assert!(planned.can_shrink_to(Length { own_steps: 1, steps: 9, work: 1000 }));
+        assert!(!planned.can_shrink_to(Length { own_steps: 99, steps: 99, work: 999 }));
+        assert!(!Length { steps: 100, ..planned }.can_shrink_to(Length { own_steps: 100, steps: 100, work: 100 }));
     }
 
     #[test]

@@ -21,13 +21,15 @@ pub fn describe<'a>(
     lines: &SourceLines,
 ) -> Outcome<UnitFacts> {
     let command: u64 = std::env::var(COMMAND_KEY)?.parse()?;
-    let hot = all.filter(|found| plan.hot.contains(&found.id()));
+    let hot: Vec<_> = all.filter(|found| plan.hot.contains(&found.id())).collect();
+    let weak = hot.iter().find(|found| !found.function.global().has_final_definition());
     Ok(UnitFacts {
         key: digest(format!("{command} {typed_path}").as_bytes()),
         command,
         typed_path: typed_path.into(),
-        regions: hot.map(|found| (found.id(), lines.hash(&found.function.name()))).collect(),
+        regions: hot.iter().map(|found| (found.id(), lines.hash(&found.function.name()))).collect(),
         variables: Default::default(),
+        weak_function: weak.map(|found| found.function.name()),
     })
 }
 

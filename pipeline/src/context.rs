@@ -90,8 +90,8 @@ impl Context {
         Ok(self.known_choice()?.map(|choice| choice.examined).unwrap_or_default())
     }
 
-    /// The percentage of a region's invocations that do input or output, if an earlier `extract` saw enough of that.
-    pub(crate) fn occasional_io(&self, region: RegionId) -> Result<Option<f64>> {
+    /// The percentage of a region's invocations that communicate through MPI, if an earlier `extract` saw enough of that.
+    pub(crate) fn occasional_mpi(&self, region: RegionId) -> Result<Option<f64>> {
         Ok(self.known_choice()?.and_then(|choice| choice.sometimes_mpi.get(&region).copied()))
     }
 

@@ -85,7 +85,7 @@ fn export_codelet(
         LOG_NAME,
         format_args!(
             "Wrote {} to {file} ({bytes} bytes). It needs glibc {glibc} or later. It holds pages of the program's \
-             memory, with any input or key that is on them. Of the environment, it holds {held}",
+             memory, with any input or key that is on them, and all that the region reads or writes. Of the environment, it holds {held}",
             context.label(region)
         ),
     );

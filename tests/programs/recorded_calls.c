@@ -48,6 +48,9 @@ int main(void) {
     sum += sigismember(&after, SIGSYS);
     for (int i = 0; i < 3; i++) // REGION mismatch a signal handler ran
       sum += write(unread[1], "x", 1) + write(1, "-", 1);
+    stack_t stack;
+    for (int i = 0; i < 3; i++) // REGION any 3
+      sum += write(1, "s", 1) + sigaltstack(0, &stack);
     for (int i = 0; i < 3; i++) // REGION io `umask`
       sum += write(1, "y", 1) + umask(022);
   }

@@ -96,7 +96,7 @@ fn finish(recorder: &mut Recorder, outcome: Result<(), Failure>) -> ! {
         Mission::FirstTouch { .. } => recorder.files.save("touch", &recorder.first_touches()),
         Mission::Dump { steps, .. } => {
             if let Some(counter) = steps.filter(|_| outcome.is_err()) {
-                recorder.files.save("steps", &StepsDone(counter.done.steps));
+                recorder.files.save("steps", &StepsDone(counter.done));
             }
             let captured = match outcome.and_then(|()| dump::write(recorder)) {
                 Ok(capture) => Captured::Unconfirmed(capture),

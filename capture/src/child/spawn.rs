@@ -18,7 +18,6 @@ use cere_process::signal::{self, Held};
 use cere_process::sys::{self, Errno, File, Result};
 use cere_process::{SpanSet, raw};
 use std::mem::ManuallyDrop;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// The signal that tells a waiting child that its record is there.
 const GO: i32 = libc::SIGUSR1;
@@ -79,21 +78,40 @@ pub fn spawn_waiting(
     let (child_is_ready, held_by_child) = File::pipe()?;
     // The child closes all of its descriptors at once, so it must not close these again.
     let (child_is_ready, held_by_child) = (ManuallyDrop::new(child_is_ready), ManuallyDrop::new(held_by_child));
+    let tell_application = held_by_child.descriptor();
     let in_application = |child| {
+        let waiting = Waiting { child, parent: sys::process_id() };
         drop(ManuallyDrop::into_inner(held_by_child));
-        let _ = ManuallyDrop::into_inner(child_is_ready).read(&mut [0]);
-        Waiting { child, parent: sys::process_id() }
+        let bytes = ManuallyDrop::into_inner(child_is_ready).read(&mut [0])?;
+        if bytes == 0 { Err(Errno::ECHILD) } else { Ok(waiting) }
     };
-    clone_for(mission, files, frame, is_parallel, in_application, wait_for_record)
+    let in_child = |job: &mut Job| wait_for_record(job, tell_application);
+    Ok(match clone_for(mission, files, frame, is_parallel, in_application, in_child)? {
+        Side::Child => Side::Child,
+        Side::Application(waiting) => Side::Application(waiting?),
+    })
+}
+
+/// Closes every descriptor, since a pipe that we held open would keep its reader from seeing the end. The last act is to write a
+/// byte to `tell_application`. Its end alone would not do, as another thread may have forked with the pipe open.
+fn close_all(tell_application: u64) -> Result<()> {
+    // SAFETY: the calls take no memory, and the only descriptor that this process uses again is the one that they keep.
+    unsafe {
+        sys::call(libc::SYS_dup2, [tell_application, 0])?;
+        sys::call(libc::SYS_close_range, [1, u32::MAX.into()])?;
+    }
+    ManuallyDrop::into_inner(File::STDIN).write(&[0])
 }
 
 /// Cuts the child off from the application, which then goes on. Returns when the application has saved its record.
-fn wait_for_record(job: &mut Job) {
+fn wait_for_record(job: &mut Job, tell_application: u64) {
     originals::end_with_parent(job.ids.process);
+    // Every page that the application now writes exists twice. If memory runs out, the kernel is to kill us and not the application.
+    let _ = File::open(b"/proc/self/oom_score_adj", libc::O_WRONLY).and_then(|file| file.write(b"1000"));
     job.still_shared = shared::copy_all(job.areas);
-    // This tells the application to go on. Besides, a pipe that we held open would keep its reader from seeing the end.
-    // SAFETY: no descriptor of this process is used again.
-    let _ = unsafe { sys::call(libc::SYS_close_range, [0, u32::MAX.into()]) };
+    if close_all(tell_application).is_err() {
+        sys::exit(1);
+    }
     loop {
         // Someone else may have sent the signal to the whole job.
         signal::wait_for(GO);
@@ -139,7 +157,7 @@ fn clone_for<T>(
         areas = maps::read_in_detail().unwrap_or(areas);
     }
     // The child's calls are answered by its own handler, even if a region around this one is being recorded.
-    ThreadState::current().is_recording.store(false, Relaxed);
+    ThreadState::current().stop_recording();
     let mut job = Job {
         mission,
         files,

@@ -33,6 +33,8 @@ pub struct Slices {
     pub units: Vec<SliceUnit>,
     /// These are in the order of the codelet's members.
     pub members: Vec<SliceMember>,
+    /// The share of the run that lies in each region's steps, whether or not a slice stands for it.
+    pub shares: BTreeMap<RegionId, f64>,
     /// Why the first slice that is missing could not be captured.
     pub failure: Option<String>,
     /// The symbols of the application's own executables and libraries, by their paths.

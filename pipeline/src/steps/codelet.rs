@@ -105,8 +105,8 @@ fn representatives(
 ) -> Result<Vec<Representative>> {
     let captured = Representative::all(region, trace, captures);
     let representatives = captured.map_err(|failure| no_codelet(context, region, Reason::NotCaptured(failure)))?;
-    if let Some(percent) = context.occasional_io(region)? {
-        return Err(no_codelet(context, region, Reason::OccasionalIo { percent }));
+    if let Some(percent) = context.occasional_mpi(region)? {
+        return Err(no_codelet(context, region, Reason::OccasionalMpi { percent }));
     }
     if let Some(how) = captures.unsteadiness(trace)
         && !findings::is_known_to_match(context, region)?

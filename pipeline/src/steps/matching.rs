@@ -28,7 +28,7 @@ pub fn match_regions(
             region,
             trace,
             captures: &captures[&region],
-            occasional_io: context.occasional_io(region)?,
+            occasional_mpi: context.occasional_mpi(region)?,
             measured: None,
             team: None,
             plain: None,

@@ -28,7 +28,7 @@ pub struct Evidence<'a> {
     pub trace: &'a Trace,
     pub captures: &'a Captures,
     /// The percentage of its invocations that do input or output, if that is enough to count.
-    pub occasional_io: Option<f64>,
+    pub occasional_mpi: Option<f64>,
     /// A region that has [`representatives`] must have been measured.
     pub measured: Option<&'a Measured>,
     /// Its threads, if it uses OpenMP.
@@ -50,9 +50,9 @@ pub fn representatives(evidence: &Evidence) -> Result<Vec<Representative>, Reaso
     if let Some(words) = &evidence.trace.refusal {
         return Err(Reason::Untraced(words.clone()));
     }
-    match (Representative::all(evidence.region, evidence.trace, evidence.captures), evidence.occasional_io) {
+    match (Representative::all(evidence.region, evidence.trace, evidence.captures), evidence.occasional_mpi) {
         (Err(failure), _) if failure.is_io() => Err(Reason::NotCaptured(failure)),
-        (_, Some(percent)) => Err(Reason::OccasionalIo { percent }),
+        (_, Some(percent)) => Err(Reason::OccasionalMpi { percent }),
         (captured, None) => captured.map_err(Reason::NotCaptured),
     }
 }

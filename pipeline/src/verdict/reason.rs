@@ -34,7 +34,7 @@ pub enum Reason {
     Untraced(String),
     NotCaptured(Failure),
     /// Its representatives do no input or output, and this percentage of its invocations does.
-    OccasionalIo {
+    OccasionalMpi {
         percent: f64,
     },
     ReplayFailed {
@@ -83,7 +83,7 @@ impl Reason {
     pub fn status(&self) -> Status {
         match self {
             Self::NotCaptured(failure) if failure.is_io() => Status::Io,
-            Self::OccasionalIo { .. } => Status::Io,
+            Self::OccasionalMpi { .. } => Status::Io,
             Self::ReplayFailed { fault, .. } if fault.is_wrong() => Status::Mismatch,
             Self::NotCaptured(Failure::NotRepeatable(_)) | Self::OutliningChangesTime { .. } | Self::OtherTime(_) => {
                 Status::Mismatch
@@ -110,7 +110,7 @@ impl Reason {
         match self {
             Self::Untraced(words) => words.clone(),
             Self::NotCaptured(failure) => failure.to_string(),
-            Self::OccasionalIo { percent } => {
+            Self::OccasionalMpi { percent } => {
                 format!("about {percent:.0}% of its invocations communicate with other processes")
             }
             Self::ReplayFailed { invocation, fault } => fault.about(*invocation),

@@ -25,7 +25,7 @@ struct Case {
     region: RegionId,
     trace: Trace,
     captures: Captures,
-    occasional_io: Option<f64>,
+    occasional_mpi: Option<f64>,
     measured: Measured,
     profile: Option<Profile>,
 }
@@ -55,7 +55,7 @@ impl Case {
         let outcomes = [(trace.clusters[0].representative.invocation, Ok(()))].into();
         let captures = Captures { outcomes, ..Captures::default() };
         let measured = Measured::without_pairs(crate::records::Representative::all(region, &trace, &captures).unwrap());
-        Self { catalogue, region, trace, captures, occasional_io: None, measured, profile: None }
+        Self { catalogue, region, trace, captures, occasional_mpi: None, measured, profile: None }
             .with_pairs(&[1.0], 0.0)
     }
 
@@ -107,7 +107,7 @@ impl Case {
             region: self.region,
             trace: &self.trace,
             captures: &self.captures,
-            occasional_io: self.occasional_io,
+            occasional_mpi: self.occasional_mpi,
             measured: Some(&self.measured),
             team: None,
             plain: self.profile.as_ref().map(|profile| PlainRun {
@@ -275,7 +275,7 @@ fn a_region_without_a_codelet_gets_the_status_of_its_cause() {
 #[test]
 fn occasional_input_or_output_explains_a_region_unless_a_capture_has_seen_some() {
     let words = |failure| {
-        let case = Case { occasional_io: Some(12.0), ..Case::new().failing_with(failure) };
+        let case = Case { occasional_mpi: Some(12.0), ..Case::new().failing_with(failure) };
         assert_eq!(case.verdict().status, Status::Io);
         case.verdict().reason.unwrap().to_string()
     };

@@ -16,9 +16,9 @@ const TAKES_A_VALUE: [&str; 42] = [
 const TAKES_AN_ATTACHED_VALUE: [&str; 4] = ["-o", "-x", "-L", "-l"];
 /// A flag that starts like one of these has the compiler write a file, or says which.
 #[rustfmt::skip]
-const NAMES_AN_OUTPUT: [&str; 11] = [
+const NAMES_AN_OUTPUT: [&str; 12] = [
     "-o", "--output", "-S", "-M", "-Wp,-M", "-save-temps", "--save-temps", "--serialize-diagnostics", "-ftime-trace",
-    "-foptimization-record-file", "-dumpdir",
+    "-foptimization-record-file", "-dumpdir", "-fmodule-output",
 ];
 /// With one of these flags the compiler makes no code.
 const MAKES_NO_CODE: [&str; 6] = ["-E", "-M", "-MM", "-fsyntax-only", "--version", "--help"];

@@ -48,7 +48,7 @@ use cere_process::questions::{Asked, CLOCKS, FACTS};
 use cere_process::sandbox::{self, OwnCalls};
 use cere_process::signal::{self, Info};
 use cere_process::threads::MAX_THREADS;
-use cere_process::{ForeignMemory, Lock, Span, exchanges, sys};
+use cere_process::{ForeignMemory, Lock, Span, exchanges, sys, vdso};
 use cere_replay_protocol::{Fault, MARKERS};
 use outside::OutsideWorld;
 use std::sync::atomic::Ordering::Relaxed;
@@ -99,7 +99,11 @@ fn with_traps<T>(action: impl FnOnce(&mut Traps) -> T) -> Option<T> {
 
 /// Shuts this process in for good. A call of the region that takes longer than `timeout` will end it.
 pub fn install(dump: &'static Dump, space: &Space, timeout: Duration, mode: Mode) -> Result<()> {
-    if let (Mode::Marked, Some(name)) = (mode, dump.first_io()) {
+    // Only what a program reads through the vDSO can be answered without a trap.
+    let is_in_vdso = |number| vdso::CLOCKS.iter().any(|&(_, clock)| clock == number);
+    let first_trapped = dump.exchanges.iter().find(|exchange| !is_in_vdso(exchange.number));
+    if let (Mode::Marked, Some(exchange)) = (mode, first_trapped) {
+        let name = sys::name(exchange.number as u64);
         bail!("the region calls `{name}`, and a replay under another tool has no sandbox to keep that from your files");
     }
     if dump.reads_clocks() {

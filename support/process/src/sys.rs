@@ -263,7 +263,7 @@ impl File {
         unsafe { call(libc::SYS_ftruncate, [self.0, offset + bytes]) }.map(drop)
     }
 
-    pub(crate) fn descriptor(&self) -> u64 {
+    pub fn descriptor(&self) -> u64 {
         self.0
     }
 }

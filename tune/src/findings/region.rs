@@ -189,7 +189,7 @@ impl RegionFindings {
         Verdict {
             label: self.label.clone(),
             row,
-            best_speedup: best.and_then(|best| best.speedup),
+            best_speedup: best.and_then(|best| best.speedup).filter(|_| self.set_aside.is_none()),
             is_for_size: self.max_slowdown.is_some(),
             tried: self.variants.iter().map(|variant| variant.cells.clone()).collect(),
             tolerance,

@@ -6,36 +6,30 @@
 //! they are and once with the change. The two take turns on each slice, amid the rest of the program's code.
 
 mod binding;
+mod change;
 mod prediction;
+mod sight;
 mod timing;
 
+pub use change::Change;
 pub use prediction::{Basis, Forecast, Prediction};
 
 use crate::LOG_NAME;
 use crate::compile::{CompiledUnit, Compiler, UnitJob};
-use crate::hybrid::Tunings;
 use anyhow::Result;
 use cere_cluster::hot::Stack;
-use cere_cluster::steps::step_position;
 use cere_console::log::Progress;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::{Hybrid, Role, SliceBuild};
 use cere_pipeline::records::{Profile, SliceUnit, Slices};
 use cere_pipeline::store::Folder;
 use cere_pipeline::{Context, Reuse};
+use sight::Sight;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use timing::{LEAST_SEEN, Timer};
+use timing::Timer;
 
 const MAX_COMPILERS: usize = 8;
-
-/// What is to be timed.
-pub enum Change<'a> {
-    /// The compiler gets more flags for the units that hold these regions. With `None`, it does for every hot unit.
-    Flags { flags: &'a [&'a str], regions: Option<&'a BTreeSet<RegionId>> },
-    /// Some regions have flags of their own, as `cere hybrid` builds them.
-    Regions(&'a Tunings),
-}
 
 pub struct Forecaster<'a> {
     context: &'a Context,
@@ -64,7 +58,12 @@ impl<'a> Forecaster<'a> {
     /// `what` names the change for the user. With `is_exact`, it must leave every byte as the application does.
     pub fn forecast(&mut self, change: &Change, what: &str, is_exact: bool) -> Result<Forecast> {
         self.regions_with_other_lines.clear();
-        if let Some(reason) = self.why_unavailable(change) {
+        if self.slices.members.is_empty() {
+            let failure = self.slices.failure.as_deref().unwrap_or_default();
+            return Ok(Forecast::Unavailable(format!("no slice could be captured: {failure}")));
+        }
+        let sight = Sight { slices: self.slices, stacks: &self.stacks, change };
+        if let Some(reason) = sight.objection(&|_| true) {
             return Ok(Forecast::Unavailable(reason));
         }
         let _progress = Progress::start(LOG_NAME, format_args!("Timing {what} on slices of the run"));
@@ -73,11 +72,11 @@ impl<'a> Forecaster<'a> {
             regions.as_ref().is_none_or(|all| all.iter().any(|one| unit.facts.regions.contains_key(one)))
         };
         let units: Vec<_> = self.slices.units.iter().filter(is_concerned).collect();
-        if let Some(unit) = units.iter().find(|unit| uses_link_time_optimisation(unit)) {
-            let file = &unit.facts.typed_path;
-            return Ok(Forecast::Unavailable(format!(
-                "{file} is compiled with -flto, so only the link makes its code"
-            )));
+        if units.is_empty() {
+            return Ok(Forecast::Unavailable("no file that cere compiles holds the time in question".into()));
+        }
+        if let Some(reason) = units.iter().find_map(|unit| why_irreplaceable(unit)) {
+            return Ok(Forecast::Unavailable(reason));
         }
 
         let baseline = match self.compile(&units, Role::Replacement, &[])? {
@@ -107,43 +106,7 @@ impl<'a> Forecaster<'a> {
                 )));
             }
         }
-        self.timer.time(self.context, self.slices, [&baseline, &variant], is_exact)
-    }
-
-    fn why_unavailable(&self, change: &Change) -> Option<String> {
-        if self.slices.members.is_empty() {
-            return Some(format!("no slice could be captured: {}", self.slices.failure.as_deref().unwrap_or_default()));
-        }
-        let seen = match change {
-            Change::Flags { regions, .. } => self.seen_part(*regions, false),
-            // A region's own code is replaced only within steps, so it is not seen around them.
-            Change::Regions(tunings) => {
-                let parts = tunings.keys().map(|&region| self.seen_part(Some(&[region].into()), true));
-                parts.fold(1.0, f64::min)
-            }
-        };
-        (seen < LEAST_SEEN).then(|| format!("slices see only {:.0}% of the time in question", 100.0 * seen))
-    }
-
-    /// Returns which part of the time in `regions`, or of the whole run, lies in steps that have a slice.
-    fn seen_part(&self, regions: Option<&BTreeSet<RegionId>>, must_be_inside_step: bool) -> f64 {
-        let mut all = 0.0;
-        let mut seen = 0.0;
-        for stack in &self.stacks {
-            let position = match regions {
-                Some(regions) => stack.regions.iter().position(|region| regions.contains(region)),
-                None => Some(0),
-            };
-            let Some(position) = position else { continue };
-            all += stack.share;
-            if let Some(step) = step_position(stack, |region| self.slices.plan.steps.contains(&region))
-                && (step <= position || !must_be_inside_step)
-                && self.slices.members.iter().any(|member| member.region == stack.regions[step])
-            {
-                seen += stack.share;
-            }
-        }
-        if all > 0.0 { seen / all } else { 0.0 }
+        self.timer.time(self.context, sight, [&baseline, &variant], is_exact)
     }
 
     /// Compiles the units side by side. The inner error names one that does not compile, and says why.
@@ -177,13 +140,13 @@ impl<'a> Forecaster<'a> {
     }
 }
 
-impl Change<'_> {
-    fn regions(&self) -> Option<BTreeSet<RegionId>> {
-        match self {
-            Self::Flags { regions, .. } => regions.cloned(),
-            Self::Regions(tunings) => Some(tunings.keys().copied().collect()),
-        }
+fn why_irreplaceable(unit: &SliceUnit) -> Option<String> {
+    let file = &unit.facts.typed_path;
+    if uses_link_time_optimisation(unit) {
+        return Some(format!("{file} is compiled with -flto, so only the link makes its code"));
     }
+    let function = unit.facts.weak_function.as_ref()?;
+    Some(format!("`{function}` in {file} is weak, so only the link decides whose code it is"))
 }
 
 fn uses_link_time_optimisation(unit: &SliceUnit) -> bool {

@@ -6,8 +6,13 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Forecast {
-    /// `unseen` is the share of the run that no slice stands for.
-    Timed { speedup: Speedup, unseen: f64 },
+    Timed {
+        speedup: Speedup,
+        /// The share of the run that no slice stands for.
+        unseen: f64,
+        /// Whether every slice left the very memory that the application did. Only a tolerance lets it be otherwise.
+        has_same_results: bool,
+    },
     /// A unit does not compile with the change, for this reason.
     NotCompiled(String),
     /// The changed program does not do what the application did, or cannot run on its memory.
@@ -17,6 +22,16 @@ pub enum Forecast {
 }
 cere_dumps_format::record!(Forecast, b"CEREFCST", "forecast");
 
+impl Forecast {
+    /// The forecast for a change that leaves the machine code as it is.
+    pub fn unchanged() -> Self {
+        Self::Timed { speedup: Speedup::default(), unseen: 0.0, has_same_results: true }
+    }
+}
+
+const OTHER_RESULTS: &str =
+    "it computes other numbers, so a run that iterates until it converges may do more or less work";
+
 /// What a change is expected to give the whole application. The fields are those of the JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Prediction {
@@ -25,7 +40,7 @@ pub struct Prediction {
     /// The percentage of the run that no slice stands for, and that is taken to keep its time.
     pub unseen: Option<f64>,
     pub basis: Option<Basis>,
-    /// Why there is no speed-up, or why it is not from slices.
+    /// Why there is no speed-up, why it is not from slices, or why it may not hold.
     pub reason: Option<String>,
 }
 
@@ -41,12 +56,12 @@ impl Prediction {
     /// `by_regions` is what the regions' own speed-ups add up to, if they are known. It serves where slices do not.
     pub fn of(forecast: Forecast, by_regions: Option<f64>) -> Self {
         match forecast {
-            Forecast::Timed { speedup, unseen } => Self {
+            Forecast::Timed { speedup, unseen, has_same_results } => Self {
                 speedup: Some(rounded(speedup.value())),
                 interval: Some(speedup.interval().map(rounded)),
                 unseen: Some(rounded(100.0 * unseen)),
                 basis: Some(Basis::Slices),
-                reason: None,
+                reason: (!has_same_results).then(|| OTHER_RESULTS.into()),
             },
             Forecast::Unavailable(reason) => {
                 let basis = by_regions.map(|_| Basis::Regions);
@@ -68,7 +83,8 @@ impl std::fmt::Display for Prediction {
                 write!(
                     f,
                     "{speedup:.3} ({low:.3} to {high:.3}), if the {unseen:.0}% of the run that no slice shows keeps its time"
-                )
+                )?;
+                self.reason.as_ref().map_or(Ok(()), |reason| write!(f, "; but {reason}"))
             }
             (Some(speedup), None) => write!(f, "about {speedup:.3}, by the regions' own times alone, since {reason}"),
             (None, _) => write!(f, "unknown, since {reason}"),

@@ -2,6 +2,7 @@
 
 use super::binding::bind;
 use super::prediction::Forecast;
+use super::sight::Sight;
 use crate::compile::CompiledUnit;
 use crate::local::{ALIGNMENTS, MAX_RESIDENT_BYTES};
 use anyhow::Result;
@@ -11,14 +12,11 @@ use cere_pipeline::records::Slices;
 use cere_pipeline::store::{Folder, Store};
 use cere_pipeline::{Context, Reuse, payloads};
 use cere_replay_protocol::{Comparison, Fault, Finding, Order, Sampling, Series, Worker};
-use cere_search::speedup::Speedup;
 use cere_search::whole_run::{self, SliceTimes};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// Slices can speak for some time only if they see at least this much of it.
-pub const LEAST_SEEN: f64 = 0.5;
 /// A slice takes this many pairs of runs at each alignment.
 const PAIRS: u64 = 2;
 /// The worker ends a run that hangs by itself, so this only guards against a worker that has stopped.
@@ -37,8 +35,50 @@ pub struct Timer {
     checks: BTreeMap<u64, Check>,
 }
 
-/// For each slice, why it cannot time a baseline, if it cannot.
-type Check = Result<Vec<Option<String>>, String>;
+/// What a baseline has shown when it was held against the captured code, in its results and in its time.
+#[derive(Clone)]
+struct Check {
+    /// For each slice, why it cannot time that baseline, if it cannot.
+    objections: Vec<Option<String>>,
+    /// The baseline's time over the captured code's, if that is too far from 1.
+    wrong_ratio: Option<f64>,
+}
+
+impl Check {
+    fn is_usable(&self, position: usize) -> bool {
+        self.objections[position].is_none()
+    }
+
+    fn why_unavailable(&self, sight: Sight) -> Option<String> {
+        const BASELINE: &str = "the program that was compiled again with no change";
+        if let Some(ratio) = self.wrong_ratio {
+            return Some(format!("{BASELINE} takes {ratio:.2} times as long as the captured one"));
+        }
+        let too_little = sight.objection(&|position| self.is_usable(position))?;
+        let how = self.objections.iter().flatten().next();
+        Some(how.map_or(too_little, |how| format!("on a slice, {BASELINE} {how}")))
+    }
+}
+
+/// Why a slice has given no times.
+struct Mishap {
+    /// This completes a sentence that starts with "it".
+    how: String,
+    /// Whether the replayed code is to blame, rather than the loader or the machine.
+    is_of_code: bool,
+}
+
+impl From<Fault> for Mishap {
+    fn from(fault: Fault) -> Self {
+        let is_of_code = fault.is_wrong();
+        let how = match fault {
+            Fault::Wrong(how) | Fault::NearMiss(how) | Fault::Strayed(how) | Fault::Crashed(how) => how,
+            Fault::Failed(reason) => format!("could not be replayed: {reason}"),
+            Fault::Late => "did not end".into(),
+        };
+        Self { how, is_of_code }
+    }
+}
 
 fn code_of(units: &[CompiledUnit]) -> u64 {
     digest(&units.iter().flat_map(|unit| digest(&unit.object).to_le_bytes()).collect::<Vec<_>>())
@@ -53,19 +93,19 @@ impl Timer {
     pub fn time(
         &mut self,
         context: &Context,
-        slices: &Slices,
+        sight: Sight,
         [baseline, variant]: [&[CompiledUnit]; 2],
         is_exact: bool,
     ) -> Result<Forecast> {
         if code_of(baseline) == code_of(variant) {
-            return Ok(Forecast::Timed { speedup: Speedup::default(), unseen: 0.0 });
+            return Ok(Forecast::unchanged());
         }
-        let key = format!("slices {} {} {} {}", slices.identity, code_of(baseline), code_of(variant), is_exact);
+        let key = format!("slices {} {} {} {}", sight.slices.identity, code_of(baseline), code_of(variant), is_exact);
         let path = self.kept.join(format!("{:016x}", digest(key.as_bytes())));
         if let Some(known) = Forecast::load(&path).ok().filter(|_| self.reuse.is_allowed()) {
             return Ok(known);
         }
-        let forecast = self.measure(context, slices, [baseline, variant], is_exact)?;
+        let forecast = self.measure(context, sight, [baseline, variant], is_exact)?;
         if let Forecast::Timed { .. } = forecast {
             forecast.save(&path)?;
         }
@@ -75,70 +115,63 @@ impl Timer {
     fn measure(
         &mut self,
         context: &Context,
-        slices: &Slices,
-        [baseline, variant]: [&[CompiledUnit]; 2],
+        sight: Sight,
+        sides: [&[CompiledUnit]; 2],
         is_exact: bool,
     ) -> Result<Forecast> {
-        let objections = match self.check(slices, baseline)? {
-            Ok(objections) => objections,
-            Err(reason) => return Ok(Forecast::Unavailable(reason)),
-        };
+        let slices = sight.slices;
+        let check = self.check(slices, sides[0])?;
+        if let Some(reason) = check.why_unavailable(sight) {
+            return Ok(Forecast::Unavailable(reason));
+        }
         let sampling = Sampling { offsets: ALIGNMENTS.into(), least_pairs: PAIRS, time: Duration::ZERO };
         let mut times = Vec::new();
-        for (position, member) in
-            slices.members.iter().enumerate().filter(|&(position, _)| objections[position].is_none())
-        {
-            match self.compare(slices, position, [baseline, variant], is_exact, &sampling)? {
+        let mut has_same_results = true;
+        for (position, member) in slices.members.iter().enumerate().filter(|&(position, _)| check.is_usable(position)) {
+            let mut outcome = self.compare(slices, position, sides, has_same_results, &sampling)?;
+            if !is_exact && has_same_results && outcome.as_ref().is_err_and(|mishap| mishap.is_of_code) {
+                has_same_results = false;
+                outcome = self.compare(slices, position, sides, false, &sampling)?;
+            }
+            match outcome {
                 Ok(series) => times.push(SliceTimes { region: member.region.0, share: member.share, series }),
-                Err(how) => {
-                    return Ok(Forecast::Rejected(format!(
-                        "on a slice that starts in {} it {how}",
-                        context.label(member.region)
-                    )));
+                Err(Mishap { how, is_of_code }) => {
+                    let reason = format!("on a slice that starts in {} it {how}", context.label(member.region));
+                    // Numbers within a tolerance may rightly lead to other output, which the record cannot follow.
+                    let is_wrong = is_of_code && is_exact;
+                    return Ok(if is_wrong { Forecast::Rejected(reason) } else { Forecast::Unavailable(reason) });
                 }
             }
         }
         let unseen = 1.0 - times.iter().map(|slice| slice.share).sum::<f64>();
-        Ok(Forecast::Timed { speedup: whole_run::speedup(&times), unseen: unseen.max(0.0) })
+        Ok(Forecast::Timed { speedup: whole_run::speedup(&times), unseen: unseen.max(0.0), has_same_results })
     }
 
-    /// Holds the baseline against the captured code, in its results and in its time.
     fn check(&mut self, slices: &Slices, baseline: &[CompiledUnit]) -> Result<Check> {
         if let Some(known) = self.checks.get(&code_of(baseline)) {
             return Ok(known.clone());
         }
         let sampling = Sampling { offsets: ALIGNMENTS[..2].into(), least_pairs: 1, time: Duration::ZERO };
-        let mut objections = Vec::new();
+        let mut check = Check { objections: Vec::new(), wrong_ratio: None };
         let mut times = Vec::new();
         for (position, member) in slices.members.iter().enumerate() {
-            let outcome = self.compare(slices, position, [&[], baseline], true, &sampling)?;
-            objections.push(outcome.as_ref().err().cloned());
-            times.extend(outcome.ok().map(|series| SliceTimes {
-                region: member.region.0,
-                share: member.share,
-                series,
-            }));
-        }
-
-        let all: f64 = slices.members.iter().map(|member| member.share).sum();
-        let usable: f64 = times.iter().map(|slice| slice.share).sum();
-        let check = match objections.iter().flatten().next() {
-            Some(how) if usable <= LEAST_SEEN * all => {
-                Err(format!("on a slice, the program that was compiled again with no change {how}"))
+            match self.compare(slices, position, [&[], baseline], true, &sampling)? {
+                Ok(series) => {
+                    times.push(SliceTimes { region: member.region.0, share: member.share, series });
+                    check.objections.push(None);
+                }
+                Err(mishap) => check.objections.push(Some(mishap.how)),
             }
-            _ => match whole_run::speedup(&times) {
-                speedup if speedup.centre.abs() - speedup.spread > MAX_BASELINE_RATIO.ln() => Err(format!(
-                    "the program that was compiled again with no change takes {:.2} times as long as the captured one",
-                    1.0 / speedup.value()
-                )),
-                _ => Ok(objections),
-            },
-        };
+        }
+        if !times.is_empty() {
+            let speedup = whole_run::speedup(&times);
+            let is_too_far = speedup.centre.abs() - speedup.spread > MAX_BASELINE_RATIO.ln();
+            check.wrong_ratio = is_too_far.then(|| 1.0 / speedup.value());
+        }
         self.checks.insert(code_of(baseline), check.clone());
         Ok(check)
     }
 
-    /// The inner error completes a sentence that starts with "it".
     fn compare(
         &mut self,
         slices: &Slices,
@@ -146,16 +179,20 @@ impl Timer {
         sides: [&[CompiledUnit]; 2],
         is_exact: bool,
         sampling: &Sampling,
-    ) -> Result<Result<Vec<Series>, String>> {
+    ) -> Result<Result<Vec<Series>, Mishap>> {
+        let of_loader = |how: String| Err(Mishap { how, is_of_code: false });
+        let [baseline, variant] = sides.map(|units| bind(units, slices, &slices.members[position]));
+        if variant.is_empty() {
+            return Ok(of_loader("cannot be found in the captured one, which may be stripped of its symbols".into()));
+        }
         let started = match self.workers[position].take() {
             Some(worker) => Ok(worker),
             None => Worker::start_for_variants(&payloads::loader()?, &self.codelet, position, None),
         };
         let mut worker = match started {
             Ok(worker) => worker,
-            Err(fault) => return Ok(Err(describe(fault))),
+            Err(fault) => return Ok(of_loader(Mishap::from(fault).how)),
         };
-        let [baseline, variant] = sides.map(|units| bind(units, slices, &slices.members[position]));
         let order = Order::Compare(Comparison { baseline, variant, is_exact, sampling: sampling.clone() });
         let answer = worker.order(&order, PATIENCE);
 
@@ -165,17 +202,9 @@ impl Timer {
         }
         Ok(match answer {
             Ok(Finding::Passed(series)) => Ok(series),
-            Ok(Finding::Unplaceable(reason)) => Err(format!("cannot be linked: {reason}")),
-            Ok(Finding::Counted { .. }) => Err("answered out of turn".into()),
-            Ok(Finding::Rejected(fault)) | Err(fault) => Err(describe(fault)),
+            Ok(Finding::Unplaceable(reason)) => of_loader(format!("cannot be linked: {reason}")),
+            Ok(Finding::Counted { .. }) => of_loader("answered out of turn".into()),
+            Ok(Finding::Rejected(fault)) | Err(fault) => Err(fault.into()),
         })
-    }
-}
-
-fn describe(fault: Fault) -> String {
-    match fault {
-        Fault::Wrong(how) | Fault::NearMiss(how) | Fault::Strayed(how) | Fault::Crashed(how) => how,
-        Fault::Failed(reason) => format!("could not be replayed: {reason}"),
-        Fault::Late => "did not end".into(),
     }
 }

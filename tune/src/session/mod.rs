@@ -11,7 +11,7 @@ mod whole_run;
 use crate::compile::Compiler;
 use crate::executor::{Conditions, Executor};
 use crate::findings::{Findings, RegionFindings};
-use crate::forecast::Forecaster;
+use crate::forecast::{Forecast, Forecaster};
 use crate::journal::Journal;
 use crate::local::Local;
 use crate::rows::{self, DEFAULT_ID, Row};
@@ -262,7 +262,11 @@ impl Session {
 
     fn predict(&mut self, findings: &mut Findings, rows: &[Row]) -> Result<()> {
         // The slices cost a build and a run, which a search without a winner does not need.
-        let slices = if rows.is_empty() && !findings.has_winner() { Err(String::new()) } else { self.slices(findings) };
+        if rows.is_empty() && !findings.has_winner() {
+            findings.predict_winners(Forecast::unchanged());
+            return Ok(());
+        }
+        let slices = self.slices(findings);
         let (compiler, reuse) = (&self.compiler, self.settings.reuse);
         let forecaster = slices
             .as_ref()
@@ -273,7 +277,11 @@ impl Session {
         for row in rows {
             whole_run.predict_row(findings, row)?;
         }
-        whole_run.confirm_winners(findings)
+        whole_run.confirm_winners(findings)?;
+        match &self.application {
+            Some(application) if slices.is_ok() => slices::ensure_same_sources(application),
+            _ => Ok(()),
+        }
     }
 
     /// The error says why slices cannot speak for these findings. The regions' own times are worth having all the same.

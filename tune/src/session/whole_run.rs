@@ -7,7 +7,6 @@ use crate::hybrid::Tunings;
 use crate::rows::Row;
 use anyhow::Result;
 use cere_search::history::Status;
-use cere_search::speedup::Speedup;
 use std::collections::BTreeSet;
 
 const OTHER_LINES: &str = "these flags also change which lines of source are compiled. This speed-up leaves that out, as a hybrid \
@@ -52,8 +51,10 @@ impl WholeRun<'_> {
             let named: BTreeSet<_> = findings.regions.iter().filter_map(|region| region.id).collect();
             let change = Change::Flags { flags: &words, regions: self.has_named_regions.then_some(&named) };
             let forecast = self.forecast(&change, &what, is_exact)?;
-            if !needs_source {
-                self.note_other_lines(findings, &row.id);
+            let has_other_lines = !needs_source && self.note_other_lines(findings, &row.id);
+            if let (true, Forecast::Unavailable(reason)) = (has_other_lines, &forecast) {
+                // The regions' own times are of other code, so they cannot stand in.
+                return Ok(Forecast::Rejected(format!("it changes which lines are compiled, and {reason}")));
             }
             // flang lacks some of clang's flags, which a region's IR can still be compiled with.
             if needs_source || !matches!(forecast, Forecast::NotCompiled(_)) {
@@ -68,8 +69,9 @@ impl WholeRun<'_> {
         self.forecast(&Change::Regions(&tunings), &what, is_exact)
     }
 
-    fn note_other_lines(&self, findings: &mut Findings, id: &str) {
-        let Ok(forecaster) = &self.forecaster else { return };
+    /// Tells whether the last change has given any hot region other lines of source.
+    fn note_other_lines(&self, findings: &mut Findings, id: &str) -> bool {
+        let Ok(forecaster) = &self.forecaster else { return false };
         for region in &mut findings.regions {
             if region.id.is_some_and(|region| forecaster.regions_with_other_lines.contains(&region))
                 && let Some(variant) = region.variant_mut(id)
@@ -77,6 +79,7 @@ impl WholeRun<'_> {
                 variant.reason = Some(OTHER_LINES.into());
             }
         }
+        !forecaster.regions_with_other_lines.is_empty()
     }
 
     /// Times each winner alone and then all together, as `cere hybrid` would build them.
@@ -94,18 +97,17 @@ impl WholeRun<'_> {
             }
         }
 
-        let unchanged = Forecast::Timed { speedup: Speedup::default(), unseen: 0.0 };
         let mut together = if findings.has_winner() {
             self.forecast(&Change::Regions(&kept), "the winners together", is_exact)?
         } else {
-            unchanged.clone()
+            Forecast::unchanged()
         };
         if let Some(reason) = objection(&together, is_for_speed) {
             for region in findings.regions.iter_mut().filter(|region| region.selected) {
                 region.set_aside = Some(format!("together with the other winners, {reason}"));
                 region.selected = false;
             }
-            together = unchanged;
+            together = Forecast::unchanged();
         }
         findings.predict_winners(together);
         Ok(())

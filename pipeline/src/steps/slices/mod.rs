@@ -14,7 +14,7 @@ use crate::options::Reuse;
 use crate::payloads;
 use crate::records::{Profile, SliceMember, Slices};
 use crate::store::Origin;
-use anyhow::Result;
+use anyhow::{Result, bail};
 use cere_cluster::hot;
 use cere_cluster::steps::{StepRegion, Stratum};
 use cere_console::log::{self, Progress};
@@ -59,6 +59,7 @@ pub fn slices(context: &Context, application: &mut Application) -> Result<(Slice
         plan,
         units: Vec::new(),
         members: Vec::new(),
+        shares: BTreeMap::new(),
         failure: None,
         symbols: BTreeMap::new(),
     };
@@ -82,6 +83,15 @@ pub fn known(context: &Context) -> Result<Option<(Slices, Profile)>> {
     Ok(Slices::slot(context.store()).load()?.filter(holds).zip(profile::known(context)?))
 }
 
+/// Fails if a source has changed since the command began. Units that were compiled meanwhile may be of either version, so the
+/// slices that they are kept under are forgotten.
+pub fn ensure_same_sources(application: &Application) -> Result<()> {
+    let context = application.context();
+    let Some(change) = application.survey().first_change(&context.project) else { return Ok(()) };
+    Slices::slot(context.store()).remove()?;
+    bail!("{change} while the variants were timed, so their times may be of either version: run the command again")
+}
+
 fn capture(context: &Context, application: &mut Application, steps: &[StepRegion], slices: &mut Slices) -> Result<()> {
     slices.units = application.build_for_slices(&slices.plan)?;
     slices.units.retain(|unit| !unit.facts.regions.is_empty());
@@ -91,6 +101,10 @@ fn capture(context: &Context, application: &mut Application, steps: &[StepRegion
     let activity = format!("Capturing {}", log::count(planned.len(), "slice"));
     let run = application.run(&run_plan(context, steps, &planned), context.store().scratch()?, LOG_NAME, &activity)?;
     let shares = shares::of_strata(&run.of_rank(context.rank), steps, &planned)?;
+
+    for (&(region, _), share) in planned.iter().zip(&shares) {
+        *slices.shares.entry(steps[region].region).or_default() += share;
+    }
 
     let _progress = Progress::start(LOG_NAME, "Compressing the slices");
     let scratch = context.store().scratch()?;

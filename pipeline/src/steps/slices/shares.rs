@@ -41,12 +41,13 @@ pub fn of_strata(processes: &[&Process], steps: &[StepRegion], planned: &[Planne
         .collect())
 }
 
-/// Gives the share of each stratum that has no slice to the nearest one of its region that has.
+/// Gives the share of each stratum that has no slice to a neighbour in its region that has. A slice says nothing of a
+/// part of the run that is further away, so that part stays unseen.
 pub fn handed_to_captured(shares: &[f64], regions: &[usize], is_captured: impl Fn(usize) -> bool) -> Vec<f64> {
     let mut handed = vec![0.0; shares.len()];
     for (stratum, share) in shares.iter().enumerate() {
-        let candidates = (0..shares.len()).filter(|&other| regions[other] == regions[stratum] && is_captured(other));
-        if let Some(nearest) = candidates.min_by_key(|other| other.abs_diff(stratum)) {
+        let can_stand_for_it = |&other: &usize| regions.get(other) == Some(&regions[stratum]) && is_captured(other);
+        if let Some(nearest) = [stratum, stratum.saturating_sub(1), stratum + 1].into_iter().find(can_stand_for_it) {
             handed[nearest] += share;
         }
     }
@@ -62,5 +63,6 @@ mod tests {
         let handed =
             handed_to_captured(&[1.0, 2.0, 4.0, 8.0, 16.0], &[0, 0, 0, 0, 1], |stratum| [0, 3].contains(&stratum));
         assert_eq!(handed, [3.0, 0.0, 0.0, 12.0, 0.0]);
+        assert_eq!(handed_to_captured(&[1.0, 2.0, 4.0], &[0; 3], |stratum| stratum == 0), [3.0, 0.0, 0.0]);
     }
 }
