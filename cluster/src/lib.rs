@@ -12,7 +12,7 @@
 //! | [`pairs`] | How far is the replay's time from the application's, and how sure is that? |
 //! | [`fit`] | Is that close enough for the region to match? |
 //! | [`select`] | Which of the matching regions stand for the run? |
-//! | [`steps`] | Which stretches of the run should a change be timed on? |
+//! | [`slice_steps`] | Which stretches of the run should a change be timed on? |
 #![forbid(unsafe_code)]
 
 pub mod fit;
@@ -22,7 +22,7 @@ pub mod pairs;
 pub mod sampling;
 pub mod select;
 pub mod sight;
-pub mod steps;
+pub mod slice_steps;
 pub mod teams;
 
 #[cfg(test)]

@@ -85,7 +85,8 @@ pub fn replay(arguments: &Replay, options: Options, json: bool) -> Result<ExitCo
         replay::run_with_tools(&context, &codelet, &arguments.for_codelet(), &arguments.counters, &library)?;
     drop(progress);
     let is_whole_region = arguments.invocation.is_none();
-    if replay::is_far_from_trace(&context, region, &counted.report)? && is_whole_region {
+    replay::warn_of_other_work(&context, region, &counted.report)?;
+    if is_whole_region && replay::is_far_from_trace(&context, region, &counted.report)? {
         counted.report.predicted_cycles = None;
         log::warn(LOG_NAME, "there is no prediction, since the replayed times are too far from the traced ones");
     }

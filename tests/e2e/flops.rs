@@ -268,6 +268,7 @@ fn each_mpi_rank_writes_its_own_file_and_a_batch_script_is_no_rank() {
 
     // Open MPI and Slurm give the rank in other variables.
     sandbox.ok("OMPI_COMM_WORLD_RANK=5 cere flops true && cat cere-flops.5.txt");
+    sandbox.ok("OMPI_COMM_WORLD_RANK=5 cere flops --json -o /dev/stdout true | grep -q '\"rank\":5'");
     sandbox.ok("SLURM_PROCID=6 SLURM_STEP_NUM_TASKS=8 cere flops true && cat cere-flops.6.txt");
 
     // Slurm numbers a batch script too, but that is not one of several tasks.

@@ -233,6 +233,8 @@ fn a_replay_of_other_work_than_was_traced_predicts_nothing() {
     let replayed = sandbox.json(&format!("cere replay --json --region {region}"));
     assert_verified(&replayed);
     assert!(replayed["predicted_cycles"].is_null(), "{replayed:#}");
+    sandbox.fails(&format!("cere export --region {region} -o codelet"), 1, &["far from the region's traced time"]);
+    sandbox.ok(&format!("test ! -e codelet && cere export --region {region} --invocation 1 -o codelet"));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use cere_console::log;
 use cere_dumps_format::replay::Report;
 use cere_pipeline::system::files;
-use cere_search::predict::{Covered, Run};
+use cere_search::from_regions::{Covered, Run};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

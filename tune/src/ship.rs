@@ -13,7 +13,7 @@ use cere_dumps_format::region::Kind;
 use cere_pipeline::catalogue::Catalogue;
 use cere_pipeline::steps::{shares, slices, trace};
 use cere_pipeline::{Application, Context, Reuse};
-use cere_search::predict::{Gain, Run};
+use cere_search::from_regions::{Gain, Run};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -1,7 +1,7 @@
 //! The slices of the run, and all that it takes to run them with units that are compiled again.
 
 use crate::store::{Origin, RecordName, Slot, Store};
-use cere_cluster::steps::StepRegion;
+use cere_cluster::slice_steps::StepRegion;
 use cere_dumps_format::plan::SliceBuild;
 use cere_dumps_format::slice::{Command, UnitFacts};
 use cere_dumps_format::{RegionId, record};
@@ -18,7 +18,7 @@ record!(StepChoice, b"CERESTPS", "choice of steps");
 
 impl StepChoice {
     pub fn slot(store: &Store) -> Slot<Self> {
-        store.slot(RecordName::Steps)
+        store.slot(RecordName::SliceSteps)
     }
 }
 

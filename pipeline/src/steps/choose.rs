@@ -11,7 +11,7 @@ use crate::store::Origin;
 use crate::system::machine::TSC_HZ;
 use anyhow::Result;
 use cere_cluster::hot::{self, Candidate};
-use cere_cluster::steps::{self, Counted};
+use cere_cluster::slice_steps::{self, Counted};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::journal::Count;
 use cere_dumps_format::plan::{MAX_REGIONS, RunPlan, Task};
@@ -45,7 +45,7 @@ pub fn choose(
     let census = Census::take(context, application, &candidates)?;
     let described = candidates.iter().map(|&region| (region, census.describe(context, region))).collect();
     let chosen = hot::choose(&profile.stacks, &described, sampled_cycles(profile), min_share);
-    census.choose_steps(context, profile)?;
+    census.choose_and_save_slice_steps(context, profile)?;
 
     let refuse = |&region: &RegionId| {
         let (reason, invocations) = match census.refusals.get(&region) {
@@ -66,7 +66,7 @@ pub fn choose(
 }
 
 /// Chooses the regions of the slices' steps, by the census of [`choose`] if there has been one.
-pub fn steps(context: &Context, application: &mut impl BuildAndRun, profile: &Profile) -> Result<StepChoice> {
+pub fn slice_steps(context: &Context, application: &mut impl BuildAndRun, profile: &Profile) -> Result<StepChoice> {
     if let Some(known) = StepChoice::slot(context.store()).load()?
         && context.can_reuse(&known.origin, context.basis_of_all_ranks())
     {
@@ -74,7 +74,7 @@ pub fn steps(context: &Context, application: &mut impl BuildAndRun, profile: &Pr
     }
     let shares = hot::inclusive_shares(&profile.stacks);
     let candidates = candidates(context, profile, &shares, hot::MIN_SHARE);
-    Census::take(context, application, &candidates)?.choose_steps(context, profile)
+    Census::take(context, application, &candidates)?.choose_and_save_slice_steps(context, profile)
 }
 
 /// The processor time that the profile's shares are shares of.
@@ -149,7 +149,7 @@ impl Census {
         Ok(census)
     }
 
-    fn choose_steps(&self, context: &Context, profile: &Profile) -> Result<StepChoice> {
+    fn choose_and_save_slice_steps(&self, context: &Context, profile: &Profile) -> Result<StepChoice> {
         let mut counted = BTreeMap::new();
         for (&region, &in_busiest_thread) in &self.in_busiest_thread {
             let mut candidate = self.describe(context, region);
@@ -157,7 +157,7 @@ impl Census {
             let is_called = candidate.kind == Kind::Function && profile.called.contains(&region);
             counted.insert(region, Counted { candidate, is_called, in_busiest_thread });
         }
-        let regions = steps::choose(&profile.stacks, &counted, sampled_cycles(profile));
+        let regions = slice_steps::choose(&profile.stacks, &counted, sampled_cycles(profile));
         let choice = StepChoice { origin: Origin::here(context.basis_of_all_ranks()), regions };
         StepChoice::slot(context.store()).save(&choice)?;
         Ok(choice)

@@ -3,6 +3,7 @@
 use super::codelet::Assembled;
 use super::findings::{self, Topic};
 use crate::context::Context;
+use crate::records::Trace;
 use crate::system::machine::TSC_HZ;
 use crate::system::shell;
 use crate::wrapper::linking;
@@ -89,13 +90,25 @@ fn is_other_work(a: Cycles, b: Cycles) -> bool {
     a.max(b).float() > OTHER_WORK * a.min(b).float()
 }
 
-/// A dump is verified against the run that captured it, which may have given that invocation other work than the traced run.
-/// Warns of such invocations, and returns whether the prediction as a whole is that far from the region's traced time.
-pub fn is_far_from_trace(context: &Context, region: RegionId, report: &Report) -> Result<bool> {
-    let Some(trace) = findings::kept_trace(context, region)?.map(|timed| timed.value) else { return Ok(false) };
+/// Returns the trace that `report` can be judged by. Once a region has matched, its replay needs no such judge.
+fn comparable_trace(context: &Context, region: RegionId, report: &Report) -> Result<Option<Trace>> {
     if !report.verified || !is_as_configured(report) || findings::is_known_to_match(context, region)? {
-        return Ok(false);
+        return Ok(None);
     }
+    Ok(findings::kept_trace(context, region)?.map(|timed| timed.value))
+}
+
+/// Returns whether the prediction is so far from the region's traced time that the dumps must hold other work.
+pub fn is_far_from_trace(context: &Context, region: RegionId, report: &Report) -> Result<bool> {
+    let Some(trace) = comparable_trace(context, region, report)? else { return Ok(false) };
+    let is_long = |predicted: Cycles| predicted.max(trace.total).float() > SETTLED_SECONDS * *TSC_HZ as f64;
+    Ok(report.predicted_cycles.is_some_and(|predicted| is_other_work(predicted, trace.total) && is_long(predicted)))
+}
+
+/// Warns of each invocation that does other work than it did in the trace. That can happen to a verified dump, since
+/// it is verified against the run that captured it.
+pub fn warn_of_other_work(context: &Context, region: RegionId, report: &Report) -> Result<()> {
+    let Some(trace) = comparable_trace(context, region, report)? else { return Ok(()) };
     for member in trace.clusters.iter().flat_map(|cluster| cluster.spare.into_iter().chain([cluster.representative])) {
         let Some(replayed) = report.invocations.iter().find(|one| one.invocation == member.invocation) else {
             continue;
@@ -112,6 +125,5 @@ pub fn is_far_from_trace(context: &Context, region: RegionId, report: &Report) -
             );
         }
     }
-    let is_long = |predicted: Cycles| predicted.max(trace.total).float() > SETTLED_SECONDS * *TSC_HZ as f64;
-    Ok(report.predicted_cycles.is_some_and(|predicted| is_other_work(predicted, trace.total) && is_long(predicted)))
+    Ok(())
 }

@@ -27,7 +27,7 @@ pub struct Evidence<'a> {
     pub region: RegionId,
     pub trace: &'a Trace,
     pub captures: &'a Captures,
-    /// The percentage of its invocations that do input or output, if that is enough to count.
+    /// The percentage of its invocations that communicate through MPI, if that is enough to count.
     pub occasional_mpi: Option<f64>,
     /// A region that has [`representatives`] must have been measured.
     pub measured: Option<&'a Measured>,

@@ -6,21 +6,21 @@
 //! - [`speedup`] turns paired times into a speed-up with its interval.
 //! - [`history`] holds what has been tried, and pools the trials of each machine code.
 //! - [`search`], [`smallest`] and [`list`] each read a history and say what to try next.
-//! - [`whole_run`] says what the times of slices mean for the whole application. Where there are none, [`predict`] works
+//! - [`from_slices`] says what the times of slices mean for the whole application. Where there are none, [`from_regions`] works
 //!   that out from the regions' speed-ups.
 #![forbid(unsafe_code)]
 
 pub mod flags;
+pub mod from_regions;
+pub mod from_slices;
 pub mod fusion;
 pub mod history;
 pub mod knobs;
 pub mod list;
 mod model;
 mod old_passes;
-pub mod predict;
 pub mod search;
 pub mod smallest;
 pub mod speedup;
 #[cfg(test)]
 mod testing;
-pub mod whole_run;

@@ -7,12 +7,12 @@
 
 mod binding;
 mod change;
+mod coverage;
 mod prediction;
-mod sight;
 mod timing;
 
 pub use change::Change;
-pub use prediction::{Basis, Forecast, Prediction};
+pub use prediction::{Forecast, Prediction, PredictionSource};
 
 use crate::LOG_NAME;
 use crate::compile::{CompiledUnit, Compiler, UnitJob};
@@ -24,7 +24,7 @@ use cere_dumps_format::plan::{Hybrid, Role, SliceBuild};
 use cere_pipeline::records::{Profile, SliceUnit, Slices};
 use cere_pipeline::store::Folder;
 use cere_pipeline::{Context, Reuse};
-use sight::Sight;
+use coverage::SliceCoverage;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use timing::Timer;
@@ -62,8 +62,8 @@ impl<'a> Forecaster<'a> {
             let failure = self.slices.failure.as_deref().unwrap_or_default();
             return Ok(Forecast::Unavailable(format!("no slice could be captured: {failure}")));
         }
-        let sight = Sight { slices: self.slices, stacks: &self.stacks, change };
-        if let Some(reason) = sight.objection(&|_| true) {
+        let coverage = SliceCoverage { slices: self.slices, stacks: &self.stacks, change };
+        if let Some(reason) = coverage.objection(&|_| true) {
             return Ok(Forecast::Unavailable(reason));
         }
         let _progress = Progress::start(LOG_NAME, format_args!("Timing {what} on slices of the run"));
@@ -106,7 +106,7 @@ impl<'a> Forecaster<'a> {
                 )));
             }
         }
-        self.timer.time(self.context, sight, [&baseline, &variant], is_exact)
+        self.timer.time(self.context, coverage, [&baseline, &variant], is_exact)
     }
 
     /// Compiles the units side by side. The inner error names one that does not compile, and says why.

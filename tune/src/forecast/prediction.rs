@@ -39,14 +39,14 @@ pub struct Prediction {
     pub interval: Option<[f64; 2]>,
     /// The percentage of the run that no slice stands for, and that is taken to keep its time.
     pub unseen: Option<f64>,
-    pub basis: Option<Basis>,
+    pub basis: Option<PredictionSource>,
     /// Why there is no speed-up, why it is not from slices, or why it may not hold.
     pub reason: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Basis {
+pub enum PredictionSource {
     Slices,
     /// The regions' own speed-ups were added up. That leaves out what a change does to the code around it.
     Regions,
@@ -60,11 +60,11 @@ impl Prediction {
                 speedup: Some(rounded(speedup.value())),
                 interval: Some(speedup.interval().map(rounded)),
                 unseen: Some(rounded(100.0 * unseen)),
-                basis: Some(Basis::Slices),
+                basis: Some(PredictionSource::Slices),
                 reason: (!has_same_results).then(|| OTHER_RESULTS.into()),
             },
             Forecast::Unavailable(reason) => {
-                let basis = by_regions.map(|_| Basis::Regions);
+                let basis = by_regions.map(|_| PredictionSource::Regions);
                 Self { speedup: by_regions.map(rounded), basis, reason: Some(reason), ..Self::default() }
             }
             Forecast::NotCompiled(reason) | Forecast::Rejected(reason) => {

@@ -1,8 +1,8 @@
 //! Has one worker for each slice verify and time a baseline and a variant.
 
 use super::binding::bind;
+use super::coverage::SliceCoverage;
 use super::prediction::Forecast;
-use super::sight::Sight;
 use crate::compile::CompiledUnit;
 use crate::local::{ALIGNMENTS, MAX_RESIDENT_BYTES};
 use anyhow::Result;
@@ -12,7 +12,7 @@ use cere_pipeline::records::Slices;
 use cere_pipeline::store::{Folder, Store};
 use cere_pipeline::{Context, Reuse, payloads};
 use cere_replay_protocol::{Comparison, Fault, Finding, Order, Sampling, Series, Worker};
-use cere_search::whole_run::{self, SliceTimes};
+use cere_search::from_slices::{self, SliceTimes};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -49,12 +49,12 @@ impl Check {
         self.objections[position].is_none()
     }
 
-    fn why_unavailable(&self, sight: Sight) -> Option<String> {
+    fn why_unavailable(&self, coverage: SliceCoverage) -> Option<String> {
         const BASELINE: &str = "the program that was compiled again with no change";
         if let Some(ratio) = self.wrong_ratio {
             return Some(format!("{BASELINE} takes {ratio:.2} times as long as the captured one"));
         }
-        let too_little = sight.objection(&|position| self.is_usable(position))?;
+        let too_little = coverage.objection(&|position| self.is_usable(position))?;
         let how = self.objections.iter().flatten().next();
         Some(how.map_or(too_little, |how| format!("on a slice, {BASELINE} {how}")))
     }
@@ -93,19 +93,20 @@ impl Timer {
     pub fn time(
         &mut self,
         context: &Context,
-        sight: Sight,
+        coverage: SliceCoverage,
         [baseline, variant]: [&[CompiledUnit]; 2],
         is_exact: bool,
     ) -> Result<Forecast> {
         if code_of(baseline) == code_of(variant) {
             return Ok(Forecast::unchanged());
         }
-        let key = format!("slices {} {} {} {}", sight.slices.identity, code_of(baseline), code_of(variant), is_exact);
+        let key =
+            format!("slices {} {} {} {}", coverage.slices.identity, code_of(baseline), code_of(variant), is_exact);
         let path = self.kept.join(format!("{:016x}", digest(key.as_bytes())));
         if let Some(known) = Forecast::load(&path).ok().filter(|_| self.reuse.is_allowed()) {
             return Ok(known);
         }
-        let forecast = self.measure(context, sight, [baseline, variant], is_exact)?;
+        let forecast = self.measure(context, coverage, [baseline, variant], is_exact)?;
         if let Forecast::Timed { .. } = forecast {
             forecast.save(&path)?;
         }
@@ -115,13 +116,13 @@ impl Timer {
     fn measure(
         &mut self,
         context: &Context,
-        sight: Sight,
+        coverage: SliceCoverage,
         sides: [&[CompiledUnit]; 2],
         is_exact: bool,
     ) -> Result<Forecast> {
-        let slices = sight.slices;
+        let slices = coverage.slices;
         let check = self.check(slices, sides[0])?;
-        if let Some(reason) = check.why_unavailable(sight) {
+        if let Some(reason) = check.why_unavailable(coverage) {
             return Ok(Forecast::Unavailable(reason));
         }
         let sampling = Sampling { offsets: ALIGNMENTS.into(), least_pairs: PAIRS, time: Duration::ZERO };
@@ -144,7 +145,7 @@ impl Timer {
             }
         }
         let unseen = 1.0 - times.iter().map(|slice| slice.share).sum::<f64>();
-        Ok(Forecast::Timed { speedup: whole_run::speedup(&times), unseen: unseen.max(0.0), has_same_results })
+        Ok(Forecast::Timed { speedup: from_slices::speedup(&times), unseen: unseen.max(0.0), has_same_results })
     }
 
     fn check(&mut self, slices: &Slices, baseline: &[CompiledUnit]) -> Result<Check> {
@@ -164,7 +165,7 @@ impl Timer {
             }
         }
         if !times.is_empty() {
-            let speedup = whole_run::speedup(&times);
+            let speedup = from_slices::speedup(&times);
             let is_too_far = speedup.centre.abs() - speedup.spread > MAX_BASELINE_RATIO.ln();
             check.wrong_ratio = is_too_far.then(|| 1.0 / speedup.value());
         }

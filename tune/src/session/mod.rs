@@ -123,7 +123,7 @@ impl Session {
     pub fn try_rows(self, rows: &[Row], pairs: u64) -> Result<Findings> {
         self.warn_of_skipped_passes(rows);
         let cells: Vec<_> = rows.iter().map(|row| &row.cells).collect();
-        self.work_on_each_region(rows, |session, turn| {
+        self.try_regions_and_predict(rows, |session, turn| {
             let next = |history: &[Entry], _| list::next(&cells, pairs, history);
             let history = session.run_trials(turn, &format!("list {pairs}"), next)?;
             turn.findings.list_variants(rows, &history);
@@ -135,7 +135,7 @@ impl Session {
     pub fn search(self, goal: Goal, seconds: f64) -> Result<Findings> {
         let usable = self.targets.iter().filter(|target| target.subject.is_ok());
         let mut budget = Budget::new(seconds, usable.map(|target| target.share).sum());
-        self.work_on_each_region(&[], |session, turn| {
+        self.try_regions_and_predict(&[], |session, turn| {
             let seconds = budget.allot(turn.share);
             let history = match goal {
                 Goal::Fastest { strategy, seed } => session.find_fastest(turn, strategy, seed, seconds)?,
@@ -222,9 +222,9 @@ impl Session {
         Sizes { subject, conditions: &self.conditions, compiler: &self.compiler }
     }
 
-    /// Has `work` fill in each region's findings, and saves them all. A region that fails stops only itself, if there are
-    /// others. `rows` are those of a flags file.
-    fn work_on_each_region(
+    /// Has `work` fill in each region's findings, predicts the whole run, and saves both. A region that fails stops
+    /// only itself, if there are others. `rows` are those of a flags file.
+    fn try_regions_and_predict(
         mut self,
         rows: &[Row],
         mut work: impl FnMut(&Self, &mut Turn) -> Result<()>,

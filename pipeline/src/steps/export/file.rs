@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::payloads;
 use crate::steps::codelet::{self, Assembled};
 use crate::steps::{objects, replay};
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::extras::{Extras, StandIn};
 use cere_dumps_format::replay::Report;
@@ -40,7 +40,17 @@ pub fn export(
     if !report.verified {
         return Ok(Exported::NotVerified(Box::new(report)));
     }
-    replay::is_far_from_trace(context, region, &report)?;
+    replay::warn_of_other_work(context, region, &report)?;
+    if only.is_none() && replay::is_far_from_trace(context, region, &report)? {
+        // One repetition may have been disturbed, so a full replay decides.
+        let report = replay::run(&codelet.path, &[])?;
+        ensure!(
+            !replay::is_far_from_trace(context, region, &report)?,
+            "the codelet would predict a time that is far from the region's traced time, so it is not written. Run \
+             `cere check-matching --region {}` first, or export one invocation with --invocation",
+            report.region
+        );
+    }
     Ok(Exported::Written(install(context, &codelet, None, output)?))
 }
 

@@ -16,7 +16,7 @@ use crate::records::{Profile, SliceMember, Slices};
 use crate::store::Origin;
 use anyhow::{Result, bail};
 use cere_cluster::hot;
-use cere_cluster::steps::{StepRegion, Stratum};
+use cere_cluster::slice_steps::{StepRegion, Stratum};
 use cere_console::log::{self, Progress};
 use cere_dumps_format::Invocation;
 use cere_dumps_format::codelet::{self, Member};
@@ -47,7 +47,7 @@ pub fn slices(context: &Context, application: &mut Application) -> Result<(Slice
     slot.remove()?;
     let profile = profile::profile(context, application, Reuse::Allowed)?;
 
-    let steps = choose::steps(context, application, &profile)?.regions;
+    let steps = choose::slice_steps(context, application, &profile)?.regions;
     let plan = SliceBuild {
         steps: steps.iter().map(|step| step.region).collect(),
         hot: hot::inclusive_shares(&profile.stacks).into_keys().collect(),

@@ -3,7 +3,7 @@
 use super::Planned;
 use crate::application::processes::{self, Process};
 use anyhow::Result;
-use cere_cluster::steps::StepRegion;
+use cere_cluster::slice_steps::StepRegion;
 use cere_dumps_format::journal::Timing;
 
 /// Returns the share of the run that lies in the steps of each stratum.

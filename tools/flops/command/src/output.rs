@@ -45,5 +45,9 @@ pub fn publish(document: &Document, output: Option<&Path>, with_breakdown: bool,
 
 /// A device, a pipe or a link such as `/dev/stderr` must be written to, and not replaced.
 fn is_stream(path: &Path) -> bool {
-    path.is_symlink() || path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
+    path.is_symlink() || is_device_or_pipe(path)
+}
+
+pub fn is_device_or_pipe(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| !file.is_file() && !file.is_dir())
 }

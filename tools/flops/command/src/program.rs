@@ -69,11 +69,14 @@ fn rank_from_environment() -> Option<u32> {
     if is_one_of_several_tasks { number("SLURM_PROCID") } else { None }
 }
 
-/// A rank always writes to a file of its own, since the ranks share their standard output.
+/// A rank writes to a file of its own, since the ranks share their standard output. A device or a pipe keeps its name.
 fn output_path(arguments: &Arguments, rank: Option<u32>, json: bool) -> Option<PathBuf> {
     let Some(rank) = rank else { return arguments.output.clone() };
     let default = Path::new(if json { "cere-flops.json" } else { "cere-flops.txt" });
     let path = arguments.output.as_deref().unwrap_or(default);
+    if output::is_device_or_pipe(path) {
+        return Some(path.into());
+    }
     let mut extension = OsString::from(rank.to_string());
     if let Some(own_extension) = path.extension() {
         extension.push(".");

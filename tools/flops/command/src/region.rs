@@ -75,7 +75,8 @@ fn count_on_machine(codelet: &WeightedCodelet) -> Result<Report> {
         let run = cere_flops::count(&command, options)?;
         ensure!(
             run.end == End::Exited(0),
-            "the replay failed while it was counted. Check with `cere replay --region {}` that it works alone",
+            "{} replays alone, but not while it is counted, as happens to a region that reads, writes or asks for the \
+             time. Put markers around it, and count the program with `cere flops --markers`",
             codelet.subject.region
         );
         runs.push((run.report, cluster_size));

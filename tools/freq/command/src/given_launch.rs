@@ -43,7 +43,7 @@ pub fn count(arguments: &Arguments, compiler: &Compiler, shape: Shape, settings:
         if is_optimised {
             report
                 .notes
-                .push("The IR is optimised, so its lines have no counts: give the source, or IR from -O0.".into());
+                .push("the IR is optimised, so its lines have no counts: give the source, or IR from -O0".into());
         }
         reports.push(report);
     }

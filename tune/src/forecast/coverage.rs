@@ -2,7 +2,7 @@
 
 use super::change::Change;
 use cere_cluster::hot::Stack;
-use cere_cluster::steps::step_position;
+use cere_cluster::slice_steps::step_position;
 use cere_dumps_format::RegionId;
 use cere_pipeline::records::Slices;
 use std::collections::BTreeSet;
@@ -11,14 +11,14 @@ use std::collections::BTreeSet;
 const LEAST_SEEN: f64 = 0.5;
 
 #[derive(Clone, Copy)]
-pub struct Sight<'a> {
+pub struct SliceCoverage<'a> {
     pub slices: &'a Slices,
     /// The profile that the slices were chosen by.
     pub stacks: &'a [Stack],
     pub change: &'a Change<'a>,
 }
 
-impl Sight<'_> {
+impl SliceCoverage<'_> {
     /// Says so if the usable slices see too little. They are known by their positions.
     pub fn objection(self, is_usable: &dyn Fn(usize) -> bool) -> Option<String> {
         let seen = match self.change {
