@@ -188,9 +188,9 @@ impl Capturer {
         self.folder.create(&format!("{target}.capture")).map_err(not_saved)?;
         self.folder.save(&format!("{target}.exchanges"), &Exchanges(record.exchanges)).map_err(not_saved)?;
         // A record that ends early may do, because a clock can also be read live.
-        match self.read_capture(target, child.let_go()) {
-            Err(Failure::SystemCall(number)) => Err(record.stopped_by.unwrap_or(Failure::SystemCall(number))),
-            outcome => outcome,
+        match (self.read_capture(target, child.let_go()), record.stopped_by) {
+            (Err(Failure::SystemCall(_) | Failure::NotRepeatable(_)), Some(cause)) => Err(cause),
+            (outcome, _) => outcome,
         }
     }
 

@@ -84,7 +84,7 @@ fn a_replay_that_strays_is_stopped_and_called_wrong() {
     ];
     let sandboxes = cases.map(|(misdeed, _)| {
         let sandbox = Sandbox::with_program("turns_bad.c", misdeed);
-        sandbox.ok("cere replay --norun --region turns_bad.c:15");
+        sandbox.ok(&format!("cere replay --norun --region {}", sandbox.place("turns_bad.c", "turning")));
         sandbox
     });
     // The region behaves while it is captured, and turns bad once enough time has passed.
@@ -92,8 +92,9 @@ fn a_replay_that_strays_is_stopped_and_called_wrong() {
     for (sandbox, (_, complaint)) in sandboxes.iter().zip(cases) {
         let expected = [complaint, "\"verified\":false", "\"predicted_cycles\":null"];
         sandbox.fails(".cere/replays/*.codelet --json", 4, &expected);
-        sandbox.fails("cere replay --region turns_bad.c:15", 4, &[complaint]);
-        sandbox.fails("cere export --region turns_bad.c:15 -o codelet", 4, &[complaint]);
+        let region = sandbox.place("turns_bad.c", "turning");
+        sandbox.fails(&format!("cere replay --region {region}"), 4, &[complaint]);
+        sandbox.fails(&format!("cere export --region {region} -o codelet"), 4, &[complaint]);
         assert!(!sandbox.path("escaped").exists());
         assert!(!sandbox.path("codelet").exists());
     }

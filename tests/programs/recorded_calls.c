@@ -46,7 +46,7 @@ int main(void) {
     }
     sigprocmask(SIG_SETMASK, &before, &after);
     sum += sigismember(&after, SIGSYS);
-    for (int i = 0; i < 3; i++) // REGION mismatch a signal handler ran
+    for (int i = 0; i < 3; i++) // REGION refused a signal handler ran
       sum += write(unread[1], "x", 1) + write(1, "-", 1);
     stack_t stack;
     for (int i = 0; i < 3; i++) // REGION any 3

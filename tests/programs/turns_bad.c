@@ -4,17 +4,29 @@
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
+#include <x86intrin.h>
 
 static char pages[64][4096];
 long result;
 
+// A clock's readings would be replayed from the record, so this uses the cycle counter.
+static unsigned long cycle_in_three_seconds(void) {
+  struct timespec before, after;
+  unsigned long first_cycle = __rdtsc();
+  clock_gettime(CLOCK_MONOTONIC, &before);
+  usleep(50000);
+  clock_gettime(CLOCK_MONOTONIC, &after);
+  double seconds = after.tv_sec - before.tv_sec + (after.tv_nsec - before.tv_nsec) / 1e9;
+  return __rdtsc() + (__rdtsc() - first_cycle) * 3 / seconds;
+}
+
 int main(int count, char **words) {
-  time_t deadline = time(0) + 3;
+  unsigned long deadline = cycle_in_three_seconds();
   char misdeed = words[count - 1][0];
   memset(pages, 1, sizeof pages);
-  for (int i = 0; i < 10; i++) { // REGION
+  for (int i = 0; i < 10; i++) { // REGION turning
     result += i;
-    if (time(0) < deadline) continue;
+    if (__rdtsc() < deadline) continue;
     if (misdeed == 'f') syscall(SYS_creat, "escaped", 0600);
     if (misdeed == 's') syscall(SYS_socket, AF_UNIX, SOCK_STREAM, 0);
     if (misdeed == 'p') result += *(volatile char *)pages[40] - 1;

@@ -95,7 +95,8 @@ fn judge_times(unjudged: Verdict, evidence: &Evidence, measured: &Measured, max_
     let outlining = evidence.plain.and_then(|plain| compare_with_plain(evidence, plain, real, found.quiet_share));
     let fit = Fit {
         error: error(predicted, real),
-        noise: measured.paired.then(|| hundredths(found.noise)),
+        // The noise is a bound, so it is rounded up.
+        noise: measured.paired.then(|| (found.noise * 100.0).ceil() / 100.0),
         outlining: outlining.as_ref().map_or(0.0, Outlining::least_change),
     };
     let warmup = measured.states[found.state];

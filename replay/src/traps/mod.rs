@@ -291,6 +291,10 @@ impl Traps {
             let is_recorded = thread == 0 && self.dump.snapshot.holds(context.instruction());
             let recorded = if is_recorded { self.outside.recorded_reading(number, arguments) } else { None };
             recorded.unwrap_or(live)
+        } else if self.recorded.is_none()
+            && let Some(result) = heaps::serve(self.memory, number, arguments)
+        {
+            result
         } else if exchanges::is_known(number, arguments) {
             let started = clock();
             let exchange = self.outside.exchange(number, arguments)?;
@@ -304,7 +308,7 @@ impl Traps {
         } else if let Some(recorded) = &mut self.recorded {
             recorded.repeat_next(thread, number, arguments, self.memory)?
         } else {
-            heaps::serve(self.memory, number, arguments).ok_or_else(|| calls::unexpected(number, arguments))?
+            return Err(calls::unexpected(number, arguments));
         };
         self.add_delay(thread, self.cost as i64);
         context.return_from_call(result);

@@ -42,13 +42,13 @@ __attribute__((noinline)) static void step(unsigned *on_stack) {
   for (int round = 0; round < 40; round++) // REGION rounds
     for (int i = 0; i < 512; i++)
 #ifdef __SSE4_1__
-      keys[i] += keys[i] >> 3;
+      keys[i] += *(volatile unsigned *)&keys[i] >> 3;
 #else
       keys[i] = keys[i] + keys[i] / 8;
 #endif
   qsort(keys, 512, sizeof *keys, last_order = order);
   try {
-    check(keys[has_begun]);
+    check(seed / 256 + has_begun);
   } catch (const std::exception &) {
     last_message = "caught";
   }

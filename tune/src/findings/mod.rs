@@ -22,6 +22,8 @@ use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+pub(crate) const OTHER_THREADS: &str = "the application has another number of threads";
+
 /// The fields are those of the JSON.
 #[derive(Serialize)]
 pub struct Findings {
@@ -85,6 +87,7 @@ impl Findings {
     }
 
     pub(crate) fn predict_winners(&mut self, forecast: Forecast) {
+        let forecast = if self.has_other_threads() { Forecast::Unavailable(OTHER_THREADS.into()) } else { forecast };
         self.prediction = Prediction::of(forecast, self.speedup_by_regions(None));
         self.predicted_speedup = self.prediction.speedup;
     }

@@ -294,7 +294,7 @@ impl Session {
             return Err("the sources do not have the edit of the IR".into());
         }
         if findings.has_other_threads() {
-            return Err("the application has another number of threads".into());
+            return Err(crate::findings::OTHER_THREADS.into());
         }
         let context = application.context().clone();
         let (slices, profile) = slices::slices(&context, application).map_err(|error| format!("{error:#}"))?;
