@@ -8,7 +8,9 @@
 //! - A build gets one alignment of its code, and not the average of those that were timed.
 
 use crate::speedup::{Series, Speedup};
-use cere_statistics::{errors_for_95_percent, median};
+use cere_statistics::median;
+use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::statistics::Statistics;
 
 /// The timed pairs of one slice.
 pub struct SliceTimes {
@@ -24,8 +26,11 @@ fn log_ratio<'a>(pairs: impl IntoIterator<Item = &'a Series>) -> f64 {
     median(pairs.into_iter().flatten().map(|(baseline, variant)| (variant.float() / baseline.float()).ln()))
 }
 
-fn mean(values: &[f64]) -> f64 {
-    values.iter().sum::<f64>() / values.len() as f64
+/// An estimate of a variance, with its degrees of freedom.
+#[derive(Clone, Copy)]
+struct Variance {
+    value: f64,
+    freedom: usize,
 }
 
 /// There must be at least one slice, and at least two alignments.
@@ -36,26 +41,39 @@ pub fn speedup(slices: &[SliceTimes]) -> Speedup {
     };
     let time = time_with(&|slice| log_ratio(&slice.series));
 
-    // The scatter of the times is a part of how far the alignments disagree.
+    // The scatter of the times is a part of how far the alignments disagree. The interval is for one further
+    // alignment, so it has that one's variance and the variance of the mean of ours.
     let alignments = slices[0].series.len();
     let at_alignment = |alignment: usize| time_with(&|slice| log_ratio([&slice.series[alignment]])).ln();
-    let by_alignment: Vec<_> = (0..alignments).map(at_alignment).collect();
-    let centre = mean(&by_alignment);
-    let count = alignments as f64;
-    let alignment_variance = by_alignment.iter().map(|value| (value - centre).powi(2)).sum::<f64>() / (count - 1.0);
+    let among_alignments = (0..alignments).map(at_alignment).variance();
+    let of_alignment = Variance { value: among_alignments * (1.0 + 1.0 / alignments as f64), freedom: alignments - 1 };
 
     let weights = slices.iter().map(|slice| slice.share * log_ratio(&slice.series).exp() / time);
-    let sampling_variance = variance_between(slices) * weights.map(|weight| weight * weight).sum::<f64>();
-    let error = (alignment_variance * (1.0 + 1.0 / count) + sampling_variance).sqrt();
-    Speedup { centre: -time.ln(), spread: errors_for_95_percent(count + slices.len() as f64 - 1.0) * error }
+    let mut of_sampling = variance_between(slices);
+    of_sampling.value *= weights.map(|weight| weight * weight).sum::<f64>();
+    Speedup { centre: -time.ln(), spread: half_width(&[of_alignment, of_sampling]) }
 }
 
 /// Estimates how much the logarithm of a slice's ratio varies within the part of the run that it stands for.
-fn variance_between(slices: &[SliceTimes]) -> f64 {
+fn variance_between(slices: &[SliceTimes]) -> Variance {
     let neighbours = slices.windows(2).filter(|pair| pair[0].region == pair[1].region);
     let halved_square = |pair: &[SliceTimes]| (log_ratio(&pair[0].series) - log_ratio(&pair[1].series)).powi(2) / 2.0;
     let estimates: Vec<_> = neighbours.map(halved_square).collect();
-    if estimates.is_empty() { 0.0 } else { mean(&estimates) }
+    let freedom = estimates.len();
+    Variance { value: if freedom == 0 { 0.0 } else { estimates.mean() }, freedom }
+}
+
+/// Returns half the width of the 95% interval of a sum of independent errors. Their variances come from few values, so
+/// this takes Student's t, with the degrees of freedom that Welch and Satterthwaite give for such a sum.
+fn half_width(parts: &[Variance]) -> f64 {
+    let total: f64 = parts.iter().map(|part| part.value).sum();
+    if total == 0.0 {
+        return 0.0;
+    }
+    let present = parts.iter().filter(|part| part.value > 0.0);
+    let freedom = 1.0 / present.map(|part| (part.value / total).powi(2) / part.freedom as f64).sum::<f64>();
+    let student = StudentsT::new(0.0, 1.0, freedom).expect("a variance above zero has a degree of freedom");
+    student.inverse_cdf(0.975) * total.sqrt()
 }
 
 #[cfg(test)]
@@ -75,6 +93,14 @@ mod tests {
         assert_near(whole.value(), 1.0 / (0.25 + 0.5 + 0.25));
         assert_near(speedup(&[slice(1, 0.9, [100; 2])]).value(), 1.0 / 0.19);
         assert_eq!(whole.spread, 0.0);
+    }
+
+    #[test]
+    fn a_width_is_students_for_the_degrees_of_freedom_that_its_parts_have_together() {
+        let part = |value, freedom| Variance { value, freedom };
+        // Tables give 3.182 for three degrees of freedom, and 2.447 for six.
+        assert!((half_width(&[part(4.0, 3), part(0.0, 0)]) - 2.0 * 3.182).abs() < 0.01);
+        assert!((half_width(&[part(2.0, 3), part(2.0, 3)]) - 2.0 * 2.447).abs() < 0.01);
     }
 
     #[test]

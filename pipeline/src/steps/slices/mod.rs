@@ -16,7 +16,7 @@ use crate::records::{Profile, SliceMember, Slices};
 use crate::store::Origin;
 use anyhow::{Result, bail};
 use cere_cluster::hot;
-use cere_cluster::slice_steps::{StepRegion, Stratum};
+use cere_cluster::slice_steps::StepRegion;
 use cere_console::log::{self, Progress};
 use cere_dumps_format::Invocation;
 use cere_dumps_format::codelet::{self, Member};
@@ -26,6 +26,7 @@ use cere_dumps_format::region::Kind;
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::slice::SliceTarget;
 use cere_dumps_format::store::Store as Blocks;
+use shares::Planned;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -34,9 +35,6 @@ use std::time::UNIX_EPOCH;
 
 const LOG_NAME: &str = "Slices";
 const TIMEOUT_SECONDS: u64 = 30;
-
-/// A stratum of the region at this position in the run's plan.
-type Planned = (usize, Stratum);
 
 /// Gives the slices, and the profile that they were chosen by. That costs one build and one run after an `extract`.
 pub fn slices(context: &Context, application: &mut Application) -> Result<(Slices, Profile)> {

@@ -1,10 +1,12 @@
 //! Works out how much of the run each slice stands for.
 
-use super::Planned;
 use crate::application::processes::{self, Process};
 use anyhow::Result;
-use cere_cluster::slice_steps::StepRegion;
+use cere_cluster::slice_steps::{StepRegion, Stratum};
 use cere_dumps_format::journal::Timing;
+
+/// A stratum of the region at this position in the run's plan.
+pub type Planned = (usize, Stratum);
 
 /// Returns the share of the run that lies in the steps of each stratum.
 pub fn of_strata(processes: &[&Process], steps: &[StepRegion], planned: &[Planned]) -> Result<Vec<f64>> {
