@@ -86,7 +86,9 @@ pub enum Command {
     #[command(name = CAPTURE_COMMAND, hide = true)]
     CaptureProcess(by_hand::Process),
     /// Count the floating-point operations that the processor executes, in any program
+    #[cfg(feature = "side-tools")]
     Flops(cere_flops_command::Arguments),
+    #[cfg(feature = "side-tools")]
     #[command(flatten)]
     Counters(cere_count_command::Command),
     /// Link cerec, cerec++, ceref and the bf commands into a folder, for use by hand
@@ -95,8 +97,10 @@ pub enum Command {
         folder: PathBuf,
     },
     /// Count how often each block and line of a CUDA kernel runs, without running it
+    #[cfg(feature = "side-tools")]
     Freq(Box<cere_freq_command::Arguments>),
     /// Build with each technique of branch fusion, and compare the code's size
+    #[cfg(feature = "side-tools")]
     Size(cere_fuse_command::Arguments),
     /// Say what is done, what is stale, and what takes up space
     Status,

@@ -50,12 +50,16 @@ pub fn run(Cli { command, json, rank }: Cli) -> Result<ExitCode> {
         Command::Check(arguments) => check::check(&arguments, options, json),
         Command::IoChecker(arguments) => io_checker::io_checker(&arguments, options, json),
         Command::CaptureProcess(process) => by_hand::capture(process),
+        #[cfg(feature = "side-tools")]
         Command::Flops(arguments) => {
             cere_flops_command::run(&arguments, options, json, Some(cere_count_command::flops_in_ir))
         }
+        #[cfg(feature = "side-tools")]
         Command::Counters(command) => cere_count_command::run(command, options, json),
         Command::Wrappers { folder } => done(configure::wrappers(&folder, json)),
+        #[cfg(feature = "side-tools")]
         Command::Freq(arguments) => cere_freq_command::run(&arguments, json),
+        #[cfg(feature = "side-tools")]
         Command::Size(arguments) => done(cere_fuse_command::run(&arguments, json)),
         Command::Status => done(status::status(json)),
         Command::Clean(arguments) => done(status::clean(&arguments, json)),

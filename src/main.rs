@@ -15,10 +15,14 @@ use clap::Parser;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    cere_pipeline::payloads::set_other_names(cere_count_command::names());
-    if let Some(code) =
-        cere_count_command::run_by_name(wrapper::EXTENSIONS).or_else(|| cere_pipeline::run_by_name_with(wrapper::run))
+    #[cfg(feature = "side-tools")]
     {
+        cere_pipeline::payloads::set_other_names(cere_count_command::names());
+        if let Some(code) = cere_count_command::run_by_name(wrapper::EXTENSIONS) {
+            return code;
+        }
+    }
+    if let Some(code) = cere_pipeline::run_by_name_with(wrapper::run) {
         return code;
     }
     dispatch::run(cli::Cli::parse()).unwrap_or_else(|error| {

@@ -112,7 +112,10 @@ fn slowdown(text: &str) -> Result<f64, &'static str> {
 
 /// Finds the compiler for variants, and gives it the pass that a side tool brings.
 pub fn variant_compiler() -> Result<Compiler> {
-    Compiler::find()?.with_fusion(&cere_fuse_command::PLUGIN)
+    let compiler = Compiler::find()?;
+    #[cfg(feature = "side-tools")]
+    let compiler = compiler.with_fusion(&cere_fuse_command::PLUGIN)?;
+    Ok(compiler)
 }
 
 pub fn flag(arguments: &Flag, options: Options, json: bool) -> Result<()> {

@@ -18,7 +18,10 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 
 /// What the side tools add to every call of a compiler.
-pub const EXTENSIONS: &[Extension] = &[cere_fuse_command::extend_compilation];
+pub const EXTENSIONS: &[Extension] = &[
+    #[cfg(feature = "side-tools")]
+    cere_fuse_command::extend_compilation,
+];
 
 /// Acts as the wrapper of `driver`. It ends this process or replaces it, and so returns only with an error.
 pub fn run(driver: Driver, arguments: Vec<OsString>) -> Result<Infallible> {
