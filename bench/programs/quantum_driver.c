@@ -1,5 +1,5 @@
 // Simulates the quantum part of Shor's algorithm with libquantum, for a fixed number and base.
-#include <quantum.h>
+#include "quantum.h"
 #include <stdio.h>
 
 enum { NUMBER = 323, BASE = 5 };

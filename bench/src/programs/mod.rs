@@ -84,7 +84,7 @@ pub static FOR_TRANSFER: [Program; 2] = [
             folder.write("driver.c", include_str!("../../programs/quantum_driver.c"))?;
             folder.run("./configure CC=cerec --without-lapack")
         },
-        build: "cerec -O2 -fopenmp -I. driver.c classic.c complex.c decoherence.c error.c expn.c gates.c matrix.c measure.c \
+        build: "cerec -O2 -fopenmp driver.c classic.c complex.c decoherence.c error.c expn.c gates.c matrix.c measure.c \
                 oaddn.c objcode.c omuln.c qec.c qft.c qureg.c -o driver -lm",
         clean: "rm -f driver",
         run: "OMP_NUM_THREADS=2 ./driver",
