@@ -13,7 +13,7 @@ use cere_process::{Access, Addr, ForeignMemory, Span, heap};
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The first steps are not timed, until this part of them has run. They put the caches, the branch predictor and the clock rate
+/// The first steps are not timed, as long as they are within this part of the slice's time. They put the caches, the branch predictor and the clock rate
 /// into the state that the program itself keeps them in.
 const LEAD_IN: f64 = 0.25;
 /// The list of thunks has room for this many pairs.
@@ -23,6 +23,8 @@ pub struct Steps {
     memory: ForeignMemory,
     log: Span,
     thunks: Addr,
+    /// How many of the first steps are not timed. Every run of the slice must leave out the same ones.
+    lead_in: usize,
 }
 
 impl Steps {
@@ -40,7 +42,7 @@ impl Steps {
         let thunks = heap::pages((MAX_THUNKS as u64 + 1) * size_of::<[Addr; 2]>() as u64).map_err(failed)?.start;
         HOOK_STATE.log_end.store(log.end.0, Relaxed);
         HOOK_STATE.thunks.store(thunks.0, Relaxed);
-        Ok(Self { memory, log, thunks })
+        Ok(Self { memory, log, thunks, lead_in: 0 })
     }
 
     /// This must precede each run of the slice.
@@ -66,14 +68,32 @@ impl Steps {
         Addr(HOOK_STATE.frame.load(Relaxed)) + HOOK_FRAME_BYTES
     }
 
+    /// Lists the steps of the last run. Each has its cycles, and whether it is of the region that the slice started with.
+    fn logged(&self) -> impl Iterator<Item = (i64, bool)> {
+        let field = |entry: Span, offset: usize| self.memory.word(entry.start + offset as u64);
+        let own_region = field(self.log, offset_of!(LoggedStep, region));
+        self.log.pieces(size_of::<LoggedStep>() as u64).map(move |entry| {
+            let is_own = field(entry, offset_of!(LoggedStep, region)) == own_region;
+            (field(entry, offset_of!(LoggedStep, cycles)) as i64, is_own)
+        })
+    }
+
+    /// Chooses the lead-in by the times of the last run. A long step among short ones is never part of it, since that
+    /// step is most of what the slice stands for.
+    pub fn choose_lead_in(&mut self) {
+        let own_total: i64 = self.logged().filter(|&(_, is_own)| is_own).map(|(cycles, _)| cycles).sum();
+        let mut own_so_far = 0;
+        let is_beyond = |(cycles, is_own): (i64, bool)| {
+            own_so_far += if is_own { cycles } else { 0 };
+            own_so_far as f64 > LEAD_IN * own_total as f64
+        };
+        let lead_in = self.logged().position(is_beyond);
+        self.lead_in = lead_in.unwrap_or(0);
+    }
+
     /// Returns the time of the last run in the steps of the region that it started with, after the lead-in.
     pub fn own_time(&self) -> Cycles {
-        let field = |entry: Span, offset: usize| self.memory.word(entry.start + offset as u64);
-        let entries = self.log.pieces(size_of::<LoggedStep>() as u64);
-        let own_region = field(self.log, offset_of!(LoggedStep, region));
-        let own = entries.filter(|&entry| field(entry, offset_of!(LoggedStep, region)) == own_region);
-        let times: Vec<_> = own.map(|entry| field(entry, offset_of!(LoggedStep, cycles)) as i64).collect();
-        let lead_in = ((times.len() as f64 * LEAD_IN).ceil() as usize).min(times.len() - 1);
-        Cycles(times[lead_in..].iter().sum::<i64>().max(1) as u64)
+        let timed = self.logged().skip(self.lead_in).filter(|&(_, is_own)| is_own);
+        Cycles(timed.map(|(cycles, _)| cycles).sum::<i64>().max(1) as u64)
     }
 }

@@ -71,6 +71,9 @@ impl<'a> SliceBench<'a> {
         }
         self.reference = Reference::take(&self.replay.space, freed_blocks)?;
         self.run_for_comparison(&captured, POISONS[1])?;
+        if let Some(steps) = &mut self.replay.steps {
+            steps.choose_lead_in();
+        }
         self.reference.learn_padding(&self.replay.space)
     }
 

@@ -2,13 +2,45 @@
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
+/// A longer name loses its template arguments, which can run to thousands of characters.
+const MAX_SHORT_NAME: usize = 60;
+
 /// Returns the name to show in a message or a table.
 ///
 /// A C++ symbol loses its parameters and return type, as in `Matrix::multiply`. A symbol of flang's is written with its
 /// scopes, so `_QMsolverPrelax` becomes `solver::relax`. Any other name is returned as it is.
 pub fn short_name(symbol: &str) -> String {
     let options = DemangleOptions::new().no_params().no_return_type().hide_expression_literal_types();
-    demangle_cpp(symbol, &options).or_else(|| demangle_flang(symbol)).unwrap_or_else(|| symbol.into())
+    match demangle_cpp(symbol, &options) {
+        Some(name) if name.len() > MAX_SHORT_NAME => without_template_arguments(&name),
+        Some(name) => name,
+        None => demangle_flang(symbol).unwrap_or_else(|| symbol.into()),
+    }
+}
+
+/// Writes `<…>` for each outermost list of template arguments.
+fn without_template_arguments(name: &str) -> String {
+    let mut short = String::new();
+    let mut lists = 0;
+    // An argument that is an expression stands in parentheses, and a `<` or a `>` in there is an operator.
+    let mut parentheses = 0;
+    for letter in name.chars() {
+        let is_operator = lists == 0 && ["operator", "operator<"].iter().any(|end| short.ends_with(end));
+        match letter {
+            '<' if parentheses == 0 && !is_operator => lists += 1,
+            _ if lists == 0 => short.push(letter),
+            '(' => parentheses += 1,
+            ')' => parentheses -= 1,
+            '>' if parentheses == 0 => {
+                lists -= 1;
+                if lists == 0 {
+                    short.push_str("<…>");
+                }
+            }
+            _ => {}
+        }
+    }
+    short
 }
 
 /// Returns the whole declaration of a C++ symbol, which tells overloads apart, as in `Matrix::multiply(int) const`.
@@ -50,6 +82,14 @@ mod tests {
         assert_eq!(short_name("_ZNK6Matrix8multiplyEi"), "Matrix::multiply");
         assert_eq!(full_name("_ZNK6Matrix8multiplyEi"), "Matrix::multiply(int) const");
         assert_eq!(short_name("_Z5scaleIfLi3EEvPT_"), "scale<float, 3>");
+    }
+
+    #[test]
+    fn a_long_name_loses_its_template_arguments_and_keeps_its_operators() {
+        let kernel = "_ZN5Eigen8internal11gebp_kernelIddlNS0_16blas_data_mapperIdlLi0ELi0ELi1EEELi4ELi4ELb0ELb0EEclEv";
+        assert_eq!(short_name(kernel), "Eigen::internal::gebp_kernel<…>::operator()");
+        assert_eq!(without_template_arguments("Grid<Cell<int> >::operator<< <bool>"), "Grid<…>::operator<< <…>");
+        assert_eq!(without_template_arguments("Grid<(1>2), int>::operator->"), "Grid<…>::operator->");
     }
 
     #[test]

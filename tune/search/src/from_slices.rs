@@ -21,6 +21,12 @@ pub struct SliceTimes {
     pub series: Vec<Series>,
 }
 
+impl SliceTimes {
+    pub fn speedup(&self) -> f64 {
+        (-log_ratio(&self.series)).exp()
+    }
+}
+
 /// Returns the logarithm of the variant's time over the baseline's.
 fn log_ratio<'a>(pairs: impl IntoIterator<Item = &'a Series>) -> f64 {
     median(pairs.into_iter().flatten().map(|(baseline, variant)| (variant.float() / baseline.float()).ln()))

@@ -12,6 +12,7 @@ pub enum Forecast {
         unseen: f64,
         /// Whether every slice left the very memory that the application did. Only a tolerance lets it be otherwise.
         has_same_results: bool,
+        slices: Vec<SliceSpeedup>,
     },
     /// A unit does not compile with the change, for this reason.
     NotCompiled(String),
@@ -22,10 +23,20 @@ pub enum Forecast {
 }
 cere_dumps_format::record!(Forecast, b"CEREFCST", "forecast");
 
+/// What a change does to one slice. The fields are those of the JSON.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SliceSpeedup {
+    /// The region whose steps it times.
+    pub region: String,
+    /// The percentage of the run that it stands for.
+    pub coverage: f64,
+    pub speedup: f64,
+}
+
 impl Forecast {
     /// The forecast for a change that leaves the machine code as it is.
     pub fn unchanged() -> Self {
-        Self::Timed { speedup: Speedup::default(), unseen: 0.0, has_same_results: true }
+        Self::Timed { speedup: Speedup::default(), unseen: 0.0, has_same_results: true, slices: Vec::new() }
     }
 }
 
@@ -42,6 +53,7 @@ pub struct Prediction {
     pub basis: Option<PredictionSource>,
     /// Why there is no speed-up, why it is not from slices, or why it may not hold.
     pub reason: Option<String>,
+    pub slices: Vec<SliceSpeedup>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -56,7 +68,8 @@ impl Prediction {
     /// `by_regions` is what the regions' own speed-ups add up to, if they are known. It serves where slices do not.
     pub fn of(forecast: Forecast, by_regions: Option<f64>) -> Self {
         match forecast {
-            Forecast::Timed { speedup, unseen, has_same_results } => Self {
+            Forecast::Timed { speedup, unseen, has_same_results, slices } => Self {
+                slices,
                 speedup: Some(rounded(speedup.value())),
                 interval: Some(speedup.interval().map(rounded)),
                 unseen: Some(rounded(100.0 * unseen)),

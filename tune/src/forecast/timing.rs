@@ -2,10 +2,12 @@
 
 use super::binding::bind;
 use super::coverage::SliceCoverage;
-use super::prediction::Forecast;
+use super::prediction::{Forecast, SliceSpeedup};
 use crate::compile::CompiledUnit;
 use crate::local::{ALIGNMENTS, MAX_RESIDENT_BYTES};
+use crate::rounded;
 use anyhow::Result;
+use cere_dumps_format::RegionId;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::region::digest;
 use cere_pipeline::records::Slices;
@@ -17,8 +19,6 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// A slice takes this many pairs of runs at each alignment.
-const PAIRS: u64 = 2;
 /// The worker ends a run that hangs by itself, so this only guards against a worker that has stopped.
 const PATIENCE: Duration = Duration::from_secs(600);
 /// The baseline is the captured source under the captured flags. If its time is this far from the captured code's, it has not
@@ -125,7 +125,7 @@ impl Timer {
         if let Some(reason) = check.why_unavailable(coverage) {
             return Ok(Forecast::Unavailable(reason));
         }
-        let sampling = Sampling { offsets: ALIGNMENTS.into(), least_pairs: PAIRS, time: Duration::ZERO };
+        let sampling = Sampling { offsets: ALIGNMENTS.into(), least_pairs: 1, time: Duration::ZERO };
         let mut times = Vec::new();
         let mut has_same_results = true;
         for (position, member) in slices.members.iter().enumerate().filter(|&(position, _)| check.is_usable(position)) {
@@ -145,7 +145,13 @@ impl Timer {
             }
         }
         let unseen = 1.0 - times.iter().map(|slice| slice.share).sum::<f64>();
-        Ok(Forecast::Timed { speedup: from_slices::speedup(&times), unseen: unseen.max(0.0), has_same_results })
+        let describe = |slice: &SliceTimes| SliceSpeedup {
+            region: context.name(RegionId(slice.region)).into(),
+            coverage: rounded(100.0 * slice.share),
+            speedup: rounded(slice.speedup()),
+        };
+        let slices = times.iter().map(describe).collect();
+        Ok(Forecast::Timed { speedup: from_slices::speedup(&times), unseen: unseen.max(0.0), has_same_results, slices })
     }
 
     fn check(&mut self, slices: &Slices, baseline: &[CompiledUnit]) -> Result<Check> {

@@ -6,8 +6,8 @@
 //! warm-up state, and then let the application go on. The two times of such a pair have met the same machine.
 //!
 //! A region matches only when its error and its noise together are within the limit. While the noise leaves that open, the
-//! region takes more pairs: first from spare samples in the same run, and from further runs only if it has too few
-//! invocations for that.
+//! region takes more pairs: first from spare samples in the same run, and from further runs only if a run is too short
+//! for that.
 
 mod plan;
 mod region;

@@ -81,6 +81,7 @@ impl Plan {
             if region.measured.states.is_empty() {
                 region.measured.states = if tries_all { states.to_vec() } else { vec![states[0]] };
             }
+            region.planned_pairs += pairs.iter().sum::<usize>();
             plan.add_region(context, position, region, trace, &pairs)?;
         }
         Ok(plan)

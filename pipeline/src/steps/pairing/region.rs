@@ -13,6 +13,8 @@ pub struct RegionUnderTest {
     pub id: RegionId,
     codelet: Assembled,
     pub measured: Measured,
+    /// How many pairs the runs so far were to give it.
+    pub(super) planned_pairs: usize,
 }
 
 /// The application's side of one pair.
@@ -25,7 +27,7 @@ pub(super) struct InApplication {
 
 impl RegionUnderTest {
     pub fn new(id: RegionId, codelet: Assembled, representatives: Vec<Representative>) -> Self {
-        Self { id, codelet, measured: Measured::without_pairs(representatives) }
+        Self { id, codelet, measured: Measured::without_pairs(representatives), planned_pairs: 0 }
     }
 
     /// Whether the noise of the pairs so far leaves open that the region matches.
@@ -35,6 +37,13 @@ impl RegionUnderTest {
         }
         let found = estimate(&self.measured.clusters);
         Fit { error: error_of_ratio(found.ratio), noise: Some(found.noise), outlining: 0.0 }.is_undecided(max_error)
+    }
+
+    /// Whether it has under half of its planned pairs. The application must recover from each pause before the next, so
+    /// a short run has room for only a few.
+    pub(super) fn lacks_pairs(&self) -> bool {
+        let pairs: usize = self.measured.clusters.iter().map(|cluster| cluster.pairs.len()).sum();
+        2 * pairs < self.planned_pairs
     }
 
     /// Does `action` unless the region has already failed, and notes the fault if it does now.

@@ -62,11 +62,12 @@ pub fn pair(
     Ok(())
 }
 
-/// The undecided regions that one run has too few invocations for, unless they would add little to the others.
+/// The undecided regions that one run has too few invocations or too little time for, unless they would add little to the others.
 fn worth_another_run(regions: &[RegionUnderTest], traces: &Traces, max_error: f64) -> BTreeSet<RegionId> {
     let verified = || regions.iter().filter(|region| region.measured.fault.is_none());
     let needs_runs = |region: &&RegionUnderTest| {
-        traces[&region.id].invocations() < FEW_INVOCATIONS && region.is_undecided(max_error)
+        let is_run_too_short = traces[&region.id].invocations() < FEW_INVOCATIONS || region.lacks_pairs();
+        is_run_too_short && region.is_undecided(max_error)
     };
     let all: BTreeSet<_> = verified().map(|region| region.id).collect();
     let wanted: BTreeSet<_> = verified().filter(needs_runs).map(|region| region.id).collect();
