@@ -1,6 +1,7 @@
 //! Where the plain application's time goes, by samples of its stack.
 
 use crate::store::{Origin, RecordName, Slot, Store};
+use crate::system::machine::TSC_HZ;
 use cere_cluster::hot::Stack;
 use cere_dumps_format::envelope::{Record, decode};
 use cere_dumps_format::{Cycles, Problem, RegionId};
@@ -40,6 +41,11 @@ impl Record for Profile {
 impl Profile {
     pub fn slot(store: &Store) -> Slot<Self> {
         store.slot(RecordName::Profile)
+    }
+
+    /// The processor time that the stacks' shares are shares of.
+    pub fn sampled_cycles(&self) -> f64 {
+        self.milliseconds as f64 * *TSC_HZ as f64 / 1e3
     }
 
     /// The part of the run that a trace of that rank covers. Without MPI, that is all of it.

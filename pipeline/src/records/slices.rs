@@ -60,6 +60,8 @@ pub struct SliceMember {
     pub region: RegionId,
     /// The share of the run that it stands for.
     pub share: f64,
+    /// The relative standard error of that share. The slices of one region have it in common.
+    pub share_error: f64,
     /// The memory that its dump restores.
     pub bytes: u64,
     /// The path of each executable or library in its process, and the address of that one's first byte.

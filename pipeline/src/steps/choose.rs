@@ -8,7 +8,6 @@ use crate::context::Context;
 use crate::options::Reuse;
 use crate::records::{Choice, Profile, Refusal, Refusals, Refused, StepChoice};
 use crate::store::Origin;
-use crate::system::machine::TSC_HZ;
 use anyhow::Result;
 use cere_cluster::hot::{self, Candidate};
 use cere_cluster::slice_steps::{self, Counted};
@@ -44,7 +43,7 @@ pub fn choose(
     let candidates = candidates(context, profile, &shares, min_share);
     let census = Census::take(context, application, &candidates)?;
     let described = candidates.iter().map(|&region| (region, census.describe(context, region))).collect();
-    let chosen = hot::choose(&profile.stacks, &described, sampled_cycles(profile), min_share);
+    let chosen = hot::choose(&profile.stacks, &described, profile.sampled_cycles(), min_share);
     census.choose_and_save_slice_steps(context, profile)?;
 
     let refuse = |&region: &RegionId| {
@@ -75,11 +74,6 @@ pub fn slice_steps(context: &Context, application: &mut impl BuildAndRun, profil
     let shares = hot::inclusive_shares(&profile.stacks);
     let candidates = candidates(context, profile, &shares, hot::MIN_SHARE);
     Census::take(context, application, &candidates)?.choose_and_save_slice_steps(context, profile)
-}
-
-/// The processor time that the profile's shares are shares of.
-fn sampled_cycles(profile: &Profile) -> f64 {
-    profile.milliseconds as f64 * *TSC_HZ as f64 / 1e3
 }
 
 /// The hot loops, and the hot functions but for those that hold no hot loop and were inlined: a probe in each small
@@ -157,7 +151,7 @@ impl Census {
             let is_called = candidate.kind == Kind::Function && profile.called.contains(&region);
             counted.insert(region, Counted { candidate, is_called, in_busiest_thread });
         }
-        let regions = slice_steps::choose(&profile.stacks, &counted, sampled_cycles(profile));
+        let regions = slice_steps::choose(&profile.stacks, &counted, profile.sampled_cycles());
         let choice = StepChoice { origin: Origin::here(context.basis_of_all_ranks()), regions };
         StepChoice::slot(context.store()).save(&choice)?;
         Ok(choice)

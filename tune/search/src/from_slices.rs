@@ -1,10 +1,11 @@
 //! Turns the times of slices into a speed-up of the whole run, and its interval.
 //!
 //! Each slice stands for a share of the run, which the change speeds up as much as it does the slice. What no slice stands for is
-//! taken to stay as it is. Three things make that uncertain, and all go into the interval:
+//! taken to stay as it is. Four things make that uncertain, and all go into the interval:
 //!
 //! - The times scatter.
 //! - A slice is only a sample of its share. Neighbouring slices of one region show how much such samples differ.
+//! - A region's share of the run differs from one run to the next.
 //! - A build gets one alignment of its code, and not the average of those that were timed.
 
 use crate::speedup::{Series, Speedup};
@@ -17,6 +18,8 @@ pub struct SliceTimes {
     /// Slices of one region have the same number here, and come in the order of the run.
     pub region: u64,
     pub share: f64,
+    /// The relative standard error of the share. The slices of one region have it in common.
+    pub share_error: f64,
     /// There is one series for each alignment.
     pub series: Vec<Series>,
 }
@@ -57,7 +60,16 @@ pub fn speedup(slices: &[SliceTimes]) -> Speedup {
     let weights = slices.iter().map(|slice| slice.share * log_ratio(&slice.series).exp() / time);
     let mut of_sampling = variance_between(slices);
     of_sampling.value *= weights.map(|weight| weight * weight).sum::<f64>();
-    Speedup { centre: -time.ln(), spread: half_width(&[of_alignment, of_sampling]) }
+    Speedup { centre: -time.ln(), spread: half_width(&[of_alignment, of_sampling, variance_of_shares(slices, time)]) }
+}
+
+/// A region's share matters as far as the change does something else to that region than to the whole run, whose time
+/// it multiplies by `time`.
+fn variance_of_shares(slices: &[SliceTimes], time: f64) -> Variance {
+    let effect = |slice: &SliceTimes| slice.share * slice.share_error * (log_ratio(&slice.series).exp() / time - 1.0);
+    let regions = slices.chunk_by(|one, next| one.region == next.region);
+    let effects: Vec<f64> = regions.map(|region| region.iter().map(effect).sum()).collect();
+    Variance { value: effects.iter().map(|effect| effect * effect).sum(), freedom: effects.len() }
 }
 
 /// Estimates how much the logarithm of a slice's ratio varies within the part of the run that it stands for.
@@ -90,7 +102,12 @@ mod tests {
 
     /// The baseline always takes 1000 cycles, and the variant takes one of `cycles` at each alignment.
     fn slice(region: u64, share: f64, cycles: [u64; 2]) -> SliceTimes {
-        SliceTimes { region, share, series: cycles.map(|cycles| vec![(Cycles(1000), Cycles(cycles))]).into() }
+        SliceTimes {
+            region,
+            share,
+            share_error: 0.0,
+            series: cycles.map(|cycles| vec![(Cycles(1000), Cycles(cycles))]).into(),
+        }
     }
 
     #[test]
@@ -107,6 +124,18 @@ mod tests {
         // Tables give 3.182 for three degrees of freedom, and 2.447 for six.
         assert!((half_width(&[part(4.0, 3), part(0.0, 0)]) - 2.0 * 3.182).abs() < 0.01);
         assert!((half_width(&[part(2.0, 3), part(2.0, 3)]) - 2.0 * 2.447).abs() < 0.01);
+    }
+
+    #[test]
+    fn uncertain_shares_widen_the_interval_only_where_regions_gain_unequally() {
+        let spread = |cycles: [u64; 2]| {
+            let uncertain =
+                |region: usize| SliceTimes { share_error: 0.1, ..slice(region as u64, 0.5, [cycles[region]; 2]) };
+            speedup(&[uncertain(0), uncertain(1)]).spread
+        };
+        assert_near(spread([500, 500]), 0.0);
+        // Each region's error moves the time by 2.5%, and Student's t for two degrees of freedom is 4.303.
+        assert!((spread([500, 1500]) - 4.303 * 0.025 * 2f64.sqrt()).abs() < 1e-3);
     }
 
     #[test]

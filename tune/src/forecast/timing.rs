@@ -10,7 +10,7 @@ use anyhow::Result;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::region::digest;
-use cere_pipeline::records::Slices;
+use cere_pipeline::records::{SliceMember, Slices};
 use cere_pipeline::store::{Folder, Store};
 use cere_pipeline::{Context, Reuse, payloads};
 use cere_replay_protocol::{Comparison, Fault, Finding, Order, Sampling, Series, Worker};
@@ -80,6 +80,10 @@ impl From<Fault> for Mishap {
     }
 }
 
+fn times_of(member: &SliceMember, series: Vec<Series>) -> SliceTimes {
+    SliceTimes { region: member.region.0, share: member.share, share_error: member.share_error, series }
+}
+
 fn code_of(units: &[CompiledUnit]) -> u64 {
     digest(&units.iter().flat_map(|unit| digest(&unit.object).to_le_bytes()).collect::<Vec<_>>())
 }
@@ -135,7 +139,7 @@ impl Timer {
                 outcome = self.compare(slices, position, sides, false, &sampling)?;
             }
             match outcome {
-                Ok(series) => times.push(SliceTimes { region: member.region.0, share: member.share, series }),
+                Ok(series) => times.push(times_of(member, series)),
                 Err(Mishap { how, is_of_code }) => {
                     let reason = format!("on a slice that starts in {} it {how}", context.label(member.region));
                     // Numbers within a tolerance may rightly lead to other output, which the record cannot follow.
@@ -164,7 +168,7 @@ impl Timer {
         for (position, member) in slices.members.iter().enumerate() {
             match self.compare(slices, position, [&[], baseline], true, &sampling)? {
                 Ok(series) => {
-                    times.push(SliceTimes { region: member.region.0, share: member.share, series });
+                    times.push(times_of(member, series));
                     check.objections.push(None);
                 }
                 Err(mishap) => check.objections.push(Some(mishap.how)),

@@ -26,7 +26,7 @@ use cere_dumps_format::region::Kind;
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::slice::SliceTarget;
 use cere_dumps_format::store::Store as Blocks;
-use shares::Planned;
+use shares::{Planned, Shares};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -66,7 +66,8 @@ pub fn slices(context: &Context, application: &mut Application) -> Result<(Slice
     } else if steps.is_empty() {
         slices.failure = Some("no hot function or loop runs often, and for between a microsecond and 50 ms".into());
     } else {
-        capture(context, application, &steps, &mut slices)?;
+        let busy_part = (profile.sampled_cycles() / profile.app_cycles.float()).min(1.0);
+        capture(context, application, &steps, busy_part, &mut slices)?;
     }
     slot.save(&slices)?;
     Ok((slices, profile))
@@ -90,7 +91,13 @@ pub fn ensure_same_sources(application: &Application) -> Result<()> {
     bail!("{change} while the variants were timed, so their times may be of either version: run the command again")
 }
 
-fn capture(context: &Context, application: &mut Application, steps: &[StepRegion], slices: &mut Slices) -> Result<()> {
+fn capture(
+    context: &Context,
+    application: &mut Application,
+    steps: &[StepRegion],
+    busy_part: f64,
+    slices: &mut Slices,
+) -> Result<()> {
     slices.units = application.build_for_slices(&slices.plan)?;
     slices.units.retain(|unit| !unit.facts.regions.is_empty());
 
@@ -98,7 +105,7 @@ fn capture(context: &Context, application: &mut Application, steps: &[StepRegion
     let planned: Vec<Planned> = steps.iter().enumerate().flat_map(strata_of).collect();
     let activity = format!("Capturing {}", log::count(planned.len(), "slice"));
     let run = application.run(&run_plan(context, steps, &planned), context.store().scratch()?, LOG_NAME, &activity)?;
-    let shares = shares::of_strata(&run.of_rank(context.rank), steps, &planned)?;
+    let Shares { of_strata: shares, errors } = shares::of_run(&run.of_rank(context.rank), steps, &planned, busy_part)?;
 
     for (&(region, _), share) in planned.iter().zip(&shares) {
         *slices.shares.entry(steps[region].region).or_default() += share;
@@ -120,6 +127,7 @@ fn capture(context: &Context, application: &mut Application, steps: &[StepRegion
         slices.members.push(SliceMember {
             region: steps[regions[target]].region,
             share: shares[target],
+            share_error: errors[regions[target]],
             bytes,
             objects,
         });

@@ -8,8 +8,18 @@ use cere_dumps_format::journal::Timing;
 /// A stratum of the region at this position in the run's plan.
 pub type Planned = (usize, Stratum);
 
-/// Returns the share of the run that lies in the steps of each stratum.
-pub fn of_strata(processes: &[&Process], steps: &[StepRegion], planned: &[Planned]) -> Result<Vec<f64>> {
+/// How much of the run lies in steps.
+pub struct Shares {
+    pub of_strata: Vec<f64>,
+    /// For each region, the standard error of its share, relative to that share.
+    pub errors: Vec<f64>,
+}
+
+/// The run that captures the slices has timed every step, which tells a region's strata apart. A region's whole share
+/// is the mean of that run's and the profile's, since the machine may have been slow for a part of either run.
+///
+/// `busy_part` is the part of the profiled run in which it computed, and so could be sampled.
+pub fn of_run(processes: &[&Process], steps: &[StepRegion], planned: &[Planned], busy_part: f64) -> Result<Shares> {
     let mut cycles = vec![0.0; planned.len()];
     let threads: Vec<_> =
         processes.iter().flat_map(|process| &process.threads).filter(|one| !one.is_worker()).collect();
@@ -26,21 +36,23 @@ pub fn of_strata(processes: &[&Process], steps: &[StepRegion], planned: &[Planne
             }
         }
     }
-    if threads.len() == 1 {
-        let run_cycles = processes::cycles(processes).float().max(cycles.iter().sum());
-        return Ok(cycles.iter().map(|cycles| cycles / run_cycles).collect());
-    }
 
-    // Threads and processes may wait for a core or for each other, so the profile says how much each region has.
     let mut of_region = vec![f64::MIN_POSITIVE; steps.len()];
     for (&(region, _), cycles) in planned.iter().zip(&cycles) {
         of_region[region] += cycles;
     }
-    Ok(planned
-        .iter()
-        .zip(cycles)
-        .map(|(&(region, _), cycles)| steps[region].share * cycles / of_region[region])
-        .collect())
+    let run_cycles = processes::cycles(processes).float().max(cycles.iter().sum());
+    let mut shares = Vec::new();
+    let mut errors = Vec::new();
+    for (step, cycles) in steps.iter().zip(&of_region) {
+        let sampled = step.share * busy_part;
+        // Several threads or processes may wait for a core or for each other, so their times say nothing of shares.
+        let timed = if threads.len() == 1 { cycles / run_cycles } else { sampled };
+        shares.push(sampled.midpoint(timed));
+        errors.push((sampled - timed).abs() / (sampled + timed));
+    }
+    let share_of = |(&(region, _), cycles): (&Planned, f64)| shares[region] * cycles / of_region[region];
+    Ok(Shares { of_strata: planned.iter().zip(cycles).map(share_of).collect(), errors })
 }
 
 /// Gives the share of each stratum that has no slice to a neighbour in its region that has. A slice says nothing of a
