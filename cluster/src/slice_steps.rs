@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+/// Slices can speak for some time only if they see at least this much of it.
+pub const LEAST_SEEN: f64 = 0.5;
 /// A run has about this many slices, which the regions share by their time.
 const SLICES: f64 = 10.0;
 /// A slice has about this many cycles of steps. That is 10 ms or more, and a lowered clock rate lasts for about one.

@@ -13,6 +13,9 @@ use std::ffi::OsString;
 /// In this variable, the wrapper gives the plugin the [`Command::key`] of the compiler's call, in decimal.
 pub const COMMAND_KEY: &str = "CERE_COMMAND_KEY";
 
+/// The codelet of a run's slices has this in the place of a region's name.
+pub const CODELET_NAME: &str = "slices";
+
 /// The name of the function that calls a step's region starts with this.
 pub const STEP_PREFIX: &str = "cere.step.";
 

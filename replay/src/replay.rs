@@ -271,9 +271,11 @@ impl Replay {
         }
     }
 
+    /// Of a slice, only the steps count that it stands for.
     pub fn timed_call(&mut self, thunk: Addr, warmup: Warmup) -> Result<Cycles> {
         self.prepare(warmup)?;
-        self.call(thunk)
+        let cycles = self.call(thunk)?;
+        Ok(self.steps.as_ref().map_or(cycles, Steps::own_time))
     }
 
     /// Times the application's own code. It returns at least one time, however small the budget is.

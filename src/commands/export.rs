@@ -4,8 +4,10 @@ use crate::arguments::Limit;
 use anyhow::{Result, ensure};
 use cere_console::{log, table};
 use cere_dumps_format::Invocation;
+use cere_dumps_format::slice::CODELET_NAME;
 use cere_pipeline::project::Project;
 use cere_pipeline::steps::codelet;
+use cere_pipeline::steps::export::variables::Held;
 use cere_pipeline::steps::export::{self, Exported};
 use cere_pipeline::system::files;
 use cere_pipeline::{Application, Options};
@@ -20,8 +22,11 @@ const LOG_NAME: &str = "Export";
 
 #[derive(Args)]
 pub struct Export {
-    #[arg(long, required_unless_present = "codelet")]
+    #[arg(long, required_unless_present_any = ["codelet", "slices"])]
     region: Option<String>,
+    /// Export slices of the run in place of a region. They stand for the whole application
+    #[arg(long, conflicts_with_all = ["region", "ir", "invocation"])]
+    slices: bool,
     /// Where to write it
     #[arg(short, long, value_name = "FILE", required_unless_present = "ir")]
     output: Option<PathBuf>,
@@ -39,11 +44,15 @@ pub struct Export {
 }
 
 pub fn export(arguments: &Export, options: Options, json: bool) -> Result<ExitCode> {
-    let options = Options { any_processor: true, ..arguments.limit.added_to(options) };
+    // The weights of slices come from a replay here, which must be comparable to the profile.
+    let options = Options { any_processor: !arguments.slices, ..arguments.limit.added_to(options) };
     let region = arguments.region.as_deref().unwrap_or_default();
     let output = arguments.output.as_deref();
     let Some(ir_output) = &arguments.ir else {
         let output = output.expect("clap asks for -o unless --ir is given");
+        if arguments.slices {
+            return export_slices(output, options, json);
+        }
         return export_codelet(region, arguments.invocation, output, options, json);
     };
 
@@ -74,22 +83,33 @@ fn export_codelet(
     let (context, mut application) = cere_pipeline::open_configured(options)?;
     let region = context.find_region(region)?;
     let held = match export::export(&context, &mut application, region, only, output)? {
-        Exported::Written(held) => held.describe(),
+        Exported::Written(held) => held,
         Exported::NotVerified(report) => return Ok(super::replay::exit_code(&context, region, &report)),
     };
+    announce(context.name(region), &context.label(region), output, &held, json)
+}
 
+fn export_slices(output: &Path, options: Options, json: bool) -> Result<ExitCode> {
+    export::check_is_replaceable(output)?;
+    let (context, mut application) = cere_pipeline::open_configured(options)?;
+    let held = export::export_slices(&context, &mut application, output)?;
+    announce(CODELET_NAME, "the slices", output, &held, json)
+}
+
+/// Says what has been written, and what the user passes on with it.
+fn announce(name: &str, label: &str, output: &Path, held: &Held, json: bool) -> Result<ExitCode> {
     let glibc = export::needed_glibc()?;
     let bytes = output.metadata()?.len();
     let file = output.to_string_lossy();
     log::info(
         LOG_NAME,
         format_args!(
-            "Wrote {} to {file} ({bytes} bytes). It needs glibc {glibc} or later. It holds pages of the program's \
-             memory, with any input or key that is on them, and all that the region reads or writes. Of the environment, it holds {held}",
-            context.label(region)
+            "Wrote {label} to {file} ({bytes} bytes). It needs glibc {glibc} or later. It holds pages of the program's \
+             memory, with any input or key that is on them, and all that the region reads or writes. Of the environment, it holds {}",
+            held.describe()
         ),
     );
-    let result = json!({ "region": context.name(region), "file": file, "bytes": bytes, "glibc": glibc });
+    let result = json!({ "region": name, "file": file, "bytes": bytes, "glibc": glibc });
     table::print_only_as_json(json, &result)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -3,6 +3,7 @@
 use super::mode::Mode;
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::Invocation;
+use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::codelet::{self, Member};
 use cere_dumps_format::dump::Dump;
 use cere_dumps_format::envelope::Record;
@@ -41,7 +42,7 @@ pub fn write(mode: &Mode, output: &Path) -> Result<()> {
 
     let stand_in = settings(mode, scratch.path())?;
     let cleaned = scratch.path().join("cleaned");
-    leave_out_unread(&bare, &cleaned)?;
+    leave_out_unread(&Codelet::open(&bare)?, &bare, &cleaned)?;
     Extras { objects, stand_in: Some(stand_in) }.add_to(&cleaned, output)?;
     eprintln!(
         "cere: note: {} is a codelet of the code that was captured, whatever this build's sources and flags",

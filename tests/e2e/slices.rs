@@ -1,10 +1,10 @@
 //! `cere flag` predicts the application's speed-up by running whole files, compiled again, on slices of the run. How true those
 //! numbers are is for `bench/` to say. These tests check which code runs, and what is refused.
 
-use crate::checks::{assert_contains, number, text};
+use crate::checks::{assert_contains, assert_verified, integer, list, number, text};
 use crate::sandbox::{Sandbox, program};
 use crate::variants::column;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 fn with_files(names: &[&str], build: &str, run: &str) -> Sandbox {
     let sandbox = Sandbox::new();
@@ -83,4 +83,39 @@ fn under_link_time_optimisation_a_prediction_says_that_it_rests_on_the_regions_a
     assert_eq!(prediction["basis"], "regions", "{prediction:#}");
     assert!(prediction["interval"].is_null(), "{prediction:#}");
     assert_contains(text(&prediction["reason"]), "-flto");
+}
+
+#[test]
+fn exported_slices_stand_for_the_application_on_another_machine_and_hold_no_unread_secret() {
+    let sandbox = with_files(&["main.cpp", "other.c", "Makefile"], "make", "./app");
+    let exported = sandbox.ok("TOKEN=never-read-by-the-program cere export --slices -o whole");
+    assert_contains(&exported.stderr, "it holds no variable");
+    let region = sandbox.place("main.cpp", "rounds");
+    sandbox.ok(&format!("cere export --region {region} -o part && rm -r .cere app *.o"));
+    let slices = sandbox.json("./whole --json");
+    let part = sandbox.json("./part --json");
+    assert_verified(&slices);
+    assert!(list(&slices["invocations"]).len() > 1, "{slices:#}");
+
+    // On the other machine, the slices take twice the time and the region's own codelet takes the same.
+    let mut slower = slices.clone();
+    slower["predicted_cycles"] = json!(2 * integer(&slices["predicted_cycles"]));
+    sandbox.write("a.json", &json!([slices, part]).to_string());
+    sandbox.write("b.json", &json!([slower, part]).to_string());
+    let compared = sandbox.json("cere compare --json a.json b.json");
+    assert_eq!(compared["predicted_speedup"], 0.5, "{compared:#}");
+    assert!((50.0..=100.0).contains(&number(&compared["coverage"])), "{compared:#}");
+}
+
+#[test]
+fn slices_of_an_openmp_program_are_timed_with_its_team() {
+    let sandbox = with_files(&["waves.c"], "cerec -O2 -fopenmp waves.c -o app", "OMP_NUM_THREADS=2 ./app");
+    let region = format!("--region {}", sandbox.place("waves.c", "spreading"));
+    let result = try_rows(&sandbox, &region, &["-O1", "-DDAMPING=0.5"]);
+    assert_timed_on_slices(&result, "-O1");
+    assert!(result["predicted_speedups"]["-DDAMPING=0.5"].is_null(), "{result:#}");
+
+    let replayed = sandbox.json("cere export --slices -o whole && ./whole --json --repetitions 1 --threads 1");
+    assert_verified(&replayed);
+    assert_eq!(replayed["parallel"]["captured_threads"], 2, "{replayed:#}");
 }

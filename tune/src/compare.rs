@@ -6,6 +6,7 @@ use crate::rounded;
 use anyhow::{Context, Result, bail, ensure};
 use cere_console::log;
 use cere_dumps_format::replay::Report;
+use cere_dumps_format::slice::CODELET_NAME;
 use cere_pipeline::system::files;
 use cere_search::from_regions::{Covered, Run};
 use serde::{Deserialize, Serialize};
@@ -136,8 +137,10 @@ fn pair_up<'a>(first: &'a BTreeMap<String, Replay>, second: &'a BTreeMap<String,
 }
 
 /// Returns the part of the run that the regions cover, with its time on each machine. That is known only if one run has
-/// traced them all.
+/// traced them all. Slices hold the regions' time already, and the code between them too, so they count alone.
 fn covered(pairs: &Pairs) -> Option<[Covered; 2]> {
+    let slices = pairs.get_key_value(CODELET_NAME).map(|(&name, &pair)| Pairs::from([(name, pair)]));
+    let pairs = slices.as_ref().unwrap_or(pairs);
     let parts: Vec<_> = pairs.values().map(|[first, _]| first.report.application.as_ref()).collect::<Option<_>>()?;
     let run = Run::of(parts)?;
     let on_machine = |machine: usize| {

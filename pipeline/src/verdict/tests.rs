@@ -147,6 +147,25 @@ fn a_replay_that_takes_nearly_the_application_s_time_matches_and_predicts_the_wh
 }
 
 #[test]
+fn the_application_s_time_is_that_of_the_pairs_and_not_that_of_the_trace() {
+    let mut case = Case::new().with_pairs(&[0.5], 0.0);
+    for pair in &mut case.measured.clusters[0].pairs {
+        pair.application = Cycles(CYCLES / 2);
+    }
+    let verdict = case.verdict();
+    assert_eq!((verdict.status, verdict.invivo_cycles), (Status::Matching, Some(Cycles(200_000_000))));
+    assert_eq!(verdict.paired, [(Cycles(CYCLES / 2), Cycles(CYCLES / 2))]);
+}
+
+#[test]
+fn the_noise_is_rounded_up_to_hundredths() {
+    let case = Case::new().with_pairs(&[1.0], 0.1);
+    let exact = cere_cluster::pairs::estimate(&case.measured.clusters).noise;
+    let shown = case.verdict().noise.unwrap();
+    assert!(exact > 1.0 && (exact..exact + 0.01).contains(&shown), "{exact} {shown}");
+}
+
+#[test]
 fn the_state_that_comes_closest_is_the_one_that_is_judged() {
     let case = Case::new().with_pairs(&[0.5, 1.0], 0.0);
     let verdict = case.verdict();
@@ -246,6 +265,20 @@ fn the_plain_run_is_put_on_the_footing_of_the_trace() {
     let mut partly_unseen = Case::new().with_plain_run(360, 540);
     partly_unseen.profile.as_mut().unwrap().unseen = 0.1;
     assert_eq!(partly_unseen.verdict().outlined_ratio, Some(1.0));
+}
+
+#[test]
+fn a_slow_plain_run_excuses_a_region_only_where_the_rest_of_the_run_shows_it() {
+    let status = |milliseconds, rest, ranks: u64| {
+        let mut case = Case::new().with_plain_run(ranks * milliseconds, ranks * rest);
+        case.trace.on_all_ranks = Cycles(ranks * INVOCATIONS * CYCLES);
+        case.verdict().status
+    };
+    for ranks in [1, 4] {
+        assert_eq!(status(1200, 1800, ranks), Status::Matching, "all of the plain run took three times as long");
+        assert_eq!(status(1200, 1200, ranks), Status::Matching, "the rest took twice as long");
+        assert_eq!(status(1200, 1100, ranks), Status::Mismatch, "a rest that is smaller than the region shows nothing");
+    }
 }
 
 #[test]

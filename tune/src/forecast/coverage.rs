@@ -2,13 +2,10 @@
 
 use super::change::Change;
 use cere_cluster::hot::Stack;
-use cere_cluster::slice_steps::step_position;
+use cere_cluster::slice_steps::{LEAST_SEEN, step_position};
 use cere_dumps_format::RegionId;
 use cere_pipeline::records::Slices;
 use std::collections::BTreeSet;
-
-/// Slices can speak for some time only if they see at least this much of it.
-const LEAST_SEEN: f64 = 0.5;
 
 #[derive(Clone, Copy)]
 pub struct SliceCoverage<'a> {

@@ -56,13 +56,14 @@ pub fn export(
 
 /// Copies the codelet, with the files that hold its symbols, and without the variables that its region does not read.
 pub fn install(context: &Context, codelet: &Assembled, stand_in: Option<StandIn>, destination: &Path) -> Result<Held> {
-    let index = Codelet::open(&codelet.path)?.index;
+    let opened = Codelet::open(&codelet.path)?;
+    let index = &opened.index;
     let paths: Vec<_> =
         index.members.iter().map(|member| context.store().dump(&index.region, member.invocation)).collect();
     let dumps = paths.iter().zip(&index.members).map(|(path, member)| (path.as_path(), &member.dump));
     let objects = objects::carried(dumps)?;
     let cleaned = codelet.path.with_file_name("cleaned");
-    let held = variables::leave_out_unread(&codelet.path, &cleaned)?;
+    let held = variables::leave_out_unread(&opened, &codelet.path, &cleaned)?;
     Extras { objects, stand_in }.add_to(&cleaned, destination)?;
     Ok(held)
 }

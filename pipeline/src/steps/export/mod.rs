@@ -2,7 +2,9 @@
 
 mod destination;
 mod file;
+mod slices;
 pub mod variables;
 
 pub use destination::{check_is_regular, check_is_replaceable, check_not_owned};
 pub use file::{Exported, export, install, needed_glibc};
+pub use slices::export_slices;

@@ -42,9 +42,8 @@ impl Held {
     }
 }
 
-/// Writes `copy`, in a scratch folder, from the codelet at `original`.
-pub fn leave_out_unread(original: &Path, copy: &Path) -> Result<Held> {
-    let codelet = Codelet::open(original)?;
+/// Writes `copy`, in a scratch folder, from a `codelet` that was opened at `original`.
+pub fn leave_out_unread(codelet: &Codelet, original: &Path, copy: &Path) -> Result<Held> {
     let store = Store(copy.with_extension("blocks"));
     let mut packer = Packer::new(&store);
     let mut held = Held::default();
@@ -52,7 +51,7 @@ pub fn leave_out_unread(original: &Path, copy: &Path) -> Result<Held> {
     let mut changed = Vec::new();
     for (position, member) in codelet.index.members.iter().enumerate() {
         let mut dump = member.dump.clone();
-        let mut pages = Pages::of(&codelet, &dump)?;
+        let mut pages = Pages::of(codelet, &dump)?;
         let places = dump.environment.clone().unwrap_or_else(|| pages.search_for_environment(&dump));
         let mut kept = SpanSet::default();
         if places.span_count() > 0 {

@@ -24,7 +24,7 @@ use cere_dumps_format::dump::Dump;
 use cere_dumps_format::plan::{CapturePlan, Role, RunPlan, SliceBuild, Target, Task, TracedCommands};
 use cere_dumps_format::region::Kind;
 use cere_dumps_format::replay::Warmup;
-use cere_dumps_format::slice::SliceTarget;
+use cere_dumps_format::slice::{CODELET_NAME, SliceTarget};
 use cere_dumps_format::store::Store as Blocks;
 use shares::{Planned, Shares};
 use std::collections::BTreeMap;
@@ -131,12 +131,13 @@ fn capture(
             bytes,
             objects,
         });
-        members.push(Member { invocation: Invocation(planned[target].1.start), weight: 1.0, dump });
+        // Slices start in different regions, so they are numbered in a row.
+        members.push(Member { invocation: Invocation::at(members.len()), weight: 1.0, dump });
     }
     Ok(codelet::write(
         &context.store().slices(),
         payloads::LOADER,
-        "slices",
+        CODELET_NAME,
         Warmup::default(),
         members,
         None,

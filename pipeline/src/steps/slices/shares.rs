@@ -45,9 +45,10 @@ pub fn of_run(processes: &[&Process], steps: &[StepRegion], planned: &[Planned],
     let mut shares = Vec::new();
     let mut errors = Vec::new();
     for (step, cycles) in steps.iter().zip(&of_region) {
-        let sampled = step.share * busy_part;
         // Several threads or processes may wait for a core or for each other, so their times say nothing of shares.
-        let timed = if threads.len() == 1 { cycles / run_cycles } else { sampled };
+        let timed = if threads.len() == 1 { cycles / run_cycles } else { step.share };
+        // The samples cannot tell whether the run was idle only outside the steps, or evenly all over.
+        let sampled = timed.clamp(step.share * busy_part, step.share);
         shares.push(sampled.midpoint(timed));
         errors.push((sampled - timed).abs() / (sampled + timed));
     }
