@@ -149,6 +149,20 @@ mod tests {
     }
 
     #[test]
+    fn the_work_of_a_step_is_its_cycles_to_the_nearest_power_of_two() {
+        let candidate = Candidate {
+            kind: Kind::Function,
+            outermost_loop: false,
+            usable: true,
+            invocations: 10_000,
+            does_io: false,
+        };
+        let counted = [(RegionId(1), Counted { candidate, is_called: true, in_busiest_thread: 10_000 })].into();
+        let stacks = [Stack { regions: vec![RegionId(1)], share: 0.5 }];
+        assert_eq!(choose(&stacks, &counted, RUN_CYCLES)[0].work, 524_288);
+    }
+
+    #[test]
     fn a_loop_with_time_of_its_own_takes_over_the_functions_inside_it() {
         let regions = [(1, Kind::Loop, false, 500), (2, Kind::Function, true, 2000)];
         assert_eq!(chosen(&regions, &[(&[1, 2], 0.5), (&[1], 0.25)]), [(1, 0.75)]);

@@ -28,7 +28,7 @@ fn place(marker: &str) -> String {
 }
 
 /// Returns the file's bytes, and those of every compressed frame in it, whether a dump refers to them or not.
-fn contents(sandbox: &Sandbox, name: &str) -> Vec<u8> {
+pub fn contents(sandbox: &Sandbox, name: &str) -> Vec<u8> {
     const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
     let mut all = std::fs::read(sandbox.path(name)).unwrap();
     // `tail` counts bytes from 1.

@@ -3,6 +3,7 @@
 
 use crate::checks::{assert_contains, assert_verified, integer, list, number, text};
 use crate::sandbox::{Sandbox, program};
+use crate::secrets::contents;
 use crate::variants::column;
 use serde_json::{Value, json};
 
@@ -88,14 +89,16 @@ fn under_link_time_optimisation_a_prediction_says_that_it_rests_on_the_regions_a
 #[test]
 fn exported_slices_stand_for_the_application_on_another_machine_and_hold_no_unread_secret() {
     let sandbox = with_files(&["main.cpp", "other.c", "Makefile"], "make", "./app");
-    let exported = sandbox.ok("TOKEN=never-read-by-the-program cere export --slices -o whole");
-    assert_contains(&exported.stderr, "it holds no variable");
+    sandbox.ok("TOKEN=never-read-by-the-program cere export --slices -o whole");
+    let holds_token = |file| memchr::memmem::find(&contents(&sandbox, file), b"never-read-by-the").is_some();
+    assert!(holds_token(".cere/variants/slices") && !holds_token("whole"));
     let region = sandbox.place("main.cpp", "rounds");
     sandbox.ok(&format!("cere export --region {region} -o part && rm -r .cere app *.o"));
     let slices = sandbox.json("./whole --json");
     let part = sandbox.json("./part --json");
     assert_verified(&slices);
-    assert!(list(&slices["invocations"]).len() > 1, "{slices:#}");
+    let weights: Vec<_> = list(&slices["invocations"]).iter().map(|slice| number(&slice["weight"])).collect();
+    assert!(weights.len() > 1 && !weights.contains(&1.0), "{slices:#}");
 
     // On the other machine, the slices take twice the time and the region's own codelet takes the same.
     let mut slower = slices.clone();
@@ -115,7 +118,9 @@ fn slices_of_an_openmp_program_are_timed_with_its_team() {
     assert_timed_on_slices(&result, "-O1");
     assert!(result["predicted_speedups"]["-DDAMPING=0.5"].is_null(), "{result:#}");
 
-    let replayed = sandbox.json("cere export --slices -o whole && ./whole --json --repetitions 1 --threads 1");
+    let replayed = sandbox.json(
+        "export CERE_ALLOW_BUSY=1 && cere export --slices -o whole && ./whole --json --repetitions 1 --threads 1",
+    );
     assert_verified(&replayed);
     assert_eq!(replayed["parallel"]["captured_threads"], 2, "{replayed:#}");
 }

@@ -179,6 +179,7 @@ fn a_replay_that_takes_another_time_is_verified_and_gets_the_likely_cause() {
         (&[0.6][..], Cause::ColderApplication),
         (&[0.5, 0.6], Cause::ColderApplication),
         (&[1.5], Cause::WarmerApplication),
+        (&[1.5, 1.6], Cause::WarmerApplication),
         (&[9.0], Cause::WarmerApplication),
         (&[0.6, 1.5], Cause::BetweenStates),
         (&[11.0], Cause::OtherWork),

@@ -5,17 +5,19 @@ use cpp_demangle::{DemangleOptions, Symbol};
 /// A longer name loses its template arguments, which can run to thousands of characters.
 const MAX_SHORT_NAME: usize = 60;
 
-/// Returns the name to show in a message or a table.
+/// Returns the name to show in a message or a table. That is the [`qualified_name`], unless it is too long.
+pub fn short_name(symbol: &str) -> String {
+    let name = qualified_name(symbol);
+    if name.len() > MAX_SHORT_NAME { without_template_arguments(&name) } else { name }
+}
+
+/// Returns the name by which a user would call a function.
 ///
 /// A C++ symbol loses its parameters and return type, as in `Matrix::multiply`. A symbol of flang's is written with its
 /// scopes, so `_QMsolverPrelax` becomes `solver::relax`. Any other name is returned as it is.
-pub fn short_name(symbol: &str) -> String {
+pub fn qualified_name(symbol: &str) -> String {
     let options = DemangleOptions::new().no_params().no_return_type().hide_expression_literal_types();
-    match demangle_cpp(symbol, &options) {
-        Some(name) if name.len() > MAX_SHORT_NAME => without_template_arguments(&name),
-        Some(name) => name,
-        None => demangle_flang(symbol).unwrap_or_else(|| symbol.into()),
-    }
+    demangle_cpp(symbol, &options).or_else(|| demangle_flang(symbol)).unwrap_or_else(|| symbol.into())
 }
 
 /// Writes `<…>` for each outermost list of template arguments.
@@ -88,6 +90,7 @@ mod tests {
     fn a_long_name_loses_its_template_arguments_and_keeps_its_operators() {
         let kernel = "_ZN5Eigen8internal11gebp_kernelIddlNS0_16blas_data_mapperIdlLi0ELi0ELi1EEELi4ELi4ELb0ELb0EEclEv";
         assert_eq!(short_name(kernel), "Eigen::internal::gebp_kernel<…>::operator()");
+        assert!(qualified_name(kernel).contains("<double, double, long, "));
         assert_eq!(without_template_arguments("Grid<Cell<int> >::operator<< <bool>"), "Grid<…>::operator<< <…>");
         assert_eq!(without_template_arguments("Grid<(1>2), int>::operator->"), "Grid<…>::operator->");
     }

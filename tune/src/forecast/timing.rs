@@ -162,7 +162,7 @@ impl Timer {
         if let Some(known) = self.checks.get(&code_of(baseline)) {
             return Ok(known.clone());
         }
-        let sampling = Sampling { offsets: ALIGNMENTS[..2].into(), least_pairs: 1, time: Duration::ZERO };
+        let sampling = Sampling { offsets: ALIGNMENTS.into(), least_pairs: 1, time: Duration::ZERO };
         let mut check = Check { objections: Vec::new(), wrong_ratio: None };
         let mut times = Vec::new();
         for (position, member) in slices.members.iter().enumerate() {
@@ -176,7 +176,7 @@ impl Timer {
         }
         if !times.is_empty() {
             let speedup = from_slices::speedup(&times);
-            let is_too_far = speedup.centre.abs() - speedup.spread > MAX_BASELINE_RATIO.ln();
+            let is_too_far = speedup.centre.abs() > MAX_BASELINE_RATIO.ln();
             check.wrong_ratio = is_too_far.then(|| 1.0 / speedup.value());
         }
         self.checks.insert(code_of(baseline), check.clone());

@@ -44,6 +44,9 @@ pub fn export(
     if only.is_none() && replay::is_far_from_trace(context, region, &report)? {
         // One repetition may have been disturbed, so a full replay decides.
         let report = replay::run(&codelet.path, &[])?;
+        if !report.verified {
+            return Ok(Exported::NotVerified(Box::new(report)));
+        }
         ensure!(
             !replay::is_far_from_trace(context, region, &report)?,
             "the codelet would predict a time that is far from the region's traced time, so it is not written. Run \

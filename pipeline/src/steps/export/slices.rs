@@ -5,7 +5,7 @@ use super::variables::{self, Held};
 use crate::application::Application;
 use crate::context::Context;
 use crate::steps::{replay, slices};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use cere_cluster::slice_steps::LEAST_SEEN;
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::extras::Extras;
@@ -30,6 +30,10 @@ pub fn export_slices(context: &Context, application: &mut Application, output: &
     let path = context.store().slices();
     let replayed = replay::run(&path, &[])?;
     ensure!(replayed.verified, "the slices are not verified: {}", replayed.reason.unwrap_or_default());
+    let doubt = replayed.parallel.as_ref().and_then(|parallel| parallel.doubt());
+    if let Some(doubt) = doubt.filter(|_| !context.options.allow_busy) {
+        bail!("the slices cannot be weighted, since {doubt}");
+    }
 
     let (cycles, _) = profile.of_rank(context.rank);
     let mut codelet = Codelet::open(&path)?;

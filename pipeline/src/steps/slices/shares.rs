@@ -45,8 +45,13 @@ pub fn of_run(processes: &[&Process], steps: &[StepRegion], planned: &[Planned],
     let mut shares = Vec::new();
     let mut errors = Vec::new();
     for (step, cycles) in steps.iter().zip(&of_region) {
-        // Several threads or processes may wait for a core or for each other, so their times say nothing of shares.
-        let timed = if threads.len() == 1 { cycles / run_cycles } else { step.share };
+        if threads.len() != 1 {
+            // Several threads or processes may wait for each other, so only the profile counts. It cannot place idle time.
+            shares.push(step.share * busy_part);
+            errors.push(1.0 - busy_part);
+            continue;
+        }
+        let timed = cycles / run_cycles;
         // The samples cannot tell whether the run was idle only outside the steps, or evenly all over.
         let sampled = timed.clamp(step.share * busy_part, step.share);
         shares.push(sampled.midpoint(timed));

@@ -9,7 +9,7 @@ const SPELLINGS: usize = 5;
 
 /// Returns the name that a user knows the kernel by, with its namespaces and template arguments.
 pub fn name(kernel: &Kernel) -> String {
-    cere_symbols::short_name(&kernel.symbol)
+    cere_symbols::qualified_name(&kernel.symbol)
 }
 
 /// Returns the positions of the kernels that `wanted` names, which are several for a template or an overloaded name.
