@@ -61,7 +61,8 @@ __attribute__((noinline)) static void step(unsigned *on_stack) {
 
 int main() {
   unsigned sums[8] = {};
-  for (int time = 0; time < 6000; time++)
+  // Looking for a variable puts the pages of the whole environment into each slice.
+  for (int time = 0; time < 6000 && !std::getenv("NEVER_SET"); time++)
     step(sums);
   std::printf("%u %u %s\n", sums[0], sums[5], last_message);
 }
