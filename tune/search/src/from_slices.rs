@@ -9,7 +9,8 @@
 //! - A build gets one alignment of its code, and not the average of those that were timed.
 
 use crate::speedup::{Series, Speedup};
-use cere_statistics::median;
+use cere_dumps_format::Cycles;
+use cere_statistics::{median, scatter_around};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
@@ -50,17 +51,39 @@ pub fn speedup(slices: &[SliceTimes]) -> Speedup {
     };
     let time = time_with(&|slice| log_ratio(&slice.series));
 
-    // The scatter of the times is a part of how far the alignments disagree. The interval is for one further
-    // alignment, so it has that one's variance and the variance of the mean of ours.
+    let weight = |slice: &SliceTimes| slice.share * log_ratio(&slice.series).exp() / time;
+
+    // The alignments disagree partly because the times scatter. That part averages out over our alignments. The rest
+    // does not, since a build gets one further alignment.
     let alignments = slices[0].series.len();
     let at_alignment = |alignment: usize| time_with(&|slice| log_ratio([&slice.series[alignment]])).ln();
     let among_alignments = (0..alignments).map(at_alignment).variance();
-    let of_alignment = Variance { value: among_alignments * (1.0 + 1.0 / alignments as f64), freedom: alignments - 1 };
+    let of_one_series: f64 = slices.iter().map(|slice| weight(slice).powi(2) * variance_of_a_series(slice)).sum();
+    let of_alignment = Variance {
+        value: (among_alignments - of_one_series).max(0.0) * (1.0 + 1.0 / alignments as f64),
+        freedom: alignments - 1,
+    };
+    let of_scatter = Variance { value: of_one_series / alignments as f64, freedom: slices.len() * alignments };
 
-    let weights = slices.iter().map(|slice| slice.share * log_ratio(&slice.series).exp() / time);
     let mut of_sampling = variance_between(slices);
-    of_sampling.value *= weights.map(|weight| weight * weight).sum::<f64>();
-    Speedup { centre: -time.ln(), spread: half_width(&[of_alignment, of_sampling, variance_of_shares(slices, time)]) }
+    of_sampling.value *= slices.iter().map(|slice| weight(slice).powi(2)).sum::<f64>();
+    Speedup {
+        centre: -time.ln(),
+        spread: half_width(&[of_alignment, of_scatter, of_sampling, variance_of_shares(slices, time)]),
+    }
+}
+
+/// Estimates how much the median of one of the slice's series varies from scatter alone. It is 0 with one pair in each.
+fn variance_of_a_series(slice: &SliceTimes) -> f64 {
+    let log_of = |(baseline, variant): (Cycles, Cycles)| (variant.float() / baseline.float()).ln();
+    let successive = slice.series.iter().flat_map(|series| series.windows(2));
+    let differences: Vec<_> = successive.map(|pairs| log_of(pairs[0]) - log_of(pairs[1])).collect();
+    if differences.is_empty() {
+        return 0.0;
+    }
+    // A difference has twice the variance of one pair. A median varies somewhat more than a mean, so this errs low,
+    // which leaves more to the alignments and widens the interval.
+    scatter_around(0.0, &differences).powi(2) / 2.0 / slice.series[0].len() as f64
 }
 
 /// A region's share matters as far as the change does something else to that region than to the whole run, whose time
@@ -98,7 +121,8 @@ fn half_width(parts: &[Variance]) -> f64 {
 mod tests {
     use super::*;
     use crate::testing::assert_near;
-    use cere_dumps_format::Cycles;
+    use rand::{Rng, SeedableRng};
+    use rand_xoshiro::Xoshiro256Plus;
 
     /// The baseline always takes 1000 cycles, and the variant takes one of `cycles` at each alignment.
     fn slice(region: u64, share: f64, cycles: [u64; 2]) -> SliceTimes {
@@ -136,6 +160,32 @@ mod tests {
         assert_near(spread([500, 500]), 0.0);
         // Each region's error moves the time by 2.5%, and Student's t for two degrees of freedom is 4.303.
         assert!((spread([500, 1500]) - 4.303 * 0.025 * 2f64.sqrt()).abs() < 1e-3);
+    }
+
+    #[test]
+    fn under_scatter_the_interval_holds_a_build_s_speedup_and_narrows_with_more_pairs() {
+        let try_out = |pairs: usize, alignment_effect: f64| {
+            let mut random = Xoshiro256Plus::seed_from_u64(1);
+            let mut noise = move |size: f64| (size * (0..3).map(|_| random.gen_range(-1.0..1.0)).sum::<f64>()).exp();
+            let mut held = 0;
+            let mut spreads = Vec::new();
+            for _ in 0..500 {
+                let [in_build, timed @ ..] = [(); 5].map(|()| noise(alignment_effect));
+                let mut slices = Vec::new();
+                for _ in 0..10 {
+                    let mut pair = |effect: f64| (Cycles(1_000_000), Cycles((1e6 * effect * noise(0.1)) as u64));
+                    let series = timed.map(|effect| (0..pairs).map(|_| pair(effect)).collect()).into();
+                    slices.push(SliceTimes { region: 1, share: 0.1, share_error: 0.0, series });
+                }
+                let found = speedup(&slices);
+                held += u32::from((found.centre + in_build.ln()).abs() <= found.spread);
+                spreads.push(found.spread);
+            }
+            assert!(held >= 450, "{held} with {pairs} pairs and an effect of {alignment_effect}");
+            median(spreads)
+        };
+        assert!(try_out(3, 0.0) < 0.5 * try_out(1, 0.0));
+        assert!(try_out(3, 0.05) > 2.0 * try_out(3, 0.0));
     }
 
     #[test]

@@ -19,6 +19,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+/// A slice takes one pair of runs at each alignment. If the interval then reaches further than this to either side, it
+/// takes [`MORE_PAIRS`], so that a median can pass over a disturbed pair.
+const GOOD_SPREAD: f64 = 0.02;
+const MORE_PAIRS: u64 = 2;
 /// The worker ends a run that hangs by itself, so this only guards against a worker that has stopped.
 const PATIENCE: Duration = Duration::from_secs(600);
 /// The baseline is the captured source under the captured flags. If its time is this far from the captured code's, it has not
@@ -132,7 +136,9 @@ impl Timer {
         let sampling = Sampling { offsets: ALIGNMENTS.into(), least_pairs: 1, time: Duration::ZERO };
         let mut times = Vec::new();
         let mut has_same_results = true;
-        for (position, member) in slices.members.iter().enumerate().filter(|&(position, _)| check.is_usable(position)) {
+        let usable: Vec<_> = (0..slices.members.len()).filter(|&position| check.is_usable(position)).collect();
+        for &position in &usable {
+            let member = &slices.members[position];
             let mut outcome = self.compare(slices, position, sides, has_same_results, &sampling)?;
             if !is_exact && has_same_results && outcome.as_ref().is_err_and(|mishap| mishap.is_of_code) {
                 has_same_results = false;
@@ -145,6 +151,20 @@ impl Timer {
                     // Numbers within a tolerance may rightly lead to other output, which the record cannot follow.
                     let is_wrong = is_of_code && is_exact;
                     return Ok(if is_wrong { Forecast::Rejected(reason) } else { Forecast::Unavailable(reason) });
+                }
+            }
+        }
+        if from_slices::speedup(&times).spread > GOOD_SPREAD {
+            let sampling = Sampling { least_pairs: MORE_PAIRS, ..sampling };
+            for (slice, &position) in times.iter_mut().zip(&usable) {
+                let more = match self.compare(slices, position, sides, false, &sampling)? {
+                    Ok(more) => more,
+                    Err(Mishap { how, .. }) => {
+                        return Ok(Forecast::Rejected(format!("on a later run of a slice it {how}")));
+                    }
+                };
+                for (series, more) in slice.series.iter_mut().zip(more) {
+                    series.extend(more);
                 }
             }
         }
