@@ -9,16 +9,15 @@
 //! half of a 95% interval, and comes from how much the pairs scatter. A cluster with too few pairs to show its scatter
 //! is taken to scatter as much as the invocations did between the traced run and this one.
 //!
-//! A pair may hold replays in several warm-up states, and we want the state that is closest to the application. Picking
-//! the best of several and reporting its error on the same pairs would flatter it, since luck helped to pick it. So
-//! every other pair picks the state, and the error comes from the rest.
+//! A pair may hold replays in several warm-up states. The default one stays unless another is closer to the application
+//! by more than the noise. Luck may have helped to pick that one, so its interval is widened until it would hold for all
+//! of the other states at once.
 
 use cere_dumps_format::Cycles;
 use cere_statistics::{errors_for_95_percent, median, scatter, scatter_around, standard_error};
 use serde::{Deserialize, Serialize};
+use statrs::distribution::{ContinuousCDF, Normal};
 
-/// With fewer pairs than this to pick on, the default warm-up state stays.
-const MIN_PICKING_PAIRS: usize = 5;
 /// A cluster with fewer pairs than this cannot tell its own scatter.
 pub const MIN_SCATTER_PAIRS: usize = 5;
 /// A state must beat the default by more than the noise, and by at least this share.
@@ -52,7 +51,7 @@ pub struct Paired {
 pub struct Estimate {
     /// The warm-up state that was picked, as a position in [`Pair::replays`].
     pub state: usize,
-    /// Each state's replay time over the application's, on the pairs that picked. It is empty when there was no pick.
+    /// Each state's replay time over the application's. It is empty if only one state was tried.
     pub tried: Vec<f64>,
     /// For each cluster, the application's cycles for its representative, and then the median of its replays.
     pub clusters: Vec<(Cycles, Cycles)>,
@@ -71,13 +70,10 @@ pub struct Estimate {
 /// Estimates a region's error from its clusters' pairs. Clusters that have no pair yet are left out.
 pub fn estimate(clusters: &[Paired]) -> Estimate {
     let drift = drift_between_runs(clusters);
-    let states = states_to_pick_from(clusters);
-    let tried: Vec<Ratio> = (0..states).map(|state| combine(&measure(clusters, Part::Picking, state, drift))).collect();
-    let state = pick_state(&tried);
-
-    let reporting = if tried.is_empty() { Part::All } else { Part::Reporting };
-    let measured = measure(clusters, reporting, state, drift);
-    let ratio = combine(&measured);
+    let states = clusters.iter().flat_map(|cluster| &cluster.pairs).map(|pair| pair.replays.len()).min().unwrap_or(1);
+    let tried: Vec<Ratio> = (0..states).map(|state| combine(&measure(clusters, state, drift))).collect();
+    let (state, ratio) = pick_state(&tried);
+    let measured = measure(clusters, state, drift);
 
     let mut total_time = 0.0;
     let mut quiet_time = 0.0;
@@ -94,7 +90,7 @@ pub fn estimate(clusters: &[Paired]) -> Estimate {
     }
     Estimate {
         state,
-        tried: tried.iter().map(|ratio| ratio.value).collect(),
+        tried: if states > 1 { tried.iter().map(|ratio| ratio.value).collect() } else { Vec::new() },
         clusters: measured.iter().map(Measurement::application_and_replay).collect(),
         noise: ratio.noise_in_points(),
         pairs,
@@ -111,45 +107,19 @@ fn drift_between_runs(clusters: &[Paired]) -> f64 {
     if changes.is_empty() { 0.0 } else { scatter_around(0.0, &changes) }
 }
 
-/// Returns the number of warm-up states that every pair has tried, or 0 if there is no choice or too little to go by.
-fn states_to_pick_from(clusters: &[Paired]) -> usize {
-    let pairs = clusters.iter().flat_map(|cluster| &cluster.pairs);
-    let states = pairs.map(|pair| pair.replays.len()).min().unwrap_or(0);
-    let picking_pairs: usize = clusters.iter().map(|cluster| cluster.pairs.len() / 2).sum();
-    if states > 1 && picking_pairs >= MIN_PICKING_PAIRS { states } else { 0 }
-}
-
-/// Returns the state that is closest to the application, if it clearly beats the default.
-fn pick_state(tried: &[Ratio]) -> usize {
+/// Returns the state that is closest to the application if it clearly beats the default, and its ratio.
+fn pick_state(tried: &[Ratio]) -> (usize, Ratio) {
     let distance = |state: usize| tried[state].value.ln().abs();
-    let Some(closest) = (0..tried.len()).min_by(|&a, &b| distance(a).total_cmp(&distance(b))) else {
-        return DEFAULT_STATE;
-    };
+    let closest = (0..tried.len()).min_by(|&a, &b| distance(a).total_cmp(&distance(b))).unwrap_or(DEFAULT_STATE);
     let gain = distance(DEFAULT_STATE) - distance(closest);
-    if gain > tried[DEFAULT_STATE].half_width.max(MIN_GAIN) { closest } else { DEFAULT_STATE }
-}
-
-/// Which of a cluster's pairs are used.
-#[derive(Clone, Copy)]
-enum Part {
-    All,
-    /// The second pair, the fourth, and so on.
-    Picking,
-    /// The first pair, the third, and so on. A cluster with a single pair therefore still counts in the error.
-    Reporting,
-}
-
-impl Part {
-    fn of(self, pairs: &[Pair]) -> Vec<&Pair> {
-        match self {
-            Self::All => pairs.iter().collect(),
-            Self::Picking => pairs.iter().skip(1).step_by(2).collect(),
-            Self::Reporting => pairs.iter().step_by(2).collect(),
-        }
+    if gain > tried[DEFAULT_STATE].half_width.max(MIN_GAIN) {
+        (closest, tried[closest].as_best_of(tried.len() - 1))
+    } else {
+        (DEFAULT_STATE, tried[DEFAULT_STATE])
     }
 }
 
-/// What some of a cluster's pairs say of one warm-up state.
+/// What a cluster's pairs say of one warm-up state.
 struct Measurement {
     /// The median time of the replays.
     replay: f64,
@@ -171,15 +141,9 @@ impl Measurement {
     }
 }
 
-fn measure(clusters: &[Paired], part: Part, state: usize, drift: f64) -> Vec<Measurement> {
-    let mut measurements = Vec::new();
-    for cluster in clusters {
-        let pairs = part.of(&cluster.pairs);
-        if !pairs.is_empty() {
-            measurements.push(cluster.measure(&pairs, state, drift));
-        }
-    }
-    measurements
+fn measure(clusters: &[Paired], state: usize, drift: f64) -> Vec<Measurement> {
+    let with_pairs = clusters.iter().filter(|cluster| !cluster.pairs.is_empty());
+    with_pairs.map(|cluster| cluster.measure(state, drift)).collect()
 }
 
 impl Paired {
@@ -191,8 +155,9 @@ impl Paired {
         }
     }
 
-    fn measure(&self, pairs: &[&Pair], state: usize, drift: f64) -> Measurement {
-        let log_ratios = self.log_ratios(pairs, state);
+    fn measure(&self, state: usize, drift: f64) -> Measurement {
+        let pairs = &self.pairs;
+        let log_ratios: Vec<_> = pairs.iter().map(|pair| self.log_ratio(pair, state)).collect();
         let mut deviation = scatter(&log_ratios);
         if pairs.len() < MIN_SCATTER_PAIRS {
             deviation = deviation.max(drift);
@@ -201,7 +166,7 @@ impl Paired {
         let replay = median(pairs.iter().map(|pair| pair.replays[state].float()));
         Measurement {
             replay,
-            fastest_replay: self.pairs.iter().map(|pair| pair.replays[state].float()).fold(replay, f64::min),
+            fastest_replay: pairs.iter().map(|pair| pair.replays[state].float()).fold(replay, f64::min),
             log_ratio,
             standard_error: standard_error(deviation, pairs.len()),
             pairs: pairs.len(),
@@ -210,25 +175,16 @@ impl Paired {
         }
     }
 
-    /// Returns the logarithm of each pair's replay time over its application time.
-    ///
-    /// A sampled invocation is like the representative, but it is not the same one. If their traced times differ because
-    /// their work does, allowing for that steadies the ratios. If they differ only by noise, it unsettles them. So both
-    /// ways are tried, and the steadier one counts.
-    fn log_ratios(&self, pairs: &[&Pair], state: usize) -> Vec<f64> {
-        let mut plain = Vec::new();
-        let mut adjusted = Vec::new();
-        for pair in pairs {
-            let replay = pair.replays[state].float();
-            let relative_work = pair.traced.float() / self.traced.float();
-            plain.push((replay / pair.application.float()).ln());
-            adjusted.push((replay * relative_work / pair.application.float()).ln());
-        }
-        if scatter(&adjusted) <= scatter(&plain) { adjusted } else { plain }
+    /// Returns the logarithm of a pair's replay time over its application time. A sampled invocation is like the
+    /// representative, but it is not the same one, so this allows for the difference between their traced times.
+    fn log_ratio(&self, pair: &Pair, state: usize) -> f64 {
+        let relative_work = pair.traced.float() / self.traced.float();
+        (pair.replays[state].float() * relative_work / pair.application.float()).ln()
     }
 }
 
 /// A region's replay time over its time in the application.
+#[derive(Clone, Copy)]
 struct Ratio {
     value: f64,
     /// Half the width of the 95% interval of the value's logarithm.
@@ -236,6 +192,12 @@ struct Ratio {
 }
 
 impl Ratio {
+    /// Widens the interval by Bonferroni's rule: each of the `candidates` may miss only its part of the 5%.
+    fn as_best_of(self, candidates: usize) -> Self {
+        let errors = |candidates: usize| Normal::standard().inverse_cdf(1.0 - 0.025 / candidates as f64);
+        Self { half_width: self.half_width * errors(candidates) / errors(1), ..self }
+    }
+
     /// Returns half the width of the interval on the scale of the error, which is in percent of the larger time.
     fn noise_in_points(&self) -> f64 {
         let signed_error = |ratio: f64| 100.0 * (ratio - 1.0) / ratio.max(1.0);
@@ -332,11 +294,9 @@ mod tests {
     }
 
     #[test]
-    fn the_trace_corrects_for_different_work_only_if_that_steadies_the_ratios() {
+    fn the_trace_corrects_for_different_work() {
         let different_work = cluster(1.0, &[[1100, 2200, 1800], [1200, 2400, 1800], [1300, 2600, 1800]]);
         assert_near(estimate(&[different_work]).ratio, 0.9);
-        let noisy_trace = cluster(1.0, &[[1100, 2000, 1800], [1200, 2000, 1800], [1300, 2000, 1800]]);
-        assert_near(estimate(&[noisy_trace]).ratio, 0.9);
         let single_pair = cluster(1.0, &[[1200, 2400, 1800]]);
         assert_near(estimate(&[single_pair]).ratio, 0.9);
     }
@@ -350,20 +310,24 @@ mod tests {
     }
 
     #[test]
-    fn a_pick_takes_five_pairs_and_two_states() {
-        let too_few = simulate(1, 9, 0.0, |_| vec![0.5, 1.0]);
-        assert_eq!((too_few.state, too_few.pairs, too_few.tried.len()), (0, 9, 0));
-        let enough = simulate(1, 10, 0.0, |_| vec![0.5, 1.0]);
-        assert_eq!((enough.state, enough.pairs, enough.tried.len()), (1, 5, 2));
+    fn every_pair_counts_whether_or_not_there_are_states_to_pick_from() {
+        let with_choice = simulate(1, 10, 0.0, |_| vec![0.5, 1.0]);
+        assert_eq!((with_choice.state, with_choice.pairs, with_choice.tried.len()), (1, 10, 2));
         let no_choice = simulate(1, 10, 0.0, |_| vec![0.5]);
         assert_eq!((no_choice.pairs, no_choice.tried.len()), (10, 0));
     }
 
     #[test]
-    fn the_pairs_that_pick_do_not_report() {
-        let found = simulate(1, 41, 0.0, |index| vec![0.5, if index % 2 == 1 { 1.0 } else { 1.3 }]);
-        assert_eq!((found.state, found.pairs, found.tried[1]), (1, 21, 1.0));
-        assert!((found.ratio - 1.3).abs() < 1e-4, "{found:?}");
+    fn the_interval_of_the_luckiest_state_still_holds_its_truth() {
+        for (default, count) in [(0.5, 12), (0.5, 40), (0.85, 12), (0.85, 40)] {
+            let holds_the_truth = |&seed: &u64| {
+                let true_ratios = [vec![default], vec![0.85; 7]].concat();
+                let found = simulate(seed, count, 0.1, |_| true_ratios.clone());
+                100.0 * (found.ratio - true_ratios[found.state]).abs() <= found.noise
+            };
+            let held = (0..1000).filter(holds_the_truth).count();
+            assert!(held >= 930, "{held} of 1000 with {count} pairs and a default of {default}");
+        }
     }
 
     #[test]

@@ -2,8 +2,8 @@
 //!
 //! [`crate::pairs`] explains what a pair is. Each one pauses the application for a replay in every warm-up state, so
 //! pairs are paid for from a budget of time. [`allot`] shares them among the clusters by their time, since that is how
-//! much each cluster counts in the error. A region that can afford only a few pairs does not try the other states,
-//! because picking a state uses up half of the pairs.
+//! much each cluster counts in the error. A region does not try the other states if its clusters would then have too
+//! few pairs to show their scatter.
 //!
 //! [`slots`] then chooses the invocations. They should do the same work as the representative, so they are the members
 //! whose traced times are nearest to the median. They should also meet the caches and the machine in all of their
@@ -11,14 +11,13 @@
 //! calls those will be. So a pair gets a *slot* of several candidates, and the run times the first one that it can.
 
 use crate::invocations::Cluster;
+use crate::pairs::MIN_SCATTER_PAIRS;
 use cere_dumps_format::{Cycles, Invocation};
 
-/// A region aims for this many pairs. Half of them pick the warm-up state, and half give the error.
+/// A region aims for this many pairs.
 const MAX_PAIRS: f64 = 160.0;
 /// A cluster aims for this many pairs, however small its share of the time is.
 const MIN_WANTED_PAIRS: f64 = 4.0;
-/// With fewer pairs than this, the time is better spent on the default state alone.
-const MIN_PAIRS_TO_TRY_STATES: usize = 12;
 const CANDIDATES_IN_A_SLOT: usize = 6;
 
 /// A cluster, with the cycles that one of its pairs costs for each warm-up state that it tries.
@@ -33,9 +32,7 @@ pub struct Priced<'a> {
 /// The `budget` is in cycles. Every cluster gets a pair, even if that overruns it.
 pub fn allot(clusters: &[Priced], states: usize, budget: f64) -> (Vec<usize>, bool) {
     let in_all_states = affordable_pairs(clusters, states, budget);
-    // A cluster's odd pair has no partner to pick the state for it.
-    let partnered: usize = in_all_states.iter().map(|count| count - count % 2).sum();
-    if partnered >= MIN_PAIRS_TO_TRY_STATES {
+    if in_all_states.iter().sum::<usize>() >= MIN_SCATTER_PAIRS * clusters.len() {
         (in_all_states, true)
     } else {
         (affordable_pairs(clusters, 1, budget), false)
@@ -123,12 +120,12 @@ mod tests {
     fn a_costly_region_gets_few_pairs_in_one_state() {
         let cluster = cluster(500, 50_000);
         let allot = |budget| allot(&[Priced { cluster: &cluster, cost: 10.0 }], 5, budget);
-        assert_eq!(allot(600.0), (vec![12], true));
-        assert_eq!(allot(550.0), (vec![55], false));
+        assert_eq!(allot(250.0), (vec![5], true));
+        assert_eq!(allot(200.0), (vec![20], false));
     }
 
     #[test]
-    fn odd_pairs_do_not_help_to_pick_a_state() {
+    fn many_small_clusters_keep_their_few_pairs_for_one_state() {
         let clusters = [cluster(3, 100), cluster(3, 100), cluster(3, 100), cluster(3, 100)];
         let priced: Vec<_> = clusters.iter().map(|cluster| Priced { cluster, cost: 1.0 }).collect();
         assert_eq!(allot(&priced, 5, 1e9), (vec![3; 4], false));

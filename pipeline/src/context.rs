@@ -90,6 +90,11 @@ impl Context {
         Ok(self.known_choice()?.map(|choice| choice.examined).unwrap_or_default())
     }
 
+    /// The hot regions that an earlier `extract` has refused.
+    pub(crate) fn refused_regions(&self) -> Result<BTreeSet<RegionId>> {
+        Ok(self.known_choice()?.iter().flat_map(|choice| &choice.refused).map(|refused| refused.region).collect())
+    }
+
     /// The percentage of a region's invocations that communicate through MPI, if an earlier `extract` saw enough of that.
     pub(crate) fn occasional_mpi(&self, region: RegionId) -> Result<Option<f64>> {
         Ok(self.known_choice()?.and_then(|choice| choice.sometimes_mpi.get(&region).copied()))

@@ -18,21 +18,28 @@ pub fn extract(
     context: &Context,
     application: &mut impl BuildAndRun,
     goal: Goal,
-    reuse: Reuse,
+    mut reuse: Reuse,
     after_profile: impl FnOnce(&Profile) -> Result<()>,
 ) -> Result<Extraction> {
     // Run 1, of the plain build, shows where the time goes.
     let profile = profile::profile(context, application, reuse)?;
     after_profile(&profile)?;
     // Run 2, of a build with a probe in everything that is hot, shows how often each of those is entered.
-    let choice = choose::choose(context, application, &profile, reuse)?;
-    // Run 3, of a build with the chosen regions outlined, times each invocation. A few then stand for the rest.
-    let traces = trace::trace_together(context, application, &choice.examined, reuse)?;
-    // Run 4 saves the memory that those representatives touch.
-    let captures = capture::capture_representatives(context, application, &traces, reuse)?;
-    // Run 5 times the application and the replays in pairs.
-    let verdicts = matching::match_regions(context, application, &traces, &captures)?;
-    select::select(context, &profile, choice, &traces, verdicts, goal)
+    let mut choice = choose::choose(context, application, &profile, reuse)?;
+    loop {
+        // Run 3, of a build with the chosen regions outlined, times each invocation. A few then stand for the rest.
+        let traces = trace::trace_together(context, application, &choice.examined, reuse)?;
+        // Run 4 saves the memory that those representatives touch.
+        let captures = capture::capture_representatives(context, application, &traces, reuse)?;
+        // Run 5 times the application and the replays in pairs.
+        let verdicts = matching::match_regions(context, application, &traces, &captures)?;
+        // Only now is it known whether outlining has changed a loop's time. That is rare.
+        match choose::avoid_distorted_loops(context, &profile, &choice, &verdicts)? {
+            // The regions around that loop have other code now, so nothing of theirs is kept.
+            Some(another) => (choice, reuse) = (another, Reuse::Never),
+            None => return select::select(context, &profile, choice, &traces, verdicts, goal),
+        }
+    }
 }
 
 /// The regions whose replay is true to the application, each with the percentage of the run that is its own. One whose

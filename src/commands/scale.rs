@@ -4,6 +4,7 @@ use crate::arguments::{Limit, Threads, percent};
 use anyhow::{Context, Result};
 use cere_console::{log, table};
 use cere_pipeline::Options;
+use cere_tune::forecast::PredictionSource;
 use cere_tune::scale::{self, ParallelRegion, Prediction, Question, Scaling};
 use clap::Args;
 
@@ -35,8 +36,17 @@ fn render(scaling: &Scaling) -> String {
     lines.extend(scaling.regions.iter().flat_map(reasons));
     let threads = log::count(scaling.captured_threads as usize, "thread");
     lines.push(format!("\nThe application, which ran with {threads}:"));
-    let headings =
-        [">threads", ">seconds", ">speed-up", ">noise %", ">unverified %", ">unpredicted %", ">as that scales", ""];
+    let headings = [
+        ">threads",
+        ">seconds",
+        ">speed-up",
+        ">noise %",
+        ">unverified %",
+        ">unpredicted %",
+        ">as that scales",
+        "from",
+        "",
+    ];
     lines.push(table::render(headings, scaling.predictions.iter().map(|prediction| row(prediction, scaling))));
     lines.join("\n")
 }
@@ -69,7 +79,7 @@ fn reasons(region: &ParallelRegion) -> Vec<String> {
     lines
 }
 
-fn row(prediction: &Prediction, scaling: &Scaling) -> [String; 8] {
+fn row(prediction: &Prediction, scaling: &Scaling) -> [String; 9] {
     let or_dash = |figure: Option<f64>| figure.map_or("-".into(), |figure| format!("{figure:.2}"));
     let lacks_cores = prediction.threads > scaling.cores;
     [
@@ -80,6 +90,7 @@ fn row(prediction: &Prediction, scaling: &Scaling) -> [String; 8] {
         format!("{:.1}", prediction.unverified),
         format!("{:.1}", prediction.unpredicted),
         format!("{:.2} to {:.2}", prediction.speedup_if_unchanged, prediction.speedup_if_ideal),
+        if prediction.basis == PredictionSource::Slices { "slices" } else { "regions" }.into(),
         if lacks_cores { format!("on {}", log::count(scaling.cores as usize, "core")) } else { String::new() },
     ]
 }

@@ -142,3 +142,37 @@ fn runs_that_are_far_apart_are_not_taken_for_alike() {
     let matching = format!("cere check-matching --max-error 100 --region main.c:{line}");
     assert_lacks(&sandbox.ok(&format!("{matching} && {replay}")).stderr, "do not trust");
 }
+
+/// The profile's run does more work, so that the loop seems to be much faster once it is outlined.
+#[test]
+fn the_function_around_a_loop_is_examined_if_outlining_changes_that_loop_s_time() {
+    let source = r#"
+        #include <unistd.h>
+        volatile long sum;
+        __attribute__((noinline)) void work(long count) { // REGION function
+          for (long i = 0; i < count; i++) // REGION loop
+            sum = sum / 3 + i;
+        }
+        int main(void) {
+          long count = access("../slow", F_OK) ? 20000 : 2000000;
+          for (int call = 0; call < 60; call++)
+            work(count);
+        }
+    "#;
+    let sandbox = Sandbox::with_main(source);
+    sandbox.ok("mkdir ../slow && cere profile && rmdir ../slow");
+    let result = sandbox.json("cere extract --json");
+    let the_loop = region_at(&result, sandbox.line("main.c", "loop"));
+    assert_eq!(the_loop["status"], "refused", "{result:#}");
+    assert_starts_with(text(&the_loop["reason"]), "outlined, it takes 0.");
+    assert_verified(region_at(&result, sandbox.line("main.c", "function")));
+    let symbols = sandbox.ok("nm app").stdout;
+    assert_contains(&symbols, "work.body");
+    assert_lacks(&symbols, "work.extracted");
+
+    // The new choice is kept, and the loop can still be named.
+    let spent = (sandbox.builds(), sandbox.runs());
+    sandbox.ok("cere extract");
+    assert_eq!((sandbox.builds(), sandbox.runs()), spent);
+    sandbox.ok(&format!("cere replay --repetitions 1 --region {}", sandbox.place("main.c", "loop")));
+}

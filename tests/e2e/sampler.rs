@@ -1,7 +1,7 @@
 //! The sampler sees a program only at the kernel's ticks. These tests check that time which it misses, or which comes
 //! after the last traced region, makes no region's share too large.
 
-use crate::checks::{assert_contains, number};
+use crate::checks::{assert_contains, number, text};
 use crate::sandbox::{Sandbox, region_at};
 
 #[test]
@@ -46,4 +46,28 @@ fn the_time_after_the_last_traced_region_counts_even_if_no_exit_handler_runs() {
     let traced = sandbox.json(&format!("cere trace --json --region {}", sandbox.place("main.c", "first")));
     // The first loop does an eleventh of the work. If the second were lost, the first would have nearly all the time.
     assert!(number(&traced["regions"][0]["coverage"]) < 60.0, "{traced:#}");
+}
+
+#[test]
+fn a_function_that_ends_in_a_tail_call_keeps_the_time_of_that_call() {
+    let source = r#"
+        volatile long sum;
+        __attribute__((noinline)) void work(long count) {
+          for (long i = 0; i < count; i++)
+            sum = sum / 3 + i;
+        }
+        __attribute__((noinline)) void step(long count) {
+          sum = 0;
+          work(count);
+        }
+        int main(void) {
+          for (int call = 0; call < 100; call++)
+            step(1000000);
+        }
+    "#;
+    let sandbox = Sandbox::with_main(source);
+    sandbox.write("flags.csv", "id,mid_end,back_end\n1,-O1,\n");
+    let result = sandbox.json("cere flag --json --repetitions 1 --region main_work_4 flags.csv");
+    // The steps of slices are the outermost function that is short enough.
+    assert_contains(text(&result["predictions"]["1"]["slices"][0]["region"]), "_step_");
 }

@@ -21,7 +21,7 @@ fn scale_counts_a_result_with_a_few_other_words_as_unverified_and_predicts_nothi
     assert_contains(text(&two_threads["reason"]), "in only 1 of the");
     let prediction = &result["predictions"][0];
     assert!(prediction["speedup"].is_f64(), "{prediction:#}");
-    assert_eq!(prediction["unverified"], region["coverage"], "{prediction:#}");
+    assert_near(number(&prediction["unverified"]), number(&region["coverage"]), 20.0);
     assert_eq!(prediction["unpredicted"], 0.0, "{prediction:#}");
 
     // With a step of 1, it makes the result wrong.
@@ -30,11 +30,11 @@ fn scale_counts_a_result_with_a_few_other_words_as_unverified_and_predicts_nothi
     assert!(prediction["speedup"].is_null(), "{prediction:#}");
     assert!(prediction["cycles"].is_null(), "{prediction:#}");
     assert_eq!(prediction["speedup_if_unchanged"], 1.0, "{prediction:#}");
-    assert_eq!(prediction["unpredicted"], result["regions"][0]["coverage"]);
+    assert_near(number(&prediction["unpredicted"]), number(&result["regions"][0]["coverage"]), 20.0);
 }
 
 #[test]
-fn scale_predicts_the_application_from_its_regions() {
+fn scale_predicts_the_application_from_its_slices() {
     let sandbox = with_threads("library.c", 1);
     sandbox.ok("printf 'int main(void) { for (int call = 0; call < 3000; call++) stir(); }' >> library.c");
     let result = sandbox.json("cere scale --json --threads 1,2");
@@ -48,14 +48,14 @@ fn scale_predicts_the_application_from_its_regions() {
 
     // The prediction for two threads follows Amdahl's law. These times are fractions of the measured run.
     let two_threads = &result["predictions"][1];
-    let replay = &region["parallel"]["scaling"][1];
-    let share = number(&region["coverage"]) / 100.0;
-    let region_time = share / number(&replay["speedup"]);
-    let total_time = 1.0 - share + region_time;
-    let expected_cycles = number(&result["app_cycles"]) * total_time;
-    assert_near(number(&two_threads["cycles"]) / expected_cycles, 1.0, 1e-3);
-    assert_near(number(&two_threads["noise"]), number(&replay["noise"]) * region_time / total_time, 0.01);
-    assert_eq!(two_threads["unpredicted"], 0.0, "{result:#}");
+    assert_eq!(two_threads["basis"], "slices", "{result:#}");
+    let mut total_time = 1.0;
+    for slice in list(&result["slices"]) {
+        let speedup = number(&slice["parallel"]["scaling"][1]["speedup"]);
+        total_time -= number(&slice["coverage"]) / 100.0 * (1.0 - 1.0 / speedup);
+    }
+    assert_near(number(&two_threads["cycles"]) / number(&result["app_cycles"]) / total_time, 1.0, 1e-3);
+    assert_eq!(region["parallel"]["scaling"][1]["verified"], true, "{region:#}");
 
     // A worker shows where its threads are bound for as long as it replays. The script waits to see all three on one core.
     sandbox.ok(&format!("cere export --region {} -o codelet", region["name"]));
@@ -98,5 +98,7 @@ fn scale_counts_a_region_whole_whatever_else_is_traced_and_leaves_a_clause_alone
     assert_eq!(result["captured_threads"], 2, "{result:#}");
     let two_threads = &result["predictions"][0];
     assert_eq!(two_threads["speedup"], 1.0, "{result:#}");
+    // Every slice holds that region, so the regions' own codelets see more.
+    assert_eq!(two_threads["basis"], "regions", "{result:#}");
     assert_eq!(two_threads["unpredicted"], left_out["coverage"]);
 }

@@ -7,7 +7,7 @@ use crate::secrets::contents;
 use crate::variants::column;
 use serde_json::{Value, json};
 
-fn with_files(names: &[&str], build: &str, run: &str) -> Sandbox {
+pub fn with_files(names: &[&str], build: &str, run: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     for name in names {
         sandbox.write(name, &program(&format!("slices/{name}")));

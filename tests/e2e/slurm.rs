@@ -1,8 +1,9 @@
-//! This test runs `--executor slurm` on a real Slurm. Its default partition starts nothing, so jobs stay in the queue
-//! until the test opens it.
+//! These tests run `--executor slurm` on a real Slurm. Its default partition starts nothing, so jobs stay in the queue
+//! until a test opens it.
 
-use crate::checks::assert_contains;
+use crate::checks::{assert_contains, assert_lacks, text};
 use crate::sandbox::program;
+use crate::slices::with_files;
 use crate::variants::{ROUNDING, column, exported};
 
 #[test]
@@ -49,4 +50,22 @@ fn variants_run_as_job_arrays_that_are_sent_again_or_cancelled() {
     let search = sandbox.json("cat tune.json");
     let working_variants = column(&search, "status").into_iter().filter(|status| *status == "ok").count();
     assert!(working_variants > 8, "{search:#}");
+}
+
+#[test]
+fn the_nodes_time_the_rows_on_slices_of_the_run() {
+    let sandbox = with_files(&["main.cpp", "other.c", "Makefile"], "make", "./app");
+    sandbox.write("with_slurm.sh", &program("with_slurm.sh"));
+    sandbox.write("flags.csv", "id,mid_end,back_end\nslower,-O0,\nwrong,-DCALLBACK_DIFFERS,\n");
+    let script = format!(
+        "cere flag --json --repetitions 1 --region {} --executor slurm --tasks 2 --sbatch --partition=open flags.csv > flag.json
+         scontrol show job | grep -o 'ArrayJobId=[0-9]*' | sort -u > arrays",
+        sandbox.place("main.cpp", "rounds")
+    );
+    let done = sandbox.ok(&format!("sh with_slurm.sh {}", shlex::try_quote(&script).unwrap()));
+    let predictions = &sandbox.json("cat flag.json")["predictions"];
+    assert_eq!(predictions["slower"]["basis"], "slices", "{predictions:#}");
+    assert_contains(text(&predictions["wrong"]["reason"]), "other bytes");
+    assert!(sandbox.read("arrays").lines().count() >= 2);
+    assert_lacks(&done.stderr, "Timing row");
 }

@@ -1,7 +1,7 @@
 //! Builds the winners' flags into the application, and holds the measured speed-up against the predicted one.
 
 use crate::compile::Compiler;
-use crate::forecast::{Change, Forecast, Forecaster, Prediction};
+use crate::forecast::{Change, Forecast, Forecaster, Prediction, Question, SlicedRun};
 use crate::hybrid::{Demands, Trial, Tunings, try_hybrid};
 use crate::rounded;
 use crate::winners::{self, Winner};
@@ -105,8 +105,9 @@ fn forecast(context: &Context, compiler: &Compiler, tunings: &Tunings, is_exact:
     let Some((slices, profile)) = slices::known(context)? else {
         return Ok(Forecast::Unavailable("no slices have been captured".into()));
     };
-    let mut forecaster = Forecaster::new(context, compiler, &slices, &profile, Reuse::Allowed);
-    forecaster.forecast(&Change::Regions(tunings), "the hybrid", is_exact)
+    let run = SlicedRun::new(context, slices, &profile, Reuse::Allowed)?;
+    let question = Question { change: Change::Regions(tunings.clone()), what: "the hybrid".into(), is_exact };
+    Ok(Forecaster::new(&run, compiler).answer(&question)?.forecast)
 }
 
 /// Adds up the winners' own speed-ups. Returns `None` unless each has been timed, and has a known share of one run.

@@ -50,9 +50,11 @@ impl ShellBuilder<'_> {
         let faults = OutliningFindings::on(self.context.store(), self.context.basis_of_all_ranks())?.faults;
         let harmful: BTreeSet<_> = faults.keys().copied().collect();
         let wanted = wanted - &harmful;
+        // A loop that `extract` has refused may change the time of the region that it examines instead.
+        let unwelcome = &harmful | &(&self.context.refused_regions()? - &wanted);
         let serves = |build: &LastBuild| {
             let BuildPlan::Outline(held) = &build.plan else { return false };
-            *held == wanted || (!build.is_single_purpose && held.is_superset(&wanted) && held.is_disjoint(&harmful))
+            *held == wanted || (!build.is_single_purpose && held.is_superset(&wanted) && held.is_disjoint(&unwelcome))
         };
         let mut refused = match self.intact_build()?.filter(serves) {
             Some(build) => build.refused,

@@ -4,6 +4,7 @@
 //! names, so the order and the types of their fields are their format. A new field needs a new version and a migration.
 
 mod captures;
+mod census;
 mod choice;
 mod measured;
 mod outlining;
@@ -14,11 +15,12 @@ mod slices;
 mod trace;
 
 pub use captures::{CaptureVersion, Captures, Representative, Request};
+pub use census::Census;
 pub use choice::{Choice, Refused};
 pub use measured::{Match, Measured};
 pub use outlining::OutliningFindings;
 pub use profile::Profile;
 pub use rank::ChosenRank;
 pub use refusal::{Refusal, Refusals};
-pub use slices::{ObjectSymbols, SliceMember, SliceUnit, Slices, StepChoice, Symbol};
+pub use slices::{ObjectSymbols, SliceMember, SliceUnit, Slices, Symbol};
 pub use trace::{Trace, Traces};

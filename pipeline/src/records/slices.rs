@@ -1,28 +1,13 @@
 //! The slices of the run, and all that it takes to run them with units that are compiled again.
 
 use crate::store::{Origin, RecordName, Slot, Store};
-use cere_cluster::slice_steps::StepRegion;
 use cere_dumps_format::plan::SliceBuild;
 use cere_dumps_format::slice::{Command, UnitFacts};
 use cere_dumps_format::{RegionId, record};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// The regions whose invocations are the steps of slices.
-#[derive(Serialize, Deserialize)]
-pub struct StepChoice {
-    pub origin: Origin,
-    pub regions: Vec<StepRegion>,
-}
-record!(StepChoice, b"CERESTPS", "choice of steps");
-
-impl StepChoice {
-    pub fn slot(store: &Store) -> Slot<Self> {
-        store.slot(RecordName::SliceSteps)
-    }
-}
-
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Slices {
     pub origin: Origin,
     /// No other capture of slices has this number.
@@ -54,7 +39,7 @@ pub struct SliceUnit {
     pub command: Command,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct SliceMember {
     /// The region that the slice starts with, and whose steps it times.
     pub region: RegionId,

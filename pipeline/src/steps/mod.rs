@@ -5,6 +5,7 @@
 
 pub mod by_hand;
 pub mod capture;
+mod census;
 pub mod check;
 pub mod choose;
 pub mod clean;

@@ -91,12 +91,18 @@ impl Samples {
         let mut regions = Vec::new();
         // This is the file that the innermost region has called into.
         let mut entered = None;
-        for address in addresses.iter().rev().copied().map(Addr) {
+        for (depth, address) in addresses.iter().copied().map(Addr).enumerate().rev() {
             let Some(object) = objects.iter().rfind(|object| object.span.contains(address)) else { continue };
-            let here = self.symbols.regions_at(object, address);
+            let mut here = self.symbols.regions_at(object, address).to_vec();
             entered = if here.is_empty() { entered.or(Some(object)) } else { None };
             self.called.extend(here.first());
-            for &region in here {
+            // A function that ends in a tail call has given up its frame, and only its caller's call still names it.
+            if depth > 0 && !here.is_empty() {
+                let callee = self.symbols.callee_at(object, address);
+                self.called.extend(callee);
+                here.extend(callee);
+            }
+            for region in here {
                 if catalogue.get(region).is_some() && !regions.contains(&region) {
                     regions.push(region);
                 }

@@ -3,9 +3,13 @@
 use cere_dumps_format::RegionId;
 use cere_dumps_format::journal::LoadedObject;
 use cere_process::Addr;
+use cere_process::arch::{DIRECT_CALL_BYTES, direct_call_target};
+use object::{Object, ObjectSegment, ReadCache};
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+
+const MAX_PROLOGUE_BYTES: u64 = 256;
 
 #[derive(Default)]
 pub struct Symbols {
@@ -13,26 +17,70 @@ pub struct Symbols {
     files: HashMap<Vec<u8>, Option<File>>,
 }
 
+/// Addresses here are those that the file gives its code.
 struct File {
     debug_information: addr2line::Loader,
-    known: HashMap<u64, Vec<RegionId>>,
+    content: ReadCache<std::fs::File>,
+    regions: HashMap<u64, Vec<RegionId>>,
+    /// These are known by the address that each call returns to.
+    callees: HashMap<u64, Option<RegionId>>,
 }
 
 impl File {
     fn open(path: &[u8]) -> Option<Self> {
-        let debug_information = addr2line::Loader::new(OsStr::from_bytes(path)).ok()?;
-        Some(Self { debug_information, known: HashMap::new() })
+        let path = OsStr::from_bytes(path);
+        Some(Self {
+            debug_information: addr2line::Loader::new(path).ok()?,
+            content: ReadCache::new(std::fs::File::open(path).ok()?),
+            regions: HashMap::new(),
+            callees: HashMap::new(),
+        })
+    }
+
+    fn regions_at(&mut self, address: u64) -> &[RegionId] {
+        self.regions.entry(address).or_insert_with(|| labels_at(&self.debug_information, address))
+    }
+
+    fn callee(&mut self, return_address: u64) -> Option<RegionId> {
+        if let Some(&known) = self.callees.get(&return_address) {
+            return known;
+        }
+        let callee = self.call_target(return_address).and_then(|entry| self.function_that_starts_at(entry));
+        self.callees.insert(return_address, callee);
+        callee
+    }
+
+    fn call_target(&self, return_address: u64) -> Option<u64> {
+        let start = return_address.checked_sub(DIRECT_CALL_BYTES)?;
+        let parsed = object::File::parse(&self.content).ok()?;
+        let code = parsed.segments().find_map(|segment| segment.data_range(start, DIRECT_CALL_BYTES).ok()?)?;
+        Some(direct_call_target(code, Addr(return_address))?.0)
+    }
+
+    /// A function's prologue has no label, so this looks for the first instruction that has one.
+    fn function_that_starts_at(&self, entry: u64) -> Option<RegionId> {
+        let debug_information = &self.debug_information;
+        let is_inside = |&address: &u64| {
+            debug_information.find_symbol_info(address).is_some_and(|symbol| symbol.address() == entry)
+        };
+        let mut addresses = (entry..entry + MAX_PROLOGUE_BYTES).take_while(is_inside);
+        addresses.find_map(|address| labels_at(debug_information, address).first().copied())
     }
 }
 
 impl Symbols {
+    fn file(&mut self, object: &LoadedObject) -> Option<&mut File> {
+        self.files.entry(object.path.clone()).or_insert_with(|| File::open(&object.path)).as_mut()
+    }
+
     /// The regions around the instruction at `address`, outermost first: its real function, and what that inlines.
     pub fn regions_at(&mut self, object: &LoadedObject, address: Addr) -> &[RegionId] {
-        let Some(file) = self.files.entry(object.path.clone()).or_insert_with(|| File::open(&object.path)) else {
-            return &[];
-        };
-        let offset = address - object.bias;
-        file.known.entry(offset).or_insert_with(|| labels_at(&file.debug_information, offset))
+        self.file(object).map_or(&[], |file| file.regions_at(address - object.bias))
+    }
+
+    /// The function that a call names, given the address of that call's last byte.
+    pub fn callee_at(&mut self, object: &LoadedObject, address: Addr) -> Option<RegionId> {
+        self.file(object)?.callee(address - object.bias + 1)
     }
 }
 

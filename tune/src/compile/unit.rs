@@ -24,7 +24,7 @@ pub struct UnitJob<'a> {
     pub unit: &'a SliceUnit,
     pub plan: &'a SliceBuild,
     /// These follow the build's own flags.
-    pub flags: &'a [&'a str],
+    pub flags: &'a [String],
     /// The identity of the slices, which stands for the content of the sources.
     pub slices: u64,
 }

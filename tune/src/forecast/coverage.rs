@@ -1,44 +1,43 @@
 //! Works out how much of the time that a change concerns is seen by slices.
 
-use super::change::Change;
-use cere_cluster::hot::Stack;
+use super::question::Change;
+use super::sliced_run::SlicedRun;
 use cere_cluster::slice_steps::{LEAST_SEEN, step_position};
 use cere_dumps_format::RegionId;
-use cere_pipeline::records::Slices;
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy)]
 pub struct SliceCoverage<'a> {
-    pub slices: &'a Slices,
-    /// The profile that the slices were chosen by.
-    pub stacks: &'a [Stack],
-    pub change: &'a Change<'a>,
+    pub run: &'a SlicedRun,
+    pub change: &'a Change,
 }
 
 impl SliceCoverage<'_> {
     /// Says so if the usable slices see too little. They are known by their positions.
     pub fn objection(self, is_usable: &dyn Fn(usize) -> bool) -> Option<String> {
         let seen = match self.change {
-            Change::Flags { regions, .. } => self.seen_part(*regions, false, is_usable),
+            Change::Flags { regions, .. } => self.run.seen_part(regions.as_ref(), false, is_usable),
             // A region's own code is replaced only within steps, so it is not seen around them.
             Change::Regions(tunings) => {
-                let parts = tunings.keys().map(|&region| self.seen_part(Some(&[region].into()), true, is_usable));
+                let parts = tunings.keys().map(|&region| self.run.seen_part(Some(&[region].into()), true, is_usable));
                 parts.fold(1.0, f64::min)
             }
         };
         (seen < LEAST_SEEN).then(|| format!("slices see only {:.0}% of the time in question", 100.0 * seen))
     }
+}
 
+impl SlicedRun {
     /// Returns which part of the time in `regions`, or of the whole run, lies in steps that a usable slice stands for.
-    fn seen_part(
-        self,
+    pub(crate) fn seen_part(
+        &self,
         regions: Option<&BTreeSet<RegionId>>,
         must_be_inside_step: bool,
         is_usable: &dyn Fn(usize) -> bool,
     ) -> f64 {
         let mut all = 0.0;
         let mut seen = 0.0;
-        for stack in self.stacks {
+        for stack in &self.stacks {
             let position = match regions {
                 Some(regions) => stack.regions.iter().position(|region| regions.contains(region)),
                 None => Some(0),
@@ -54,7 +53,7 @@ impl SliceCoverage<'_> {
         if all > 0.0 { seen / all } else { 0.0 }
     }
 
-    fn part_with_slices(self, step: RegionId, is_usable: &dyn Fn(usize) -> bool) -> f64 {
+    fn part_with_slices(&self, step: RegionId, is_usable: &dyn Fn(usize) -> bool) -> f64 {
         let members = self.slices.members.iter().enumerate();
         let usable = members.filter(|&(position, member)| member.region == step && is_usable(position));
         let with_slices: f64 = usable.map(|(_, member)| member.share).sum();

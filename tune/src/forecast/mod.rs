@@ -6,24 +6,23 @@
 //! they are and once with the change. The two take turns on each slice, amid the rest of the program's code.
 
 mod binding;
-mod change;
 mod coverage;
 mod prediction;
+mod question;
+mod sliced_run;
 mod timing;
 
-pub use change::Change;
 pub use prediction::{Forecast, Prediction, PredictionSource};
+pub use question::{Answer, AnswerQuestions, Change, NoSlices, Question};
+pub use sliced_run::SlicedRun;
 
 use crate::LOG_NAME;
 use crate::compile::{CompiledUnit, Compiler, UnitJob};
 use anyhow::Result;
-use cere_cluster::hot::Stack;
 use cere_console::log::Progress;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::{Hybrid, Role, SliceBuild};
-use cere_pipeline::records::{Profile, SliceUnit, Slices};
-use cere_pipeline::store::Folder;
-use cere_pipeline::{Context, Reuse};
+use cere_pipeline::records::SliceUnit;
 use coverage::SliceCoverage;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -31,98 +30,88 @@ use timing::Timer;
 
 const MAX_COMPILERS: usize = 8;
 
+/// Answers questions on this machine.
 pub struct Forecaster<'a> {
-    context: &'a Context,
+    run: &'a SlicedRun,
     compiler: &'a Compiler,
-    slices: &'a Slices,
-    stacks: Vec<Stack>,
-    timer: Timer,
-    /// The regions whose lines of source differed under the last change.
-    pub regions_with_other_lines: BTreeSet<RegionId>,
+    timer: Timer<'a>,
+}
+
+impl AnswerQuestions for Forecaster<'_> {
+    fn answer_all(&mut self, questions: &[Question]) -> Result<Vec<Answer>> {
+        questions.iter().map(|question| self.answer(question)).collect()
+    }
 }
 
 impl<'a> Forecaster<'a> {
-    /// `slices` and `profile` are what [`cere_pipeline::steps::slices`] gives. `reuse` says whether earlier times count.
-    pub fn new(
-        context: &'a Context,
-        compiler: &'a Compiler,
-        slices: &'a Slices,
-        profile: &Profile,
-        reuse: Reuse,
-    ) -> Self {
-        let timer = Timer::new(context.store(), slices, reuse);
-        let stacks = profile.of_rank(context.rank).1.to_vec();
-        Self { context, compiler, slices, stacks, timer, regions_with_other_lines: BTreeSet::new() }
+    pub fn new(run: &'a SlicedRun, compiler: &'a Compiler) -> Self {
+        Self { run, compiler, timer: Timer::new(run) }
     }
 
-    /// `what` names the change for the user. With `is_exact`, it must leave every byte as the application does.
-    pub fn forecast(&mut self, change: &Change, what: &str, is_exact: bool) -> Result<Forecast> {
-        self.regions_with_other_lines.clear();
-        if self.slices.members.is_empty() {
-            let failure = self.slices.failure.as_deref().unwrap_or_default();
-            return Ok(Forecast::Unavailable(format!("no slice could be captured: {failure}")));
-        }
-        let coverage = SliceCoverage { slices: self.slices, stacks: &self.stacks, change };
-        if let Some(reason) = coverage.objection(&|_| true) {
-            return Ok(Forecast::Unavailable(reason));
+    pub fn answer(&mut self, Question { change, what, is_exact }: &Question) -> Result<Answer> {
+        let unavailable = |reason| Ok(Forecast::Unavailable(reason).into());
+        let coverage = SliceCoverage { run: self.run, change };
+        if let Some(reason) = self.run.objection().or_else(|| coverage.objection(&|_| true)) {
+            return unavailable(reason);
         }
         let _progress = Progress::start(LOG_NAME, format_args!("Timing {what} on slices of the run"));
         let regions = change.regions();
         let is_concerned = |unit: &&SliceUnit| {
             regions.as_ref().is_none_or(|all| all.iter().any(|one| unit.facts.regions.contains_key(one)))
         };
-        let units: Vec<_> = self.slices.units.iter().filter(is_concerned).collect();
+        let units: Vec<_> = self.run.slices.units.iter().filter(is_concerned).collect();
         if units.is_empty() {
-            return Ok(Forecast::Unavailable("no file that cere compiles holds the time in question".into()));
+            return unavailable("no file that cere compiles holds the time in question".into());
         }
         if let Some(reason) = units.iter().find_map(|unit| why_irreplaceable(unit)) {
-            return Ok(Forecast::Unavailable(reason));
+            return unavailable(reason);
         }
 
         let baseline = match self.compile(&units, Role::Replacement, &[])? {
             Ok(baseline) => baseline,
-            Err(reason) => return Ok(Forecast::Unavailable(format!("its own command does not compile {reason}"))),
+            Err(reason) => return unavailable(format!("its own command does not compile {reason}")),
         };
-        let variant = match change {
-            Change::Flags { flags, .. } => self.compile(&units, Role::Replacement, flags)?,
-            Change::Regions(tunings) => {
-                let hybrid =
-                    Hybrid { cere: std::env::current_exe()?, regions: (*tunings).clone(), comments: Vec::new() };
-                self.compile(&units, Role::Hybrid(hybrid), &[])?
-            }
-        };
-        let variant = match variant {
+        let variant = match self.compile_with(&units, change)? {
             Ok(variant) => variant,
-            Err(reason) => return Ok(Forecast::NotCompiled(format!("the compiler refuses {reason}"))),
+            Err(reason) => return Ok(Forecast::NotCompiled(format!("the compiler refuses {reason}")).into()),
         };
 
-        for (before, after) in baseline.iter().zip(&variant) {
-            let has_other_lines =
-                |region: &&RegionId| after.facts.regions.get(region) != before.facts.regions.get(region);
-            self.regions_with_other_lines.extend(before.facts.regions.keys().filter(has_other_lines));
-            if let Some(name) = changed_variable(before, after) {
-                return Ok(Forecast::Rejected(format!(
-                    "it changes the size or the first value of `{name}`, and the captured memory has the old one"
-                )));
+        let sides = || baseline.iter().zip(&variant);
+        let regions_with_other_lines = sides().flat_map(|(before, after)| with_other_lines(before, after)).collect();
+        let forecast = match sides().find_map(|(before, after)| changed_variable(before, after)) {
+            Some(name) => Forecast::Rejected(format!(
+                "it changes the size or the first value of `{name}`, and the captured memory has the old one"
+            )),
+            None => self.timer.time(coverage, [&baseline, &variant], *is_exact)?,
+        };
+        Ok(Answer { forecast, regions_with_other_lines })
+    }
+
+    fn compile_with(&self, units: &[&SliceUnit], change: &Change) -> Result<Result<Vec<CompiledUnit>, String>> {
+        match change {
+            Change::Flags { flags, .. } => self.compile(units, Role::Replacement, flags),
+            Change::Regions(tunings) => {
+                let hybrid = Hybrid { cere: std::env::current_exe()?, regions: tunings.clone(), comments: Vec::new() };
+                self.compile(units, Role::Hybrid(hybrid), &[])
             }
         }
-        self.timer.time(self.context, coverage, [&baseline, &variant], is_exact)
     }
 
     /// Compiles the units side by side. The inner error names one that does not compile, and says why.
-    fn compile(&self, units: &[&SliceUnit], role: Role, flags: &[&str]) -> Result<Result<Vec<CompiledUnit>, String>> {
-        let plan = SliceBuild { role, ..self.slices.plan.clone() };
-        let cache = self.context.store().folder(Folder::Variants);
-        let (compiler, slices) = (self.compiler, self.slices.identity);
+    fn compile(&self, units: &[&SliceUnit], role: Role, flags: &[String]) -> Result<Result<Vec<CompiledUnit>, String>> {
+        let plan = SliceBuild { role, ..self.run.slices.plan.clone() };
+        let cache = &self.run.cache;
+        let compiler = self.compiler;
+        let slices = self.run.slices.identity;
         let next = AtomicUsize::new(0);
         let work = || {
             let mut done = Vec::new();
             while let Some(&unit) = units.get(next.fetch_add(1, Relaxed)) {
-                done.push((unit, compiler.unit(&UnitJob { unit, plan: &plan, flags, slices }, &cache)));
+                done.push((unit, compiler.unit(&UnitJob { unit, plan: &plan, flags, slices }, cache)));
             }
             done
         };
-        let width = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_COMPILERS);
+        let width = sliced_run::usable_cores().min(MAX_COMPILERS);
         let mut all: Vec<_> = std::thread::scope(|scope| {
             let threads: Vec<_> = (0..width).map(|_| scope.spawn(work)).collect();
             threads.into_iter().flat_map(|thread| thread.join().expect("compiling does not panic")).collect()
@@ -153,6 +142,11 @@ fn uses_link_time_optimisation(unit: &SliceUnit) -> bool {
     let flags = unit.command.arguments.iter().filter_map(|word| word.to_str());
     let last = flags.rev().find(|&flag| flag == "-flto" || flag.starts_with("-flto=") || flag == "-fno-lto");
     last.is_some_and(|flag| flag != "-fno-lto")
+}
+
+fn with_other_lines(before: &CompiledUnit, after: &CompiledUnit) -> BTreeSet<RegionId> {
+    let differs = |region: &RegionId| after.facts.regions.get(region) != before.facts.regions.get(region);
+    before.facts.regions.keys().copied().filter(differs).collect()
 }
 
 fn changed_variable<'a>(before: &'a CompiledUnit, after: &CompiledUnit) -> Option<&'a String> {

@@ -3,6 +3,7 @@
 use super::binding::bind;
 use super::coverage::SliceCoverage;
 use super::prediction::{Forecast, SliceSpeedup};
+use super::sliced_run::SlicedRun;
 use crate::compile::CompiledUnit;
 use crate::local::{ALIGNMENTS, MAX_RESIDENT_BYTES};
 use crate::rounded;
@@ -10,13 +11,12 @@ use anyhow::Result;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::region::digest;
-use cere_pipeline::records::{SliceMember, Slices};
-use cere_pipeline::store::{Folder, Store};
-use cere_pipeline::{Context, Reuse, payloads};
+use cere_pipeline::payloads;
+use cere_pipeline::records::SliceMember;
+use cere_pipeline::system::machine::CPU;
 use cere_replay_protocol::{Comparison, Fault, Finding, Order, Sampling, Series, Worker};
 use cere_search::from_slices::{self, SliceTimes};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::Duration;
 
 /// A slice takes one pair of runs at each alignment. If the interval then reaches further than this to either side, it
@@ -29,11 +29,8 @@ const PATIENCE: Duration = Duration::from_secs(600);
 /// taken that code's place properly.
 const MAX_BASELINE_RATIO: f64 = 1.3;
 
-pub struct Timer {
-    codelet: PathBuf,
-    /// Forecasts are kept beside the journals of trials.
-    kept: PathBuf,
-    reuse: Reuse,
+pub struct Timer<'a> {
+    run: &'a SlicedRun,
     workers: Vec<Option<Worker>>,
     /// What the check of each baseline has found, by the hash of its objects.
     checks: BTreeMap<u64, Check>,
@@ -92,44 +89,32 @@ fn code_of(units: &[CompiledUnit]) -> u64 {
     digest(&units.iter().flat_map(|unit| digest(&unit.object).to_le_bytes()).collect::<Vec<_>>())
 }
 
-impl Timer {
-    pub fn new(store: &Store, slices: &Slices, reuse: Reuse) -> Self {
-        let workers = slices.members.iter().map(|_| None).collect();
-        Self { codelet: store.slices(), kept: store.folder(Folder::Trials), reuse, workers, checks: BTreeMap::new() }
+impl<'a> Timer<'a> {
+    pub fn new(run: &'a SlicedRun) -> Self {
+        Self { run, workers: run.slices.members.iter().map(|_| None).collect(), checks: BTreeMap::new() }
     }
 
-    pub fn time(
-        &mut self,
-        context: &Context,
-        coverage: SliceCoverage,
-        [baseline, variant]: [&[CompiledUnit]; 2],
-        is_exact: bool,
-    ) -> Result<Forecast> {
-        if code_of(baseline) == code_of(variant) {
+    pub fn time(&mut self, coverage: SliceCoverage, sides: [&[CompiledUnit]; 2], is_exact: bool) -> Result<Forecast> {
+        let [baseline, variant] = sides.map(code_of);
+        if baseline == variant {
             return Ok(Forecast::unchanged());
         }
-        let key =
-            format!("slices {} {} {} {}", coverage.slices.identity, code_of(baseline), code_of(variant), is_exact);
-        let path = self.kept.join(format!("{:016x}", digest(key.as_bytes())));
-        if let Some(known) = Forecast::load(&path).ok().filter(|_| self.reuse.is_allowed()) {
+        // A cluster's nodes share the folder with the machine that captured the slices.
+        let key = format!("slices {} {baseline} {variant} {is_exact} {}", self.run.slices.identity, *CPU);
+        let path = self.run.kept.join(format!("{:016x}", digest(key.as_bytes())));
+        if let Some(known) = Forecast::load(&path).ok().filter(|_| self.run.reuses_forecasts) {
             return Ok(known);
         }
-        let forecast = self.measure(context, coverage, [baseline, variant], is_exact)?;
+        let forecast = self.measure(coverage, sides, is_exact)?;
         if let Forecast::Timed { .. } = forecast {
             forecast.save(&path)?;
         }
         Ok(forecast)
     }
 
-    fn measure(
-        &mut self,
-        context: &Context,
-        coverage: SliceCoverage,
-        sides: [&[CompiledUnit]; 2],
-        is_exact: bool,
-    ) -> Result<Forecast> {
-        let slices = coverage.slices;
-        let check = self.check(slices, sides[0])?;
+    fn measure(&mut self, coverage: SliceCoverage, sides: [&[CompiledUnit]; 2], is_exact: bool) -> Result<Forecast> {
+        let SlicedRun { slices, step_names, .. } = self.run;
+        let check = self.check(sides[0])?;
         if let Some(reason) = check.why_unavailable(coverage) {
             return Ok(Forecast::Unavailable(reason));
         }
@@ -139,15 +124,15 @@ impl Timer {
         let usable: Vec<_> = (0..slices.members.len()).filter(|&position| check.is_usable(position)).collect();
         for &position in &usable {
             let member = &slices.members[position];
-            let mut outcome = self.compare(slices, position, sides, has_same_results, &sampling)?;
+            let mut outcome = self.compare(position, sides, has_same_results, &sampling)?;
             if !is_exact && has_same_results && outcome.as_ref().is_err_and(|mishap| mishap.is_of_code) {
                 has_same_results = false;
-                outcome = self.compare(slices, position, sides, false, &sampling)?;
+                outcome = self.compare(position, sides, false, &sampling)?;
             }
             match outcome {
                 Ok(series) => times.push(times_of(member, series)),
                 Err(Mishap { how, is_of_code }) => {
-                    let reason = format!("on a slice that starts in {} it {how}", context.label(member.region));
+                    let reason = format!("on a slice that starts in {} it {how}", step_names[&member.region].label);
                     // Numbers within a tolerance may rightly lead to other output, which the record cannot follow.
                     let is_wrong = is_of_code && is_exact;
                     return Ok(if is_wrong { Forecast::Rejected(reason) } else { Forecast::Unavailable(reason) });
@@ -157,7 +142,7 @@ impl Timer {
         if from_slices::speedup(&times).spread > GOOD_SPREAD {
             let sampling = Sampling { least_pairs: MORE_PAIRS, ..sampling };
             for (slice, &position) in times.iter_mut().zip(&usable) {
-                let more = match self.compare(slices, position, sides, false, &sampling)? {
+                let more = match self.compare(position, sides, false, &sampling)? {
                     Ok(more) => more,
                     Err(Mishap { how, .. }) => {
                         return Ok(Forecast::Rejected(format!("on a later run of a slice it {how}")));
@@ -170,7 +155,7 @@ impl Timer {
         }
         let unseen = 1.0 - times.iter().map(|slice| slice.share).sum::<f64>();
         let describe = |slice: &SliceTimes| SliceSpeedup {
-            region: context.name(RegionId(slice.region)).into(),
+            region: step_names[&RegionId(slice.region)].name.clone(),
             coverage: rounded(100.0 * slice.share),
             speedup: rounded(slice.speedup()),
         };
@@ -178,15 +163,15 @@ impl Timer {
         Ok(Forecast::Timed { speedup: from_slices::speedup(&times), unseen: unseen.max(0.0), has_same_results, slices })
     }
 
-    fn check(&mut self, slices: &Slices, baseline: &[CompiledUnit]) -> Result<Check> {
+    fn check(&mut self, baseline: &[CompiledUnit]) -> Result<Check> {
         if let Some(known) = self.checks.get(&code_of(baseline)) {
             return Ok(known.clone());
         }
         let sampling = Sampling { offsets: ALIGNMENTS.into(), least_pairs: 1, time: Duration::ZERO };
         let mut check = Check { objections: Vec::new(), wrong_ratio: None };
         let mut times = Vec::new();
-        for (position, member) in slices.members.iter().enumerate() {
-            match self.compare(slices, position, [&[], baseline], true, &sampling)? {
+        for (position, member) in self.run.slices.members.iter().enumerate() {
+            match self.compare(position, [&[], baseline], true, &sampling)? {
                 Ok(series) => {
                     times.push(times_of(member, series));
                     check.objections.push(None);
@@ -205,12 +190,12 @@ impl Timer {
 
     fn compare(
         &mut self,
-        slices: &Slices,
         position: usize,
         sides: [&[CompiledUnit]; 2],
         is_exact: bool,
         sampling: &Sampling,
     ) -> Result<Result<Vec<Series>, Mishap>> {
+        let slices = &self.run.slices;
         let of_loader = |how: String| Err(Mishap { how, is_of_code: false });
         let [baseline, variant] = sides.map(|units| bind(units, slices, &slices.members[position]));
         if variant.is_empty() {
@@ -218,7 +203,7 @@ impl Timer {
         }
         let started = match self.workers[position].take() {
             Some(worker) => Ok(worker),
-            None => Worker::start_for_variants(&payloads::loader()?, &self.codelet, position, None),
+            None => Worker::start_for_variants(&payloads::loader()?, &self.run.codelet, position, None),
         };
         let mut worker = match started {
             Ok(worker) => worker,

@@ -1,41 +1,29 @@
-//! Predicts the whole application's time with other numbers of OpenMP threads, from its parallel regions' codelets.
+//! Predicts the whole application's time with other numbers of OpenMP threads, from slices of the run and from its
+//! parallel regions' codelets.
 
 mod predict;
+mod replays;
+mod slices;
 
 pub use predict::{ParallelRegion, Prediction};
+pub use replays::Question;
 
+use crate::forecast::PredictionSource;
 use anyhow::{Context as _, Result, bail, ensure};
-use cere_cluster::hot;
 use cere_console::log::{self, Progress};
-use cere_dumps_format::region::Kind;
-use cere_dumps_format::replay::{Parallel, ThreadCounts};
+use cere_dumps_format::replay::Parallel;
 use cere_dumps_format::{Cycles, RegionId};
-use cere_pipeline::records::{Profile, Request, Traces};
+use cere_pipeline::records::{Request, Traces};
 use cere_pipeline::steps::capture::{self, Retry};
 use cere_pipeline::steps::{codelet, profile, replay, shares, trace};
 use cere_pipeline::system::machine::TSC_HZ;
 use cere_pipeline::verdict::hundredths;
 use cere_pipeline::{Application, Context, Reuse};
-use predict::TracedRun;
+use predict::{NEGLIGIBLE, TracedRun};
+use replays::{LOG_NAME, leave_out_other_teams, replay_arguments, sampled_percentages, sum};
 use serde::Serialize;
+use slices::ScaledSlices;
 use std::collections::{BTreeMap, BTreeSet};
-
-const LOG_NAME: &str = "Scale";
-/// With these, a short region gets many calls, and a long one a call in each turn.
-const SAMPLING: [&str; 2] = ["--repetitions=200", "--budget=150"];
-/// A noisy machine may add this much time, which the regions share by their coverage.
-const PATIENCE_MILLISECONDS: f64 = 30_000.0;
-/// Doubtful times for a smaller percentage of the run hardly change a prediction.
-const MIN_DOUBTED: f64 = 5.0;
-
-/// What the user wants to know.
-pub struct Question<'a> {
-    pub threads: &'a ThreadCounts,
-    /// The relative error that floating-point results may have with other threads.
-    pub tolerance: Option<f64>,
-    /// The parallel regions that take at least this percentage of the run are replayed.
-    pub min_coverage: f64,
-}
 
 /// The fields are those of the JSON.
 #[derive(Serialize)]
@@ -46,6 +34,7 @@ pub struct Scaling {
     pub cores: u32,
     pub predictions: Vec<Prediction>,
     pub regions: Vec<ParallelRegion>,
+    pub slices: Vec<ParallelRegion>,
 }
 
 pub fn scale(context: &Context, application: &mut Application, question: &Question) -> Result<Scaling> {
@@ -66,13 +55,7 @@ pub fn scale(context: &Context, application: &mut Application, question: &Questi
         let replayed = replay_with_other_threads(context, application, region, &traces, question);
         let is_traced = traces[&region].refusal.is_none();
         let coverage = if is_traced { percentage_as_outermost(context, region, &names)? } else { sampled };
-        regions.push(ParallelRegion {
-            name: context.name(region).to_owned(),
-            place: context.catalogue[region].location(&context.project.folder),
-            coverage: hundredths(coverage),
-            reason: replayed.as_ref().err().map(|error| format!("{error:#}")),
-            parallel: replayed.ok(),
-        });
+        regions.push(ParallelRegion::new(context, region, hundredths(coverage), replayed));
     }
     regions.sort_by(|a, b| b.coverage.total_cmp(&a.coverage));
 
@@ -83,30 +66,29 @@ pub fn scale(context: &Context, application: &mut Application, question: &Questi
     let run = TracedRun {
         cycles: traces.values().next().map(|trace| trace.app_cycles).unwrap_or_default(),
         threads: usual.captured_threads,
+        basis: PredictionSource::Regions,
         regions: &regions,
-        in_small_regions: sum(small.into_values()),
+        not_replayed: sum(small.into_values()),
     };
+    let slices = slices::replay_slices(context, application, &profile, question, &usual).unwrap_or_else(|error| {
+        log::warn(
+            LOG_NAME,
+            format_args!("the prediction is from the regions alone, since there are no slices: {error:#}"),
+        );
+        ScaledSlices { parallel: Vec::new(), unseen: 100.0 }
+    });
+    let sliced =
+        TracedRun { basis: PredictionSource::Slices, regions: &slices.parallel, not_replayed: slices.unseen, ..run };
+    let predict = |&threads: &u32| sliced.predict(threads).or_if_it_sees_more(run.predict(threads));
     Ok(Scaling {
         tsc_hz: *TSC_HZ,
         app_cycles: run.cycles,
         captured_threads: usual.captured_threads,
         cores: usual.cores,
-        predictions: question.threads.0.iter().map(|&threads| run.predict(threads)).collect(),
+        predictions: question.threads.0.iter().map(predict).collect(),
         regions,
+        slices: slices.parallel,
     })
-}
-
-/// The standard sum of nothing is -0, which would be printed with its sign.
-fn sum(percentages: impl Iterator<Item = f64>) -> f64 {
-    percentages.fold(0.0, |sum, percent| sum + percent)
-}
-
-/// Gives each parallel region the percentage of the profile in which it is the outermost one.
-fn sampled_percentages(context: &Context, profile: &Profile) -> impl Iterator<Item = (RegionId, f64)> {
-    let is_parallel = |region: &RegionId| context.catalogue[*region].site.place.kind == Kind::OpenMp;
-    let outermost = |stack: &hot::Stack| Some((stack.regions.iter().copied().find(is_parallel)?, stack.share));
-    let shares = hot::sum_by_region(profile.stacks.iter().filter_map(outermost));
-    shares.into_iter().map(|(region, share)| (region, 100.0 * share))
 }
 
 /// Returns the percentage of the traced run in which `region` is the outermost of the regions that have these `names`.
@@ -134,10 +116,8 @@ fn replay_with_other_threads(
     let codelet = codelet::codelet(context, application, region, traces, None, Retry::Missing)?;
     let label = context.label(region);
     let _progress = Progress::start(LOG_NAME, format_args!("Replaying {label}"));
-    let mut arguments = replay::thread_arguments(Some(question.threads), question.tolerance);
-    arguments.extend(SAMPLING.map(String::from));
-    arguments.push(format!("--patience={:.0}", PATIENCE_MILLISECONDS * trace.coverage() / 100.0));
-    replay::run(&codelet.path, &arguments)?.parallel.context("it runs inside another parallel region")
+    let report = replay::run(&codelet.path, &replay_arguments(question, trace.coverage()))?;
+    report.parallel.context("it runs inside another parallel region")
 }
 
 /// Finds the replay whose threads are taken for the application's: that of the largest region without a `num_threads`
@@ -150,20 +130,10 @@ fn usual_team(regions: &[ParallelRegion]) -> Result<&Parallel> {
     })
 }
 
-fn leave_out_other_teams(regions: &mut [ParallelRegion], usual: &Parallel) {
-    for region in regions {
-        if let Some(own) = &region.parallel
-            && (own.has_clause != usual.has_clause || own.captured_threads != usual.captured_threads)
-        {
-            region.reason = Some("it has its own number of threads, which may not follow the application's".into());
-        }
-    }
-}
-
 fn warn_of_doubtful_times(regions: &[ParallelRegion]) {
     let doubt_of = |region: &ParallelRegion| region.parallel.as_ref()?.doubt();
     let doubted = sum(regions.iter().filter(|region| doubt_of(region).is_some()).map(|region| region.coverage));
-    if doubted >= MIN_DOUBTED
+    if doubted >= NEGLIGIBLE
         && let Some(doubt) = regions.iter().find_map(doubt_of)
     {
         log::warn(LOG_NAME, format_args!("In {doubted:.0}% of the run, {doubt}"));

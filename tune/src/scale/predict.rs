@@ -1,18 +1,23 @@
-//! Predicts the application's time with some number of threads, from its parallel regions' speed-ups.
+//! Predicts the application's time with some number of threads, from the speed-ups of its parallel regions or its slices.
 //!
 //! This is Amdahl's law: the serial part stays as it is, and each region's part shrinks by its speed-up. Some regions
 //! have no speed-up, because they are small or have no codelet. Those give a range, from staying as they are to scaling
 //! perfectly, and there is a prediction only while that range is narrow.
 
-use cere_dumps_format::Cycles;
+use crate::forecast::PredictionSource;
+use anyhow::Result;
 use cere_dumps_format::replay::{Parallel, Scaling};
+use cere_dumps_format::{Cycles, RegionId};
+use cere_pipeline::Context;
 use cere_pipeline::verdict::hundredths;
 use serde::Serialize;
 
 /// There is no prediction where the regions without a time could change it by more than this factor.
 const MAX_SPREAD: f64 = 1.25;
+/// A smaller percentage of the run hardly changes a prediction.
+pub const NEGLIGIBLE: f64 = 5.0;
 
-/// The fields are those of the JSON.
+/// A parallel region, or a slice that holds some. The fields are those of the JSON.
 #[derive(Serialize)]
 pub struct ParallelRegion {
     pub name: String,
@@ -27,6 +32,16 @@ pub struct ParallelRegion {
 }
 
 impl ParallelRegion {
+    pub(super) fn new(context: &Context, region: RegionId, coverage: f64, replayed: Result<Parallel>) -> Self {
+        Self {
+            name: context.name(region).to_owned(),
+            place: context.catalogue[region].location(&context.project.folder),
+            coverage,
+            reason: replayed.as_ref().err().map(|error| format!("{error:#}")),
+            parallel: replayed.ok(),
+        }
+    }
+
     /// Finds its replay with that many threads.
     pub fn replay_with(&self, threads: u32) -> Option<&Scaling> {
         self.parallel.as_ref()?.scaling.iter().find(|replay| replay.threads == threads)
@@ -49,22 +64,32 @@ pub struct Prediction {
     pub unpredicted: f64,
     /// The percentage of the run in regions that have only an unverified time.
     pub unverified: f64,
+    pub basis: PredictionSource,
+}
+
+impl Prediction {
+    /// Takes `other` instead if that one leaves out notably less of the run, or if only that one has a speed-up.
+    pub(super) fn or_if_it_sees_more(self, other: Self) -> Self {
+        let is_only_speedup = self.speedup.is_none() && other.speedup.is_some();
+        if is_only_speedup || other.unpredicted + NEGLIGIBLE < self.unpredicted { other } else { self }
+    }
 }
 
 /// The run that the regions were traced in.
 pub struct TracedRun<'a> {
     pub cycles: Cycles,
     pub threads: u32,
+    pub basis: PredictionSource,
     pub regions: &'a [ParallelRegion],
-    /// The percentage of the run in parallel regions that were too small to replay.
-    pub in_small_regions: f64,
+    /// The percentage of the run in parallel regions that are in none of `regions`.
+    pub not_replayed: f64,
 }
 
 impl TracedRun<'_> {
     pub fn predict(&self, threads: u32) -> Prediction {
         // These four are percentages of the traced run.
         let mut saved = 0.0;
-        let mut unpredicted = self.in_small_regions;
+        let mut unpredicted = self.not_replayed;
         let mut unverified = 0.0;
         let mut noise = 0.0f64;
         for region in self.regions {
@@ -94,6 +119,7 @@ impl TracedRun<'_> {
             speedup_if_ideal: hundredths(1.0 / ideal_time),
             unpredicted: hundredths(unpredicted),
             unverified: hundredths(unverified),
+            basis: self.basis,
         }
     }
 }
@@ -116,7 +142,8 @@ mod tests {
     }
 
     fn with_two_threads(regions: &[ParallelRegion]) -> Prediction {
-        TracedRun { cycles: Cycles(1000), threads: 1, regions, in_small_regions: 4.0 }.predict(2)
+        TracedRun { cycles: Cycles(1000), threads: 1, basis: PredictionSource::Regions, regions, not_replayed: 4.0 }
+            .predict(2)
     }
 
     #[test]
@@ -126,6 +153,16 @@ mod tests {
         assert_eq!(prediction.speedup, Some(1.67));
         assert_eq!(prediction.speedup_if_ideal, 1.72);
         assert_eq!(prediction.noise, 2.0);
+    }
+
+    #[test]
+    fn another_prediction_is_taken_only_if_it_sees_notably_more() {
+        let leaving_out = |percent: f64| with_two_threads(&[region(10.0, None), region(percent, Some("it failed"))]);
+        let chosen = |own, other| leaving_out(own).or_if_it_sees_more(leaving_out(other)).unpredicted;
+        assert_eq!(
+            [chosen(4.0, 0.0), chosen(6.0, 0.0), chosen(35.0, 33.0), chosen(66.0, 76.0)],
+            [8.0, 4.0, 37.0, 70.0]
+        );
     }
 
     #[test]

@@ -11,12 +11,12 @@ mod whole_run;
 use crate::compile::Compiler;
 use crate::executor::{Conditions, Executor};
 use crate::findings::{Findings, RegionFindings};
-use crate::forecast::{Forecast, Forecaster};
+use crate::forecast::{AnswerQuestions, Forecast, Forecaster, NoSlices, SlicedRun};
 use crate::journal::Journal;
 use crate::local::Local;
 use crate::rows::{self, DEFAULT_ID, Row};
 use crate::sizes::Sizes;
-use crate::slurm::{Slurm, Submission};
+use crate::slurm::{Queue, SlurmExecutor, SlurmForecaster, Submission};
 use crate::subject::Subject;
 use crate::{LOG_NAME, threads};
 use anyhow::{Context as _, Result, ensure};
@@ -26,10 +26,9 @@ use cere_dumps_format::region::digest;
 use cere_dumps_format::replay::ThreadCounts;
 use cere_pipeline::config::Config;
 use cere_pipeline::project::{Project, working_folder};
-use cere_pipeline::records::{Profile, Slices};
 use cere_pipeline::steps::slices;
 use cere_pipeline::store::Folder;
-use cere_pipeline::{Application, Context, Options, Reuse};
+use cere_pipeline::{Application, Options, Reuse};
 use cere_search::history::{self, Entry, Job};
 use cere_search::knobs::Space;
 use cere_search::search::Search;
@@ -210,10 +209,14 @@ impl Session {
         self.project.store.folder(Folder::Trials).join(format!("{:016x}", digest(key.as_bytes())))
     }
 
+    fn queue(&self) -> Option<Queue<'_>> {
+        Some(Queue { store: &self.project.store, submission: self.settings.slurm.as_ref()? })
+    }
+
     fn executor<'a>(&'a self, subject: &'a Subject) -> Box<dyn Executor + 'a> {
         let conditions = &self.conditions;
-        match &self.settings.slurm {
-            Some(submission) => Box::new(Slurm { project: &self.project, subject, conditions, submission }),
+        match self.queue() {
+            Some(queue) => Box::new(SlurmExecutor { queue, subject, conditions }),
             None => Box::new(Local::new(subject, conditions, &self.compiler)),
         }
     }
@@ -267,16 +270,14 @@ impl Session {
             return Ok(());
         }
         let slices = self.slices(findings);
-        let (compiler, reuse) = (&self.compiler, self.settings.reuse);
-        let forecaster = slices
-            .as_ref()
-            .map_err(String::clone)
-            .map(|(context, slices, profile)| Forecaster::new(context, compiler, slices, profile, reuse));
+        let forecaster: Box<dyn AnswerQuestions> = match (&slices, self.queue()) {
+            (Ok(run), Some(queue)) => Box::new(SlurmForecaster { queue, run }),
+            (Ok(run), None) => Box::new(Forecaster::new(run, &self.compiler)),
+            (Err(reason), _) => Box::new(NoSlices(reason.clone())),
+        };
         let has_named_regions = matches!(self.settings.scope, Scope::Named(_));
-        let mut whole_run = WholeRun { forecaster, compiler, has_named_regions };
-        for row in rows {
-            whole_run.predict_row(findings, row)?;
-        }
+        let mut whole_run = WholeRun { forecaster, compiler: &self.compiler, has_named_regions };
+        whole_run.predict_rows(findings, rows)?;
         whole_run.confirm_winners(findings)?;
         match &self.application {
             Some(application) if slices.is_ok() => slices::ensure_same_sources(application),
@@ -285,11 +286,8 @@ impl Session {
     }
 
     /// The error says why slices cannot speak for these findings. The regions' own times are worth having all the same.
-    fn slices(&mut self, findings: &Findings) -> Result<(Context, Slices, Profile), String> {
+    fn slices(&mut self, findings: &Findings) -> Result<SlicedRun, String> {
         let application = self.application.as_mut().ok_or("an exported codelet has no slices")?;
-        if self.settings.slurm.is_some() {
-            return Err("slices are not timed through Slurm".into());
-        }
         if self.conditions.edited_ir.is_some() {
             return Err("the sources do not have the edit of the IR".into());
         }
@@ -297,8 +295,7 @@ impl Session {
             return Err(crate::findings::OTHER_THREADS.into());
         }
         let context = application.context().clone();
-        let (slices, profile) = slices::slices(&context, application).map_err(|error| format!("{error:#}"))?;
-        Ok((context, slices, profile))
+        SlicedRun::capture(&context, application, self.settings.reuse).map_err(|error| format!("{error:#}"))
     }
 
     /// Chooses the threads, and notes what the variants will be compiled from.

@@ -45,7 +45,7 @@ pub fn slices(context: &Context, application: &mut Application) -> Result<(Slice
     slot.remove()?;
     let profile = profile::profile(context, application, Reuse::Allowed)?;
 
-    let steps = choose::slice_steps(context, application, &profile)?.regions;
+    let steps = choose::slice_steps(context, application, &profile)?;
     let plan = SliceBuild {
         steps: steps.iter().map(|step| step.region).collect(),
         hot: hot::inclusive_shares(&profile.stacks).into_keys().collect(),

@@ -34,6 +34,15 @@ pub fn jump_to(target: Addr) -> Jump {
     code
 }
 
+/// The length of a call that names its target.
+pub const DIRECT_CALL_BYTES: u64 = 5;
+
+/// Returns the target of the call that ends at `return_address`, if `code` is a call that names one.
+pub fn direct_call_target(code: &[u8], return_address: Addr) -> Option<Addr> {
+    let distance = i32::from_le_bytes(code.strip_prefix(&[0xe8])?.try_into().ok()?);
+    Some(Addr(return_address.0.checked_add_signed(distance.into())?))
+}
+
 /// The pages of the executable or library that holds this code, with its constants and variables.
 ///
 /// It is inline so that only the objects that call it refer to the linker's symbols.

@@ -1,0 +1,27 @@
+//! What one run with a probe in every hot region has shown.
+
+use super::refusal::Refusals;
+use crate::store::{Origin, RecordName, Slot, Store};
+use cere_dumps_format::{RegionId, record};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Serialize, Deserialize)]
+pub struct Census {
+    pub origin: Origin,
+    /// The regions that were hot enough. Each has a count or a refusal, or both.
+    pub candidates: Vec<RegionId>,
+    pub refusals: Refusals,
+    pub invocations: BTreeMap<RegionId, u64>,
+    pub in_busiest_thread: BTreeMap<RegionId, u64>,
+    /// The percentage of invocations that called MPI, where that is enough to count.
+    pub sometimes_mpi: BTreeMap<RegionId, f64>,
+    pub with_io: BTreeSet<RegionId>,
+}
+record!(Census, b"CERECNSS", "census");
+
+impl Census {
+    pub fn slot(store: &Store) -> Slot<Self> {
+        store.slot(RecordName::Census)
+    }
+}
