@@ -12,7 +12,8 @@
 //! | [`pairs`] | How far is the replay's time from the application's, and how sure is that? |
 //! | [`fit`] | Is that close enough for the region to match? |
 //! | [`select`] | Which of the matching regions stand for the run? |
-//! | [`slice_steps`] | Which stretches of the run should a change be timed on? |
+//! | [`slice_steps`] | Which regions' invocations are the steps of slices? |
+//! | [`strata`] | Which stretches of the run should a change be timed on? |
 #![forbid(unsafe_code)]
 
 pub mod fit;
@@ -23,6 +24,7 @@ pub mod sampling;
 pub mod select;
 pub mod sight;
 pub mod slice_steps;
+pub mod strata;
 pub mod teams;
 
 #[cfg(test)]

@@ -72,19 +72,18 @@ pub fn estimate(clusters: &[Paired]) -> Estimate {
     let drift = drift_between_runs(clusters);
     let states = clusters.iter().flat_map(|cluster| &cluster.pairs).map(|pair| pair.replays.len()).min().unwrap_or(1);
     let tried: Vec<Ratio> = (0..states).map(|state| combine(&measure(clusters, state, drift))).collect();
-    let (state, ratio) = pick_state(&tried);
+    let pairs = clusters.iter().filter(|cluster| cluster.is_paired()).map(|cluster| cluster.pairs.len()).sum();
+    let (state, ratio) =
+        if pairs < MIN_SCATTER_PAIRS { (DEFAULT_STATE, tried[DEFAULT_STATE]) } else { pick_state(&tried) };
     let measured = measure(clusters, state, drift);
 
     let mut total_time = 0.0;
     let mut quiet_time = 0.0;
     let mut unpaired_time = 0.0;
-    let mut pairs = 0;
     for cluster in &measured {
         total_time += cluster.time;
         quiet_time += cluster.time * cluster.fastest_replay / cluster.replay;
-        if cluster.is_paired {
-            pairs += cluster.pairs;
-        } else {
+        if !cluster.is_paired {
             unpaired_time += cluster.time;
         }
     }
@@ -315,6 +314,11 @@ mod tests {
         assert_eq!((with_choice.state, with_choice.pairs, with_choice.tried.len()), (1, 10, 2));
         let no_choice = simulate(1, 10, 0.0, |_| vec![0.5]);
         assert_eq!((no_choice.pairs, no_choice.tried.len()), (10, 0));
+    }
+
+    #[test]
+    fn no_state_is_picked_on_too_few_pairs_to_show_their_scatter() {
+        assert_eq!([4, 5].map(|count| simulate(1, count, 0.0, |_| vec![0.01, 1.0]).state), [0, 1]);
     }
 
     #[test]

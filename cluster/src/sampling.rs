@@ -2,8 +2,8 @@
 //!
 //! [`crate::pairs`] explains what a pair is. Each one pauses the application for a replay in every warm-up state, so
 //! pairs are paid for from a budget of time. [`allot`] shares them among the clusters by their time, since that is how
-//! much each cluster counts in the error. A region does not try the other states if its clusters would then have too
-//! few pairs to show their scatter.
+//! much each cluster counts in the error. A region does not try the other states if its clusters would then on average
+//! have too few pairs to show their scatter.
 //!
 //! [`slots`] then chooses the invocations. They should do the same work as the representative, so they are the members
 //! whose traced times are nearest to the median. They should also meet the caches and the machine in all of their

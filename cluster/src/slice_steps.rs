@@ -1,28 +1,19 @@
-//! Chooses where the slices of a run lie, by counts of invocations.
+//! Chooses the regions that the slices of a run are made of.
 //!
 //! A slice is a row of *steps*, and only the time inside steps is seen by a change. So a step should hold as much of the run as it
 //! can, and still be short enough to replay many times. A function that the plain build already calls is best, because keeping it
 //! apart changes nothing in the code that users ship. A loop is outlined only where no such function is around the time.
-//!
-//! Each region's invocations are then cut into equal *strata* by their numbers, with one slice in the middle of each. Which slices
-//! are taken thus depends on the work that the program does, and not on how long the machine happened to take for it.
 
 use crate::hot::{Candidate, FEW_INVOCATIONS, MIN_CYCLES, MIN_SHARE, Stack, inclusive_shares, sum_by_region};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::region::Kind;
-use cere_dumps_format::slice::Length;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 
 /// Slices can speak for some time only if they see at least this much of it.
 pub const LEAST_SEEN: f64 = 0.5;
-/// A run has about this many slices, which the regions share by their time.
-const SLICES: f64 = 10.0;
-/// A slice has about this many cycles of steps. That is 10 ms or more, and a lowered clock rate lasts for about one.
-const SLICE_WORK: u64 = 1 << 25;
 /// A longer invocation is too costly for a step.
-const MAX_STEP_CYCLES: f64 = (1u64 << 27) as f64;
+pub(crate) const MAX_STEP_CYCLES: f64 = (1u64 << 27) as f64;
 
 /// A region whose invocations are steps.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -88,33 +79,6 @@ fn large_enough(shares: BTreeMap<RegionId, f64>) -> BTreeSet<RegionId> {
     shares.into_iter().filter(|&(_, share)| share >= MIN_SHARE / 2.0).map(|(region, _)| region).collect()
 }
 
-/// Some invocations of a region, and the slice that stands for them.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Stratum {
-    pub invocations: RangeInclusive<u64>,
-    /// The slice starts at this invocation, or as soon after it as it can.
-    pub start: u64,
-    pub length: Length,
-}
-
-impl StepRegion {
-    pub fn strata(&self) -> Vec<Stratum> {
-        let by_share = (SLICES * self.share).round() as u64;
-        // It takes two slices to see how much a region's slices differ.
-        let wanted = if by_share == 0 { 1 } else { by_share.max(2) };
-        let count = wanted.min(self.invocations.max(1));
-        let stratum = |position: u64| {
-            let first = 1 + position * self.invocations / count;
-            let last = (position + 1) * self.invocations / count;
-            let size = (last + 1 - first).max(1);
-            let own_steps = SLICE_WORK.div_ceil(self.work).min(size.div_ceil(2));
-            let length = Length { own_steps, steps: u64::MAX, work: SLICE_WORK };
-            Stratum { invocations: first..=last, start: first + (size - own_steps) / 2, length }
-        };
-        (0..count).map(stratum).collect()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -174,20 +138,5 @@ mod tests {
         let regions =
             [(1, Kind::OpenMp, false, 2), (2, Kind::Function, true, 2000), (3, Kind::Function, true, 1 << 30)];
         assert_eq!(chosen(&regions, &[(&[1, 2], 0.5), (&[3], 0.5)]), []);
-    }
-
-    #[test]
-    fn strata_cover_every_invocation_once_and_hold_their_slices() {
-        for (share, invocations, work, count) in
-            [(0.92, 1003, 1 << 12, 9), (0.5, 3, 1 << 26, 3), (0.01, 1 << 20, 1 << 11, 1), (0.06, 100, 1 << 11, 2)]
-        {
-            let strata = StepRegion { region: RegionId(1), share, invocations, work }.strata();
-            assert_eq!(strata.len(), count);
-            assert!(strata.iter().flat_map(|stratum| stratum.invocations.clone()).eq(1..=invocations));
-            for Stratum { invocations, start, length } in strata {
-                assert!(invocations.contains(&start) && invocations.contains(&(start + length.own_steps - 1)));
-                assert!((1..=SLICE_WORK.div_ceil(work)).contains(&length.own_steps));
-            }
-        }
     }
 }

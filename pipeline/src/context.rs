@@ -3,7 +3,7 @@
 use crate::catalogue::Catalogue;
 use crate::options::Options;
 use crate::project::Project;
-use crate::records::{Choice, ChosenRank};
+use crate::records::{Census, Choice, ChosenRank};
 use crate::store::{Basis, Freshness, Origin, Store};
 use anyhow::{Result, bail, ensure};
 use cere_console::log;
@@ -90,9 +90,10 @@ impl Context {
         Ok(self.known_choice()?.map(|choice| choice.examined).unwrap_or_default())
     }
 
-    /// The hot regions that an earlier `extract` has refused.
-    pub(crate) fn refused_regions(&self) -> Result<BTreeSet<RegionId>> {
-        Ok(self.known_choice()?.iter().flat_map(|choice| &choice.refused).map(|refused| refused.region).collect())
+    /// The last census, if it is of the application as it stands.
+    pub(crate) fn known_census(&self) -> Result<Option<Census>> {
+        let holds = |census: &Census| self.can_reuse(&census.origin, self.basis_of_all_ranks());
+        Ok(Census::slot(self.store()).load()?.filter(holds))
     }
 
     /// The percentage of a region's invocations that communicate through MPI, if an earlier `extract` saw enough of that.

@@ -18,7 +18,7 @@ pub fn extract(
     context: &Context,
     application: &mut impl BuildAndRun,
     goal: Goal,
-    mut reuse: Reuse,
+    reuse: Reuse,
     after_profile: impl FnOnce(&Profile) -> Result<()>,
 ) -> Result<Extraction> {
     // Run 1, of the plain build, shows where the time goes.
@@ -35,8 +35,7 @@ pub fn extract(
         let verdicts = matching::match_regions(context, application, &traces, &captures)?;
         // Only now is it known whether outlining has changed a loop's time. That is rare.
         match choose::avoid_distorted_loops(context, &profile, &choice, &verdicts)? {
-            // The regions around that loop have other code now, so nothing of theirs is kept.
-            Some(another) => (choice, reuse) = (another, Reuse::Never),
+            Some(another) => choice = another,
             None => return select::select(context, &profile, choice, &traces, verdicts, goal),
         }
     }

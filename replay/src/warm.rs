@@ -1,4 +1,12 @@
 //! Puts the caches and the branch predictor in the state that a timed call starts from.
+//!
+//! A slice needs no such state, since the program's own code leads in to its timed steps. A lead-in of 2 ms before a region's
+//! representative is as true as the best of these states where it can be had, but it cannot take their place:
+//!
+//! - A representative may be among the first invocations, so that too little lies before it.
+//! - The code between two invocations may make a system call that cannot be recorded, or run for a whole time step.
+//! - A replay with a lead-in empties the shared cache of the application that waits for its pair, which is then too slow.
+//! - A call of microseconds costs milliseconds, and its codelet holds all the memory that the lead-in touches.
 
 use crate::arch::scrub_predictor;
 use cere_dumps_format::dump::Dump;

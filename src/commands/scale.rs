@@ -34,6 +34,8 @@ pub fn scale(arguments: &Scale, options: Options, json: bool) -> Result<()> {
 fn render(scaling: &Scaling) -> String {
     let mut lines = vec![table_of_regions(scaling)];
     lines.extend(scaling.regions.iter().flat_map(reasons));
+    // The slices tend to fail alike, so one reason is enough.
+    lines.extend(scaling.slices.iter().flat_map(reasons).next().map(|reason| format!("A slice in {reason}")));
     let threads = log::count(scaling.captured_threads as usize, "thread");
     lines.push(format!("\nThe application, which ran with {threads}:"));
     let headings = [

@@ -3,6 +3,13 @@
 
 use crate::checks::{assert_contains, assert_near, list, number, region_named, text};
 use crate::openmp::with_threads;
+use serde_json::Value;
+
+/// The percentage of the run in the regions or the slices that the first prediction is from.
+fn replayed_coverage(result: &Value) -> f64 {
+    let basis = text(&result["predictions"][0]["basis"]);
+    list(&result[basis]).iter().map(|one| number(&one["coverage"])).sum()
+}
 
 #[test]
 fn scale_counts_a_result_with_a_few_other_words_as_unverified_and_predicts_nothing_from_a_wrong_one() {
@@ -21,8 +28,7 @@ fn scale_counts_a_result_with_a_few_other_words_as_unverified_and_predicts_nothi
     assert_contains(text(&two_threads["reason"]), "in only 1 of the");
     let prediction = &result["predictions"][0];
     assert!(prediction["speedup"].is_f64(), "{prediction:#}");
-    assert_near(number(&prediction["unverified"]), number(&region["coverage"]), 20.0);
-    assert_eq!(prediction["unpredicted"], 0.0, "{prediction:#}");
+    assert_near(number(&prediction["unverified"]), replayed_coverage(&result), 0.1);
 
     // With a step of 1, it makes the result wrong.
     let result = scale_with_step(1);
@@ -30,7 +36,7 @@ fn scale_counts_a_result_with_a_few_other_words_as_unverified_and_predicts_nothi
     assert!(prediction["speedup"].is_null(), "{prediction:#}");
     assert!(prediction["cycles"].is_null(), "{prediction:#}");
     assert_eq!(prediction["speedup_if_unchanged"], 1.0, "{prediction:#}");
-    assert_near(number(&prediction["unpredicted"]), number(&result["regions"][0]["coverage"]), 20.0);
+    assert!(number(&prediction["unpredicted"]) > replayed_coverage(&result) - 0.1, "{result:#}");
 }
 
 #[test]

@@ -124,3 +124,28 @@ fn slices_of_an_openmp_program_are_timed_with_its_team() {
     assert_verified(&replayed);
     assert_eq!(replayed["parallel"]["captured_threads"], 2, "{replayed:#}");
 }
+
+#[test]
+fn rare_steps_that_take_much_of_the_time_get_slices() {
+    let source = r#"
+        #ifndef RARE
+        #define RARE 3
+        #endif
+        volatile long sum;
+        __attribute__((noinline)) void step(int time) {
+          for (long i = 0; i < 100000; i++) // REGION usual
+            sum = sum / 3 + i;
+          if (time == 0)
+            for (long i = 0; i < 20000000; i++)
+              sum = sum / RARE + i;
+        }
+        int main(void) {
+          for (int time = 0; time < 200; time++)
+            step(time);
+        }
+    "#;
+    let sandbox = Sandbox::with_main(source);
+    let region = format!("--region {}", sandbox.place("main.c", "usual"));
+    // Only the rare step computes something else with this row.
+    assert_refused(&try_rows(&sandbox, &region, &["-DRARE=5"]), "-DRARE=5", "other bytes");
+}

@@ -56,7 +56,7 @@ fn variants_run_as_job_arrays_that_are_sent_again_or_cancelled() {
 fn the_nodes_time_the_rows_on_slices_of_the_run() {
     let sandbox = with_files(&["main.cpp", "other.c", "Makefile"], "make", "./app");
     sandbox.write("with_slurm.sh", &program("with_slurm.sh"));
-    sandbox.write("flags.csv", "id,mid_end,back_end\nslower,-O0,\nwrong,-DCALLBACK_DIFFERS,\n");
+    sandbox.write("flags.csv", "id,mid_end,back_end\nslower,-O1,\nwrong,-DCALLBACK_DIFFERS,\n");
     let script = format!(
         "cere flag --json --repetitions 1 --region {} --executor slurm --tasks 2 --sbatch --partition=open flags.csv > flag.json
          scontrol show job | grep -o 'ArrayJobId=[0-9]*' | sort -u > arrays",

@@ -50,8 +50,9 @@ impl ShellBuilder<'_> {
         let faults = OutliningFindings::on(self.context.store(), self.context.basis_of_all_ranks())?.faults;
         let harmful: BTreeSet<_> = faults.keys().copied().collect();
         let wanted = wanted - &harmful;
-        // A loop that `extract` has refused may change the time of the region that it examines instead.
-        let unwelcome = &harmful | &(&self.context.refused_regions()? - &wanted);
+        // A loop whose time outlining changes would also change that of the region that is examined instead.
+        let distorted = self.context.known_census()?.map(|census| census.distorted).unwrap_or_default();
+        let unwelcome = &harmful | &(&distorted - &wanted);
         let serves = |build: &LastBuild| {
             let BuildPlan::Outline(held) = &build.plan else { return false };
             *held == wanted || (!build.is_single_purpose && held.is_superset(&wanted) && held.is_disjoint(&unwelcome))

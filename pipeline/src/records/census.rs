@@ -9,9 +9,12 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Serialize, Deserialize)]
 pub struct Census {
     pub origin: Origin,
-    /// The regions that were hot enough. Each has a count or a refusal, or both.
+    pub min_share: f64,
+    /// The regions that have that share of the run. Each has a count or a refusal, or both.
     pub candidates: Vec<RegionId>,
     pub refusals: Refusals,
+    /// The loops that were refused later, because outlining changes their time.
+    pub distorted: BTreeSet<RegionId>,
     pub invocations: BTreeMap<RegionId, u64>,
     pub in_busiest_thread: BTreeMap<RegionId, u64>,
     /// The percentage of invocations that called MPI, where that is enough to count.

@@ -20,12 +20,6 @@ const MIN_IO_PERCENT: f64 = 2.0;
 /// With this percentage, a single invocation that was seen to is enough to prefer other regions.
 const MOSTLY_IO_PERCENT: f64 = 50.0;
 
-/// Gives the last census, if it is of the application as it stands.
-pub fn known(context: &Context) -> Result<Option<Census>> {
-    let holds = |census: &Census| context.can_reuse(&census.origin, context.basis_of_all_ranks());
-    Ok(Census::slot(context.store()).load()?.filter(holds))
-}
-
 /// Counts the regions that have `min_share` of the run.
 pub fn take(
     context: &Context,
@@ -36,7 +30,9 @@ pub fn take(
     let mut census = Census {
         origin: Origin::here(context.basis_of_all_ranks()),
         candidates: candidates(context, profile, min_share),
+        min_share,
         refusals: BTreeMap::new(),
+        distorted: BTreeSet::new(),
         invocations: BTreeMap::new(),
         in_busiest_thread: BTreeMap::new(),
         sometimes_mpi: BTreeMap::new(),

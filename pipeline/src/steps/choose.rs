@@ -7,7 +7,7 @@ use super::census;
 use crate::application::BuildAndRun;
 use crate::context::Context;
 use crate::options::{DEFAULT_MAX_ERROR, Reuse};
-use crate::records::{Census, Choice, Profile, Refusal, Refused};
+use crate::records::{Captures, Census, Choice, Profile, Refusal, Refused};
 use crate::store::Origin;
 use crate::verdict::{Reason, Verdict};
 use anyhow::Result;
@@ -81,7 +81,9 @@ pub fn avoid_distorted_loops(
             distorted.insert(verdict.id, reason.to_string());
         }
     }
-    let Some(mut census) = census::known(context)?.filter(|_| !distorted.is_empty()) else { return Ok(None) };
+    let serves = |census: &Census| census.min_share == choice.min_share && !distorted.is_empty();
+    let Some(mut census) = context.known_census()?.filter(serves) else { return Ok(None) };
+    census.distorted.extend(distorted.keys());
     census.refusals.extend(distorted.clone());
     let mut again = choose_from(context, profile, &census, choice.min_share);
     if again.examined.is_subset(&choice.examined) {
@@ -94,6 +96,10 @@ pub fn avoid_distorted_loops(
         let invocations = census.invocations.get(&region).copied();
         again.refused.push(Refused { region, reason, share: shares[&region], invocations });
     }
+    // The regions around those loops will have other code, so no dump may be kept.
+    for &region in choice.examined.union(&again.examined) {
+        Captures::slot(context.store(), region).remove()?;
+    }
     Census::slot(context.store()).save(&census)?;
     Choice::slot(context.store()).save(&again)?;
     Ok(Some(again))
@@ -105,7 +111,7 @@ pub fn slice_steps(
     application: &mut impl BuildAndRun,
     profile: &Profile,
 ) -> Result<Vec<StepRegion>> {
-    let census = match census::known(context)? {
+    let census = match context.known_census()? {
         Some(known) => known,
         None => census::take(context, application, profile, hot::MIN_SHARE)?,
     };

@@ -39,7 +39,7 @@ __attribute__((noinline)) static void step(unsigned *on_stack) {
     seed = seed * 1664525 + 1013904223;
     keys[i] = mixer->mix(scramble(seed));
   }
-  for (int round = 0; round < 40; round++) // REGION rounds
+  for (int round = 0; round < 160; round++) // REGION rounds
     for (int i = 0; i < 512; i++)
 #ifdef __SSE4_1__
       keys[i] += *(volatile unsigned *)&keys[i] >> 3;

@@ -57,7 +57,8 @@ pub fn speedup(slices: &[SliceTimes]) -> Speedup {
     let weight = |slice: &SliceTimes| slice.share * log_ratio(&slice.series).exp() / time;
 
     // The alignments disagree partly because the times scatter. That part averages out over our alignments. The rest
-    // does not, since a build gets one of them. They are all that a cache line has, so that part is no mere estimate.
+    // does not, since a build gets one of them. We have timed every place that code can have in a cache line,
+    // and no mere sample of them, so that part needs no allowance for its few values.
     let alignments = slices[0].series.len();
     let at_alignment = |alignment: usize| time_with(&|slice| log_ratio([&slice.series[alignment]])).ln();
     let among_alignments = (0..alignments).map(at_alignment).variance();

@@ -28,6 +28,8 @@ pub struct SlicedRun {
     /// Forecasts are kept beside the journals of trials.
     pub(super) kept: PathBuf,
     pub(super) reuses_forecasts: bool,
+    /// What the user has asked of Slurm, if a node times the slices.
+    pub(crate) sbatch_options: Option<Vec<String>>,
 }
 
 /// A region's name for scripts, and its label for messages.
@@ -63,6 +65,7 @@ impl SlicedRun {
             cache: store.folder(Folder::Variants),
             kept: store.folder(Folder::Trials),
             reuses_forecasts: reuse.is_allowed(),
+            sbatch_options: None,
             slices,
         })
     }

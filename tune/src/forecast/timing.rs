@@ -3,7 +3,7 @@
 use super::binding::bind;
 use super::coverage::SliceCoverage;
 use super::prediction::{Forecast, SliceSpeedup};
-use super::sliced_run::SlicedRun;
+use super::sliced_run::{SlicedRun, usable_cores};
 use crate::compile::CompiledUnit;
 use crate::local::{ALIGNMENTS, MAX_RESIDENT_BYTES};
 use crate::rounded;
@@ -100,7 +100,8 @@ impl<'a> Timer<'a> {
             return Ok(Forecast::unchanged());
         }
         // A cluster's nodes share the folder with the machine that captured the slices.
-        let key = format!("slices {} {baseline} {variant} {is_exact} {}", self.run.slices.identity, *CPU);
+        let machine = format!("{} {} {:?}", *CPU, usable_cores(), self.run.sbatch_options);
+        let key = format!("slices {} {baseline} {variant} {is_exact} {machine}", self.run.slices.identity);
         let path = self.run.kept.join(format!("{:016x}", digest(key.as_bytes())));
         if let Some(known) = Forecast::load(&path).ok().filter(|_| self.run.reuses_forecasts) {
             return Ok(known);

@@ -70,24 +70,28 @@ pub fn scale(context: &Context, application: &mut Application, question: &Questi
         regions: &regions,
         not_replayed: sum(small.into_values()),
     };
-    let slices = slices::replay_slices(context, application, &profile, question, &usual).unwrap_or_else(|error| {
-        log::warn(
-            LOG_NAME,
-            format_args!("the prediction is from the regions alone, since there are no slices: {error:#}"),
-        );
-        ScaledSlices { parallel: Vec::new(), unseen: 100.0 }
-    });
-    let sliced =
-        TracedRun { basis: PredictionSource::Slices, regions: &slices.parallel, not_replayed: slices.unseen, ..run };
-    let predict = |&threads: &u32| sliced.predict(threads).or_if_it_sees_more(run.predict(threads));
+    let mut predictions: Vec<_> = question.threads.0.iter().map(|&threads| run.predict(threads)).collect();
+    let slices = match slices::replay_slices(context, application, &profile, question, &usual) {
+        Ok(ScaledSlices { parallel, unseen }) => {
+            let sliced = TracedRun { basis: PredictionSource::Slices, regions: &parallel, not_replayed: unseen, ..run };
+            let improve = |by_regions: Prediction| sliced.predict(by_regions.threads).or_if_it_sees_more(by_regions);
+            predictions = predictions.into_iter().map(improve).collect();
+            warn_of_doubtful_times(&parallel);
+            parallel
+        }
+        Err(error) => {
+            log::warn(LOG_NAME, format_args!("the prediction is from the regions alone: {error:#}"));
+            Vec::new()
+        }
+    };
     Ok(Scaling {
         tsc_hz: *TSC_HZ,
         app_cycles: run.cycles,
         captured_threads: usual.captured_threads,
         cores: usual.cores,
-        predictions: question.threads.0.iter().map(predict).collect(),
+        predictions,
         regions,
-        slices: slices.parallel,
+        slices,
     })
 }
 

@@ -2,7 +2,8 @@
 //!
 //! This is Amdahl's law: the serial part stays as it is, and each region's part shrinks by its speed-up. Some regions
 //! have no speed-up, because they are small or have no codelet. Those give a range, from staying as they are to scaling
-//! perfectly, and there is a prediction only while that range is narrow.
+//! perfectly, and there is a prediction only while that range is narrow. A region that leaves another result with those
+//! threads may do other work with them, and so take any time. There is no prediction if such regions are notable.
 
 use crate::forecast::PredictionSource;
 use anyhow::Result;
@@ -87,10 +88,11 @@ pub struct TracedRun<'a> {
 
 impl TracedRun<'_> {
     pub fn predict(&self, threads: u32) -> Prediction {
-        // These four are percentages of the traced run.
+        // These are percentages of the traced run.
         let mut saved = 0.0;
         let mut unpredicted = self.not_replayed;
         let mut unverified = 0.0;
+        let mut with_other_results = 0.0;
         let mut noise = 0.0f64;
         for region in self.regions {
             if region.reason.is_none()
@@ -104,12 +106,15 @@ impl TracedRun<'_> {
                 }
             } else {
                 unpredicted += region.coverage;
+                if region.reason.is_none() && region.replay_with(threads).is_some_and(|replay| !replay.verified) {
+                    with_other_results += region.coverage;
+                }
             }
         }
 
         let time = 1.0 - saved / 100.0;
         let ideal_time = time - unpredicted / 100.0 * (1.0 - f64::from(self.threads) / f64::from(threads));
-        let is_narrow = (time / ideal_time).ln().abs() <= MAX_SPREAD.ln();
+        let is_narrow = (time / ideal_time).ln().abs() <= MAX_SPREAD.ln() && with_other_results <= NEGLIGIBLE;
         Prediction {
             threads,
             cycles: is_narrow.then_some(Cycles((self.cycles.float() * time).round() as u64)),
@@ -163,6 +168,18 @@ mod tests {
             [chosen(4.0, 0.0), chosen(6.0, 0.0), chosen(35.0, 33.0), chosen(66.0, 76.0)],
             [8.0, 4.0, 37.0, 70.0]
         );
+    }
+
+    #[test]
+    fn a_notable_region_that_leaves_another_result_with_those_threads_leaves_no_prediction() {
+        let speedup_with = |coverage: f64| {
+            let mut wrong = region(coverage, None);
+            let replay = &mut wrong.parallel.as_mut().unwrap().scaling[0];
+            replay.verified = false;
+            replay.speedup = None;
+            with_two_threads(&[region(80.0, None), wrong]).speedup
+        };
+        assert_eq!([speedup_with(4.0), speedup_with(6.0)], [Some(1.67), None]);
     }
 
     #[test]

@@ -12,8 +12,8 @@ use cere_pipeline::steps::replay;
 pub const LOG_NAME: &str = "Scale";
 /// With these, a short region gets many calls, and a long one a call in each turn.
 const SAMPLING: [&str; 2] = ["--repetitions=200", "--budget=150"];
-/// A noisy machine may add this much time, which the regions share by their coverage.
-const PATIENCE_MILLISECONDS: f64 = 30_000.0;
+/// A noisy machine may add this much time, which the regions share by their coverage. The slices get as much again.
+const PATIENCE_MILLISECONDS: f64 = 15_000.0;
 
 /// What the user wants to know.
 pub struct Question<'a> {

@@ -32,14 +32,16 @@ pub fn replay_slices(
     usual: &Parallel,
 ) -> Result<ScaledSlices> {
     let run = SlicedRun::capture(context, application, Reuse::Allowed)?;
-    let (regions, percentages): (_, Vec<_>) = sampled_percentages(context, profile).unzip();
-    let unseen = sum(percentages.into_iter()) * (1.0 - run.seen_part(Some(&regions), true, &|_| true));
     ensure!(!run.slices.members.is_empty(), "{}", run.slices.failure.unwrap_or_default());
-
-    let mut parallel = Vec::new();
-    let _progress = Progress::start(LOG_NAME, "Replaying the slices");
     let members = Codelet::open(&run.codelet)?.index.members;
-    for (slice, member) in run.slices.members.iter().zip(members).filter(|(_, member)| member.dump.team.is_some()) {
+    // A slice without threads says nothing of the parallel regions in the other steps that it stands for.
+    let has_team = |position: usize| members[position].dump.team.is_some();
+    let (regions, percentages): (_, Vec<_>) = sampled_percentages(context, profile).unzip();
+    let unseen = sum(percentages.into_iter()) * (1.0 - run.seen_part(Some(&regions), true, &has_team));
+
+    let _progress = Progress::start(LOG_NAME, "Replaying the slices");
+    let mut parallel = Vec::new();
+    for (slice, member) in run.slices.members.iter().zip(&members).filter(|(_, member)| member.dump.team.is_some()) {
         let coverage = 100.0 * slice.share;
         let mut arguments = replay_arguments(question, coverage);
         arguments.push(format!("--invocation={}", member.invocation));

@@ -20,7 +20,7 @@ pub struct WholeRun<'a> {
 }
 
 /// How far a row's forecast has come.
-enum Progress {
+enum RowState {
     Ask(Question),
     Done(Forecast),
 }
@@ -34,8 +34,8 @@ impl WholeRun<'_> {
             let mut questions = Vec::new();
             for (row, progress) in open.drain(..) {
                 match progress {
-                    Progress::Done(forecast) => findings.predict_row(&row.id, forecast),
-                    Progress::Ask(question) => {
+                    RowState::Done(forecast) => findings.predict_row(&row.id, forecast),
+                    RowState::Ask(question) => {
                         asked_rows.push(row);
                         questions.push(question);
                     }
@@ -53,14 +53,14 @@ impl WholeRun<'_> {
         self.compiler.parse(&row.cells).unwrap_or_default()
     }
 
-    fn start_row(&self, findings: &mut Findings, row: &Row) -> Progress {
+    fn start_row(&self, findings: &mut Findings, row: &Row) -> RowState {
         let flags = self.flags_of(row);
         let needs_source = !flags.preprocessor.is_empty();
         let mut variants = findings.regions.iter_mut().filter_map(|region| region.variant_mut(&row.id));
         if needs_source {
             variants.for_each(|variant| variant.status = Status::Inconclusive);
         } else if let Some(failed) = variants.find(|variant| variant.status != Status::Ok) {
-            return Progress::Done(Forecast::Rejected(format!(
+            return RowState::Done(Forecast::Rejected(format!(
                 "a region's status with it is {}",
                 failed.status.name()
             )));
@@ -74,20 +74,20 @@ impl WholeRun<'_> {
             }
             None if needs_source => {
                 let reason = "a row for the preprocessor cannot also have passes or a second level";
-                return Progress::Done(Forecast::NotCompiled(reason.into()));
+                return RowState::Done(Forecast::NotCompiled(reason.into()));
             }
             None => as_hybrid(findings, row),
         };
         // Only a region's codelet can verify within a tolerance, and it has not seen a row that needs the source.
         let is_exact = findings.tolerance.is_none() || needs_source;
-        Progress::Ask(Question { change, what: format!("row {}", row.id), is_exact })
+        RowState::Ask(Question { change, what: format!("row {}", row.id), is_exact })
     }
 
-    fn take_answer(&self, findings: &mut Findings, row: &Row, question: Question, answer: Answer) -> Progress {
+    fn take_answer(&self, findings: &mut Findings, row: &Row, question: Question, answer: Answer) -> RowState {
         let Answer { forecast, regions_with_other_lines } = answer;
         let needs_source = !self.flags_of(row).preprocessor.is_empty();
         if needs_source || matches!(question.change, Change::Regions(_)) {
-            return Progress::Done(forecast);
+            return RowState::Done(forecast);
         }
         for region in &mut findings.regions {
             if region.id.is_some_and(|region| regions_with_other_lines.contains(&region))
@@ -99,11 +99,11 @@ impl WholeRun<'_> {
         match forecast {
             // The regions' own times are of other code, so they cannot stand in.
             Forecast::Unavailable(reason) if !regions_with_other_lines.is_empty() => {
-                Progress::Done(Forecast::Rejected(format!("it changes which lines are compiled, and {reason}")))
+                RowState::Done(Forecast::Rejected(format!("it changes which lines are compiled, and {reason}")))
             }
             // flang lacks some of clang's flags, which a region's IR can still be compiled with.
-            Forecast::NotCompiled(_) => Progress::Ask(Question { change: as_hybrid(findings, row), ..question }),
-            forecast => Progress::Done(forecast),
+            Forecast::NotCompiled(_) => RowState::Ask(Question { change: as_hybrid(findings, row), ..question }),
+            forecast => RowState::Done(forecast),
         }
     }
 

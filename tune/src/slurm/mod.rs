@@ -12,7 +12,7 @@ pub(crate) use queue::Queue;
 pub use queue::{Submission, TASK_COMMAND};
 
 use crate::executor::{Conditions, Executor, Recorder};
-use crate::forecast::{Answer, AnswerQuestions, Question, SlicedRun};
+use crate::forecast::{Answer, AnswerQuestions, Forecast, Question, SlicedRun};
 use crate::subject::Subject;
 use anyhow::Result;
 use batch::Work;
@@ -52,12 +52,17 @@ pub(crate) struct SlurmForecaster<'a> {
 
 impl AnswerQuestions for SlurmForecaster<'_> {
     fn answer_all(&mut self, questions: &[Question]) -> Result<Vec<Answer>> {
-        let work = Work::Forecasts { run: Box::new(self.run.clone()), questions: questions.to_vec() };
+        let mut run = Box::new(self.run.clone());
+        run.sbatch_options = Some(self.queue.submission.options.clone());
         let mut answers = BTreeMap::new();
-        self.queue.run(work, |number, answer: Answer, _| {
+        let work = Work::Forecasts { run, questions: questions.to_vec() };
+        let outcome = self.queue.run(work, |number, answer: Answer, _| {
             answers.insert(number, answer);
             Ok(())
-        })?;
-        Ok(answers.into_values().collect())
+        });
+        // These tasks need more time and memory than those of variants, whose results are worth having all the same.
+        let failure = outcome.err().map(|error| format!("Slurm has not timed the slices: {error:#}"));
+        let unanswered = || Forecast::Unavailable(failure.clone().unwrap_or_default()).into();
+        Ok((0..questions.len()).map(|number| answers.remove(&number).unwrap_or_else(unanswered)).collect())
     }
 }

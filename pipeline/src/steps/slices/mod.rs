@@ -26,7 +26,7 @@ use cere_dumps_format::region::Kind;
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::slice::{CODELET_NAME, SliceTarget};
 use cere_dumps_format::store::Store as Blocks;
-use shares::{Planned, Shares};
+use shares::{Planned, Shares, StepTimes};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -101,15 +101,20 @@ fn capture(
     slices.units = application.build_for_slices(&slices.plan)?;
     slices.units.retain(|unit| !unit.facts.regions.is_empty());
 
-    let strata_of = |(position, step): (usize, &StepRegion)| step.strata().into_iter().map(move |one| (position, one));
-    let planned: Vec<Planned> = steps.iter().enumerate().flat_map(strata_of).collect();
-    let activity = format!("Capturing {}", log::count(planned.len(), "slice"));
-    let run = application.run(&run_plan(context, steps, &planned), context.store().scratch()?, LOG_NAME, &activity)?;
-    let Shares { of_strata: shares, errors } = shares::of_run(&run.of_rank(context.rank), steps, &planned, busy_part)?;
-
-    for (&(region, _), share) in planned.iter().zip(&shares) {
-        *slices.shares.entry(steps[region].region).or_default() += share;
+    let mut run_for = |planned: &[Planned], activity: &str| {
+        let run =
+            application.run(&run_plan(context, steps, planned), context.store().scratch()?, LOG_NAME, activity)?;
+        let times = StepTimes::read(&run.of_rank(context.rank), steps.len())?;
+        anyhow::Ok((run, times))
+    };
+    let mut planned = shares::plan(steps, |_, step| step.strata());
+    let (mut run, mut times) = run_for(&planned, &format!("Capturing {}", log::count(planned.len(), "slice")))?;
+    if let Some(better) = times.better_plan(steps, &planned) {
+        planned = better;
+        (run, times) = run_for(&planned, "Capturing other slices, since a few long steps take much of the time")?;
     }
+    let Shares { of_regions, of_strata: shares, errors } = times.shares(steps, &planned, busy_part);
+    slices.shares = steps.iter().map(|step| step.region).zip(of_regions).collect();
 
     let _progress = Progress::start(LOG_NAME, "Compressing the slices");
     let scratch = context.store().scratch()?;
@@ -149,10 +154,10 @@ fn run_plan(context: &Context, steps: &[StepRegion], planned: &[Planned]) -> Run
     let target = |(region, stratum): &Planned| Target {
         region: steps[*region].region,
         process: None,
-        invocation: Invocation(stratum.start),
+        invocation: Invocation(*stratum.starts.start()),
         spare_for: None,
         timeout_seconds: TIMEOUT_SECONDS,
-        slice: Some(SliceTarget { last_start: *stratum.invocations.end(), length: stratum.length }),
+        slice: Some(SliceTarget { last_start: *stratum.starts.end(), length: stratum.length }),
     };
     RunPlan {
         regions: steps.iter().map(|step| step.region).collect(),

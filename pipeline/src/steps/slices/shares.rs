@@ -2,63 +2,95 @@
 
 use crate::application::processes::{self, Process};
 use anyhow::Result;
-use cere_cluster::slice_steps::{StepRegion, Stratum};
+use cere_cluster::slice_steps::StepRegion;
+use cere_cluster::strata::Stratum;
+use cere_dumps_format::Cycles;
 use cere_dumps_format::journal::Timing;
+
+/// Slices that are unlike their strata are captured again if they stand for this share of the run.
+const MAX_UNLIKE_SHARE: f64 = 0.2;
 
 /// A stratum of the region at this position in the run's plan.
 pub type Planned = (usize, Stratum);
 
 /// How much of the run lies in steps.
 pub struct Shares {
+    pub of_regions: Vec<f64>,
     pub of_strata: Vec<f64>,
     /// For each region, the standard error of its share, relative to that share.
     pub errors: Vec<f64>,
 }
 
-/// The run that captures the slices has timed every step, which tells a region's strata apart. A region's whole share
-/// is the mean of that run's and the profile's, since the machine may have been slow for a part of either run.
-///
-/// `busy_part` is the part of the profiled run in which it computed, and so could be sampled.
-pub fn of_run(processes: &[&Process], steps: &[StepRegion], planned: &[Planned], busy_part: f64) -> Result<Shares> {
-    let mut cycles = vec![0.0; planned.len()];
-    let threads: Vec<_> =
-        processes.iter().flat_map(|process| &process.threads).filter(|one| !one.is_worker()).collect();
-    for thread in &threads {
-        let mut invocations = vec![0; steps.len()];
-        for timing in thread.journal()?.into_iter().map(Timing::unpack) {
-            invocations[timing.region] += 1;
-            // An invocation beyond those that the census counted belongs to the last stratum.
-            let has_begun = |(region, stratum): &Planned| {
-                *region == timing.region && *stratum.invocations.start() <= invocations[timing.region]
-            };
-            if let (0, Some(stratum)) = (timing.depth, planned.iter().rposition(has_begun)) {
-                cycles[stratum] += timing.cycles.float();
+/// What the run that captures the slices has measured.
+pub struct StepTimes {
+    /// For each thread and each region, the cycles of every invocation. One that lies inside a step has none.
+    threads: Vec<Vec<Vec<Cycles>>>,
+    run_cycles: Cycles,
+}
+
+impl StepTimes {
+    pub fn read(processes: &[&Process], regions: usize) -> Result<Self> {
+        let mut threads = Vec::new();
+        for thread in processes.iter().flat_map(|process| &process.threads).filter(|one| !one.is_worker()) {
+            let mut times = vec![Vec::new(); regions];
+            for Timing { region, depth, cycles } in thread.journal()?.into_iter().map(Timing::unpack) {
+                times[region].push(if depth == 0 { cycles } else { Cycles(0) });
             }
+            threads.push(times);
         }
+        Ok(Self { threads, run_cycles: processes::cycles(processes) })
     }
 
-    let mut of_region = vec![f64::MIN_POSITIVE; steps.len()];
-    for (&(region, _), cycles) in planned.iter().zip(&cycles) {
-        of_region[region] += cycles;
-    }
-    let run_cycles = processes::cycles(processes).float().max(cycles.iter().sum());
-    let mut shares = Vec::new();
-    let mut errors = Vec::new();
-    for (step, cycles) in steps.iter().zip(&of_region) {
-        if threads.len() != 1 {
-            // Several threads or processes may wait for each other, so only the profile counts. It cannot place idle time.
-            shares.push(step.share * busy_part);
-            errors.push(1.0 - busy_part);
-            continue;
+    /// Gives other strata to the regions whose slices have missed the steps that take the time, if that matters.
+    pub fn better_plan(&self, steps: &[StepRegion], planned: &[Planned]) -> Option<Vec<Planned>> {
+        // A slice goes to whichever thread gets there first, so with several the same number may be another step next time.
+        let [times] = &self.threads[..] else { return None };
+        let unlike: Vec<_> = planned.iter().filter(|(region, one)| one.has_unlike_slice(&times[*region])).collect();
+        let unlike_cycles: f64 = unlike.iter().map(|(region, one)| one.cycles(&times[*region])).sum();
+        if unlike_cycles < MAX_UNLIKE_SHARE * self.run_cycles.float() {
+            return None;
         }
-        let timed = cycles / run_cycles;
-        // The samples cannot tell whether the run was idle only outside the steps, or evenly all over.
-        let sampled = timed.clamp(step.share * busy_part, step.share);
-        shares.push(sampled.midpoint(timed));
-        errors.push((sampled - timed).abs() / (sampled + timed));
+        Some(plan(steps, |region, step| {
+            let has_unlike = unlike.iter().any(|&&(other, _)| other == region);
+            if has_unlike { step.strata_by_length(&times[region]) } else { step.strata() }
+        }))
     }
-    let share_of = |(&(region, _), cycles): (&Planned, f64)| shares[region] * cycles / of_region[region];
-    Ok(Shares { of_strata: planned.iter().zip(cycles).map(share_of).collect(), errors })
+
+    /// The times tell a region's strata apart. A region's whole share is the mean of this run's and the profile's, since the
+    /// machine may have been slow for a part of either run.
+    ///
+    /// `busy_part` is the part of the profiled run in which it computed, and so could be sampled.
+    pub fn shares(&self, steps: &[StepRegion], planned: &[Planned], busy_part: f64) -> Shares {
+        let cycles_of = |region: usize| self.threads.iter().flat_map(|times| &times[region]).copied().sum::<Cycles>();
+        let of_region: Vec<_> = (0..steps.len()).map(|region| cycles_of(region).float().max(1.0)).collect();
+        let run_cycles = self.run_cycles.float().max(of_region.iter().sum());
+        let mut shares = Vec::new();
+        let mut errors = Vec::new();
+        for (step, cycles) in steps.iter().zip(&of_region) {
+            if self.threads.len() != 1 {
+                // Several threads or processes may wait for each other, so only the profile counts. It cannot place idle time.
+                shares.push(step.share * busy_part);
+                errors.push(1.0 - busy_part);
+                continue;
+            }
+            let timed = cycles / run_cycles;
+            // The samples cannot tell whether the run was idle only outside the steps, or evenly all over.
+            let sampled = timed.clamp(step.share * busy_part, step.share);
+            shares.push(sampled.midpoint(timed));
+            errors.push((sampled - timed).abs() / (sampled + timed));
+        }
+        let share_of = |(region, stratum): &Planned| {
+            let cycles: f64 = self.threads.iter().map(|times| stratum.cycles(&times[*region])).sum();
+            shares[*region] * cycles / of_region[*region]
+        };
+        Shares { of_strata: planned.iter().map(share_of).collect(), of_regions: shares, errors }
+    }
+}
+
+/// `strata_of` gets each region with its position.
+pub fn plan(steps: &[StepRegion], strata_of: impl Fn(usize, &StepRegion) -> Vec<Stratum>) -> Vec<Planned> {
+    let planned_of = |(region, step)| strata_of(region, step).into_iter().map(move |stratum| (region, stratum));
+    steps.iter().enumerate().flat_map(planned_of).collect()
 }
 
 /// Gives the share of each stratum that has no slice to a neighbour in its region that has. A slice says nothing of a
