@@ -108,9 +108,9 @@ fn scores(all: &[Figures]) -> Vec<Score> {
     let error = median(all.iter().flat_map(|program| program.errors.clone()));
     let mean = |figure: fn(&Figures) -> f64| geometric_mean(all.iter().map(figure));
     vec![
-        Score::at_least("Run time in selected regions, mean (%)", coverages().sum::<f64>() / all.len() as f64, 90.0),
-        Score::at_least("Run time in selected regions, least (%)", least(coverages()), 66.0),
-        Score::at_most("Error of the selected regions, median (%)", error, 3.0),
+        Score::at_least("Run time in selected regions, mean (%)", coverages().sum::<f64>() / all.len() as f64, 95.0),
+        Score::at_least("Run time in selected regions, least (%)", least(coverages()), 85.0),
+        Score::at_most("Error of the selected regions, median (%)", error, 2.0),
         Score::at_least("Replay gain, geometric mean", mean(|program| program.replay_gain), 30.0),
         Score::at_most("Extract over one build and run, worst", most(all.iter().map(|program| program.extract)), 8.0),
         Score::at_most("Idle probes over plain, geometric mean", mean(|program| program.idle), 1.03),

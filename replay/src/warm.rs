@@ -1,7 +1,7 @@
 //! Puts the caches and the branch predictor in the state that a timed call starts from.
 //!
 //! A slice needs no such state, since the program's own code leads in to its timed steps. A lead-in of 2 ms before a region's
-//! representative is as true as the best of these states where it can be had, but it cannot take their place:
+//! representative can be as true as the best of these states, but it does not take their place, for these reasons:
 //!
 //! - A representative may be among the first invocations, so that too little lies before it.
 //! - The code between two invocations may make a system call that cannot be recorded, or run for a whole time step.
