@@ -19,7 +19,7 @@ pub const RESULT_EXTENSION: &str = "result";
 /// A list of jobs, which are known by their positions in it.
 #[derive(Serialize, Deserialize)]
 pub enum Work {
-    Variants { subject: Subject, conditions: Conditions, timed: BTreeSet<u64>, jobs: Vec<Job> },
+    Variants { subject: Box<Subject>, conditions: Conditions, timed: BTreeSet<u64>, jobs: Vec<Job> },
     Forecasts { run: Box<SlicedRun>, questions: Vec<Question> },
 }
 

@@ -35,7 +35,7 @@ impl Executor for SlurmExecutor<'_> {
 
     fn run(&mut self, jobs: &[Job], timed: &BTreeSet<u64>, record: Recorder) -> Result<()> {
         let work = Work::Variants {
-            subject: self.subject.clone(),
+            subject: Box::new(self.subject.clone()),
             conditions: self.conditions.clone(),
             timed: timed.clone(),
             jobs: jobs.to_vec(),
