@@ -29,6 +29,8 @@ fn scale_counts_a_result_with_a_few_other_words_as_unverified_and_predicts_nothi
     let prediction = &result["predictions"][0];
     assert!(prediction["speedup"].is_f64(), "{prediction:#}");
     assert_near(number(&prediction["unverified"]), replayed_coverage(&result), 0.1);
+    // The regions leave nothing unpredicted, and slices are preferred only while they leave at most five points more.
+    assert!(number(&prediction["unpredicted"]) <= 5.0, "{prediction:#}");
 
     // With a step of 1, it makes the result wrong.
     let result = scale_with_step(1);
@@ -56,11 +58,16 @@ fn scale_predicts_the_application_from_its_slices() {
     let two_threads = &result["predictions"][1];
     assert_eq!(two_threads["basis"], "slices", "{result:#}");
     let mut total_time = 1.0;
+    let mut noise = 0.0f64;
     for slice in list(&result["slices"]) {
-        let speedup = number(&slice["parallel"]["scaling"][1]["speedup"]);
-        total_time -= number(&slice["coverage"]) / 100.0 * (1.0 - 1.0 / speedup);
+        let replay = &slice["parallel"]["scaling"][1];
+        let share = number(&slice["coverage"]) / 100.0;
+        let slice_time = share / number(&replay["speedup"]);
+        total_time += slice_time - share;
+        noise = noise.hypot(slice_time * number(&replay["noise"]));
     }
     assert_near(number(&two_threads["cycles"]) / number(&result["app_cycles"]) / total_time, 1.0, 1e-3);
+    assert_near(number(&two_threads["noise"]), noise / total_time, 0.01);
     assert_eq!(region["parallel"]["scaling"][1]["verified"], true, "{region:#}");
 
     // A worker shows where its threads are bound for as long as it replays. The script waits to see all three on one core.

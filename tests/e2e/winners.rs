@@ -92,7 +92,7 @@ fn a_region_that_has_moved_or_was_renamed_does_not_lose_its_flags_in_silence() {
         assert!(!sandbox.path("app").exists());
     }
     sandbox.write("best.csv", &format!("Region,Mid_end,Back_end\n{REGION},-mavx2,\n"));
-    sandbox.fails(&by_mode("best.csv", "sed -i s/work/labour/ *.c *.h", build), 1, &["lose its flags"]);
+    sandbox.fails(&by_mode("best.csv", "sed -i s,work,labour, *.c *.h", build), 1, &["lose its flags"]);
 
     // Another program of the same build has none of the tuned regions.
     let tool = by_mode("best.csv", "echo 'int main(void) {}' > tool.c", "cerec tool.c -o tool");

@@ -39,3 +39,7 @@ const LOG_NAME: &str = "Tune";
 fn rounded(value: f64) -> f64 {
     (value * 1e4).round() / 1e4
 }
+
+fn usable_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

@@ -20,7 +20,6 @@ use cere_search::speedup::{MemberTimes, Speedup, baseline_cycles};
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-const MAX_COMPILERS: usize = 8;
 /// The code is placed this many bytes past the start of a cache line.
 pub const ALIGNMENTS: [u64; 4] = [0, 16, 32, 48];
 const SCREENING_PAIRS: u64 = 2;
@@ -167,7 +166,7 @@ impl<'a> Local<'a> {
 
 impl Executor for Local<'_> {
     fn width(&self) -> usize {
-        std::thread::available_parallelism().map_or(1, usize::from).min(MAX_COMPILERS)
+        crate::compile::compilers_at_once()
     }
 
     fn run(&mut self, jobs: &[Job], timed: &BTreeSet<u64>, record: Recorder) -> Result<()> {

@@ -36,12 +36,13 @@ pub fn choose(
     {
         return Ok(known);
     }
-    let choice = choose_from(context, profile, &census::take(context, application, profile, min_share)?, min_share);
+    let choice = choose_from(context, profile, &census::take(context, application, profile, min_share)?);
     slot.save(&choice)?;
     Ok(choice)
 }
 
-fn choose_from(context: &Context, profile: &Profile, census: &Census, min_share: f64) -> Choice {
+fn choose_from(context: &Context, profile: &Profile, census: &Census) -> Choice {
+    let min_share = census.min_share;
     let described = census.candidates.iter().map(|&region| (region, census::describe(context, census, region)));
     let chosen = hot::choose(&profile.stacks, &described.collect(), profile.sampled_cycles(), min_share);
     let shares = hot::inclusive_shares(&profile.stacks);
@@ -81,11 +82,14 @@ pub fn avoid_distorted_loops(
             distorted.insert(verdict.id, reason.to_string());
         }
     }
-    let serves = |census: &Census| census.min_share == choice.min_share && !distorted.is_empty();
+    if distorted.is_empty() {
+        return Ok(None);
+    }
+    let serves = |census: &Census| census.min_share == choice.min_share;
     let Some(mut census) = context.known_census()?.filter(serves) else { return Ok(None) };
     census.distorted.extend(distorted.keys());
     census.refusals.extend(distorted.clone());
-    let mut again = choose_from(context, profile, &census, choice.min_share);
+    let mut again = choose_from(context, profile, &census);
     if again.examined.is_subset(&choice.examined) {
         return Ok(None);
     }

@@ -34,6 +34,13 @@ const PROBE_FILE: &str = "probe.c";
 const BITCODE_FILE: &str = "region.bc";
 const OUTPUT_FILE: &str = "made";
 
+const MAX_COMPILERS: usize = 8;
+
+/// Returns how many compilers may run side by side.
+pub(crate) fn compilers_at_once() -> usize {
+    crate::usable_cores().min(MAX_COMPILERS)
+}
+
 /// What to make of the IR.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Product<'a> {

@@ -17,7 +17,7 @@ pub use question::{Answer, AnswerQuestions, Change, NoSlices, Question};
 pub use sliced_run::SlicedRun;
 
 use crate::LOG_NAME;
-use crate::compile::{CompiledUnit, Compiler, UnitJob};
+use crate::compile::{CompiledUnit, Compiler, UnitJob, compilers_at_once};
 use anyhow::Result;
 use cere_console::log::Progress;
 use cere_dumps_format::RegionId;
@@ -27,8 +27,6 @@ use coverage::SliceCoverage;
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use timing::Timer;
-
-const MAX_COMPILERS: usize = 8;
 
 /// Answers questions on this machine.
 pub struct Forecaster<'a> {
@@ -111,7 +109,7 @@ impl<'a> Forecaster<'a> {
             }
             done
         };
-        let width = sliced_run::usable_cores().min(MAX_COMPILERS);
+        let width = compilers_at_once();
         let mut all: Vec<_> = std::thread::scope(|scope| {
             let threads: Vec<_> = (0..width).map(|_| scope.spawn(work)).collect();
             threads.into_iter().flat_map(|thread| thread.join().expect("compiling does not panic")).collect()

@@ -1,5 +1,6 @@
 //! All that a forecast needs of a project. It is plain data, so that it can be sent to a cluster's node.
 
+use crate::usable_cores;
 use anyhow::Result;
 use cere_cluster::hot::Stack;
 use cere_dumps_format::RegionId;
@@ -18,8 +19,8 @@ pub struct SlicedRun {
     /// The profile that the slices were chosen by.
     pub stacks: Vec<Stack>,
     pub codelet: PathBuf,
-    /// The most threads that a slice has.
-    threads: usize,
+    /// For each slice, the size of its OpenMP team, if it starts one.
+    pub team_sizes: Vec<Option<u32>>,
     /// How many cores the command has that asks for the forecasts.
     cores: usize,
     pub(super) step_names: BTreeMap<RegionId, StepNames>,
@@ -39,10 +40,6 @@ pub(super) struct StepNames {
     pub label: String,
 }
 
-pub(super) fn usable_cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
 impl SlicedRun {
     /// Captures the slices, unless they are there. `reuse` says whether earlier forecasts count.
     pub fn capture(context: &Context, application: &mut Application, reuse: Reuse) -> Result<Self> {
@@ -54,12 +51,11 @@ impl SlicedRun {
         let store = context.store();
         let codelet = store.slices();
         let members = if slices.members.is_empty() { Vec::new() } else { Codelet::open(&codelet)?.index.members };
-        let teams = members.iter().filter_map(|member| member.dump.team.as_ref());
         let names = |region| StepNames { name: context.name(region).into(), label: context.label(region) };
         Ok(Self {
             stacks: profile.of_rank(context.rank).1.to_vec(),
             codelet,
-            threads: teams.map(|team| team.threads as usize).max().unwrap_or(1),
+            team_sizes: members.iter().map(|member| member.dump.team.as_ref().map(|team| team.threads)).collect(),
             cores: usable_cores(),
             step_names: slices.members.iter().map(|member| (member.region, names(member.region))).collect(),
             cache: store.folder(Folder::Variants),
@@ -77,7 +73,8 @@ impl SlicedRun {
             return Some(format!("no slice could be captured: {failure}"));
         }
         // Slurm gives a task one core unless it is told otherwise, and threads that share one mostly wait for each other.
-        let needed = self.threads.min(self.cores);
+        let most_threads = self.team_sizes.iter().flatten().max().map_or(1, |&threads| threads as usize);
+        let needed = most_threads.min(self.cores);
         (usable_cores() < needed).then(|| {
             format!("the task has too few cores for the slices' threads: add --cpus-per-task={needed} to --sbatch")
         })

@@ -3,10 +3,10 @@
 use super::binding::bind;
 use super::coverage::SliceCoverage;
 use super::prediction::{Forecast, SliceSpeedup};
-use super::sliced_run::{SlicedRun, usable_cores};
+use super::sliced_run::SlicedRun;
 use crate::compile::CompiledUnit;
 use crate::local::{ALIGNMENTS, MAX_RESIDENT_BYTES};
-use crate::rounded;
+use crate::{rounded, usable_cores};
 use anyhow::Result;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::envelope::Record;

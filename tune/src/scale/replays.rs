@@ -2,8 +2,8 @@
 
 use super::predict::ParallelRegion;
 use cere_cluster::hot;
+use cere_cluster::teams::Sites;
 use cere_dumps_format::RegionId;
-use cere_dumps_format::region::Kind;
 use cere_dumps_format::replay::{Parallel, ThreadCounts};
 use cere_pipeline::Context;
 use cere_pipeline::records::Profile;
@@ -31,7 +31,7 @@ pub fn sum(percentages: impl Iterator<Item = f64>) -> f64 {
 
 /// Gives each parallel region the percentage of the profile in which it is the outermost one.
 pub fn sampled_percentages(context: &Context, profile: &Profile) -> impl Iterator<Item = (RegionId, f64)> {
-    let is_parallel = |region: &RegionId| context.catalogue[*region].site.place.kind == Kind::OpenMp;
+    let is_parallel = |region: &RegionId| context.catalogue.is_parallel(*region);
     let outermost = |stack: &hot::Stack| Some((stack.regions.iter().copied().find(is_parallel)?, stack.share));
     let shares = hot::sum_by_region(profile.stacks.iter().filter_map(outermost));
     shares.into_iter().map(|(region, share)| (region, 100.0 * share))

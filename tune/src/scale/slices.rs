@@ -9,7 +9,7 @@ use super::replays::{LOG_NAME, Question, leave_out_other_teams, replay_arguments
 use crate::forecast::SlicedRun;
 use anyhow::{Context as _, Result, ensure};
 use cere_console::log::Progress;
-use cere_dumps_format::codelet::Codelet;
+use cere_dumps_format::Invocation;
 use cere_dumps_format::replay::Parallel;
 use cere_pipeline::records::Profile;
 use cere_pipeline::steps::replay;
@@ -33,18 +33,17 @@ pub fn replay_slices(
 ) -> Result<ScaledSlices> {
     let run = SlicedRun::capture(context, application, Reuse::Allowed)?;
     ensure!(!run.slices.members.is_empty(), "{}", run.slices.failure.unwrap_or_default());
-    let members = Codelet::open(&run.codelet)?.index.members;
     // A slice without threads says nothing of the parallel regions in the other steps that it stands for.
-    let has_team = |position: usize| members[position].dump.team.is_some();
+    let has_team = |position: usize| run.team_sizes[position].is_some();
     let (regions, percentages): (_, Vec<_>) = sampled_percentages(context, profile).unzip();
     let unseen = sum(percentages.into_iter()) * (1.0 - run.seen_part(Some(&regions), true, &has_team));
 
     let _progress = Progress::start(LOG_NAME, "Replaying the slices");
     let mut parallel = Vec::new();
-    for (slice, member) in run.slices.members.iter().zip(&members).filter(|(_, member)| member.dump.team.is_some()) {
+    for (position, slice) in run.slices.members.iter().enumerate().filter(|&(position, _)| has_team(position)) {
         let coverage = 100.0 * slice.share;
         let mut arguments = replay_arguments(question, coverage);
-        arguments.push(format!("--invocation={}", member.invocation));
+        arguments.push(format!("--invocation={}", Invocation::at(position)));
         let replayed = replay::run(&run.codelet, &arguments).and_then(|report| report.parallel.context("it is serial"));
         parallel.push(ParallelRegion::new(context, slice.region, hundredths(coverage), replayed));
     }

@@ -32,8 +32,8 @@ impl WholeRun<'_> {
         while !open.is_empty() {
             let mut asked_rows = Vec::new();
             let mut questions = Vec::new();
-            for (row, progress) in open.drain(..) {
-                match progress {
+            for (row, state) in open.drain(..) {
+                match state {
                     RowState::Done(forecast) => findings.predict_row(&row.id, forecast),
                     RowState::Ask(question) => {
                         asked_rows.push(row);
