@@ -53,6 +53,23 @@ fn total(times: &[Cycles]) -> f64 {
 
 /// In these functions, `times` has the cycles of each of the region's invocations. One that is no step has none.
 impl Stratum {
+    /// Returns the part of [`Self::cycles`] that the slice can stand for. One that has missed the long steps says nothing of them.
+    pub fn cycles_like_slice(&self, times: &[Cycles]) -> f64 {
+        match &self.members {
+            Members::Numbered(numbers) if self.has_unlike_slice(times) => {
+                let longest = numbered(times, &self.in_slice()).iter().max().map_or(0.0, |cycles| cycles.float());
+                let lengths = numbered(times, numbers).iter().map(|cycles| cycles.float());
+                lengths.filter(|&cycles| cycles <= MAX_OUTLIER * longest).sum()
+            }
+            _ => self.cycles(times),
+        }
+    }
+
+    fn in_slice(&self) -> RangeInclusive<u64> {
+        let start = *self.starts.start();
+        start..=start + self.length.own_steps - 1
+    }
+
     pub fn cycles(&self, times: &[Cycles]) -> f64 {
         match &self.members {
             Members::Numbered(numbers) => total(numbered(times, numbers)),
@@ -67,9 +84,7 @@ impl Stratum {
             let times = numbered(times, numbers);
             total(times) / times.iter().filter(|cycles| cycles.0 > 0).count().max(1) as f64
         };
-        let start = *self.starts.start();
-        let in_slice = start..=start + self.length.own_steps - 1;
-        let ratio = mean(&in_slice) / mean(numbers);
+        let ratio = mean(&self.in_slice()) / mean(numbers);
         ratio.max(1.0 / ratio) > UNLIKE
     }
 }
@@ -172,6 +187,13 @@ mod tests {
         assert!(!first.has_unlike_slice(&with_rare_steps(5 * SLICE_WORK)));
         assert!(first.has_unlike_slice(&with_rare_steps(19 * SLICE_WORK)));
         assert!(!first.has_unlike_slice(&[]));
+    }
+
+    #[test]
+    fn a_slice_does_not_stand_for_the_long_steps_that_it_has_missed() {
+        let first = &region(1.0, 1000, SLICE_WORK).strata()[0];
+        assert_eq!(first.cycles_like_slice(&with_rare_steps(19 * SLICE_WORK)), (95 * SLICE_WORK) as f64);
+        assert_eq!(first.cycles_like_slice(&with_rare_steps(5 * SLICE_WORK)), (120 * SLICE_WORK) as f64);
     }
 
     #[test]

@@ -112,17 +112,17 @@ fn objects_that_a_clean_leaves_and_a_time_with_few_digits_mislead_nothing() {
         #include <stdlib.h>
         #include <time.h>
         __attribute__((destructor)) static void report(void) {
-          long pauses = 0;
+          long paused = 0;
           long before = clock();
           long now;
           while ((now = clock()) < 100000) {
-            pauses += now - before > 6000;
+            paused += now - before > 2000 ? now - before : 0;
             before = now;
             for (volatile int i = 0; i < 100000; i++)
               ;
           }
           const char *seconds = "0.1";
-          if (pauses > 3)
+          if (paused > 20000)
             seconds = "0.3";
           else if (system("nm app | grep -q 'cere_[0-9a-f]*_[0-9a-f]*$'") == 0)
             seconds = "0.0";

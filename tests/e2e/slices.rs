@@ -139,12 +139,13 @@ fn rare_steps_that_take_much_of_the_time_get_slices() {
             for (long i = 0; i < 20000000; i++)
               sum = sum / RARE + i;
         }
-        int main(void) {
-          for (int time = 0; time < 200; time++)
+        int main(int count, char **arguments) {
+          for (int time = 0; count == 1 && time < 200; time++)
             step(time);
         }
     "#;
-    let sandbox = Sandbox::with_main(source);
+    // A second process, which takes no steps, must not hide the rare one.
+    let sandbox = Sandbox::with_file("main.c", source, "cerec -O2 main.c -o app", "./app && ./app idle");
     let region = format!("--region {}", sandbox.place("main.c", "usual"));
     // Only the rare step computes something else with this row.
     assert_refused(&try_rows(&sandbox, &region, &["-DRARE=5"]), "-DRARE=5", "other bytes");

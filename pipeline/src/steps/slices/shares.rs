@@ -6,6 +6,7 @@ use cere_cluster::slice_steps::StepRegion;
 use cere_cluster::strata::Stratum;
 use cere_dumps_format::Cycles;
 use cere_dumps_format::journal::Timing;
+use std::collections::BTreeMap;
 
 /// Slices that are unlike their strata are captured again if they stand for this share of the run.
 const MAX_UNLIKE_SHARE: f64 = 0.2;
@@ -43,17 +44,26 @@ impl StepTimes {
 
     /// Gives other strata to the regions whose slices have missed the steps that take the time, if that matters.
     pub fn better_plan(&self, steps: &[StepRegion], planned: &[Planned]) -> Option<Vec<Planned>> {
-        // A slice goes to whichever thread gets there first, so with several the same number may be another step next time.
-        let [times] = &self.threads[..] else { return None };
-        let unlike: Vec<_> = planned.iter().filter(|(region, one)| one.has_unlike_slice(&times[*region])).collect();
-        let unlike_cycles: f64 = unlike.iter().map(|(region, one)| one.cycles(&times[*region])).sum();
-        if unlike_cycles < MAX_UNLIKE_SHARE * self.run_cycles.float() {
-            return None;
+        let mut unlike_cycles = 0.0;
+        let mut by_length = BTreeMap::new();
+        for (region, stratum) in planned {
+            if let Some(times) = self.of_only_thread(*region).filter(|times| stratum.has_unlike_slice(times)) {
+                unlike_cycles += stratum.cycles(times);
+                by_length.insert(*region, times);
+            }
         }
-        Some(plan(steps, |region, step| {
-            let has_unlike = unlike.iter().any(|&&(other, _)| other == region);
-            if has_unlike { step.strata_by_length(&times[region]) } else { step.strata() }
-        }))
+        let strata_of = |region, step: &StepRegion| match by_length.get(&region) {
+            Some(times) => step.strata_by_length(times),
+            None => step.strata(),
+        };
+        (unlike_cycles >= MAX_UNLIKE_SHARE * self.run_cycles.float()).then(|| plan(steps, strata_of))
+    }
+
+    /// Returns a region's times if only one thread enters it. A slice goes to whichever thread gets there first, so with several
+    /// the same number may be another step next time.
+    fn of_only_thread(&self, region: usize) -> Option<&[Cycles]> {
+        let mut entering = self.threads.iter().map(|times| &times[region][..]).filter(|times| !times.is_empty());
+        entering.next().filter(|_| entering.next().is_none())
     }
 
     /// The times tell a region's strata apart. A region's whole share is the mean of this run's and the profile's, since the
@@ -80,7 +90,7 @@ impl StepTimes {
             errors.push((sampled - timed).abs() / (sampled + timed));
         }
         let share_of = |(region, stratum): &Planned| {
-            let cycles: f64 = self.threads.iter().map(|times| stratum.cycles(&times[*region])).sum();
+            let cycles: f64 = self.threads.iter().map(|times| stratum.cycles_like_slice(&times[*region])).sum();
             shares[*region] * cycles / of_region[*region]
         };
         Shares { of_strata: planned.iter().map(share_of).collect(), of_regions: shares, errors }
