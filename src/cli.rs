@@ -2,8 +2,8 @@
 
 use crate::arguments::Selection;
 use crate::commands::{
-    by_hand, capture, check, configure, export, extract, hybrid, instrument, io_checker, manuals, regions, replay,
-    report, scale, status, trace, tune,
+    by_hand, capture, check, configure, explain, export, extract, hybrid, instrument, io_checker, manuals, regions,
+    replay, report, scale, status, trace, try_edit, tune,
 };
 use cere_dumps_format::plan::ASSEMBLE;
 use cere_pipeline::wrapper::linking::CAPTURE_COMMAND;
@@ -36,8 +36,17 @@ pub struct Cli {
 pub enum Command {
     /// Do the whole job: find the hot regions, capture them, and check their replays
     Extract(extract::Extract),
+    /// Say why a region is slow, beside its source lines
+    Explain(explain::Explain),
+    /// Verify and time an edit of the sources on what `extract` stored, without building or running
+    Try(try_edit::Try),
     /// Write a region's codelet as one executable that needs nothing else
     Export(export::Export),
+    /// List what a codelet holds, without running it
+    Inspect {
+        /// A file that `cere export` wrote
+        codelet: PathBuf,
+    },
     /// Try a list of compiler flags on codelets, and reject those that change the result
     Flag(tune::Flag),
     /// Search for each region's best compiler flags

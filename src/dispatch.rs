@@ -29,6 +29,9 @@ pub fn run(Cli { command, json, rank }: Cli) -> Result<ExitCode> {
     let done = |outcome: Result<()>| outcome.map(|()| ExitCode::SUCCESS);
     match command {
         Command::Extract(arguments) => extract::extract(arguments, options, json),
+        Command::Try(arguments) => try_edit::try_edit(arguments, json),
+        Command::Explain(arguments) => done(explain::explain(&arguments, options, json)),
+        Command::Inspect { codelet } => done(inspect::inspect(&codelet, json)),
         Command::Export(arguments) => export::export(&arguments, options, json),
         Command::Flag(arguments) => done(tune::flag(&arguments, options, json)),
         Command::Tune(arguments) => done(tune::tune(&arguments, options, json)),

@@ -188,7 +188,7 @@ impl Codelet {
     }
 
     /// Returns no bytes unless the dump stores all of `span`.
-    fn read(&self, dump: &Dump, span: Span) -> Result<Vec<u8>, Error> {
+    pub fn read(&self, dump: &Dump, span: Span) -> Result<Vec<u8>, Error> {
         // The pages arrive in the order of their blocks.
         let mut parts = BTreeMap::new();
         self.unpack(dump, span, |page, bytes| {

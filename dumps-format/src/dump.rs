@@ -87,6 +87,11 @@ impl Snapshot {
         images.chunk_by(|one, next| one.name == next.name).map(<[_]>::to_vec).collect()
     }
 
+    /// Returns the path of each loaded object, with the address of its first byte.
+    pub fn loaded_files(&self) -> Vec<(Vec<u8>, u64)> {
+        self.objects().iter().map(|images| (images[0].name.clone(), images[0].span.start.0)).collect()
+    }
+
     /// Returns every page that has stored bytes, in the order in which a dump lists them.
     pub fn stored_pages(&self) -> impl Iterator<Item = Span> {
         self.saved.iter().chain(self.images().map(|image| image.span)).flat_map(Span::pages)

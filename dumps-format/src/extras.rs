@@ -41,11 +41,18 @@ pub struct Carried {
     pub hash: [u8; 32],
     compressed: Vec<u8>,
 }
+crate::record!(Carried, b"CERECOPY", "copy of a file");
 
 impl Carried {
     pub fn new(path: &[u8], bytes: &[u8]) -> std::io::Result<Self> {
         let compressed = zstd::bulk::compress(bytes, COMPRESSION_LEVEL)?;
         Ok(Self { path: path.into(), hash: blake3::hash(bytes).into(), compressed })
+    }
+
+    pub fn expanded(&self) -> std::io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        zstd::Decoder::new(&self.compressed[..])?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+        Ok(bytes)
     }
 
     /// Writes the file under `root`, in a folder that is named by its content, unless it is already there.
@@ -55,11 +62,7 @@ impl Carried {
         let path = folder.join(&*name);
         let is_there = std::fs::read(&path).is_ok_and(|bytes| blake3::hash(&bytes) == self.hash);
         if !is_there {
-            write_atomically(&path, 0o700, |file| {
-                let mut expanded = zstd::Decoder::new(&self.compressed[..])?.take(MAX_FILE_BYTES);
-                std::io::copy(&mut expanded, file)?;
-                Ok(())
-            })?;
+            write_atomically(&path, 0o700, |file| file.write_all(&self.expanded()?))?;
         }
         Ok(path)
     }

@@ -24,6 +24,7 @@ pub mod team;
 pub mod trace;
 #[cfg(feature = "store")]
 mod trailer;
+pub mod unit;
 
 pub use error::{Error, Problem};
 pub use region::RegionId;

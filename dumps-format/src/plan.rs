@@ -61,9 +61,16 @@ pub struct SliceBuild {
     /// The regions that the profile has seen. Each unit says which of them it holds.
     pub hot: BTreeSet<RegionId>,
     pub role: Role,
+    /// The captured unit that a replacement is for.
+    pub captured: Option<Box<crate::unit::UnitFacts>>,
 }
 
 impl SliceBuild {
+    /// Whether the objects get all of their debug information.
+    pub fn describes_variables(&self) -> bool {
+        matches!(self.role, Role::Captured | Role::Described)
+    }
+
     pub fn tunes(&self, region: RegionId) -> bool {
         matches!(&self.role, Role::Hybrid(hybrid) if hybrid.regions.contains_key(&region))
     }
@@ -77,6 +84,8 @@ pub enum Role {
     Replacement,
     /// The same, with some regions tuned as a hybrid build would have them.
     Hybrid(Hybrid),
+    /// The same as a replacement, with a description of each function. Two of these show what an edit has changed.
+    Described,
 }
 
 /// The user's own build, in which each region's code is what `cere` compiles from its IR with its flags.

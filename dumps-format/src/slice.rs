@@ -1,17 +1,11 @@
-//! Slices, and what a build must provide so that they can be run with other code.
+//! Slices. [`crate::unit`] has what a build must provide so that they can be run with other code.
 //!
 //! A *step* is an invocation of one of a few chosen regions that lies inside no other such invocation. A *slice* is a dump that
 //! starts at a step, and runs on through the application's own code to the end of a later one. A unit that is compiled again
 //! replaces the old code inside the steps only. So at a slice's end no frame of new code is live, and all memory can be compared.
 
-use crate::RegionId;
 use cere_process::Addr;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
-use std::ffi::OsString;
-
-/// In this variable, the wrapper gives the plugin the [`Command::key`] of the compiler's call, in decimal.
-pub const COMMAND_KEY: &str = "CERE_COMMAND_KEY";
 
 /// The codelet of a run's slices has this in the place of a region's name.
 pub const CODELET_NAME: &str = "slices";
@@ -22,6 +16,10 @@ pub const STEP_PREFIX: &str = "cere.step.";
 /// In the captured build, each function that other units or pointers can reach starts with this instruction, which does nothing.
 /// The loader puts a jump to the new code there.
 pub const ROOM_FOR_JUMP: [u8; 5] = [0x0f, 0x1f, 0x44, 0x00, 0x00];
+
+/// A replay keeps this many words of the arguments of each region's last step. By those it names the memory that only the
+/// application's local variables lead to.
+pub const ARGUMENT_WORDS: usize = 32;
 
 /// A unit's private variables, constants and functions carry this after their names, so that no other unit has the same.
 pub fn unit_suffix(unit: u64) -> String {
@@ -93,33 +91,6 @@ impl StepCounter {
 #[derive(Serialize, Deserialize)]
 pub struct StepsDone(pub Length);
 crate::record!(StepsDone, b"CERESTEP", "count of steps");
-
-/// One call of a compiler in the captured build. The wrapper leaves it in a file that ends in `.command`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Command {
-    pub key: u64,
-    /// The name of the wrapper whose compiler it is.
-    pub wrapper: String,
-    pub folder: OsString,
-    pub arguments: Vec<OsString>,
-}
-crate::record!(Command, b"CERECMND", "compiler's command");
-
-/// What the plugin reports of a unit, in a file that ends in `.facts`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct UnitFacts {
-    pub key: u64,
-    /// The key of its command.
-    pub command: u64,
-    pub typed_path: String,
-    /// The hot regions that it holds, each with a hash of which lines of source its function and that one's callees consist of.
-    pub regions: BTreeMap<RegionId, u64>,
-    /// A hash of the size and the first value of each variable that a replacement takes from the captured memory.
-    pub variables: BTreeMap<String, u64>,
-    /// A hot function that is weak. It cannot be replaced, because the linker may have taken another unit's in its place.
-    pub weak_function: Option<String>,
-}
-crate::record!(UnitFacts, b"CEREFACT", "description of a unit");
 
 #[cfg(test)]
 mod tests {

@@ -16,6 +16,7 @@
 
 mod convention;
 mod fingerprint;
+mod functions;
 mod hybrid;
 mod label;
 mod linkage;
@@ -29,6 +30,7 @@ mod saved_ir;
 mod sites;
 mod slices;
 mod source_lines;
+mod step_sites;
 mod stores;
 mod target;
 mod variant;
@@ -37,10 +39,11 @@ use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, PLAN_FILE};
 use cere_dumps_format::region::{Unit, digest};
 use cere_dumps_format::source::RECIPE;
+use cere_dumps_format::unit::facts_file;
 use cere_llvm::{Level, Module, Outcome, PassBuilder, Stage, absolute_path};
 use fingerprint::Definitions;
-use source_lines::SourceLines;
-use std::cell::{Cell, RefCell};
+use slices::SlicedUnit;
+use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -71,9 +74,13 @@ struct Build {
     name_lines: RefCell<sites::NameLines>,
     definitions: RefCell<Definitions>,
     incomplete_tables: RefCell<Vec<saved_ir::IncompleteTable>>,
-    source_lines: RefCell<SourceLines>,
-    /// In a build for slices, this is the unit's key.
-    unit: Cell<Option<u64>>,
+    /// Only a build for slices has this.
+    sliced: RefCell<Option<SlicedUnit>>,
+}
+
+/// Bitcode that is compiled a second time has been here already.
+fn needs_work(module: Module) -> bool {
+    module.is_for_x86_64() && !probe::is_announced(module) && !hybrid::is_applied(module)
 }
 
 impl Build {
@@ -88,24 +95,28 @@ impl Build {
         if plan != BuildPlan::Survey {
             self.definitions.replace(Definitions::of(module));
         }
-        if let BuildPlan::Slices(_) = plan {
-            self.source_lines.replace(SourceLines::of(module));
+        if let BuildPlan::Slices(plan) = plan
+            && needs_work(module)
+        {
+            self.sliced.replace(Some(SlicedUnit::start(module, plan, &self.folder)?));
         }
         Ok(())
     }
 
     fn follow_plan(&self, module: Module, level: Level) -> Outcome {
-        // Bitcode that is compiled a second time has been here already.
-        if !module.is_for_x86_64() || probe::is_announced(module) || hybrid::is_applied(module) {
+        if !needs_work(module) {
             return Ok(());
         }
         let mut found = sites::find(module, &self.name_lines.take());
         let plan = self.plan()?;
         let fingerprints = self.definitions.take().fingerprints(module, &found, |region| plan.names(region));
         let typed_path = sites::typed_path(module);
-        let mut others = Vec::new();
-        if plan != BuildPlan::Survey {
-            (found, others) = found.into_iter().partition(|found| plan.names(found.id()));
+        let mut sliced = self.sliced.borrow_mut();
+        if let Some(unit) = &mut *sliced {
+            unit.find_steps(&found);
+            found.retain(|found| unit.outlines(found.id()));
+        } else if plan != BuildPlan::Survey {
+            found.retain(|found| plan.names(found.id()));
         }
         match &plan {
             BuildPlan::Survey => {
@@ -119,12 +130,10 @@ impl Build {
                 self.incomplete_tables.replace(markers::apply(module, level, &mut found, marks, &fingerprints));
             }
             BuildPlan::Hybrid(hybrid) => hybrid::apply(module, level, &mut found, hybrid, &fingerprints)?,
-            BuildPlan::Slices(slices) => {
-                let all = found.iter().chain(&others);
-                let mut facts = slices::describe(&typed_path, all, slices, &self.source_lines.take())?;
-                slices::apply(module, level, &mut found, (slices, &mut facts), &fingerprints)?;
-                facts.save(&self.folder.join(format!("{:016x}.facts", facts.key)))?;
-                self.unit.set(Some(facts.key));
+            BuildPlan::Slices(_) => {
+                let unit = sliced.as_mut().ok_or("the plugin has not seen the start of this unit")?;
+                unit.apply(module, level, &mut found, &fingerprints)?;
+                unit.facts.save(&self.folder.join(facts_file(unit.facts.key)))?;
             }
             BuildPlan::EarlierHybrid(..) => return Err("the build's plan is of an earlier release".into()),
         }
@@ -138,10 +147,8 @@ impl Build {
     }
 
     fn finish(&self, module: Module) -> Outcome {
-        if let Some(unit) = self.unit.take()
-            && let BuildPlan::Slices(plan) = self.plan()?
-        {
-            slices::finish(module, &plan, unit);
+        if let Some(unit) = self.sliced.take() {
+            unit.finish(module);
         }
         for table in self.incomplete_tables.take() {
             table.complete(module);

@@ -18,6 +18,7 @@
 
 use cere_dumps_format::region::digest;
 use cere_dumps_format::slice::{ROOM_FOR_JUMP, unit_suffix};
+use cere_dumps_format::unit::UnitFacts;
 use cere_llvm::{Builder, Function, Global, Module, Opcode, Value};
 use std::collections::BTreeMap;
 
@@ -147,13 +148,17 @@ pub fn finish_captured(module: Module, unit: u64) {
 }
 
 /// Completes a replacement, after optimisation.
-pub fn finish_replacement(module: Module, unit: u64) {
+pub fn finish_replacement(module: Module, captured: &UnitFacts) {
+    let unit = captured.key;
     for variable in module.variables().into_iter().filter(|variable| variable.is_thread_local()) {
         variable.assume_static_storage();
     }
     for variable in data_of(module).into_iter().filter(|&variable| has_lasting_name(variable, unit)) {
         if !variable.is_constant() {
-            variable.drop_definition();
+            // A variable that an edit has added stays the object's own.
+            if captured.variables.contains_key(variable.symbol().trim_end_matches(&unit_suffix(unit))) {
+                variable.drop_definition();
+            }
         } else if variable.is_private() {
             variable.make_hidden();
         }

@@ -11,7 +11,7 @@ use std::collections::HashSet;
 #[derive(Clone, Copy)]
 pub struct Body {
     pub region: RegionId,
-    kind: Kind,
+    pub kind: Kind,
     pub function: Function,
 }
 

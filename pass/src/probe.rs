@@ -48,7 +48,7 @@ pub fn add(body: Body, thunk: Function, number_sizes: u64) -> Value {
 }
 
 /// A frame holds a region's arguments, and then its result.
-fn frame_fields(body: Function) -> Vec<Type> {
+pub fn frame_fields(body: Function) -> Vec<Type> {
     body.parameters().into_iter().map(Value::type_of).chain(body.result_type()).collect()
 }
 
@@ -56,11 +56,19 @@ fn frame_fields(body: Function) -> Vec<Type> {
 pub fn add_thunk(body: Function) -> Function {
     let module = body.module();
     let fields = frame_fields(body);
+    let offset = |position| module.field_offset(module.struct_type(&fields), position);
+    add_thunk_with_offsets(body, &Vec::from_iter((0..fields.len()).map(offset)))
+}
+
+/// Does the same for a frame that has its fields at these offsets.
+pub fn add_thunk_with_offsets(body: Function, offsets: &[u64]) -> Function {
+    let module = body.module();
+    let fields = frame_fields(body);
     let argument_count = body.parameters().len();
     let thunk = body.add_sibling(module.procedure_type(&[module.pointer_type()]));
 
     let builder = Builder::new(thunk);
-    let field = |index| builder.field(module.struct_type(&fields), thunk.parameters()[0], index);
+    let field = |index: usize| builder.offset(thunk.parameters()[0], offsets[index]);
     let arguments: Vec<_> = (0..argument_count).map(|index| builder.load(fields[index], field(index))).collect();
     if let Some(result) = builder.call(body, &arguments) {
         builder.store(result, field(argument_count));

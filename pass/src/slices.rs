@@ -5,78 +5,164 @@
 
 use crate::fingerprint::Fingerprints;
 use crate::outline::{self, Body};
-use crate::sites::Found;
+use crate::sites::{self, Found};
 use crate::source_lines::SourceLines;
-use crate::{hybrid, linkage, openmp, probe};
+use crate::{functions, hybrid, linkage, openmp, probe, step_sites};
+use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::{Role, SliceBuild};
 use cere_dumps_format::region::digest;
-use cere_dumps_format::slice::{COMMAND_KEY, STEP_PREFIX, UnitFacts, unit_suffix};
-use cere_llvm::{Function, Level, Module, Outcome};
-
-/// Describes the unit. This must see all of its sites, before any is outlined.
-pub fn describe<'a>(
-    typed_path: &str,
-    all: impl Iterator<Item = &'a Found>,
-    plan: &SliceBuild,
-    lines: &SourceLines,
-) -> Outcome<UnitFacts> {
-    let command: u64 = std::env::var(COMMAND_KEY)?.parse()?;
-    let hot: Vec<_> = all.filter(|found| plan.hot.contains(&found.id())).collect();
-    let weak = hot.iter().find(|found| !found.function.global().has_final_definition());
-    Ok(UnitFacts {
-        key: digest(format!("{command} {typed_path}").as_bytes()),
-        command,
-        typed_path: typed_path.into(),
-        regions: hot.iter().map(|found| (found.id(), lines.hash(&found.function.name()))).collect(),
-        variables: Default::default(),
-        weak_function: weak.map(|found| found.function.name()),
-    })
-}
-
-/// Carries out the plan, and completes `facts`.
-pub fn apply(
-    module: Module,
-    level: Level,
-    planned: &mut [Found],
-    (plan, facts): (&SliceBuild, &mut UnitFacts),
-    fingerprints: &Fingerprints,
-) -> Outcome {
-    if let Role::Hybrid(hybrid) = &plan.role {
-        hybrid::refuse_other_sources(planned, hybrid, fingerprints);
-    }
-    let bodies = outline::bodies(planned);
-    let steps = bodies.iter().filter(|body| plan.steps.contains(&body.region));
-    let thunks: Vec<_> = steps.map(|&body| (body, add_thunk(body, facts.key))).collect();
-
-    if plan.role == Role::Captured {
-        let switches: Vec<_> = thunks.iter().map(|&(body, thunk)| probe::add(body, thunk, ALL_NUMBER_SIZES)).collect();
-        probe::announce(module, &switches, &openmp::runtime_variables(module));
-    }
-    facts.variables = linkage::name_and_pin(module, facts.key);
-    if let Role::Hybrid(hybrid) = &plan.role {
-        let tuned: Vec<_> = bodies.into_iter().filter(|body| plan.tunes(body.region)).collect();
-        hybrid::replace(module, level, &tuned, hybrid)?;
-    }
-    if plan.role != Role::Captured {
-        module.strip_debug_information();
-    }
-    Ok(())
-}
+use cere_dumps_format::slice::{STEP_PREFIX, unit_suffix};
+use cere_dumps_format::unit::{COMMAND_KEY, HEADER_LIST, StepFacts, UnitFacts, bitcode_file};
+use cere_llvm::{Builder, Function, Level, Module, Outcome};
+use std::collections::BTreeMap;
+use std::path::Path;
 
 /// A slice runs much code that no probe knows of, so it may store both `float`s and `double`s.
 const ALL_NUMBER_SIZES: u64 = 4 | 8;
 
-fn add_thunk(body: Body, unit: u64) -> Function {
-    body.function.forbid_inlining();
-    let thunk = probe::add_thunk(body.function);
-    thunk.global().rename(&format!("{STEP_PREFIX}{}{}", body.region, unit_suffix(unit)));
-    thunk.global().keep();
-    thunk
+/// One unit's way through the compiler.
+pub struct SlicedUnit {
+    plan: SliceBuild,
+    pub facts: UnitFacts,
+    lines: SourceLines,
+    /// The steps, by the identities that their regions have in this source.
+    steps: BTreeMap<RegionId, StepFacts>,
 }
 
-pub fn finish(module: Module, plan: &SliceBuild, unit: u64) {
-    match plan.role {
-        Role::Captured => linkage::finish_captured(module, unit),
-        Role::Replacement | Role::Hybrid(_) => linkage::finish_replacement(module, unit),
+impl SlicedUnit {
+    /// Notes the unit as the front end has made it. `folder` is that of the build's plan.
+    pub fn start(module: Module, plan: SliceBuild, folder: &Path) -> Outcome<Self> {
+        let mut facts = UnitFacts { typed_path: sites::typed_path(module), ..UnitFacts::default() };
+        if let Some(captured) = &plan.captured {
+            facts.key = captured.key;
+        } else {
+            facts.command = std::env::var(COMMAND_KEY)?.parse()?;
+            facts.key = digest(format!("{} {}", facts.command, facts.typed_path).as_bytes());
+            let list = std::env::var(HEADER_LIST)?;
+            facts.headers = std::fs::read_to_string(&list).unwrap_or_default().lines().map(String::from).collect();
+            std::fs::write(list, "")?;
+            if !module.save(&folder.join(bitcode_file(facts.key))) {
+                return Err(format!("cannot write in {}", folder.display()).into());
+            }
+        }
+        if plan.role == Role::Described {
+            facts.functions = functions::describe_all(module);
+            facts.first_values = functions::first_values(module);
+        }
+        Ok(Self { plan, facts, lines: SourceLines::of(module), steps: BTreeMap::new() })
+    }
+
+    /// Finds the steps among `all` of the unit's sites, before any is outlined.
+    pub fn find_steps(&mut self, all: &[Found]) {
+        let Self { plan, facts, lines, steps } = self;
+        let hot: Vec<_> = all.iter().filter(|found| plan.hot.contains(&found.id())).collect();
+        facts.regions = hot.iter().map(|found| (found.id(), lines.hash(&found.function.name()))).collect();
+        let weak = hot.iter().find(|found| !found.function.global().has_final_definition());
+        facts.weak_function = weak.map(|found| found.function.name());
+
+        let Some(captured) = &plan.captured else {
+            let own = all.iter().filter(|found| plan.steps.contains(&found.id()));
+            *steps = own.map(|found| (found.id(), step_sites::describe(found, all))).collect();
+            if !steps.is_empty() {
+                facts.function_names = all.iter().map(|found| digest(found.site.place.function.as_bytes())).collect();
+            }
+            return;
+        };
+        for step in &captured.steps {
+            if let Some((found, is_guess)) = step_sites::find_again(step, captured, all) {
+                steps.insert(
+                    found.id(),
+                    StepFacts { region: step.region, is_guess, ..step_sites::describe(found, all) },
+                );
+            }
+        }
+    }
+
+    pub fn outlines(&self, region: RegionId) -> bool {
+        self.steps.contains_key(&region) || self.plan.tunes(region)
+    }
+
+    /// Carries out the plan, and completes the facts.
+    pub fn apply(
+        &mut self,
+        module: Module,
+        level: Level,
+        planned: &mut [Found],
+        fingerprints: &Fingerprints,
+    ) -> Outcome {
+        if let Role::Hybrid(hybrid) = &self.plan.role {
+            hybrid::refuse_other_sources(planned, hybrid, fingerprints);
+        }
+        let bodies = outline::bodies(planned);
+        let frames: Vec<_> = bodies.iter().map(|&body| step_sites::frame_of(body)).collect();
+        let mut thunks = Vec::new();
+        for (&body, frame) in bodies.iter().zip(frames) {
+            let Some(step) = self.steps.remove(&body.region) else { continue };
+            let step = StepFacts { frame, ..step };
+            thunks.extend(self.add_thunk(body, step).map(|thunk| (body, thunk)));
+        }
+
+        if self.plan.role == Role::Captured {
+            let switches: Vec<_> =
+                thunks.iter().map(|&(body, thunk)| probe::add(body, thunk, ALL_NUMBER_SIZES)).collect();
+            probe::announce(module, &switches, &openmp::runtime_variables(module));
+        } else if let Some(captured) = &self.plan.captured {
+            initialise_new_variables(module, captured, thunks.iter().map(|&(_, thunk)| thunk));
+        }
+        self.facts.variables = linkage::name_and_pin(module, self.facts.key);
+        if let Role::Hybrid(hybrid) = &self.plan.role {
+            let tuned: Vec<_> = bodies.into_iter().filter(|body| self.plan.tunes(body.region)).collect();
+            hybrid::replace(module, level, &tuned, hybrid)?;
+        }
+        if !self.plan.describes_variables() {
+            module.strip_debug_information();
+        }
+        Ok(())
+    }
+
+    /// Returns `None` if the step needs a value that the captured code does not hand to it.
+    fn add_thunk(&mut self, body: Body, step: StepFacts) -> Option<Function> {
+        let mut captured_steps = self.plan.captured.iter().flat_map(|captured| &captured.steps);
+        let captured = captured_steps.find(|captured| captured.region == step.region).unwrap_or(&step);
+        let thunk = probe::add_thunk_with_offsets(body.function, &step_sites::offsets(captured, &step.frame)?);
+        body.function.forbid_inlining();
+        thunk.global().rename(&format!("{STEP_PREFIX}{}{}", step.region, unit_suffix(self.facts.key)));
+        thunk.global().keep();
+        self.facts.steps.push(step);
+        Some(thunk)
+    }
+
+    pub fn finish(self, module: Module) {
+        match &self.plan.captured {
+            None => linkage::finish_captured(module, self.facts.key),
+            Some(captured) => linkage::finish_replacement(module, captured),
+        }
+    }
+}
+
+/// A new C++ variable gets its first value before `main`, which is long past. So the first step of a replay does that.
+fn initialise_new_variables(module: Module, captured: &UnitFacts, thunks: impl Iterator<Item = Function>) {
+    let is_new = |function: &Function| {
+        functions::initialised_by(*function)
+            .is_some_and(|variable| !captured.variables.contains_key(&variable.symbol()))
+    };
+    let initialisers: Vec<_> = module.definitions().into_iter().filter(is_new).collect();
+    if initialisers.is_empty() {
+        return;
+    }
+    let once = module.add_private_function("__cere_initialise", module.procedure_type(&[]));
+    let is_done = module.add_private_variable("__cere_is_initialised", &[module.const_i32(0)]).value();
+    let builder = Builder::new(once);
+    builder.leave_unless_zero(builder.load(module.i32_type(), is_done), [1, 1], || builder.return_value(None));
+    builder.store(module.const_i32(1), is_done);
+    for initialiser in initialisers {
+        // The replay never exits, and the C library's list of destructors is part of the memory that is compared.
+        let registrations: Vec<_> = initialiser.instructions().filter(|call| call.calls("__cxa_atexit")).collect();
+        registrations.into_iter().for_each(|call| call.erase());
+        builder.call(initialiser, &[]);
+    }
+    builder.return_value(None);
+    for first in thunks.filter_map(|thunk| thunk.instructions().next()) {
+        Builder::before(first).call(once, &[]);
     }
 }

@@ -86,6 +86,11 @@ impl Catalogue {
         self.0.iter().map(|(&id, region)| (id, region))
     }
 
+    /// A catalogue of these regions alone.
+    pub fn part(&self, regions: &BTreeSet<RegionId>) -> Self {
+        Self(regions.iter().map(|&id| (id, self[id].clone())).collect())
+    }
+
     /// The regions that pass `test`.
     pub fn those(&self, test: impl Fn(&Region) -> bool) -> Vec<RegionId> {
         self.iter().filter(|(_, region)| test(region)).map(|(id, _)| id).collect()

@@ -1,22 +1,24 @@
 //! The whole job, from a surveyed application to the codelets that stand for its run.
 
-use crate::application::BuildAndRun;
+use crate::application::Application;
 use crate::context::Context;
 use crate::options::Reuse;
 use crate::records::Profile;
-use crate::steps::{capture, choose, matching, profile, select, trace};
+use crate::steps::{capture, choose, matching, profile, select, slices, trace};
 use crate::verdict::Verdict;
 use anyhow::Result;
+use cere_console::log;
 use cere_dumps_format::{Cycles, RegionId};
 
 pub use crate::steps::select::{Extraction, Goal};
 
-/// Takes the steps in order. From nothing that costs three builds and five runs, the survey's build included.
+/// Takes the steps in order. From nothing that costs three builds and five runs, the survey's build included. The slices
+/// take one more of each.
 ///
 /// `after_profile` is called once the user's commands have been seen to work.
 pub fn extract(
     context: &Context,
-    application: &mut impl BuildAndRun,
+    application: &mut Application,
     goal: Goal,
     reuse: Reuse,
     after_profile: impl FnOnce(&Profile) -> Result<()>,
@@ -26,6 +28,12 @@ pub fn extract(
     after_profile(&profile)?;
     // Run 2, of a build with a probe in everything that is hot, shows how often each of those is entered.
     let mut choice = choose::choose(context, application, &profile, reuse)?;
+    // The slices come before the regions, whose build later commands can then go on with.
+    if context.options.captures_slices
+        && let Err(error) = slices::slices(context, application, reuse)
+    {
+        log::warn("Slices", format_args!("there are none, so `cere try` cannot work: {error:#}"));
+    }
     loop {
         // Run 3, of a build with the chosen regions outlined, times each invocation. A few then stand for the rest.
         let traces = trace::trace_together(context, application, &choice.examined, reuse)?;
@@ -43,7 +51,7 @@ pub fn extract(
 
 /// The regions whose replay is true to the application, each with the percentage of the run that is its own. One whose
 /// replay costs more than that is left out, unless the selection needs it.
-pub fn worth_tuning(context: &Context, application: &mut impl BuildAndRun) -> Result<Vec<(RegionId, f64)>> {
+pub fn worth_tuning(context: &Context, application: &mut Application) -> Result<Vec<(RegionId, f64)>> {
     let extraction = extract(context, application, Goal::Cheapest, Reuse::Allowed, |_| Ok(()))?;
     let own = extraction.own_cycles(Verdict::is_matching);
     let repays = |verdict: &Verdict, own: Cycles| {

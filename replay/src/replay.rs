@@ -49,6 +49,13 @@ pub struct Replay {
     cycles_per_second: f64,
 }
 
+/// The time of one call.
+pub struct CallTime {
+    pub cycles: Cycles,
+    /// The part of that in which another process had the core.
+    pub waiting: Cycles,
+}
+
 /// What the kernel has counted for this process so far.
 struct Usage {
     preemptions: u64,
@@ -240,7 +247,17 @@ impl Replay {
         self.enter(&Entry { thunk, ..self.dump.snapshot.entry })
     }
 
+    /// Does the same, and tells the waiting apart. A team's threads also wait for each other, so it has none that can be told.
+    pub fn call_and_count_waiting(&self, thunk: Addr) -> Result<CallTime> {
+        self.enter_and_count(&Entry { thunk, ..self.dump.snapshot.entry }, self.team.is_none())
+    }
+
     fn enter(&self, entry: &Entry) -> Result<Cycles> {
+        let CallTime { cycles, waiting } = self.enter_and_count(entry, self.discounts_waiting)?;
+        Ok(Cycles(cycles.0.saturating_sub(waiting.0).max(1)))
+    }
+
+    fn enter_and_count(&self, entry: &Entry, counts_waiting: bool) -> Result<CallTime> {
         traps::rewind();
         if let Some(steps) = &self.steps {
             steps.rewind();
@@ -248,18 +265,17 @@ impl Replay {
         if let Some(team) = &self.team {
             team.hand_out_heaps();
         }
-        let before = self
-            .discounts_waiting
-            .then(|| Usage { preemptions: sys::preemptions(), processor_time: sys::processor_time() });
+        let before =
+            counts_waiting.then(|| Usage { preemptions: sys::preemptions(), processor_time: sys::processor_time() });
         // SAFETY: The memory is as it was at entry, and the handlers in `traps` use no thread-local storage.
-        let Cycles(mut cycles) = unsafe { arch::call_region(entry) }.map_err(anyhow::Error::msg)?;
-        if let Some(before) = before
-            && sys::preemptions() > before.preemptions
-        {
-            cycles = cycles.min(self.cycles_in(sys::processor_time() - before.processor_time));
-        }
+        let Cycles(cycles) = unsafe { arch::call_region(entry) }.map_err(anyhow::Error::msg)?;
+        let preempted = before.filter(|before| sys::preemptions() > before.preemptions);
+        let running = preempted.map_or(cycles, |before| self.cycles_in(sys::processor_time() - before.processor_time));
         let delay = traps::end_call().unwrap_or_else(|fault| end_with(fault));
-        Ok(Cycles(cycles.saturating_sub_signed(delay).max(1)))
+        Ok(CallTime {
+            cycles: Cycles(cycles.saturating_sub_signed(delay)),
+            waiting: Cycles(cycles.saturating_sub(running)),
+        })
     }
 
     /// Resets the memory, and puts the caches in the state `warmup`.

@@ -223,7 +223,7 @@ fn serve_orders(replay: &mut Replay, codelet: &Codelet) -> Result<()> {
             Some(Order::Verify(object)) => bench.admit(object)?,
             Some(Order::Time(sampling)) => bench.time(&sampling)?,
             Some(Order::Count { object, runtime }) => bench.count(object, &runtime)?,
-            Some(Order::Setup(_) | Order::Compare(_)) | None => return Ok(()),
+            Some(Order::Setup(_) | Order::Prepare(_) | Order::Check(_) | Order::Compare(_)) | None => return Ok(()),
         };
     }
 }
@@ -232,9 +232,14 @@ fn serve_orders(replay: &mut Replay, codelet: &Codelet) -> Result<()> {
 fn serve_comparisons(replay: &mut Replay) -> Result<()> {
     let mut bench = SliceBench::new(replay)?;
     let mut reply = DONE;
-    while let Some(Order::Compare(comparison)) = exchange(bench.replay, reply) {
+    while let Some(order) = exchange(bench.replay, reply) {
         bench.replay.wake(None)?;
-        reply = Reply::Finding(bench.compare(&comparison)?);
+        reply = Reply::Finding(match order {
+            Order::Prepare(conditions) => bench.prepare(conditions).map(|()| Finding::Passed(Vec::new()))?,
+            Order::Check(check) => bench.check(&check)?,
+            Order::Compare(comparison) => bench.compare(&comparison)?,
+            Order::Setup(_) | Order::Verify(_) | Order::Time(_) | Order::Count { .. } => break,
+        });
     }
     Ok(())
 }

@@ -6,6 +6,7 @@
 
 mod axis;
 mod canvas;
+pub mod explanation;
 pub mod graph;
 pub mod model;
 mod numbers;

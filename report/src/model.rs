@@ -2,6 +2,7 @@
 //!
 //! The types that can be deserialised read the JSON that the commands print, so their fields keep the JSON's names.
 
+use crate::explanation::Explanation;
 use crate::numbers::count;
 use crate::scatter::Scatter;
 use cere_cluster::fit::Fit;
@@ -131,6 +132,7 @@ pub struct Region {
     pub tuning: Option<Tuning>,
     pub counts: Option<Counts>,
     pub flops: Option<Flops>,
+    pub explanation: Option<Explanation>,
 }
 
 impl Region {

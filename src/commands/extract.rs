@@ -48,6 +48,7 @@ pub fn extract(arguments: Extract, options: Options, json: bool) -> Result<ExitC
     let is_new = Config::load(&folder).ok().as_ref() != Some(&config);
     let reuse = Reuse::unless(selection.matching.force);
     let project = Project::open(folder, config)?;
+    let options = Options { captures_slices: true, ..options };
     let (context, mut application) =
         cere_pipeline::open_with_known_inputs(project, selection.added_to(options), reuse)?;
 

@@ -105,7 +105,7 @@ fn positive(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0).ok_or("give a number of seconds above 0")
 }
 
-fn slowdown(text: &str) -> Result<f64, &'static str> {
+pub fn slowdown(text: &str) -> Result<f64, &'static str> {
     let percent = text.trim_end_matches('%').parse().ok();
     percent.filter(|value: &f64| value.is_finite() && *value >= 0.0).ok_or("give a percentage, such as 5")
 }

@@ -11,6 +11,8 @@ mod compare;
 mod count;
 mod count_commands;
 mod dumps;
+mod edits;
+mod explain;
 mod extract;
 mod faults;
 mod flops;

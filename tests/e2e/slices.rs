@@ -47,7 +47,7 @@ fn a_file_that_is_compiled_again_runs_wherever_the_old_one_did_and_on_its_variab
     assert_contains(column(&result, "reason")[0], "which lines of source");
     assert_eq!(column(&result, "status")[..2], ["ok", "inconclusive"]);
     assert_refused(&result, "-DCALLBACK_DIFFERS", "other bytes");
-    assert_refused(&result, "-DSTACK_DIFFERS", "[stack]");
+    assert_refused(&result, "-DSTACK_DIFFERS", "`on_stack[0]`");
     assert_refused(&result, "-DSTART=2", "first value of `_ZL4seed`");
     assert_refused(&result, "-DSTART=)", "error: expected expression");
     // A row is only for the files of the regions that are named.
@@ -91,7 +91,7 @@ fn exported_slices_stand_for_the_application_on_another_machine_and_hold_no_unre
     let sandbox = with_files(&["main.cpp", "other.c", "Makefile"], "make", "./app");
     sandbox.ok("TOKEN=never-read-by-the-program cere export --slices -o whole");
     let holds_token = |file| memchr::memmem::find(&contents(&sandbox, file), b"never-read-by-the").is_some();
-    assert!(holds_token(".cere/variants/slices") && !holds_token("whole"));
+    assert!(holds_token(".cere/slices/codelet") && !holds_token("whole"));
     let region = sandbox.place("main.cpp", "rounds");
     sandbox.ok(&format!("cere export --region {region} -o part && rm -r .cere app *.o"));
     let slices = sandbox.json("./whole --json");

@@ -9,12 +9,16 @@
 //! 5. The result is [`findings::Findings`], whose best rows go into the file of [`winners`].
 //! 6. [`ship`] builds those into the application, and [`hybrid`] checks and times the whole program.
 //!
+//! An [`edit`] of the sources is verified and timed on the same slices.
+//!
 //! Two more predictions rest on codelets: [`scale`] for other numbers of threads, and [`compare`] for another machine.
 #![forbid(unsafe_code)]
 
 pub mod compare;
 pub mod compile;
+pub mod edit;
 mod executor;
+pub mod explain;
 pub mod findings;
 pub mod forecast;
 pub mod hybrid;
@@ -25,10 +29,12 @@ pub mod scale;
 pub mod session;
 pub mod sheet;
 pub mod ship;
+mod side_by_side;
 mod sizes;
 pub mod slurm;
 pub mod subject;
 mod threads;
+mod variables;
 pub mod weighted;
 pub mod winners;
 

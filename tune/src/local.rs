@@ -7,6 +7,7 @@
 
 use crate::compile::{Compiler, Product};
 use crate::executor::{Conditions, Executor, Recorder};
+use crate::side_by_side;
 use crate::subject::Subject;
 use anyhow::{Result, anyhow, bail};
 use cere_dumps_format::plan::Cells;
@@ -80,10 +81,7 @@ impl<'a> Local<'a> {
 
     fn compile_side_by_side(&self, jobs: &[Job]) -> Vec<Result<Result<Objects, String>>> {
         let compile = |job: &Job| self.compile(&job.cells, self.conditions.edited_ir.as_ref(), Product::Object);
-        std::thread::scope(|scope| {
-            let threads: Vec<_> = jobs.iter().map(|job| scope.spawn(|| compile(job))).collect();
-            threads.into_iter().map(|thread| thread.join().expect("compiling does not panic")).collect()
-        })
+        side_by_side::map(jobs, jobs.len(), compile)
     }
 
     fn compile_baseline(&self, product: Product) -> Result<Objects> {
@@ -124,6 +122,7 @@ impl<'a> Local<'a> {
             baseline: baseline.objects[member.source].clone(),
             tolerance: tolerance.zip(reporting),
             warmup: self.subject.warmup,
+            variables: member.variables.clone(),
         };
         let team = self.subject.threads.map(|threads| Threads { threads, tolerance });
         let explain = |fault: Fault| anyhow!(fault.about(member.invocation));
@@ -251,7 +250,7 @@ fn verify_and_time(
 fn series_of(answer: Result<Finding, Fault>, invocation: Invocation) -> Result<Vec<Series>, Rejection> {
     let fault = match answer {
         Ok(Finding::Passed(series)) => return Ok(series),
-        Ok(Finding::Counted { .. }) => return Ok(Vec::new()),
+        Ok(Finding::Counted { .. } | Finding::Checked(_)) => return Ok(Vec::new()),
         Ok(Finding::Unplaceable(reason)) => return Err(Rejection { status: Status::CompileError, reason }),
         Ok(Finding::Rejected(fault)) | Err(fault) => fault,
     };

@@ -102,10 +102,10 @@ pub fn ship(
 
 /// The hybrid is about to be measured, so no slices are captured for it.
 fn forecast(context: &Context, compiler: &Compiler, tunings: &Tunings, is_exact: bool) -> Result<Forecast> {
-    let Some((slices, profile)) = slices::known(context)? else {
+    let Some(slices) = slices::known(context)? else {
         return Ok(Forecast::Unavailable("no slices have been captured".into()));
     };
-    let run = SlicedRun::new(context, slices, &profile, Reuse::Allowed)?;
+    let run = SlicedRun::new(context.store(), slices, Reuse::Allowed)?;
     let question = Question { change: Change::Regions(tunings.clone()), what: "the hybrid".into(), is_exact };
     Ok(Forecaster::new(&run, compiler).answer(&question)?.forecast)
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use cere_dumps_format::RegionId;
 use cere_pipeline::steps::codelet::Assembled;
 use cere_pipeline::steps::trace;
-use cere_pipeline::{Context, Options, Reuse, project::Project};
+use cere_pipeline::{Application, Context, Options, Reuse, project::Project};
 
 /// A region's codelet, with the number of invocations that each of its members stands for.
 pub struct WeightedCodelet {
@@ -26,8 +26,13 @@ impl WeightedCodelet {
     pub fn open(name: &str, options: Options) -> Result<Self> {
         let (context, mut application, region, _) =
             cere_pipeline::open_traced(Project::open_configured()?, options, name)?;
-        let (subject, file) = Subject::of_region(&context, &mut application, region)?;
-        let traces = trace::trace(&context, &mut application, &[region].into(), Reuse::Allowed)?;
+        Self::of(context, &mut application, region)
+    }
+
+    /// Does the same in a project that is open.
+    pub fn of(context: Context, application: &mut Application, region: RegionId) -> Result<Self> {
+        let (subject, file) = Subject::of_region(&context, application, region)?;
+        let traces = trace::trace(&context, application, &[region].into(), Reuse::Allowed)?;
         let cluster_sizes = traces[&region].clusters.iter().map(|cluster| cluster.size).collect();
         Ok(Self { context, region, subject, cluster_sizes, _file: file })
     }

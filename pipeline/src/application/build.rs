@@ -16,9 +16,10 @@ use crate::{payloads, wrapper};
 use anyhow::{Result, ensure};
 use cere_console::log::{self, Progress};
 use cere_dumps_format::envelope::Record;
+use cere_dumps_format::extras::Carried;
 use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, PLAN_FILE};
 use cere_dumps_format::region::Unit;
-use cere_dumps_format::slice::UnitFacts;
+use cere_dumps_format::unit::{UnitFacts, bitcode_file};
 use cere_dumps_format::{RegionId, record};
 use cere_footprint::Footprint;
 use serde::{Deserialize, Serialize};
@@ -81,7 +82,7 @@ impl LastBuild {
 pub struct Outcome {
     /// The source files that the plugin has seen, with their regions.
     pub(super) units: Vec<Unit>,
-    /// In a build for slices, these are the units again, each with its command.
+    /// In a build for slices, these are the units again, each with its command, in the order in which they were compiled.
     pub(super) slice_units: Vec<SliceUnit>,
     /// What the build read or looked for, and did not write.
     pub(super) inputs: Vec<PathBuf>,
@@ -142,7 +143,7 @@ pub fn build_with(
     let made = written.chain(products.unchanged().flat_map(Path::canonicalize));
     Ok(Outcome {
         units: unit_files.iter().map(|path| Unit::load(path)).collect::<Result<_, _>>()?,
-        slice_units: slice_units(folder)?,
+        slice_units: slice_units(&project.store, folder)?,
         inputs: inputs(&footprint, started),
         variables: variables_of(text, &footprint)?,
         made: made.map(OsString::from).collect(),
@@ -150,13 +151,18 @@ pub fn build_with(
     })
 }
 
-fn slice_units(folder: &Path) -> Result<Vec<SliceUnit>> {
+/// Also keeps each unit's bitcode with the slices.
+fn slice_units(store: &Store, folder: &Path) -> Result<Vec<SliceUnit>> {
     let read = |path: PathBuf| {
         let facts = UnitFacts::load(&path)?;
         let command = Record::load(&wrapper::command_file(folder, facts.command))?;
+        let bitcode = std::fs::read(folder.join(bitcode_file(facts.key)))?;
+        Carried::new(b"saved.bc", &bitcode)?.save(&store.slices().bitcode(facts.key))?;
         Ok(SliceUnit { facts, command })
     };
-    files::files_ending_in(folder, "facts")?.into_iter().map(read).collect()
+    let mut paths = files::files_ending_in(folder, "facts")?;
+    paths.sort_by_cached_key(|path| files::modified(path));
+    paths.into_iter().map(read).collect()
 }
 
 fn script(project: &Project, text: &str, variables: &[(&str, &OsStr)]) -> Result<Command> {

@@ -6,21 +6,25 @@
 mod captures;
 mod census;
 mod choice;
+mod hot_spots;
 mod measured;
 mod outlining;
 mod profile;
 mod rank;
 mod refusal;
 mod slices;
+mod sources;
 mod trace;
 
 pub use captures::{CaptureVersion, Captures, Representative, Request};
 pub use census::Census;
 pub use choice::{Choice, Refused};
+pub use hot_spots::{HotSpots, Line, MachineLoop, Spot};
 pub use measured::{Match, Measured};
 pub use outlining::OutliningFindings;
 pub use profile::Profile;
 pub use rank::ChosenRank;
 pub use refusal::{Refusal, Refusals};
 pub use slices::{ObjectSymbols, SliceMember, SliceUnit, Slices, Symbol};
+pub use sources::{SourceFile, Sources};
 pub use trace::{Trace, Traces};

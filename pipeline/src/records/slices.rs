@@ -1,11 +1,16 @@
 //! The slices of the run, and all that it takes to run them with units that are compiled again.
 
+use crate::catalogue::Catalogue;
 use crate::store::{Origin, RecordName, Slot, Store};
+use crate::wrapper::arguments::Call;
+use cere_cluster::hot::Stack;
 use cere_dumps_format::plan::SliceBuild;
-use cere_dumps_format::slice::{Command, UnitFacts};
+use cere_dumps_format::unit::{Command, UnitFacts};
 use cere_dumps_format::{RegionId, record};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Slices {
@@ -14,7 +19,12 @@ pub struct Slices {
     pub identity: u64,
     /// The plan of the build that was captured.
     pub plan: SliceBuild,
-    /// The units that hold hot regions.
+    /// The project's folder at that time.
+    pub home: OsString,
+    /// The profile that the slices were chosen by, and its regions.
+    pub stacks: Vec<Stack>,
+    pub catalogue: Catalogue,
+    /// These are in the order in which they were compiled.
     pub units: Vec<SliceUnit>,
     /// These are in the order of the codelet's members.
     pub members: Vec<SliceMember>,
@@ -31,12 +41,28 @@ impl Slices {
     pub fn slot(store: &Store) -> Slot<Self> {
         store.slot(RecordName::Slices)
     }
+
+    /// What messages call one of its regions.
+    pub fn label(&self, region: RegionId) -> String {
+        self.catalogue[region].label(self.home.as_ref())
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SliceUnit {
     pub facts: UnitFacts,
     pub command: Command,
+}
+
+impl SliceUnit {
+    pub fn source(&self) -> PathBuf {
+        Path::new(&self.command.folder).join(&self.facts.typed_path)
+    }
+
+    /// The build's command for this unit alone, without what names its outputs.
+    pub fn call(&self) -> Call {
+        Call::parse(&Call::parse(&self.command.arguments).words_for_one_source(self.facts.typed_path.as_ref()))
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -60,6 +86,7 @@ pub type ObjectSymbols = BTreeMap<String, Symbol>;
 pub struct Symbol {
     /// The distance from the file's first byte in memory, or from the thread pointer.
     pub offset: u64,
+    pub bytes: u64,
     pub is_thread_local: bool,
     pub is_local: bool,
 }

@@ -14,6 +14,8 @@ pub mod export;
 #[cfg(test)]
 mod fake;
 pub mod findings;
+mod hot_spots;
+pub mod inspect;
 pub mod instrument;
 pub mod io;
 pub mod matching;

@@ -5,9 +5,9 @@ use super::samples::{Samples, Weights};
 use crate::application::{BuildAndRun, processes};
 use crate::context::Context;
 use crate::options::Reuse;
-use crate::records::Profile;
+use crate::records::{HotSpots, Profile};
 use crate::store::Origin;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use cere_cluster::hot::{self, MIN_SHARE};
 use cere_console::log;
 use cere_dumps_format::RegionId;
@@ -47,6 +47,19 @@ pub fn profile(context: &Context, application: &mut impl BuildAndRun, reuse: Reu
 pub(super) fn known(context: &Context) -> Result<Option<Profile>> {
     let stored = Profile::slot(context.store()).load()?;
     Ok(stored.filter(|known| context.can_reuse(&known.origin, context.basis_of_all_ranks())))
+}
+
+/// The samples by line, if they still hold.
+pub fn known_hot_spots(context: &Context) -> Result<Option<HotSpots>> {
+    Ok(HotSpots::slot(context.store()).load()?.filter(|known| known.origin.rests_on(context.basis_of_all_ranks())))
+}
+
+/// A profile of an earlier release has no samples by line, and is then taken again.
+pub fn hot_spots(context: &Context, application: &mut impl BuildAndRun) -> Result<HotSpots> {
+    if known_hot_spots(context)?.is_none() {
+        sample(context, application)?;
+    }
+    known_hot_spots(context)?.context("the samples by line were not stored")
 }
 
 /// Runs the plain application, and stores its profile and its results.
@@ -90,6 +103,7 @@ pub(crate) fn sample(context: &Context, application: &mut impl BuildAndRun) -> R
         ranks,
         gap,
     };
+    HotSpots::slot(context.store()).save(&samples.spots.finish(profile.origin.clone()))?;
     Profile::slot(context.store()).save(&profile)?;
     Ok(profile)
 }

@@ -1,5 +1,6 @@
 //! Adds up the stacks that the sampler has recorded, by the regions that were active in them.
 
+use super::hot_spots::SpotCounter;
 use super::symbols::Symbols;
 use crate::application::processes::Process;
 use crate::catalogue::Catalogue;
@@ -54,6 +55,7 @@ pub struct Samples {
     pub called: BTreeSet<RegionId>,
     /// The milliseconds in each file without regions, as far as a region called into it.
     pub elsewhere: BTreeMap<Vec<u8>, u64>,
+    pub spots: SpotCounter,
     symbols: Symbols,
 }
 
@@ -67,6 +69,11 @@ impl Samples {
             && let Some(addresses) = rest.split_off(..heading.frames)
         {
             let regions = self.regions_in(addresses, &heading, &objects, catalogue);
+            let frame = |&address: &u64| {
+                Some((objects.iter().rfind(|object| object.span.contains(Addr(address)))?, Addr(address)))
+            };
+            let frames: Vec<_> = addresses.iter().filter_map(frame).collect();
+            self.spots.add(&regions, &frames, heading.milliseconds, &mut self.symbols);
             samples.push(Sample { regions, weight: heading.milliseconds as f64, is_worker: heading.is_worker });
         }
 

@@ -22,6 +22,7 @@ struct File {
     debug_information: addr2line::Loader,
     content: ReadCache<std::fs::File>,
     regions: HashMap<u64, Vec<RegionId>>,
+    lines: HashMap<u64, Vec<(String, u32)>>,
     /// These are known by the address that each call returns to.
     callees: HashMap<u64, Option<RegionId>>,
 }
@@ -33,6 +34,7 @@ impl File {
             debug_information: addr2line::Loader::new(path).ok()?,
             content: ReadCache::new(std::fs::File::open(path).ok()?),
             regions: HashMap::new(),
+            lines: HashMap::new(),
             callees: HashMap::new(),
         })
     }
@@ -78,6 +80,13 @@ impl Symbols {
         self.file(object).map_or(&[], |file| file.regions_at(address - object.bias))
     }
 
+    /// The lines of the instruction at `address`, outermost first: those of the calls that were inlined, and then its own.
+    pub fn lines_at(&mut self, object: &LoadedObject, address: Addr) -> &[(String, u32)] {
+        let Some(File { lines, debug_information, .. }) = self.file(object) else { return &[] };
+        let offset = address - object.bias;
+        lines.entry(offset).or_insert_with(|| real_lines_at(debug_information, offset))
+    }
+
     /// The function that a call names, given the address of that call's last byte.
     pub fn callee_at(&mut self, object: &LoadedObject, address: Addr) -> Option<RegionId> {
         self.file(object)?.callee(address - object.bias + 1)
@@ -92,4 +101,23 @@ fn labels_at(debug_information: &addr2line::Loader, offset: u64) -> Vec<RegionId
     }
     regions.reverse();
     regions
+}
+
+/// The frame of a label has a made-up line, and so has the frame around it. Code without labels is not the application's.
+fn real_lines_at(debug_information: &addr2line::Loader, offset: u64) -> Vec<(String, u32)> {
+    let mut lines = Vec::new();
+    let Ok(mut frames) = debug_information.find_frames(offset) else { return lines };
+    let mut follows_label = false;
+    let mut has_labels = false;
+    while let Ok(Some(frame)) = frames.next() {
+        let is_label = frame
+            .function
+            .is_some_and(|function| function.raw_name().is_ok_and(|name| RegionId::from_label(&name).is_some()));
+        let location = frame.location.filter(|_| !is_label && !follows_label);
+        lines.extend(location.and_then(|at| Some((at.file?.to_owned(), at.line.filter(|&line| line > 0)?))));
+        follows_label = is_label;
+        has_labels |= is_label;
+    }
+    lines.reverse();
+    if has_labels { lines } else { Vec::new() }
 }

@@ -30,6 +30,8 @@ pub enum Folder {
     Replays,
     Report,
     Size,
+    /// All that it takes to try a change on the slices. It may be copied alone to another checkout.
+    Slices,
     /// The records.
     State,
     /// Scratch folders, which the next command removes.
@@ -54,6 +56,7 @@ pub enum Topic {
     Tuning,
     Counts,
     Flops,
+    Explanation,
     /// Why `io-checker` said yes.
     Io,
 }
@@ -84,11 +87,13 @@ pub enum RecordName {
     Inputs,
     Rank,
     Profile,
+    HotSpots,
     PlainResults,
     Outlining,
     Choice,
     Census,
     Slices,
+    Sources,
     OfRegion(RegionRecord, RegionId),
     UntracedCaptures(RegionId),
     /// A finding about a region, or with `None` about the whole application.
@@ -98,7 +103,11 @@ pub enum RecordName {
 }
 
 impl RecordName {
-    /// Its path in [`Folder::State`].
+    fn folder(self) -> Folder {
+        if matches!(self, Self::Slices | Self::Sources) { Folder::Slices } else { Folder::State }
+    }
+
+    /// Its path in its folder.
     fn path(self) -> String {
         match self {
             Self::Survey => "survey".into(),
@@ -107,11 +116,13 @@ impl RecordName {
             Self::Inputs => "inputs".into(),
             Self::Rank => "rank".into(),
             Self::Profile => "profile".into(),
+            Self::HotSpots => "hot-spots".into(),
             Self::PlainResults => "plain-results".into(),
             Self::Outlining => "outlining".into(),
             Self::Choice => "choice".into(),
             Self::Census => "census".into(),
             Self::Slices => "slices".into(),
+            Self::Sources => "sources".into(),
             Self::OfRegion(record, region) => format!("{}/{region}", record.folder()),
             Self::UntracedCaptures(region) => format!("{}/{region}-untraced", RegionRecord::Captures.folder()),
             Self::Finding(topic, Some(region)) => format!("findings/{topic}/{region}"),
@@ -144,6 +155,27 @@ impl DumpCompanion {
     /// Where the file that the captured process knew as `name` is kept.
     pub fn object(dump: &Path, name: &[u8]) -> PathBuf {
         Self::Objects.beside(dump).join(format!("{:016x}", digest(name)))
+    }
+}
+
+/// The files in [`Folder::Slices`] that are no records of the store.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct SliceFiles(PathBuf);
+
+impl SliceFiles {
+    /// The codelet whose members are the slices.
+    pub fn codelet(&self) -> PathBuf {
+        self.0.join("codelet")
+    }
+
+    /// The copy of a unit as the front end made it.
+    pub fn bitcode(&self, unit: u64) -> PathBuf {
+        self.0.join(format!("units/{unit:016x}"))
+    }
+
+    /// The copy of the executable or library that the captured process knew as `name`.
+    pub fn object(&self, name: &[u8]) -> PathBuf {
+        self.0.join(format!("objects/{:016x}", digest(name)))
     }
 }
 
@@ -192,7 +224,7 @@ impl Store {
     }
 
     pub fn record_file(&self, name: RecordName) -> PathBuf {
-        self.folder(Folder::State).join(name.path())
+        self.folder(name.folder()).join(name.path())
     }
 
     pub fn slot<T: Record>(&self, name: RecordName) -> Slot<T> {
@@ -260,9 +292,8 @@ impl Store {
         Blocks(self.folder(Folder::Blocks))
     }
 
-    /// The codelet whose members are the slices. It is among the caches, since one build and one run make it again.
-    pub fn slices(&self) -> PathBuf {
-        self.folder(Folder::Variants).join("slices")
+    pub fn slices(&self) -> SliceFiles {
+        SliceFiles(self.folder(Folder::Slices))
     }
 
     /// Where `replay --norun` leaves a region's codelet.

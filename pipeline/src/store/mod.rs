@@ -8,7 +8,7 @@ mod slot;
 mod staleness;
 mod usage;
 
-pub use layout::{DumpCompanion, Folder, RecordName, RegionRecord, Store, Topic};
+pub use layout::{DumpCompanion, Folder, RecordName, RegionRecord, SliceFiles, Store, Topic};
 pub use slot::{Slot, Stored};
 pub use staleness::{Basis, Freshness, Origin};
 pub use usage::Usage;

@@ -142,6 +142,21 @@ pub fn has_input_waiting() -> bool {
     is_known && bytes > 0 && !std::io::stdin().is_terminal()
 }
 
+/// Runs a program that the user talks to, such as a debugger. Ctrl-C is meant for it, and so does not end us meanwhile.
+pub fn in_foreground(command: &mut Command) -> Result<()> {
+    use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+    let mut child = guard::tie(command).spawn()?;
+    let ignoring = SigAction::new(SigHandler::SigIgn, SaFlags::empty(), SigSet::empty());
+    #[allow(unsafe_code)]
+    // SAFETY: Ignoring runs no code, and the handler that is put back is the one that was there.
+    unsafe {
+        let usual = sigaction(Signal::SIGINT, &ignoring)?;
+        let ended = child.wait();
+        sigaction(Signal::SIGINT, &usual)?;
+        Ok(ended.map(drop)?)
+    }
+}
+
 pub fn script(text: &str, folder: &Path) -> Command {
     let mut command = Command::new("/bin/sh");
     command.arg("-c").arg(text).current_dir(folder);

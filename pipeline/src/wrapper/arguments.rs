@@ -313,6 +313,37 @@ impl Call {
         kept
     }
 
+    /// Returns the command line with `bitcode` in the place of its sources.
+    pub fn words_for_bitcode(&self, bitcode: &Path) -> Vec<OsString> {
+        let mut kept = Vec::new();
+        let mut words = self.words.iter().filter(|word| !word.is_input);
+        while let Some(word) = words.next() {
+            if word.is_flag && word.text == "-x" {
+                words.next();
+            } else if !(word.is_flag && word.text.as_bytes().starts_with(b"-x")) {
+                kept.push(word.text.clone());
+            }
+        }
+        kept.push(bitcode.into());
+        kept
+    }
+
+    /// Returns a Fortran command line that finds, from anywhere, the files that it would in `folder`.
+    pub fn words_for_any_folder(&self, folder: &Path) -> Vec<OsString> {
+        let mut words = vec!["-I".into(), OsString::from(folder)];
+        for word in &self.words {
+            let attached = word.text.as_bytes().strip_prefix(b"-I").filter(|path| word.is_flag && !path.is_empty());
+            if let Some(path) = attached {
+                words.extend(["-I".into(), folder.join(OsStr::from_bytes(path)).into()]);
+            } else if word.is_input || words.last().is_some_and(|flag| flag == "-I") {
+                words.push(folder.join(&word.text).into());
+            } else {
+                words.push(word.text.clone());
+            }
+        }
+        words
+    }
+
     /// Returns the command line without `flags`, and with its response files expanded.
     pub fn words_without(&self, flags: &[&str]) -> Vec<OsString> {
         let is_unwanted = |word: &Word| word.is_flag && flags.iter().any(|flag| word.text == *flag);
@@ -333,6 +364,13 @@ mod tests {
         assert_eq!(alone("-O2 a.c -I b.c b.c lib.a -oapp -lm", "b.c"), "-O2 -I b.c b.c -lm");
         assert_eq!(alone("-MD -MT a.o -MF a.d -Wp,-MMD,a.d -o a.o -c a.c", "a.c"), "-c a.c");
         assert_eq!(alone("-module-dir mods -Jmore -c a.f90", "a.f90"), "-I mods -Imore -c a.f90");
+    }
+
+    #[test]
+    fn a_command_can_take_saved_bitcode_or_run_in_another_folder() {
+        assert_eq!(parse("-x c++ -O2 a.c -xc").words_for_bitcode("s.bc".as_ref()), ["-O2", "s.bc"]);
+        let words = parse("-Iinc -I /mods -O2 a.f90").words_for_any_folder("/b".as_ref());
+        assert_eq!(words, ["-I", "/b", "-I", "/b/inc", "-I", "/mods", "-O2", "/b/a.f90"]);
     }
 
     fn parse(line: &str) -> Call {

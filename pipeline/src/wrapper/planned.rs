@@ -10,7 +10,7 @@ use cere_dumps_format::plan::{
     ADDED_LINE_TABLES, BUILD_FOLDER, BuildPlan, PLAN_FILE, Role, SliceBuild, TYPED_FLAGS, TYPED_SOURCES,
 };
 use cere_dumps_format::region::digest;
-use cere_dumps_format::slice::{self, COMMAND_KEY};
+use cere_dumps_format::unit::{self, COMMAND_KEY, HEADER_LIST};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Write;
@@ -28,6 +28,9 @@ pub const DROPPED: &str = "dropped";
 /// A static executable cannot load our library, and a stripped one has lost its regions' labels.
 const STATIC_OR_STRIPPING_FLAGS: [&str; 8] =
     ["-static", "--static", "-static-pie", "-s", "-Wl,-s", "-Wl,--strip-all", "-Wl,-S", "-Wl,--strip-debug"];
+
+/// flang lets no later `-g` raise one of these.
+const DEBUG_LEVELS: [&str; 5] = ["-g0", "-g1", "-g2", "-g3", "-gline-tables-only"];
 
 #[derive(Default)]
 pub struct FlagChanges {
@@ -54,8 +57,15 @@ pub fn follow_plan(
             changes.added.push(plugin_flag(&folder.join(PLUGIN)));
         }
         if !call.has_line_tables {
-            changes.added.push("-gline-tables-only".into());
             command.env(ADDED_LINE_TABLES, "1");
+        }
+        if matches!(&plan, BuildPlan::Slices(slices) if slices.describes_variables()) {
+            changes.removed.extend(DEBUG_LEVELS.into_iter().filter(|flag| call.has_flag(flag)));
+            changes.added.push("-g".into());
+            // Otherwise a class is described only in the unit that holds its constructor.
+            changes.added.extend((driver != Driver::Fortran).then(|| "-fstandalone-debug".into()));
+        } else if !call.has_line_tables {
+            changes.added.push("-gline-tables-only".into());
         }
         let keeps_debug_flags = is_hybrid && call.has_line_tables;
         if call.splits_debug_information && !keeps_debug_flags {
@@ -66,19 +76,21 @@ pub fn follow_plan(
         command.env(TYPED_FLAGS, call.optimiser_flags().join(OsStr::new("\n")));
     }
 
-    // Whoever compiles a replacement gives the key of the captured command.
     if call.compiles() && matches!(&plan, BuildPlan::Slices(SliceBuild { role: Role::Captured, .. })) {
-        command.env(COMMAND_KEY, record_command(driver, call, folder)?.to_string());
+        let key = record_command(driver, call, folder)?;
+        command.env(COMMAND_KEY, key.to_string());
+        command.env("CC_PRINT_HEADERS", "1").env(HEADER_LIST, folder.join(format!("{key:016x}.headers")));
     }
 
     if call.links() && !is_hybrid {
         // Lazy binding would make the first call differ from the rest, and tie a dump to this processor's state size.
         // What is read-only after relocation, such as the table of a region's IR, goes into every dump.
         changes.added.push("-Wl,-z,now,-z,relro".into());
-        changes.removed = STATIC_OR_STRIPPING_FLAGS.into_iter().filter(|flag| call.has_flag(flag)).collect();
+        let dropped: Vec<_> = STATIC_OR_STRIPPING_FLAGS.into_iter().filter(|flag| call.has_flag(flag)).collect();
+        changes.removed.extend(&dropped);
         // The user need not hear of the flags that `configure` merely tries.
         let is_configure_test = call.outputs().iter().any(|output| output.ends_with("conftest"));
-        let reported = if is_configure_test { &[] } else { changes.removed.as_slice() };
+        let reported = if is_configure_test { &[] } else { dropped.as_slice() };
         append(&folder.join(DROPPED), reported.iter().map(OsStr::new))?;
     }
 
@@ -95,7 +107,7 @@ pub fn follow_plan(
 
 /// Saves the command for whoever compiles its units again, and returns its key.
 fn record_command(driver: Driver, call: &Call, folder: &Path) -> Result<u64> {
-    let mut command = slice::Command {
+    let mut command = unit::Command {
         key: 0,
         wrapper: driver.wrapper().into(),
         folder: std::env::current_dir()?.into(),

@@ -12,12 +12,14 @@
 mod fault;
 mod orders;
 mod requests;
+mod slices;
 pub mod watch;
 mod worker;
 
 pub use fault::Fault;
-pub use orders::{
-    CapturedSymbol, Comparison, CounterOffsets, CounterRuntime, Finding, Order, Sampling, Series, Setup, UnitObject,
-};
+pub use orders::{CounterOffsets, CounterRuntime, Finding, Order, Sampling, Series, Setup};
 pub use requests::{Blanked, Reply, Request, Threads, Timing, Turn};
+pub use slices::{
+    CapturedSymbol, Check, Comparison, Conditions, DEBUGGED_UNITS, DebuggedUnits, GDB_COMMANDS, Leniency, UnitObject,
+};
 pub use worker::{MARKERS, Worker};

@@ -2,11 +2,11 @@
 //! that runs in place of the application's code.
 
 use crate::fault::Fault;
+use crate::slices::{Check, Comparison, Conditions};
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::{Cycles, record};
-use cere_process::Addr;
+use cere_variables::Variables;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -18,8 +18,15 @@ pub enum Order {
     /// Time the object that was verified last.
     Time(Sampling),
     /// Verify an object that has counters compiled in, and read them after one call.
-    Count { object: Vec<u8>, runtime: CounterRuntime },
-    /// This is the only order for the worker of a slice, which needs no setup.
+    Count {
+        object: Vec<u8>,
+        runtime: CounterRuntime,
+    },
+    /// The worker of a slice takes only the orders from here on, and needs no setup. This one runs the captured code under
+    /// these conditions, to learn what it leaves.
+    Prepare(Conditions),
+    /// Its conditions must have been prepared.
+    Check(Check),
     Compare(Comparison),
 }
 record!(Order, b"CEREORDR", "order");
@@ -32,34 +39,8 @@ pub struct Setup {
     /// The relative error that is allowed, and an object that reports which of its stores are floating-point numbers.
     pub tolerance: Option<(f64, Vec<u8>)>,
     pub warmup: Warmup,
-}
-
-/// Verify some units on a slice, and time them against others. An empty list stands for the captured code.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Comparison {
-    pub baseline: Vec<UnitObject>,
-    pub variant: Vec<UnitObject>,
-    /// Whether the variant must leave the very memory that the captured code leaves.
-    pub is_exact: bool,
-    pub sampling: Sampling,
-}
-
-/// A unit that has been compiled to replace the captured one.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct UnitObject {
-    pub bytes: Vec<u8>,
-    /// An address in the executable or library that the captured unit is a part of.
-    pub home: Addr,
-    /// Those of its symbols that the symbol tables of the application's own files have.
-    pub symbols: BTreeMap<String, CapturedSymbol>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct CapturedSymbol {
-    /// For a thread-local variable, this is the distance from the thread pointer.
-    pub address: Addr,
-    /// A local symbol may be some file's private function, whose name a library has too.
-    pub is_local: bool,
+    /// These name the place of a wrong result.
+    pub variables: Variables,
 }
 
 /// How many pairs of times to take.
@@ -119,4 +100,6 @@ pub enum Finding {
     Unplaceable(String),
     /// The object's sealed table of costs, and the values of its counters.
     Counted { table: Vec<u8>, slots: Vec<u64> },
+    /// The checked units were right. This has the positions of those of their watched places that have run.
+    Checked(Vec<usize>),
 }

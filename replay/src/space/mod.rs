@@ -185,8 +185,13 @@ impl Space {
 
     /// Returns the pages that a call can write to at some time.
     pub fn writable(&self) -> SpanSet {
+        self.writable_at_entry().iter().chain(self.remapped.iter()).collect()
+    }
+
+    /// Returns the pages that can be written before the call has mapped or unmapped anything.
+    pub fn writable_at_entry(&self) -> SpanSet {
         let open = self.writable_mappings().flat_map(|span| self.open.within(span));
-        open.flat_map(|run| self.bridges.gaps(run)).chain(self.remapped.iter()).collect()
+        open.flat_map(|run| self.bridges.gaps(run)).collect()
     }
 
     /// Returns the plain data that the call uses, and that it neither maps nor unmaps.

@@ -16,7 +16,8 @@
 //! - A question for a fact gets the captured answer ([`answers`]).
 //! - Input and output must be what the application did next, and get its result ([`outside`]). So do readings of
 //!   [`clocks`], as far as they were recorded.
-//! - Threads with [heaps of their own](crate::team::heaps) get new memory as they ask for it.
+//! - Threads with [heaps of their own](crate::team::heaps) get new memory as they ask for it. So does changed code that
+//!   allocates differently ([`any_memory`]).
 //! - Any other call ends the replay with a fault.
 //!
 //! A team's threads really wait for each other, so those calls pass the filter too. So do clocks if none is recorded.
@@ -28,6 +29,8 @@
 //! The handler runs on the application's thread-local storage, so nothing here may use a thread-local variable.
 
 mod answers;
+mod any_memory;
+pub mod breakpoints;
 mod calls;
 mod clocks;
 mod crash;
@@ -39,6 +42,7 @@ use crate::parent::{Mode, end_with};
 use crate::space::Space;
 use crate::team::{heaps, owners, pool};
 use answers::Answers;
+use any_memory::AnyMemory;
 use anyhow::{Context as _, Result, bail};
 use calls::RecordedCalls;
 use cere_dumps_format::dump::Dump;
@@ -75,11 +79,22 @@ const OWN_CALLS: [i64; 12] = [
 /// The loader also needs these to start and to park a team's threads.
 const TEAM_CALLS: [i64; 3] = [libc::SYS_clone, libc::SYS_rt_sigprocmask, libc::SYS_rt_tgsigqueueinfo];
 
+/// Which calls that rearrange memory a replay may make.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MemoryCalls {
+    AsRecorded,
+    Any,
+    /// It may make any, and may also touch pages that the dump lacks.
+    AnyWithNewPages,
+}
+
 struct Traps {
     dump: &'static Dump,
     memory: ForeignMemory,
     /// This is `None` once the threads have heaps of their own, and [`heaps::serve`] takes their calls.
     recorded: Option<RecordedCalls>,
+    any_memory: AnyMemory,
+    memory_calls: MemoryCalls,
     answers: Answers,
     outside: OutsideWorld,
     /// For each thread, by how many cycles our answers have made the present call of the region slower than the application's.
@@ -117,6 +132,8 @@ pub fn install(dump: &'static Dump, space: &Space, timeout: Duration, mode: Mode
         dump,
         memory,
         recorded: Some(RecordedCalls::new(dump)),
+        any_memory: AnyMemory::new(&dump.snapshot, memory),
+        memory_calls: MemoryCalls::AsRecorded,
         answers: Answers::new(&dump.answers),
         outside: OutsideWorld::new(dump, memory),
         delays: vec![0; if has_team { MAX_THREADS } else { 1 }],
@@ -185,6 +202,14 @@ pub fn serve_own_heaps() {
     with_traps(|traps| traps.recorded = None);
 }
 
+/// This holds for the calls of the region that follow.
+pub fn allow(calls: MemoryCalls) {
+    with_traps(|traps| {
+        traps.memory_calls = calls;
+        traps.any_memory.makes_up_pages = calls == MemoryCalls::AnyWithNewPages;
+    });
+}
+
 /// Shortens the time limit for a team that is not the application's, in which a thread may wait for one that is not
 /// there.
 pub fn expect_hangs(seconds: u64) {
@@ -197,6 +222,7 @@ pub fn rewind() {
         if let Some(recorded) = &mut traps.recorded {
             recorded.rewind(traps.dump.snapshot.kernel);
         }
+        traps.any_memory.rewind();
         traps.answers.rewind();
         traps.outside.rewind();
         traps.delays.fill(0);
@@ -211,7 +237,8 @@ pub fn end_call() -> Result<i64, Fault> {
     let delay = with_traps(|traps| {
         traps.watchdog.stop();
         traps.outside.check_complete()?;
-        if !traps.recorded.as_ref().is_none_or(RecordedCalls::are_all_made) {
+        let are_all_made = traps.recorded.as_ref().is_none_or(RecordedCalls::are_all_made);
+        if traps.memory_calls == MemoryCalls::AsRecorded && !are_all_made {
             return Err(Fault::Strayed("made fewer system calls than the application".into()));
         }
         Ok(traps.delays.iter().copied().filter(|&delay| delay != 0).max().unwrap_or(0))
@@ -238,6 +265,8 @@ extern "C" fn on_signal(signal: i32, info: &Info, context: &mut Context) {
         libc::SIGSYS => on_system_call(context),
         libc::SIGALRM => on_timer(),
         libc::SIGSEGV if owners::handle_fault(info.address(), context) => {}
+        libc::SIGSEGV if with_traps(|traps| traps.any_memory.make_up_page(info.address())) == Some(true) => {}
+        libc::SIGTRAP if breakpoints::handle(context) => {}
         _ => {
             let thread = pool::number_of(context);
             if let Some(fault) = with_traps(|traps| crash::explain(traps.dump, signal, info.address(), thread)) {
@@ -293,6 +322,10 @@ impl Traps {
             recorded.unwrap_or(live)
         } else if self.recorded.is_none()
             && let Some(result) = heaps::serve(self.memory, number, arguments)
+        {
+            result
+        } else if self.memory_calls != MemoryCalls::AsRecorded
+            && let Some(result) = self.any_memory.serve(number, arguments)
         {
             result
         } else if exchanges::is_known(number, arguments) {

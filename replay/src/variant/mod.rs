@@ -11,8 +11,12 @@
 //! On a [`slice`], a variant is a set of whole [`units`].
 
 mod counters;
+pub mod debugging;
+mod difference;
 mod floats;
 mod freed_memory;
+mod new_heap;
+mod pairing;
 mod place;
 mod reference;
 mod slice;
@@ -30,10 +34,14 @@ use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::replay::{Warmup, rehearsals};
 use cere_dumps_format::source::ENTRY;
 use cere_process::arch::clock;
+use cere_process::rounding::Tolerance;
 use cere_process::{Addr, Span};
 use cere_replay_protocol::{CounterRuntime, Fault, Finding, Sampling, Series, Setup};
+use cere_variables::Variables;
+use difference::Judge;
+use floats::Floats;
 use place::Placed;
-use reference::{Comparison, POISONS, Reference};
+use reference::{POISONS, Reference};
 use symbol_table::SymbolTable;
 
 /// The dead stack is poisoned this far beyond what the application's call used.
@@ -54,6 +62,12 @@ pub struct Bench<'a> {
     symbols: SymbolTable,
     dead_stack: Span,
     reference: Reference,
+    /// The digest of the blocks that the application's call frees.
+    freed_blocks: u64,
+    /// The relative error that is allowed in the numbers that the region stores.
+    tolerance: f64,
+    floats: Floats,
+    variables: Variables,
     /// The baseline's object file.
     baseline: Vec<u8>,
     /// The object file of the variant that was verified last.
@@ -63,7 +77,7 @@ pub struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     pub fn new(replay: &'a mut Replay, codelet: &Codelet, setup: Setup) -> Result<Self> {
-        let Setup { baseline, tolerance, warmup } = setup;
+        let Setup { baseline, tolerance, warmup, variables } = setup;
         let dump = replay.dump;
         let memory = replay.space.memory();
         let (source, addresses) = codelet.source(dump).map_err(own_file::unreadable)?.context("this dump has no IR")?;
@@ -77,8 +91,19 @@ impl<'a> Bench<'a> {
         unwinding::install(memory, symbols.libraries())?;
         freed_memory::install(memory, symbols.libraries(), replay.space.writable())?;
 
-        let reference = Reference::default();
-        let mut bench = Self { replay, symbols, dead_stack, reference, baseline, variant: Vec::new(), warmup };
+        let mut bench = Self {
+            replay,
+            symbols,
+            dead_stack,
+            reference: Reference::default(),
+            freed_blocks: 0,
+            tolerance: 0.0,
+            floats: Floats::default(),
+            variables,
+            baseline,
+            variant: Vec::new(),
+            warmup,
+        };
         bench.take_reference()?;
         if let Some((error, reporting_object)) = tolerance {
             bench.tolerate(error, &reporting_object)?;
@@ -88,8 +113,8 @@ impl<'a> Bench<'a> {
 
     fn take_reference(&mut self) -> Result<()> {
         let thunk = self.replay.thunk();
-        let freed_blocks = self.call_for_comparison(thunk, POISONS[0])?;
-        self.reference = Reference::take(&self.replay.space, freed_blocks)?;
+        self.freed_blocks = self.call_for_comparison(thunk, POISONS[0])?;
+        self.reference = Reference::take(&self.replay.space, None)?;
         self.call_for_comparison(thunk, POISONS[1])?;
         self.reference.learn_padding(&self.replay.space)
     }
@@ -99,12 +124,14 @@ impl<'a> Bench<'a> {
         let placed = self.place(reporting_object, 0)?;
         floats::start(self.replay.space.memory());
         self.call_for_comparison(placed.entry, POISONS[0])?;
-        self.reference.tolerate(error, floats::finish());
+        self.tolerance = error;
+        self.floats = floats::finish();
         Ok(())
     }
 
     fn place(&self, object: &[u8], offset: u64) -> Result<PlacedRegion> {
-        let placed = Placed::new(object, offset, &self.symbols, self.replay.space.memory(), self.replay.thunk())?;
+        let mut placed = Placed::reserve(object, offset, self.replay.space.memory(), self.replay.thunk())?;
+        placed.link(object, &self.symbols)?;
         if let Some(name) = placed.missing.first() {
             bail!("it needs `{name}`, which the captured program does not have");
         }
@@ -139,12 +166,27 @@ impl<'a> Bench<'a> {
 
     fn fault_on_one_thread(&mut self, thunk: Addr) -> Result<Option<Fault>> {
         let freed_blocks = self.call_for_comparison(thunk, POISONS[0])?;
-        match self.reference.compare(&self.replay.space, freed_blocks)? {
-            Comparison::Same => Ok(None),
-            Comparison::Different(fault) => Ok(Some(fault)),
-            Comparison::SameIfPadding(addresses) => {
+        let space = &self.replay.space;
+        let mut words = self.reference.differing_words(space)?;
+        let possible_padding = reference::take_possible_padding(space, &mut words);
+        let judge = Judge {
+            snapshot: space.snapshot(),
+            variables: &self.variables,
+            arguments: &[],
+            new_blocks: None,
+            stored_floats: Some(&self.floats),
+            tolerance: Tolerance { double: self.tolerance, float: self.tolerance },
+            ignored_names: &[],
+        };
+        match judge.describe(&words) {
+            Some(_) if freed_blocks != self.freed_blocks => {
+                Ok(Some(Fault::Strayed("allocates differently, so its memory cannot be compared".into())))
+            }
+            Some(how) => Ok(Some(Fault::Wrong(how))),
+            None if possible_padding.is_empty() => Ok(None),
+            None => {
                 self.call_for_comparison(thunk, POISONS[1])?;
-                Ok(reference::confirm_padding(&self.replay.space, &addresses).err())
+                Ok(reference::confirm_padding(&self.replay.space, &possible_padding))
             }
         }
     }

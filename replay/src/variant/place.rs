@@ -18,8 +18,8 @@
 //!    PLT, so a call can reach a library that lies far away.
 //! 3. Next is the header by which the unwinder finds the object's `.eh_frame`, so that exceptions pass through it, and
 //!    room for code that the caller adds.
-//! 4. Then come the object's variables, if it has any. All that holds state is the captured program's, so these are only
-//!    ever read, or only ever written. The rest of the mapping is made read-only.
+//! 4. Then come the object's variables, if it has any. All that held state in the captured program is that one's, so
+//!    these are new, only ever read, or only ever written. The rest of the mapping is made read-only.
 //! 5. The last page has no access. It is the address of every name that the captured program lacks.
 
 use super::unwinding;
@@ -57,46 +57,81 @@ pub trait Symbols {
     fn original(&self, name: &str) -> Option<Addr>;
 }
 
-/// An object that is linked into this process. Dropping it unmaps it.
+/// An object that has its place in this process. Dropping it unmaps it.
 pub struct Placed {
     /// The functions that it offers to other objects.
     pub functions: BTreeMap<String, Addr>,
+    /// The variables and constants that it offers to them.
+    pub data: BTreeMap<String, Addr>,
     /// The names that it uses and the captured program lacks. Code that never runs may use such names.
     pub missing: BTreeSet<String>,
     /// There is room here for one detour for each of its functions.
     pub detours: Span,
     span: Span,
+    layout: Layout,
+    /// What its variables hold at first.
+    first_values: Vec<u8>,
     memory: ForeignMemory,
 }
 
+fn parse(object: &[u8]) -> Result<File<'_>> {
+    File::parse(object).map_err(|_| anyhow!("the compiler made no machine code: leave out flags such as -flto"))
+}
+
 impl Placed {
-    /// Links `object` near the address `near`. Its code starts `offset` bytes into a page, or as soon after that as its
-    /// alignment allows.
-    pub fn new(object: &[u8], offset: u64, symbols: &dyn Symbols, memory: ForeignMemory, near: Addr) -> Result<Self> {
-        let file = File::parse(object)
-            .map_err(|_| anyhow!("the compiler made no machine code: leave out flags such as -flto"))?;
-        let sections = loaded_sections(&file);
-        let layout = Layout::new(&sections, file.symbols().count(), offset);
+    /// Finds room for `object` near the address `near`. Its code starts `offset` bytes into a page, or as soon after that as its
+    /// alignment allows. Objects that use each other all get their room before any is linked.
+    pub fn reserve(object: &[u8], offset: u64, memory: ForeignMemory, near: Addr) -> Result<Self> {
+        let file = parse(object)?;
+        let layout = Layout::new(&loaded_sections(&file), file.symbols().count(), offset);
         let span = map_near(memory, near, layout.no_access + PAGE)?;
         let detours = Span::new(span.start + layout.detours, span.start + layout.variables);
-        let no_access = Span::at(span.start + layout.no_access, PAGE);
+        let [functions, data] = Default::default();
         // From here on, an error drops this and so unmaps the object.
-        let mut placed = Self { functions: BTreeMap::new(), missing: BTreeSet::new(), detours, span, memory };
-
-        let linker = Linker { file: &file, layout, span, symbols, memory, missing: RefCell::default() };
-        for section in &sections {
-            linker.load(section)?;
-        }
-        for symbol in file.symbols().filter(|symbol| symbol.is_global() && symbol.kind() == SymbolKind::Text) {
-            if let Some(address) = linker.own_address(&symbol) {
-                placed.functions.insert(symbol.name()?.into(), address);
+        let mut placed =
+            Self { functions, data, missing: BTreeSet::new(), detours, span, layout, first_values: Vec::new(), memory };
+        for symbol in file.symbols().filter(|symbol| symbol.is_global()) {
+            if let Some(start) = symbol.section_index().and_then(|section| placed.section(section.0)) {
+                let offered = if symbol.kind() == SymbolKind::Text { &mut placed.functions } else { &mut placed.data };
+                offered.insert(symbol.name()?.into(), start + symbol.address());
             }
         }
-        linker.register_for_unwinding();
-        placed.missing = linker.missing.take();
-        memory.protect(Span::new(span.start, detours.end), Access::READ_EXECUTE).map_err(anyhow::Error::msg)?;
-        memory.protect(no_access, Access::NONE).map_err(anyhow::Error::msg)?;
         Ok(placed)
+    }
+
+    /// `object` must be the one that the room was found for.
+    pub fn link(&mut self, object: &[u8], symbols: &dyn Symbols) -> Result<()> {
+        let Self { span, memory, .. } = *self;
+        let file = parse(object)?;
+        let linker = Linker { file: &file, layout: &self.layout, span, symbols, memory, missing: RefCell::default() };
+        for section in &loaded_sections(&file) {
+            linker.load(section)?;
+        }
+        linker.register_for_unwinding();
+        self.missing = linker.missing.take();
+        self.first_values = memory.to_vec(Span::new(self.detours.end, span.start + self.layout.no_access));
+        self.protect_code(Access::READ_EXECUTE)?;
+        memory.protect(Span::at(span.start + self.layout.no_access, PAGE), Access::NONE).map_err(anyhow::Error::msg)
+    }
+
+    pub fn protect_code(&self, access: Access) -> Result<()> {
+        self.memory.protect(Span::new(self.span.start, self.detours.end), access).map_err(anyhow::Error::msg)
+    }
+
+    /// Returns where the section with that index starts, if it is loaded.
+    pub fn section(&self, index: usize) -> Option<Addr> {
+        Some(self.span.start + *self.layout.sections.get(&index)?)
+    }
+
+    /// Lists the names and the starts of the loaded sections of `object`.
+    pub fn sections(&self, object: &[u8]) -> Result<Vec<(String, Addr)>> {
+        let file = parse(object)?;
+        let start = |section: &Section| Some((section.name().ok()?.to_owned(), self.section(section.index().0)?));
+        Ok(loaded_sections(&file).iter().filter_map(start).collect())
+    }
+
+    pub fn reset_variables(&self) {
+        self.memory.write(self.detours.end, &self.first_values);
     }
 }
 
@@ -172,7 +207,7 @@ fn map_near(memory: ForeignMemory, near: Addr, bytes: u64) -> Result<Span> {
 /// Fills an object's mapping.
 struct Linker<'a> {
     file: &'a File<'a>,
-    layout: Layout,
+    layout: &'a Layout,
     span: Span,
     symbols: &'a dyn Symbols,
     memory: ForeignMemory,

@@ -18,24 +18,26 @@ use std::collections::{BTreeMap, BTreeSet};
 struct UnitSymbols<'a> {
     unit: &'a UnitObject,
     libraries: &'a Libraries,
+    /// What the units offer to each other. This counts only for the names that an edit has added.
+    offered: &'a BTreeMap<String, Addr>,
 }
 
 impl Symbols for UnitSymbols<'_> {
     fn find(&self, name: &str) -> Option<Addr> {
         let own = self.unit.symbols.get(name);
         let exported = own.filter(|symbol| !symbol.is_local).map(|symbol| symbol.address);
-        exported.or_else(|| self.libraries.find(name)).or(own.map(|symbol| symbol.address))
+        exported.or_else(|| self.libraries.find(name)).or_else(|| self.original(name))
     }
 
     fn original(&self, name: &str) -> Option<Addr> {
-        self.unit.symbols.get(name).map(|symbol| symbol.address)
+        self.unit.symbols.get(name).map(|symbol| symbol.address).or(self.offered.get(name).copied())
     }
 }
 
 /// Some units that are linked into this process. With none, the captured code runs.
 #[derive(Default)]
 pub struct PlacedUnits {
-    placed: Vec<Placed>,
+    pub placed: Vec<Placed>,
     /// Each pair is a captured thunk and the new one.
     thunks: Vec<[Addr; 2]>,
     /// The jumps at the starts of the old functions. Where several units define a function, the first counts, as in a link.
@@ -45,21 +47,25 @@ pub struct PlacedUnits {
 impl PlacedUnits {
     /// No other units may be in use meanwhile.
     pub fn new(units: &[UnitObject], offset: u64, libraries: &Libraries, memory: ForeignMemory) -> Result<Self> {
+        let reserve = |unit: &UnitObject| Placed::reserve(&unit.bytes, offset, memory, unit.home);
+        let reserved = units.iter().map(reserve).collect::<Result<Vec<_>>>()?;
+        let offers = reserved.iter().rev().flat_map(|placed| placed.functions.iter().chain(&placed.data));
+        let offered = offers.map(|(name, &address)| (name.clone(), address)).collect();
+
         let mut all = Self::default();
-        for unit in units {
-            let symbols = UnitSymbols { unit, libraries };
-            let placed = Placed::new(&unit.bytes, offset, &symbols, memory, unit.home)?;
-            all.connect(&placed, &symbols, memory)?;
+        for (unit, mut placed) in units.iter().zip(reserved) {
+            placed.link(&unit.bytes, &UnitSymbols { unit, libraries, offered: &offered })?;
+            all.connect(&placed, unit, memory)?;
             all.placed.push(placed);
         }
         Ok(all)
     }
 
-    fn connect(&mut self, placed: &Placed, symbols: &UnitSymbols, memory: ForeignMemory) -> Result<()> {
+    fn connect(&mut self, placed: &Placed, unit: &UnitObject, memory: ForeignMemory) -> Result<()> {
         let pages = placed.detours.whole_pages();
         memory.protect(pages, Access::ALL).map_err(anyhow::Error::msg)?;
         for ((name, &new), room) in placed.functions.iter().zip(placed.detours.pieces(DETOUR_BYTES)) {
-            let Some(old) = symbols.original(name) else { continue };
+            let Some(old) = unit.symbols.get(name).map(|symbol| symbol.address) else { continue };
             if name.starts_with(STEP_PREFIX) {
                 self.thunks.push([old, new]);
             } else if has_room_for_jump(old) && !self.jumps.contains_key(&old) {
@@ -79,14 +85,10 @@ impl PlacedUnits {
         self.placed.iter().flat_map(|placed| &placed.missing).collect()
     }
 
-    /// The captured thunks that these units have new ones for.
-    pub fn replaced_thunks(&self) -> BTreeSet<Addr> {
-        self.thunks.iter().map(|&[old, _]| old).collect()
-    }
-
     /// Makes the steps run these units during `action`.
     pub fn in_use<T>(&self, steps: &Steps, action: impl FnOnce() -> Result<T>) -> Result<T> {
         steps.replace_thunks(&self.thunks)?;
+        self.placed.iter().for_each(Placed::reset_variables);
         for jump in self.jumps.values() {
             jump.apply();
         }

@@ -12,6 +12,8 @@ pub const VARIABLE: &str = "CERE_WATCH";
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Watch {
     Debugger,
+    /// Run a slice under a debugger, with the units in the file at this path.
+    Units(OsString),
     /// Make the calls between the markers of the timing library at this path.
     Library(OsString, Calls),
     /// Make the calls once for each event, and print the counts.

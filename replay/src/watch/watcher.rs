@@ -5,8 +5,10 @@ use super::task::{VARIABLE, Watch};
 use super::{counters, debugger};
 use crate::replay::Replay;
 use crate::symbols::MappedObject;
+use crate::variant::debugging;
 use anyhow::{Context, Result};
 use cere_process::{Access, ForeignMemory, Span, maps, sys};
+use cere_replay_protocol::DEBUGGED_UNITS;
 
 /// A copy of the stack that the kernel gave this process. The C library keeps pointers into it, such as to the
 /// program's name, and a tool may follow them.
@@ -41,13 +43,16 @@ impl Watcher {
     /// Returns `None` unless this worker is watched. If it is, its environment no longer depends on its first stack
     /// afterwards.
     pub fn from_environment() -> Option<Self> {
-        let watch = serde_json::from_str(&std::env::var(VARIABLE).ok()?).ok()?;
+        let watch = match std::env::var_os(DEBUGGED_UNITS) {
+            Some(file) => Watch::Units(file),
+            None => serde_json::from_str(&std::env::var(VARIABLE).ok()?).ok()?,
+        };
         move_environment_to_heap();
         Some(Self { watch, first_stack: FirstStack::copy(), library: None })
     }
 
     pub fn is_debugger(&self) -> bool {
-        matches!(self.watch, Watch::Debugger)
+        matches!(self.watch, Watch::Debugger | Watch::Units(_))
     }
 
     /// Sets the tool up. The application's memory must be restored, and the sandbox not yet up.
@@ -56,7 +61,7 @@ impl Watcher {
             stack.put_back(memory);
         }
         match &self.watch {
-            Watch::Debugger => debugger::announce(objects)?,
+            Watch::Debugger | Watch::Units(_) => debugger::announce(objects)?,
             Watch::Library(path, _) => self.library = Some(TimingLibrary::start(path.as_ref())?),
             Watch::Counters(..) => {}
         }
@@ -67,6 +72,7 @@ impl Watcher {
     pub fn watch_and_exit(&self, replay: &mut Replay, region: &str) -> Result<()> {
         match &self.watch {
             Watch::Debugger => println!("{region}: verified. A call under a debugger is not timed"),
+            Watch::Units(file) => debugging::run(replay, file.as_ref())?,
             Watch::Library(_, calls) => {
                 let library = self.library.as_ref().context("the timing library is not loaded")?;
                 library.watch(replay, region, *calls)?;

@@ -90,7 +90,8 @@ impl Gatherer<'_> {
         let trace = self.note_processor(findings::kept_trace(context, id)?, "trace", &mut notes);
         let verdict = findings::kept::<Verdict>(context, Topic::Verdict, Some(id))?;
         let verdict = self.note_processor(verdict, "matching", &mut notes);
-        if trace.is_none() && verdict.is_none() && !sampled.listed.contains(&id) {
+        let explanation = self.current_finding(Topic::Explanation, Some(id))?.map(|kept| kept.value);
+        if trace.is_none() && verdict.is_none() && !sampled.listed.contains(&id) && explanation.is_none() {
             return Ok(None);
         }
 
@@ -114,6 +115,7 @@ impl Gatherer<'_> {
             refusal: refusal_of_trace.or(known.site.refusal.clone()),
             notes,
             verdict,
+            explanation,
             ..Region::default()
         };
         if let Some(trace) = trace

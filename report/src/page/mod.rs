@@ -6,12 +6,13 @@
 mod counts;
 mod coverage;
 mod error;
+mod explanation;
 mod invocations;
 mod markup;
 mod nesting;
 mod plot;
 mod region;
-mod roofline;
+pub mod roofline;
 mod standing;
 mod summary;
 mod table;

@@ -2,7 +2,7 @@
 
 use super::markup::{prose, section_id};
 use super::standing::{Standing, explain};
-use super::{counts, error, invocations, tuning};
+use super::{counts, error, explanation, invocations, tuning};
 use crate::model::{Excerpt, Region, Report, Verdict};
 use crate::numbers::{count, short};
 use cere_dumps_format::Cycles;
@@ -31,6 +31,7 @@ pub fn render(report: &Report, position: usize, is_open: bool) -> Markup {
                     @if let Some(trace) = &region.trace { (invocations::render(trace, region.verdict.as_ref())) }
                 }
             }
+            @if let Some(kept) = &region.explanation { (explanation::render(report, region, kept)) }
             @if let Some(tuning) = &region.tuning { (tuning::render(tuning)) }
             .pair { (counts::of_region(region)) }
         }

@@ -6,7 +6,7 @@ use super::standing::Standing;
 use crate::axis::Axis;
 use crate::model::{Ceilings, Region, Report};
 use crate::numbers::rounded;
-use cere_roofs::Roofs;
+use cere_roofs::{Bandwidth, Roofs};
 use maud::{Markup, html};
 use std::collections::BTreeMap;
 
@@ -65,6 +65,28 @@ pub fn place(region: &Region) -> Placement {
         gflops: flops as f64 / seconds / 1e9,
         is_on_machine: on_machine.is_some(),
     })
+}
+
+/// Says where a region stands under the ceilings, or why it has no place. Returns `None` if it has not been counted.
+pub fn sentence(report: &Report, region: &Region) -> Option<String> {
+    let roofs = &report.roofs.as_ref()?.roofs;
+    let Point { flops_per_byte, gflops, .. } = match place(region) {
+        Placement::NotCounted => return None,
+        Placement::LeftOut(reason) => return Some(format!("It has no place under the roofline ({reason}).")),
+        Placement::At(point) => point,
+    };
+    let ceiling = |bandwidth: &Bandwidth| {
+        let gflops = (bandwidth.gigabytes_per_second * flops_per_byte).min(roofs.double_gflops);
+        format!("{} from {}", rounded(gflops), bandwidth.level)
+    };
+    let ceilings: Vec<_> = roofs.bandwidths.iter().map(ceiling).collect();
+    Some(format!(
+        "It runs at {} GFLOP/s, with {} FLOPs a byte. At that intensity one core could reach {}, and its peak in double precision is {}.",
+        rounded(gflops),
+        rounded(flops_per_byte),
+        ceilings.join(", "),
+        rounded(roofs.double_gflops)
+    ))
 }
 
 pub fn render(report: &Report) -> Markup {

@@ -38,7 +38,9 @@ pub fn report(arguments: Report, options: Options, json: bool) -> Result<()> {
     // The default name is the application's own, which its manual may have too.
     overwrite::check_signature(&output, "give -o another name", page::SIGNATURE)?;
 
-    let mut report = cere_report_gather::report(Project::open(folder, config)?, options)?;
+    let project = Project::open(folder, config)?;
+    super::explain::keep_for_report(project.clone(), options.clone())?;
+    let mut report = cere_report_gather::report(project, options)?;
     report.hide_shorter_than(arguments.mincycles);
     report.title = title;
     report.written = chrono::Local::now().format("%Y-%m-%d %H:%M").to_string();

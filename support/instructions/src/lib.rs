@@ -10,4 +10,4 @@ pub mod x86_64;
 
 pub use cost::{Class, Cost, Precision};
 pub use tally::{Flops, Tally};
-pub use x86_64::listing::{Flow, Listed, list};
+pub use x86_64::listing::{Flow, Listed, backward_jumps, list, vector_bits};

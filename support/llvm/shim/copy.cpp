@@ -1,5 +1,6 @@
 // Copying a part of a module, and compiling the copy again. The Rust method that calls each function says what it does.
 #include "llvm/Analysis/LoopInfo.h"
+#include "llvm/Bitcode/BitcodeWriter.h"
 #include "llvm/IR/DebugInfo.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
@@ -135,6 +136,33 @@ void cere_address_by_thread(GlobalVariable *variable, const char *firstThreadSym
     call->replaceAllUsesWith(builder.CreateGEP(builder.getInt8Ty(), variable, distance));
     call->eraseFromParent();
   }
+}
+
+bool cere_save_bitcode(Module *module, const char *path) {
+  std::error_code error;
+  raw_fd_ostream file(path, error);
+  if (error)
+    return false;
+  WriteBitcodeToFile(*module, file, /*ShouldPreserveUseListOrder=*/true);
+  file.close();
+  bool hasFailed = file.has_error();
+  file.clear_error();
+  return !hasFailed;
+}
+
+const char *cere_variable_of(Function *function, Value *value, bool *isAddress, size_t *length) {
+  *length = 0;
+  for (Instruction &current : instructions(*function))
+    for (DbgVariableRecord &record : filterDbgVars(current.getDbgRecordRange())) {
+      bool isAssigned = record.isDbgAssign() && record.getAddress() == value;
+      bool isWhole = !record.hasArgList() && record.getExpression()->getNumElements() == 0;
+      if (isAssigned || (isWhole && record.getVariableLocationOp(0) == value)) {
+        *isAddress = isAssigned || record.isDbgDeclare();
+        *length = record.getVariable()->getName().size();
+        return record.getVariable()->getName().data();
+      }
+    }
+  return "";
 }
 
 void cere_keep(GlobalValue *global) { appendToCompilerUsed(*global->getParent(), global); }

@@ -13,6 +13,16 @@ namespace {
 struct Describer {
   raw_ostream &out;
   DenseMap<const Value *, unsigned> locals;
+  bool hidesLineNumbers;
+
+  // An assert, or a call of Fortran's runtime, passes a line of its own statement.
+  bool isLineNumber(const Instruction &current, const Value *value) {
+    auto *integer = dyn_cast<ConstantInt>(value);
+    if (!hidesLineNumbers || !integer || !isa<CallBase>(current) || !current.getDebugLoc())
+      return false;
+    const uint64_t linesOfStatement = 8;
+    return integer->getLimitedValue() - current.getDebugLoc().getLine() < linesOfStatement;
+  }
 
   void type(Type *of) {
     out << 't' << of->getTypeID();
@@ -67,7 +77,8 @@ struct Describer {
     out << current.getOpcodeName() << current.getRawSubclassOptionalData() << current.isVolatile();
     type(current.getType());
     for (const Use &used : current.operands())
-      operand(used);
+      if (!isLineNumber(current, used))
+        operand(used);
     if (auto *comparison = dyn_cast<CmpInst>(&current))
       out << unsigned(comparison->getPredicate());
     else if (auto *address = dyn_cast<GetElementPtrInst>(&current))
@@ -113,10 +124,11 @@ bool isMessage(const GlobalVariable &variable) {
 } // namespace
 
 extern "C" {
-void cere_describe(GlobalValue *global, void *context, void (*take)(void *, const char *, size_t)) {
+void cere_describe(GlobalValue *global, bool hidesLineNumbers, void *context,
+                   void (*take)(void *, const char *, size_t)) {
   std::string text;
   raw_string_ostream out(text);
-  Describer describer{out, DenseMap<const Value *, unsigned>()};
+  Describer describer{out, DenseMap<const Value *, unsigned>(), hidesLineNumbers};
   if (auto *function = dyn_cast<Function>(global))
     describer.function(*function);
   else if (auto *variable = dyn_cast<GlobalVariable>(global); variable && !isMessage(*variable))

@@ -18,7 +18,12 @@ pub struct Reference {
 
 unsafe extern "C" {
     fn cere_each_reference(global: Global, context: *mut c_void, each: extern "C" fn(*mut c_void, Global, bool));
-    fn cere_describe(global: Global, context: *mut c_void, take: extern "C" fn(*mut c_void, *const u8, usize));
+    fn cere_describe(
+        global: Global,
+        hides_line_numbers: bool,
+        context: *mut c_void,
+        take: extern "C" fn(*mut c_void, *const u8, usize),
+    );
     fn cere_keep(global: Global);
     fn cere_share_between_threads(variable: Global);
     fn cere_address_by_thread(variable: Global, first_thread: *const c_char);
@@ -193,12 +198,21 @@ impl Global {
     /// A function's instructions or a constant's value, in a form that is the same in every unit that compiles the same
     /// source. It leaves out which globals they refer to.
     pub fn canonical_content(self) -> Vec<u8> {
+        self.describe(false)
+    }
+
+    /// The same, without the arguments that may be the numbers of their own lines. Those change when code is only moved.
+    pub fn content_on_any_line(self) -> Vec<u8> {
+        self.describe(true)
+    }
+
+    fn describe(self, hides_line_numbers: bool) -> Vec<u8> {
         extern "C" fn take(content: *mut c_void, bytes: *const u8, length: usize) {
             // SAFETY: `content` is the vector below, and the shim passes `length` bytes.
             unsafe { (*content.cast::<Vec<u8>>()).extend_from_slice(std::slice::from_raw_parts(bytes, length)) };
         }
         let mut content = Vec::new();
-        llvm!(cere_describe(self, (&raw mut content).cast(), take));
+        llvm!(cere_describe(self, hides_line_numbers, (&raw mut content).cast(), take));
         content
     }
 }

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 
 unsafe extern "C" {
     fn cere_inline_scope(host: Scope, name: *const c_char) -> Scope;
+    fn cere_variable_of(function: Function, value: Value, is_address: *mut bool, length: *mut usize) -> *const c_char;
 }
 
 impl Location {
@@ -60,6 +61,13 @@ impl Scope {
 }
 
 impl Function {
+    /// The name of the variable that one of its values is, and whether the value is rather that variable's address.
+    pub fn variable_of(self, value: Value) -> Option<(String, bool)> {
+        let mut is_address = false;
+        let name = string(|length| llvm!(cere_variable_of(self, value, &raw mut is_address, length)));
+        (!name.is_empty()).then_some((name, is_address))
+    }
+
     /// A function has no scope if the compiler made it, or if the programmer said `nodebug`.
     pub fn scope(self) -> Option<Scope> {
         non_null(llvm!(LLVMGetSubprogram(self.0))).map(Scope)

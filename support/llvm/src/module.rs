@@ -17,6 +17,7 @@ const CACHE_LINE_BYTES: u32 = 64;
 
 unsafe extern "C" {
     fn cere_copy(module: Module, defined: *const Global, count: usize, prefix: *const c_char) -> Module;
+    fn cere_save_bitcode(module: Module, path: *const c_char) -> bool;
     fn cere_link_ir(module: Module, ir: *const u8, length: usize) -> bool;
     fn cere_default_processor(module: Module, length: *mut usize) -> *const c_char;
     fn cere_default_features(module: Module, length: *mut usize) -> *const c_char;
@@ -213,6 +214,12 @@ impl Module {
         let bitcode = bytes.to_vec();
         llvm!(LLVMDisposeMemoryBuffer(buffer));
         bitcode
+    }
+
+    /// Writes bitcode that compiles to the very code that this module does. Returns false if the file cannot be written.
+    pub fn save(self, path: &std::path::Path) -> bool {
+        let path = std::ffi::CString::new(path.as_os_str().as_encoded_bytes());
+        path.is_ok_and(|path| llvm!(cere_save_bitcode(self, path.as_ptr())))
     }
 
     /// Adds IR, as bitcode or text. If this returns false, LLVM has said on standard error why the IR is not valid.

@@ -11,6 +11,14 @@ pub fn short_name(symbol: &str) -> String {
     if name.len() > MAX_SHORT_NAME { without_template_arguments(&name) } else { name }
 }
 
+/// Returns the [`short_name`] of a symbol that a compiler may have added endings to, as in `sweep.omp_outlined.2`.
+/// C puts a function's name before that of its static variable, and that stays.
+pub fn name_in_source(symbol: &str) -> String {
+    let is_added = |part: &str| part == "cere" || part.starts_with("omp_") || part.parse::<u32>().is_ok();
+    let parts: Vec<_> = symbol.split('.').take_while(|part| !is_added(part)).filter(|part| !part.is_empty()).collect();
+    short_name(&parts.join("."))
+}
+
 /// Returns the name by which a user would call a function.
 ///
 /// A C++ symbol loses its parameters and return type, as in `Matrix::multiply`. A symbol of flang's is written with its
@@ -103,6 +111,13 @@ mod tests {
         assert_eq!(short_name("_QFPsweep"), "sweep");
         assert_eq!(short_name("_QQmain"), "main");
         assert_eq!(full_name("_QMsolverPrelax"), "_QMsolverPrelax");
+    }
+
+    #[test]
+    fn endings_that_a_compiler_adds_are_no_part_of_a_name() {
+        assert_eq!(name_in_source("_Z5sweepi.omp_outlined.2"), "sweep");
+        assert_eq!(name_in_source("_QMsolverPrelax..omp_par.1"), "solver::relax");
+        assert_eq!(name_in_source("sweep.count.cere.00ab"), "sweep.count");
     }
 
     #[test]

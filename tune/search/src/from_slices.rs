@@ -48,6 +48,16 @@ struct Variance {
 
 /// There must be at least one slice, and at least two alignments.
 pub fn speedup(slices: &[SliceTimes]) -> Speedup {
+    estimate(slices, true)
+}
+
+/// Returns the mean over all alignments, which leaves out the luck of one link. With one pair at each alignment, that luck
+/// cannot be told from the scatter of the times, so it then stays in the interval.
+pub fn mean_speedup(slices: &[SliceTimes]) -> Speedup {
+    estimate(slices, slices[0].series[0].len() < 2)
+}
+
+fn estimate(slices: &[SliceTimes], is_of_one_build: bool) -> Speedup {
     let unseen = (1.0 - slices.iter().map(|slice| slice.share).sum::<f64>()).max(0.0);
     let time_with = |log_ratio_of: &dyn Fn(&SliceTimes) -> f64| {
         unseen + slices.iter().map(|slice| slice.share * log_ratio_of(slice).exp()).sum::<f64>()
@@ -63,7 +73,8 @@ pub fn speedup(slices: &[SliceTimes]) -> Speedup {
     let at_alignment = |alignment: usize| time_with(&|slice| log_ratio([&slice.series[alignment]])).ln();
     let among_alignments = (0..alignments).map(at_alignment).variance();
     let of_one_series: f64 = slices.iter().map(|slice| weight(slice).powi(2) * variance_of_a_series(slice)).sum();
-    let of_alignment = Variance { value: (among_alignments - of_one_series).max(0.0), freedom: KNOWN_EXACTLY };
+    let beyond_scatter = if is_of_one_build { (among_alignments - of_one_series).max(0.0) } else { 0.0 };
+    let of_alignment = Variance { value: beyond_scatter, freedom: KNOWN_EXACTLY };
     let of_scatter = Variance { value: of_one_series / alignments as f64, freedom: slices.len() * alignments };
 
     let mut of_sampling = variance_between(slices);
@@ -194,6 +205,14 @@ mod tests {
     fn the_interval_holds_what_each_alignment_would_give() {
         let [low, high] = speedup(&[slice(1, 1.0, [800, 1000])]).interval();
         assert!(low < 1.0 && high > 1.25, "{low} {high}");
+    }
+
+    #[test]
+    fn the_mean_over_alignments_is_certain_once_repeated_pairs_agree() {
+        let mut one = slice(1, 1.0, [800, 1000]);
+        assert!(mean_speedup(std::slice::from_ref(&one)).spread > 0.1);
+        one.series.iter_mut().for_each(|series| series.push(series[0]));
+        assert_eq!(mean_speedup(&[one]).spread, 0.0);
     }
 
     #[test]

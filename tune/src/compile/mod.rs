@@ -7,7 +7,7 @@
 mod unit;
 mod workspace;
 
-pub use unit::{CompiledUnit, UnitJob};
+pub use unit::{Checkout, CompiledUnit, Complaint, UnitJob, UnitSource};
 
 use anyhow::{Result, bail};
 use cere_dumps_format::envelope::Record;

@@ -1,32 +1,70 @@
-//! Compiles a whole unit from its source, by the command that the user's build had for it.
+//! Compiles a whole unit, by the command that the user's build had for it.
 
 use super::Compiler;
 use super::workspace::Workspace;
 use anyhow::{Context, Result};
 use cere_dumps_format::envelope::Record;
-use cere_dumps_format::plan::{BuildPlan, SliceBuild};
+use cere_dumps_format::extras::Carried;
+use cere_dumps_format::plan::{BuildPlan, Role, SliceBuild};
 use cere_dumps_format::record;
-use cere_dumps_format::region::Unit;
-use cere_dumps_format::slice::{COMMAND_KEY, UnitFacts};
+use cere_dumps_format::region::{Unit, digest};
+use cere_dumps_format::unit::{UnitFacts, facts_file};
 use cere_pipeline::application::build::prepare_folder;
-use cere_pipeline::records::SliceUnit;
+use cere_pipeline::records::{SliceUnit, Slices};
+use cere_pipeline::store::SliceFiles;
 use cere_pipeline::system::files;
 use cere_pipeline::toolchain::{self, Driver};
 use cere_pipeline::wrapper::Compilation;
 use cere_pipeline::wrapper::arguments::Call;
+use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionFlags};
 use serde::{Deserialize, Serialize};
-use std::path::Path;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 const OBJECT_FILE: &str = "unit.o";
+/// The user's own build has compiled the unit, so this only ends a compiler that hangs.
+const TIME_LIMIT: Duration = Duration::from_secs(900);
+
+/// The project's folder when the slices were captured, and now.
+#[derive(Clone, Copy, Debug)]
+pub struct Checkout<'a> {
+    pub then: &'a Path,
+    pub now: &'a Path,
+}
+
+impl Checkout<'_> {
+    /// Moves a path, or the path in a flag such as `-I/old/include`, from the old folder to the new one.
+    pub fn moved(self, word: impl AsRef<OsStr>) -> OsString {
+        let word = word.as_ref().as_bytes();
+        let then = self.then.as_os_str().as_bytes();
+        let is_whole_folder = |&start: &usize| matches!(word.get(start + then.len()), None | Some(b'/' | b'"'));
+        let Some(start) = memchr::memmem::find_iter(word, then).find(is_whole_folder) else {
+            return OsString::from_vec(word.into());
+        };
+        OsString::from_vec([&word[..start], self.now.as_os_str().as_bytes(), &word[start + then.len()..]].concat())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum UnitSource<'a> {
+    /// The sources are as they were when the slices were captured.
+    Unchanged,
+    /// The unit is compiled from what the front end made of it then.
+    Saved(&'a SliceFiles),
+    /// The sources are as they are now. Fortran reads and writes its modules in the folder `modules`.
+    Edited { checkout: Checkout<'a>, modules: &'a Path },
+}
 
 /// One compilation of a unit.
 pub struct UnitJob<'a> {
+    pub slices: &'a Slices,
     pub unit: &'a SliceUnit,
-    pub plan: &'a SliceBuild,
+    pub source: UnitSource<'a>,
+    pub role: &'a Role,
     /// These follow the build's own flags.
     pub flags: &'a [String],
-    /// The identity of the slices, which stands for the content of the sources.
-    pub slices: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,11 +74,43 @@ pub struct CompiledUnit {
 }
 record!(CompiledUnit, b"CEREUOBJ", "compiled unit");
 
+impl CompiledUnit {
+    /// Returns a hash of the code and data, with the names that they refer to. Debug information does not count.
+    pub fn code(&self) -> u64 {
+        let Ok(file) = object::File::parse(&*self.object) else { return digest(&self.object) };
+        let mut bytes = Vec::new();
+        for section in file.sections() {
+            if !matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(object::elf::SHF_ALLOC))
+            {
+                continue;
+            }
+            bytes.extend(section.data().unwrap_or_default());
+            for (offset, relocation) in section.relocations() {
+                let RelocationTarget::Symbol(index) = relocation.target() else { continue };
+                let name =
+                    file.symbol_by_index(index).ok().filter(|symbol| !symbol.is_local()).map(|symbol| symbol.name());
+                bytes.extend(format!("{offset} {} {name:?}", relocation.addend()).bytes());
+            }
+        }
+        digest(&bytes)
+    }
+}
+
+/// Why a unit does not compile.
+pub struct Complaint {
+    pub first_error: String,
+    /// All that the compiler has printed.
+    pub output: String,
+}
+
 impl Compiler {
-    /// Takes the result from the folder `cache` if it is there. The inner error says why the unit does not compile.
-    pub fn unit(&self, job: &UnitJob, cache: &Path) -> Result<Result<CompiledUnit, String>> {
-        let key =
-            format!("{} {} {:?} {:?} {}", job.slices, job.unit.facts.key, job.plan.role, job.flags, self.identity);
+    /// Takes the result from the folder `cache` if it is there. An edited source is always compiled.
+    pub fn unit(&self, job: &UnitJob, cache: &Path) -> Result<Result<CompiledUnit, Complaint>> {
+        if let UnitSource::Edited { .. } = job.source {
+            return compile(job);
+        }
+        let UnitJob { slices, unit, role, flags, .. } = job;
+        let key = format!("{} {} {role:?} {flags:?} {}", slices.identity, unit.facts.key, self.identity);
         let path = cache.join(blake3::hash(key.as_bytes()).to_hex().as_str());
         if let Ok(known) = CompiledUnit::load(&path) {
             return Ok(Ok(known));
@@ -51,39 +121,93 @@ impl Compiler {
         }
         Ok(compiled)
     }
+
+    /// Compiles the unit as the user's build does, with more flags and without our plugin, and returns what the compiler prints.
+    pub fn messages(&self, job: &UnitJob) -> Result<String> {
+        let workspace = Workspace::new()?;
+        let (compilation, folder) = compilation(job, &workspace)?;
+        let ran = workspace.run_within(TIME_LIMIT, compilation.into_command_with_plan(None)?.current_dir(folder))?;
+        ran.map_err(anyhow::Error::msg)?;
+        workspace.output()
+    }
 }
 
-fn compile(job: &UnitJob) -> Result<Result<CompiledUnit, String>> {
-    let SliceUnit { facts, command } = job.unit;
-    let workspace = Workspace::new()?;
-    prepare_folder(workspace.folder(), &BuildPlan::Slices(job.plan.clone()))?;
+/// Returns the compiler's call, and the folder to make it in.
+fn compilation(job: &UnitJob, workspace: &Workspace) -> Result<(Compilation, PathBuf)> {
+    let command = &job.unit.command;
+    let call = job.unit.call();
+    let is_fortran = call.has_fortran();
+    let named = Driver::of_wrapper(command.wrapper.as_ref()).context("no such compiler")?;
+    let mut compilation = Compilation::new(if is_fortran { Driver::Fortran } else { named }, call.words_without(&[]));
+    let mut folder = PathBuf::from(&command.folder);
+    let mut modules = workspace.folder();
 
-    let driver =
-        Driver::ALL.into_iter().find(|driver| driver.wrapper() == command.wrapper).context("no such compiler")?;
-    let words = Call::parse(&command.arguments).words_for_one_source(facts.typed_path.as_ref());
-    let mut compilation = Compilation::new(driver, words);
+    match job.source {
+        UnitSource::Unchanged => {}
+        UnitSource::Saved(files) => {
+            let bitcode = Carried::load(&files.bitcode(job.unit.facts.key))?.unpack(workspace.folder())?;
+            compilation.arguments = call.words_for_bitcode(&bitcode);
+        }
+        UnitSource::Edited { checkout, modules: shared_modules } => {
+            compilation.arguments = compilation.arguments.iter().map(|word| checkout.moved(word)).collect();
+            folder = checkout.moved(&folder).into();
+            if is_fortran {
+                // flang takes a module from the folder that it runs in before any other, and the user's may be stale.
+                compilation.arguments = Call::parse(&compilation.arguments).words_for_any_folder(&folder);
+                modules = shared_modules;
+                folder = modules.into();
+            } else if checkout.now != checkout.then {
+                let parts =
+                    ["-fmacro-prefix-map=".as_ref(), checkout.now.as_os_str(), "=".as_ref(), checkout.then.as_os_str()];
+                compilation.add_flags([OsString::from_iter(parts)]);
+            }
+        }
+    }
     compilation.add_flags(job.flags.iter().flat_map(|flag| toolchain::spelling(flag)));
     // The command may be one that also links, and its flags for that are of no use now.
     compilation.add_flags(["-w", "-Qunused-arguments", "-c", "-o"]);
     compilation.add_flags([workspace.path(OBJECT_FILE)]);
-    if compilation.call().has_fortran() {
-        compilation.add_flags([Path::new("-module-dir"), workspace.folder()]);
+    if is_fortran {
+        compilation.add_flags([Path::new("-module-dir"), modules]);
     }
-    compilation.set_variable(COMMAND_KEY, command.key.to_string());
-    let mut compiler = compilation.into_command_with_plan(Some(workspace.folder()))?;
-    compiler.current_dir(&command.folder).env("PWD", &command.folder);
-    if let Err(reason) = workspace.run(&mut compiler)? {
-        return Ok(Err(reason));
-    }
+    // Another checkout may not have the build's folder yet.
+    Ok((compilation, if folder.is_dir() { folder } else { workspace.folder().into() }))
+}
 
+fn compile(job: &UnitJob) -> Result<Result<CompiledUnit, Complaint>> {
+    let workspace = Workspace::new()?;
+    let captured = Some(Box::new(job.unit.facts.clone()));
+    let plan = SliceBuild { role: job.role.clone(), captured, ..job.slices.plan.clone() };
+    prepare_folder(workspace.folder(), &BuildPlan::Slices(plan.clone()))?;
+    let (compilation, folder) = compilation(job, &workspace)?;
+    let mut compiler = compilation.into_command_with_plan(Some(workspace.folder()))?;
+    compiler.current_dir(&folder).env("PWD", &folder);
+
+    let refuse = |first_error| Ok(Err(Complaint { first_error, output: workspace.output()? }));
+    if let Err(reason) = workspace.run_within(TIME_LIMIT, &mut compiler)? {
+        return refuse(reason);
+    }
     for path in files::files_ending_in(workspace.folder(), "unit")? {
-        let mut tuned = Unit::load(&path)?.sites.into_iter().filter(|site| job.plan.tunes(site.place.id()));
+        let mut tuned = Unit::load(&path)?.sites.into_iter().filter(|site| plan.tunes(site.place.id()));
         if let Some(reason) = tuned.find_map(|site| site.refusal) {
-            return Ok(Err(reason));
+            return refuse(reason);
         }
     }
-    let Ok(facts) = UnitFacts::load(&workspace.path(&format!("{:016x}.facts", facts.key))) else {
-        return Ok(Err("with these flags the compiler makes no code of it".into()));
+    let Ok(facts) = UnitFacts::load(&workspace.path(&facts_file(job.unit.facts.key))) else {
+        return refuse("with these flags the compiler makes no code of it".into());
     };
     Ok(Ok(CompiledUnit { object: std::fs::read(workspace.path(OBJECT_FILE))?, facts }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_paths_inside_the_old_folder_move_to_the_new_one() {
+        let checkout = Checkout { then: "/work/app".as_ref(), now: "/ci/7".as_ref() };
+        assert_eq!(checkout.moved("-I/work/app/include"), "-I/ci/7/include");
+        assert_eq!(checkout.moved("/work/app"), "/ci/7");
+        assert_eq!(checkout.moved("/work/apple/main.c"), "/work/apple/main.c");
+    }
 }

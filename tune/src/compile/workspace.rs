@@ -30,8 +30,17 @@ impl Workspace {
         self.0.path()
     }
 
+    /// Returns all that the last tool has printed.
+    pub fn output(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&std::fs::read(self.path("log"))?).into())
+    }
+
     /// Runs one tool, here unless it has a folder already. The inner error is the tool's own reason for failing.
     pub fn run(&self, tool: &mut Command) -> Result<Result<(), String>> {
+        self.run_within(TIME_LIMIT, tool)
+    }
+
+    pub fn run_within(&self, limit: Duration, tool: &mut Command) -> Result<Result<(), String>> {
         let log = File::create(self.path("log"))?;
         guard::tie(tool);
         if tool.get_current_dir().is_none() {
@@ -47,8 +56,8 @@ impl Workspace {
                 )));
             }
         };
-        let Some(status) = wait_or_kill(child)? else {
-            return Ok(Err(format!("the compiler did not finish in {} s", TIME_LIMIT.as_secs())));
+        let Some(status) = wait_or_kill(child, limit)? else {
+            return Ok(Err(format!("the compiler did not finish in {} s", limit.as_secs())));
         };
         if status.success() {
             return Ok(Ok(()));
@@ -58,20 +67,19 @@ impl Workspace {
         if from_outside.contains(&status.signal()) {
             bail!("the compiler was stopped ({status})");
         }
-        let output = std::fs::read(self.path("log"))?;
-        let reason = first_complaint(&String::from_utf8_lossy(&output));
+        let reason = first_complaint(&self.output()?);
         Ok(Err(reason.unwrap_or_else(|| format!("the compiler failed ({status})"))))
     }
 }
 
 /// Returns `None` if the child ran past the time limit.
-fn wait_or_kill(mut child: Child) -> Result<Option<ExitStatus>> {
+fn wait_or_kill(mut child: Child, limit: Duration) -> Result<Option<ExitStatus>> {
     let started = Instant::now();
     loop {
         if let Some(status) = child.try_wait()? {
             return Ok(Some(status));
         }
-        if started.elapsed() > TIME_LIMIT {
+        if started.elapsed() > limit {
             child.kill()?;
             child.wait()?;
             return Ok(None);

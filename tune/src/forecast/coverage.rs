@@ -37,7 +37,7 @@ impl SlicedRun {
     ) -> f64 {
         let mut all = 0.0;
         let mut seen = 0.0;
-        for stack in &self.stacks {
+        for stack in &self.slices.stacks {
             let position = match regions {
                 Some(regions) => stack.regions.iter().position(|region| regions.contains(region)),
                 None => Some(0),

@@ -5,34 +5,42 @@
 //! preprocessor. So here the units that a change concerns are compiled from their sources, by the build's own commands, once as
 //! they are and once with the change. The two take turns on each slice, amid the rest of the program's code.
 
-mod binding;
+pub(crate) mod bench;
+pub(crate) mod binding;
 mod coverage;
 mod prediction;
 mod question;
 mod sliced_run;
-mod timing;
+pub(crate) mod timing;
+pub(crate) mod verification;
+mod worker;
 
 pub use prediction::{Forecast, Prediction, PredictionSource};
 pub use question::{Answer, AnswerQuestions, Change, NoSlices, Question};
 pub use sliced_run::SlicedRun;
 
-use crate::LOG_NAME;
-use crate::compile::{CompiledUnit, Compiler, UnitJob, compilers_at_once};
+use crate::compile::{CompiledUnit, Compiler, UnitJob, UnitSource, compilers_at_once};
+use crate::{LOG_NAME, side_by_side};
 use anyhow::Result;
+use bench::{Passed, SliceBench, code_of};
 use cere_console::log::Progress;
 use cere_dumps_format::RegionId;
-use cere_dumps_format::plan::{Hybrid, Role, SliceBuild};
-use cere_pipeline::records::SliceUnit;
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::plan::{Hybrid, Role};
+use cere_pipeline::records::{SliceUnit, Slices};
+use cere_search::from_slices::{self, SliceTimes};
 use coverage::SliceCoverage;
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use timing::Timer;
+use verification::{Allocations, Verification};
+
+/// A change gets a second round of pairs if its interval reaches further than this to either side.
+const GOOD_SPREAD: f64 = 0.02;
 
 /// Answers questions on this machine.
 pub struct Forecaster<'a> {
     run: &'a SlicedRun,
     compiler: &'a Compiler,
-    timer: Timer<'a>,
+    bench: SliceBench<'a>,
 }
 
 impl AnswerQuestions for Forecaster<'_> {
@@ -43,7 +51,7 @@ impl AnswerQuestions for Forecaster<'_> {
 
 impl<'a> Forecaster<'a> {
     pub fn new(run: &'a SlicedRun, compiler: &'a Compiler) -> Self {
-        Self { run, compiler, timer: Timer::new(run) }
+        Self { run, compiler, bench: SliceBench::new(run) }
     }
 
     pub fn answer(&mut self, Question { change, what, is_exact }: &Question) -> Result<Answer> {
@@ -55,7 +63,7 @@ impl<'a> Forecaster<'a> {
         let _progress = Progress::start(LOG_NAME, format_args!("Timing {what} on slices of the run"));
         let regions = change.regions();
         let is_concerned = |unit: &&SliceUnit| {
-            regions.as_ref().is_none_or(|all| all.iter().any(|one| unit.facts.regions.contains_key(one)))
+            unit.facts.regions.keys().any(|held| regions.as_ref().is_none_or(|all| all.contains(held)))
         };
         let units: Vec<_> = self.run.slices.units.iter().filter(is_concerned).collect();
         if units.is_empty() {
@@ -76,13 +84,70 @@ impl<'a> Forecaster<'a> {
 
         let sides = || baseline.iter().zip(&variant);
         let regions_with_other_lines = sides().flat_map(|(before, after)| with_other_lines(before, after)).collect();
-        let forecast = match sides().find_map(|(before, after)| changed_variable(before, after)) {
-            Some(name) => Forecast::Rejected(format!(
+        let units_and_variants = || units.iter().zip(&variant);
+        let forecast = if let Some(name) = sides().find_map(|(before, after)| changed_variable(before, after)) {
+            Forecast::Rejected(format!(
                 "it changes the size or the first value of `{name}`, and the captured memory has the old one"
-            )),
-            None => self.timer.time(coverage, [&baseline, &variant], *is_exact)?,
+            ))
+        } else if let Some(reason) = units_and_variants().find_map(|(unit, one)| lost_step(&self.run.slices, unit, one))
+        {
+            Forecast::Unavailable(reason)
+        } else {
+            self.forecast(coverage, [&baseline, &variant], *is_exact)?
         };
         Ok(Answer { forecast, regions_with_other_lines })
+    }
+
+    fn forecast(&mut self, coverage: SliceCoverage, sides: [&[CompiledUnit]; 2], is_exact: bool) -> Result<Forecast> {
+        let [baseline, variant] = sides.map(code_of);
+        if baseline == variant {
+            return Ok(Forecast::unchanged());
+        }
+        let path = self.run.kept_file(&format!("{baseline} {variant} {is_exact}"));
+        if let Some(known) = Forecast::load(&path).ok().filter(|_| self.run.reuses_forecasts) {
+            return Ok(known);
+        }
+        let forecast = self.measure(coverage, sides, is_exact)?;
+        if let Forecast::Timed { .. } = forecast {
+            forecast.save(&path)?;
+        }
+        Ok(forecast)
+    }
+
+    fn measure(&mut self, coverage: SliceCoverage, sides: [&[CompiledUnit]; 2], is_exact: bool) -> Result<Forecast> {
+        let bench = &mut self.bench;
+        let check = bench.check_baseline(sides[0])?;
+        let usable = check.usable();
+        let too_little = coverage.objection(&|position| usable.contains(&position));
+        if let Some(reason) =
+            check.why_untimeable().or(too_little.map(|reason| check.first_objection().unwrap_or(reason)))
+        {
+            return Ok(Forecast::Unavailable(reason));
+        }
+
+        let verified = bench.verify(&usable, &Verification::new(sides[0], sides[1]));
+        let has_same_results = verified.is_ok();
+        let passed = verified.or_else(|failure| {
+            // The regions' codelets have verified it within a tolerance.
+            let unverified: Passed = usable.iter().map(|&position| (position, Allocations::AsCaptured)).collect();
+            if is_exact || !failure.fault.is_wrong() { Err(failure) } else { Ok(unverified) }
+        });
+        let wants_more = |times: &[SliceTimes], rounds| rounds == 1 && from_slices::speedup(times).spread > GOOD_SPREAD;
+        let timed = match passed.and_then(|passed| timing::time(bench, sides, passed, wants_more)) {
+            Ok(timed) => timed,
+            // Numbers within a tolerance may rightly lead to other output, which the record cannot follow.
+            Err(failure) if is_exact && failure.fault.is_wrong() => {
+                return Ok(Forecast::Rejected(bench.describe(&failure)));
+            }
+            Err(failure) => return Ok(Forecast::Unavailable(bench.describe(&failure))),
+        };
+        if let Some(lost) = &timed.lost
+            && coverage.objection(&|position| timed.positions.contains(&position)).is_some()
+        {
+            return Ok(Forecast::Unavailable(format!("it allocates differently, and {}", bench.describe(lost))));
+        }
+        let speedup = from_slices::speedup(&timed.times);
+        Ok(Forecast::Timed { speedup, unseen: timed.unseen(), has_same_results, slices: bench.speedups(&timed.times) })
     }
 
     fn compile_with(&self, units: &[&SliceUnit], change: &Change) -> Result<Result<Vec<CompiledUnit>, String>> {
@@ -97,37 +162,22 @@ impl<'a> Forecaster<'a> {
 
     /// Compiles the units side by side. The inner error names one that does not compile, and says why.
     fn compile(&self, units: &[&SliceUnit], role: Role, flags: &[String]) -> Result<Result<Vec<CompiledUnit>, String>> {
-        let plan = SliceBuild { role, ..self.run.slices.plan.clone() };
-        let cache = &self.run.cache;
-        let compiler = self.compiler;
-        let slices = self.run.slices.identity;
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let mut done = Vec::new();
-            while let Some(&unit) = units.get(next.fetch_add(1, Relaxed)) {
-                done.push((unit, compiler.unit(&UnitJob { unit, plan: &plan, flags, slices }, cache)));
-            }
-            done
-        };
-        let width = compilers_at_once();
-        let mut all: Vec<_> = std::thread::scope(|scope| {
-            let threads: Vec<_> = (0..width).map(|_| scope.spawn(work)).collect();
-            threads.into_iter().flat_map(|thread| thread.join().expect("compiling does not panic")).collect()
-        });
-        all.sort_by_key(|(unit, _)| unit.facts.key);
+        let Self { run, compiler, .. } = *self;
+        let job = |unit| UnitJob { slices: &run.slices, unit, source: UnitSource::Unchanged, role: &role, flags };
+        let all = side_by_side::map(units, compilers_at_once(), |&unit| (unit, compiler.unit(&job(unit), &run.cache)));
 
         let mut compiled = Vec::new();
         for (unit, outcome) in all {
             match outcome? {
                 Ok(one) => compiled.push(one),
-                Err(reason) => return Ok(Err(format!("{}: {reason}", unit.facts.typed_path))),
+                Err(complaint) => return Ok(Err(format!("{}: {}", unit.facts.typed_path, complaint.first_error))),
             }
         }
         Ok(Ok(compiled))
     }
 }
 
-fn why_irreplaceable(unit: &SliceUnit) -> Option<String> {
+pub(crate) fn why_irreplaceable(unit: &SliceUnit) -> Option<String> {
     let file = &unit.facts.typed_path;
     if uses_link_time_optimisation(unit) {
         return Some(format!("{file} is compiled with -flto, so only the link makes its code"));
@@ -142,12 +192,22 @@ fn uses_link_time_optimisation(unit: &SliceUnit) -> bool {
     last.is_some_and(|flag| flag != "-fno-lto")
 }
 
+/// Says so if `variant` has no code for one of the captured unit's steps.
+pub(crate) fn lost_step(slices: &Slices, unit: &SliceUnit, variant: &CompiledUnit) -> Option<String> {
+    let lost =
+        unit.facts.steps.iter().find(|step| variant.facts.steps.iter().all(|kept| kept.region != step.region))?;
+    let label = slices.label(lost.region);
+    Some(format!(
+        "the slices enter the new code at {label}, which is gone or needs other values from the code around it"
+    ))
+}
+
 fn with_other_lines(before: &CompiledUnit, after: &CompiledUnit) -> BTreeSet<RegionId> {
     let differs = |region: &RegionId| after.facts.regions.get(region) != before.facts.regions.get(region);
     before.facts.regions.keys().copied().filter(differs).collect()
 }
 
-fn changed_variable<'a>(before: &'a CompiledUnit, after: &CompiledUnit) -> Option<&'a String> {
+pub(crate) fn changed_variable<'a>(before: &'a CompiledUnit, after: &CompiledUnit) -> Option<&'a String> {
     let differs = |name: &String, hash: &u64| after.facts.variables.get(name).is_some_and(|other| other != hash);
     before.facts.variables.iter().find_map(|(name, hash)| differs(name, hash).then_some(name))
 }

@@ -44,7 +44,8 @@ pub fn replay_slices(
         let coverage = 100.0 * slice.share;
         let mut arguments = replay_arguments(question, coverage);
         arguments.push(format!("--invocation={}", Invocation::at(position)));
-        let replayed = replay::run(&run.codelet, &arguments).and_then(|report| report.parallel.context("it is serial"));
+        let replayed =
+            replay::run(&run.files.codelet(), &arguments).and_then(|report| report.parallel.context("it is serial"));
         parallel.push(ParallelRegion::new(context, slice.region, hundredths(coverage), replayed));
     }
     leave_out_other_teams(&mut parallel, usual);

@@ -9,6 +9,7 @@ mod loops;
 mod program;
 mod side;
 
+pub(super) use program::Program;
 pub use side::Side;
 
 use super::capture::Retry;
@@ -21,7 +22,7 @@ use cere_cluster::teams::Sites;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::region::Kind;
-use program::{Part, Program, RegionCode};
+use program::{Part, RegionCode};
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

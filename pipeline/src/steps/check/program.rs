@@ -76,6 +76,12 @@ impl Program {
         self.functions.get(&address).map(|function| function.name.as_str())
     }
 
+    /// Returns the first address and the code of the last function that starts at or before `address`.
+    pub fn code_around(&self, address: u64) -> Option<(u64, &[u8])> {
+        let (&start, function) = self.functions.range(..=address).next_back()?;
+        Some((start, &self.bytes[function.file_range.clone()]))
+    }
+
     /// Decodes the function that starts at `address`.
     fn disassemble(&self, address: u64) -> Option<Part> {
         let function = self.functions.get(&address)?;

@@ -4,7 +4,8 @@ use super::destination::{check_is_regular, check_is_replaceable, check_not_owned
 use super::variables::{self, Held};
 use crate::application::Application;
 use crate::context::Context;
-use crate::steps::{replay, slices};
+use crate::options::Reuse;
+use crate::steps::{profile, replay, slices};
 use anyhow::{Result, bail, ensure};
 use cere_cluster::slice_steps::LEAST_SEEN;
 use cere_dumps_format::codelet::Codelet;
@@ -15,7 +16,8 @@ use std::path::Path;
 
 /// Captures the slices if need be. Each gets the weight at which its replay here gives its share of the profiled run.
 pub fn export_slices(context: &Context, application: &mut Application, output: &Path) -> Result<Held> {
-    let (slices, profile) = slices::slices(context, application)?;
+    let profile = profile::profile(context, application, Reuse::Allowed)?;
+    let slices = slices::slices(context, application, Reuse::Allowed)?;
     let seen: f64 = slices.members.iter().map(|member| member.share).sum();
     ensure!(
         seen >= LEAST_SEEN,
@@ -27,7 +29,7 @@ pub fn export_slices(context: &Context, application: &mut Application, output: &
     check_not_owned(application, output)?;
     check_is_replaceable(output)?;
 
-    let path = context.store().slices();
+    let path = context.store().slices().codelet();
     let replayed = replay::run(&path, &[])?;
     ensure!(replayed.verified, "the slices are not verified: {}", replayed.reason.unwrap_or_default());
     let doubt = replayed.parallel.as_ref().and_then(|parallel| parallel.doubt());

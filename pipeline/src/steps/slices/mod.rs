@@ -4,6 +4,7 @@
 //! can make a program 7% slower, or a loop twice as fast, and no user ships it.
 
 mod shares;
+mod sources;
 mod symbols;
 
 use super::capture::DumpWriter;
@@ -12,8 +13,8 @@ use crate::application::{Application, Run, Runner};
 use crate::context::Context;
 use crate::options::Reuse;
 use crate::payloads;
-use crate::records::{Profile, SliceMember, Slices};
-use crate::store::Origin;
+use crate::records::{SliceMember, Slices, Sources};
+use crate::store::{Folder, Origin};
 use anyhow::{Result, bail};
 use cere_cluster::hot;
 use cere_cluster::slice_steps::StepRegion;
@@ -21,6 +22,8 @@ use cere_console::log::{self, Progress};
 use cere_dumps_format::Invocation;
 use cere_dumps_format::codelet::{self, Member};
 use cere_dumps_format::dump::Dump;
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::extras::Carried;
 use cere_dumps_format::plan::{CapturePlan, Role, RunPlan, SliceBuild, Target, Task, TracedCommands};
 use cere_dumps_format::region::Kind;
 use cere_dumps_format::replay::Warmup;
@@ -36,24 +39,29 @@ use std::time::UNIX_EPOCH;
 const LOG_NAME: &str = "Slices";
 const TIMEOUT_SECONDS: u64 = 30;
 
-/// Gives the slices, and the profile that they were chosen by. That costs one build and one run after an `extract`.
-pub fn slices(context: &Context, application: &mut Application) -> Result<(Slices, Profile)> {
-    if let Some(known) = known(context)? {
+/// Gives the slices. After the census, that costs one build and one run.
+pub fn slices(context: &Context, application: &mut Application, reuse: Reuse) -> Result<Slices> {
+    if let Some(known) = known(context)?.filter(|_| reuse.is_allowed()) {
         return Ok(known);
     }
+    let profile = profile::profile(context, application, Reuse::Allowed)?;
     let slot = Slices::slot(context.store());
     slot.remove()?;
-    let profile = profile::profile(context, application, Reuse::Allowed)?;
+    let _ = std::fs::remove_dir_all(context.store().folder(Folder::Slices));
 
     let steps = choose::slice_steps(context, application, &profile)?;
     let plan = SliceBuild {
         steps: steps.iter().map(|step| step.region).collect(),
         hot: hot::inclusive_shares(&profile.stacks).into_keys().collect(),
         role: Role::Captured,
+        captured: None,
     };
     let mut slices = Slices {
         origin: Origin::here(context.basis()),
         identity: UNIX_EPOCH.elapsed()?.as_nanos() as u64,
+        home: context.project.folder.clone().into(),
+        stacks: profile.of_rank(context.rank).1.to_vec(),
+        catalogue: context.catalogue.part(&plan.hot),
         plan,
         units: Vec::new(),
         members: Vec::new(),
@@ -70,16 +78,16 @@ pub fn slices(context: &Context, application: &mut Application) -> Result<(Slice
         capture(context, application, &steps, busy_part, &mut slices)?;
     }
     slot.save(&slices)?;
-    Ok((slices, profile))
+    Ok(slices)
 }
 
 /// Gives the same if that takes no build and no run.
-pub fn known(context: &Context) -> Result<Option<(Slices, Profile)>> {
+pub fn known(context: &Context) -> Result<Option<Slices>> {
     let holds = |slices: &Slices| {
         context.can_reuse(&slices.origin, context.basis())
-            && (slices.members.is_empty() || context.store().slices().exists())
+            && (slices.members.is_empty() || context.store().slices().codelet().exists())
     };
-    Ok(Slices::slot(context.store()).load()?.filter(holds).zip(profile::known(context)?))
+    Ok(Slices::slot(context.store()).load()?.filter(holds))
 }
 
 /// Fails if a source has changed since the command began. Units that were compiled meanwhile may be of either version, so the
@@ -99,7 +107,10 @@ fn capture(
     slices: &mut Slices,
 ) -> Result<()> {
     slices.units = application.build_for_slices(&slices.plan)?;
-    slices.units.retain(|unit| !unit.facts.regions.is_empty());
+    Sources::slot(context.store()).save(&sources::of(application, &slices.units))?;
+    for unit in &mut slices.units {
+        unit.facts.headers.clear();
+    }
 
     let mut run_for = |planned: &[Planned], activity: &str| {
         let run =
@@ -125,9 +136,8 @@ fn capture(
 
     let mut members = Vec::new();
     for (target, dump) in dumps {
-        let objects: Vec<_> =
-            dump.snapshot.objects().iter().map(|images| (images[0].name.clone(), images[0].span.start.0)).collect();
-        add_symbols(objects.iter().map(|(name, _)| name), slices)?;
+        let objects = dump.snapshot.loaded_files();
+        keep_objects(context, objects.iter().map(|(name, _)| name), slices)?;
         let bytes = dump.snapshot.saved.bytes() + dump.snapshot.absent.bytes();
         slices.members.push(SliceMember {
             region: steps[regions[target]].region,
@@ -140,7 +150,7 @@ fn capture(
         members.push(Member { invocation: Invocation::at(members.len()), weight: 1.0, dump });
     }
     Ok(codelet::write(
-        &context.store().slices(),
+        &context.store().slices().codelet(),
         payloads::LOADER,
         CODELET_NAME,
         Warmup::default(),
@@ -187,12 +197,16 @@ fn pack(run: &Run, blocks: &Blocks, targets: usize, failure: &mut Option<String>
     Ok(dumps)
 }
 
-/// Reads the files while the captured build is still in place.
-fn add_symbols<'a>(names: impl Iterator<Item = &'a Vec<u8>>, slices: &mut Slices) -> Result<()> {
+/// Reads the symbols of the application's own files, and keeps copies, while the captured build is still in place.
+fn keep_objects<'a>(context: &Context, names: impl Iterator<Item = &'a Vec<u8>>, slices: &mut Slices) -> Result<()> {
     for name in names {
         if !slices.symbols.contains_key(name) {
             let path = Path::new(OsStr::from_bytes(name));
-            let found = if objects::was_compiled_by_us(path) { symbols::of_file(path)? } else { Default::default() };
+            let mut found = Default::default();
+            if objects::was_compiled_by_us(path) {
+                found = symbols::of_file(path)?;
+                Carried::new(name, &std::fs::read(path)?)?.save(&context.store().slices().object(name))?;
+            }
             slices.symbols.insert(name.clone(), found);
         }
     }

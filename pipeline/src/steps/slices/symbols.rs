@@ -25,8 +25,12 @@ pub fn of_file(path: &Path) -> Result<ObjectSymbols> {
         // The address of an indirect function's symbol is that of the code which chooses it.
         let is_indirect = symbol.elf_symbol().st_type() == elf::STT_GNU_IFUNC;
         let (Ok(name), Some(origin), false) = (symbol.name(), origin, is_indirect) else { continue };
-        let new =
-            Symbol { offset: symbol.address().wrapping_sub(origin), is_thread_local, is_local: symbol.is_local() };
+        let new = Symbol {
+            offset: symbol.address().wrapping_sub(origin),
+            bytes: symbol.size(),
+            is_thread_local,
+            is_local: symbol.is_local(),
+        };
         // The local symbols come first, so a global one replaces them.
         if symbols.insert(name.into(), new).is_some() {
             ambiguous.insert(name);

@@ -13,5 +13,5 @@ pub use marks::{between_marks, mark};
 pub use predictor::scrub_predictor;
 pub use relocation::{Fixup, SLOT_BYTES, is_call, slot};
 pub use side_stack::on_side_stack;
-pub use steps::{DETOUR_BYTES, HOOK_FRAME_BYTES, HOOK_STATE, LoggedStep, detour, short_jump, slice_thunk, step_hook};
+pub use steps::{DETOUR_BYTES, HOOK_STATE, LoggedStep, SAVED_REGISTERS, detour, short_jump, slice_thunk, step_hook};
 pub use tiles::allow_optional_registers;

@@ -1,7 +1,7 @@
 //! The hook through which a slice's steps go in a replay, and the jumps by which old functions lead to new ones.
 
 use cere_dumps_format::plan::Switch;
-use cere_dumps_format::slice::ROOM_FOR_JUMP;
+use cere_dumps_format::slice::{ARGUMENT_WORDS, ROOM_FOR_JUMP};
 use cere_process::{Addr, PAGE, clear_registers, read_clock};
 use std::arch::naked_asm;
 use std::mem::offset_of;
@@ -21,6 +21,9 @@ pub struct HookState {
     pub step_stack: AtomicU64,
     /// The cycles that the loader's answers to system calls have added so far.
     pub delay: AtomicI64,
+    /// A table with [`ARGUMENT_WORDS`] words for each region, which get the arguments of its last step. While this is zero,
+    /// they are not kept.
+    pub arguments: AtomicU64,
     /// The hook's frame for the present step, or for the last one.
     pub frame: AtomicU64,
     thunk: AtomicU64,
@@ -38,8 +41,9 @@ pub struct LoggedStep {
     pub cycles: i64,
 }
 
-/// The size of the hook's frame. It is that of the capture library's, since a slice starts in one of those.
-pub const HOOK_FRAME_BYTES: u64 = 96;
+/// The offset of the caller's registers in the hook's frame. The frame is that of the capture library's, since a slice starts in
+/// one of those.
+pub const SAVED_REGISTERS: u64 = 40;
 
 /// Stands in for the capture library's hook, and takes the same arguments: a switch, a region's arguments and its thunk.
 #[unsafe(naked)]
@@ -85,6 +89,22 @@ unsafe extern "C" fn enter_slice() {
 unsafe extern "C" fn run_step() {
     naked_asm!(
         "mov [rip + {state} + {frame}], rsp",
+        // Keep the arguments, as far as they lie on one page. The dump may lack the next.
+        "mov rdi, [rip + {state} + {arguments}]",
+        "test rdi, rdi",
+        "jz 5f",
+        "mov rax, [rsp]",
+        "imul rax, [rax + {index}], 8 * {argument_words}",
+        "add rdi, rax",
+        "mov rsi, [rsp + 8]",
+        "mov ecx, esi",
+        "or ecx, -{page}",
+        "neg ecx",
+        "mov eax, 8 * {argument_words}",
+        "cmp ecx, eax",
+        "cmova ecx, eax",
+        "rep movsb",
+        "5:",
         // Look for a thunk to call in place of the application's.
         "mov rdx, [rsp + 16]",
         "mov rax, [rip + {state} + {thunks}]",
@@ -136,6 +156,8 @@ unsafe extern "C" fn run_step() {
         "ret",
         state = sym HOOK_STATE,
         frame = const offset_of!(HookState, frame),
+        arguments = const offset_of!(HookState, arguments),
+        argument_words = const ARGUMENT_WORDS,
         thunks = const offset_of!(HookState, thunks),
         thunk = const offset_of!(HookState, thunk),
         step_stack = const offset_of!(HookState, step_stack),

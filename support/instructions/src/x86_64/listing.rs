@@ -4,6 +4,7 @@ use super::price::price;
 use crate::cost::{Class, Cost};
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, Instruction, InstructionInfoFactory, Mnemonic,
+    OpKind,
 };
 
 /// Says where a function goes on after an instruction.
@@ -48,6 +49,33 @@ pub fn list(code: &[u8], address: u64) -> Vec<Listed> {
         });
     }
     listing
+}
+
+/// Returns each stretch of `code` that ends in a jump back to its own start.
+pub fn backward_jumps(code: &[u8], address: u64) -> Vec<std::ops::Range<u64>> {
+    let instructions = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
+    let jumps = instructions.filter(|one| matches!(flow(one), Flow::Conditional | Flow::Jump));
+    let backward = jumps.filter(|jump| (address..=jump.ip()).contains(&jump.near_branch_target()));
+    backward.map(|jump| jump.near_branch_target()..jump.next_ip()).collect()
+}
+
+/// Returns the width of the widest vectors that `code` computes with or stores, or `None` if it is scalar. Scalar code also copies,
+/// clears and masks whole registers, so that does not count.
+pub fn vector_bits(code: &[u8]) -> Option<u32> {
+    let width = |instruction: Instruction| {
+        let name = format!("{:?}", instruction.mnemonic()).to_lowercase();
+        let name = name.strip_prefix('v').unwrap_or(&name);
+        let is_packed =
+            name.starts_with('p') || name.starts_with("movdq") || name.ends_with("ps") || name.ends_with("pd");
+        let is_store = instruction.op0_kind() == OpKind::Memory && instruction.memory_size().size() >= 16;
+        let only_moves_bits =
+            ["mov", "xor", "pxor", "and", "or", "unpck", "shuf", "blend"].iter().any(|start| name.starts_with(start));
+        let registers = (0..instruction.op_count()).map(|operand| instruction.op_register(operand));
+        let bits =
+            registers.filter(|register| register.is_vector_register()).map(|register| 8 * register.size() as u32);
+        bits.max().filter(|_| is_packed && (is_store || !only_moves_bits))
+    };
+    Decoder::new(64, code, DecoderOptions::NONE).into_iter().filter_map(width).max()
 }
 
 fn text_without_addresses(mut instruction: Instruction, has_target: bool, formatter: &mut GasFormatter) -> String {
@@ -97,6 +125,15 @@ fn kind(cost: &Cost) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_loop_s_vectors_are_those_that_it_computes_with() {
+        let scalar = [0x0f, 0x57, 0xc0, 0x66, 0x0f, 0x28, 0xc8, 0xf2, 0x0f, 0x58, 0xc1]; // xorps, movapd, addsd
+        let packed = [0xc5, 0xfd, 0x58, 0xc1, 0x75, 0xfa]; // vaddpd on 256 bits, and a jump back to it
+        let both = [&scalar[..], &packed].concat();
+        assert_eq!([vector_bits(&scalar), vector_bits(&both)], [None, Some(256)]);
+        assert_eq!(backward_jumps(&both, 100), Vec::from_iter(Some(111..117)));
+    }
 
     #[test]
     fn instructions_are_told_apart_by_class_width_and_memory() {

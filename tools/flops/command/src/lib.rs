@@ -11,7 +11,7 @@ mod program;
 mod region;
 
 pub use arguments::Arguments;
-pub use region::CountInIr;
+pub use region::{CountInIr, count_for_roofline};
 
 use anyhow::{Result, ensure};
 use cere_console::{log, table};

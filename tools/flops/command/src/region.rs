@@ -25,13 +25,24 @@ pub fn count(
         output::check_writable(path)?;
     }
     let codelet = WeightedCodelet::open(name, Options { max_dump_bytes: arguments.max_dump_bytes, ..options })?;
+    let document = measure(&codelet, count_in_ir)?;
+    output::publish(&document, arguments.output.as_deref(), arguments.breakdown, json)?;
+    report_figures::region_flops(&codelet.context, codelet.region, &document)
+}
+
+/// Counts a region only to give it its place under the roofline.
+pub fn count_for_roofline(codelet: &WeightedCodelet) -> Result<()> {
+    report_figures::region_flops(&codelet.context, codelet.region, &measure(codelet, None)?)
+}
+
+fn measure(codelet: &WeightedCodelet, count_in_ir: Option<CountInIr>) -> Result<Document> {
     // The timed replay comes first, because it verifies the codelet in its sandbox. The counted replays do without that.
-    let seconds = verify_and_time(&codelet)?;
-    let mut report = count_on_machine(&codelet)?;
+    let seconds = verify_and_time(codelet)?;
+    let mut report = count_on_machine(codelet)?;
 
     let mut ir_flops = None;
     if let Some(count_in_ir) = count_in_ir {
-        match count_in_ir(&codelet) {
+        match count_in_ir(codelet) {
             Ok(flops) => ir_flops = Some(flops),
             Err(error) => report.warnings.push(format!("there is no count in the IR. {error:#}")),
         }
@@ -46,9 +57,7 @@ pub fn count(
         seconds,
         gflops: report.sum.flops() as f64 / seconds / 1e9,
     };
-    let document = Document { region: Some(figures), ..Document::of(report) };
-    output::publish(&document, arguments.output.as_deref(), arguments.breakdown, json)?;
-    report_figures::region_flops(&codelet.context, codelet.region, &document)
+    Ok(Document { region: Some(figures), ..Document::of(report) })
 }
 
 /// Returns the seconds that all of the region's invocations take, weighted as their counts are.

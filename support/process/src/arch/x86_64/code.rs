@@ -21,6 +21,15 @@ macro_rules! clear_registers {
 
 /// The instruction that returns from a function.
 pub const RETURN: [u8; 1] = [0xc3];
+/// The instruction that raises `SIGTRAP`.
+pub const BREAKPOINT: [u8; 1] = [0xcc];
+
+/// Stops in the debugger that is attached to this process. Without one, the process gets `SIGTRAP`.
+pub fn stop_in_debugger() {
+    // SAFETY: The instruction changes no register and no memory.
+    unsafe { asm!("int3") };
+}
+
 /// The instruction that makes a system call.
 pub const SYSTEM_CALL: [u8; 2] = [0x0f, 0x05];
 

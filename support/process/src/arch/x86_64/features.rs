@@ -79,6 +79,10 @@ impl Features {
         Self(bits)
     }
 
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        self.beyond(Self(0))
+    }
+
     /// Returns the names of the extensions that `other` lacks.
     pub fn beyond(self, other: Self) -> impl Iterator<Item = &'static str> {
         let extra = self.0 & !other.0;

@@ -12,7 +12,9 @@ mod thread;
 pub use cache::{CACHE_LINE, core_cache_bytes, finish_evictions};
 pub(crate) use cache::{evict_lines, load_lines};
 pub use clock::{clock, crowding};
-pub use code::{DIRECT_CALL_BYTES, Jump, RETURN, SYSTEM_CALL, direct_call_target, jump_to, own_object};
+pub use code::{
+    BREAKPOINT, DIRECT_CALL_BYTES, Jump, RETURN, SYSTEM_CALL, direct_call_target, jump_to, own_object, stop_in_debugger,
+};
 pub use features::Features;
 pub use float::{FloatControl, Rounding};
 pub use registers::{Context, Registers};

@@ -1,6 +1,6 @@
 //! A thread's registers: as a signal handler finds them, and as a dump stores them.
 
-use super::code::SYSTEM_CALL;
+use super::code::{BREAKPOINT, SYSTEM_CALL};
 use super::system_call::signal_return;
 use crate::{Addr, Span};
 use alloc::vec::Vec;
@@ -50,6 +50,16 @@ impl Context {
     /// Has the trapped call made again when the handler returns. The same promise covers this.
     pub fn repeat_call(&mut self) {
         self.0.uc_mcontext.gregs[libc::REG_RIP as usize] -= SYSTEM_CALL.len() as i64;
+    }
+
+    /// Returns the address of the breakpoint that has just raised its signal, if one has.
+    pub fn breakpoint(&self) -> Addr {
+        self.instruction() - BREAKPOINT.len() as u64
+    }
+
+    /// Goes on at that address, where the handler must have put the instruction back.
+    pub fn resume_at_breakpoint(&mut self) {
+        self.0.uc_mcontext.gregs[libc::REG_RIP as usize] = self.breakpoint().0 as i64;
     }
 
     /// Returns the signals that the interrupted code had blocked.

@@ -1,0 +1,100 @@
+//! What the wrapper and the plugin report of a unit in a build for [slices](crate::slice), so that it can be compiled again.
+
+use crate::RegionId;
+use crate::region::Kind;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+
+/// In this variable, the wrapper gives the plugin the [`Command::key`] of the compiler's call, in decimal.
+pub const COMMAND_KEY: &str = "CERE_COMMAND_KEY";
+/// clang adds each header that it reads to the file that this variable names. The plugin empties it after each unit.
+pub const HEADER_LIST: &str = "CC_PRINT_HEADERS_FILE";
+/// clang's name for the function that gives a C++ variable its first value starts with this.
+pub const INITIALISER: &str = "__cxx_global_var_init";
+
+/// Returns the name of the file in which the plugin leaves a captured unit as the front end made it.
+pub fn bitcode_file(unit: u64) -> String {
+    format!("{unit:016x}.bc")
+}
+
+pub fn facts_file(unit: u64) -> String {
+    format!("{unit:016x}.facts")
+}
+
+/// One call of a compiler in the captured build. The wrapper leaves it in a file that ends in `.command`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Command {
+    pub key: u64,
+    /// The name of the wrapper whose compiler it is.
+    pub wrapper: String,
+    pub folder: OsString,
+    pub arguments: Vec<OsString>,
+}
+crate::record!(Command, b"CERECMND", "compiler's command");
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UnitFacts {
+    pub key: u64,
+    /// The key of its command.
+    pub command: u64,
+    pub typed_path: String,
+    /// The headers that a captured unit of C or C++ has included, as the compiler spelt them.
+    pub headers: BTreeSet<String>,
+    /// The hot regions that it holds, each with a hash of which lines of source its function and that one's callees consist of.
+    pub regions: BTreeMap<RegionId, u64>,
+    /// A hash of the size and the first value of each variable that other units can name, or that holds state.
+    pub variables: BTreeMap<String, u64>,
+    /// A hot function that is weak. It cannot be replaced, because the linker may have taken another unit's in its place.
+    pub weak_function: Option<String>,
+    /// A replacement lacks those of the captured unit's steps that it has no fitting code for.
+    pub steps: Vec<StepFacts>,
+    /// The hashes of the functions' names, by which a replacement tells which of its own are new. Only a unit with steps has them.
+    pub function_names: BTreeSet<u64>,
+    /// Only a replacement that is to be described has these.
+    pub functions: BTreeMap<String, FunctionFacts>,
+    /// It also has a hash of the first value of each variable and table, even of those that the compiler may fold into code.
+    pub first_values: BTreeMap<String, u64>,
+}
+crate::record!(UnitFacts, b"CEREFACT", "description of a unit");
+
+/// A region whose invocations are steps. An edit moves its lines, so a replacement finds it by these facts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepFacts {
+    pub region: RegionId,
+    pub function: String,
+    pub kind: Kind,
+    /// How many of the function's regions lie around it.
+    pub depth: usize,
+    /// Its position among the function's regions of that kind and depth, and how many those are.
+    pub position: (usize, usize),
+    pub function_line: u32,
+    pub lines: (u32, u32),
+    /// What the captured code hands to a step, and then what it takes back.
+    pub frame: Vec<FrameField>,
+    /// Whether a replacement has taken the likeliest of several regions for it.
+    pub is_guess: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FrameField {
+    /// This is the same for a value that two versions of the source compute in the same way.
+    pub identity: u64,
+    pub offset: u64,
+    /// The variable that it is, and whether it is rather that one's address.
+    pub variable: Option<(String, bool)>,
+}
+
+/// A function as the front end made it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FunctionFacts {
+    /// This hash leaves out messages and the numbers of lines, which change when the function is only moved.
+    pub code: u64,
+    pub code_and_messages: u64,
+    pub file: String,
+    pub lines: BTreeSet<u32>,
+    /// Whether it only works out an integer or an address, as a function does that says where an element is kept.
+    pub is_accessor: bool,
+    /// Each function that it calls or takes the address of, with the line.
+    pub uses: BTreeSet<(String, u32)>,
+}

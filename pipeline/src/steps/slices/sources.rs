@@ -1,0 +1,69 @@
+//! Notes the files of the build for slices, and which units each is a part of.
+
+use crate::application::Application;
+use crate::records::{SliceUnit, SourceFile, Sources};
+use crate::system::files::is_of_system;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+/// A build may ask git for a version, and what git reads changes with every commit.
+fn is_tracked(path: &Path) -> bool {
+    !is_of_system(path) && !path.iter().any(|name| name == ".git")
+}
+
+/// flang does not list what it includes. So a Fortran file is taken to include each input that it names in such a line.
+fn fortran_includes(source: PathBuf, inputs: &BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
+    let mut included = BTreeSet::new();
+    let mut unread = vec![source];
+    while let Some(file) = unread.pop() {
+        let text = String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).to_lowercase();
+        for line in text.lines().filter(|line| line.contains("include")) {
+            let is_named = |input: &&PathBuf| {
+                input.file_name().is_some_and(|name| line.contains(&name.to_string_lossy().to_lowercase()))
+            };
+            unread.extend(inputs.iter().filter(is_named).filter(|&input| included.insert(input.clone())).cloned());
+        }
+    }
+    included
+}
+
+/// The build must still be in place.
+pub fn of(application: &Application, units: &[SliceUnit]) -> Sources {
+    let project = &application.context().project;
+    let survey = application.survey();
+    let inputs: BTreeSet<_> =
+        survey.inputs.paths().flat_map(Path::canonicalize).filter(|path| is_tracked(path)).collect();
+    let mut units_of: BTreeMap<_, _> = inputs.iter().map(|path| (path.clone(), BTreeSet::new())).collect();
+    for unit in units {
+        let mut parts = vec![unit.source()];
+        parts.extend(unit.facts.headers.iter().map(|header| Path::new(&unit.command.folder).join(header)));
+        if unit.call().has_fortran() {
+            parts.extend(fortran_includes(unit.source(), &inputs));
+        }
+        for part in parts
+            .iter()
+            .filter(|path| is_tracked(path))
+            .flat_map(|path| path.canonicalize())
+            .filter(|path| is_tracked(path))
+        {
+            units_of.entry(part).or_default().insert(unit.facts.key);
+        }
+    }
+
+    let mut sources =
+        Sources { build_cmd: project.config.build_cmd.clone(), files: BTreeMap::new(), modules: BTreeMap::new() };
+    for (path, units) in units_of {
+        let Ok(bytes) = std::fs::read(&path) else { continue };
+        let file = SourceFile {
+            content: SourceFile::hash_of_content(&bytes, &project.folder),
+            lines: if units.is_empty() { Vec::new() } else { SourceFile::hashes_of_lines(&bytes) },
+            units,
+            is_generated: survey.has_made(&path),
+        };
+        sources.files.insert(path.into(), file);
+    }
+    for path in application.built_files().filter(|path| path.extension().is_some_and(|extension| extension == "mod")) {
+        sources.modules.extend(path.file_name().map(Into::into).zip(std::fs::read(path).ok()));
+    }
+    sources
+}

@@ -1,0 +1,3 @@
+#include "model.h"
+
+double weigh(double value) { return value / 3; }

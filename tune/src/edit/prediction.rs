@@ -1,0 +1,106 @@
+//! Turns the times of an edit into the application's speed-up, and into the verdict of `--max-slowdown`.
+
+use super::Settings;
+use super::functions::ChangedFunctions;
+use super::outcome::{Outcome, RegionSpeedup};
+use crate::forecast::bench::SliceBench;
+use crate::forecast::timing::Timed;
+use crate::rounded;
+use anyhow::{Result, ensure};
+use cere_cluster::slice_steps::{LEAST_SEEN, step_position};
+use cere_dumps_format::RegionId;
+use cere_pipeline::records::Slices;
+use cere_search::from_slices::{self, SliceTimes};
+use std::collections::BTreeSet;
+
+/// While the interval holds the limit of `--max-slowdown`, an edit gets further rounds of pairs, up to this many in all.
+const MAX_ROUNDS: u32 = 6;
+/// Changed code that no slice shows is passed over while it takes less than this share of the run.
+const NOTABLE_SHARE: f64 = 0.05;
+
+/// Returns the positions of the slices whose steps hold the region that `text` names, or lie inside it.
+pub fn chosen_slices(slices: &Slices, text: Option<&str>) -> Result<Vec<usize>> {
+    let all = 0..slices.members.len();
+    let Some(text) = text else { return Ok(all.collect()) };
+    let region = slices.catalogue.find(text, &slices.plan.steps)?;
+    let stacks = slices.stacks.iter().filter(|stack| stack.regions.contains(&region));
+    let step_of = |stack: &cere_cluster::hot::Stack| {
+        Some(stack.regions[step_position(stack, |one| slices.plan.steps.contains(&one))?])
+    };
+    let steps: BTreeSet<_> = stacks.filter_map(step_of).collect();
+    let chosen: Vec<_> = all.filter(|&position| steps.contains(&slices.members[position].region)).collect();
+    ensure!(!chosen.is_empty(), "no slice runs {}", slices.label(region));
+    Ok(chosen)
+}
+
+fn least_speedup(max_slowdown: f64) -> f64 {
+    1.0 / (1.0 + max_slowdown / 100.0)
+}
+
+pub fn wants_more(times: &[SliceTimes], rounds: u32, max_slowdown: Option<f64>) -> bool {
+    let Some(limit) = max_slowdown.map(least_speedup) else { return false };
+    let [low, high] = from_slices::mean_speedup(times).interval();
+    // One round is too little to fail an edit on, unless it is slower by twice the limit.
+    let is_surely_slower = high < if rounds == 1 { limit * limit } else { limit };
+    rounds < MAX_ROUNDS && low < limit && !is_surely_slower
+}
+
+/// Says so if most of the time in the changed functions lies outside the timed slices.
+fn why_unseen(bench: &SliceBench, timed: &Timed, functions: &ChangedFunctions, has_all_slices: bool) -> Option<String> {
+    if let Some(lost) = &timed.lost
+        && (timed.times.is_empty() || 1.0 - timed.unseen() < LEAST_SEEN)
+    {
+        return Some(format!("it allocates differently, and when it was timed {}", bench.describe(lost)));
+    }
+    let slices = &bench.run.slices;
+    let is_changed =
+        |region: &RegionId| functions.all.iter().any(|one| one.symbol == slices.catalogue[*region].site.place.function);
+    let is_timed = |step: RegionId| timed.times.iter().any(|slice| slice.region == step.0);
+    let mut seen = 0.0;
+    let mut unseen = 0.0;
+    for stack in slices.stacks.iter().filter(|stack| stack.regions.last().is_some_and(is_changed)) {
+        let step =
+            step_position(stack, |region| slices.plan.steps.contains(&region)).map(|position| stack.regions[position]);
+        if step.is_some_and(is_timed) { seen += stack.share } else { unseen += stack.share }
+    }
+    (has_all_slices && unseen > NOTABLE_SHARE.max(seen))
+        .then(|| format!("the changed functions spend {:.0}% of the run where no slice shows them", 100.0 * unseen))
+}
+
+pub fn add(
+    bench: &SliceBench,
+    timed: &Timed,
+    functions: &ChangedFunctions,
+    settings: &Settings,
+    outcome: &mut Outcome,
+) {
+    let slices = &bench.run.slices;
+    for of_region in timed.times.chunk_by(|one, next| one.region == next.region) {
+        let region = RegionId(of_region[0].region);
+        let share: f64 = of_region.iter().map(|slice| slice.share).sum();
+        let alone = |slice: &SliceTimes| SliceTimes {
+            share: slice.share / share.max(f64::MIN_POSITIVE),
+            series: slice.series.clone(),
+            ..*slice
+        };
+        let speedup = from_slices::speedup(&of_region.iter().map(alone).collect::<Vec<_>>());
+        outcome.regions.push(RegionSpeedup {
+            name: slices.catalogue[region].name.clone(),
+            label: slices.label(region),
+            coverage: rounded(100.0 * share),
+            speedup: rounded(speedup.value()),
+            interval: speedup.interval().map(rounded),
+        });
+    }
+    outcome.regions.sort_by(|one, other| other.coverage.total_cmp(&one.coverage));
+
+    outcome.reason = why_unseen(bench, timed, functions, settings.region.is_none());
+    if outcome.reason.is_none() {
+        let speedup = from_slices::speedup(&timed.times);
+        outcome.predicted_speedup = Some(rounded(speedup.value()));
+        outcome.interval = Some(speedup.interval().map(rounded));
+        outcome.unseen = Some(rounded(100.0 * timed.unseen()));
+        let [_, highest] = from_slices::mean_speedup(&timed.times).interval();
+        outcome.too_slow = settings.max_slowdown.is_some_and(|percent| highest < least_speedup(percent));
+    }
+}

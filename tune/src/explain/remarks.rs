@@ -1,0 +1,118 @@
+//! What the compiler says of each line: which loops it has vectorised, why it has left the others, and which calls stay calls.
+
+use crate::compile::{Compiler, UnitJob, UnitSource, compilers_at_once};
+use crate::side_by_side;
+use cere_dumps_format::RegionId;
+use cere_dumps_format::plan::Role;
+use cere_pipeline::records::{SliceUnit, Slices};
+use cere_pipeline::store::SliceFiles;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::Path;
+
+const FLAGS: [&str; 3] =
+    ["-Rpass=loop-vectorize", "-Rpass-missed=loop-vectorize|^inline$", "-Rpass-analysis=loop-vectorize"];
+/// This only announces the remark that gives the reason.
+const WITHOUT_REASON: &str = "loop not vectorized";
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Remark {
+    is_on_inlining: bool,
+    text: String,
+}
+
+/// The compilers spell a file's path in several ways, so a line is known by the file's name alone.
+type Place = (OsString, u32);
+
+/// clang puts the word "remark" before the place when it compiles bitcode, and flang puts it after.
+fn parse(line: &str) -> Option<(Place, Remark)> {
+    let (message, option) = line.rsplit_once(" [-Rpass")?;
+    let message = message.replacen("remark: ", "", 1);
+    let (place, text) = message.split_once(": ")?;
+    let [_column, line, file] = place.rsplitn(3, ':').collect::<Vec<_>>()[..] else { return None };
+    let mut words: Vec<_> = text.split('\'').map(String::from).collect();
+    for symbol in words.iter_mut().skip(1).step_by(2) {
+        *symbol = cere_symbols::short_name(symbol);
+    }
+    let remark = Remark { is_on_inlining: option.contains("=inline"), text: words.join("'") };
+    Some(((Path::new(file).file_name()?.into(), line.parse().ok()?), remark))
+}
+
+pub struct Remarks<'a> {
+    slices: &'a Slices,
+    files: SliceFiles,
+    compiler: &'a Compiler,
+    compiled_units: BTreeSet<u64>,
+    all: BTreeMap<Place, BTreeSet<Remark>>,
+}
+
+impl<'a> Remarks<'a> {
+    pub fn new(slices: &'a Slices, files: SliceFiles, compiler: &'a Compiler) -> Self {
+        Self { slices, files, compiler, compiled_units: BTreeSet::new(), all: BTreeMap::new() }
+    }
+
+    /// Gathers the remarks on a unit for each of the `regions`. Returns why some are missing.
+    pub fn compile_units_of(&mut self, regions: &BTreeSet<RegionId>) -> Vec<String> {
+        let slices = self.slices;
+        if slices.units.is_empty() {
+            return vec![format!(
+                "The compiler's remarks are missing, since {}.",
+                slices.failure.as_deref().unwrap_or("there are no slices")
+            )];
+        }
+        let holder = |region| slices.units.iter().find(|unit| unit.facts.regions.contains_key(region));
+        let units: Vec<_> =
+            regions.iter().filter_map(holder).filter(|unit| self.compiled_units.insert(unit.facts.key)).collect();
+        let flags = FLAGS.map(String::from);
+        let job = |unit| UnitJob {
+            slices,
+            unit,
+            source: UnitSource::Saved(&self.files),
+            role: &Role::Replacement,
+            flags: &flags,
+        };
+        let compile = |unit: &'a SliceUnit| (unit, self.compiler.messages(&job(unit)));
+
+        let mut notes = Vec::new();
+        for (unit, messages) in side_by_side::map(units, compilers_at_once(), compile) {
+            match messages {
+                Ok(messages) => {
+                    for (place, remark) in messages.lines().filter_map(parse) {
+                        self.all.entry(place).or_default().insert(remark);
+                    }
+                }
+                Err(error) => {
+                    notes.push(format!("The compiler's remarks on {} are missing: {error:#}.", unit.facts.typed_path))
+                }
+            }
+        }
+        notes
+    }
+
+    /// A call that stays a call matters only on a line that `is_hot`.
+    pub fn on(&self, path: &Path, line: u32, is_hot: bool) -> Vec<String> {
+        let all = path.file_name().and_then(|name| self.all.get(&(name.into(), line))).into_iter().flatten();
+        let mut texts: Vec<_> =
+            all.filter(|remark| is_hot || !remark.is_on_inlining).map(|remark| remark.text.clone()).collect();
+        if texts.len() > 1 {
+            texts.retain(|text| text != WITHOUT_REASON);
+        }
+        texts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_compilers_remarks_are_read_with_their_symbols_demangled() {
+        let (place, remark) =
+            parse("tmp/m.f90:11:3: remark: loop not vectorized: unsafe [-Rpass-analysis=loop-vectorize]").unwrap();
+        assert_eq!((place, remark.text.as_str()), (("m.f90".into(), 11), "loop not vectorized: unsafe"));
+        let (place, remark) =
+            parse("remark: a.cpp:7:1: '_Z1fi' not inlined into 'main' [-Rpass-missed=inline]").unwrap();
+        assert_eq!((place.1, remark), (7, Remark { is_on_inlining: true, text: "'f' not inlined into 'main'".into() }));
+        assert_eq!(parse("    7 | for (;;)"), None);
+    }
+}

@@ -1,0 +1,201 @@
+//! The workers of all slices. They verify side by side, and time one after the other.
+
+use super::prediction::SliceSpeedup;
+use super::sliced_run::SlicedRun;
+use super::verification::{Allocations, Verification};
+use super::worker::{SliceWorker, how};
+use crate::compile::CompiledUnit;
+use crate::local::ALIGNMENTS;
+use crate::{rounded, side_by_side, usable_cores};
+use anyhow::Result;
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::region::digest;
+use cere_dumps_format::{Cycles, RegionId};
+use cere_replay_protocol::{Comparison, Fault, Finding, Order, Sampling, Series};
+use cere_search::from_slices::{self, SliceTimes};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+/// The baseline is the captured source under the captured flags. If its time is surely this far from the captured code's, it has not
+/// taken that code's place properly.
+const MAX_BASELINE_RATIO: f64 = 1.3;
+const BASELINE: &str = "the program that was compiled again with no change";
+
+pub fn code_of(units: &[CompiledUnit]) -> u64 {
+    digest(&units.iter().flat_map(|unit| unit.code().to_le_bytes()).collect::<Vec<_>>())
+}
+
+/// What a baseline has shown when it was held against the captured code, in its results and in its time.
+#[derive(Serialize, Deserialize)]
+pub struct BaselineCheck {
+    /// For each slice, why it cannot serve with that baseline, if it cannot.
+    objections: Vec<Option<String>>,
+    /// The baseline's time over the captured code's, if that is too far from 1.
+    wrong_ratio: Option<f64>,
+}
+cere_dumps_format::record!(BaselineCheck, b"CEREBCHK", "check of a baseline");
+
+impl BaselineCheck {
+    pub fn usable(&self) -> Vec<usize> {
+        (0..self.objections.len()).filter(|&position| self.objections[position].is_none()).collect()
+    }
+
+    pub fn why_untimeable(&self) -> Option<String> {
+        Some(format!("{BASELINE} takes {:.2} times as long as the captured one", self.wrong_ratio?))
+    }
+
+    pub fn first_objection(&self) -> Option<String> {
+        Some(format!("on a slice, {BASELINE} {}", self.objections.iter().flatten().next()?))
+    }
+}
+
+/// A slice on which units have failed.
+pub struct Failure {
+    pub position: usize,
+    pub fault: Fault,
+}
+
+/// The slices that are to be timed, by their positions.
+pub type Passed = BTreeMap<usize, Allocations>;
+
+pub struct SliceBench<'a> {
+    pub run: &'a SlicedRun,
+    workers: Vec<SliceWorker<'a>>,
+}
+
+impl<'a> SliceBench<'a> {
+    pub fn new(run: &'a SlicedRun) -> Self {
+        Self { run, workers: SliceWorker::all(run) }
+    }
+
+    fn side_by_side<R: Send>(&mut self, positions: &[usize], work: impl Fn(&mut SliceWorker) -> R + Sync) -> Vec<R> {
+        let fit_in_memory = self.workers.iter().all(SliceWorker::may_stay);
+        let width = if fit_in_memory { usable_cores() / self.run.most_threads() } else { 1 };
+        side_by_side::map(self.workers.iter_mut().filter(|worker| positions.contains(&worker.position)), width, work)
+    }
+
+    /// Starts the workers, which would otherwise wait for their first orders.
+    pub fn start(&mut self, positions: &[usize]) {
+        self.side_by_side(positions, |worker| worker.may_stay() && worker.start().is_ok());
+    }
+
+    pub fn describe(&self, Failure { position, fault }: &Failure) -> String {
+        let slices = &self.run.slices;
+        format!("on a slice that starts in {} it {}", slices.label(slices.members[*position].region), how(fault))
+    }
+
+    /// A check that has found no fault is kept, since it holds for every later change to the same units.
+    pub fn check_baseline(&mut self, baseline: &[CompiledUnit]) -> Result<BaselineCheck> {
+        let path = self.run.kept_file(&format!("baseline {}", code_of(baseline)));
+        if let Some(known) = BaselineCheck::load(&path).ok().filter(|_| self.run.reuses_forecasts) {
+            return Ok(known);
+        }
+        let verification = Verification::new(baseline, baseline);
+        let objections = self.side_by_side(&Vec::from_iter(0..self.workers.len()), |worker| {
+            if !worker.run.slices.units.iter().any(|unit| worker.process().holds(unit.facts.key)) {
+                return Some("cannot be found in the captured one, which may be stripped of its symbols".into());
+            }
+            let objection = verification.as_captured(worker).err().map(|fault| how(&fault));
+            worker.rest();
+            objection
+        });
+        let mut check = BaselineCheck { objections, wrong_ratio: None };
+
+        let passed = check.usable().into_iter().map(|position| (position, Allocations::AsCaptured)).collect();
+        let sampling = Sampling { offsets: ALIGNMENTS[..2].into(), least_pairs: 1, time: Duration::ZERO };
+        let times: Vec<_> = self.time_each([&[], baseline], &passed, &sampling).into_values().flatten().collect();
+        if !times.is_empty() {
+            let speedup = from_slices::speedup(&times);
+            let is_surely_too_far = speedup.centre.abs() - speedup.spread > MAX_BASELINE_RATIO.ln();
+            check.wrong_ratio = is_surely_too_far.then(|| 1.0 / speedup.value());
+        }
+        if check.wrong_ratio.is_none() && check.first_objection().is_none() {
+            check.save(&path)?;
+        }
+        Ok(check)
+    }
+
+    /// Stops at the first slice that fails.
+    pub fn verify(&mut self, positions: &[usize], verification: &Verification) -> Result<Passed, Failure> {
+        let has_failed = AtomicBool::new(false);
+        let outcomes = self.side_by_side(positions, |worker| {
+            let position = worker.position;
+            let outcome = (!has_failed.load(Relaxed)).then(|| verification.on(worker))?;
+            has_failed.fetch_or(outcome.is_err(), Relaxed);
+            Some(outcome.map(|allocations| (position, allocations)).map_err(|fault| Failure { position, fault }))
+        });
+        outcomes.into_iter().flatten().collect()
+    }
+
+    /// Takes this many pairs at each alignment, on each slice.
+    pub fn time(
+        &mut self,
+        sides: [&[CompiledUnit]; 2],
+        passed: &Passed,
+        pairs: u64,
+    ) -> BTreeMap<usize, Result<SliceTimes, Fault>> {
+        self.time_each(
+            sides,
+            passed,
+            &Sampling { offsets: ALIGNMENTS.into(), least_pairs: pairs, time: Duration::ZERO },
+        )
+    }
+
+    fn time_each(
+        &mut self,
+        sides: [&[CompiledUnit]; 2],
+        passed: &Passed,
+        sampling: &Sampling,
+    ) -> BTreeMap<usize, Result<SliceTimes, Fault>> {
+        let mut all = BTreeMap::new();
+        for (&position, &allocations) in passed {
+            let worker = &mut self.workers[position];
+            let member = worker.member();
+            let times = |series| SliceTimes {
+                region: member.region.0,
+                share: member.share,
+                share_error: member.share_error,
+                series,
+            };
+            all.insert(position, series_of(worker, sides, allocations, sampling).map(times));
+        }
+        all
+    }
+
+    pub fn speedups(&self, times: &[SliceTimes]) -> Vec<SliceSpeedup> {
+        let describe = |slice: &SliceTimes| SliceSpeedup {
+            region: self.run.slices.catalogue[RegionId(slice.region)].name.clone(),
+            coverage: rounded(100.0 * slice.share),
+            speedup: rounded(slice.speedup()),
+        };
+        times.iter().map(describe).collect()
+    }
+}
+
+fn series_of(
+    worker: &mut SliceWorker,
+    sides: [&[CompiledUnit]; 2],
+    allocations: Allocations,
+    sampling: &Sampling,
+) -> Result<Vec<Series>, Fault> {
+    let [baseline, variant] = sides.map(|units| worker.process().bind(units));
+    if variant.is_empty() {
+        // The slice is of a program that has none of these units.
+        return Ok(vec![vec![(Cycles(1), Cycles(1)); sampling.least_pairs as usize]; sampling.offsets.len()]);
+    }
+    let allocates_differently = allocations == Allocations::Different;
+    let runs = 2 * sampling.least_pairs as u32 * sampling.offsets.len() as u32;
+    let comparison = Comparison { baseline, variant, allocates_differently, sampling: sampling.clone() };
+    let answer = worker.order(&Order::Compare(comparison), runs);
+    if allocates_differently {
+        worker.stop()
+    } else {
+        worker.rest()
+    }
+    match answer? {
+        Finding::Passed(series) => Ok(series),
+        _ => Err(Fault::Failed("it answered out of turn".into())),
+    }
+}

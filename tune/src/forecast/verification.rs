@@ -1,0 +1,167 @@
+//! Finds out whether recompiled units leave on a slice what the captured code does.
+//!
+//! The first check is the plain one: the same bytes at the same addresses. If that fails, the units may only have allocated
+//! differently, so both sides run again on a new heap. That second check has the last word. A slice with threads is checked on
+//! one thread first, which leaves nothing to chance, and then with its team, which shows a race.
+
+use super::binding::shared_names;
+use super::sliced_run::SlicedRun;
+use super::worker::SliceWorker;
+use crate::compile::CompiledUnit;
+use crate::variables;
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::extras::Carried;
+use cere_dumps_format::slice::ARGUMENT_WORDS;
+use cere_dumps_format::unit::FrameField;
+use cere_pipeline::records::SliceMember;
+use cere_replay_protocol::{Check, Conditions, Fault, Finding, Leniency, Order};
+use cere_variables::{Place, Variable, Variables};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+
+/// A team's result counts against the units only if the baseline's is steady for this many runs.
+const STEADY_RUNS: usize = 3;
+
+/// A place in a unit's object: the unit's key, the index of a section, and an offset.
+pub type CodePlace = (u64, u32, u32);
+
+/// The files of a process, each with its first address.
+type Files = Vec<(Vec<u8>, u64)>;
+
+/// What is asked of the units, and what may differ.
+pub struct Verification<'a> {
+    pub baseline: &'a [CompiledUnit],
+    pub units: &'a [CompiledUnit],
+    pub leniency: Leniency,
+    /// The variables that the units no longer keep, each with its unit's key.
+    pub dropped_variables: Vec<(u64, String)>,
+    /// The places that no slice has been seen to run yet.
+    pub unreached: Mutex<BTreeSet<CodePlace>>,
+    /// Reading the debug information takes time, so it waits until a result differs, and is then shared.
+    variables: Mutex<BTreeMap<Files, Variables>>,
+}
+
+/// How the units have used the heap on a slice that they passed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Allocations {
+    AsCaptured,
+    Different,
+}
+
+impl<'a> Verification<'a> {
+    /// Asks for exactly the same result.
+    pub fn new(baseline: &'a [CompiledUnit], units: &'a [CompiledUnit]) -> Self {
+        Self {
+            baseline,
+            units,
+            leniency: Leniency::default(),
+            dropped_variables: Vec::new(),
+            unreached: Mutex::default(),
+            variables: Mutex::default(),
+        }
+    }
+
+    pub fn on(&self, slice: &mut SliceWorker) -> Result<Allocations, Fault> {
+        let outcome = self.on_one_thread(slice).and_then(|allocations| {
+            if slice.run.team_sizes[slice.position].is_some_and(|threads| threads > 1) {
+                self.on_team(slice)?;
+            }
+            Ok(allocations)
+        });
+        slice.rest();
+        outcome
+    }
+
+    /// The baseline is the captured source, so only the plain check will do for it.
+    pub fn as_captured(&self, slice: &mut SliceWorker) -> Result<(), Fault> {
+        self.check(slice, self.units, Conditions::AsCaptured, self.leniency != Leniency::default())
+    }
+
+    fn on_one_thread(&self, slice: &mut SliceWorker) -> Result<Allocations, Fault> {
+        match self.as_captured(slice) {
+            Ok(()) => return Ok(Allocations::AsCaptured),
+            Err(fault) if !fault.is_wrong() => return Err(fault),
+            Err(_) => {}
+        }
+        if slice.order(&Order::Prepare(Conditions::NewHeap), 2).is_err() {
+            // The captured code itself depends on its addresses, so the plain check is all that there is.
+            return self.check(slice, self.units, Conditions::AsCaptured, true).map(|()| Allocations::AsCaptured);
+        }
+        self.check(slice, self.units, Conditions::NewHeap, true).map(|()| Allocations::Different)
+    }
+
+    fn on_team(&self, slice: &mut SliceWorker) -> Result<(), Fault> {
+        let conditions = Conditions::NewHeapAndTeam;
+        let mut check = |units, needs_names| {
+            let is_prepared = slice.order(&Order::Prepare(conditions), 2).is_ok();
+            is_prepared.then(|| self.check(slice, units, conditions, needs_names))
+        };
+        let Some(Err(fault)) = check(self.units, true) else { return Ok(()) };
+        if !(0..STEADY_RUNS).all(|_| check(self.baseline, true) == Some(Ok(()))) {
+            return Ok(());
+        }
+        Err(match fault {
+            Fault::Wrong(how) => Fault::Wrong(how + ". It is right on one thread, so its threads may race"),
+            other => other,
+        })
+    }
+
+    fn check(
+        &self,
+        slice: &mut SliceWorker,
+        units: &[CompiledUnit],
+        conditions: Conditions,
+        needs_names: bool,
+    ) -> Result<(), Fault> {
+        let process = slice.process();
+        let held: Vec<_> = units.iter().map(|unit| unit.facts.key).filter(|&key| process.holds(key)).collect();
+        let mut watched = Vec::new();
+        if conditions != Conditions::NewHeapAndTeam {
+            let position =
+                |&(key, section, offset): &CodePlace| Some((held.iter().position(|&one| one == key)?, section, offset));
+            watched.extend(self.unreached.lock().expect("no check panics").iter().filter_map(position));
+        }
+        let check = Check {
+            units: process.bind(units),
+            conditions,
+            may_be_missing: self.baseline.iter().flat_map(shared_names).collect(),
+            leniency: self.leniency.clone(),
+            ignored: self.dropped_variables.iter().filter_map(|(unit, name)| process.variable(*unit, name)).collect(),
+            variables: if needs_names { self.variables_of(slice.run, slice.member()) } else { Variables::default() },
+            watched: watched.clone(),
+        };
+        if let Finding::Checked(reached) = slice.order(&Order::Check(check), 2)? {
+            let mut unreached = self.unreached.lock().expect("no check panics");
+            for (unit, section, offset) in reached.into_iter().map(|position| watched[position]) {
+                unreached.remove(&(held[unit], section, offset));
+            }
+        }
+        Ok(())
+    }
+
+    fn variables_of(&self, run: &SlicedRun, member: &SliceMember) -> Variables {
+        let mut known = self.variables.lock().expect("no check panics");
+        known.entry(member.objects.clone()).or_insert_with(|| read_variables(run, member)).clone()
+    }
+}
+
+/// Returns the variables of a slice's process, and those that the steps are given.
+fn read_variables(run: &SlicedRun, member: &SliceMember) -> Variables {
+    let steps = || run.slices.units.iter().flat_map(|unit| &unit.facts.steps);
+    let functions: Vec<_> = steps().map(|step| step.function.as_str()).collect();
+    let read = |name: &[u8]| Carried::load(&run.files.object(name)).ok()?.expanded().ok();
+    let (mut variables, locals) = variables::of_files(&member.objects, &functions, read);
+
+    for (position, &region) in run.slices.plan.steps.iter().enumerate() {
+        let Some(step) = steps().find(|step| step.region == region) else { continue };
+        let is_kept = |field: &&FrameField| field.offset.is_multiple_of(8) && field.offset < 8 * ARGUMENT_WORDS as u64;
+        for field in step.frame.iter().filter(is_kept) {
+            let Some((name, is_address)) = field.variable.clone() else { continue };
+            let Some(&of) = locals.get(&(step.function.clone(), name.clone())) else { continue };
+            let word = position * ARGUMENT_WORDS + field.offset as usize / 8;
+            let place = if is_address { Place::BehindArgument(word) } else { Place::Argument(word) };
+            variables.all.push(Variable { name, place, of });
+        }
+    }
+    variables
+}
