@@ -6,6 +6,7 @@
 
 mod applications;
 mod count;
+mod edits;
 mod flops;
 mod folder;
 mod freq;
@@ -56,6 +57,9 @@ struct Options {
     /// Measure the prediction for two OpenMP threads in place of extraction
     #[arg(long, conflicts_with_all = ["only", "tuning", "size"])]
     scaling: bool,
+    /// Measure `cere try` in place of extraction
+    #[arg(long, value_enum, conflicts_with_all = ["tuning", "transfer", "scaling", "size"])]
+    edits: Option<edits::Part>,
     /// Measure branch fusion in place of extraction, on more programs
     #[arg(long)]
     size: bool,
@@ -100,7 +104,7 @@ impl Options {
     }
 
     fn measures_extraction(&self) -> bool {
-        self.tuning.is_none() && self.transfer.is_none() && !self.size && !self.scaling
+        self.tuning.is_none() && self.transfer.is_none() && self.edits.is_none() && !self.size && !self.scaling
     }
 }
 
@@ -124,6 +128,8 @@ fn main() -> Result<()> {
         size::measure(&chosen, &root)?
     } else if options.scaling {
         scaling::measure(project.as_ref().unwrap_or(&scaling::SQUISH), &root, options.rounds)?
+    } else if let Some(part) = options.edits {
+        edits::measure(part, &chosen, &root, options.rounds)?
     } else if chosen.is_empty() {
         Results::empty()
     } else if let Some(budget) = options.tuning {
