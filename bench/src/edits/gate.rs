@@ -49,7 +49,11 @@ pub fn measure(root: &Folder, rounds: u32) -> Result<Results> {
     let real = real_slowdown(delay)?;
 
     let is_over = AtomicBool::new(false);
-    let try_all = |delay| (1..=TRIALS).map(|trial| subject.try_text(FILE, &source(&subject, trial, delay)?, OPTIONS)).collect::<Result<Vec<_>>>();
+    let try_all = |delay| {
+        (1..=TRIALS)
+            .map(|trial| subject.try_text(FILE, &source(&subject, trial, delay)?, OPTIONS))
+            .collect::<Result<Vec<_>>>()
+    };
     let [harmless, slower] = std::thread::scope(|scope| {
         for seed in 0..std::thread::available_parallelism().map_or(1, usize::from) {
             let is_over = &is_over;

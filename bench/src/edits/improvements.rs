@@ -45,7 +45,10 @@ pub static ALL: [Improvement; 10] = [
         program: "minisat2",
         title: "Prefetch the next clause",
         file: "minisat/core/Solver.cc",
-        replacements: &[("Lit blocker = i->blocker;", "Lit blocker = i->blocker;\nif (i + 1 != end) __builtin_prefetch(ca.lea(i[1].cref));")],
+        replacements: &[(
+            "Lit blocker = i->blocker;",
+            "Lit blocker = i->blocker;\nif (i + 1 != end) __builtin_prefetch(ca.lea(i[1].cref));",
+        )],
     },
     Improvement {
         program: "minisat2",
@@ -98,9 +101,10 @@ pub static ALL: [Improvement; 10] = [
         program: "lapack",
         title: "Unroll and jam a product",
         file: "BLAS/SRC/dgemm.f",
-        replacements: &[(
-            "DO 80 L = 1,K",
-            "DO L = 1,K-1,2
+        replacements: &[
+            (
+                "DO 80 L = 1,K",
+                "DO L = 1,K-1,2
                       TEMP = ALPHA*B(L,J)
                       TEMP2 = ALPHA*B(L+1,J)
                       DO I = 1,M
@@ -108,7 +112,9 @@ pub static ALL: [Improvement; 10] = [
                       END DO
                   END DO
                   DO 80 L = K-MOD(K,2)+1,K",
-        ), ("DOUBLE PRECISION TEMP", "DOUBLE PRECISION TEMP2,TEMP")],
+            ),
+            ("DOUBLE PRECISION TEMP", "DOUBLE PRECISION TEMP2,TEMP"),
+        ],
     },
     Improvement {
         program: "lapack",

@@ -66,7 +66,9 @@ fn hot_lines(subject: &Subject) -> Result<BTreeSet<(String, usize)>> {
     let extraction: serde_json::Value = subject.extracted.json("cat extract.json")?;
     let mut lines = BTreeSet::new();
     for name in extraction["regions"].as_array().into_iter().flatten().filter_map(|region| region["name"].as_str()) {
-        let Ok(explained) = subject.extracted.json::<Explained>(&format!("cere explain --json --region {name}")) else { continue };
+        let Ok(explained) = subject.extracted.json::<Explained>(&format!("cere explain --json --region {name}")) else {
+            continue;
+        };
         let sampled = explained.lines.into_iter().chain(explained.called_lines).filter(|line| line.percent > 0.0);
         lines.extend(sampled.map(|line| (line.file, line.line)));
     }
@@ -80,7 +82,8 @@ fn mutations(subject: &Subject) -> Result<Vec<(String, usize, String)>> {
         let text = subject.read(&file)?;
         let line = text.lines().nth(number - 1).unwrap_or_default();
         for (old, new) in REPLACEMENTS {
-            let mutated = line.match_indices(old).map(|(start, _)| [&line[..start], new, &line[start + old.len()..]].concat());
+            let mutated =
+                line.match_indices(old).map(|(start, _)| [&line[..start], new, &line[start + old.len()..]].concat());
             all.extend(mutated.map(|line| (file.clone(), number, line)));
         }
     }

@@ -41,20 +41,33 @@ pub fn measure(programs: &[&Program], root: &Folder, rounds: u32) -> Result<Resu
             let text = subject.edited(edit.file, edit.replacements)?;
             with_text(&subject.real, edit.file, &text, || subject.real.run(build))?;
             let measured = in_turns(&[(&plain, run), (&subject.real, run)], rounds)?.speedups[1].value();
-            let figures = Figures { program: name, matched_coverage: subject.matched_coverage, edit: edit.title, first, later, measured };
+            let figures = Figures {
+                program: name,
+                matched_coverage: subject.matched_coverage,
+                edit: edit.title,
+                first,
+                later,
+                measured,
+            };
             eprintln!("{}", row(&figures));
             all.push(figures);
         }
     }
 
-    let errors: Vec<_> = all.iter().filter_map(|one| Some(100.0 * (one.first.predicted_speedup? / one.measured - 1.0).abs())).collect();
+    let errors: Vec<_> =
+        all.iter().filter_map(|one| Some(100.0 * (one.first.predicted_speedup? / one.measured - 1.0).abs())).collect();
     let scores = vec![
-        Score::at_most("A later try, beyond compiling, median (s)", median(all.iter().map(|one| one.later.seconds_beyond_compiling())), 1.5),
+        Score::at_most(
+            "A later try, beyond compiling, median (s)",
+            median(all.iter().map(|one| one.later.seconds_beyond_compiling())),
+            1.5,
+        ),
         Score::at_most("Error of the predicted speed-up, median (%)", median(errors.iter().copied()), 2.0),
         Score::at_most("Error of the predicted speed-up, worst (%)", most(errors.iter().copied()), 8.0),
         Score::at_most("Edits without a prediction", (all.len() - errors.len()) as f64, 0.0),
     ];
-    let table = summary::table("Program | Edit | Predicted | Measured | First try (s) | Later try (s)", all.iter().map(row));
+    let table =
+        summary::table("Program | Edit | Predicted | Measured | First try (s) | Later try (s)", all.iter().map(row));
     Results::new(&all, table, scores)
 }
 
