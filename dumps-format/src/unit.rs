@@ -53,7 +53,7 @@ pub struct UnitFacts {
     pub function_names: BTreeSet<u64>,
     /// Only a replacement that is to be described has these.
     pub functions: BTreeMap<String, FunctionFacts>,
-    /// It also has a hash of the first value of each variable and table, even of those that the compiler may fold into code.
+    /// It also has a hash of the first value of each variable and table that is read, even of those that the compiler may fold into code.
     pub first_values: BTreeMap<String, u64>,
 }
 crate::record!(UnitFacts, b"CEREFACT", "description of a unit");
@@ -88,13 +88,15 @@ pub struct FrameField {
 /// A function as the front end made it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FunctionFacts {
-    /// This hash leaves out messages and the numbers of lines, which change when the function is only moved.
+    /// This hash leaves out the numbers of lines, which change when the function is only moved.
     pub code: u64,
-    pub code_and_messages: u64,
+    pub code_and_lines: u64,
     pub file: String,
     pub lines: BTreeSet<u32>,
     /// Whether it only works out an integer or an address, as a function does that says where an element is kept.
     pub is_accessor: bool,
+    /// Whether the linker may have taken another unit's function in its place.
+    pub is_weak: bool,
     /// Each function that it calls or takes the address of, with the line.
     pub uses: BTreeSet<(String, u32)>,
 }

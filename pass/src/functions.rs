@@ -1,9 +1,11 @@
 //! Describes each function as the front end made it, so that two versions of a unit show which ones an edit has changed.
 
+use crate::linkage::may_be_read;
 use cere_dumps_format::region::digest;
-use cere_dumps_format::unit::{FunctionFacts, INITIALISER};
+use cere_dumps_format::unit::{FunctionFacts, INITIALISER, UnitFacts};
 use cere_llvm::{Function, Global, Module, Opcode, Scope, Value};
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 
 /// Of a function's attributes, these are the ones that a programmer sets.
 const ATTRIBUTES: [&str; 7] = ["noinline", "alwaysinline", "inlinehint", "optnone", "minsize", "cold", "hot"];
@@ -44,40 +46,77 @@ fn is_accessor(function: Function) -> bool {
     gives_place && !function.instructions().any(stores_outside)
 }
 
-pub fn first_values(module: Module) -> BTreeMap<String, u64> {
-    let has_own_name = |variable: &Global| !variable.name().is_empty() && !variable.name().starts_with(['.', '\u{1}']);
-    let defined =
-        module.variables().into_iter().filter(|variable| variable.initializer().is_some()).filter(has_own_name);
-    defined.map(|variable| (variable.symbol(), digest(&variable.canonical_content()))).collect()
+/// Hashes what functions refer to: the values that the compiler may fold into code, and the names of all else.
+struct Contents {
+    names: HashMap<Function, String>,
+    /// The name of the unit's file, which an assert's message holds.
+    file_name: String,
+    known: HashMap<Global, u64>,
 }
 
-fn describe(function: Function, names: &HashMap<Function, String>) -> Option<FunctionFacts> {
+impl Contents {
+    fn of_reference(&mut self, used: Global) -> u64 {
+        if let Some(callee) = used.as_function() {
+            digest(self.names[&callee].as_bytes())
+        } else if used.initializer().is_some() && (used.is_constant() || used.is_private()) {
+            self.of_value(used)
+        } else {
+            digest(used.name().as_bytes())
+        }
+    }
+
+    fn of_value(&mut self, variable: Global) -> u64 {
+        if let Some(&hash) = self.known.get(&variable) {
+            return hash;
+        }
+        // A table may point to itself.
+        self.known.insert(variable, 0);
+        let mut content = variable.canonical_content();
+        if content.is_empty() && !variable.name().is_empty() {
+            // This is a string. One that tells a place in the source changes when the code is only moved.
+            let text = text_of(variable);
+            if !text.contains(&self.file_name) {
+                content = text.into();
+            }
+        }
+        for used in variable.references() {
+            content.extend(self.of_reference(used.target).to_le_bytes());
+        }
+        let hash = digest(&content);
+        self.known.insert(variable, hash);
+        hash
+    }
+}
+
+fn text_of(variable: Global) -> String {
+    variable.initializer().filter(|value| !value.is_null()).map(Value::text).unwrap_or_default()
+}
+
+fn first_values(module: Module, contents: &mut Contents) -> BTreeMap<String, u64> {
+    let has_own_name = |variable: &Global| !variable.name().is_empty() && !variable.name().starts_with(['.', '\u{1}']);
+    let mut variables = module.variables();
+    variables.retain(|&variable| variable.initializer().is_some() && has_own_name(&variable) && may_be_read(variable));
+    variables.into_iter().map(|variable| (variable.symbol(), contents.of_value(variable))).collect()
+}
+
+fn describe(function: Function, contents: &mut Contents) -> Option<FunctionFacts> {
     let file = function.scope().and_then(Scope::file)?.path().to_string_lossy().into();
     let global = function.global();
     let mut code = global.content_on_any_line();
     code.extend(format!("{:?}", ATTRIBUTES.map(|name| function.has_attribute(name))).bytes());
     code.extend(function.string_attributes().remove("target-features").unwrap_or_default().bytes());
-    let mut messages = global.canonical_content();
-    for used in global.references().into_iter().map(|used| used.target) {
-        if let Some(callee) = used.as_function() {
-            code.extend(names[&callee].bytes());
-        } else if used.initializer().is_some() && (used.is_constant() || used.is_private()) {
-            // The compiler may fold such a value into the code.
-            code.extend(used.canonical_content());
-            messages.extend(
-                used.initializer().filter(|value| !value.is_null()).map(Value::text).unwrap_or_default().bytes(),
-            );
-        } else {
-            code.extend(used.name().bytes());
-        }
+    for used in global.references() {
+        code.extend(contents.of_reference(used.target).to_le_bytes());
     }
+    let names = &contents.names;
 
     let mut facts = FunctionFacts {
         code: digest(&code),
-        code_and_messages: digest(&[code, messages].concat()),
+        code_and_lines: digest(&[code, global.canonical_content()].concat()),
         file,
         lines: function.scope().map(Scope::line).filter(|&line| line > 0).into_iter().collect(),
         is_accessor: is_accessor(function),
+        is_weak: !global.has_final_definition(),
         uses: Default::default(),
     };
     for instruction in function.instructions() {
@@ -91,8 +130,14 @@ fn describe(function: Function, names: &HashMap<Function, String>) -> Option<Fun
     Some(facts)
 }
 
-pub fn describe_all(module: Module) -> BTreeMap<String, FunctionFacts> {
-    let names = steady_names(module);
-    let described = |function| Some((names[&function].clone(), describe(function, &names)?));
-    module.definitions().into_iter().filter_map(described).collect()
+/// Adds the unit's functions and first values to its `facts`.
+pub fn describe_all(module: Module, facts: &mut UnitFacts) {
+    let file_name = Path::new(&facts.typed_path).file_name().unwrap_or_default().to_string_lossy().into();
+    let mut contents = Contents { names: steady_names(module), file_name, known: HashMap::new() };
+    facts.first_values = first_values(module, &mut contents);
+    for function in module.definitions() {
+        if let Some(described) = describe(function, &mut contents) {
+            facts.functions.insert(contents.names[&function].clone(), described);
+        }
+    }
 }

@@ -76,6 +76,12 @@ fn holds_state(variable: Global) -> bool {
     uses.reads && uses.writes
 }
 
+pub fn may_be_read(variable: Global) -> bool {
+    let mut uses = Uses::default();
+    uses.add(variable.value());
+    uses.reads || !variable.is_private()
+}
+
 fn has_address_taken(function: Function) -> bool {
     let only_calls = |user: Value| {
         user.is_any_call()

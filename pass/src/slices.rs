@@ -9,11 +9,11 @@ use crate::sites::{self, Found};
 use crate::source_lines::SourceLines;
 use crate::{functions, hybrid, linkage, openmp, probe, step_sites};
 use cere_dumps_format::RegionId;
-use cere_dumps_format::plan::{Role, SliceBuild};
+use cere_dumps_format::plan::{Role, SliceBuild, TYPED_SOURCES};
 use cere_dumps_format::region::digest;
 use cere_dumps_format::slice::{STEP_PREFIX, unit_suffix};
 use cere_dumps_format::unit::{COMMAND_KEY, HEADER_LIST, StepFacts, UnitFacts, bitcode_file};
-use cere_llvm::{Builder, Function, Level, Module, Outcome};
+use cere_llvm::{Builder, Function, Global, Level, Module, Outcome};
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -29,10 +29,34 @@ pub struct SlicedUnit {
     steps: BTreeMap<RegionId, StepFacts>,
 }
 
+/// flang names the source only in a function's debug information. A file without functions is found by a module that it defines.
+fn typed_path(module: Module) -> String {
+    let typed = sites::typed_path(module);
+    let all = std::env::var(TYPED_SOURCES).unwrap_or_default();
+    let sources: Vec<_> = all.lines().collect();
+    if sources.contains(&typed.as_str()) {
+        return typed;
+    }
+    let mut symbols = module.variables().into_iter().filter(|variable| variable.is_emitted_here()).map(Global::name);
+    let name = symbols.find_map(|symbol| Some(symbol.strip_prefix("_QM")?.split_once('E')?.0.to_owned()));
+    let is_definition = |line: &str| {
+        let mut words =
+            line.split(|letter: char| !letter.is_alphanumeric() && letter != '_').filter(|word| !word.is_empty());
+        words.next() == Some("module") && words.next() == name.as_deref()
+    };
+    let defines_it = |source: &&&str| {
+        String::from_utf8_lossy(&std::fs::read(source).unwrap_or_default()).to_lowercase().lines().any(is_definition)
+    };
+    match sources[..] {
+        [only] => only.into(),
+        _ => sources.iter().find(defines_it).map_or(typed, |&source| source.into()),
+    }
+}
+
 impl SlicedUnit {
     /// Notes the unit as the front end has made it. `folder` is that of the build's plan.
     pub fn start(module: Module, plan: SliceBuild, folder: &Path) -> Outcome<Self> {
-        let mut facts = UnitFacts { typed_path: sites::typed_path(module), ..UnitFacts::default() };
+        let mut facts = UnitFacts { typed_path: typed_path(module), ..UnitFacts::default() };
         if let Some(captured) = &plan.captured {
             facts.key = captured.key;
         } else {
@@ -46,8 +70,7 @@ impl SlicedUnit {
             }
         }
         if plan.role == Role::Described {
-            facts.functions = functions::describe_all(module);
-            facts.first_values = functions::first_values(module);
+            functions::describe_all(module, &mut facts);
         }
         Ok(Self { plan, facts, lines: SourceLines::of(module), steps: BTreeMap::new() })
     }

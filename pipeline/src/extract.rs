@@ -30,7 +30,8 @@ pub fn extract(
     let mut choice = choose::choose(context, application, &profile, reuse)?;
     // The slices come before the regions, whose build later commands can then go on with.
     if context.options.captures_slices
-        && let Err(error) = slices::slices(context, application, reuse)
+        && let Err(error) =
+            slices::slices(context, application, reuse).and_then(|_| slices::accept_as_baseline(context))
     {
         log::warn("Slices", format_args!("there are none, so `cere try` cannot work: {error:#}"));
     }

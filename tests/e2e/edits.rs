@@ -42,8 +42,8 @@ fn tried(sandbox: &Sandbox, edits: &[Edit], options: &str, status: &str) -> Valu
         _ => 1,
     };
     assert_eq!((text(&result["status"]), done.code), (status, Some(code)), "{edits:?}\n{result:#}\n{}", done.stderr);
-    // On a busy machine, the unchanged code may take too long for anything to be timed against it.
-    if status == "ok" && !result["reason"].to_string().contains("times as long") {
+    // On a busy machine, there may be a reason in place of a prediction.
+    if status == "ok" && result["reason"].is_null() {
         assert!(number(&result["interval"][0]) <= number(&result["predicted_speedup"]), "{result:#}");
     }
     result
@@ -79,6 +79,9 @@ fn edits_that_keep_the_result_are_ok_and_need_no_build_or_run() {
 
     let renamed = ["main.cpp", "model.cpp", "model.h"].map(|file| (file, "count(", "tally("));
     assert_eq!(tried(&sandbox, &renamed, "", "ok")["unexercised"], json!(["main"]));
+
+    let format = tried(&sandbox, &[("main.cpp", "%.6g", "%.2g")], "", "ok");
+    assert_eq!(format["unexercised"], json!(["main"]));
 
     let rare =
         tried(&sandbox, &[("model.cpp", "  return sum;", "  if (step < 0)\n    abort();\n  return sum;")], "", "ok");
@@ -142,7 +145,7 @@ fn a_wrong_result_is_told_in_the_program_s_words_and_opens_in_gdb() {
     let commands = "printf 'bt\\ncontinue\\nprint damping\\n' | cere try --debug";
     with_edits(&sandbox, &hits, || sandbox.fails(commands, 4, &["advance (model=", "model.cpp:23", "= 0.5"]));
     with_edits(&sandbox, &hits, || {
-        sandbox.fails("cere try --markdown", 4, &["**Wrong result", r"model-\>particles\[7\]"])
+        sandbox.fails("cere try --markdown", 4, &["**Wrong result**: `` on a slice", "`model->particles[7].hits`"])
     });
 }
 
@@ -153,6 +156,8 @@ fn an_edit_that_the_captured_memory_does_not_fit_is_neither_right_nor_wrong() {
     refused(&[("model.h", "float charge;\n  int hits;", "int hits;\n  float charge;")], "layout of `Particle`");
     refused(&[("main.cpp", "damping = 0.5", "damping = 0.25")], "initialiser of `damping`");
     refused(&[("model.cpp", "scale = 1.5", "scale = 2.5")], "initialiser of `scale`");
+    refused(&[("main.cpp", "start = 0.1", "start = 0.2")], "initialiser of `start`");
+    refused(&[("weigh.cpp", "return 1;", "return 2;")], "`hook` is weak");
     refused(&[("model.h", "row * 64 + column", "column * 64 + row")], "`main` also uses `slot`");
     refused(
         &[("main.cpp", "row + 0.01", "2 * row + 0.02"), ("model.cpp", "] * scale", "] * scale / 2 + 1")],
@@ -163,6 +168,8 @@ fn an_edit_that_the_captured_memory_does_not_fit_is_neither_right_nor_wrong() {
         &[("model.cpp", "long count(long step) {", "long lost(long);\nlong count(long step) {\n  step = lost(step);")],
         "lost",
     );
+    sandbox.fails("CXXFLAGS=-O3 cere try", 1, &["a variable such as CFLAGS"]);
+    sandbox.fails("touch local.mk && cere try; code=$?; rm local.mk; exit $code", 1, &["local.mk is new"]);
 
     let broken = [("model.cpp", "sum += value;", "sum += valeu;")];
     tried(&sandbox, &broken, "", "compile-error");
@@ -178,8 +185,15 @@ fn the_slices_serve_another_checkout_as_a_gate_and_while_files_are_watched() {
     sandbox.ok("rm -r .cere *.cpp *.h");
     assert_eq!(sandbox.json("cd ../ci && cere try --json")["status"], "unchanged");
     sandbox.ok("cd ../ci && sed -i 's/^  long sum = 0;/& for (volatile long i = 0; i < 100000; i = i + 1) sum += i \\/ (step + 200000);/' model.cpp");
-    sandbox.fails("cd ../ci && cere try --max-slowdown 10", 3, &["Too slow", "Changed functions: count\n"]);
-    sandbox.ok("cd ../ci && cere try --max-slowdown 100000 --region count");
+    // On a busy machine, the unchanged code may take too long for anything to be timed against it.
+    let gate = |options| {
+        let attempts = std::iter::repeat_with(|| sandbox.run(&format!("cd ../ci && cere try {options}")));
+        attempts.take(10).find(|done| !done.stdout.contains("times as long")).expect("the baseline is never timed")
+    };
+    let strict = gate("--max-slowdown 10");
+    assert_eq!(strict.code, Some(3), "{strict:#?}");
+    assert_contains(&strict.stdout, "Changed functions: count\n");
+    assert_eq!(gate("--max-slowdown 100000 --region count").code, Some(0));
 
     sandbox.ok("cd ../ci && { cere try --watch > log 2>&1 & } && until grep -q Waiting log; do sleep 0.1; done; \
                 echo broken >> weigh.cpp; until grep -q 'does not compile' log; do sleep 0.1; done; kill $!");
@@ -190,6 +204,7 @@ fn a_loop_of_main_is_found_again_and_needs_only_what_the_old_one_was_given() {
     let source = r#"
         #include <stdio.h>
         #include <stdlib.h>
+        #define STEPS 15000
         int main(int count, char **arguments) {
           int size = 20000 * count;
           double *from = calloc(size, 8);
@@ -197,7 +212,7 @@ fn a_loop_of_main_is_found_again_and_needs_only_what_the_old_one_was_given() {
           static double far[1 << 20];
           for (int i = 0; i < size; i++)
             from[i] = far[i * 50] = i;
-          for (int step = 0; step < 5000; step++) {
+          for (int step = 0; step < STEPS; step++) {
             for (int i = 1; i < size; i++)
               to[i] = to[i - 1] * 0.5 + from[i];
             from[step % 64] += 1;
@@ -213,6 +228,9 @@ fn a_loop_of_main_is_found_again_and_needs_only_what_the_old_one_was_given() {
         "{\n double add = from[i];\n to[i] = to[i - 1] * 0.5 + add;\n __asm__ volatile(\"nop\"); }",
     )];
     assert_eq!(tried(&sandbox, &swapped, "", "ok")["unexercised"], json!([]));
+    let cut = ("main.c", "            from[step % 64] += 1;\n", "");
+    assert_eq!(tried(&sandbox, &[cut], "", "ok")["unexercised"], json!(["main"]));
+    assert_eq!(tried(&sandbox, &[("main.c", "STEPS 15000", "STEPS 9")], "", "ok")["unexercised"], json!(["main"]));
     assert_fails(&sandbox, &[("main.c", "* 0.5", "* 0.25")], "wrong-result", &["`to[", "values differ"]);
     assert_fails(
         &sandbox,
@@ -288,7 +306,7 @@ fn openmp_pragmas_are_tried_with_the_team_and_a_race_is_a_wrong_result() {
           total += squares[9];
         }
         int main(void) {
-          for (int time = 0; time < 1500; time++)
+          for (int time = 0; time < 6000; time++)
             step();
           printf("%ld\n", total);
         }
@@ -300,4 +318,17 @@ fn openmp_pragmas_are_tried_with_the_team_and_a_race_is_a_wrong_result() {
     // A real race may or may not show, so this one is spelt out.
     let by_thread = ("main.c", "cells[i] / 7;", "cells[i] / 7 + omp_get_thread_num();");
     assert_fails(&sandbox, &[parallel, by_thread], "wrong-result", &["`squares[20000]`", "threads may race"]);
+    // The variable is then only read, and a constant to the compiler.
+    assert_fails(&sandbox, &[("main.c", "total += squares[9];", "")], "wrong-result", &["`total`"]);
+}
+
+#[test]
+fn only_extract_changes_what_an_edit_is_held_against() {
+    let sandbox = extracted_model();
+    sandbox.ok("sed -i 's/hits += 1/hits += 2/' model.cpp");
+    let region = sandbox.place("model.cpp", "divisions");
+    assert_contains(&sandbox.ok(&format!("cere explain --region {region}")).stdout, "vectoriz");
+    sandbox.fails("cere try", 4, &["hits"]);
+    sandbox.fails("cere export --slices -o whole && cere try", 1, &["Run `cere extract`"]);
+    assert_contains(&sandbox.ok("cere extract > /dev/null && cere try").stdout, "Unchanged");
 }

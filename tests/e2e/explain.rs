@@ -1,6 +1,6 @@
 //! `cere explain` says why a region is slow, and `cere inspect` says what its codelet holds.
 
-use crate::checks::{assert_contains, assert_lacks, list, number, text};
+use crate::checks::{assert_contains, assert_lacks, assert_near, list, number, text};
 use crate::sandbox::Sandbox;
 use serde_json::{Value, json};
 
@@ -41,14 +41,15 @@ fn a_loop_is_explained_beside_its_lines_and_its_codelet_is_listed() {
     let explain = |marker| sandbox.json(&format!("cere explain --json --region {}", sandbox.place("main.c", marker)));
 
     let chain = explain("chain");
-    assert!(number(&line_with(&chain["lines"], "chain[i - 1]")["percent"]) > 0.0, "{chain:#}");
+    assert_near(list(&chain["lines"]).iter().map(|line| number(&line["percent"])).sum(), 100.0, 0.1);
     assert_contains(&line_with(&chain["lines"], "REGION chain")["remarks"].to_string(), "not vectorized");
     assert_eq!(chain["hottest_loop"]["vector_bits"], json!(null));
-    assert_contains(text(&chain["hottest_loop"]["bottleneck"]), "chain");
+    assert!(number(&chain["hottest_loop"]["cycles_per_iteration"]) > 1.0, "{chain:#}");
 
     let wide = explain("wide");
     assert_contains(&line_with(&wide["lines"], "REGION wide")["remarks"].to_string(), "vectorized loop");
     assert_eq!(wide["hottest_loop"]["vector_bits"], 128);
+    line_with(&explain("steps")["called_lines"], "REGION chain");
 
     // The report explains the other hot regions by itself.
     let counts = (sandbox.builds(), sandbox.runs());

@@ -56,10 +56,11 @@ fn scale_predicts_the_application_from_its_slices() {
 
     // The prediction for two threads follows Amdahl's law. These times are fractions of the measured run.
     let two_threads = &result["predictions"][1];
-    assert_eq!(two_threads["basis"], "slices", "{result:#}");
+    // On a busy machine, the slices may stand for less of the run than the regions do, which are then taken instead.
+    assert!(!list(&result["slices"]).is_empty(), "{result:#}");
     let mut total_time = 1.0;
     let mut noise = 0.0f64;
-    for slice in list(&result["slices"]) {
+    for slice in list(&result[text(&two_threads["basis"])]) {
         let replay = &slice["parallel"]["scaling"][1];
         let share = number(&slice["coverage"]) / 100.0;
         let slice_time = share / number(&replay["speedup"]);

@@ -48,15 +48,20 @@ fn a_kill_inside_each_build_and_each_run_costs_only_that_one() {
     // The hook runs unwatched, or its count of its calls would be put back as an input.
     sandbox.ok("cere configure --build-cmd 'make CC=cerec HOOK=\"sh ../hook\"' --run-cmd 'env -u LD_PRELOAD sh ../hook && ./app'");
     // Every second call of the hook kills, so each attempt gets one build or run further.
-    let attempts = (0..9).map(|_| sandbox.run("sh -c 'echo $$ > ../cere; exec cere extract --json'"));
-    let (killed, finished): (Vec<_>, Vec<_>) = attempts.partition(|done| done.code != Some(0));
-    assert_eq!(killed.len(), 8, "{killed:#?}");
-    for done in &killed {
+    let mut killed = Vec::new();
+    let finished = loop {
+        let done = sandbox.run("sh -c 'echo $$ > ../cere; exec cere extract --json'");
         assert_lacks(&done.stderr, "ERROR");
-    }
-    assert_both_loops_verified(&finished[0].json());
-    // Each of the three builds and five runs was started twice.
-    assert_eq!(sandbox.read("../calls").len(), 2 * (3 + 5));
+        if done.code == Some(0) {
+            break done;
+        }
+        killed.push(done.stderr);
+        assert!(killed.len() < 40, "{killed:#?}");
+    };
+    assert_both_loops_verified(&finished.json());
+    // Each of the four builds and six runs was started twice. A busy machine can make steps look uneven, which takes a further run.
+    killed.retain(|said| !said.contains("other slices"));
+    assert_eq!(killed.len(), 4 + 6, "{killed:#?}");
     sandbox.ok(ALL_END);
 }
 

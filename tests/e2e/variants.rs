@@ -46,7 +46,7 @@ fn a_flag_that_changes_the_result_is_rejected_unless_it_is_tolerated() {
     assert_starts_with(&choices, &format!("{header}__cere__rounding_total_9,"));
 
     let builds = sandbox.builds();
-    assert_contains(column(&flag("--tolerance 1e-6"), "reason")[2], "a relative error of 1.6e-5");
+    assert_contains(column(&flag("--tolerance 1e-6"), "reason")[2], "a relative error of up to 1.6e-5");
     assert_eq!(column(&flag("--tolerance 1e-3"), "status"), ["ok", "ok", "ok", "compile-error"]);
     assert_eq!(flag(""), exact, "measurements are reused");
     assert_eq!(sandbox.builds(), builds, "nothing is built again");

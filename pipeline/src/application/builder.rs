@@ -5,7 +5,8 @@ use super::inputs::RunInputs;
 use super::survey::Survey;
 use crate::context::Context;
 use crate::payloads;
-use crate::records::{OutliningFindings, Refusals, SliceUnit};
+use crate::records::{OutliningFindings, Refusals, SliceUnit, SliceUnits};
+use crate::store::Folder;
 use crate::system::files;
 use anyhow::{Result, bail};
 use cere_console::log;
@@ -96,7 +97,18 @@ impl ShellBuilder<'_> {
     }
 
     pub fn build_for_slices(&mut self, plan: &SliceBuild) -> Result<Vec<SliceUnit>> {
-        Ok(self.rebuild(&BuildPlan::Slices(plan.clone()), "Building for slices")?.slice_units)
+        let store = self.context.store();
+        let plan = BuildPlan::Slices(plan.clone());
+        let is_in_place = self.intact_build()?.is_some_and(|build| build.plan == plan);
+        if let Some(units) = SliceUnits::slot(store).load()?.filter(|_| is_in_place) {
+            return Ok(units.0);
+        }
+        let _ = std::fs::remove_dir_all(store.folder(Folder::Slices));
+        let outcome = self.rebuild(&plan, "Building for slices")?;
+        let units = SliceUnits(outcome.slice_units);
+        SliceUnits::slot(store).save(&units)?;
+        LastBuild::slot(store).save(&LastBuild::finished(self.survey.id, plan, outcome.products))?;
+        Ok(units.0)
     }
 
     pub fn build_marked(&mut self, marks: &Marks) -> Result<Refusals> {

@@ -36,7 +36,7 @@ pub struct Survey {
     /// The files that the build read.
     pub inputs: Stamps,
     /// What the build looked for and did not find, such as a header that would hide another.
-    absent: Vec<OsString>,
+    pub absent: Vec<OsString>,
     /// The source files beside those that were compiled, which a wildcard would take.
     neighbours: BTreeSet<OsString>,
     pub build_seconds: f64,
@@ -99,6 +99,10 @@ fn key(project: &Project) -> u64 {
     let compilers = Driver::ALL.map(|driver| driver.path().ok().map(|path| (files::modified(&path), path)));
     let setting = format!("{compilers:?}{:?}{}", project.build_folder, wrapper::variables::setting());
     key_of(&[project.config.build_cmd.clone(), project.config.clean_cmd.clone(), IMPLICIT_VARIABLES.into(), setting])
+}
+
+pub(crate) fn implicit_variables_key() -> u64 {
+    key_of(&[IMPLICIT_VARIABLES.into()])
 }
 
 fn neighbours(catalogue: &Catalogue) -> BTreeSet<OsString> {

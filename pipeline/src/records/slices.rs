@@ -48,6 +48,17 @@ impl Slices {
     }
 }
 
+/// The units of a finished build are kept until its slices are, so that a kill in between does not cost the build.
+#[derive(Serialize, Deserialize)]
+pub struct SliceUnits(pub Vec<SliceUnit>);
+record!(SliceUnits, b"CERESLUN", "list of compiled units");
+
+impl SliceUnits {
+    pub fn slot(store: &Store) -> Slot<Self> {
+        store.slot(RecordName::SliceUnits)
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SliceUnit {
     pub facts: UnitFacts,

@@ -1,5 +1,6 @@
 //! What the files of the build were when the slices were captured. By that, `cere try` tells what has been edited since.
 
+use crate::application::survey::implicit_variables_key;
 use crate::store::{RecordName, Slot, Store};
 use cere_dumps_format::record;
 use cere_dumps_format::region::digest;
@@ -11,9 +12,15 @@ use std::path::Path;
 
 #[derive(Serialize, Deserialize)]
 pub struct Sources {
-    pub build_cmd: String,
+    /// Whether a command other than `extract` has captured them in the place of earlier sources. The user has then not
+    /// asked for later edits to be held against these.
+    pub is_unasked: bool,
+    /// A hash of the build command and of the compilers' flags in the environment.
+    pub command: u64,
     /// The files that the build has read, by their paths without symbolic links. Those of the system are left out.
     pub files: BTreeMap<OsString, SourceFile>,
+    /// What the build has looked for and not found, such as a header that would hide another.
+    pub absent: Vec<OsString>,
     /// The content of each Fortran module that the build has written, by its file's name.
     pub modules: BTreeMap<OsString, Vec<u8>>,
 }
@@ -22,6 +29,17 @@ record!(Sources, b"CERESRCS", "list of sources");
 impl Sources {
     pub fn slot(store: &Store) -> Slot<Self> {
         store.slot(RecordName::Sources)
+    }
+
+    pub fn are_same_as(&self, other: &Self) -> bool {
+        let is_same = |(path, file): (&OsString, &SourceFile)| {
+            other.files.get(path).is_some_and(|one| one.content == file.content)
+        };
+        self.command == other.command && self.files.len() == other.files.len() && self.files.iter().all(is_same)
+    }
+
+    pub fn hash_of_command(build_cmd: &str) -> u64 {
+        digest(format!("{build_cmd} {}", implicit_variables_key()).as_bytes())
     }
 }
 

@@ -94,6 +94,7 @@ pub enum RecordName {
     Census,
     Slices,
     Sources,
+    SliceUnits,
     OfRegion(RegionRecord, RegionId),
     UntracedCaptures(RegionId),
     /// A finding about a region, or with `None` about the whole application.
@@ -104,7 +105,7 @@ pub enum RecordName {
 
 impl RecordName {
     fn folder(self) -> Folder {
-        if matches!(self, Self::Slices | Self::Sources) { Folder::Slices } else { Folder::State }
+        if matches!(self, Self::Slices | Self::Sources | Self::SliceUnits) { Folder::Slices } else { Folder::State }
     }
 
     /// Its path in its folder.
@@ -123,6 +124,7 @@ impl RecordName {
             Self::Census => "census".into(),
             Self::Slices => "slices".into(),
             Self::Sources => "sources".into(),
+            Self::SliceUnits => "units".into(),
             Self::OfRegion(record, region) => format!("{}/{region}", record.folder()),
             Self::UntracedCaptures(region) => format!("{}/{region}-untraced", RegionRecord::Captures.folder()),
             Self::Finding(topic, Some(region)) => format!("findings/{topic}/{region}"),

@@ -25,97 +25,126 @@ fn row(region: &RegionSpeedup) -> [String; 4] {
     ]
 }
 
-fn what_has_changed(outcome: &Outcome) -> Vec<String> {
-    let lists = [
-        ("Edited", &outcome.changed),
-        ("Changed functions", &outcome.functions),
-        ("NOT CHECKED, since no slice runs their new code", &outcome.unexercised),
-        ("NOT CHECKED, since no slice runs these lines", &outcome.unchecked_lines),
-    ];
-    lists
-        .iter()
-        .filter(|(_, names)| !names.is_empty())
-        .map(|(title, names)| format!("{title}: {}", list(names)))
-        .collect()
+/// A line of the output. Our own words come first, and then any text that holds the user's names.
+struct Statement {
+    words: String,
+    detail: Option<String>,
 }
 
-/// The first sentence is the verdict.
-fn conclusion(outcome: &Outcome, settings: &Settings) -> Vec<String> {
+fn statement(words: impl Into<String>) -> Statement {
+    Statement { words: words.into(), detail: None }
+}
+
+fn with_detail(words: &str, detail: &str) -> Statement {
+    Statement { words: words.into(), detail: Some(detail.into()) }
+}
+
+impl Statement {
+    fn render(&self, quote: fn(&str) -> String) -> String {
+        match &self.detail {
+            Some(detail) => format!("{}: {}", self.words, quote(detail)),
+            None => self.words.clone(),
+        }
+    }
+}
+
+fn what_has_changed(outcome: &Outcome) -> Vec<Statement> {
+    let mut lists = vec![
+        ("Edited", &outcome.changed),
+        ("Changed functions", &outcome.functions),
+        ("NOT CHECKED OR TIMED, since no slice runs their new code", &outcome.unexercised),
+        ("NOT CHECKED OR TIMED, since no slice runs these lines", &outcome.unchecked_lines),
+    ];
+    lists.retain(|(_, names)| !names.is_empty());
+    let notes = outcome.notes.iter().map(|note| with_detail("Note", note));
+    lists.iter().map(|(title, names)| with_detail(title, &list(names))).chain(notes).collect()
+}
+
+/// The first statement is the verdict.
+fn conclusion(outcome: &Outcome, settings: &Settings) -> Vec<Statement> {
     let reason = outcome.reason.as_deref().unwrap_or_default();
     match outcome.status {
         Status::Unchanged if outcome.changed.is_empty() => {
-            vec!["Unchanged: nothing has been edited since `cere extract`.".into()]
+            vec![statement("Unchanged: nothing has been edited since `cere extract`.")]
         }
-        Status::Unchanged => vec!["Unchanged: no machine code differs.".into()],
-        Status::CompileError => vec![format!("It does not compile: {reason}")],
+        Status::Unchanged => vec![statement("Unchanged: no machine code differs.")],
+        Status::CompileError => vec![with_detail("It does not compile", reason)],
         Status::NeedsCapture => vec![
-            format!("The slices do not fit this edit: {reason}."),
-            "Compare the program's output yourself, and run `cere extract` to go on from the edited sources.".into(),
+            with_detail("The slices do not fit this edit", &format!("{reason}.")),
+            statement(
+                "Compare the program's output yourself, and run `cere extract` to go on from the edited sources.",
+            ),
         ],
-        Status::WrongResult => {
-            let mut lines = vec![format!("Wrong result: {reason}.")];
-            lines.extend(
-                reason.contains("relative error").then(|| "If it only rounds differently, give --tolerance.".into()),
-            );
-            lines.extend((!settings.debugs).then(|| "`cere try --debug` opens that slice in gdb.".into()));
-            lines
-        }
+        Status::WrongResult => vec![
+            with_detail("Wrong result", &format!("{reason}.")),
+            statement(
+                "`cere try --debug` opens that slice in gdb. If numbers only round differently, give --tolerance.",
+            ),
+        ],
         Status::Ok => conclusion_of_right_edit(outcome, settings),
     }
 }
 
-fn conclusion_of_right_edit(outcome: &Outcome, settings: &Settings) -> Vec<String> {
+fn conclusion_of_right_edit(outcome: &Outcome, settings: &Settings) -> Vec<Statement> {
     let mut lines = Vec::new();
     if let Some(percent) = settings.max_slowdown.filter(|_| outcome.too_slow) {
-        lines.push(format!("Too slow: the application loses more than {percent}%, beyond the noise."));
+        lines.push(statement(format!("Too slow: the application loses more than {percent}%, beyond the noise.")));
     }
     let tolerance = settings.leniency.tolerance;
     let within = if tolerance > 0.0 { format!(", within a relative {tolerance:e}") } else { String::new() };
-    lines.push(format!("The slices give the same results{within}."));
+    lines.push(statement(format!("The slices give the same results{within}.")));
     lines.push(match outcome.predicted_speedup.zip(outcome.interval).zip(outcome.unseen) {
-        Some(((speedup, range), unseen)) => format!(
+        Some(((speedup, range), unseen)) => statement(format!(
             "Predicted speed-up of the application: {speedup:.3} ({}), if the {unseen:.0}% of the run that no slice shows keeps its time.",
             interval(range)
-        ),
-        None => format!("The application's speed-up is unknown, since {}.", outcome.reason.as_deref().unwrap_or_default()),
+        )),
+        None => with_detail("The application's speed-up is unknown", outcome.reason.as_deref().unwrap_or_default()),
     });
     lines
 }
 
 pub fn plain(outcome: &Outcome, settings: &Settings) -> String {
-    let regions = (!outcome.regions.is_empty()).then(|| table::render(HEADINGS, outcome.regions.iter().map(row)));
-    let paragraphs =
-        [what_has_changed(outcome).join("\n"), regions.unwrap_or_default(), conclusion(outcome, settings).join("\n")];
-    paragraphs.into_iter().filter(|paragraph| !paragraph.is_empty()).collect::<Vec<_>>().join("\n\n")
+    let paragraph = |statements: Vec<Statement>| {
+        statements.iter().map(|one| one.render(str::to_owned)).collect::<Vec<_>>().join("\n")
+    };
+    let mut paragraphs = vec![paragraph(what_has_changed(outcome))];
+    if !outcome.regions.is_empty() {
+        paragraphs.push(table::render(HEADINGS, outcome.regions.iter().map(row)));
+    }
+    paragraphs.push(paragraph(conclusion(outcome, settings)));
+    paragraphs.retain(|paragraph| !paragraph.is_empty());
+    paragraphs.join("\n\n")
 }
 
-/// Names of files and functions are the user's, and must not become markup, links or mentions.
-fn escaped(text: &str) -> String {
-    let escape = |letter: char| match letter {
-        _ if letter.is_control() => " ".into(),
-        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '$' | '#' | '@' | '!' => {
-            format!("\\{letter}")
-        }
-        _ => letter.to_string(),
-    };
-    text.chars().map(escape).collect()
+/// Names of files and functions are the user's. Only in a code span do they become no markup, link or mention.
+fn code_span(text: &str) -> String {
+    let longest_run = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run + 1);
+    format!("{fence} {} {fence}", text.replace(char::is_control, " "))
 }
 
 pub fn markdown(outcome: &Outcome, settings: &Settings) -> String {
-    let sentences = conclusion(outcome, settings);
-    let mut lines =
-        vec!["### cere try".into(), String::new(), format!("**{}**", escaped(&sentences[0])), String::new()];
-    lines.extend(
-        sentences[1..].iter().chain(&what_has_changed(outcome)).map(|sentence| format!("- {}", escaped(sentence))),
-    );
+    let mut statements = conclusion(outcome, settings);
+    statements[0].words = format!("**{}**", statements[0].words);
+    statements.extend(what_has_changed(outcome));
+    let mut lines = vec!["### cere try".to_owned(), String::new()];
+    lines.extend(statements.iter().map(|one| format!("- {}", one.render(code_span))));
     if !outcome.regions.is_empty() {
-        let cells = |cells: [String; 4]| format!("| {} |", cells.map(|cell| escaped(&cell)).join(" | "));
-        lines.extend([
-            String::new(),
-            cells(HEADINGS.map(|heading| heading.trim_start_matches('>').into())),
-            "|--:|--:|---|---|".into(),
-        ]);
-        lines.extend(outcome.regions.iter().map(row).map(cells));
+        let headings = HEADINGS.map(|heading| heading.trim_start_matches('>'));
+        lines.push(format!("\n| {} |\n|--:|--:|---|---|", headings.join(" | ")));
+    }
+    for [share, speedup, interval, label] in outcome.regions.iter().map(row) {
+        lines.push(format!("| {share} | {speedup} | {interval} | {} |", code_span(&label).replace('|', "\\|")));
     }
     lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_text_can_end_its_code_span() {
+        assert_eq!(code_span("``@name`\n# <b>"), "``` ``@name` # <b> ```");
+    }
 }

@@ -1,3 +1,4 @@
+-include local.mk
 app: main.o model.o weigh.o
 	cerec++ $^ -o $@
 %.o: %.cpp model.h

@@ -4,7 +4,7 @@ unsigned scramble(unsigned value) {
 #ifdef OTHER_FILE_DIFFERS
   value++;
 #endif
-  for (int round = 0; round < 12; round++)
+  for (int round = 0; round < 60; round++)
     value = value * 2654435761u + ++uses;
   return value;
 }

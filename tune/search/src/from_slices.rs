@@ -51,13 +51,13 @@ pub fn speedup(slices: &[SliceTimes]) -> Speedup {
     estimate(slices, true)
 }
 
-/// Returns the mean over all alignments, which leaves out the luck of one link. With one pair at each alignment, that luck
-/// cannot be told from the scatter of the times, so it then stays in the interval.
+/// Returns the speed-up of the slices themselves, as the mean over all alignments. Its interval is for the scatter of the times alone.
+/// With one pair at each alignment, the scatter cannot be told from the rest, so the interval is then the whole one.
 pub fn mean_speedup(slices: &[SliceTimes]) -> Speedup {
     estimate(slices, slices[0].series[0].len() < 2)
 }
 
-fn estimate(slices: &[SliceTimes], is_of_one_build: bool) -> Speedup {
+fn estimate(slices: &[SliceTimes], is_of_whole_run: bool) -> Speedup {
     let unseen = (1.0 - slices.iter().map(|slice| slice.share).sum::<f64>()).max(0.0);
     let time_with = |log_ratio_of: &dyn Fn(&SliceTimes) -> f64| {
         unseen + slices.iter().map(|slice| slice.share * log_ratio_of(slice).exp()).sum::<f64>()
@@ -73,9 +73,11 @@ fn estimate(slices: &[SliceTimes], is_of_one_build: bool) -> Speedup {
     let at_alignment = |alignment: usize| time_with(&|slice| log_ratio([&slice.series[alignment]])).ln();
     let among_alignments = (0..alignments).map(at_alignment).variance();
     let of_one_series: f64 = slices.iter().map(|slice| weight(slice).powi(2) * variance_of_a_series(slice)).sum();
-    let beyond_scatter = if is_of_one_build { (among_alignments - of_one_series).max(0.0) } else { 0.0 };
-    let of_alignment = Variance { value: beyond_scatter, freedom: KNOWN_EXACTLY };
+    let of_alignment = Variance { value: (among_alignments - of_one_series).max(0.0), freedom: KNOWN_EXACTLY };
     let of_scatter = Variance { value: of_one_series / alignments as f64, freedom: slices.len() * alignments };
+    if !is_of_whole_run {
+        return Speedup { centre: -time.ln(), spread: half_width(&[of_scatter]) };
+    }
 
     let mut of_sampling = variance_between(slices);
     of_sampling.value *= slices.iter().map(|slice| weight(slice).powi(2)).sum::<f64>();

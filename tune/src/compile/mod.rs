@@ -4,10 +4,12 @@
 //! the region's IR into that module. That takes one process. A back end at another level takes a second one, and a
 //! pipeline of passes takes `opt` in between.
 
+mod checkout;
 mod unit;
 mod workspace;
 
-pub use unit::{Checkout, CompiledUnit, Complaint, UnitJob, UnitSource};
+pub use checkout::Checkout;
+pub use unit::{CompiledUnit, Complaint, UnitJob, UnitSource};
 
 use anyhow::{Result, bail};
 use cere_dumps_format::envelope::Record;

@@ -1,7 +1,7 @@
 //! Compiles a whole unit, by the command that the user's build had for it.
 
-use super::Compiler;
 use super::workspace::Workspace;
+use super::{Checkout, Compiler};
 use anyhow::{Context, Result};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::extras::Carried;
@@ -18,8 +18,7 @@ use cere_pipeline::wrapper::Compilation;
 use cere_pipeline::wrapper::arguments::Call;
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionFlags};
 use serde::{Deserialize, Serialize};
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -27,30 +26,10 @@ const OBJECT_FILE: &str = "unit.o";
 /// The user's own build has compiled the unit, so this only ends a compiler that hangs.
 const TIME_LIMIT: Duration = Duration::from_secs(900);
 
-/// The project's folder when the slices were captured, and now.
-#[derive(Clone, Copy, Debug)]
-pub struct Checkout<'a> {
-    pub then: &'a Path,
-    pub now: &'a Path,
-}
-
-impl Checkout<'_> {
-    /// Moves a path, or the path in a flag such as `-I/old/include`, from the old folder to the new one.
-    pub fn moved(self, word: impl AsRef<OsStr>) -> OsString {
-        let word = word.as_ref().as_bytes();
-        let then = self.then.as_os_str().as_bytes();
-        let is_whole_folder = |&start: &usize| matches!(word.get(start + then.len()), None | Some(b'/' | b'"'));
-        let Some(start) = memchr::memmem::find_iter(word, then).find(is_whole_folder) else {
-            return OsString::from_vec(word.into());
-        };
-        OsString::from_vec([&word[..start], self.now.as_os_str().as_bytes(), &word[start + then.len()..]].concat())
-    }
-}
-
 #[derive(Clone, Copy)]
 pub enum UnitSource<'a> {
-    /// The sources are as they were when the slices were captured.
-    Unchanged,
+    /// The sources are where they were when the slices were captured.
+    InPlace,
     /// The unit is compiled from what the front end made of it then.
     Saved(&'a SliceFiles),
     /// The sources are as they are now. Fortran reads and writes its modules in the folder `modules`.
@@ -78,18 +57,25 @@ impl CompiledUnit {
     /// Returns a hash of the code and data, with the names that they refer to. Debug information does not count.
     pub fn code(&self) -> u64 {
         let Ok(file) = object::File::parse(&*self.object) else { return digest(&self.object) };
-        let mut bytes = Vec::new();
-        for section in file.sections() {
-            if !matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(object::elf::SHF_ALLOC))
-            {
-                continue;
+        let is_loaded = |section: &object::Section| matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(object::elf::SHF_ALLOC));
+        let loaded: Vec<_> = file.sections().filter(is_loaded).collect();
+        // A local symbol's name is made up, so it is known by its place.
+        let identity = |symbol: object::Symbol| {
+            if symbol.is_local() {
+                let section = loaded
+                    .binary_search_by_key(&symbol.section_index().map(|index| index.0), |one| Some(one.index().0));
+                format!("{:?} {}", section.ok(), symbol.address())
+            } else {
+                format!("{:?}", symbol.name())
             }
+        };
+        let mut bytes = Vec::new();
+        for section in &loaded {
             bytes.extend(section.data().unwrap_or_default());
             for (offset, relocation) in section.relocations() {
                 let RelocationTarget::Symbol(index) = relocation.target() else { continue };
-                let name =
-                    file.symbol_by_index(index).ok().filter(|symbol| !symbol.is_local()).map(|symbol| symbol.name());
-                bytes.extend(format!("{offset} {} {name:?}", relocation.addend()).bytes());
+                let target = file.symbol_by_index(index).ok().map(identity);
+                bytes.extend(format!("{offset} {} {target:?}", relocation.addend()).bytes());
             }
         }
         digest(&bytes)
@@ -143,7 +129,7 @@ fn compilation(job: &UnitJob, workspace: &Workspace) -> Result<(Compilation, Pat
     let mut modules = workspace.folder();
 
     match job.source {
-        UnitSource::Unchanged => {}
+        UnitSource::InPlace => {}
         UnitSource::Saved(files) => {
             let bitcode = Carried::load(&files.bitcode(job.unit.facts.key))?.unpack(workspace.folder())?;
             compilation.arguments = call.words_for_bitcode(&bitcode);
@@ -197,17 +183,4 @@ fn compile(job: &UnitJob) -> Result<Result<CompiledUnit, Complaint>> {
         return refuse("with these flags the compiler makes no code of it".into());
     };
     Ok(Ok(CompiledUnit { object: std::fs::read(workspace.path(OBJECT_FILE))?, facts }))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_paths_inside_the_old_folder_move_to_the_new_one() {
-        let checkout = Checkout { then: "/work/app".as_ref(), now: "/ci/7".as_ref() };
-        assert_eq!(checkout.moved("-I/work/app/include"), "-I/ci/7/include");
-        assert_eq!(checkout.moved("/work/app"), "/ci/7");
-        assert_eq!(checkout.moved("/work/apple/main.c"), "/work/apple/main.c");
-    }
 }

@@ -4,11 +4,10 @@
 //! would not have that memory. Transposing an array where it is filled and where it is read is such an edit.
 
 use super::Trial;
-use super::coverage::{CodeLines, Coverage, callers};
+use super::coverage::{Coverage, callers};
 use super::fit;
 use super::functions::ChangedFunction;
 use crate::forecast::bench::SliceBench;
-use crate::forecast::verification::Verification;
 use anyhow::Result;
 use cere_dumps_format::region::Kind;
 use cere_dumps_format::unit::StepFacts;
@@ -29,31 +28,21 @@ pub fn doubt(trial: &Trial, bench: &mut SliceBench, positions: &[usize]) -> Resu
     }
 
     // The wrong code may skip anything, so it is the old code that shows which functions the slices run.
-    let before = &trial.units.before;
-    let lines = CodeLines::of(before, trial.edits)?;
-    let mut verification = Verification::new(before, before);
-    verification.unreached = lines.places().into();
-    let _ = bench.verify(positions, &verification);
-    let coverage = lines.coverage(verification);
+    let coverage = trial.coverage_of_old_code(bench, positions)?;
     Ok(trial.functions.all.iter().find_map(|function| of_function(trial, function, &steps, &coverage)))
 }
 
 fn of_variables(trial: &Trial) -> Option<String> {
+    if let Some(doubt) = fit::changed_constant(trial.units) {
+        return Some(doubt);
+    }
+    let dropped = fit::dropped_variables(trial.units);
     for (before, after) in trial.units.pairs() {
-        let has_changed =
-            |(name, then): &(&String, &u64)| after.facts.first_values.get(*name).is_some_and(|now| now != *then);
-        if let Some((name, _)) = before.facts.first_values.iter().find(has_changed) {
-            return Some(format!(
-                "the initialiser of `{}` has changed, and the captured memory follows from the old one",
-                name_in_source(name)
-            ));
-        }
-        let is_new = |name: &String| !before.facts.variables.contains_key(name);
-        let dropped = fit::dropped_variables(trial.units).into_iter().find(|(unit, _)| *unit == before.facts.key);
-        if let Some((_, name)) = dropped.filter(|_| after.facts.variables.keys().any(is_new)) {
+        let has_new_variable = after.facts.variables.keys().any(|name| !before.facts.variables.contains_key(name));
+        if let Some((_, name)) = dropped.iter().find(|(unit, _)| has_new_variable && *unit == before.facts.key) {
             return Some(format!(
                 "a new variable may have taken the place of `{}`, and lacks its captured value",
-                name_in_source(&name)
+                name_in_source(name)
             ));
         }
     }
@@ -63,13 +52,10 @@ fn of_variables(trial: &Trial) -> Option<String> {
 fn of_function(trial: &Trial, function: &ChangedFunction, steps: &[&StepFacts], coverage: &Coverage) -> Option<String> {
     let before = function.before?;
     let name = function.name();
-    let own_steps: Vec<_> = steps.iter().filter(|step| step.function == function.symbol).collect();
-    if own_steps.iter().any(|step| step.kind == Kind::Function) {
+    if function.steps.iter().any(|step| step.kind == Kind::Function) {
         return None;
     }
-    let is_in_step = |line: &u32| own_steps.iter().any(|step| (step.lines.0..=step.lines.1).contains(line));
-    let is_changed_around_steps =
-        !own_steps.is_empty() && (function.new_lines.is_empty() || !function.new_lines.iter().all(is_in_step));
+    let is_changed_around_steps = function.is_around_steps() && !function.is_changed_only_in_steps();
     if is_changed_around_steps || !coverage.has_function_run(function.symbol, before) {
         return Some(format!(
             "`{name}` has changed where no slice runs it, and the captured memory may be from its old code"

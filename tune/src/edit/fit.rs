@@ -33,25 +33,38 @@ pub fn misfit(slices: &Slices, units: &Recompiled) -> Result<Option<String>> {
     Ok(None)
 }
 
-/// A variable may have moved to another of the edited files.
-fn changed_first_value<'a>(before: &'a CompiledUnit, units: &Recompiled) -> Option<&'a str> {
-    let own = units.after.iter().find(|after| after.facts.key == before.facts.key)?;
-    let initialiser =
-        |unit: &CompiledUnit, name: &str| Some(unit.facts.functions.get(&format!("{INITIALISER}{name}"))?.code);
-    let has_changed = |(name, hash): &(&String, &u64)| {
-        let is_new_to = |other: &&CompiledUnit| {
-            units
-                .before
-                .iter()
-                .any(|then| then.facts.key == other.facts.key && !then.facts.variables.contains_key(*name))
-        };
-        let mut holders = [own].into_iter().chain(units.after.iter().filter(is_new_to));
-        let holder = holders.find(|unit| unit.facts.variables.contains_key(*name));
-        holder.is_some_and(|now| {
-            now.facts.variables[*name] != **hash || initialiser(now, name) != initialiser(before, name)
-        })
+/// Returns the edited unit that holds a variable of `before`. It may have moved to another of the edited files.
+fn present_holder<'a>(name: &str, before: &CompiledUnit, units: &'a Recompiled) -> Option<&'a CompiledUnit> {
+    let holds = |unit: &CompiledUnit| unit.facts.variables.contains_key(name);
+    let own = units.after.iter().find(|now| now.facts.key == before.facts.key && holds(now));
+    own.or_else(|| units.pairs().find(|(then, now)| holds(now) && !holds(then)).map(|(_, now)| now))
+}
+
+/// Finds a variable of the captured memory whose size or first value has changed.
+fn changed_first_value<'a>(before: &'a CompiledUnit, units: &Recompiled) -> Option<&'a String> {
+    let first_value = |unit: &CompiledUnit, name: &str| {
+        let initialiser = unit.facts.functions.get(&format!("{INITIALISER}{name}"));
+        (unit.facts.variables[name], initialiser.map(|function| function.code))
     };
-    before.facts.variables.iter().find(has_changed).map(|(name, _)| name.as_str())
+    let has_changed = |name: &&String| {
+        present_holder(name, before, units).is_some_and(|now| first_value(now, name) != first_value(before, name))
+    };
+    before.facts.variables.keys().find(has_changed)
+}
+
+/// A variable that is only read is compiled into the new code. But the old code has read the old value before the slices began.
+pub fn changed_constant(units: &Recompiled) -> Option<String> {
+    for (before, after) in units.pairs() {
+        for (name, then) in &before.facts.first_values {
+            if after.facts.first_values.get(name).is_some_and(|now| now != then) {
+                let name = name_in_source(name);
+                return Some(format!(
+                    "the initialiser of `{name}` has changed, and the captured memory follows from the old one"
+                ));
+            }
+        }
+    }
+    None
 }
 
 /// The old code would be for one processor and the new for another.
@@ -62,10 +75,10 @@ fn other_native_processor(slices: &Slices, unit: &SliceUnit) -> Option<String> {
         .then(|| format!("the build has {flag}, and the slices are from another processor"))
 }
 
-/// Returns the variables that held state and no longer do, each with its unit's key. What the old code leaves in them is of no
-/// use to the new.
+/// Returns the variables that held state and are no longer read, each with its unit's key. What the old code leaves in them is of
+/// no use to the new.
 pub fn dropped_variables(units: &Recompiled) -> Vec<(u64, String)> {
-    let is_kept = |name: &String| units.after.iter().any(|unit| unit.facts.variables.contains_key(name));
+    let is_kept = |name: &String| units.after.iter().any(|unit| unit.facts.first_values.contains_key(name));
     let of_unit = |unit: &CompiledUnit| {
         let dropped = unit.facts.variables.keys().filter(|name| !is_kept(name));
         dropped.map(|name| (unit.facts.key, name.clone())).collect::<Vec<_>>()

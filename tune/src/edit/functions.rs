@@ -1,9 +1,10 @@
 //! The functions whose source an edit has changed, directly or through a macro or a constant.
 
 use super::coverage::Coverage;
-use super::files::Edits;
+use super::files::{Cut, Edits};
 use super::units::Recompiled;
-use cere_dumps_format::unit::{FunctionFacts, INITIALISER};
+use cere_dumps_format::region::Kind;
+use cere_dumps_format::unit::{FunctionFacts, INITIALISER, StepFacts};
 use cere_pipeline::system::files::is_of_system;
 use cere_symbols::name_in_source;
 use std::collections::BTreeSet;
@@ -16,6 +17,15 @@ pub struct ChangedFunction<'a> {
     pub after: &'a FunctionFacts,
     pub file: PathBuf,
     pub new_lines: BTreeSet<u32>,
+    cuts: Vec<Cut>,
+    /// The steps that are the function itself, or loops in it.
+    pub steps: Vec<&'a StepFacts>,
+}
+
+/// What the slices have run of the new code, and of the old. The old code's is needed only for lines that are gone.
+pub struct Exercise<'a> {
+    pub new: Coverage<'a>,
+    pub old: Option<Coverage<'a>>,
 }
 
 impl ChangedFunction<'_> {
@@ -23,10 +33,29 @@ impl ChangedFunction<'_> {
         name_in_source(self.symbol)
     }
 
-    /// An edit that only takes lines away, or that comes through a macro, has no lines of its own to go by.
-    fn is_exercised(&self, coverage: &Coverage) -> bool {
-        let by_new_lines = coverage.has_run(&self.file, self.new_lines.iter().copied());
-        by_new_lines.unwrap_or_else(|| coverage.has_function_run(self.symbol, self.after))
+    /// Such a function is already running when a slice starts, so only its steps get the new code.
+    pub fn is_around_steps(&self) -> bool {
+        !self.steps.is_empty() && self.steps.iter().all(|step| step.kind != Kind::Function)
+    }
+
+    pub fn is_changed_only_in_steps(&self) -> bool {
+        let is_in_step = |line: &u32| self.steps.iter().any(|step| (step.lines.0..=step.lines.1).contains(line));
+        let lines: Vec<_> = self.new_lines.iter().copied().chain(self.cuts.iter().map(|cut| cut.next_line)).collect();
+        !lines.is_empty() && lines.iter().all(is_in_step)
+    }
+
+    /// Lists the present lines of the edit that have or had code, each with whether a slice has run that.
+    fn edited_lines(&self, exercise: &Exercise) -> Vec<(u32, bool)> {
+        let of_new_line = |&line: &u32| Some((line, exercise.new.has_run(&self.file, [line])?));
+        let of_cut =
+            |cut: &Cut| Some((cut.next_line, exercise.old.as_ref()?.has_run(&self.file, cut.old_lines.clone())?));
+        self.new_lines.iter().filter_map(of_new_line).chain(self.cuts.iter().filter_map(of_cut)).collect()
+    }
+
+    /// An edit that comes through a macro has no lines of its own to go by, and may be anywhere in the function.
+    fn is_exercised(&self, exercise: &Exercise) -> bool {
+        let by_lines = self.edited_lines(exercise).into_iter().map(|(_, has_run)| has_run).max();
+        by_lines.unwrap_or_else(|| !self.is_around_steps() && exercise.new.has_function_run(self.symbol, self.after))
     }
 }
 
@@ -41,24 +70,32 @@ impl<'a> ChangedFunctions<'a> {
         for (old_unit, new_unit) in units.pairs() {
             for (symbol, after) in &new_unit.facts.functions {
                 let before = old_unit.facts.functions.get(symbol);
-                if before.is_some_and(|before| before.code_and_messages == after.code_and_messages) {
+                if before.is_some_and(|before| before.code_and_lines == after.code_and_lines) {
                     continue;
                 }
                 let file = edits.real_path(after.file.as_ref());
-                let new_lines =
-                    edits.files.get(&file).map_or(BTreeSet::new(), |edited| &edited.new_lines & &after.lines);
+                let mut new_lines = BTreeSet::new();
+                let mut cuts = Vec::new();
+                if let Some(edited) = edits.files.get(&file) {
+                    new_lines = &edited.new_lines & &after.lines;
+                    let is_own =
+                        |cut: &&Cut| before.is_some_and(|old| old.lines.range(cut.old_lines.clone()).next().is_some());
+                    cuts.extend(edited.cuts.iter().filter(is_own).cloned());
+                }
                 // Without a new line, it may only have moved, or be a template that the edit has come to use.
                 let has_changed = !new_lines.is_empty() || before.is_some_and(|before| before.code != after.code);
-                if has_changed
-                    && !is_of_system(&file)
-                    && !symbol.starts_with(INITIALISER)
-                    && !symbol.starts_with("_GLOBAL__")
-                {
-                    all.push(ChangedFunction { symbol, before, after, file, new_lines });
+                let is_made_up = symbol.starts_with(INITIALISER) || symbol.starts_with("_GLOBAL__");
+                if has_changed && !is_of_system(&file) && !is_made_up {
+                    let steps = new_unit.facts.steps.iter().filter(|step| step.function == *symbol).collect();
+                    all.push(ChangedFunction { symbol, before, after, file, new_lines, cuts, steps });
                 }
             }
         }
         Self { all, edits }
+    }
+
+    pub fn have_lost_lines(&self) -> bool {
+        self.all.iter().any(|function| !function.cuts.is_empty())
     }
 
     fn names_of(&self, test: impl Fn(&ChangedFunction) -> bool) -> BTreeSet<String> {
@@ -70,17 +107,18 @@ impl<'a> ChangedFunctions<'a> {
     }
 
     /// A function's parallel regions and its overloads have its name, which counts as exercised if one of them is.
-    pub fn unexercised(&self, coverage: &Coverage) -> Vec<String> {
-        (&self.names_of(|_| true) - &self.names_of(|function| function.is_exercised(coverage))).into_iter().collect()
+    pub fn unexercised(&self, exercise: &Exercise) -> Vec<String> {
+        let exercised = self.names_of(|function| function.is_exercised(exercise));
+        self.names().into_iter().filter(|name| !exercised.contains(name)).collect()
     }
 
-    /// Lists the new lines that have code which no replay has run, apart from those of the unexercised functions.
-    pub fn unchecked_lines(&self, coverage: &Coverage) -> Vec<String> {
-        let exercised = self.names_of(|function| function.is_exercised(coverage));
+    /// Lists the edited lines that no replay has run, apart from those of the unexercised functions.
+    pub fn unchecked_lines(&self, exercise: &Exercise) -> Vec<String> {
+        let exercised = self.names_of(|function| function.is_exercised(exercise));
         let mut unchecked = BTreeSet::new();
         for function in self.all.iter().filter(|function| exercised.contains(&function.name())) {
-            let has_not_run = |&&line: &&u32| coverage.has_run(&function.file, [line]) == Some(false);
-            unchecked.extend(function.new_lines.iter().filter(has_not_run).map(|&line| (&function.file, line)));
+            let not_run = function.edited_lines(exercise).into_iter().filter(|&(_, has_run)| !has_run);
+            unchecked.extend(not_run.map(|(line, _)| (&function.file, line)));
         }
         unchecked.into_iter().map(|(file, line)| format!("{}:{line}", self.edits.name(file))).collect()
     }

@@ -6,7 +6,7 @@
 //! 4. The new code is verified on each slice. Meanwhile [`coverage`] sees which of its lines run, and so which of the changed
 //!    [`functions`] have been checked.
 //! 5. If the result differs, [`doubts`] asks whether the slices themselves may be out of date.
-//! 6. Otherwise the two versions take turns, and give the [`prediction`].
+//! 6. Otherwise the two versions take turns, and give the [`prediction`] and the verdict of the [`gate`].
 
 mod coverage;
 mod debugger;
@@ -14,15 +14,16 @@ mod doubts;
 mod files;
 mod fit;
 mod functions;
+mod gate;
 mod outcome;
 mod prediction;
 mod units;
 
 pub use cere_replay_protocol::Leniency;
-pub use files::watched_files;
+pub use files::{slices_before_edits, watched_files};
 pub use outcome::{Outcome, RegionSpeedup, Status};
 
-use crate::compile::{Checkout, Compiler};
+use crate::compile::Compiler;
 use crate::forecast::bench::{Failure, SliceBench, code_of};
 use crate::forecast::verification::Verification;
 use crate::forecast::{SlicedRun, timing, why_irreplaceable};
@@ -31,9 +32,9 @@ use cere_pipeline::Reuse;
 use cere_pipeline::project::Project;
 use cere_pipeline::records::{Slices, Sources};
 use cere_replay_protocol::Fault;
-use coverage::CodeLines;
+use coverage::{CodeLines, Coverage};
 use files::Edits;
-use functions::ChangedFunctions;
+use functions::{ChangedFunctions, Exercise};
 use std::time::Instant;
 use units::Recompiled;
 
@@ -66,10 +67,14 @@ pub fn try_edits(project: &Project, compiler: &Compiler, settings: &Settings) ->
         bail!("an edit cannot be tried, since {reason}");
     }
     let sources = Sources::slot(&project.store).load()?.context(ADVICE)?;
+    ensure!(
+        !sources.is_unasked,
+        "another command has captured the slices again from edited sources, so those of the last `cere extract` are gone. \
+         Run `cere extract` on the sources that edits are to be held against"
+    );
     let positions = prediction::chosen_slices(&run.slices, settings.region.as_deref())?;
 
-    let checkout = Checkout { then: run.slices.home.as_ref(), now: &project.folder };
-    let edits = Edits::find(&sources, checkout);
+    let edits = Edits::find(&run.slices, &sources, &project.folder);
     let mut outcome = Outcome::new(edits.names());
     if let Some(reason) = edits.why_only_a_build_can_tell(&project.config.build_cmd) {
         return Ok(outcome.needs_capture(reason));
@@ -100,6 +105,11 @@ pub fn try_edits(project: &Project, compiler: &Compiler, settings: &Settings) ->
     if let Some(reason) = fit::misfit(&run.slices, &units)? {
         return Ok(outcome.needs_capture(reason));
     }
+    if let Some(weak) = functions.all.iter().find(|function| function.after.is_weak) {
+        return Ok(
+            outcome.needs_capture(format!("`{}` is weak, so only the link decides whose code it is", weak.name()))
+        );
+    }
     if code_of(&units.before) == code_of(&units.after) {
         outcome.functions.clear();
         return Ok(outcome);
@@ -112,8 +122,15 @@ impl Trial<'_> {
     fn replay(&self, bench: &mut SliceBench, mut positions: Vec<usize>, mut outcome: Outcome) -> Result<Outcome> {
         let Recompiled { before, after } = self.units;
         let check = bench.check_baseline(before)?;
+        let chosen = positions.len();
         positions.retain(|position| check.usable().contains(position));
-        ensure!(!positions.is_empty(), "this edit cannot be tried: {}", check.first_objection().unwrap_or_default());
+        let objection = check.first_objection().unwrap_or_default();
+        ensure!(!positions.is_empty(), "this edit cannot be tried: {objection}");
+        if positions.len() < chosen {
+            outcome
+                .notes
+                .push(format!("Only {} of {chosen} slices could be used, since {objection}.", positions.len()));
+        }
 
         let lines = CodeLines::of(after, self.edits)?;
         let mut verification = Verification::new(before, after);
@@ -122,12 +139,24 @@ impl Trial<'_> {
         verification.unreached = lines.places().into();
         let passed = match bench.verify(&positions, &verification) {
             Ok(passed) => passed,
-            Err(failure) => return self.explain(bench, &positions, &failure, outcome),
+            Err(failure) => return self.judge_failure(bench, &positions, &failure, outcome),
         };
-        let coverage = lines.coverage(verification);
+        if verification.has_unchecked_team() {
+            outcome.notes.push(
+                "Races are NOT CHECKED, since the old code's result with threads differs from run to run.".into(),
+            );
+        }
+
+        let old = self.functions.have_lost_lines().then(|| self.coverage_of_old_code(bench, &positions));
+        let exercise = Exercise { new: lines.coverage(verification), old: old.transpose()? };
+        let unexercised = self.functions.unexercised(&exercise);
+        let is_all_exercised = unexercised.is_empty() && !self.functions.all.is_empty();
+        if let Some(reason) = fit::changed_constant(self.units).filter(|_| !is_all_exercised) {
+            return Ok(outcome.needs_capture(reason));
+        }
         outcome.status = Status::Ok;
-        outcome.unexercised = self.functions.unexercised(&coverage);
-        outcome.unchecked_lines = self.functions.unchecked_lines(&coverage);
+        outcome.unexercised = unexercised;
+        outcome.unchecked_lines = self.functions.unchecked_lines(&exercise);
         outcome.predicted_speedup = None;
         outcome.interval = None;
         outcome.reason = check.why_untimeable();
@@ -135,18 +164,31 @@ impl Trial<'_> {
             return Ok(outcome);
         }
 
-        let max_slowdown = self.settings.max_slowdown;
-        match timing::time(bench, [before, after], passed, |times, rounds| {
-            prediction::wants_more(times, rounds, max_slowdown)
-        }) {
-            Ok(timed) => prediction::add(bench, &timed, self.functions, self.settings, &mut outcome),
+        let wants_more = |times: &[_], rounds| {
+            self.settings.max_slowdown.is_some_and(|percent| gate::wants_more(times, rounds, percent))
+        };
+        match timing::time(bench, [before, after], passed, wants_more) {
+            Ok(timed) => prediction::fill_in(bench, &timed, self.functions, self.settings, &mut outcome),
+            Err(failure) if failure.fault.is_wrong() => {
+                return self.judge_failure(bench, &positions, &failure, outcome);
+            }
             Err(failure) => outcome.reason = Some(format!("when it was timed {}", bench.describe(&failure))),
         }
         Ok(outcome)
     }
 
+    fn coverage_of_old_code(&self, bench: &mut SliceBench, positions: &[usize]) -> Result<Coverage<'_>> {
+        let before = &self.units.before;
+        let lines = CodeLines::of(before, self.edits)?;
+        let mut verification = Verification::new(before, before);
+        verification.unreached = lines.places().into();
+        // The baseline has passed its check. If it fails now, fewer lines count as run, which errs on the safe side.
+        let _ = bench.verify(positions, &verification);
+        Ok(lines.coverage(verification))
+    }
+
     /// Decides whether a failure is the edit's fault.
-    fn explain(
+    fn judge_failure(
         &self,
         bench: &mut SliceBench,
         positions: &[usize],

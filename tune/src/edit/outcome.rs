@@ -43,6 +43,8 @@ pub struct Outcome {
     pub unexercised: Vec<String>,
     /// The edited lines of the other functions that no replay has run, as `FILE:LINE`.
     pub unchecked_lines: Vec<String>,
+    /// What else could not be checked.
+    pub notes: Vec<String>,
     pub regions: Vec<RegionSpeedup>,
     pub compile_seconds: f64,
     #[serde(skip)]
@@ -63,6 +65,7 @@ impl Outcome {
             functions: Vec::new(),
             unexercised: Vec::new(),
             unchecked_lines: Vec::new(),
+            notes: Vec::new(),
             regions: Vec::new(),
             compile_seconds: 0.0,
             compiler_output: String::new(),

@@ -1,8 +1,8 @@
-//! Turns the times of an edit into the application's speed-up, and into the verdict of `--max-slowdown`.
+//! Turns the times of an edit into the application's speed-up.
 
-use super::Settings;
 use super::functions::ChangedFunctions;
 use super::outcome::{Outcome, RegionSpeedup};
+use super::{Settings, gate};
 use crate::forecast::bench::SliceBench;
 use crate::forecast::timing::Timed;
 use crate::rounded;
@@ -13,8 +13,6 @@ use cere_pipeline::records::Slices;
 use cere_search::from_slices::{self, SliceTimes};
 use std::collections::BTreeSet;
 
-/// While the interval holds the limit of `--max-slowdown`, an edit gets further rounds of pairs, up to this many in all.
-const MAX_ROUNDS: u32 = 6;
 /// Changed code that no slice shows is passed over while it takes less than this share of the run.
 const NOTABLE_SHARE: f64 = 0.05;
 
@@ -31,18 +29,6 @@ pub fn chosen_slices(slices: &Slices, text: Option<&str>) -> Result<Vec<usize>> 
     let chosen: Vec<_> = all.filter(|&position| steps.contains(&slices.members[position].region)).collect();
     ensure!(!chosen.is_empty(), "no slice runs {}", slices.label(region));
     Ok(chosen)
-}
-
-fn least_speedup(max_slowdown: f64) -> f64 {
-    1.0 / (1.0 + max_slowdown / 100.0)
-}
-
-pub fn wants_more(times: &[SliceTimes], rounds: u32, max_slowdown: Option<f64>) -> bool {
-    let Some(limit) = max_slowdown.map(least_speedup) else { return false };
-    let [low, high] = from_slices::mean_speedup(times).interval();
-    // One round is too little to fail an edit on, unless it is slower by twice the limit.
-    let is_surely_slower = high < if rounds == 1 { limit * limit } else { limit };
-    rounds < MAX_ROUNDS && low < limit && !is_surely_slower
 }
 
 /// Says so if most of the time in the changed functions lies outside the timed slices.
@@ -67,7 +53,7 @@ fn why_unseen(bench: &SliceBench, timed: &Timed, functions: &ChangedFunctions, h
         .then(|| format!("the changed functions spend {:.0}% of the run where no slice shows them", 100.0 * unseen))
 }
 
-pub fn add(
+pub fn fill_in(
     bench: &SliceBench,
     timed: &Timed,
     functions: &ChangedFunctions,
@@ -100,7 +86,6 @@ pub fn add(
         outcome.predicted_speedup = Some(rounded(speedup.value()));
         outcome.interval = Some(speedup.interval().map(rounded));
         outcome.unseen = Some(rounded(100.0 * timed.unseen()));
-        let [_, highest] = from_slices::mean_speedup(&timed.times).interval();
-        outcome.too_slow = settings.max_slowdown.is_some_and(|percent| highest < least_speedup(percent));
+        outcome.too_slow = settings.max_slowdown.is_some_and(|percent| gate::is_too_slow(&timed.times, percent));
     }
 }

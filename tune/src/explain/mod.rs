@@ -69,10 +69,11 @@ fn sum_by<K: Ord>(spots: &[&Spot], key: impl Fn(&Spot) -> Option<K>) -> BTreeMap
 }
 
 impl<'a> Explainer<'a> {
-    /// The compiler's remarks come from the units that were saved with the `slices`.
+    /// The compiler's remarks come from the units of the `slices`, which may be from before an edit.
     pub fn new(context: &'a Context, spots: HotSpots, slices: &'a Slices, compiler: &'a Compiler) -> Self {
         let paths = spots.files.iter().map(|file| Path::new(file).canonicalize().unwrap_or(file.into())).collect();
-        Self { context, spots, paths, remarks: Remarks::new(slices, context.store().slices(), compiler) }
+        let saved = context.can_reuse(&slices.origin, context.basis()).then(|| context.store().slices());
+        Self { context, spots, paths, remarks: Remarks::new(slices, saved, compiler) }
     }
 
     /// Also keeps the result for the report.
@@ -107,7 +108,7 @@ impl<'a> Explainer<'a> {
         let mut notable: BTreeSet<_> =
             inner.into_iter().filter(|&(_, time)| share(time) >= NOTABLE_SHARE).map(|(id, _)| id).collect();
         notable.insert(region);
-        let mut notes = self.remarks.compile_units_of(&notable);
+        let mut notes = self.remarks.compile_units_of(notable.iter().map(|&id| &catalogue[id]));
 
         let mut texts = BTreeMap::new();
         let mut describe = |path: &Path, line: u32, time: u64| {

@@ -2,16 +2,20 @@
 
 use crate::compile::{Compiler, UnitJob, UnitSource, compilers_at_once};
 use crate::side_by_side;
-use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::Role;
+use cere_pipeline::catalogue::Region;
 use cere_pipeline::records::{SliceUnit, Slices};
 use cere_pipeline::store::SliceFiles;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::Path;
 
-const FLAGS: [&str; 3] =
-    ["-Rpass=loop-vectorize", "-Rpass-missed=loop-vectorize|^inline$", "-Rpass-analysis=loop-vectorize"];
+const FLAGS: [&str; 4] = [
+    "-gline-tables-only",
+    "-Rpass=loop-vectorize",
+    "-Rpass-missed=loop-vectorize|^inline$",
+    "-Rpass-analysis=loop-vectorize",
+];
 /// This only announces the remark that gives the reason.
 const WITHOUT_REASON: &str = "loop not vectorized";
 
@@ -40,19 +44,20 @@ fn parse(line: &str) -> Option<(Place, Remark)> {
 
 pub struct Remarks<'a> {
     slices: &'a Slices,
-    files: SliceFiles,
+    /// The units are compiled from these, unless the sources have been edited since.
+    saved: Option<SliceFiles>,
     compiler: &'a Compiler,
     compiled_units: BTreeSet<u64>,
     all: BTreeMap<Place, BTreeSet<Remark>>,
 }
 
 impl<'a> Remarks<'a> {
-    pub fn new(slices: &'a Slices, files: SliceFiles, compiler: &'a Compiler) -> Self {
-        Self { slices, files, compiler, compiled_units: BTreeSet::new(), all: BTreeMap::new() }
+    pub fn new(slices: &'a Slices, saved: Option<SliceFiles>, compiler: &'a Compiler) -> Self {
+        Self { slices, saved, compiler, compiled_units: BTreeSet::new(), all: BTreeMap::new() }
     }
 
     /// Gathers the remarks on a unit for each of the `regions`. Returns why some are missing.
-    pub fn compile_units_of(&mut self, regions: &BTreeSet<RegionId>) -> Vec<String> {
+    pub fn compile_units_of<'r>(&mut self, regions: impl Iterator<Item = &'r Region>) -> Vec<String> {
         let slices = self.slices;
         if slices.units.is_empty() {
             return vec![format!(
@@ -60,14 +65,17 @@ impl<'a> Remarks<'a> {
                 slices.failure.as_deref().unwrap_or("there are no slices")
             )];
         }
-        let holder = |region| slices.units.iter().find(|unit| unit.facts.regions.contains_key(region));
+        let holder = |region: &Region| {
+            let source = Path::new(&region.unit).canonicalize().ok()?;
+            slices.units.iter().find(|unit| unit.source().canonicalize().is_ok_and(|path| path == source))
+        };
         let units: Vec<_> =
-            regions.iter().filter_map(holder).filter(|unit| self.compiled_units.insert(unit.facts.key)).collect();
+            regions.filter_map(holder).filter(|unit| self.compiled_units.insert(unit.facts.key)).collect();
         let flags = FLAGS.map(String::from);
         let job = |unit| UnitJob {
             slices,
             unit,
-            source: UnitSource::Saved(&self.files),
+            source: self.saved.as_ref().map_or(UnitSource::InPlace, UnitSource::Saved),
             role: &Role::Replacement,
             flags: &flags,
         };

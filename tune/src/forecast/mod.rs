@@ -163,7 +163,7 @@ impl<'a> Forecaster<'a> {
     /// Compiles the units side by side. The inner error names one that does not compile, and says why.
     fn compile(&self, units: &[&SliceUnit], role: Role, flags: &[String]) -> Result<Result<Vec<CompiledUnit>, String>> {
         let Self { run, compiler, .. } = *self;
-        let job = |unit| UnitJob { slices: &run.slices, unit, source: UnitSource::Unchanged, role: &role, flags };
+        let job = |unit| UnitJob { slices: &run.slices, unit, source: UnitSource::InPlace, role: &role, flags };
         let all = side_by_side::map(units, compilers_at_once(), |&unit| (unit, compiler.unit(&job(unit), &run.cache)));
 
         let mut compiled = Vec::new();

@@ -18,6 +18,7 @@ use cere_replay_protocol::{Check, Conditions, Fault, Finding, Leniency, Order};
 use cere_variables::{Place, Variable, Variables};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A team's result counts against the units only if the baseline's is steady for this many runs.
 const STEADY_RUNS: usize = 3;
@@ -37,6 +38,8 @@ pub struct Verification<'a> {
     pub dropped_variables: Vec<(u64, String)>,
     /// The places that no slice has been seen to run yet.
     pub unreached: Mutex<BTreeSet<CodePlace>>,
+    /// Whether a slice's threads have given no result to hold the units against.
+    has_unchecked_team: AtomicBool,
     /// Reading the debug information takes time, so it waits until a result differs, and is then shared.
     variables: Mutex<BTreeMap<Files, Variables>>,
 }
@@ -57,8 +60,13 @@ impl<'a> Verification<'a> {
             leniency: Leniency::default(),
             dropped_variables: Vec::new(),
             unreached: Mutex::default(),
+            has_unchecked_team: AtomicBool::new(false),
             variables: Mutex::default(),
         }
+    }
+
+    pub fn has_unchecked_team(&self) -> bool {
+        self.has_unchecked_team.load(Relaxed)
     }
 
     pub fn on(&self, slice: &mut SliceWorker) -> Result<Allocations, Fault> {
@@ -92,18 +100,22 @@ impl<'a> Verification<'a> {
 
     fn on_team(&self, slice: &mut SliceWorker) -> Result<(), Fault> {
         let conditions = Conditions::NewHeapAndTeam;
-        let mut check = |units, needs_names| {
-            let is_prepared = slice.order(&Order::Prepare(conditions), 2).is_ok();
-            is_prepared.then(|| self.check(slice, units, conditions, needs_names))
+        // A check that cannot be prepared has no outcome.
+        let mut check = |units| {
+            slice.order(&Order::Prepare(conditions), 2).ok()?;
+            Some(self.check(slice, units, conditions, true))
         };
-        let Some(Err(fault)) = check(self.units, true) else { return Ok(()) };
-        if !(0..STEADY_RUNS).all(|_| check(self.baseline, true) == Some(Ok(()))) {
-            return Ok(());
+        match check(self.units) {
+            Some(Ok(())) => Ok(()),
+            Some(Err(fault)) if (0..STEADY_RUNS).all(|_| check(self.baseline) == Some(Ok(()))) => Err(match fault {
+                Fault::Wrong(how) => Fault::Wrong(how + ". It is right on one thread, so its threads may race"),
+                other => other,
+            }),
+            _ => {
+                self.has_unchecked_team.store(true, Relaxed);
+                Ok(())
+            }
         }
-        Err(match fault {
-            Fault::Wrong(how) => Fault::Wrong(how + ". It is right on one thread, so its threads may race"),
-            other => other,
-        })
     }
 
     fn check(

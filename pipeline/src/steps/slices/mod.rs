@@ -13,8 +13,8 @@ use crate::application::{Application, Run, Runner};
 use crate::context::Context;
 use crate::options::Reuse;
 use crate::payloads;
-use crate::records::{SliceMember, Slices, Sources};
-use crate::store::{Folder, Origin};
+use crate::records::{SliceMember, SliceUnit, SliceUnits, Slices, Sources};
+use crate::store::Origin;
 use anyhow::{Result, bail};
 use cere_cluster::hot;
 use cere_cluster::slice_steps::StepRegion;
@@ -46,8 +46,8 @@ pub fn slices(context: &Context, application: &mut Application, reuse: Reuse) ->
     }
     let profile = profile::profile(context, application, Reuse::Allowed)?;
     let slot = Slices::slot(context.store());
+    let earlier = Sources::slot(context.store()).load()?;
     slot.remove()?;
-    let _ = std::fs::remove_dir_all(context.store().folder(Folder::Slices));
 
     let steps = choose::slice_steps(context, application, &profile)?;
     let plan = SliceBuild {
@@ -75,9 +75,11 @@ pub fn slices(context: &Context, application: &mut Application, reuse: Reuse) ->
         slices.failure = Some("no hot function or loop runs often, and for between a microsecond and 50 ms".into());
     } else {
         let busy_part = (profile.sampled_cycles() / profile.app_cycles.float()).min(1.0);
+        slices.units = build(application, &slices.plan, earlier.as_ref())?;
         capture(context, application, &steps, busy_part, &mut slices)?;
     }
     slot.save(&slices)?;
+    SliceUnits::slot(context.store()).remove()?;
     Ok(slices)
 }
 
@@ -99,6 +101,27 @@ pub fn ensure_same_sources(application: &Application) -> Result<()> {
     bail!("{change} while the variants were timed, so their times may be of either version: run the command again")
 }
 
+/// Makes the sources of the stored slices those that `cere try` holds edits against.
+pub fn accept_as_baseline(context: &Context) -> Result<()> {
+    let slot = Sources::slot(context.store());
+    let Some(sources) = slot.load()?.filter(|sources| sources.is_unasked) else { return Ok(()) };
+    slot.save(&Sources { is_unasked: false, ..sources })
+}
+
+fn build(application: &mut Application, plan: &SliceBuild, earlier: Option<&Sources>) -> Result<Vec<SliceUnit>> {
+    let mut units = application.build_for_slices(plan)?;
+    let sources = sources::of(application, &units, earlier);
+    let context = application.context();
+    if let Some(change) = application.survey().first_change(&context.project) {
+        bail!("{change} during the build, so its code may be of either version: run the command again");
+    }
+    Sources::slot(context.store()).save(&sources)?;
+    for unit in &mut units {
+        unit.facts.headers.clear();
+    }
+    Ok(units)
+}
+
 fn capture(
     context: &Context,
     application: &mut Application,
@@ -106,12 +129,6 @@ fn capture(
     busy_part: f64,
     slices: &mut Slices,
 ) -> Result<()> {
-    slices.units = application.build_for_slices(&slices.plan)?;
-    Sources::slot(context.store()).save(&sources::of(application, &slices.units))?;
-    for unit in &mut slices.units {
-        unit.facts.headers.clear();
-    }
-
     let mut run_for = |planned: &[Planned], activity: &str| {
         let run =
             application.run(&run_plan(context, steps, planned), context.store().scratch()?, LOG_NAME, activity)?;

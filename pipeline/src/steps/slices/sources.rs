@@ -27,8 +27,8 @@ fn fortran_includes(source: PathBuf, inputs: &BTreeSet<PathBuf>) -> BTreeSet<Pat
     included
 }
 
-/// The build must still be in place.
-pub fn of(application: &Application, units: &[SliceUnit]) -> Sources {
+/// The build must still be in place. `earlier` are the sources of the slices before these.
+pub fn of(application: &Application, units: &[SliceUnit], earlier: Option<&Sources>) -> Sources {
     let project = &application.context().project;
     let survey = application.survey();
     let inputs: BTreeSet<_> =
@@ -50,8 +50,13 @@ pub fn of(application: &Application, units: &[SliceUnit]) -> Sources {
         }
     }
 
-    let mut sources =
-        Sources { build_cmd: project.config.build_cmd.clone(), files: BTreeMap::new(), modules: BTreeMap::new() };
+    let mut sources = Sources {
+        is_unasked: false,
+        command: Sources::hash_of_command(&project.config.build_cmd),
+        files: BTreeMap::new(),
+        absent: survey.absent.iter().filter(|path| is_tracked(path.as_ref())).cloned().collect(),
+        modules: BTreeMap::new(),
+    };
     for (path, units) in units_of {
         let Ok(bytes) = std::fs::read(&path) else { continue };
         let file = SourceFile {
@@ -65,5 +70,6 @@ pub fn of(application: &Application, units: &[SliceUnit]) -> Sources {
     for path in application.built_files().filter(|path| path.extension().is_some_and(|extension| extension == "mod")) {
         sources.modules.extend(path.file_name().map(Into::into).zip(std::fs::read(path).ok()));
     }
+    sources.is_unasked = earlier.is_some_and(|earlier| earlier.is_unasked || !earlier.are_same_as(&sources));
     sources
 }
