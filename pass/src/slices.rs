@@ -56,10 +56,12 @@ fn typed_path(module: Module) -> String {
 impl SlicedUnit {
     /// Notes the unit as the front end has made it. `folder` is that of the build's plan.
     pub fn start(module: Module, plan: SliceBuild, folder: &Path) -> Outcome<Self> {
-        let mut facts = UnitFacts { typed_path: typed_path(module), ..UnitFacts::default() };
+        let mut facts = UnitFacts::default();
         if let Some(captured) = &plan.captured {
+            facts.typed_path = captured.typed_path.clone();
             facts.key = captured.key;
         } else {
+            facts.typed_path = typed_path(module);
             facts.command = std::env::var(COMMAND_KEY)?.parse()?;
             facts.key = digest(format!("{} {}", facts.command, facts.typed_path).as_bytes());
             let list = std::env::var(HEADER_LIST)?;

@@ -328,7 +328,7 @@ fn only_extract_changes_what_an_edit_is_held_against() {
     sandbox.ok("sed -i 's/hits += 1/hits += 2/' model.cpp");
     let region = sandbox.place("model.cpp", "divisions");
     assert_contains(&sandbox.ok(&format!("cere explain --region {region}")).stdout, "vectoriz");
-    sandbox.fails("cere try", 4, &["hits"]);
+    sandbox.fails("cere try", 4, &["Changed functions: advance\n"]);
     sandbox.fails("cere export --slices -o whole && cere try", 1, &["Run `cere extract`"]);
     assert_contains(&sandbox.ok("cere extract > /dev/null && cere try").stdout, "Unchanged");
 }

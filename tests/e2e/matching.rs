@@ -161,7 +161,7 @@ fn the_function_around_a_loop_is_examined_if_outlining_changes_that_loop_s_time(
     "#;
     let sandbox = Sandbox::with_main(source);
     sandbox.ok("mkdir ../slow && cere profile && rmdir ../slow");
-    let result = sandbox.json("cere extract --json");
+    let result = sandbox.json("CERE_ALLOW_BUSY=0 cere extract --json");
     let the_loop = region_at(&result, sandbox.line("main.c", "loop"));
     assert_eq!(the_loop["status"], "refused", "{result:#}");
     assert_starts_with(text(&the_loop["reason"]), "outlined, it takes 0.");

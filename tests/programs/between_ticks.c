@@ -17,10 +17,29 @@ static long time_of_a_tick(long tick) {
   }
 }
 
+// A core that was idle or held up moves the coarse clock late. So we take the time that most others agree with.
+static long time_of_a_punctual_tick(long tick) {
+  enum { TIMES = 12 };
+  long times[TIMES], best = 0;
+  int most = 0;
+  for (int i = 0; i < TIMES; i++)
+    times[i] = time_of_a_tick(tick);
+  for (int i = 0; i < TIMES; i++) {
+    int agreeing = 0;
+    for (int j = 0; j < TIMES; j++)
+      agreeing += (labs(times[j] - times[i]) + tick / 20) % tick < tick / 10;
+    if (agreeing > most) {
+      most = agreeing;
+      best = times[i];
+    }
+  }
+  return best;
+}
+
 int main(int count, char **words) {
   struct timespec resolution;
   clock_getres(CLOCK_MONOTONIC_COARSE, &resolution);
-  long tick = resolution.tv_nsec, origin = time_of_a_tick(tick);
+  long tick = resolution.tv_nsec, origin = time_of_a_punctual_tick(tick);
   long end = now(CLOCK_PROCESS_CPUTIME_ID) + atol(words[1]) * 1000000;
   while (now(CLOCK_PROCESS_CPUTIME_ID) < end) {
     long wake = origin + ((now(CLOCK_MONOTONIC) - origin) / tick + 1) * tick + tick / 8;

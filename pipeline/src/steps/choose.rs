@@ -82,7 +82,8 @@ pub fn avoid_distorted_loops(
             distorted.insert(verdict.id, reason.to_string());
         }
     }
-    if distorted.is_empty() {
+    // Other work can slow one run severalfold, so on a busy machine two runs that differ are no ground to give a loop up.
+    if distorted.is_empty() || context.options.allow_busy {
         return Ok(None);
     }
     let serves = |census: &Census| census.min_share == choice.min_share;

@@ -124,7 +124,7 @@ impl RecordName {
             Self::Census => "census".into(),
             Self::Slices => "slices".into(),
             Self::Sources => "sources".into(),
-            Self::SliceUnits => "units".into(),
+            Self::SliceUnits => "unit-list".into(),
             Self::OfRegion(record, region) => format!("{}/{region}", record.folder()),
             Self::UntracedCaptures(region) => format!("{}/{region}-untraced", RegionRecord::Captures.folder()),
             Self::Finding(topic, Some(region)) => format!("findings/{topic}/{region}"),
