@@ -40,6 +40,11 @@ pub fn step_position(stack: &Stack, is_step: impl Fn(RegionId) -> bool) -> Optio
     stack.regions.iter().position(|&region| is_step(region))
 }
 
+/// Returns the [`StepRegion::work`] of steps that usually take this many cycles.
+pub fn work_of(cycles: f64) -> u64 {
+    1 << cycles.log2().round() as u32
+}
+
 /// `run_cycles` is the processor time that the stacks' shares are shares of.
 pub fn choose(stacks: &[Stack], counted: &BTreeMap<RegionId, Counted>, run_cycles: f64) -> Vec<StepRegion> {
     let inclusive = inclusive_shares(stacks);
@@ -70,7 +75,7 @@ pub fn choose(stacks: &[Stack], counted: &BTreeMap<RegionId, Counted>, run_cycle
         region,
         share,
         invocations: counted[&region].in_busiest_thread,
-        work: 1 << cycles_of(region).log2().round() as u32,
+        work: work_of(cycles_of(region)),
     };
     own_shares(&chosen).into_iter().map(describe).collect()
 }

@@ -150,3 +150,30 @@ fn rare_steps_that_take_much_of_the_time_get_slices() {
     // Only the rare step computes something else with this row.
     assert_refused(&try_rows(&sandbox, &region, &["-DRARE=5"]), "-DRARE=5", "other bytes");
 }
+
+#[test]
+fn long_steps_get_slices_though_their_function_is_mostly_called_briefly_inside_other_steps() {
+    let source = r#"
+        #ifndef LONG
+        #define LONG 3
+        #endif
+        volatile long sum;
+        __attribute__((noinline)) void multiply(long count) {
+          for (long i = 0; i < count; i++) // REGION product
+            sum = sum / (count > 1000 ? LONG : 3) + i;
+        }
+        __attribute__((noinline)) void factor(void) {
+          for (int call = 0; call < 1000; call++)
+            multiply(200);
+        }
+        int main(void) {
+          for (int block = 0; block < 30; block++) {
+            factor();
+            multiply(2000000);
+          }
+        }
+    "#;
+    let sandbox = Sandbox::with_main(source);
+    let region = format!("--region {}", sandbox.place("main.c", "product"));
+    assert_refused(&try_rows(&sandbox, &region, &["-DLONG=5"]), "-DLONG=5", "other bytes");
+}

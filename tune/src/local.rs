@@ -250,7 +250,7 @@ fn verify_and_time(
 fn series_of(answer: Result<Finding, Fault>, invocation: Invocation) -> Result<Vec<Series>, Rejection> {
     let fault = match answer {
         Ok(Finding::Passed(series)) => return Ok(series),
-        Ok(Finding::Counted { .. } | Finding::Checked(_)) => return Ok(Vec::new()),
+        Ok(Finding::Counted { .. } | Finding::Checked { .. }) => return Ok(Vec::new()),
         Ok(Finding::Unplaceable(reason)) => return Err(Rejection { status: Status::CompileError, reason }),
         Ok(Finding::Rejected(fault)) | Err(fault) => fault,
     };

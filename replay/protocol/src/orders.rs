@@ -100,6 +100,6 @@ pub enum Finding {
     Unplaceable(String),
     /// The object's sealed table of costs, and the values of its counters.
     Counted { table: Vec<u8>, slots: Vec<u64> },
-    /// The checked units were right. This has the positions of those of their watched places that have run.
-    Checked(Vec<usize>),
+    /// The checked units were right. `reached` has the positions of those of their watched places that have run.
+    Checked { has_entered_units: bool, reached: Vec<usize> },
 }

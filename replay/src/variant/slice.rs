@@ -137,15 +137,20 @@ impl<'a> SliceBench<'a> {
         let address = |&(unit, section, offset): &(usize, u32, u32)| {
             Some(units.placed.get(unit)?.section(section as usize)? + offset.into())
         };
-        let places: Vec<_> =
+        let mut places: Vec<_> =
             check.watched.iter().map(address).collect::<Option<_>>().context("a watched place is no code")?;
         for placed in &units.placed {
             placed.protect_code(Access::ALL)?;
+            // These are the only ways into the unit.
+            places.extend(placed.functions.values());
         }
         let memory = self.replay.space.memory();
-        let (blocks, reached) =
+        let (blocks, mut reached) =
             breakpoints::watch(memory, &places, || self.run_for_comparison(&units, check.conditions, POISONS[0]));
-        Ok(self.fault_of(&units, check, blocks?)?.map_or(Finding::Checked(reached), Finding::Rejected))
+        let has_entered_units = !reached.is_empty();
+        reached.retain(|&position| position < check.watched.len());
+        let passed = Finding::Checked { has_entered_units, reached };
+        Ok(self.fault_of(&units, check, blocks?)?.map_or(passed, Finding::Rejected))
     }
 
     /// The units must just have run on the first poison.

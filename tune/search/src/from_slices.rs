@@ -18,6 +18,7 @@ use statrs::statistics::Statistics;
 const KNOWN_EXACTLY: usize = 1000;
 
 /// The timed pairs of one slice.
+#[derive(Clone)]
 pub struct SliceTimes {
     /// Slices of one region have the same number here, and come in the order of the run.
     pub region: u64,

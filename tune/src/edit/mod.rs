@@ -164,8 +164,9 @@ impl Trial<'_> {
             return Ok(outcome);
         }
 
-        let wants_more = |times: &[_], rounds| {
-            self.settings.max_slowdown.is_some_and(|percent| gate::wants_more(times, rounds, percent))
+        let wants_more = |times: &[_], rounds| match self.settings.max_slowdown {
+            Some(percent) => rounds == 0 || gate::wants_more(times, rounds, percent),
+            None => rounds == 0 && !prediction::is_clear(times),
         };
         match timing::time(bench, [before, after], passed, wants_more) {
             Ok(timed) => prediction::fill_in(bench, &timed, self.functions, self.settings, &mut outcome),

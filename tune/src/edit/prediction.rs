@@ -3,6 +3,7 @@
 use super::functions::ChangedFunctions;
 use super::outcome::{Outcome, RegionSpeedup};
 use super::{Settings, gate};
+use crate::forecast::GOOD_SPREAD;
 use crate::forecast::bench::SliceBench;
 use crate::forecast::timing::Timed;
 use crate::rounded;
@@ -29,6 +30,12 @@ pub fn chosen_slices(slices: &Slices, text: Option<&str>) -> Result<Vec<usize>> 
     let chosen: Vec<_> = all.filter(|&position| steps.contains(&slices.members[position].region)).collect();
     ensure!(!chosen.is_empty(), "no slice runs {}", slices.label(region));
     Ok(chosen)
+}
+
+/// Tells whether the interval is narrow, either by itself or beside the effect of the edit.
+pub fn is_clear(times: &[SliceTimes]) -> bool {
+    let speedup = from_slices::speedup(times);
+    speedup.spread <= GOOD_SPREAD.max(speedup.centre.abs() / 2.0)
 }
 
 /// Says so if most of the time in the changed functions lies outside the timed slices.

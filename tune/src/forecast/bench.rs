@@ -2,8 +2,8 @@
 
 use super::prediction::SliceSpeedup;
 use super::sliced_run::SlicedRun;
-use super::verification::{Allocations, Verification};
-use super::worker::{SliceWorker, how};
+use super::verification::{Behaviour, Verification};
+use super::worker::{SliceWorker, how, out_of_turn};
 use crate::compile::CompiledUnit;
 use crate::local::ALIGNMENTS;
 use crate::{rounded, side_by_side, usable_cores};
@@ -58,7 +58,7 @@ pub struct Failure {
 }
 
 /// The slices that are to be timed, by their positions.
-pub type Passed = BTreeMap<usize, Allocations>;
+pub type Passed = BTreeMap<usize, Behaviour>;
 
 pub struct SliceBench<'a> {
     pub run: &'a SlicedRun,
@@ -93,19 +93,19 @@ impl<'a> SliceBench<'a> {
             return Ok(known);
         }
         let verification = Verification::new(baseline, baseline);
-        let objections = self.side_by_side(&Vec::from_iter(0..self.workers.len()), |worker| {
+        let outcomes = self.side_by_side(&Vec::from_iter(0..self.workers.len()), |worker| {
             if !worker.run.slices.units.iter().any(|unit| worker.process().holds(unit.facts.key)) {
-                return Some("cannot be found in the captured one, which may be stripped of its symbols".into());
+                return Err("cannot be found in the captured one, which may be stripped of its symbols".into());
             }
-            let objection = verification.as_captured(worker).err().map(|fault| how(&fault));
+            let outcome = verification.as_captured(worker).map_err(|fault| how(&fault));
             worker.rest();
-            objection
+            outcome
         });
+        let objections = outcomes.iter().map(|outcome| outcome.clone().err()).collect();
         let mut check = BaselineCheck { objections, wrong_ratio: None };
 
-        let passed = check.usable().into_iter().map(|position| (position, Allocations::AsCaptured)).collect();
-        let sampling = Sampling { offsets: ALIGNMENTS[..2].into(), least_pairs: 1, time: Duration::ZERO };
-        let times: Vec<_> = self.time_each([&[], baseline], &passed, &sampling).into_values().flatten().collect();
+        let passed = outcomes.into_iter().enumerate().filter_map(|(position, outcome)| Some((position, outcome.ok()?)));
+        let times: Vec<_> = passed.flat_map(|slice| self.time([&[], baseline], slice, &ALIGNMENTS[..2], 1)).collect();
         if !times.is_empty() {
             let speedup = from_slices::speedup(&times);
             let is_surely_too_far = speedup.centre.abs() - speedup.spread > MAX_BASELINE_RATIO.ln();
@@ -124,44 +124,29 @@ impl<'a> SliceBench<'a> {
             let position = worker.position;
             let outcome = (!has_failed.load(Relaxed)).then(|| verification.on(worker))?;
             has_failed.fetch_or(outcome.is_err(), Relaxed);
-            Some(outcome.map(|allocations| (position, allocations)).map_err(|fault| Failure { position, fault }))
+            Some(outcome.map(|behaviour| (position, behaviour)).map_err(|fault| Failure { position, fault }))
         });
         outcomes.into_iter().flatten().collect()
     }
 
-    /// Takes this many pairs at each alignment, on each slice.
+    /// Takes this many pairs on one slice, at each of the `offsets`.
     pub fn time(
         &mut self,
         sides: [&[CompiledUnit]; 2],
-        passed: &Passed,
+        (position, behaviour): (usize, Behaviour),
+        offsets: &[u64],
         pairs: u64,
-    ) -> BTreeMap<usize, Result<SliceTimes, Fault>> {
-        self.time_each(
-            sides,
-            passed,
-            &Sampling { offsets: ALIGNMENTS.into(), least_pairs: pairs, time: Duration::ZERO },
-        )
+    ) -> Result<SliceTimes, Failure> {
+        let worker = &mut self.workers[position];
+        let sampling = Sampling { offsets: offsets.into(), least_pairs: pairs, time: Duration::ZERO };
+        let series = series_of(worker, sides, behaviour, sampling).map_err(|fault| Failure { position, fault })?;
+        let member = worker.member();
+        Ok(SliceTimes { region: member.region.0, share: member.share, share_error: member.share_error, series })
     }
 
-    fn time_each(
-        &mut self,
-        sides: [&[CompiledUnit]; 2],
-        passed: &Passed,
-        sampling: &Sampling,
-    ) -> BTreeMap<usize, Result<SliceTimes, Fault>> {
-        let mut all = BTreeMap::new();
-        for (&position, &allocations) in passed {
-            let worker = &mut self.workers[position];
-            let member = worker.member();
-            let times = |series| SliceTimes {
-                region: member.region.0,
-                share: member.share,
-                share_error: member.share_error,
-                series,
-            };
-            all.insert(position, series_of(worker, sides, allocations, sampling).map(times));
-        }
-        all
+    /// Whether the slice's worker keeps running between its orders.
+    pub fn keeps_worker(&self, position: usize) -> bool {
+        self.workers[position].may_stay()
     }
 
     pub fn speedups(&self, times: &[SliceTimes]) -> Vec<SliceSpeedup> {
@@ -177,17 +162,16 @@ impl<'a> SliceBench<'a> {
 fn series_of(
     worker: &mut SliceWorker,
     sides: [&[CompiledUnit]; 2],
-    allocations: Allocations,
-    sampling: &Sampling,
+    behaviour: Behaviour,
+    sampling: Sampling,
 ) -> Result<Vec<Series>, Fault> {
     let [baseline, variant] = sides.map(|units| worker.process().bind(units));
-    if variant.is_empty() {
-        // The slice is of a program that has none of these units.
+    if variant.is_empty() || behaviour == Behaviour::NeverEntered {
         return Ok(vec![vec![(Cycles(1), Cycles(1)); sampling.least_pairs as usize]; sampling.offsets.len()]);
     }
-    let allocates_differently = allocations == Allocations::Different;
+    let allocates_differently = behaviour == Behaviour::AllocatesDifferently;
     let runs = 2 * sampling.least_pairs as u32 * sampling.offsets.len() as u32;
-    let comparison = Comparison { baseline, variant, allocates_differently, sampling: sampling.clone() };
+    let comparison = Comparison { baseline, variant, allocates_differently, sampling };
     let answer = worker.order(&Order::Compare(comparison), runs);
     if allocates_differently {
         worker.stop()
@@ -196,6 +180,6 @@ fn series_of(
     }
     match answer? {
         Finding::Passed(series) => Ok(series),
-        _ => Err(Fault::Failed("it answered out of turn".into())),
+        _ => Err(out_of_turn()),
     }
 }

@@ -31,10 +31,10 @@ use cere_pipeline::records::{SliceUnit, Slices};
 use cere_search::from_slices::{self, SliceTimes};
 use coverage::SliceCoverage;
 use std::collections::BTreeSet;
-use verification::{Allocations, Verification};
+use verification::{Behaviour, Verification};
 
 /// A change gets a second round of pairs if its interval reaches further than this to either side.
-const GOOD_SPREAD: f64 = 0.02;
+pub(crate) const GOOD_SPREAD: f64 = 0.02;
 
 /// Answers questions on this machine.
 pub struct Forecaster<'a> {
@@ -129,10 +129,13 @@ impl<'a> Forecaster<'a> {
         let has_same_results = verified.is_ok();
         let passed = verified.or_else(|failure| {
             // The regions' codelets have verified it within a tolerance.
-            let unverified: Passed = usable.iter().map(|&position| (position, Allocations::AsCaptured)).collect();
+            let unverified: Passed =
+                usable.iter().map(|&position| (position, Behaviour::AllocatesAsCaptured)).collect();
             if is_exact || !failure.fault.is_wrong() { Err(failure) } else { Ok(unverified) }
         });
-        let wants_more = |times: &[SliceTimes], rounds| rounds == 1 && from_slices::speedup(times).spread > GOOD_SPREAD;
+        let wants_more = |times: &[SliceTimes], rounds| {
+            rounds == 0 || (rounds == 1 && from_slices::speedup(times).spread > GOOD_SPREAD)
+        };
         let timed = match passed.and_then(|passed| timing::time(bench, sides, passed, wants_more)) {
             Ok(timed) => timed,
             // Numbers within a tolerance may rightly lead to other output, which the record cannot follow.

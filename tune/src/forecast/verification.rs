@@ -6,7 +6,7 @@
 
 use super::binding::shared_names;
 use super::sliced_run::SlicedRun;
-use super::worker::SliceWorker;
+use super::worker::{SliceWorker, out_of_turn};
 use crate::compile::CompiledUnit;
 use crate::variables;
 use cere_dumps_format::envelope::Record;
@@ -44,11 +44,13 @@ pub struct Verification<'a> {
     variables: Mutex<BTreeMap<Files, Variables>>,
 }
 
-/// How the units have used the heap on a slice that they passed.
+/// What the units have done on a slice that they passed.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Allocations {
-    AsCaptured,
-    Different,
+pub enum Behaviour {
+    /// None of their code has run, so they cannot change the slice's time.
+    NeverEntered,
+    AllocatesAsCaptured,
+    AllocatesDifferently,
 }
 
 impl<'a> Verification<'a> {
@@ -69,33 +71,34 @@ impl<'a> Verification<'a> {
         self.has_unchecked_team.load(Relaxed)
     }
 
-    pub fn on(&self, slice: &mut SliceWorker) -> Result<Allocations, Fault> {
-        let outcome = self.on_one_thread(slice).and_then(|allocations| {
-            if slice.run.team_sizes[slice.position].is_some_and(|threads| threads > 1) {
-                self.on_team(slice)?;
+    pub fn on(&self, slice: &mut SliceWorker) -> Result<Behaviour, Fault> {
+        let outcome = self.on_one_thread(slice).and_then(|behaviour| {
+            if slice.run.team_sizes[slice.position].is_none_or(|threads| threads <= 1) {
+                return Ok(behaviour);
             }
-            Ok(allocations)
+            self.on_team(slice)?;
+            // A team may take paths that one thread does not.
+            Ok(if behaviour == Behaviour::NeverEntered { Behaviour::AllocatesAsCaptured } else { behaviour })
         });
         slice.rest();
         outcome
     }
 
     /// The baseline is the captured source, so only the plain check will do for it.
-    pub fn as_captured(&self, slice: &mut SliceWorker) -> Result<(), Fault> {
+    pub fn as_captured(&self, slice: &mut SliceWorker) -> Result<Behaviour, Fault> {
         self.check(slice, self.units, Conditions::AsCaptured, self.leniency != Leniency::default())
     }
 
-    fn on_one_thread(&self, slice: &mut SliceWorker) -> Result<Allocations, Fault> {
+    fn on_one_thread(&self, slice: &mut SliceWorker) -> Result<Behaviour, Fault> {
         match self.as_captured(slice) {
-            Ok(()) => return Ok(Allocations::AsCaptured),
-            Err(fault) if !fault.is_wrong() => return Err(fault),
-            Err(_) => {}
+            Err(fault) if fault.is_wrong() => {}
+            outcome => return outcome,
         }
         if slice.order(&Order::Prepare(Conditions::NewHeap), 2).is_err() {
             // The captured code itself depends on its addresses, so the plain check is all that there is.
-            return self.check(slice, self.units, Conditions::AsCaptured, true).map(|()| Allocations::AsCaptured);
+            return self.check(slice, self.units, Conditions::AsCaptured, true);
         }
-        self.check(slice, self.units, Conditions::NewHeap, true).map(|()| Allocations::Different)
+        self.check(slice, self.units, Conditions::NewHeap, true)
     }
 
     fn on_team(&self, slice: &mut SliceWorker) -> Result<(), Fault> {
@@ -103,7 +106,7 @@ impl<'a> Verification<'a> {
         // A check that cannot be prepared has no outcome.
         let mut check = |units| {
             slice.order(&Order::Prepare(conditions), 2).ok()?;
-            Some(self.check(slice, units, conditions, true))
+            Some(self.check(slice, units, conditions, true).map(drop))
         };
         match check(self.units) {
             Some(Ok(())) => Ok(()),
@@ -124,7 +127,7 @@ impl<'a> Verification<'a> {
         units: &[CompiledUnit],
         conditions: Conditions,
         needs_names: bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<Behaviour, Fault> {
         let process = slice.process();
         let held: Vec<_> = units.iter().map(|unit| unit.facts.key).filter(|&key| process.holds(key)).collect();
         let mut watched = Vec::new();
@@ -142,13 +145,18 @@ impl<'a> Verification<'a> {
             variables: if needs_names { self.variables_of(slice.run, slice.member()) } else { Variables::default() },
             watched: watched.clone(),
         };
-        if let Finding::Checked(reached) = slice.order(&Order::Check(check), 2)? {
-            let mut unreached = self.unreached.lock().expect("no check panics");
-            for (unit, section, offset) in reached.into_iter().map(|position| watched[position]) {
-                unreached.remove(&(held[unit], section, offset));
-            }
+        let Finding::Checked { has_entered_units, reached } = slice.order(&Order::Check(check), 2)? else {
+            return Err(out_of_turn());
+        };
+        let mut unreached = self.unreached.lock().expect("no check panics");
+        for (unit, section, offset) in reached.into_iter().map(|position| watched[position]) {
+            unreached.remove(&(held[unit], section, offset));
         }
-        Ok(())
+        Ok(match conditions {
+            Conditions::AsCaptured if has_entered_units => Behaviour::AllocatesAsCaptured,
+            Conditions::AsCaptured => Behaviour::NeverEntered,
+            Conditions::NewHeap | Conditions::NewHeapAndTeam => Behaviour::AllocatesDifferently,
+        })
     }
 
     fn variables_of(&self, run: &SlicedRun, member: &SliceMember) -> Variables {

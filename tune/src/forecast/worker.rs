@@ -90,6 +90,10 @@ impl<'a> SliceWorker<'a> {
     }
 }
 
+pub fn out_of_turn() -> Fault {
+    Fault::Failed("it answered out of turn".into())
+}
+
 /// Returns what a slice has done, as the end of a sentence that starts with "it".
 pub fn how(fault: &Fault) -> String {
     match fault {

@@ -129,17 +129,20 @@ fn capture(
     busy_part: f64,
     slices: &mut Slices,
 ) -> Result<()> {
-    let mut run_for = |planned: &[Planned], activity: &str| {
+    let mut run_for = |steps: &[StepRegion], planned: &[Planned], activity: &str| {
         let run =
             application.run(&run_plan(context, steps, planned), context.store().scratch()?, LOG_NAME, activity)?;
         let times = StepTimes::read(&run.of_rank(context.rank), steps.len())?;
         anyhow::Ok((run, times))
     };
     let mut planned = shares::plan(steps, |_, step| step.strata());
-    let (mut run, mut times) = run_for(&planned, &format!("Capturing {}", log::count(planned.len(), "slice")))?;
-    if let Some(better) = times.better_plan(steps, &planned) {
+    let (mut run, mut times) = run_for(steps, &planned, &format!("Capturing {}", log::count(planned.len(), "slice")))?;
+    let steps = &times.with_timed_work(steps);
+    let has_started = |target| DumpWriter::has_started(run.folder.path(), target);
+    if let Some(better) = times.better_plan(steps, &planned, has_started) {
         planned = better;
-        (run, times) = run_for(&planned, "Capturing other slices, since a few long steps take much of the time")?;
+        (run, times) =
+            run_for(steps, &planned, "Capturing other slices, since the first have missed much of the time")?;
     }
     let Shares { of_regions, of_strata: shares, errors } = times.shares(steps, &planned, busy_part);
     slices.shares = steps.iter().map(|step| step.region).zip(of_regions).collect();

@@ -2,13 +2,13 @@
 
 use crate::application::processes::{self, Process};
 use anyhow::Result;
-use cere_cluster::slice_steps::StepRegion;
+use cere_cluster::slice_steps::{self, StepRegion};
 use cere_cluster::strata::Stratum;
 use cere_dumps_format::Cycles;
 use cere_dumps_format::journal::Timing;
 use std::collections::BTreeMap;
 
-/// Slices that are unlike their strata are captured again if they stand for this share of the run.
+/// Slices that are missing, or unlike their strata, are captured again if they stand for this share of the run.
 const MAX_UNLIKE_SHARE: f64 = 0.2;
 
 /// A stratum of the region at this position in the run's plan.
@@ -43,11 +43,18 @@ impl StepTimes {
     }
 
     /// Gives other strata to the regions whose slices have missed the steps that take the time, if that matters.
-    pub fn better_plan(&self, steps: &[StepRegion], planned: &[Planned]) -> Option<Vec<Planned>> {
+    /// `has_started` tells whether the run has got to the slice of the stratum at this position.
+    pub fn better_plan(
+        &self,
+        steps: &[StepRegion],
+        planned: &[Planned],
+        has_started: impl Fn(usize) -> bool,
+    ) -> Option<Vec<Planned>> {
         let mut unlike_cycles = 0.0;
         let mut by_length = BTreeMap::new();
-        for (region, stratum) in planned {
-            if let Some(times) = self.of_only_thread(*region).filter(|times| stratum.has_unlike_slice(times)) {
+        for (position, (region, stratum)) in planned.iter().enumerate() {
+            let Some(times) = self.of_only_thread(*region) else { continue };
+            if !has_started(position) || stratum.has_unlike_slice(times) {
                 unlike_cycles += stratum.cycles(times);
                 by_length.insert(*region, times);
             }
@@ -57,6 +64,17 @@ impl StepTimes {
             None => step.strata(),
         };
         (unlike_cycles >= MAX_UNLIKE_SHARE * self.run_cycles.float()).then(|| plan(steps, strata_of))
+    }
+
+    /// The census also counts the invocations that lie inside other steps. Those may be many and short, so that a slice which goes by
+    /// its mean runs on over the starts of others. This gives each region the mean of its real steps.
+    pub fn with_timed_work(&self, steps: &[StepRegion]) -> Vec<StepRegion> {
+        let corrected = |(region, step): (usize, &StepRegion)| {
+            let times = self.threads.iter().flat_map(|times| &times[region]).filter(|cycles| cycles.0 > 0);
+            let mean = times.clone().copied().sum::<Cycles>().0.checked_div(times.count() as u64);
+            StepRegion { work: mean.map_or(step.work, |cycles| slice_steps::work_of(cycles as f64)), ..step.clone() }
+        };
+        steps.iter().enumerate().map(corrected).collect()
     }
 
     /// Returns a region's times if only one thread enters it. A slice goes to whichever thread gets there first, so with several
