@@ -1,6 +1,6 @@
 //! Gives `cere try --max-slowdown` harmless edits and slowdowns, while other work comes and goes on the machine.
 
-use super::{Subject, with_text};
+use super::subject::{Subject, with_text};
 use crate::folder::{Folder, in_turns, slowdown};
 use crate::summary::{self, Results, Score};
 use anyhow::Result;

@@ -1,6 +1,6 @@
 //! Breaks one hot line at a time, and counts the changes of the program's output that `cere try` lets through.
 
-use super::{Subject, with_text};
+use super::subject::{Subject, with_text};
 use crate::folder::Folder;
 use crate::summary::{self, Results, Score};
 use anyhow::Result;

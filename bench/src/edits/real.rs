@@ -1,7 +1,7 @@
 //! Holds what `cere try` predicts for an edit against the program that is really built with it.
 
 use super::improvements::{self, Improvement};
-use super::{Subject, Tried, with_text};
+use super::subject::{Subject, Tried, with_text};
 use crate::folder::{Folder, in_turns};
 use crate::programs::Program;
 use crate::summary::{self, Results, Score, most};

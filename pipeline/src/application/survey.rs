@@ -15,6 +15,7 @@ use cere_console::log;
 use cere_dumps_format::Problem;
 use cere_dumps_format::envelope::{Record, decode};
 use cere_dumps_format::plan::BuildPlan;
+use cere_dumps_format::region::digest;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -101,8 +102,9 @@ fn key(project: &Project) -> u64 {
     key_of(&[project.config.build_cmd.clone(), project.config.clean_cmd.clone(), IMPLICIT_VARIABLES.into(), setting])
 }
 
-pub(crate) fn implicit_variables_key() -> u64 {
-    key_of(&[IMPLICIT_VARIABLES.into()])
+/// Hashes a build command with the compilers' flags in the environment. It is the same in another checkout.
+pub fn hash_of_command(build_cmd: &str) -> u64 {
+    digest(format!("{build_cmd} {}", key_of(&[IMPLICIT_VARIABLES.into()])).as_bytes())
 }
 
 fn neighbours(catalogue: &Catalogue) -> BTreeSet<OsString> {

@@ -1,6 +1,5 @@
 //! What the files of the build were when the slices were captured. By that, `cere try` tells what has been edited since.
 
-use crate::application::survey::implicit_variables_key;
 use crate::store::{RecordName, Slot, Store};
 use cere_dumps_format::record;
 use cere_dumps_format::region::digest;
@@ -36,10 +35,6 @@ impl Sources {
             other.files.get(path).is_some_and(|one| one.content == file.content)
         };
         self.command == other.command && self.files.len() == other.files.len() && self.files.iter().all(is_same)
-    }
-
-    pub fn hash_of_command(build_cmd: &str) -> u64 {
-        digest(format!("{build_cmd} {}", implicit_variables_key()).as_bytes())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds the lines of source and the loop of machine code that each sample fell in, while the plain build is in place.
 
-use super::check::Program;
+use super::program::Program;
 use super::symbols::Symbols;
 use crate::records::{HotSpots, Line, MachineLoop, Spot};
 use crate::store::Origin;
@@ -18,9 +18,12 @@ struct Decoded {
     loops: HashMap<u64, Vec<Range<u64>>>,
 }
 
+/// The regions, the lines and the loop of a [`Spot`].
+type Place = (Vec<RegionId>, Vec<Line>, Option<usize>);
+
 #[derive(Default)]
 pub struct SpotCounter {
-    milliseconds: BTreeMap<(Vec<RegionId>, Vec<Line>, Option<usize>), u64>,
+    milliseconds: BTreeMap<Place, u64>,
     files: Vec<String>,
     loops: Vec<MachineLoop>,
     decoded: HashMap<Vec<u8>, Option<Decoded>>,

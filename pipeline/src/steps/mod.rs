@@ -24,6 +24,7 @@ pub mod outlining;
 mod pairing;
 mod plain_results;
 pub mod profile;
+mod program;
 pub mod replay;
 pub mod report_figures;
 mod samples;

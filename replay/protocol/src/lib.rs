@@ -12,13 +12,15 @@
 mod fault;
 mod orders;
 mod requests;
+mod sampling;
 mod slices;
 pub mod watch;
 mod worker;
 
 pub use fault::Fault;
-pub use orders::{CounterOffsets, CounterRuntime, Finding, Order, Sampling, Series, Setup};
+pub use orders::{CounterOffsets, CounterRuntime, Finding, Order, Series, Setup};
 pub use requests::{Blanked, Reply, Request, Threads, Timing, Turn};
+pub use sampling::Sampling;
 pub use slices::{
     CapturedSymbol, Check, Comparison, Conditions, DEBUGGED_UNITS, DebuggedUnits, GDB_COMMANDS, Leniency, UnitObject,
 };

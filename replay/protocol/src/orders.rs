@@ -2,12 +2,12 @@
 //! that runs in place of the application's code.
 
 use crate::fault::Fault;
+use crate::sampling::Sampling;
 use crate::slices::{Check, Comparison, Conditions};
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::{Cycles, record};
 use cere_variables::Variables;
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
@@ -41,16 +41,6 @@ pub struct Setup {
     pub warmup: Warmup,
     /// These name the place of a wrong result.
     pub variables: Variables,
-}
-
-/// How many pairs of times to take.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sampling {
-    /// For each offset, both objects are placed that far past the start of a cache line, and one series is taken.
-    pub offsets: Vec<u64>,
-    /// A series has at least this many pairs, and gets more until `time` is up.
-    pub least_pairs: u64,
-    pub time: Duration,
 }
 
 /// Describes the runtime library that an object with counters expects. The loader stands in for that library, and

@@ -1,6 +1,6 @@
 //! What the worker of a slice is given to verify and to time: whole units that have been compiled again.
 
-use crate::orders::Sampling;
+use crate::sampling::Sampling;
 use cere_dumps_format::record;
 use cere_process::{Addr, SpanSet};
 use cere_variables::Variables;

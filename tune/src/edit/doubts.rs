@@ -3,10 +3,10 @@
 //! A slice starts from memory that the old code has written. If the edit has also changed what runs before it, the new program
 //! would not have that memory. Transposing an array where it is filled and where it is read is such an edit.
 
-use super::Trial;
 use super::coverage::{Coverage, callers};
 use super::fit;
 use super::functions::ChangedFunction;
+use super::trial::Trial;
 use crate::forecast::bench::SliceBench;
 use anyhow::Result;
 use cere_dumps_format::region::Kind;

@@ -2,6 +2,7 @@
 
 use crate::compile::Checkout;
 use anyhow::Result;
+use cere_pipeline::application::survey::hash_of_command;
 use cere_pipeline::project::Project;
 use cere_pipeline::records::{Slices, SourceFile, Sources};
 use cere_pipeline::store::Store;
@@ -121,7 +122,7 @@ impl<'a> Edits<'a> {
     }
 
     pub fn why_only_a_build_can_tell(&self, build_cmd: &str) -> Option<String> {
-        if Sources::hash_of_command(build_cmd) != self.sources.command {
+        if hash_of_command(build_cmd) != self.sources.command {
             return Some("the build command has changed, or a variable such as CFLAGS".into());
         }
         let mut sought = self.sources.absent.iter().map(|path| PathBuf::from(self.checkout.moved(path)));

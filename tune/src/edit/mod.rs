@@ -17,11 +17,14 @@ mod functions;
 mod gate;
 mod outcome;
 mod prediction;
+mod settings;
+mod trial;
 mod units;
 
 pub use cere_replay_protocol::Leniency;
 pub use files::{slices_before_edits, watched_files};
 pub use outcome::{Outcome, RegionSpeedup, Status};
+pub use settings::Settings;
 
 use crate::compile::Compiler;
 use crate::forecast::bench::{Failure, SliceBench, code_of};
@@ -32,31 +35,12 @@ use cere_pipeline::Reuse;
 use cere_pipeline::project::Project;
 use cere_pipeline::records::{Slices, Sources};
 use cere_replay_protocol::Fault;
-use coverage::{CodeLines, Coverage};
+use coverage::CodeLines;
 use files::Edits;
 use functions::{ChangedFunctions, Exercise};
 use std::time::Instant;
+use trial::Trial;
 use units::Recompiled;
-
-#[derive(Default)]
-pub struct Settings {
-    /// Only the slices that run this region are used.
-    pub region: Option<String>,
-    pub leniency: Leniency,
-    /// The percentage by which the application may get slower.
-    pub max_slowdown: Option<f64>,
-    /// Whether a slice that fails is opened in gdb.
-    pub debugs: bool,
-}
-
-/// One try of the edits that there are now.
-struct Trial<'a> {
-    run: &'a SlicedRun,
-    edits: &'a Edits<'a>,
-    units: &'a Recompiled,
-    functions: &'a ChangedFunctions<'a>,
-    settings: &'a Settings,
-}
 
 pub fn try_edits(project: &Project, compiler: &Compiler, settings: &Settings) -> Result<Outcome> {
     const ADVICE: &str =
@@ -176,16 +160,6 @@ impl Trial<'_> {
             Err(failure) => outcome.reason = Some(format!("when it was timed {}", bench.describe(&failure))),
         }
         Ok(outcome)
-    }
-
-    fn coverage_of_old_code(&self, bench: &mut SliceBench, positions: &[usize]) -> Result<Coverage<'_>> {
-        let before = &self.units.before;
-        let lines = CodeLines::of(before, self.edits)?;
-        let mut verification = Verification::new(before, before);
-        verification.unreached = lines.places().into();
-        // The baseline has passed its check. If it fails now, fewer lines count as run, which errs on the safe side.
-        let _ = bench.verify(positions, &verification);
-        Ok(lines.coverage(verification))
     }
 
     /// Decides whether a failure is the edit's fault.

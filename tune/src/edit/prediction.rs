@@ -1,8 +1,9 @@
 //! Turns the times of an edit into the application's speed-up.
 
 use super::functions::ChangedFunctions;
+use super::gate;
 use super::outcome::{Outcome, RegionSpeedup};
-use super::{Settings, gate};
+use super::settings::Settings;
 use crate::forecast::GOOD_SPREAD;
 use crate::forecast::bench::SliceBench;
 use crate::forecast::timing::Timed;

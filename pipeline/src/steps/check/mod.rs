@@ -5,14 +5,12 @@
 //! are ignored, since they differ between any two builds. A callee counts where only one side calls it, since the other
 //! side has then inlined it.
 
-mod loops;
-mod program;
 mod side;
 
-pub(super) use program::Program;
 pub use side::Side;
 
 use super::capture::Retry;
+use super::program::{Part, Program, RegionCode};
 use super::{codelet, objects};
 use crate::application::BuildAndRun;
 use crate::context::Context;
@@ -22,7 +20,6 @@ use cere_cluster::teams::Sites;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::region::Kind;
-use program::{Part, RegionCode};
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

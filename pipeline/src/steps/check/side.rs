@@ -1,6 +1,6 @@
 //! One side of a comparison: a region's instructions, counted by class and listed for a person to read.
 
-use super::program::{Part, Program};
+use crate::steps::program::{Part, Program};
 use crate::verdict::hundredths;
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,6 +1,6 @@
 //! Notes the files of the build for slices, and which units each is a part of.
 
-use crate::application::Application;
+use crate::application::{Application, survey};
 use crate::records::{SliceUnit, SourceFile, Sources};
 use crate::system::files::is_of_system;
 use std::collections::{BTreeMap, BTreeSet};
@@ -52,7 +52,7 @@ pub fn of(application: &Application, units: &[SliceUnit], earlier: Option<&Sourc
 
     let mut sources = Sources {
         is_unasked: false,
-        command: Sources::hash_of_command(&project.config.build_cmd),
+        command: survey::hash_of_command(&project.config.build_cmd),
         files: BTreeMap::new(),
         absent: survey.absent.iter().filter(|path| is_tracked(path.as_ref())).cloned().collect(),
         modules: BTreeMap::new(),

@@ -1,6 +1,7 @@
 //! Finds a region's machine code in an executable or a library, whether the region is outlined there or not.
 
-use super::loops;
+mod loops;
+
 use anyhow::{Context, Result};
 use cere_dumps_format::RegionId;
 use cere_instructions::{Listed, list};
