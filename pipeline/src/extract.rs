@@ -12,8 +12,8 @@ use cere_dumps_format::{Cycles, RegionId};
 
 pub use crate::steps::select::{Extraction, Goal};
 
-/// Takes the steps in order. From nothing that costs three builds and five runs, the survey's build included. The slices
-/// take one more of each.
+/// Takes the steps in order. From nothing that costs three builds and five runs, the survey's build included. The slices,
+/// if they are asked for, take one more of each.
 ///
 /// `after_profile` is called once the user's commands have been seen to work.
 pub fn extract(

@@ -6,13 +6,11 @@ use crate::sandbox::{Sandbox, program, region_at, repository};
 use serde_json::json;
 
 #[test]
-fn the_hot_regions_are_chosen_judged_and_selected_in_four_builds_and_six_runs() {
+fn the_hot_regions_are_chosen_judged_and_selected_in_three_builds_and_five_runs() {
     let sandbox = Sandbox::with_program("simulation.c", "1000");
-    let done = sandbox.ok("cere extract --json --max-error 100");
-    let result = done.json();
-    assert!(sandbox.builds() <= 4);
-    // Slices that have missed the long steps are captured again, and a busy machine can make any step long.
-    assert!(sandbox.runs() <= 6 + usize::from(done.stderr.contains("other slices")));
+    let result = sandbox.json("cere extract --json --max-error 100");
+    assert!(sandbox.builds() <= 3);
+    assert!(sandbox.runs() <= 5);
 
     // Three regions can be replayed, and one makes a system call that cannot be recorded.
     for (marker, kind, invocations) in [("mixing", "loop", 1000), ("tree", "function", 1000), ("hashing", "loop", 2000)]

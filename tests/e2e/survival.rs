@@ -50,7 +50,7 @@ fn a_kill_inside_each_build_and_each_run_costs_only_that_one() {
     // Every second call of the hook kills, so each attempt gets one build or run further.
     let mut killed = Vec::new();
     let finished = loop {
-        let done = sandbox.run("sh -c 'echo $$ > ../cere; exec cere extract --json'");
+        let done = sandbox.run("sh -c 'echo $$ > ../cere; exec cere extract --slices --json'");
         assert_lacks(&done.stderr, "ERROR");
         if done.code == Some(0) {
             break done;
