@@ -59,6 +59,8 @@ struct Figures {
     statuses: BTreeMap<String, usize>,
     /// The lines of those that were let through.
     missed: Vec<String>,
+    /// How many more were reported as not checked, since no slice runs their function.
+    unexercised: usize,
 }
 
 /// Returns the lines that samples fell on, in the regions that `extract` has examined.
@@ -94,7 +96,8 @@ fn mutations(subject: &Subject) -> Result<Vec<(String, usize, String)>> {
 fn measure_program(subject: &Subject, script: &str) -> Result<Figures> {
     let output = || subject.real.output(&format!("timeout {RUN_SECONDS} sh -c '{script}' 2>&1; echo $?"));
     let right_output = output()?;
-    let mut figures = Figures { program: subject.program.name, statuses: BTreeMap::new(), missed: Vec::new() };
+    let mut figures =
+        Figures { program: subject.program.name, statuses: BTreeMap::new(), missed: Vec::new(), unexercised: 0 };
     for (file, number, line) in mutations(subject)? {
         let original = subject.read(&file)?;
         let mut lines: Vec<_> = original.lines().collect();
@@ -106,6 +109,10 @@ fn measure_program(subject: &Subject, script: &str) -> Result<Figures> {
         }
         let tried = subject.try_text(&file, &text, "")?;
         eprintln!("{file}:{number}: {}: {}", tried.status, tried.reason.unwrap_or_default());
+        if !tried.unexercised.is_empty() {
+            figures.unexercised += 1;
+            continue;
+        }
         if ["ok", "unchanged"].contains(&tried.status.as_str()) {
             figures.missed.push(format!("{file}:{number}: {}", line.trim()));
         }
@@ -131,6 +138,8 @@ pub fn measure(root: &Folder) -> Result<Results> {
         Score::at_least("Mutations that change the output", tried as f64, (PROGRAMS.len() * MUTATIONS_OF_EACH) as f64),
         Score::at_most("Those that are let through", missed as f64, 0.0),
     ];
-    let rows = all.iter().map(|figures| format!("{} | {:?} | {:?}", figures.program, figures.statuses, figures.missed));
-    Results::new(&all, summary::table("Program | Statuses | Let through", rows), scores)
+    let rows = all.iter().map(|figures| {
+        format!("{} | {:?} | {:?} | {}", figures.program, figures.statuses, figures.missed, figures.unexercised)
+    });
+    Results::new(&all, summary::table("Program | Statuses | Let through | Not run by a slice", rows), scores)
 }

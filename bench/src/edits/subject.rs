@@ -14,6 +14,7 @@ pub struct Tried {
     pub predicted_speedup: Option<f64>,
     pub interval: Option<[f64; 2]>,
     pub too_slow: bool,
+    pub unexercised: Vec<String>,
     pub compile_seconds: f64,
     #[serde(default)]
     pub seconds: f64,
