@@ -7,7 +7,7 @@
 //! A child stops when the region does input or output, or reads a clock. The order is then turned round: a second child waits while
 //! the application makes its call under a `recording`, and afterwards makes the call from that record.
 //!
-//! The plan lists the invocations to capture, which are its targets. A target's files are named after its position in that list.
+//! The plan lists the invocations and the slices to capture, which are its targets. A target's files are named after its position in that list.
 
 use crate::arch::HookFrame;
 use crate::child::{self, Mission, Side, Waiting};
@@ -45,6 +45,8 @@ pub struct Capturer {
 pub struct Pending {
     target: usize,
     order: Order,
+    /// The largest `num_threads` clause before this capture, which still counts for one around it.
+    earlier_num_threads: u32,
 }
 
 enum Order {
@@ -72,7 +74,8 @@ impl Capturer {
     }
 
     fn targets_in(&self, region: RegionId) -> impl Iterator<Item = usize> {
-        self.own_targets.iter().copied().filter(move |&target| self.plan.targets[target].region == region)
+        let is_invocation_of_it = move |target: &Target| target.region == region && target.slice.is_none();
+        self.own_targets.iter().copied().filter(move |&target| is_invocation_of_it(&self.plan.targets[target]))
     }
 
     fn invocation_of(&self, target: usize) -> u64 {
@@ -131,8 +134,8 @@ impl Capturer {
         match self.choose_order(target, steps, frame) {
             Ok(order) => {
                 let order = order?;
-                ThreadState::current().largest_num_threads.store(0, Relaxed);
-                Some(Pending { target, order })
+                let earlier_num_threads = ThreadState::current().largest_num_threads.swap(0, Relaxed);
+                Some(Pending { target, order, earlier_num_threads })
             }
             Err(failure) => {
                 self.conclude(target, Captured::Failed(failure));
@@ -212,7 +215,7 @@ impl Capturer {
     }
 
     /// Settles a capture, once the application's own call has returned.
-    pub fn confirm(&mut self, Pending { target, order }: Pending) {
+    pub fn confirm(&self, Pending { target, order, earlier_num_threads }: Pending) {
         let capture = match order {
             Order::ChildWentFirst(capture) => Ok(*capture),
             Order::ApplicationGoesFirst { child, recording } => {
@@ -220,6 +223,7 @@ impl Capturer {
             }
         };
         let confirmed = capture.and_then(|capture| self.check_and_complete(target, capture));
+        ThreadState::current().largest_num_threads.fetch_max(earlier_num_threads, Relaxed);
         self.conclude(target, confirmed.map_or_else(Captured::Failed, Captured::Confirmed));
     }
 

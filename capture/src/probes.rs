@@ -35,9 +35,8 @@ pub struct Probes {
 enum Purpose {
     Census(Census),
     Trace,
-    Capture(Capturer),
+    Capture(Capturer, Box<Slicer>),
     Pair(Pairer),
-    Slices(Box<Slicer>),
 }
 
 #[derive(Default)]
@@ -63,13 +62,11 @@ impl Probes {
         report.set(Header::Workers, thread.is_worker.load(Relaxed).into());
         let key = identity.key.of_thread(lineage);
         let purpose = match &session.plan.task {
-            Task::Capture(plan) => Purpose::Capture(Capturer::new(plan, key, identity.rank, &session.folder)),
             Task::Pair(plan) => Purpose::Pair(Pairer::new(plan, key)),
-            // A worker's invocations lie inside a step of the thread that leads its team.
-            Task::Slices(_) if thread.is_worker.load(Relaxed) => Purpose::Trace,
-            Task::Slices(plan) => {
+            Task::Capture(plan) => {
                 let capturer = Capturer::new(plan, key, identity.rank, &session.folder);
-                Purpose::Slices(Box::new(Slicer::new(plan, capturer)))
+                let slicer = Slicer::new(plan, thread, &capturer);
+                Purpose::Capture(capturer, Box::new(slicer))
             }
             Task::Census => Purpose::Census(Census::new(thread)),
             Task::Trace | Task::Sample | Task::SlowDown => Purpose::Trace,
@@ -89,13 +86,24 @@ impl Probes {
         let done = self.invocations(region);
         let next_stop = match &self.purpose {
             Purpose::Census(_) => Some(Census::next_stop(done)),
-            Purpose::Trace | Purpose::Slices(_) => Some(done + 1),
-            Purpose::Capture(capturer) => capturer.next_stop(id, done),
+            Purpose::Trace => Some(done + 1),
+            Purpose::Capture(capturer, slicer) => {
+                capturer.next_stop(id, done).into_iter().chain(slicer.next_stop(id, region, done)).min()
+            }
             Purpose::Pair(pairer) => pairer.next_stop(id, done),
         };
         let passing = next_stop.map_or(u64::MAX, |stop| stop - done - 1).min(LONGEST_COUNTDOWN as u64);
         self.next_stops[region] = done + passing + 1;
         self.thread.cells[region].countdown.store(passing as i32, Relaxed);
+    }
+
+    /// Every step comes to the hook while a slice is open, and only then.
+    fn schedule_steps(&mut self) {
+        if let Purpose::Capture(_, slicer) = &self.purpose {
+            for region in slicer.regions() {
+                self.schedule(region);
+            }
+        }
     }
 
     /// In a capture, this also returns in the child, which then goes on into the region.
@@ -111,19 +119,13 @@ impl Probes {
         match &mut self.purpose {
             Purpose::Census(census) => open.calls_before = census.enter(),
             Purpose::Trace => open.overhead_before = self.report.overhead(),
-            Purpose::Slices(slicer) => {
-                let started = clock();
-                if self.open.is_empty() {
-                    slicer.enter_step(id, region, invocation, frame);
-                }
-                // A child shares the report with the application.
-                if !child::is_running() {
-                    self.report.add_overhead(clock() - started);
-                    open.overhead_before = self.report.overhead();
+            Purpose::Pair(pairer) => pairer.enter(id, invocation, open.frame),
+            Purpose::Capture(capturer, slicer) => {
+                open.capture = capturer.enter(id, invocation, frame);
+                if !child::is_running() && slicer.enter(capturer, (id, region), invocation, frame) {
+                    self.schedule_steps();
                 }
             }
-            Purpose::Pair(pairer) => pairer.enter(id, invocation, open.frame),
-            Purpose::Capture(capturer) => open.capture = capturer.enter(id, invocation, frame),
         }
         if !child::is_running() {
             self.open.push(open);
@@ -145,16 +147,12 @@ impl Probes {
         match &mut self.purpose {
             Purpose::Census(census) => census.leave(region, open.calls_before, &self.report),
             Purpose::Trace => self.report.push(timing.pack()),
-            Purpose::Slices(slicer) => {
-                if depth == 0 {
-                    slicer.leave_step(region);
-                }
-                self.report.add_overhead(clock() - now);
-                self.report.push(timing.pack());
-            }
-            Purpose::Capture(capturer) => {
+            Purpose::Capture(capturer, slicer) => {
                 if let Some(pending) = open.capture {
                     capturer.confirm(pending);
+                }
+                if slicer.leave(capturer, region) {
+                    self.schedule_steps();
                 }
             }
             Purpose::Pair(pairer) => {

@@ -30,13 +30,15 @@ const DISPATCH_ON: u64 = 1;
 /// The code of a `SIGSYS` that the dispatch has sent.
 const DISPATCHED: i32 = 2;
 
-/// One thread's exchanges. Recordings nest as regions do, and each takes the exchanges since its own start.
+/// One thread's exchanges. Recordings may overlap in any way, and each takes the exchanges since its own start.
 #[derive(Default)]
 struct Log {
     exchanges: Vec<Exchange>,
     bytes: u64,
     open_recordings: usize,
     stopped_by: Option<Failure>,
+    /// What the recordings that have ended did to the thread. The open ones still rely on it.
+    signal_changes: Vec<SignalChanges>,
 }
 
 /// The logs by the id of their thread. The signal handler takes this lock, so everyone else holds back their signals first.
@@ -100,13 +102,27 @@ pub fn resume() {
     thread.dispatches_calls.store(thread.is_recording.load(Relaxed), Relaxed);
 }
 
-/// The recording of one invocation.
+/// The recording of one invocation or slice.
 pub struct Recording {
     /// The position in the thread's log of its first exchange.
     first: usize,
+    signal_changes: Option<SignalChanges>,
+}
+
+/// What a recording has changed so that the thread can take `SIGSYS`. Dropping it undoes that.
+struct SignalChanges {
     had_signal_blocked: bool,
     /// A signal's frame must not land on the program's stack, where the region could find it as leftovers.
     _stack: stacks::OwnAlternateStack,
+}
+
+impl Drop for SignalChanges {
+    fn drop(&mut self) {
+        if self.had_signal_blocked {
+            let mut held = Held::all();
+            held.before |= !signal::all_but(&[libc::SIGSYS]);
+        }
+    }
 }
 
 /// What a recording has found.
@@ -137,7 +153,7 @@ impl Recording {
             thread.is_recording.store(log.stopped_by.is_none(), Relaxed);
             log.exchanges.len()
         });
-        Ok(Self { first, had_signal_blocked, _stack: stack })
+        Ok(Self { first, signal_changes: Some(SignalChanges { had_signal_blocked, _stack: stack }) })
     }
 
     pub fn finish(self) -> Record {
@@ -152,19 +168,19 @@ fn with_held<T>(action: impl FnOnce(&mut Log) -> T) -> T {
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        with_held(|log| {
+        let closed_log = with_held(|log| {
             // A forked child has a log of its own, in which this recording was never opened.
             log.open_recordings = log.open_recordings.saturating_sub(1);
-            if log.open_recordings == 0 {
-                *log = Log::default();
-                ThreadState::current().stop_recording();
-                let _ = dispatch_off();
+            log.signal_changes.extend(self.signal_changes.take());
+            if log.open_recordings > 0 {
+                return None;
             }
+            ThreadState::current().stop_recording();
+            let _ = dispatch_off();
+            Some(std::mem::take(log))
         });
-        if self.had_signal_blocked {
-            let mut held = Held::all();
-            held.before |= !signal::all_but(&[libc::SIGSYS]);
-        }
+        // This changes the mask of signals, and so must come after they have been let go.
+        drop(closed_log);
     }
 }
 

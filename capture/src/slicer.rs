@@ -1,50 +1,94 @@
 //! The application's side of capturing [slices](cere_dumps_format::slice).
 //!
 //! A slice is captured just as one invocation is. The only difference is that the child, and then the application, go on through
-//! a number of steps before their memory is compared. One thread has at most one slice open at a time.
+//! a number of steps before their memory is compared. One thread has at most one slice open at a time, but the captures of single
+//! invocations may lie inside it, around it or across one of its ends.
 
 use crate::arch::HookFrame;
 use crate::capturer::{Capturer, Pending};
+use crate::thread_state::ThreadState;
 use cere_dumps_format::plan::CapturePlan;
-use cere_dumps_format::slice::StepCounter;
+use cere_dumps_format::slice::{self, StepCounter};
 use cere_dumps_format::{Invocation, RegionId};
+use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering::Relaxed;
 
+/// In this type, `region` is the position of `id` in the plan.
 pub struct Slicer {
     plan: &'static CapturePlan,
-    capturer: Capturer,
+    thread: &'static ThreadState,
     /// The targets that this thread has not tried yet.
     waiting_targets: Vec<usize>,
     open: Option<(Pending, StepCounter)>,
 }
 
 impl Slicer {
-    pub fn new(plan: &'static CapturePlan, capturer: Capturer) -> Self {
-        Self { plan, waiting_targets: capturer.own_targets().to_vec(), capturer, open: None }
+    pub fn new(plan: &'static CapturePlan, thread: &'static ThreadState, capturer: &Capturer) -> Self {
+        // A worker's invocations lie inside a step of the thread that leads its team.
+        let can_start = |&target: &usize| plan.targets[target].slice.is_some() && !thread.is_worker.load(Relaxed);
+        let waiting_targets = capturer.own_targets().iter().copied().filter(can_start).collect();
+        Self { plan, thread, waiting_targets, open: None }
     }
 
-    /// `region` is the position of `id` in the plan. This also returns in a child, which then goes on into the step.
-    pub fn enter_step(&mut self, id: RegionId, region: usize, invocation: Invocation, frame: &HookFrame) {
+    pub fn regions(&self) -> impl Iterator<Item = usize> + use<> {
+        slice::step_regions(&self.plan.work_of_step)
+    }
+
+    /// Lists the region's waiting targets, each with the invocations that it may start at.
+    fn starts(&self, id: RegionId) -> impl Iterator<Item = (usize, RangeInclusive<u64>)> {
+        self.waiting_targets.iter().filter_map(move |&position| {
+            let target = &self.plan.targets[position];
+            (target.region == id).then_some((position, target.invocation.0..=target.slice?.last_start))
+        })
+    }
+
+    /// Returns the number of the next invocation that needs the hook, after `done` of them.
+    pub fn next_stop(&self, id: RegionId, region: usize, done: u64) -> Option<u64> {
+        self.plan.work_of_step[region]?;
         if self.open.is_some() {
-            return;
+            return Some(done + 1);
         }
-        let length_if_due = |target: usize| {
-            let target = &self.plan.targets[target];
-            let slice = target.slice?;
-            let is_due = target.region == id && (target.invocation.0..=slice.last_start).contains(&invocation.0);
-            is_due.then_some(slice.length)
+        let ahead = self.starts(id).filter(|(_, starts)| *starts.end() > done);
+        ahead.map(|(_, starts)| (done + 1).max(*starts.start())).min()
+    }
+
+    /// Whether the invocation of `region` that the thread is in is a step, and so lies inside no other.
+    fn is_step(&self, region: usize) -> bool {
+        let is_active = |&other: &usize| self.thread.cells[other].inside.load(Relaxed) != 0;
+        self.regions().filter(is_active).eq([region])
+    }
+
+    /// Returns whether a slice has started. This also returns in a child, which then goes on into the step.
+    pub fn enter(
+        &mut self,
+        capturer: &Capturer,
+        (id, region): (RegionId, usize),
+        invocation: Invocation,
+        frame: &HookFrame,
+    ) -> bool {
+        if self.open.is_some() || !self.is_step(region) {
+            return false;
+        }
+        let Some((target, _)) = self.starts(id).find(|(_, starts)| starts.contains(&invocation.0)) else {
+            return false;
         };
-        let due = self.waiting_targets.iter().find_map(|&target| Some((target, length_if_due(target)?)));
-        let Some((target, length)) = due else { return };
         self.waiting_targets.retain(|&other| other != target);
 
-        let mut counter = Some(StepCounter::new(length, region, &self.plan.work_of_step));
-        let pending = self.capturer.start(target, &mut counter, frame);
+        let plan = self.plan;
+        let mut counter =
+            plan.targets[target].slice.map(|slice| StepCounter::new(slice.length, region, &plan.work_of_step));
+        let pending = capturer.start(target, &mut counter, frame);
         self.open = pending.zip(counter);
+        self.open.is_some()
     }
 
-    pub fn leave_step(&mut self, region: usize) {
-        if let Some((pending, _)) = self.open.take_if(|(_, counter)| counter.count(region)) {
-            self.capturer.confirm(pending);
+    /// Returns whether a slice has ended.
+    pub fn leave(&mut self, capturer: &Capturer, region: usize) -> bool {
+        if !self.is_step(region) {
+            return false;
         }
+        let Some((pending, _)) = self.open.take_if(|(_, counter)| counter.count(region)) else { return false };
+        capturer.confirm(pending);
+        true
     }
 }

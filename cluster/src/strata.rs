@@ -3,8 +3,8 @@
 //! The region's invocations are cut into equal *strata* by their numbers, with one slice near the middle of each. Which slices
 //! are taken thus depends on the work that the program does, and not on how long the machine happened to take for it.
 //!
-//! That fails where a few of the steps take much of the time, as when every twentieth rebuilds a list of neighbours. The run
-//! that captures the slices shows this, and the steps are then sorted into strata by their lengths instead.
+//! That fails where a few of the steps take much of the time, as when every twentieth rebuilds a list of neighbours. The
+//! traced run shows this, and the steps are then sorted into strata by their lengths instead.
 
 use crate::slice_steps::{MAX_STEP_CYCLES, StepRegion};
 use cere_dumps_format::Cycles;

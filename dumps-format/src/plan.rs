@@ -48,7 +48,15 @@ impl BuildPlan {
             Self::Outline(regions) => regions.contains(&region),
             Self::Mark(marks) => marks.regions.contains_key(&region),
             Self::Hybrid(hybrid) => hybrid.regions.contains_key(&region),
-            Self::Slices(slices) => slices.steps.contains(&region) || slices.tunes(region),
+            Self::Slices(slices) => slices.steps.contains(&region) || slices.outlines(region),
+        }
+    }
+
+    /// The regions that can be traced and captured in this build, if it is for that.
+    pub fn traceable(&self) -> Option<&BTreeSet<RegionId>> {
+        match self {
+            Self::Outline(regions) | Self::Slices(SliceBuild { role: Role::Captured(regions), .. }) => Some(regions),
+            _ => None,
         }
     }
 }
@@ -68,18 +76,23 @@ pub struct SliceBuild {
 impl SliceBuild {
     /// Whether the objects get all of their debug information.
     pub fn describes_variables(&self) -> bool {
-        matches!(self.role, Role::Captured | Role::Described)
+        matches!(self.role, Role::Captured(_) | Role::Described)
     }
 
-    pub fn tunes(&self, region: RegionId) -> bool {
-        matches!(&self.role, Role::Hybrid(hybrid) if hybrid.regions.contains_key(&region))
+    /// Whether the role makes the region a function, whether or not it gives steps.
+    pub fn outlines(&self, region: RegionId) -> bool {
+        match &self.role {
+            Role::Captured(regions) => regions.contains(&region),
+            Role::Hybrid(hybrid) => hybrid.regions.contains_key(&region),
+            Role::Replacement | Role::Described => false,
+        }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
-    /// The build is run, and its slices are captured.
-    Captured,
+    /// The build is run, and its slices are captured. It also does for these regions what [`BuildPlan::Outline`] does.
+    Captured(BTreeSet<RegionId>),
     /// The unit is loaded into a slice, in place of the captured one.
     Replacement,
     /// The same, with some regions tuned as a hybrid build would have them.
@@ -180,13 +193,11 @@ pub enum Task {
     Pair(PairPlan),
     /// Make the program take over twice as long, so that every time that it prints changes.
     SlowDown,
-    /// Time every invocation as a trace does, and capture slices. All of the run's regions are those of steps.
-    Slices(CapturePlan),
 }
 
 impl Task {
     pub fn makes_dumps(&self) -> bool {
-        matches!(self, Self::Capture(_) | Self::Slices(_))
+        matches!(self, Self::Capture(_))
     }
 }
 
@@ -201,11 +212,11 @@ pub struct CapturePlan {
     pub first_touch: Vec<RegionId>,
     /// Which of the run's regions are parallel ones.
     pub parallel: BTreeSet<RegionId>,
-    /// In a run for slices, the work of one step of each of the run's regions.
-    pub work_of_step: Vec<u64>,
+    /// For each of the run's regions, the work of one step, if it gives the steps of slices.
+    pub work_of_step: Vec<Option<u64>>,
 }
 
-/// One invocation to capture. Its files are named by its position `N` in the plan, and the last is `N.done` or
+/// One invocation or slice to capture. Its files are named by its position `N` in the plan, and the last is `N.done` or
 /// `N.failed`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {

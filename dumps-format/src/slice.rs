@@ -63,18 +63,28 @@ pub struct SliceTarget {
     pub length: Length,
 }
 
+/// Returns the positions of the regions that give steps, from the `work_of_step` of a run's plan.
+pub fn step_regions(work_of_step: &[Option<u64>]) -> impl Iterator<Item = usize> {
+    (0..work_of_step.len()).filter(|&region| work_of_step[region].is_some())
+}
+
 /// Tells when a slice is over. Regions are positions in the run's plan.
 #[derive(Clone, Copy)]
 pub struct StepCounter {
     pub length: Length,
     own_region: usize,
-    work_of_step: &'static [u64],
+    work_of_step: &'static [Option<u64>],
     pub done: Length,
 }
 
 impl StepCounter {
-    pub fn new(length: Length, own_region: usize, work_of_step: &'static [u64]) -> Self {
+    pub fn new(length: Length, own_region: usize, work_of_step: &'static [Option<u64>]) -> Self {
         Self { length, own_region, work_of_step, done: Length { own_steps: 0, steps: 0, work: 0 } }
+    }
+
+    /// The regions that give steps.
+    pub fn regions(&self) -> impl Iterator<Item = usize> {
+        step_regions(self.work_of_step)
     }
 
     /// Counts a step that has ended, and tells whether it was the last.
@@ -82,7 +92,7 @@ impl StepCounter {
         let Self { length, done, .. } = self;
         done.own_steps += u64::from(region == self.own_region);
         done.steps += 1;
-        done.work += self.work_of_step[region];
+        done.work += self.work_of_step[region].unwrap_or_default();
         done.own_steps >= length.own_steps || done.steps >= length.steps || done.work >= length.work
     }
 }
@@ -98,7 +108,7 @@ mod tests {
 
     /// Region 0 is the slice's own, and a step of region 1 is ten times the work.
     fn steps_until_the_end(length: Length) -> usize {
-        let mut counter = StepCounter::new(length, 0, &[1, 10]);
+        let mut counter = StepCounter::new(length, 0, &[Some(1), Some(10)]);
         1 + [0, 1].into_iter().cycle().position(|region| counter.count(region)).unwrap()
     }
 

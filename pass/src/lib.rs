@@ -10,7 +10,7 @@
 //! | Outline | [`probe`] | Moves regions into functions behind a probe, and saves their IR |
 //! | Mark | [`markers`] | Puts a timing library's markers around regions |
 //! | Hybrid | [`hybrid`] | Replaces regions by their tuned code |
-//! | Slices | [`slices`] | Keeps the user's own code, and lets a unit that is compiled again take its place in a replay |
+//! | Slices | [`slices`] | Does as Outline, and lets a unit that is compiled again take the captured one's place in a replay |
 //!
 //! The plugin has one more job, outside any build: [`variant`] compiles a region's saved IR with other flags.
 
@@ -132,7 +132,7 @@ impl Build {
             BuildPlan::Hybrid(hybrid) => hybrid::apply(module, level, &mut found, hybrid, &fingerprints)?,
             BuildPlan::Slices(_) => {
                 let unit = sliced.as_mut().ok_or("the plugin has not seen the start of this unit")?;
-                unit.apply(module, level, &mut found, &fingerprints)?;
+                self.incomplete_tables.replace(unit.apply(module, level, &mut found, &fingerprints)?);
                 unit.facts.save(&self.folder.join(facts_file(unit.facts.key)))?;
             }
             BuildPlan::EarlierHybrid(..) => return Err("the build's plan is of an earlier release".into()),

@@ -20,7 +20,7 @@ use cere_dumps_format::region::digest;
 use cere_dumps_format::slice::{ROOM_FOR_JUMP, unit_suffix};
 use cere_dumps_format::unit::UnitFacts;
 use cere_llvm::{Builder, Function, Global, Module, Opcode, Value};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 /// The vectoriser may raise a variable's alignment as far as this, so the captured one must have it already.
 const WIDEST_VECTOR: u32 = 64;
@@ -52,6 +52,12 @@ struct Uses {
 }
 
 impl Uses {
+    fn of(variable: Global) -> Self {
+        let mut uses = Self::default();
+        uses.add(variable.value());
+        uses
+    }
+
     fn add(&mut self, address: Value) {
         for user in address.users() {
             let is_offset =
@@ -69,17 +75,14 @@ impl Uses {
     }
 }
 
-/// A variable that is only read is a constant in all but name, and one that is only written is no part of any result.
-fn holds_state(variable: Global) -> bool {
-    let mut uses = Uses::default();
-    uses.add(variable.value());
-    uses.reads && uses.writes
+/// Lists the variables that the program may write. This must come before a region's table takes their addresses.
+pub fn written_variables(module: Module) -> HashSet<String> {
+    let is_written = |variable: &Global| !variable.is_constant() && Uses::of(*variable).writes;
+    data_of(module).into_iter().filter(is_written).map(Global::symbol).collect()
 }
 
 pub fn may_be_read(variable: Global) -> bool {
-    let mut uses = Uses::default();
-    uses.add(variable.value());
-    uses.reads || !variable.is_private()
+    Uses::of(variable).reads || !variable.is_private()
 }
 
 fn has_address_taken(function: Function) -> bool {
@@ -92,7 +95,12 @@ fn has_address_taken(function: Function) -> bool {
 }
 
 /// Names and pins what is private. Returns a hash of each variable that a replacement takes from the captured memory.
-pub fn name_and_pin(module: Module, unit: u64) -> BTreeMap<String, u64> {
+pub fn name_and_pin(
+    module: Module,
+    unit: u64,
+    written: &HashSet<String>,
+    captured: Option<&UnitFacts>,
+) -> BTreeMap<String, u64> {
     let suffix = unit_suffix(unit);
     for function in module.definitions() {
         if function.global().is_private() && has_address_taken(function) && !function.name().ends_with(&suffix) {
@@ -108,8 +116,13 @@ pub fn name_and_pin(module: Module, unit: u64) -> BTreeMap<String, u64> {
         constant.rename(&format!("constant.{:016x}{suffix}", content_hash(constant)));
     }
 
+    // A variable that is only read is a constant in all but name, and the optimiser drops one that is only written. But a region's
+    // table keeps that one in the captured unit, so a replacement must write it too.
+    let is_kept = |variable: Global| {
+        may_be_read(variable) || captured.is_some_and(|captured| captured.variables.contains_key(&variable.symbol()))
+    };
     let mut shared = data_of(module);
-    shared.retain(|&variable| !variable.is_private() || (!variable.is_constant() && holds_state(variable)));
+    shared.retain(|&variable| !variable.is_private() || (written.contains(&variable.symbol()) && is_kept(variable)));
     let hashes = shared.iter().map(|&variable| (variable.symbol(), content_hash(variable))).collect();
     shared.retain(|variable| variable.is_private());
     for variable in &shared {

@@ -21,22 +21,44 @@ const RARELY: [u32; 2] = [1, 100_000];
 
 /// Outlines and probes the planned regions, and saves their IR. Returns the tables to complete after optimisation.
 pub fn apply(module: Module, level: Level, planned: &mut [Found], fingerprints: &Fingerprints) -> Vec<IncompleteTable> {
+    add_all(module, level, &outline::bodies(planned), fingerprints, |_| true).tables
+}
+
+/// What [`add_all`] has added.
+pub struct Probed {
+    /// These are in the order of the bodies.
+    pub thunks: Vec<Function>,
+    pub tables: Vec<IncompleteTable>,
+}
+
+/// Gives each body a probe, and saves the IR of those that can have a codelet.
+pub fn add_all(
+    module: Module,
+    level: Level,
+    bodies: &[Body],
+    fingerprints: &Fingerprints,
+    has_codelet: impl Fn(RegionId) -> bool,
+) -> Probed {
     // Probes come after all proofs, because a probe lets its arguments escape, and after the IR is saved without them.
     let mut regions = Vec::new();
-    for body in outline::bodies(planned) {
+    for &body in bodies {
         let thunk = add_thunk(body.function);
-        let saved = SavedIr::of(level, body.function, thunk, fingerprints[&body.region]);
-        regions.push((body, thunk, saved));
+        let save = || SavedIr::of(level, body.function, thunk, fingerprints[&body.region]);
+        regions.push((body, thunk, has_codelet(body.region).then(save)));
     }
 
-    let switches: Vec<_> = regions.iter().map(|(body, thunk, saved)| add(*body, *thunk, saved.number_sizes)).collect();
-    let tables = regions.into_iter().map(|(_, thunk, saved)| saved.embed(thunk)).collect();
+    let mut switches = Vec::new();
+    for (body, thunk, saved) in &regions {
+        switches.push(add(*body, *thunk, saved.as_ref().map_or(0, |saved| saved.number_sizes)));
+    }
+    let thunks = regions.iter().map(|&(_, thunk, _)| thunk).collect();
+    let tables = regions.into_iter().filter_map(|(_, thunk, saved)| Some(saved?.embed(thunk))).collect();
     announce(module, &switches, &openmp::runtime_variables(module));
-    tables
+    Probed { thunks, tables }
 }
 
 /// Puts a probe in the place of `body`, and returns its switch.
-pub fn add(body: Body, thunk: Function, number_sizes: u64) -> Value {
+fn add(body: Body, thunk: Function, number_sizes: u64) -> Value {
     let probe = body.add_stand_in();
     // The probe has got all of the body's callers, but the thunk must go on calling the body.
     for call in thunk.instructions().filter(|call| call.callee() == Some(probe)) {

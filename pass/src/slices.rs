@@ -1,13 +1,15 @@
 //! Compiles a unit for [slices](cere_dumps_format::slice): for the build that is captured, or to replace that one's code.
 //!
-//! In both, the code is the user's own except that the regions of steps are not inlined. The captured unit has a probe before each
-//! of those. A replacement has no probes, only the thunks by which the loader calls its code for a step.
+//! The captured unit has a probe before each region that gives steps, and before each that gets a codelet. A replacement is the
+//! user's own code, except that the regions of steps are not inlined. It has no probes, only the thunks by which the loader calls
+//! its code for a step.
 
 use crate::fingerprint::Fingerprints;
 use crate::outline::{self, Body};
+use crate::saved_ir::IncompleteTable;
 use crate::sites::{self, Found};
 use crate::source_lines::SourceLines;
-use crate::{functions, hybrid, linkage, openmp, probe, step_sites};
+use crate::{functions, hybrid, linkage, probe, step_sites};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::{Role, SliceBuild, TYPED_SOURCES};
 use cere_dumps_format::region::digest;
@@ -16,9 +18,6 @@ use cere_dumps_format::unit::{COMMAND_KEY, HEADER_LIST, StepFacts, UnitFacts, bi
 use cere_llvm::{Builder, Function, Global, Level, Module, Outcome};
 use std::collections::BTreeMap;
 use std::path::Path;
-
-/// A slice runs much code that no probe knows of, so it may store both `float`s and `double`s.
-const ALL_NUMBER_SIZES: u64 = 4 | 8;
 
 /// One unit's way through the compiler.
 pub struct SlicedUnit {
@@ -104,57 +103,64 @@ impl SlicedUnit {
     }
 
     pub fn outlines(&self, region: RegionId) -> bool {
-        self.steps.contains_key(&region) || self.plan.tunes(region)
+        self.steps.contains_key(&region) || self.plan.outlines(region)
     }
 
-    /// Carries out the plan, and completes the facts.
+    /// Carries out the plan, and completes the facts. Returns the tables to complete after optimisation.
     pub fn apply(
         &mut self,
         module: Module,
         level: Level,
         planned: &mut [Found],
         fingerprints: &Fingerprints,
-    ) -> Outcome {
+    ) -> Outcome<Vec<IncompleteTable>> {
         if let Role::Hybrid(hybrid) = &self.plan.role {
             hybrid::refuse_other_sources(planned, hybrid, fingerprints);
         }
-        let bodies = outline::bodies(planned);
-        let frames: Vec<_> = bodies.iter().map(|&body| step_sites::frame_of(body)).collect();
+        let (mut bodies, steps) = self.outline(planned);
+        let written = linkage::written_variables(module);
+
+        let mut tables = Vec::new();
         let mut thunks = Vec::new();
-        for (&body, frame) in bodies.iter().zip(frames) {
-            let Some(step) = self.steps.remove(&body.region) else { continue };
-            let step = StepFacts { frame, ..step };
-            thunks.extend(self.add_thunk(body, step).map(|thunk| (body, thunk)));
+        if let Some(captured) = &self.plan.captured {
+            thunks.extend(bodies.iter().zip(&steps).map(|(&body, step)| add_thunk_for(captured, body, step)));
+            initialise_new_variables(module, captured, thunks.iter().flatten().copied());
+        } else {
+            let probed = probe::add_all(module, level, &bodies, fingerprints, |region| self.plan.outlines(region));
+            thunks.extend(probed.thunks.into_iter().map(Some));
+            tables = probed.tables;
+        }
+        for (step, thunk) in steps.into_iter().zip(thunks) {
+            let Some(thunk) = thunk else { continue };
+            thunk.global().rename(&format!("{STEP_PREFIX}{}{}", step.region, unit_suffix(self.facts.key)));
+            thunk.global().keep();
+            self.facts.steps.push(step);
         }
 
-        if self.plan.role == Role::Captured {
-            let switches: Vec<_> =
-                thunks.iter().map(|&(body, thunk)| probe::add(body, thunk, ALL_NUMBER_SIZES)).collect();
-            probe::announce(module, &switches, &openmp::runtime_variables(module));
-        } else if let Some(captured) = &self.plan.captured {
-            initialise_new_variables(module, captured, thunks.iter().map(|&(_, thunk)| thunk));
-        }
-        self.facts.variables = linkage::name_and_pin(module, self.facts.key);
+        self.facts.variables = linkage::name_and_pin(module, self.facts.key, &written, self.plan.captured.as_deref());
         if let Role::Hybrid(hybrid) = &self.plan.role {
-            let tuned: Vec<_> = bodies.into_iter().filter(|body| self.plan.tunes(body.region)).collect();
-            hybrid::replace(module, level, &tuned, hybrid)?;
+            bodies.retain(|body| self.plan.outlines(body.region));
+            hybrid::replace(module, level, &bodies, hybrid)?;
         }
         if !self.plan.describes_variables() {
             module.strip_debug_information();
         }
-        Ok(())
+        Ok(tables)
     }
 
-    /// Returns `None` if the step needs a value that the captured code does not hand to it.
-    fn add_thunk(&mut self, body: Body, step: StepFacts) -> Option<Function> {
-        let mut captured_steps = self.plan.captured.iter().flat_map(|captured| &captured.steps);
-        let captured = captured_steps.find(|captured| captured.region == step.region).unwrap_or(&step);
-        let thunk = probe::add_thunk_with_offsets(body.function, &step_sites::offsets(captured, &step.frame)?);
-        body.function.forbid_inlining();
-        thunk.global().rename(&format!("{STEP_PREFIX}{}{}", step.region, unit_suffix(self.facts.key)));
-        thunk.global().keep();
-        self.facts.steps.push(step);
-        Some(thunk)
+    /// Returns all bodies, and the facts of the first of them, which are the steps.
+    ///
+    /// The steps are outlined first, so that their frames are the same whichever other regions a build outlines.
+    fn outline(&mut self, planned: &mut [Found]) -> (Vec<Body>, Vec<StepFacts>) {
+        let is_step = |found: &Found| self.steps.contains_key(&found.id());
+        planned.sort_by_key(|found| !is_step(found));
+        let (steps, others) = planned.split_at_mut(planned.partition_point(is_step));
+        let mut bodies = outline::bodies(steps);
+        let with_frame =
+            |&body: &Body| StepFacts { frame: step_sites::frame_of(body), ..self.steps[&body.region].clone() };
+        let steps = bodies.iter().map(with_frame).collect();
+        bodies.extend(outline::bodies(others));
+        (bodies, steps)
     }
 
     pub fn finish(self, module: Module) {
@@ -163,6 +169,14 @@ impl SlicedUnit {
             Some(captured) => linkage::finish_replacement(module, captured),
         }
     }
+}
+
+/// Adds the thunk of a replacement's step. Returns `None` if the step needs a value that the captured code does not hand to it.
+fn add_thunk_for(captured: &UnitFacts, body: Body, step: &StepFacts) -> Option<Function> {
+    let captured = captured.steps.iter().find(|captured| captured.region == step.region)?;
+    let thunk = probe::add_thunk_with_offsets(body.function, &step_sites::offsets(captured, &step.frame)?);
+    body.function.forbid_inlining();
+    Some(thunk)
 }
 
 /// A new C++ variable gets its first value before `main`, which is long past. So the first step of a replay does that.

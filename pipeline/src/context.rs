@@ -3,7 +3,7 @@
 use crate::catalogue::Catalogue;
 use crate::options::Options;
 use crate::project::Project;
-use crate::records::{Census, Choice, ChosenRank};
+use crate::records::{Census, Choice, ChosenRank, OutliningFindings, SlicePlan};
 use crate::store::{Basis, Freshness, Origin, Store};
 use anyhow::{Result, bail, ensure};
 use cere_console::log;
@@ -94,6 +94,15 @@ impl Context {
     pub(crate) fn known_census(&self) -> Result<Option<Census>> {
         let holds = |census: &Census| self.can_reuse(&census.origin, self.basis_of_all_ranks());
         Ok(Census::slot(self.store()).load()?.filter(holds))
+    }
+
+    /// The slices that are yet to be captured. Steps whose outlining has since been found to change the results are left out.
+    pub(crate) fn slice_plan(&self) -> Result<Option<SlicePlan>> {
+        let holds = |plan: &SlicePlan| self.can_reuse(&plan.origin, self.basis());
+        let Some(mut plan) = SlicePlan::slot(self.store()).load()?.filter(holds) else { return Ok(None) };
+        let faults = OutliningFindings::on(self.store(), self.basis_of_all_ranks)?.faults;
+        plan.steps.retain(|step| !faults.contains_key(&step.region));
+        Ok(Some(plan))
     }
 
     /// The percentage of a region's invocations that communicate through MPI, if an earlier `extract` saw enough of that.

@@ -7,13 +7,11 @@ use crate::records::Profile;
 use crate::steps::{capture, choose, matching, profile, select, slices, trace};
 use crate::verdict::Verdict;
 use anyhow::Result;
-use cere_console::log;
 use cere_dumps_format::{Cycles, RegionId};
 
 pub use crate::steps::select::{Extraction, Goal};
 
-/// Takes the steps in order. From nothing that costs three builds and five runs, the survey's build included. The slices,
-/// if they are asked for, take one more of each.
+/// Takes the steps in order. From nothing that costs three builds and five runs, the survey's build included.
 ///
 /// `after_profile` is called once the user's commands have been seen to work.
 pub fn extract(
@@ -28,18 +26,16 @@ pub fn extract(
     after_profile(&profile)?;
     // Run 2, of a build with a probe in everything that is hot, shows how often each of those is entered.
     let mut choice = choose::choose(context, application, &profile, reuse)?;
-    // The slices come before the regions, whose build later commands can then go on with.
-    if context.options.captures_slices
-        && let Err(error) =
-            slices::slices(context, application, reuse).and_then(|_| slices::accept_as_baseline(context))
-    {
-        log::warn("Slices", format_args!("there are none, so `cere try` cannot work: {error:#}"));
-    }
     loop {
-        // Run 3, of a build with the chosen regions outlined, times each invocation. A few then stand for the rest.
-        let traces = trace::trace_together(context, application, &choice.examined, reuse)?;
-        // Run 4 saves the memory that those representatives touch.
-        let captures = capture::capture_representatives(context, application, &traces, reuse)?;
+        // Build 3 has the chosen regions outlined, and keeps apart those whose invocations are the steps of slices.
+        let steps = slices::choose_steps(context, application, &profile, reuse)?;
+        // Run 3 times each invocation. A few then stand for the rest of their region, and a few slices for the whole run.
+        let (traces, traced_run) = trace::trace_with_steps(context, application, &choice.examined, &steps, reuse)?;
+        let slice_plan = slices::place(context, application, &profile, traced_run)?;
+        // Run 4 saves the memory that those representatives and slices touch.
+        let (captures, capture_run) =
+            capture::capture_with_slices(context, application, &traces, slice_plan.as_ref(), reuse)?;
+        slices::keep(context, application, &profile, slice_plan, capture_run)?;
         // Run 5 times the application and the replays in pairs.
         let verdicts = matching::match_regions(context, application, &traces, &captures)?;
         // Only now is it known whether outlining has changed a loop's time. That is rare.

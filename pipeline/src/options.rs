@@ -34,8 +34,6 @@ pub struct Options {
     pub first_touch: bool,
     /// Whether a profile is used even if other work on the machine has made its shares too low.
     pub allow_busy: bool,
-    /// Whether an extraction also captures the slices. Otherwise the first step that needs them does.
-    pub captures_slices: bool,
     pub listener: &'static dyn Listener,
 }
 
@@ -53,7 +51,6 @@ impl Default for Options {
             routines: Routines::AsCaptured,
             first_touch: false,
             allow_busy: false,
-            captures_slices: false,
             listener: &(),
         }
     }

@@ -42,7 +42,7 @@ pub fn explain(arguments: &Explain, options: Options, json: bool) -> Result<()> 
     // Capturing the slices again would take away what `cere try` holds the edits against.
     let slices = match cere_tune::edit::slices_before_edits(&context.project)? {
         Some(slices) => slices,
-        None => slices::slices(&context, &mut application, Reuse::Allowed)?,
+        None => slices::slices(&context, &mut application)?,
     };
     let explanation = Explainer::new(&context, spots, &slices, &variant_compiler()?).explain(region)?;
     let counted = count_flops(&context, &mut application, region);

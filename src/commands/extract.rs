@@ -8,8 +8,7 @@ use cere_console::{exit, log, table};
 use cere_pipeline::config::Config;
 use cere_pipeline::extract::{self, Extraction, Goal};
 use cere_pipeline::project::{Project, working_folder};
-use cere_pipeline::records::Sources;
-use cere_pipeline::steps::{capture, matching, trace};
+use cere_pipeline::steps::{capture, matching, slices, trace};
 use cere_pipeline::verdict::Verdict;
 use cere_pipeline::{Context, Options, Reuse};
 use cere_process::rounding::Tolerance;
@@ -27,9 +26,6 @@ pub struct Extract {
     /// Removes what the build made [default: as in cere.json, or remove what the wrappers wrote]
     #[arg(long, value_name = "COMMAND")]
     clean_cmd: Option<String>,
-    /// Also capture the slices that `cere try` needs, by one more build and run [default: only if the project has slices already]
-    #[arg(long)]
-    slices: bool,
     #[command(flatten)]
     selection: Selection,
 }
@@ -46,14 +42,12 @@ pub struct CheckMatching {
 }
 
 pub fn extract(arguments: Extract, options: Options, json: bool) -> Result<ExitCode> {
-    let Extract { build_cmd, run_cmd, clean_cmd, slices, selection } = arguments;
+    let Extract { build_cmd, run_cmd, clean_cmd, selection } = arguments;
     let folder = working_folder()?;
     let config = Config::load_with(&folder, build_cmd, run_cmd, clean_cmd)?;
     let is_new = Config::load(&folder).ok().as_ref() != Some(&config);
     let reuse = Reuse::unless(selection.matching.force);
     let project = Project::open(folder, config)?;
-    let captures_slices = slices || Sources::slot(&project.store).load()?.is_some();
-    let options = Options { captures_slices, ..options };
     let (context, mut application) =
         cere_pipeline::open_with_known_inputs(project, selection.added_to(options), reuse)?;
 
@@ -62,6 +56,7 @@ pub fn extract(arguments: Extract, options: Options, json: bool) -> Result<ExitC
         // Only commands that have worked replace those in cere.json.
         if is_new { context.project.config.save(&context.project.folder) } else { Ok(()) }
     })?;
+    slices::accept_as_baseline(&context)?;
     table::print_result(json, &extraction, |extraction| summary(&context, extraction))?;
     Ok(exit_code(&extraction.regions, &selection.matching))
 }

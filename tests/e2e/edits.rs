@@ -14,7 +14,7 @@ fn extracted_model() -> Sandbox {
         sandbox.write(name, &program(&format!("edits/{name}")));
     }
     sandbox.configure("make", "./app");
-    sandbox.ok("cere extract --slices");
+    sandbox.ok("cere extract");
     sandbox
 }
 
@@ -221,7 +221,7 @@ fn a_loop_of_main_is_found_again_and_needs_only_what_the_old_one_was_given() {
         }
     "#;
     let sandbox = Sandbox::with_main(source);
-    sandbox.ok("cere extract --slices");
+    sandbox.ok("cere extract");
     let swapped = [(
         "main.c",
         "to[i] = to[i - 1] * 0.5 + from[i];",
@@ -275,7 +275,7 @@ fn an_edited_fortran_module_reaches_its_users_and_leaves_the_build_s_own_alone()
         sandbox.write(name, text);
     }
     sandbox.configure("ceref -O2 -c grid.f90 && ceref -O2 solver.f90 main.f90 grid.o -o app", "./app");
-    sandbox.ok("cere extract --slices");
+    sandbox.ok("cere extract");
     let interface = sandbox.read("grid.mod");
 
     let interchanged = [("solver.f90", "i = 1, 200", "J = 0, 199"), ("solver.f90", "j = 0, 199", "i = 1, 200")];
@@ -312,7 +312,7 @@ fn openmp_pragmas_are_tried_with_the_team_and_a_race_is_a_wrong_result() {
         }
     "#;
     let sandbox = Sandbox::with_file("main.c", source, "cerec -O2 -fopenmp main.c -o app", "OMP_NUM_THREADS=2 ./app");
-    sandbox.ok("cere extract --slices");
+    sandbox.ok("cere extract");
     let parallel = ("main.c", "// serial", "#pragma omp parallel for");
     assert_eq!(tried(&sandbox, &[parallel], "", "ok")["functions"], json!(["step"]));
     // A real race may or may not show, so this one is spelt out.

@@ -37,7 +37,7 @@ fn line_with<'a>(lines: &'a Value, source: &str) -> &'a Value {
 #[test]
 fn a_loop_is_explained_beside_its_lines_and_its_codelet_is_listed() {
     let sandbox = Sandbox::with_main(SOURCE);
-    sandbox.ok("TOKEN=unread cere extract --slices");
+    sandbox.ok("TOKEN=unread cere extract");
     let explain = |marker| sandbox.json(&format!("cere explain --json --region {}", sandbox.place("main.c", marker)));
 
     let chain = explain("chain");

@@ -50,7 +50,7 @@ fn a_kill_inside_each_build_and_each_run_costs_only_that_one() {
     // Every second call of the hook kills, so each attempt gets one build or run further.
     let mut killed = Vec::new();
     let finished = loop {
-        let done = sandbox.run("sh -c 'echo $$ > ../cere; exec cere extract --slices --json'");
+        let done = sandbox.run("sh -c 'echo $$ > ../cere; exec cere extract --json'");
         assert_lacks(&done.stderr, "ERROR");
         if done.code == Some(0) {
             break done;
@@ -59,9 +59,9 @@ fn a_kill_inside_each_build_and_each_run_costs_only_that_one() {
         assert!(killed.len() < 40, "{killed:#?}");
     };
     assert_both_loops_verified(&finished.json());
-    // Each of the four builds and six runs was started twice. A busy machine can make steps look uneven, which takes a further run.
-    killed.retain(|said| !said.contains("other slices"));
-    assert_eq!(killed.len(), 4 + 6, "{killed:#?}");
+    // Each of the three builds and five runs was started twice.
+    assert_eq!(killed.len(), 3 + 5, "{killed:#?}");
+    sandbox.ok("cere try");
     sandbox.ok(ALL_END);
 }
 

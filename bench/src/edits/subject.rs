@@ -42,7 +42,7 @@ impl Subject {
         let real = extracted.copy("real")?;
         real.run(program.build)?;
         extracted.configure(program.build, program.clean, program.run)?;
-        let extraction: serde_json::Value = extracted.json("cere extract --slices --json | tee extract.json")?;
+        let extraction: serde_json::Value = extracted.json("cere extract --json | tee extract.json")?;
         Ok(Self { program, extracted, real, matched_coverage: extraction["matched_coverage"].as_f64().unwrap_or(0.0) })
     }
 

@@ -232,9 +232,9 @@ fn silence_probes(job: &Job) {
         ThreadState::current().cells[SwitchRef::of(job.frame).index()].countdown.store(0, Relaxed);
     }
     // A slice counts its steps in the hook.
-    if job.mission.is_slice() {
-        for cell in &ThreadState::current().cells {
-            cell.countdown.store(0, Relaxed);
+    if let Mission::Dump { steps: Some(counter), .. } = job.mission {
+        for region in counter.regions() {
+            ThreadState::current().cells[region].countdown.store(0, Relaxed);
         }
     }
 }

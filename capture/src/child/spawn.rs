@@ -21,6 +21,8 @@ use std::mem::ManuallyDrop;
 
 /// The signal that tells a waiting child that its record is there.
 const GO: i32 = libc::SIGUSR1;
+/// A slice runs much code that no probe knows of, so it may store both `float`s and `double`s.
+const ALL_NUMBER_SIZES: u64 = 4 | 8;
 
 /// Says in which process a spawn has returned.
 pub enum Side<T> {
@@ -141,7 +143,8 @@ fn clone_for<T>(
     if let Some(leader) = &leader {
         let parked = parked.insert(Parked::all(&turn)?);
         let workers = parked.describe(leader.runtime)?;
-        team = Some(leader.describe_team(workers, parked, &notes, SwitchRef::of(frame).number_sizes()));
+        let number_sizes = if mission.is_slice() { ALL_NUMBER_SIZES } else { SwitchRef::of(frame).number_sizes() };
+        team = Some(leader.describe_team(workers, parked, &notes, number_sizes));
     }
     let mut areas = maps::read_in_detail()?;
     let workers = parked.as_ref().map_or(&[][..], |parked| &parked.workers);

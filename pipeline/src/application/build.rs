@@ -73,8 +73,13 @@ impl LastBuild {
     }
 
     pub(super) fn outlined_regions(&self) -> BTreeSet<RegionId> {
-        let BuildPlan::Outline(planned) = &self.plan else { return BTreeSet::new() };
-        planned.iter().copied().filter(|region| !self.refused.contains_key(region)).collect()
+        let planned = self.plan.traceable().into_iter().chain(self.steps()).flatten();
+        planned.copied().filter(|region| !self.refused.contains_key(region)).collect()
+    }
+
+    /// The regions that give steps, if slices can be captured from it.
+    pub(super) fn steps(&self) -> Option<&BTreeSet<RegionId>> {
+        if let BuildPlan::Slices(plan) = &self.plan { Some(&plan.steps) } else { None }
     }
 }
 
@@ -202,7 +207,7 @@ fn advice(plan: &BuildPlan) -> &'static str {
             "it worked before the regions were outlined, so check that it can run twice, or name other regions"
         }
         BuildPlan::Hybrid(_) | BuildPlan::EarlierHybrid(..) => "check that it can run twice, and each region's flags",
-        BuildPlan::Slices(_) => "it worked before, so check that it can run twice",
+        BuildPlan::Slices(_) => "it worked before it was prepared for slices",
         BuildPlan::Mark(_) => "check that it can run twice, and that the timing library defines the four markers",
     }
 }

@@ -1,18 +1,18 @@
 //! Decides which build a step needs, and builds only if the one in place does not serve.
 
-use super::build::{LastBuild, Outcome, build_with};
+use super::build::{LOG_NAME, LastBuild, Outcome, build_with};
 use super::inputs::RunInputs;
+use super::sources;
 use super::survey::Survey;
 use crate::context::Context;
 use crate::payloads;
-use crate::records::{OutliningFindings, Refusals, SliceUnit, SliceUnits};
-use crate::store::Folder;
+use crate::records::{OutliningFindings, Refusals, SlicePlan, SliceUnit, SliceUnits, Sources};
 use crate::system::files;
 use anyhow::{Result, bail};
 use cere_console::log;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::marks::Marks;
-use cere_dumps_format::plan::{BuildPlan, Hybrid, SliceBuild, Tuning};
+use cere_dumps_format::plan::{BuildPlan, Hybrid, Tuning};
 use cere_dumps_format::region::Unit;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -54,33 +54,72 @@ impl ShellBuilder<'_> {
         // A loop whose time outlining changes would also change that of the region that is examined instead.
         let distorted = self.context.known_census()?.map(|census| census.distorted).unwrap_or_default();
         let unwelcome = &harmful | &(&distorted - &wanted);
+        let slices = self.context.slice_plan()?.filter(|plan| !is_single_purpose && !plan.steps.is_empty());
+        let steps = slices.as_ref().map(SlicePlan::step_regions);
+        let has_units = SliceUnits::slot(self.context.store()).load()?.is_some();
         let serves = |build: &LastBuild| {
-            let BuildPlan::Outline(held) = &build.plan else { return false };
-            *held == wanted || (!build.is_single_purpose && held.is_superset(&wanted) && held.is_disjoint(&unwelcome))
+            let Some(held) = build.plan.traceable() else { return false };
+            let has_regions = *held == wanted || (!build.is_single_purpose && held.is_superset(&wanted));
+            let has_steps = steps.is_none() || (build.steps() == steps.as_ref() && has_units);
+            has_regions && has_steps && build.outlined_regions().is_disjoint(&unwelcome)
         };
         let mut refused = match self.intact_build()?.filter(serves) {
             Some(build) => build.refused,
-            None if is_single_purpose => self.outline(&wanted, true)?,
+            None if is_single_purpose => self.outline(&wanted, None, true)?,
             None => {
                 // One build can serve every region, so it takes the examined ones too.
                 let planned = &wanted | &self.context.examined_regions()?;
-                self.outline(&(&planned - &harmful), false)?
+                self.outline(&(&planned - &harmful), slices.as_ref(), false)?
             }
         };
         refused.extend(faults);
         Ok(refused)
     }
 
-    pub fn outline(&mut self, planned: &BTreeSet<RegionId>, is_single_purpose: bool) -> Result<Refusals> {
+    pub fn outline(
+        &mut self,
+        planned: &BTreeSet<RegionId>,
+        slices: Option<&SlicePlan>,
+        is_single_purpose: bool,
+    ) -> Result<Refusals> {
+        let store = self.context.store();
         let noun = if is_single_purpose { "candidate" } else { "region" };
-        let activity = format!("Building with {} outlined", log::count(planned.len(), noun));
-        let plan = BuildPlan::Outline(planned.clone());
-        let outcome = self.rebuild(&plan, &activity)?;
-        let refused = self.refusals(planned.iter(), outcome.units)?;
+        let mut all = planned.clone();
+        let mut plan = BuildPlan::Outline(planned.clone());
+        if let Some(slices) = slices {
+            SliceUnits::slot(store).remove()?;
+            store.slices().remove();
+            all.extend(slices.step_regions());
+            plan = BuildPlan::Slices(slices.build(planned.clone()));
+        }
+        let outcome = self.rebuild(&plan, &format!("Building with {} outlined", log::count(all.len(), noun)))?;
+        let refused = self.refusals(all.iter(), outcome.units)?;
+        if slices.is_some() {
+            self.keep_units(outcome.slice_units)?;
+        }
         let finished = LastBuild::finished(self.survey.id, plan, outcome.products);
         let build = LastBuild { is_single_purpose, refused, ..finished };
-        LastBuild::slot(self.context.store()).save(&build)?;
+        LastBuild::slot(store).save(&build)?;
         Ok(build.refused)
+    }
+
+    /// Notes what a build for slices has compiled, and from which sources. The slices are given up if that is in doubt.
+    fn keep_units(&self, mut units: Vec<SliceUnit>) -> Result<()> {
+        let project = &self.context.project;
+        let slot = Sources::slot(&project.store);
+        let sources = sources::of(project, self.survey, &units, slot.load()?.as_ref());
+        if let Some(change) = self.survey.first_change(project) {
+            log::warn(
+                LOG_NAME,
+                format_args!("{change} during the build, so there are no slices: run the command again"),
+            );
+            return SlicePlan::slot(&project.store).remove();
+        }
+        slot.save(&sources)?;
+        for unit in &mut units {
+            unit.facts.headers.clear();
+        }
+        SliceUnits::slot(&project.store).save(&SliceUnits(units))
     }
 
     pub fn build_hybrid(&mut self, regions: &BTreeMap<RegionId, Tuning>) -> Result<Vec<PathBuf>> {
@@ -94,21 +133,6 @@ impl ShellBuilder<'_> {
             bail!("{} cannot have flags of its own: {reason}", self.context.label(region));
         }
         Ok(outcome.made.into_iter().map(PathBuf::from).collect())
-    }
-
-    pub fn build_for_slices(&mut self, plan: &SliceBuild) -> Result<Vec<SliceUnit>> {
-        let store = self.context.store();
-        let plan = BuildPlan::Slices(plan.clone());
-        let is_in_place = self.intact_build()?.is_some_and(|build| build.plan == plan);
-        if let Some(units) = SliceUnits::slot(store).load()?.filter(|_| is_in_place) {
-            return Ok(units.0);
-        }
-        let _ = std::fs::remove_dir_all(store.folder(Folder::Slices));
-        let outcome = self.rebuild(&plan, "Building for slices")?;
-        let units = SliceUnits(outcome.slice_units);
-        SliceUnits::slot(store).save(&units)?;
-        LastBuild::slot(store).save(&LastBuild::finished(self.survey.id, plan, outcome.products))?;
-        Ok(units.0)
     }
 
     pub fn build_marked(&mut self, marks: &Marks) -> Result<Refusals> {

@@ -15,7 +15,8 @@ pub trait Builder {
     /// The plain build is the user's own, with labels for the profile in its debug information.
     fn build_plain(&mut self) -> Result<()>;
 
-    /// Outlines `regions`, and perhaps others. One such build serves every step from the trace on.
+    /// Outlines `regions`, and perhaps others. One such build serves every step from the trace on. While slices are
+    /// [planned](crate::records::SlicePlan), it serves for those too.
     fn build_outlined(&mut self, regions: &BTreeSet<RegionId>) -> Result<Refusals>;
 
     /// Outlines the many `candidates` that are to be counted. Their probes slow the program, so it serves for nothing else.

@@ -17,6 +17,7 @@ pub mod products;
 mod real;
 pub mod results;
 mod runner;
+mod sources;
 pub mod survey;
 mod survivors;
 mod variables;

@@ -10,12 +10,12 @@ use super::runner;
 use super::survey::Survey;
 use super::watch::Watch;
 use crate::context::Context;
-use crate::records::{Refusals, SliceUnit};
+use crate::records::Refusals;
 use anyhow::Result;
 use cere_console::log::Progress;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::marks::Marks;
-use cere_dumps_format::plan::{RUN_FOLDER, RunPlan, SliceBuild, Task, Tuning};
+use cere_dumps_format::plan::{RUN_FOLDER, RunPlan, Task, Tuning};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -68,11 +68,6 @@ impl Application {
     /// regions, that is the user's own build.
     pub fn build_hybrid(&mut self, regions: &BTreeMap<RegionId, Tuning>) -> Result<Vec<PathBuf>> {
         self.builder().build_hybrid(regions)
-    }
-
-    /// Builds the user's own code so that slices of it can be captured, and returns how each unit was compiled.
-    pub fn build_for_slices(&mut self, plan: &SliceBuild) -> Result<Vec<SliceUnit>> {
-        self.builder().build_for_slices(plan)
     }
 
     /// Builds with a timing library's markers around some regions.
@@ -130,7 +125,7 @@ impl Builder for Application {
     }
 
     fn build_with_only(&mut self, regions: &BTreeSet<RegionId>) -> Result<Refusals> {
-        self.builder().outline(regions, true)
+        self.builder().outline(regions, None, true)
     }
 
     fn outlined_regions(&self) -> Result<BTreeSet<RegionId>> {

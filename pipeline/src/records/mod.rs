@@ -25,6 +25,6 @@ pub use outlining::OutliningFindings;
 pub use profile::Profile;
 pub use rank::ChosenRank;
 pub use refusal::{Refusal, Refusals};
-pub use slices::{ObjectSymbols, SliceMember, SliceUnit, SliceUnits, Slices, Symbol};
+pub use slices::{ObjectSymbols, PlannedSlice, SliceMember, SlicePlan, SliceUnit, SliceUnits, Slices, Symbol};
 pub use sources::{SourceFile, Sources};
 pub use trace::{Trace, Traces};

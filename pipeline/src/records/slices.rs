@@ -4,11 +4,12 @@ use crate::catalogue::Catalogue;
 use crate::store::{Origin, RecordName, Slot, Store};
 use crate::wrapper::arguments::Call;
 use cere_cluster::hot::Stack;
-use cere_dumps_format::plan::SliceBuild;
+use cere_cluster::slice_steps::StepRegion;
+use cere_dumps_format::plan::{Role, SliceBuild, Target};
 use cere_dumps_format::unit::{Command, UnitFacts};
 use cere_dumps_format::{RegionId, record};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -46,6 +47,42 @@ impl Slices {
     pub fn label(&self, region: RegionId) -> String {
         self.catalogue[region].label(self.home.as_ref())
     }
+}
+
+/// Slices that are yet to be captured. While there is such a plan, the regions' build also keeps its steps apart.
+#[derive(Serialize, Deserialize)]
+pub struct SlicePlan {
+    pub origin: Origin,
+    /// These are in the order of their regions. Their shares are the profile's, until a run has timed them.
+    pub steps: Vec<StepRegion>,
+    /// The regions that the profile has seen.
+    pub hot: BTreeSet<RegionId>,
+    /// Where the slices lie is known once a run has timed the steps.
+    pub slices: Option<Vec<PlannedSlice>>,
+}
+record!(SlicePlan, b"CERESLPL", "plan of slices");
+
+impl SlicePlan {
+    pub fn slot(store: &Store) -> Slot<Self> {
+        store.slot(RecordName::SlicePlan)
+    }
+
+    pub fn step_regions(&self) -> BTreeSet<RegionId> {
+        self.steps.iter().map(|step| step.region).collect()
+    }
+
+    /// The plan of a build that also outlines `regions`.
+    pub fn build(&self, regions: BTreeSet<RegionId>) -> SliceBuild {
+        SliceBuild { steps: self.step_regions(), hot: self.hot.clone(), role: Role::Captured(regions), captured: None }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PlannedSlice {
+    pub target: Target,
+    /// These are as in a [`SliceMember`].
+    pub share: f64,
+    pub share_error: f64,
 }
 
 /// The units of a finished build are kept until its slices are, so that a kill in between does not cost the build.

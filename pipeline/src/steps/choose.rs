@@ -7,7 +7,7 @@ use super::census;
 use crate::application::BuildAndRun;
 use crate::context::Context;
 use crate::options::{DEFAULT_MAX_ERROR, Reuse};
-use crate::records::{Captures, Census, Choice, Profile, Refusal, Refused};
+use crate::records::{Captures, Census, Choice, OutliningFindings, Profile, Refusal, Refused, Slices};
 use crate::store::Origin;
 use crate::verdict::{Reason, Verdict};
 use anyhow::Result;
@@ -101,10 +101,11 @@ pub fn avoid_distorted_loops(
         let invocations = census.invocations.get(&region).copied();
         again.refused.push(Refused { region, reason, share: shares[&region], invocations });
     }
-    // The regions around those loops will have other code, so no dump may be kept.
+    // The regions around those loops will have other code, so no dump and no slice may be kept.
     for &region in choice.examined.union(&again.examined) {
         Captures::slot(context.store(), region).remove()?;
     }
+    Slices::slot(context.store()).remove()?;
     Census::slot(context.store()).save(&census)?;
     Choice::slot(context.store()).save(&again)?;
     Ok(Some(again))
@@ -120,10 +121,11 @@ pub fn slice_steps(
         Some(known) => known,
         None => census::take(context, application, profile, hot::MIN_SHARE)?,
     };
+    let faults = OutliningFindings::on(context.store(), context.basis_of_all_ranks())?.faults;
     let mut counted = BTreeMap::new();
     for (&region, &in_busiest_thread) in &census.in_busiest_thread {
         let mut candidate = census::describe(context, &census, region);
-        candidate.usable &= !census.sometimes_mpi.contains_key(&region);
+        candidate.usable &= !census.sometimes_mpi.contains_key(&region) && !faults.contains_key(&region);
         let is_called = candidate.kind == Kind::Function && profile.called.contains(&region);
         counted.insert(region, Counted { candidate, is_called, in_busiest_thread });
     }

@@ -17,6 +17,7 @@ use anyhow::Result;
 use cere_console::log;
 use cere_dumps_format::RegionId;
 use cere_results::FixedText;
+use std::collections::BTreeSet;
 
 const LOG_NAME: &str = "Outlining";
 
@@ -48,7 +49,8 @@ pub(super) fn has_plain_results(
     let Some(plain) = plain.flatten() else { return Ok(true) };
 
     let mut search = Search { application, comparer: Comparer::new(&context.catalogue, 0.0, FixedText::default()) };
-    let faults = search.find_faults(plain, traced, &Vec::from_iter(outlined.iter().copied()))?;
+    let steps = context.slice_plan()?.map(|plan| plan.step_regions()).unwrap_or_default();
+    let faults = search.find_faults(plain, traced, &Vec::from_iter(outlined.iter().copied()), &steps)?;
     let is_harmless = faults.is_empty();
     if is_harmless {
         findings.harmless.extend(outlined);
@@ -73,7 +75,13 @@ impl<W: BuildAndRun> Search<'_, W> {
         self.application.run_slowed(LOG_NAME).ok()
     }
 
-    fn find_faults(&mut self, plain: Results, traced: Results, outlined: &[RegionId]) -> Result<Refusals> {
+    fn find_faults(
+        &mut self,
+        plain: Results,
+        traced: Results,
+        outlined: &[RegionId],
+        steps: &BTreeSet<RegionId>,
+    ) -> Result<Refusals> {
         // The outlined build is in place, so its runs are the cheapest way to see what changes from run to run.
         let mut repeats = vec![traced];
         if self.difference(&repeats, &plain).is_some() {
@@ -92,7 +100,13 @@ impl<W: BuildAndRun> Search<'_, W> {
         reference.extend(self.run_slowed());
         let Some(difference) = self.difference(&reference, &repeats[0]) else { return Ok(Refusals::new()) };
         log::info(LOG_NAME, format_args!("Looking for the regions whose outlining changes {difference}"));
-        self.faults_among(outlined, &reference)
+        let mut faults = self.faults_among(outlined, &reference)?;
+        if faults.is_empty() {
+            // A build for slices also pins the variables, which the builds of that search do not. Without steps there is none.
+            let reason = Refusal::OutliningChangesResults { is_alone: false, difference };
+            faults.extend(steps.iter().map(|&region| (region, reason.to_string())));
+        }
+        Ok(faults)
     }
 
     fn faults_among(&mut self, regions: &[RegionId], reference: &[Results]) -> Result<Refusals> {

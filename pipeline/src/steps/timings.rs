@@ -28,7 +28,7 @@ pub struct Timings {
 }
 
 impl Timings {
-    /// The run's plan had `regions` regions.
+    /// Reads the first `regions` regions of the run's plan.
     pub fn read(processes: &[&Process], regions: usize) -> Result<Self> {
         let mut timings = Self { regions: vec![Invocations::default(); regions], tree: CallTree::default() };
         for process in processes {
@@ -45,7 +45,8 @@ impl Timings {
         let mut sums = vec![0; self.regions.len()];
         let mut sharers = vec![1; self.regions.len()];
         for thread in &process.threads {
-            let journal = thread.journal()?;
+            let mut journal = thread.journal()?;
+            journal.retain(|&word| Timing::unpack(word).region < self.regions.len());
             let running_per_mille = 1000 - thread.header(Header::Waiting).min(1000);
             for Timing { region, cycles, .. } in journal.iter().copied().map(Timing::unpack) {
                 let invocations = &mut self.regions[region];

@@ -24,6 +24,13 @@ const MAX_TRACED_SHARE: f64 = 1.1;
 /// A traced run that is this much slower or faster than the plain one is worth a warning.
 const NOTABLE_RATIO: f64 = 1.2;
 
+/// A run that has timed every invocation of its regions.
+pub struct TracedRun {
+    pub(super) run: Run,
+    /// These are in the order of the run's plan. Those that only give steps come last.
+    pub(super) regions: Vec<RegionId>,
+}
+
 /// Gives each region's trace. Those that are not stored come from one new run.
 pub fn trace(
     context: &Context,
@@ -33,7 +40,7 @@ pub fn trace(
 ) -> Result<Traces> {
     let mut traces = reusable(context, regions, reuse)?;
     let missing = regions.iter().copied().filter(|region| !traces.contains_key(region)).collect();
-    traces.extend(measure(context, application, &missing)?);
+    traces.extend(measure(context, application, &missing, &BTreeSet::new())?.0);
     Ok(traces)
 }
 
@@ -44,9 +51,23 @@ pub fn trace_together(
     regions: &BTreeSet<RegionId>,
     reuse: Reuse,
 ) -> Result<Traces> {
+    Ok(trace_with_steps(context, application, regions, &BTreeSet::new(), reuse)?.0)
+}
+
+/// As [`trace_together`]. If that takes a run, it also times the regions that give the slices' `steps`, and is returned.
+pub fn trace_with_steps(
+    context: &Context,
+    application: &mut impl BuildAndRun,
+    regions: &BTreeSet<RegionId>,
+    steps: &BTreeSet<RegionId>,
+    reuse: Reuse,
+) -> Result<(Traces, Option<TracedRun>)> {
     let traces = reusable(context, regions, reuse)?;
     let runs: BTreeSet<_> = traces.values().map(|trace| trace.app_cycles).collect();
-    if traces.len() == regions.len() && runs.len() <= 1 { Ok(traces) } else { measure(context, application, regions) }
+    if traces.len() == regions.len() && runs.len() <= 1 {
+        return Ok((traces, None));
+    }
+    measure(context, application, regions, steps)
 }
 
 /// As [`trace`], for regions that the user has named. One that cannot be traced is an error.
@@ -111,11 +132,17 @@ fn reusable(context: &Context, regions: &BTreeSet<RegionId>, reuse: Reuse) -> Re
     Ok(traces)
 }
 
-fn measure(context: &Context, application: &mut impl BuildAndRun, regions: &BTreeSet<RegionId>) -> Result<Traces> {
+fn measure(
+    context: &Context,
+    application: &mut impl BuildAndRun,
+    regions: &BTreeSet<RegionId>,
+    steps: &BTreeSet<RegionId>,
+) -> Result<(Traces, Option<TracedRun>)> {
     if regions.is_empty() {
-        return Ok(Traces::new());
+        return Ok((Traces::new(), None));
     }
-    let (run, mut refusals) = run_with_plain_results(context, application, regions)?;
+    let (traced, mut refusals) = run_with_plain_results(context, application, regions, steps)?;
+    let run = &traced.run;
     if let Some(plain) = profile::known(context)?.filter(|plain| !plain.stacks.is_empty())
         && let Some(warning) = distortion(run.cycles(), plain.app_cycles)
     {
@@ -123,7 +150,7 @@ fn measure(context: &Context, application: &mut impl BuildAndRun, regions: &BTre
     }
 
     let planned = Vec::from_iter(regions.iter().copied());
-    let other_ranks = save_ranks(context, &run, &planned)?;
+    let other_ranks = save_ranks(context, run, &planned)?;
     let processes = run.of_rank(context.rank);
     let run_cycles = processes::cycles(&processes);
     let Timings { regions: mut timed, tree } = Timings::read(&processes, planned.len())?;
@@ -168,7 +195,7 @@ fn measure(context: &Context, application: &mut impl BuildAndRun, regions: &BTre
         save(context, region, &trace, &invocations.times)?;
         traces.insert(region, trace);
     }
-    Ok(traces)
+    Ok((traces, Some(traced)))
 }
 
 fn total<'a>(nests: impl IntoIterator<Item = &'a Nest>) -> Cycles {
@@ -177,14 +204,16 @@ fn total<'a>(nests: impl IntoIterator<Item = &'a Nest>) -> Cycles {
 
 /// Traces until a run has the plain program's results. Each further pass is without the regions that changed them, which
 /// are then among the refusals.
-fn run_with_plain_results(
+pub(super) fn run_with_plain_results(
     context: &Context,
     application: &mut impl BuildAndRun,
     regions: &BTreeSet<RegionId>,
-) -> Result<(Run, Refusals)> {
+    steps: &BTreeSet<RegionId>,
+) -> Result<(TracedRun, Refusals)> {
     outlining::learn_plain_results(context, application)?;
-    let plan = RunPlan { regions: regions.iter().copied().collect(), task: Task::Trace };
-    let what = format!("Tracing {}", log::count(regions.len(), "region"));
+    let plan =
+        RunPlan { regions: regions.iter().chain(steps.difference(regions)).copied().collect(), task: Task::Trace };
+    let what = format!("Tracing {}", log::count(plan.regions.len(), "region"));
     loop {
         let refusals = application.build_outlined(regions)?;
         let mut run = application.run(&plan, context.store().scratch()?, LOG_NAME, &what)?;
@@ -193,7 +222,7 @@ fn run_with_plain_results(
             None => true,
         };
         if is_as_plain {
-            return Ok((run, refusals));
+            return Ok((TracedRun { run, regions: plan.regions }, refusals));
         }
     }
 }

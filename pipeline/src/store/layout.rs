@@ -94,6 +94,7 @@ pub enum RecordName {
     Census,
     Slices,
     Sources,
+    SlicePlan,
     SliceUnits,
     OfRegion(RegionRecord, RegionId),
     UntracedCaptures(RegionId),
@@ -124,6 +125,7 @@ impl RecordName {
             Self::Census => "census".into(),
             Self::Slices => "slices".into(),
             Self::Sources => "sources".into(),
+            Self::SlicePlan => "slice-plan".into(),
             Self::SliceUnits => "unit-list".into(),
             Self::OfRegion(record, region) => format!("{}/{region}", record.folder()),
             Self::UntracedCaptures(region) => format!("{}/{region}-untraced", RegionRecord::Captures.folder()),
@@ -178,6 +180,14 @@ impl SliceFiles {
     /// The copy of the executable or library that the captured process knew as `name`.
     pub fn object(&self, name: &[u8]) -> PathBuf {
         self.0.join(format!("objects/{:016x}", digest(name)))
+    }
+
+    /// Removes them all. What stays behind is only written over later, so an error does no harm.
+    pub(crate) fn remove(&self) {
+        let _ = std::fs::remove_file(self.codelet());
+        for folder in ["units", "objects"] {
+            let _ = std::fs::remove_dir_all(self.0.join(folder));
+        }
     }
 }
 

@@ -76,7 +76,7 @@ pub fn follow_plan(
         command.env(TYPED_FLAGS, call.optimiser_flags().join(OsStr::new("\n")));
     }
 
-    if call.compiles() && matches!(&plan, BuildPlan::Slices(SliceBuild { role: Role::Captured, .. })) {
+    if call.compiles() && matches!(&plan, BuildPlan::Slices(SliceBuild { role: Role::Captured(_), .. })) {
         let key = record_command(driver, call, folder)?;
         command.env(COMMAND_KEY, key.to_string());
         command.env("CC_PRINT_HEADERS", "1").env(HEADER_LIST, folder.join(format!("{key:016x}.headers")));

@@ -74,7 +74,7 @@ fn watch() -> Result<ExitCode> {
     let store = Store::read_only(&working_folder()?);
     loop {
         let watched = edit::watched_files(&store)?;
-        ensure!(!watched.is_empty(), "there are no slices to try an edit on: run `cere extract --slices` first");
+        ensure!(!watched.is_empty(), "there are no slices to try an edit on: run `cere extract` first");
         let times = || watched.iter().map(|path| files::modified(path)).collect::<Vec<_>>();
         let mut last = times();
         let mut once = Command::new(std::env::current_exe()?);

@@ -174,7 +174,7 @@ fn compile(job: &UnitJob) -> Result<Result<CompiledUnit, Complaint>> {
         return refuse(reason);
     }
     for path in files::files_ending_in(workspace.folder(), "unit")? {
-        let mut tuned = Unit::load(&path)?.sites.into_iter().filter(|site| plan.tunes(site.place.id()));
+        let mut tuned = Unit::load(&path)?.sites.into_iter().filter(|site| plan.outlines(site.place.id()));
         if let Some(reason) = tuned.find_map(|site| site.refusal) {
             return refuse(reason);
         }

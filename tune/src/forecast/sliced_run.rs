@@ -32,7 +32,7 @@ pub struct SlicedRun {
 impl SlicedRun {
     /// Captures the slices, unless they are there. `reuse` says whether earlier forecasts count.
     pub fn capture(context: &Context, application: &mut Application, reuse: Reuse) -> Result<Self> {
-        Self::new(context.store(), slices::slices(context, application, Reuse::Allowed)?, reuse)
+        Self::new(context.store(), slices::slices(context, application)?, reuse)
     }
 
     pub fn new(store: &Store, slices: Slices, reuse: Reuse) -> Result<Self> {

@@ -9,5 +9,6 @@ mod traced;
 mod untraced;
 
 pub(super) use packing::{DumpWriter, is_portable};
-pub use traced::{Retry, capture, capture_representatives};
+pub use run::CaptureRun;
+pub use traced::{Retry, capture, capture_representatives, capture_with_slices};
 pub use untraced::{capture_untraced, untraced_dumps};

@@ -63,10 +63,6 @@ impl<'a> DumpWriter<'a> {
         Ok(Some(Err(failure)))
     }
 
-    pub fn has_started(run_folder: &Path, target: usize) -> bool {
-        run_folder.join(format!("{target}.capture")).exists()
-    }
-
     /// Saves a dump with the files that go with it, and removes a former one's.
     fn save(&mut self, dump: &Dump, path: &Path) -> Result<()> {
         let first_touch = DumpCompanion::FirstTouch.beside(path);

@@ -5,7 +5,7 @@ use super::run::{CaptureRun, LOG_NAME};
 use crate::application::{BuildAndRun, Run, processes};
 use crate::context::Context;
 use crate::options::{Reuse, Routines};
-use crate::records::{Captures, Request, Trace, Traces};
+use crate::records::{Captures, Request, SlicePlan, Trace, Traces};
 use crate::steps::trace::traced_commands;
 use crate::store::DumpCompanion;
 use crate::system::machine::TSC_HZ;
@@ -39,8 +39,19 @@ pub fn capture_representatives(
     traces: &Traces,
     reuse: Reuse,
 ) -> Result<BTreeMap<RegionId, Captures>> {
+    Ok(capture_with_slices(context, application, traces, None, reuse)?.0)
+}
+
+/// As [`capture_representatives`]. If that takes a run, it also captures the planned `slices`, and is returned.
+pub fn capture_with_slices(
+    context: &Context,
+    application: &mut impl BuildAndRun,
+    traces: &Traces,
+    slices: Option<&SlicePlan>,
+    reuse: Reuse,
+) -> Result<(BTreeMap<RegionId, Captures>, Option<CaptureRun>)> {
     let retry = if reuse.is_allowed() { Retry::Missing } else { Retry::All };
-    capture(context, application, &Request::all(traces), traces, retry)
+    settle(context, application, &Request::all(traces), traces, slices, retry)
 }
 
 /// Makes sure that each request has a dump or a reason for having none, in one run at most. Every request's region must be
@@ -52,6 +63,17 @@ pub fn capture(
     traces: &Traces,
     retry: Retry,
 ) -> Result<BTreeMap<RegionId, Captures>> {
+    Ok(settle(context, application, requests, traces, None, retry)?.0)
+}
+
+fn settle(
+    context: &Context,
+    application: &mut impl BuildAndRun,
+    requests: &[Request],
+    traces: &Traces,
+    slices: Option<&SlicePlan>,
+    retry: Retry,
+) -> Result<(BTreeMap<RegionId, Captures>, Option<CaptureRun>)> {
     let mut all = BTreeMap::new();
     for &region in traces.keys() {
         all.insert(region, known_captures(context, region, retry)?);
@@ -59,15 +81,15 @@ pub fn capture(
     let is_open = |request: &&Request| !is_settled(context, request, &all[&request.region], retry);
     let open: Vec<_> = requests.iter().filter(is_open).copied().collect();
     if open.is_empty() {
-        return Ok(all);
+        return Ok((all, None));
     }
 
     let targets = Targets::of(&open, traces)?;
-    let captured = CaptureRun::make(context, application, &targets.list, traced_commands(traces))?;
+    let captured = CaptureRun::make(context, application, &targets.list, traced_commands(traces), slices)?;
     let progress = Progress::start(LOG_NAME, "Compressing the dumps");
     let blocks = context.store().blocks();
     let mut writer = captured.writer(context, &blocks);
-    for (position_in_plan, &region) in captured.regions.iter().enumerate() {
+    for &(position_in_plan, region) in &captured.regions {
         progress.say(format!("Compressing {}", context.label(region)));
         let trace = &traces[&region];
         let slot = Captures::slot(context.store(), region);
@@ -95,7 +117,7 @@ pub fn capture(
         slot.save(captures)?;
     }
     packing::free_unused_blocks(context.store());
-    Ok(all)
+    Ok((all, Some(captured)))
 }
 
 /// The stored outcomes, without those whose dump is gone.

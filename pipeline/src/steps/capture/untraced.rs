@@ -30,13 +30,13 @@ pub fn capture_untraced(
     };
     let distinct: BTreeSet<_> = requests.iter().map(|request| (request.region, request.invocation)).collect();
     let targets: Vec<_> = distinct.into_iter().map(target).collect();
-    let captured = CaptureRun::make(context, application, &targets, TracedCommands(BTreeSet::new()))?;
+    let captured = CaptureRun::make(context, application, &targets, TracedCommands(BTreeSet::new()), None)?;
 
     let store = context.store();
     let blocks = store.blocks();
     let mut writer = captured.writer(context, &blocks);
     let mut all = BTreeMap::new();
-    for &region in &captured.regions {
+    for &(_, region) in &captured.regions {
         let mut captures = known(context, region)?;
         // These dumps may replace a traced capture's, whose invocations are numbered otherwise.
         Captures::slot(store, region).save(&Captures::default())?;

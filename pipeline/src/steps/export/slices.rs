@@ -17,7 +17,7 @@ use std::path::Path;
 /// Captures the slices if need be. Each gets the weight at which its replay here gives its share of the profiled run.
 pub fn export_slices(context: &Context, application: &mut Application, output: &Path) -> Result<Held> {
     let profile = profile::profile(context, application, Reuse::Allowed)?;
-    let slices = slices::slices(context, application, Reuse::Allowed)?;
+    let slices = slices::slices(context, application)?;
     let seen: f64 = slices.members.iter().map(|member| member.share).sum();
     ensure!(
         seen >= LEAST_SEEN,

@@ -1,80 +1,112 @@
-//! Works out how much of the run each slice stands for.
+//! Works out where the slices lie, and how much of the run each stands for.
 
 use crate::application::processes::{self, Process};
+use crate::records::{PlannedSlice, SlicePlan};
 use anyhow::Result;
 use cere_cluster::slice_steps::{self, StepRegion};
 use cere_cluster::strata::Stratum;
-use cere_dumps_format::Cycles;
 use cere_dumps_format::journal::Timing;
-use std::collections::BTreeMap;
+use cere_dumps_format::plan::Target;
+use cere_dumps_format::slice::SliceTarget;
+use cere_dumps_format::{Cycles, Invocation, RegionId};
 
-/// Slices that are missing, or unlike their strata, are captured again if they stand for this share of the run.
+/// The steps are sorted by their lengths if slices that are unlike their strata would stand for this share of the run.
 const MAX_UNLIKE_SHARE: f64 = 0.2;
+const TIMEOUT_SECONDS: u64 = 30;
 
-/// A stratum of the region at this position in the run's plan.
-pub type Planned = (usize, Stratum);
-
-/// How much of the run lies in steps.
-pub struct Shares {
-    pub of_regions: Vec<f64>,
-    pub of_strata: Vec<f64>,
-    /// For each region, the standard error of its share, relative to that share.
-    pub errors: Vec<f64>,
-}
-
-/// What the run that captures the slices has measured.
+/// What a traced run has measured of the steps. In this type, `region` is a position among the plan's steps.
 pub struct StepTimes {
-    /// For each thread and each region, the cycles of every invocation. One that lies inside a step has none.
+    /// For each thread that has steps and for each region, the cycles of every invocation. One that lies inside a step has none.
     threads: Vec<Vec<Vec<Cycles>>>,
     run_cycles: Cycles,
 }
 
+/// Picks one thread's steps from its journal. `step_at` has, for each region of the run, its position among the `regions` of steps.
+fn steps_in(
+    journal: impl DoubleEndedIterator<Item = Timing>,
+    step_at: &[Option<usize>],
+    regions: usize,
+) -> Vec<Vec<Cycles>> {
+    let mut times = vec![Vec::new(); regions];
+    let mut depth_of_step = None;
+    // A journal lists invocations as they end. Backwards, it has each one before those inside it.
+    for Timing { region, depth, cycles } in journal.rev() {
+        depth_of_step.take_if(|step| depth <= *step);
+        let Some(region) = step_at[region] else { continue };
+        times[region].push(if depth_of_step.is_none() { cycles } else { Cycles(0) });
+        depth_of_step.get_or_insert(depth);
+    }
+    times.iter_mut().for_each(|times| times.reverse());
+    times
+}
+
 impl StepTimes {
-    pub fn read(processes: &[&Process], regions: usize) -> Result<Self> {
+    /// `traced` are the regions of the run's plan.
+    pub fn read(processes: &[&Process], traced: &[RegionId], steps: &[StepRegion]) -> Result<Self> {
+        let step_at: Vec<_> = traced.iter().map(|&one| steps.iter().position(|step| step.region == one)).collect();
         let mut threads = Vec::new();
         for thread in processes.iter().flat_map(|process| &process.threads).filter(|one| !one.is_worker()) {
-            let mut times = vec![Vec::new(); regions];
-            for Timing { region, depth, cycles } in thread.journal()?.into_iter().map(Timing::unpack) {
-                times[region].push(if depth == 0 { cycles } else { Cycles(0) });
-            }
-            threads.push(times);
+            threads.push(steps_in(thread.journal()?.into_iter().map(Timing::unpack), &step_at, steps.len()));
         }
+        threads.retain(|times| times.iter().any(|times| !times.is_empty()));
         Ok(Self { threads, run_cycles: processes::cycles(processes) })
     }
 
-    /// Gives other strata to the regions whose slices have missed the steps that take the time, if that matters.
-    /// `has_started` tells whether the run has got to the slice of the stratum at this position.
-    pub fn better_plan(
-        &self,
-        steps: &[StepRegion],
-        planned: &[Planned],
-        has_started: impl Fn(usize) -> bool,
-    ) -> Option<Vec<Planned>> {
-        let mut unlike_cycles = 0.0;
-        let mut by_length = BTreeMap::new();
-        for (position, (region, stratum)) in planned.iter().enumerate() {
-            let Some(times) = self.of_only_thread(*region) else { continue };
-            if !has_started(position) || stratum.has_unlike_slice(times) {
-                unlike_cycles += stratum.cycles(times);
-                by_length.insert(*region, times);
+    /// Adds the slices to `plan`, and corrects its steps by their times.
+    ///
+    /// `busy_part` is the part of the profiled run in which it computed, and so could be sampled.
+    pub fn complete(&self, plan: &mut SlicePlan, busy_part: f64) {
+        for (region, step) in plan.steps.iter_mut().enumerate() {
+            step.work = self.work(region).unwrap_or(step.work);
+        }
+        let mut slices = Vec::new();
+        for (region, strata) in self.strata(&plan.steps).into_iter().enumerate() {
+            let step = &mut plan.steps[region];
+            let (share, share_error) = self.share(region, step.share, busy_part);
+            step.share = share;
+            for stratum in strata {
+                let cycles: f64 = self.threads.iter().map(|times| stratum.cycles_like_slice(&times[region])).sum();
+                let share = share * cycles / self.cycles(region);
+                slices.push(PlannedSlice { target: target(step.region, &stratum), share, share_error });
             }
         }
-        let strata_of = |region, step: &StepRegion| match by_length.get(&region) {
-            Some(times) => step.strata_by_length(times),
-            None => step.strata(),
-        };
-        (unlike_cycles >= MAX_UNLIKE_SHARE * self.run_cycles.float()).then(|| plan(steps, strata_of))
+        plan.slices = Some(slices);
+    }
+
+    fn times(&self, region: usize) -> impl Iterator<Item = Cycles> {
+        self.threads.iter().flat_map(move |times| times[region].iter().copied())
+    }
+
+    fn cycles(&self, region: usize) -> f64 {
+        self.times(region).sum::<Cycles>().float().max(1.0)
     }
 
     /// The census also counts the invocations that lie inside other steps. Those may be many and short, so that a slice which goes by
-    /// its mean runs on over the starts of others. This gives each region the mean of its real steps.
-    pub fn with_timed_work(&self, steps: &[StepRegion]) -> Vec<StepRegion> {
-        let corrected = |(region, step): (usize, &StepRegion)| {
-            let times = self.threads.iter().flat_map(|times| &times[region]).filter(|cycles| cycles.0 > 0);
-            let mean = times.clone().copied().sum::<Cycles>().0.checked_div(times.count() as u64);
-            StepRegion { work: mean.map_or(step.work, |cycles| slice_steps::work_of(cycles as f64)), ..step.clone() }
-        };
-        steps.iter().enumerate().map(corrected).collect()
+    /// its mean would run on over the starts of others. This goes by the mean of the real steps.
+    fn work(&self, region: usize) -> Option<u64> {
+        let steps = self.times(region).filter(|cycles| cycles.0 > 0).count();
+        (steps > 0).then(|| slice_steps::work_of(self.cycles(region) / steps as f64))
+    }
+
+    /// Each region's strata go by the steps' numbers, unless their slices would miss the steps that take the time.
+    fn strata(&self, steps: &[StepRegion]) -> Vec<Vec<Stratum>> {
+        let mut all: Vec<_> = steps.iter().map(StepRegion::strata).collect();
+        let mut unlike_cycles = 0.0;
+        let mut uneven = Vec::new();
+        for (region, strata) in all.iter().enumerate() {
+            let Some(times) = self.of_only_thread(region) else { continue };
+            let unlike: Vec<_> = strata.iter().filter(|stratum| stratum.has_unlike_slice(times)).collect();
+            unlike_cycles += unlike.iter().map(|stratum| stratum.cycles(times)).sum::<f64>();
+            if !unlike.is_empty() {
+                uneven.push((region, times));
+            }
+        }
+        if unlike_cycles >= MAX_UNLIKE_SHARE * self.run_cycles.float() {
+            for (region, times) in uneven {
+                all[region] = steps[region].strata_by_length(times);
+            }
+        }
+        all
     }
 
     /// Returns a region's times if only one thread enters it. A slice goes to whichever thread gets there first, so with several
@@ -84,49 +116,39 @@ impl StepTimes {
         entering.next().filter(|_| entering.next().is_none())
     }
 
-    /// The times tell a region's strata apart. A region's whole share is the mean of this run's and the profile's, since the
-    /// machine may have been slow for a part of either run.
-    ///
-    /// `busy_part` is the part of the profiled run in which it computed, and so could be sampled.
-    pub fn shares(&self, steps: &[StepRegion], planned: &[Planned], busy_part: f64) -> Shares {
-        let cycles_of = |region: usize| self.threads.iter().flat_map(|times| &times[region]).copied().sum::<Cycles>();
-        let of_region: Vec<_> = (0..steps.len()).map(|region| cycles_of(region).float().max(1.0)).collect();
-        let run_cycles = self.run_cycles.float().max(of_region.iter().sum());
-        let mut shares = Vec::new();
-        let mut errors = Vec::new();
-        for (step, cycles) in steps.iter().zip(&of_region) {
-            if self.threads.len() != 1 {
-                // Several threads or processes may wait for each other, so only the profile counts. It cannot place idle time.
-                shares.push(step.share * busy_part);
-                errors.push(1.0 - busy_part);
-                continue;
-            }
-            let timed = cycles / run_cycles;
-            // The samples cannot tell whether the run was idle only outside the steps, or evenly all over.
-            let sampled = timed.clamp(step.share * busy_part, step.share);
-            shares.push(sampled.midpoint(timed));
-            errors.push((sampled - timed).abs() / (sampled + timed));
-        }
-        let share_of = |(region, stratum): &Planned| {
-            let cycles: f64 = self.threads.iter().map(|times| stratum.cycles_like_slice(&times[*region])).sum();
-            shares[*region] * cycles / of_region[*region]
+    /// Returns a region's share of the run, and the standard error relative to that. It is the mean of this run's share and the
+    /// `profiled` one, since the machine may have been slow for a part of either run, and outlining may have changed this one.
+    fn share(&self, region: usize, profiled: f64, busy_part: f64) -> (f64, f64) {
+        let [times] = &self.threads[..] else {
+            // Several threads or processes may wait for each other, so only the profile counts. It cannot place idle time.
+            return (profiled * busy_part, 1.0 - busy_part);
         };
-        Shares { of_strata: planned.iter().map(share_of).collect(), of_regions: shares, errors }
+        let in_steps = (0..times.len()).map(|region| self.cycles(region)).sum();
+        let timed = self.cycles(region) / self.run_cycles.float().max(in_steps);
+        // The samples cannot tell whether the run was idle only outside the steps, or evenly all over.
+        let sampled = timed.clamp(profiled * busy_part, profiled);
+        (sampled.midpoint(timed), (sampled - timed).abs() / (sampled + timed))
     }
 }
 
-/// `strata_of` gets each region with its position.
-pub fn plan(steps: &[StepRegion], strata_of: impl Fn(usize, &StepRegion) -> Vec<Stratum>) -> Vec<Planned> {
-    let planned_of = |(region, step)| strata_of(region, step).into_iter().map(move |stratum| (region, stratum));
-    steps.iter().enumerate().flat_map(planned_of).collect()
+fn target(region: RegionId, stratum: &Stratum) -> Target {
+    Target {
+        region,
+        process: None,
+        invocation: Invocation(*stratum.starts.start()),
+        spare_for: None,
+        timeout_seconds: TIMEOUT_SECONDS,
+        slice: Some(SliceTarget { last_start: *stratum.starts.end(), length: stratum.length }),
+    }
 }
 
 /// Gives the share of each stratum that has no slice to a neighbour in its region that has. A slice says nothing of a
 /// part of the run that is further away, so that part stays unseen.
-pub fn handed_to_captured(shares: &[f64], regions: &[usize], is_captured: impl Fn(usize) -> bool) -> Vec<f64> {
-    let mut handed = vec![0.0; shares.len()];
-    for (stratum, share) in shares.iter().enumerate() {
-        let can_stand_for_it = |&other: &usize| regions.get(other) == Some(&regions[stratum]) && is_captured(other);
+pub fn handed_to_captured(strata: &[(RegionId, f64)], is_captured: impl Fn(usize) -> bool) -> Vec<f64> {
+    let mut handed = vec![0.0; strata.len()];
+    for (stratum, &(region, share)) in strata.iter().enumerate() {
+        let can_stand_for_it =
+            |&other: &usize| strata.get(other).is_some_and(|one| one.0 == region) && is_captured(other);
         if let Some(nearest) = [stratum, stratum.saturating_sub(1), stratum + 1].into_iter().find(can_stand_for_it) {
             handed[nearest] += share;
         }
@@ -140,9 +162,19 @@ mod tests {
 
     #[test]
     fn a_stratum_without_a_slice_goes_to_its_neighbour_and_never_to_another_region() {
-        let handed =
-            handed_to_captured(&[1.0, 2.0, 4.0, 8.0, 16.0], &[0, 0, 0, 0, 1], |stratum| [0, 3].contains(&stratum));
-        assert_eq!(handed, [3.0, 0.0, 0.0, 12.0, 0.0]);
-        assert_eq!(handed_to_captured(&[1.0, 2.0, 4.0], &[0; 3], |stratum| stratum == 0), [3.0, 0.0, 0.0]);
+        let strata =
+            [(0, 1.0), (0, 2.0), (0, 4.0), (0, 8.0), (1, 16.0)].map(|(region, share)| (RegionId(region), share));
+        assert_eq!(handed_to_captured(&strata, |stratum| [0, 3].contains(&stratum)), [3.0, 0.0, 0.0, 12.0, 0.0]);
+        assert_eq!(handed_to_captured(&strata[..3], |stratum| stratum == 0), [3.0, 0.0, 0.0]);
+    }
+
+    #[test]
+    fn an_invocation_is_a_step_inside_another_region_but_not_inside_a_step() {
+        // Region 0 gives no steps. It calls region 1, which calls region 2 through region 0, and then it calls region 2 itself.
+        let journal = [(2, 3, 5), (0, 2, 8), (1, 1, 30), (2, 1, 20), (0, 0, 100), (1, 0, 7)];
+        let journal =
+            journal.into_iter().map(|(region, depth, cycles)| Timing { region, depth, cycles: Cycles(cycles) });
+        let times = steps_in(journal, &[None, Some(0), Some(1)], 2);
+        assert_eq!(times, [[Cycles(30), Cycles(7)], [Cycles(0), Cycles(20)]]);
     }
 }

@@ -1,6 +1,7 @@
 //! Notes the files of the build for slices, and which units each is a part of.
 
-use crate::application::{Application, survey};
+use super::survey::{self, Survey};
+use crate::project::Project;
 use crate::records::{SliceUnit, SourceFile, Sources};
 use crate::system::files::is_of_system;
 use std::collections::{BTreeMap, BTreeSet};
@@ -28,9 +29,7 @@ fn fortran_includes(source: PathBuf, inputs: &BTreeSet<PathBuf>) -> BTreeSet<Pat
 }
 
 /// The build must still be in place. `earlier` are the sources of the slices before these.
-pub fn of(application: &Application, units: &[SliceUnit], earlier: Option<&Sources>) -> Sources {
-    let project = &application.context().project;
-    let survey = application.survey();
+pub fn of(project: &Project, survey: &Survey, units: &[SliceUnit], earlier: Option<&Sources>) -> Sources {
     let inputs: BTreeSet<_> =
         survey.inputs.paths().flat_map(Path::canonicalize).filter(|path| is_tracked(path)).collect();
     let mut units_of: BTreeMap<_, _> = inputs.iter().map(|path| (path.clone(), BTreeSet::new())).collect();
@@ -67,7 +66,9 @@ pub fn of(application: &Application, units: &[SliceUnit], earlier: Option<&Sourc
         };
         sources.files.insert(path.into(), file);
     }
-    for path in application.built_files().filter(|path| path.extension().is_some_and(|extension| extension == "mod")) {
+    for path in
+        survey.made.iter().map(Path::new).filter(|path| path.extension().is_some_and(|extension| extension == "mod"))
+    {
         sources.modules.extend(path.file_name().map(Into::into).zip(std::fs::read(path).ok()));
     }
     sources.is_unasked = earlier.is_some_and(|earlier| earlier.is_unasked || !earlier.are_same_as(&sources));
