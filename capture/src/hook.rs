@@ -9,6 +9,7 @@ use crate::arch::{self, HookFrame};
 use crate::thread_state::ThreadState;
 use crate::{child, lifecycle, probes, recording, stacks};
 use cere_process::Addr;
+use cere_process::arch::clock;
 use std::mem::offset_of;
 
 arch::define_hook! {
@@ -30,8 +31,9 @@ extern "C" fn enter(frame: &HookFrame) {
     if child::is_running() {
         child::on_enter(frame);
     } else {
+        let entered = clock();
         recording::pause();
-        probes::with_own_or_new(lifecycle::enrol(), |probes| probes.enter(frame));
+        probes::with_own_or_new(lifecycle::enrol(), |probes| probes.enter(frame, entered));
         recording::resume();
     }
 }

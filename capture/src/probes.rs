@@ -16,7 +16,7 @@ use crate::{child, process};
 use cere_dumps_format::journal::{Count, Header, Timing, Unfinished};
 use cere_dumps_format::plan::Task;
 use cere_dumps_format::{Cycles, Invocation, RegionId};
-use cere_process::arch::clock;
+use cere_process::arch::{clock, clock_cycles};
 use cere_process::{Addr, Lock, sys};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -34,7 +34,10 @@ pub struct Probes {
 
 enum Purpose {
     Census(Census),
-    Trace,
+    /// `clock_cycles` is what it costs to read the clock.
+    Trace {
+        clock_cycles: u64,
+    },
     Capture(Capturer, Box<Slicer>),
     Pair(Pairer),
 }
@@ -46,7 +49,8 @@ struct OpenInvocation {
     region: usize,
     /// A census notes the thread's calls before the invocation.
     calls_before: OutsideCalls,
-    /// A trace notes the report's overhead before the invocation.
+    /// The clock when the hook was entered, and the report's overhead at that time.
+    entered: u64,
     overhead_before: u64,
     capture: Option<Pending>,
 }
@@ -69,7 +73,7 @@ impl Probes {
                 Purpose::Capture(capturer, Box::new(slicer))
             }
             Task::Census => Purpose::Census(Census::new(thread)),
-            Task::Trace | Task::Sample | Task::SlowDown => Purpose::Trace,
+            Task::Trace | Task::Sample | Task::SlowDown => Purpose::Trace { clock_cycles: clock_cycles() },
         };
         Some(Self { thread, regions, next_stops: vec![1; regions.len()], open: Vec::new(), purpose, report })
     }
@@ -86,7 +90,7 @@ impl Probes {
         let done = self.invocations(region);
         let next_stop = match &self.purpose {
             Purpose::Census(_) => Some(Census::next_stop(done)),
-            Purpose::Trace => Some(done + 1),
+            Purpose::Trace { .. } => Some(done + 1),
             Purpose::Capture(capturer, slicer) => {
                 capturer.next_stop(id, done).into_iter().chain(slicer.next_stop(id, region, done)).min()
             }
@@ -107,7 +111,8 @@ impl Probes {
     }
 
     /// In a capture, this also returns in the child, which then goes on into the region.
-    pub fn enter(&mut self, frame: &HookFrame) {
+    /// `entered` is the clock at the start of the hook.
+    pub fn enter(&mut self, frame: &HookFrame, entered: u64) {
         let region = SwitchRef::of(frame).index();
         let id = self.regions[region];
         let invocation = Invocation(self.invocations(region));
@@ -115,10 +120,10 @@ impl Probes {
         self.report.count(region, Count::Invocations).store(invocation.0, Relaxed);
         self.report.count(region, Count::Unfinished).fetch_max(Unfinished::Open as u64, Relaxed);
 
-        let mut open = OpenInvocation { frame: Addr::of(frame), region, ..OpenInvocation::default() };
+        let mut open = OpenInvocation { frame: Addr::of(frame), region, entered, ..OpenInvocation::default() };
         match &mut self.purpose {
             Purpose::Census(census) => open.calls_before = census.enter(),
-            Purpose::Trace => open.overhead_before = self.report.overhead(),
+            Purpose::Trace { .. } => open.overhead_before = self.report.overhead(),
             Purpose::Pair(pairer) => pairer.enter(id, invocation, open.frame),
             Purpose::Capture(capturer, slicer) => {
                 open.capture = capturer.enter(id, invocation, frame);
@@ -146,7 +151,7 @@ impl Probes {
         let timing = Timing { region, depth, cycles: Cycles(now.saturating_sub(frame.started + overhead).max(1)) };
         match &mut self.purpose {
             Purpose::Census(census) => census.leave(region, open.calls_before, &self.report),
-            Purpose::Trace => self.report.push(timing.pack()),
+            Purpose::Trace { .. } => self.report.push(timing.pack()),
             Purpose::Capture(capturer, slicer) => {
                 if let Some(pending) = open.capture {
                     capturer.confirm(pending);
@@ -162,7 +167,13 @@ impl Probes {
                 }
             }
         }
-        self.report.note_time(clock());
+        let left = clock();
+        // The hook takes a tenth of a short invocation's time. That belongs neither to the regions around it nor to the run.
+        if let Purpose::Trace { clock_cycles } = self.purpose {
+            let in_hook = frame.started.saturating_sub(open.entered) + left.saturating_sub(now);
+            self.report.add_overhead(in_hook + clock_cycles);
+        }
+        self.report.note_time(left);
     }
 
     fn pause(&mut self) {
@@ -189,7 +200,7 @@ impl Probes {
     }
 
     fn note_waiting(&self) {
-        if let Purpose::Trace = self.purpose {
+        if let Purpose::Trace { .. } = self.purpose {
             self.report.note_waiting(self.thread.id.load(Relaxed));
         }
     }

@@ -133,18 +133,12 @@ impl Report {
             if self.get(Header::Failure) != 0 {
                 return;
             }
-            self.move_window(length);
+            self.window = self.map_window(length).inspect_err(|&errno| self.fail(errno)).ok();
         }
         if let Some(window) = &self.window {
             window.words[(length - window.first) as usize].store(word, Relaxed);
             self.set(Header::JournalWords, length + 1);
         }
-    }
-
-    fn move_window(&mut self, first: u64) {
-        let started = clock();
-        self.window = self.map_window(first).inspect_err(|&errno| self.fail(errno)).ok();
-        self.add_overhead(clock() - started);
     }
 
     fn map_window(&self, first: u64) -> Result<Window> {

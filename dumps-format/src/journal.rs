@@ -32,7 +32,7 @@ pub enum Header {
     JournalWords,
     /// The `errno` that made the library give up, or zero.
     Failure,
-    /// The cycles that the library has spent on its own input and output.
+    /// The cycles that a trace has spent in the hook.
     Overhead,
     /// The nanoseconds that the process has used. This is zero until its exit handlers have run, and until then the
     /// counts lag behind in every run but a trace.

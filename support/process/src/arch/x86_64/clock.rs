@@ -21,6 +21,18 @@ pub fn clock() -> u64 {
     }
 }
 
+/// Returns the cycles from one reading of the [`clock`] to the next. An interrupt may lengthen a batch, so the quickest counts.
+pub fn clock_cycles() -> u64 {
+    const BATCHES: u64 = 4;
+    const READINGS: u64 = 8;
+    let time_batch = |_| {
+        let first = clock();
+        let last = (0..READINGS).fold(first, |_, _| clock());
+        last.saturating_sub(first) / READINGS
+    };
+    (0..BATCHES).map(time_batch).min().unwrap_or_default()
+}
+
 /// Returns a figure that doubles while this core's other hardware thread is busy, whatever the clock rate.
 ///
 /// It is the time of instructions that only take issue slots, divided by the time of instructions that wait for each other.

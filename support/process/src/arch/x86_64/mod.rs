@@ -11,7 +11,7 @@ mod thread;
 
 pub use cache::{CACHE_LINE, core_cache_bytes, finish_evictions};
 pub(crate) use cache::{evict_lines, load_lines};
-pub use clock::{clock, crowding};
+pub use clock::{clock, clock_cycles, crowding};
 pub use code::{
     BREAKPOINT, DIRECT_CALL_BYTES, Jump, RETURN, SYSTEM_CALL, direct_call_target, jump_to, own_object, stop_in_debugger,
 };
