@@ -9,7 +9,7 @@ use crate::census::{Census, OutsideCalls};
 use crate::pairing::Pairer;
 use crate::report::Report;
 use crate::session::Session;
-use crate::slicer::Slicer;
+use crate::slicer::{Slicer, Step};
 use crate::switch::SwitchRef;
 use crate::thread_state::{LONGEST_COUNTDOWN, ThreadState};
 use crate::{child, process};
@@ -52,6 +52,8 @@ struct OpenInvocation {
     /// The clock when the hook was entered, and the report's overhead at that time.
     entered: u64,
     overhead_before: u64,
+    /// A capture notes [`Probes::steps_so_far`] before the invocation.
+    steps_before: u64,
     capture: Option<Pending>,
 }
 
@@ -101,7 +103,13 @@ impl Probes {
         self.thread.cells[region].countdown.store(passing as i32, Relaxed);
     }
 
-    /// Every step comes to the hook while a slice is open, and only then.
+    /// Returns how many invocations this thread has begun of the regions that give steps.
+    fn steps_so_far(&self) -> u64 {
+        let Purpose::Capture(_, slicer) = &self.purpose else { return 0 };
+        slicer.regions().map(|region| self.invocations(region)).sum()
+    }
+
+    /// While a slice is open, every step must come to the hook.
     fn schedule_steps(&mut self) {
         if let Purpose::Capture(_, slicer) = &self.purpose {
             for region in slicer.regions() {
@@ -120,19 +128,26 @@ impl Probes {
         self.report.count(region, Count::Invocations).store(invocation.0, Relaxed);
         self.report.count(region, Count::Unfinished).fetch_max(Unfinished::Open as u64, Relaxed);
 
-        let mut open = OpenInvocation { frame: Addr::of(frame), region, entered, ..OpenInvocation::default() };
+        let steps_before = self.steps_so_far();
+        let mut open =
+            OpenInvocation { frame: Addr::of(frame), region, entered, steps_before, ..OpenInvocation::default() };
         match &mut self.purpose {
             Purpose::Census(census) => open.calls_before = census.enter(),
             Purpose::Trace { .. } => open.overhead_before = self.report.overhead(),
             Purpose::Pair(pairer) => pairer.enter(id, invocation, open.frame),
             Purpose::Capture(capturer, slicer) => {
                 open.capture = capturer.enter(id, invocation, frame);
-                if !child::is_running() && slicer.enter(capturer, (id, region), invocation, frame) {
+                let steps_in_hook = self.open.last().map(|around| steps_before - around.steps_before);
+                let step = Step { id, region, invocation, steps_in_hook };
+                if !child::is_running() && slicer.enter(capturer, step, frame) {
                     self.schedule_steps();
                 }
             }
         }
-        if !child::is_running() {
+        if child::is_running() {
+            // A slice's child must not end the recording of a capture that has started with it.
+            std::mem::forget(open);
+        } else {
             self.open.push(open);
         }
     }

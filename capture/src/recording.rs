@@ -36,7 +36,8 @@ struct Log {
     exchanges: Vec<Exchange>,
     bytes: u64,
     open_recordings: usize,
-    stopped_by: Option<Failure>,
+    /// Each stop ends the recordings that are open then. It has the number of exchanges before it, and its cause.
+    stops: Vec<(usize, Failure)>,
     /// What the recordings that have ended did to the thread. The open ones still rely on it.
     signal_changes: Vec<SignalChanges>,
 }
@@ -106,6 +107,8 @@ pub fn resume() {
 pub struct Recording {
     /// The position in the thread's log of its first exchange.
     first: usize,
+    /// The position there of the first stop that concerns it.
+    first_stop: usize,
     signal_changes: Option<SignalChanges>,
 }
 
@@ -148,16 +151,21 @@ impl Recording {
 
         let allowed = held.before & signal::all_but(&[libc::SIGSYS]);
         let had_signal_blocked = std::mem::replace(&mut held.before, allowed) != allowed;
-        let first = with_log(|log| {
+        let (first, first_stop) = with_log(|log| {
             log.open_recordings += 1;
-            thread.is_recording.store(log.stopped_by.is_none(), Relaxed);
-            log.exchanges.len()
+            if !thread.is_recording.swap(true, Relaxed) {
+                log.bytes = 0;
+            }
+            (log.exchanges.len(), log.stops.len())
         });
-        Ok(Self { first, signal_changes: Some(SignalChanges { had_signal_blocked, _stack: stack }) })
+        Ok(Self { first, first_stop, signal_changes: Some(SignalChanges { had_signal_blocked, _stack: stack }) })
     }
 
     pub fn finish(self) -> Record {
-        with_held(|log| Record { exchanges: log.exchanges[self.first..].to_vec(), stopped_by: log.stopped_by.clone() })
+        with_held(|log| {
+            let (end, stopped_by) = log.stops.get(self.first_stop).cloned().unzip();
+            Record { exchanges: log.exchanges[self.first..end.unwrap_or(log.exchanges.len())].to_vec(), stopped_by }
+        })
     }
 }
 
@@ -260,7 +268,5 @@ fn too_much() -> Failure {
 
 fn stop(reason: Failure) {
     ThreadState::current().stop_recording();
-    with_log(|log| {
-        log.stopped_by.get_or_insert(reason);
-    });
+    with_log(|log| log.stops.push((log.exchanges.len(), reason)));
 }

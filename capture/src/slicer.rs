@@ -1,19 +1,28 @@
 //! The application's side of capturing [slices](cere_dumps_format::slice).
 //!
 //! A slice is captured just as one invocation is. The only difference is that the child, and then the application, go on through
-//! a number of steps before their memory is compared. One thread has at most one slice open at a time, but the captures of single
-//! invocations may lie inside it, around it or across one of its ends.
+//! a number of steps before their memory is compared. One thread has at most one slice open at a time, but the capture of a single
+//! invocation may lie inside it, around it or across its end.
 
 use crate::arch::HookFrame;
 use crate::capturer::{Capturer, Pending};
 use crate::thread_state::ThreadState;
 use cere_dumps_format::plan::CapturePlan;
-use cere_dumps_format::slice::{self, StepCounter};
+use cere_dumps_format::slice::{self, SliceTarget, StepCounter};
 use cere_dumps_format::{Invocation, RegionId};
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// In this type, `region` is the position of `id` in the plan.
+/// An invocation at which a slice may start.
+pub struct Step {
+    pub id: RegionId,
+    pub region: usize,
+    pub invocation: Invocation,
+    /// If it lies inside another invocation that has come to the hook, this is how many steps that one has begun.
+    pub steps_in_hook: Option<u64>,
+}
+
+/// In this module, `region` is the position of `id` in the plan.
 pub struct Slicer {
     plan: &'static CapturePlan,
     thread: &'static ThreadState,
@@ -58,25 +67,24 @@ impl Slicer {
         self.regions().filter(is_active).eq([region])
     }
 
+    /// A slice is cut short at the end of a hooked invocation that it starts in. So it waits for that end, unless the invocation has
+    /// already outlasted a slice, and may go on for all of the run.
+    fn due_at(&self, step: &Step) -> Option<(usize, SliceTarget)> {
+        let (target, _) = self.starts(step.id).find(|(_, starts)| starts.contains(&step.invocation.0))?;
+        let slice = self.plan.targets[target].slice?;
+        let may_end_soon = step.steps_in_hook.is_some_and(|steps| steps <= slice.length.own_steps);
+        (!may_end_soon || step.invocation.0 == slice.last_start).then_some((target, slice))
+    }
+
     /// Returns whether a slice has started. This also returns in a child, which then goes on into the step.
-    pub fn enter(
-        &mut self,
-        capturer: &Capturer,
-        (id, region): (RegionId, usize),
-        invocation: Invocation,
-        frame: &HookFrame,
-    ) -> bool {
-        if self.open.is_some() || !self.is_step(region) {
+    pub fn enter(&mut self, capturer: &Capturer, step: Step, frame: &HookFrame) -> bool {
+        if self.open.is_some() || !self.is_step(step.region) {
             return false;
         }
-        let Some((target, _)) = self.starts(id).find(|(_, starts)| starts.contains(&invocation.0)) else {
-            return false;
-        };
+        let Some((target, slice)) = self.due_at(&step) else { return false };
         self.waiting_targets.retain(|&other| other != target);
 
-        let plan = self.plan;
-        let mut counter =
-            plan.targets[target].slice.map(|slice| StepCounter::new(slice.length, region, &plan.work_of_step));
+        let mut counter = Some(StepCounter::new(slice.length, step.region, &self.plan.work_of_step));
         let pending = capturer.start(target, &mut counter, frame);
         self.open = pending.zip(counter);
         self.open.is_some()

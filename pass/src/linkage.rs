@@ -9,7 +9,7 @@
 //! # The approach
 //!
 //! Both builds give each private thing that has an address a name that no other unit has. A variable keeps its own name in that,
-//! and a constant is named after its content. Each private variable that is both written and read is *pinned* by a volatile load
+//! and a constant is named after its content. Each private variable that holds state is *pinned* by a volatile load
 //! in a function that never runs. That stops the reshaping, and unlike taking the address it costs the alias analysis nothing. So
 //! the code stays very nearly what the user's own build makes.
 //!

@@ -18,7 +18,7 @@ pub struct Body {
 /// Outlines the regions that have no refusal. A region that LLVM will not move is given one.
 pub fn bodies(planned: &mut [Found]) -> Vec<Body> {
     let mut bodies = Vec::new();
-    // Outer loops come first, so that what is proved of their arguments reaches the inner ones.
+    // Within `planned`, outer loops come first, so that what is proved of their arguments reaches the inner ones.
     for found in planned.iter_mut().filter(|found| found.site.refusal.is_none()) {
         let kind = found.site.place.kind;
         let extracted = match kind {

@@ -27,15 +27,18 @@ pub fn extract(
     // Run 2, of a build with a probe in everything that is hot, shows how often each of those is entered.
     let mut choice = choose::choose(context, application, &profile, reuse)?;
     loop {
-        // Build 3 has the chosen regions outlined, and keeps apart those whose invocations are the steps of slices.
-        let steps = slices::choose_steps(context, application, &profile, reuse)?;
+        // Build 3 has the chosen regions outlined, and a probe before those whose invocations make up the slices.
+        let steps = slices::plan_and_build(context, application, &profile, reuse)?;
         // Run 3 times each invocation. A few then stand for the rest of their region, and a few slices for the whole run.
         let (traces, traced_run) = trace::trace_with_steps(context, application, &choice.examined, &steps, reuse)?;
         let slice_plan = slices::place(context, application, &profile, traced_run)?;
         // Run 4 saves the memory that those representatives and slices touch.
         let (captures, capture_run) =
             capture::capture_with_slices(context, application, &traces, slice_plan.as_ref(), reuse)?;
-        slices::keep(context, application, &profile, slice_plan, capture_run)?;
+        slices::capture_and_store(context, application, &profile, slice_plan, capture_run)?;
+        if context.options.sets_baseline {
+            slices::accept_as_baseline(context)?;
+        }
         // Run 5 times the application and the replays in pairs.
         let verdicts = matching::match_regions(context, application, &traces, &captures)?;
         // Only now is it known whether outlining has changed a loop's time. That is rare.

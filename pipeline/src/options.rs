@@ -34,6 +34,8 @@ pub struct Options {
     pub first_touch: bool,
     /// Whether a profile is used even if other work on the machine has made its shares too low.
     pub allow_busy: bool,
+    /// Whether an extraction makes the present sources those that `cere try` holds edits against.
+    pub sets_baseline: bool,
     pub listener: &'static dyn Listener,
 }
 
@@ -51,6 +53,7 @@ impl Default for Options {
             routines: Routines::AsCaptured,
             first_touch: false,
             allow_busy: false,
+            sets_baseline: false,
             listener: &(),
         }
     }

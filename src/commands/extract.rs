@@ -8,7 +8,7 @@ use cere_console::{exit, log, table};
 use cere_pipeline::config::Config;
 use cere_pipeline::extract::{self, Extraction, Goal};
 use cere_pipeline::project::{Project, working_folder};
-use cere_pipeline::steps::{capture, matching, slices, trace};
+use cere_pipeline::steps::{capture, matching, trace};
 use cere_pipeline::verdict::Verdict;
 use cere_pipeline::{Context, Options, Reuse};
 use cere_process::rounding::Tolerance;
@@ -48,6 +48,7 @@ pub fn extract(arguments: Extract, options: Options, json: bool) -> Result<ExitC
     let is_new = Config::load(&folder).ok().as_ref() != Some(&config);
     let reuse = Reuse::unless(selection.matching.force);
     let project = Project::open(folder, config)?;
+    let options = Options { sets_baseline: true, ..options };
     let (context, mut application) =
         cere_pipeline::open_with_known_inputs(project, selection.added_to(options), reuse)?;
 
@@ -56,7 +57,6 @@ pub fn extract(arguments: Extract, options: Options, json: bool) -> Result<ExitC
         // Only commands that have worked replace those in cere.json.
         if is_new { context.project.config.save(&context.project.folder) } else { Ok(()) }
     })?;
-    slices::accept_as_baseline(&context)?;
     table::print_result(json, &extraction, |extraction| summary(&context, extraction))?;
     Ok(exit_code(&extraction.regions, &selection.matching))
 }

@@ -177,3 +177,63 @@ fn long_steps_get_slices_though_their_function_is_mostly_called_briefly_inside_o
     let region = format!("--region {}", sandbox.place("main.c", "product"));
     assert_refused(&try_rows(&sandbox, &region, &["-DLONG=5"]), "-DLONG=5", "other bytes");
 }
+
+/// Returns the share of the run that the project's slices stand for, as a change to `main.c` shows it.
+#[track_caller]
+fn seen_by_slices(sandbox: &Sandbox) -> f64 {
+    let result = try_rows(sandbox, "", &["-O1"]);
+    assert_timed_on_slices(&result, "-O1");
+    100.0 - number(&result["predictions"]["-O1"]["unseen"])
+}
+
+#[test]
+fn slices_and_invocations_that_overlap_are_captured_in_one_run_though_both_print() {
+    let source = r#"
+        #include <unistd.h>
+        static long only_written;
+        static volatile long sum;
+        __attribute__((noinline)) void step(void) {
+          for (long i = 0; i < 300000; i++) // REGION inside
+            only_written = sum = sum / 3 + i;
+          write(1, ".", 1);
+        }
+        int main(void) {
+          for (int block = 0; block < 30; block++)
+            for (int time = 0; time < 8; time++) { // REGION around
+              step();
+              for (long i = 0; i < 30000; i++)
+                sum = sum / 5 + i;
+            }
+        }
+    "#;
+    let sandbox = Sandbox::with_main(source);
+    let extracted = sandbox.json("cere extract --json");
+    assert!(list(&extracted["regions"]).len() > 1, "{extracted:#}");
+    list(&extracted["regions"]).iter().for_each(assert_verified);
+    assert_eq!(sandbox.builds(), 3);
+    let runs = sandbox.runs();
+    assert!(seen_by_slices(&sandbox) > 50.0);
+    assert_eq!((sandbox.builds(), sandbox.runs()), (3, runs));
+}
+
+#[test]
+fn a_build_that_fails_only_for_slices_still_gives_the_regions() {
+    // The build for slices gives a private variable another name.
+    let source = r#"
+        __attribute__((used)) static volatile long sum;
+        __attribute__((noinline)) void step(void) {
+          for (long i = 0; i < 300000; i++)
+            sum = sum / 3 + i;
+        }
+        int main(void) {
+          __asm__ volatile("incq sum(%rip)");
+          for (int time = 0; time < 200; time++)
+            step();
+        }
+    "#;
+    let sandbox = Sandbox::with_main(source);
+    let extracted = sandbox.ok("cere extract --json");
+    assert_contains(&extracted.stderr, "`cere try` cannot work");
+    assert_verified(&extracted.json()["regions"][0]);
+    sandbox.fails("cere try", 1, &["their build failed", "--force"]);
+}

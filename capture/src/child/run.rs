@@ -57,6 +57,13 @@ pub fn on_enter(frame: &HookFrame) {
 pub fn on_leave(frame: &HookFrame) {
     let region = SwitchRef::of(frame).index();
     with_recorder(|recorder| {
+        if recorder.open_invocations == 0 {
+            // A replay has no library whose hook it could return through.
+            finish(
+                recorder,
+                Err(Failure::Other("it runs past the end of an invocation that is itself captured".into())),
+            );
+        }
         recorder.open_invocations -= 1;
         let is_over = match &mut recorder.mission {
             Mission::History => false,

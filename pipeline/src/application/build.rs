@@ -28,6 +28,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::SystemTime;
+use tempfile::TempDir;
 
 pub(super) const LOG_NAME: &str = "Build";
 
@@ -77,8 +78,21 @@ impl LastBuild {
         planned.copied().filter(|region| !self.refused.contains_key(region)).collect()
     }
 
+    /// Whether it can serve in place of a new build that outlines the `wanted` regions, and has these `steps` if any are needed.
+    pub(super) fn serves(
+        &self,
+        wanted: &BTreeSet<RegionId>,
+        steps: Option<&BTreeSet<RegionId>>,
+        unwelcome: &BTreeSet<RegionId>,
+    ) -> bool {
+        let Some(held) = self.plan.traceable() else { return false };
+        let has_regions = held == wanted || (!self.is_single_purpose && held.is_superset(wanted));
+        let has_steps = steps.is_none() || self.steps() == steps;
+        has_regions && has_steps && self.outlined_regions().is_disjoint(unwelcome)
+    }
+
     /// The regions that give steps, if slices can be captured from it.
-    pub(super) fn steps(&self) -> Option<&BTreeSet<RegionId>> {
+    fn steps(&self) -> Option<&BTreeSet<RegionId>> {
         if let BuildPlan::Slices(plan) = &self.plan { Some(&plan.steps) } else { None }
     }
 }
@@ -87,8 +101,8 @@ impl LastBuild {
 pub struct Outcome {
     /// The source files that the plugin has seen, with their regions.
     pub(super) units: Vec<Unit>,
-    /// In a build for slices, these are the units again, each with its command, in the order in which they were compiled.
-    pub(super) slice_units: Vec<SliceUnit>,
+    /// The folder in which the wrappers and the plugin have left their files.
+    scratch: TempDir,
     /// What the build read or looked for, and did not write.
     pub(super) inputs: Vec<PathBuf>,
     pub(super) variables: Variables,
@@ -148,26 +162,29 @@ pub fn build_with(
     let made = written.chain(products.unchanged().flat_map(Path::canonicalize));
     Ok(Outcome {
         units: unit_files.iter().map(|path| Unit::load(path)).collect::<Result<_, _>>()?,
-        slice_units: slice_units(&project.store, folder)?,
         inputs: inputs(&footprint, started),
         variables: variables_of(text, &footprint)?,
         made: made.map(OsString::from).collect(),
         products,
+        scratch,
     })
 }
 
-/// Also keeps each unit's bitcode with the slices.
-fn slice_units(store: &Store, folder: &Path) -> Result<Vec<SliceUnit>> {
-    let read = |path: PathBuf| {
-        let facts = UnitFacts::load(&path)?;
-        let command = Record::load(&wrapper::command_file(folder, facts.command))?;
-        let bitcode = std::fs::read(folder.join(bitcode_file(facts.key)))?;
-        Carried::new(b"saved.bc", &bitcode)?.save(&store.slices().bitcode(facts.key))?;
-        Ok(SliceUnit { facts, command })
-    };
-    let mut paths = files::files_ending_in(folder, "facts")?;
-    paths.sort_by_cached_key(|path| files::modified(path));
-    paths.into_iter().map(read).collect()
+impl Outcome {
+    /// Returns the units of a build for slices in the order in which they were compiled, and keeps their bitcode in `store`.
+    pub(super) fn slice_units(&self, store: &Store) -> Result<Vec<SliceUnit>> {
+        let folder = self.scratch.path();
+        let read = |path: PathBuf| {
+            let facts = UnitFacts::load(&path)?;
+            let command = Record::load(&wrapper::command_file(folder, facts.command))?;
+            let bitcode = std::fs::read(folder.join(bitcode_file(facts.key)))?;
+            Carried::new(b"saved.bc", &bitcode)?.save(&store.slices().bitcode(facts.key))?;
+            Ok(SliceUnit { facts, command })
+        };
+        let mut paths = files::files_ending_in(folder, "facts")?;
+        paths.sort_by_cached_key(|path| files::modified(path));
+        paths.into_iter().map(read).collect()
+    }
 }
 
 fn script(project: &Project, text: &str, variables: &[(&str, &OsStr)]) -> Result<Command> {
@@ -232,4 +249,31 @@ fn variables_of(command: &str, footprint: &Footprint) -> Result<Variables> {
         Driver::ALL.iter().flat_map(|driver| driver.path()).flat_map(|path| path.canonicalize()).collect();
     compilers.push(std::env::current_exe()?);
     Ok(Variables::of(command, footprint, |program| compilers.iter().all(|compiler| compiler != program)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cere_dumps_format::plan::{Role, SliceBuild};
+
+    fn regions(numbers: &[u64]) -> BTreeSet<RegionId> {
+        numbers.iter().copied().map(RegionId).collect()
+    }
+
+    #[test]
+    fn a_build_serves_if_it_has_the_regions_and_the_very_steps_and_nothing_unwelcome() {
+        let role = Role::Captured(regions(&[1, 2]));
+        let plan = SliceBuild { steps: regions(&[3]), hot: regions(&[]), role, captured: None };
+        let build = LastBuild::finished(1, BuildPlan::Slices(plan), Stamps::default());
+        let none = regions(&[]);
+        assert!(build.serves(&regions(&[1]), None, &none));
+        assert!(build.serves(&regions(&[1]), Some(&regions(&[3])), &none));
+        assert!(!build.serves(&regions(&[1]), Some(&regions(&[2, 3])), &none));
+        assert!(!build.serves(&regions(&[3]), None, &none));
+        assert!(!build.serves(&regions(&[1]), None, &regions(&[3])));
+
+        let for_census = LastBuild { is_single_purpose: true, ..build };
+        assert!(for_census.serves(&regions(&[1, 2]), None, &none));
+        assert!(!for_census.serves(&regions(&[1]), None, &none));
+    }
 }

@@ -6,13 +6,14 @@ use super::sources;
 use super::survey::Survey;
 use crate::context::Context;
 use crate::payloads;
-use crate::records::{OutliningFindings, Refusals, SlicePlan, SliceUnit, SliceUnits, Sources};
+use crate::records::{OutliningFindings, Refusals, SlicePlan, SliceUnit, SliceUnits, Slices, Sources};
 use crate::system::files;
+use crate::system::stamps::Stamps;
 use anyhow::{Result, bail};
 use cere_console::log;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::marks::Marks;
-use cere_dumps_format::plan::{BuildPlan, Hybrid, Tuning};
+use cere_dumps_format::plan::{BuildPlan, Hybrid, Role, SliceBuild, Tuning};
 use cere_dumps_format::region::Unit;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -46,7 +47,8 @@ impl ShellBuilder<'_> {
         LastBuild::slot(self.context.store()).save(&LastBuild::finished(self.survey.id, BuildPlan::Survey, products))
     }
 
-    /// Makes sure that `wanted` are outlined, but for those that are known to change the program's results.
+    /// Makes sure that `wanted` are outlined, but for those that are known to change the program's results. While the store
+    /// holds a [`SlicePlan`], the build also follows that, unless it `is_single_purpose`.
     pub fn build_outlined(&mut self, wanted: &BTreeSet<RegionId>, is_single_purpose: bool) -> Result<Refusals> {
         let faults = OutliningFindings::on(self.context.store(), self.context.basis_of_all_ranks())?.faults;
         let harmful: BTreeSet<_> = faults.keys().copied().collect();
@@ -56,50 +58,68 @@ impl ShellBuilder<'_> {
         let unwelcome = &harmful | &(&distorted - &wanted);
         let slices = self.context.slice_plan()?.filter(|plan| !is_single_purpose && !plan.steps.is_empty());
         let steps = slices.as_ref().map(SlicePlan::step_regions);
-        let has_units = SliceUnits::slot(self.context.store()).load()?.is_some();
-        let serves = |build: &LastBuild| {
-            let Some(held) = build.plan.traceable() else { return false };
-            let has_regions = *held == wanted || (!build.is_single_purpose && held.is_superset(&wanted));
-            let has_steps = steps.is_none() || (build.steps() == steps.as_ref() && has_units);
-            has_regions && has_steps && build.outlined_regions().is_disjoint(&unwelcome)
-        };
+        let lacks_units = slices.is_some() && SliceUnits::slot(self.context.store()).load()?.is_none();
+        let serves = |build: &LastBuild| !lacks_units && build.serves(&wanted, steps.as_ref(), &unwelcome);
+
         let mut refused = match self.intact_build()?.filter(serves) {
             Some(build) => build.refused,
-            None if is_single_purpose => self.outline(&wanted, None, true)?,
+            None if is_single_purpose => self.outline_only(&wanted)?,
             None => {
                 // One build can serve every region, so it takes the examined ones too.
-                let planned = &wanted | &self.context.examined_regions()?;
-                self.outline(&(&planned - &harmful), slices.as_ref(), false)?
+                let regions = &(&wanted | &self.context.examined_regions()?) - &harmful;
+                match slices {
+                    Some(slices) => self.outline_for_slices(slices.build(regions))?,
+                    None => self.outline_as_before(regions, &unwelcome)?,
+                }
             }
         };
         refused.extend(faults);
         Ok(refused)
     }
 
-    pub fn outline(
-        &mut self,
-        planned: &BTreeSet<RegionId>,
-        slices: Option<&SlicePlan>,
-        is_single_purpose: bool,
-    ) -> Result<Refusals> {
+    /// Makes a build that serves for exactly these regions.
+    pub fn outline_only(&mut self, regions: &BTreeSet<RegionId>) -> Result<Refusals> {
+        let (build, _) = self.outline(BuildPlan::Outline(regions.clone()), "candidate")?;
+        self.finish(LastBuild { is_single_purpose: true, ..build })
+    }
+
+    /// Dumps that were captured beside slices hold the code of that build. They are timed against this one, so it gets the same steps.
+    fn outline_as_before(&mut self, regions: BTreeSet<RegionId>, unwelcome: &BTreeSet<RegionId>) -> Result<Refusals> {
+        let applies = |slices: &Slices| {
+            slices.origin.rests_on(self.context.basis())
+                && !slices.units.is_empty()
+                && slices.plan.steps.is_disjoint(unwelcome)
+        };
+        let plan = match Slices::slot(self.context.store()).load()?.filter(applies) {
+            Some(slices) => BuildPlan::Slices(SliceBuild { role: Role::Captured(regions), ..slices.plan }),
+            None => BuildPlan::Outline(regions),
+        };
+        let (build, _) = self.outline(plan, "region")?;
+        self.finish(build)
+    }
+
+    fn outline_for_slices(&mut self, plan: SliceBuild) -> Result<Refusals> {
         let store = self.context.store();
-        let noun = if is_single_purpose { "candidate" } else { "region" };
-        let mut all = planned.clone();
-        let mut plan = BuildPlan::Outline(planned.clone());
-        if let Some(slices) = slices {
-            SliceUnits::slot(store).remove()?;
-            store.slices().remove();
-            all.extend(slices.step_regions());
-            plan = BuildPlan::Slices(slices.build(planned.clone()));
-        }
-        let outcome = self.rebuild(&plan, &format!("Building with {} outlined", log::count(all.len(), noun)))?;
-        let refused = self.refusals(all.iter(), outcome.units)?;
-        if slices.is_some() {
-            self.keep_units(outcome.slice_units)?;
-        }
-        let finished = LastBuild::finished(self.survey.id, plan, outcome.products);
-        let build = LastBuild { is_single_purpose, refused, ..finished };
-        LastBuild::slot(store).save(&build)?;
+        SliceUnits::slot(store).remove()?;
+        store.slices().remove();
+        let (build, outcome) = self.outline(BuildPlan::Slices(plan), "region")?;
+        self.keep_units(outcome.slice_units(store)?)?;
+        self.finish(build)
+    }
+
+    /// Builds, and returns the record that is yet to be saved. `noun` is what the user is told that the regions are.
+    fn outline(&mut self, plan: BuildPlan, noun: &str) -> Result<(LastBuild, Outcome)> {
+        let mut build = LastBuild::finished(self.survey.id, plan, Stamps::default());
+        let regions = build.outlined_regions();
+        let activity = format!("Building with {} outlined", log::count(regions.len(), noun));
+        let mut outcome = self.rebuild(&build.plan, &activity)?;
+        build.refused = self.refusals(regions.iter(), std::mem::take(&mut outcome.units))?;
+        build.products = std::mem::take(&mut outcome.products);
+        Ok((build, outcome))
+    }
+
+    fn finish(&self, build: LastBuild) -> Result<Refusals> {
+        LastBuild::slot(self.context.store()).save(&build)?;
         Ok(build.refused)
     }
 

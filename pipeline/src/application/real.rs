@@ -125,7 +125,7 @@ impl Builder for Application {
     }
 
     fn build_with_only(&mut self, regions: &BTreeSet<RegionId>) -> Result<Refusals> {
-        self.builder().outline(regions, None, true)
+        self.builder().outline_only(regions)
     }
 
     fn outlined_regions(&self) -> Result<BTreeSet<RegionId>> {

@@ -49,7 +49,7 @@ impl Slices {
     }
 }
 
-/// Slices that are yet to be captured. While there is such a plan, the regions' build also keeps its steps apart.
+/// Slices that are yet to be captured. While there is such a plan, the regions' build also has probes for its steps.
 #[derive(Serialize, Deserialize)]
 pub struct SlicePlan {
     pub origin: Origin,

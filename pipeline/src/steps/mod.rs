@@ -1,7 +1,7 @@
 //! The steps. Each is a function from earlier results to its own, which reuses its stored result while that holds.
 //!
 //! [`crate::extract::extract`] calls the main ones in order: [`profile`], [`choose`], [`trace`], [`capture`],
-//! [`matching`] and [`select`]. The others serve single commands.
+//! [`matching`] and [`select`], with the stages of [`slices`] in between. The others serve single commands.
 
 pub mod by_hand;
 pub mod capture;

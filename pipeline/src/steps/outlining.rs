@@ -12,12 +12,11 @@ use super::profile;
 use crate::application::BuildAndRun;
 use crate::application::results::{Comparer, Results};
 use crate::context::Context;
-use crate::records::{OutliningFindings, Refusal, Refusals};
+use crate::records::{OutliningFindings, Refusal, Refusals, SlicePlan};
 use anyhow::Result;
 use cere_console::log;
 use cere_dumps_format::RegionId;
 use cere_results::FixedText;
-use std::collections::BTreeSet;
 
 const LOG_NAME: &str = "Outlining";
 
@@ -49,8 +48,16 @@ pub(super) fn has_plain_results(
     let Some(plain) = plain.flatten() else { return Ok(true) };
 
     let mut search = Search { application, comparer: Comparer::new(&context.catalogue, 0.0, FixedText::default()) };
-    let steps = context.slice_plan()?.map(|plan| plan.step_regions()).unwrap_or_default();
-    let faults = search.find_faults(plain, traced, &Vec::from_iter(outlined.iter().copied()), &steps)?;
+    let faults = search.find_faults(plain, traced, &Vec::from_iter(outlined.iter().copied()))?;
+    // A build for slices also pins the variables, which the builds of the search do not.
+    if faults.as_ref().is_some_and(Refusals::is_empty)
+        && let Some(plan) = context.slice_plan()?.filter(|plan| !plan.steps.is_empty())
+    {
+        log::warn(LOG_NAME, "the build for slices changes the program's results, so there will be none");
+        SlicePlan::slot(context.store()).save(&SlicePlan { steps: Vec::new(), ..plan })?;
+        return Ok(false);
+    }
+    let faults = faults.unwrap_or_default();
     let is_harmless = faults.is_empty();
     if is_harmless {
         findings.harmless.extend(outlined);
@@ -75,13 +82,8 @@ impl<W: BuildAndRun> Search<'_, W> {
         self.application.run_slowed(LOG_NAME).ok()
     }
 
-    fn find_faults(
-        &mut self,
-        plain: Results,
-        traced: Results,
-        outlined: &[RegionId],
-        steps: &BTreeSet<RegionId>,
-    ) -> Result<Refusals> {
+    /// Returns `None` if the results differ no more than they do from run to run.
+    fn find_faults(&mut self, plain: Results, traced: Results, outlined: &[RegionId]) -> Result<Option<Refusals>> {
         // The outlined build is in place, so its runs are the cheapest way to see what changes from run to run.
         let mut repeats = vec![traced];
         if self.difference(&repeats, &plain).is_some() {
@@ -91,22 +93,16 @@ impl<W: BuildAndRun> Search<'_, W> {
             repeats.extend(self.run_slowed());
         }
         if self.difference(&repeats, &plain).is_none() {
-            return Ok(Refusals::new());
+            return Ok(None);
         }
 
         // The plain run may be from another day, which only a later plain run can show.
         self.application.build_plain()?;
         let mut reference = vec![plain, self.application.run_for_results(LOG_NAME, "plain")?];
         reference.extend(self.run_slowed());
-        let Some(difference) = self.difference(&reference, &repeats[0]) else { return Ok(Refusals::new()) };
+        let Some(difference) = self.difference(&reference, &repeats[0]) else { return Ok(None) };
         log::info(LOG_NAME, format_args!("Looking for the regions whose outlining changes {difference}"));
-        let mut faults = self.faults_among(outlined, &reference)?;
-        if faults.is_empty() {
-            // A build for slices also pins the variables, which the builds of that search do not. Without steps there is none.
-            let reason = Refusal::OutliningChangesResults { is_alone: false, difference };
-            faults.extend(steps.iter().map(|&region| (region, reason.to_string())));
-        }
-        Ok(faults)
+        self.faults_among(outlined, &reference).map(Some)
     }
 
     fn faults_among(&mut self, regions: &[RegionId], reference: &[Results]) -> Result<Refusals> {

@@ -225,6 +225,15 @@ mod tests {
     }
 
     #[test]
+    fn a_row_fits_on_a_command_line_unless_it_needs_more_than_one_compiler() {
+        let one_level = parse("-O2 -D N=4 -DM -funroll-loops -force-vector-width=8", "-O2").unwrap();
+        let expected = ["-O2", "-DN=4", "-DM", "-funroll-loops", "-mllvm", "-force-vector-width=8"];
+        assert_eq!(one_level.on_command_line().unwrap(), expected);
+        assert_eq!(parse("-O2", "-O1").unwrap().on_command_line(), None);
+        assert_eq!(mid_end("--branch-fusion=seme").on_command_line(), None);
+    }
+
+    #[test]
     fn each_word_goes_to_whoever_takes_it() {
         let flags = parse(
             "-O1 -Ofast -force-vector-width=8 -mllvm -x=1 -mllvm=-y -funroll-loops --branch-fusion=seme",

@@ -158,6 +158,24 @@ mod tests {
     }
 
     #[test]
+    fn one_slice_s_speedup_is_the_median_of_its_pairs() {
+        assert_near(slice(1, 0.1, [250, 1000]).speedup(), 2.0);
+    }
+
+    #[test]
+    fn the_mean_s_interval_is_the_scatter_of_successive_pairs_as_far_as_the_slice_counts_in_the_run() {
+        let series = vec![(Cycles(1000), Cycles(400)), (Cycles(1000), Cycles(625))];
+        let one = SliceTimes { series: vec![series; 2], ..slice(1, 0.5, [0; 2]) };
+        let of_one_pair = scatter_around(0.0, &[(625.0f64 / 400.0).ln(); 2]).powi(2) / 2.0;
+        assert_near(variance_of_a_series(&one), of_one_pair / 2.0);
+
+        // The slice's half of the run takes half the time, and is then a third of the run. It has four pairs in all.
+        let found = mean_speedup(&[one]);
+        assert_near(found.value(), 1.0 / 0.75);
+        assert_near(found.spread, half_width(&[Variance { value: of_one_pair / 4.0 / 9.0, freedom: 2 }]));
+    }
+
+    #[test]
     fn a_width_is_students_for_the_degrees_of_freedom_that_its_parts_have_together() {
         let part = |value, freedom| Variance { value, freedom };
         // Tables give 3.182 for three degrees of freedom, and 2.447 for six.

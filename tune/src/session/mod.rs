@@ -264,7 +264,7 @@ impl Session {
     }
 
     fn predict(&mut self, findings: &mut Findings, rows: &[Row]) -> Result<()> {
-        // The slices cost a build and a run, which a search without a winner does not need.
+        // Slices that are not there yet cost a build and two runs, which a search without a winner does not need.
         if rows.is_empty() && !findings.has_winner() {
             findings.predict_winners(Forecast::unchanged());
             return Ok(());

@@ -51,7 +51,7 @@ pub fn capture_with_slices(
     reuse: Reuse,
 ) -> Result<(BTreeMap<RegionId, Captures>, Option<CaptureRun>)> {
     let retry = if reuse.is_allowed() { Retry::Missing } else { Retry::All };
-    settle(context, application, &Request::all(traces), traces, slices, retry)
+    capture_missing(context, application, &Request::all(traces), traces, slices, retry)
 }
 
 /// Makes sure that each request has a dump or a reason for having none, in one run at most. Every request's region must be
@@ -63,10 +63,10 @@ pub fn capture(
     traces: &Traces,
     retry: Retry,
 ) -> Result<BTreeMap<RegionId, Captures>> {
-    Ok(settle(context, application, requests, traces, None, retry)?.0)
+    Ok(capture_missing(context, application, requests, traces, None, retry)?.0)
 }
 
-fn settle(
+fn capture_missing(
     context: &Context,
     application: &mut impl BuildAndRun,
     requests: &[Request],

@@ -1,17 +1,17 @@
 //! Captures the [slices](cere_dumps_format::slice) on which a change is timed for the whole application.
 //!
-//! That has three stages, which need a build, a traced run and a capturing run. An extraction makes those for its regions anyway, so
-//! it calls the stages in between its own steps. A stage that is handed no run makes one.
+//! That has three stages, which need a build, a traced run and a capturing run. An extraction makes those for its regions anyway, and
+//! shares them. A stage that is handed no run makes one. In this module, a *step* is one of the calls that a slice consists of.
 //!
-//! 1. [`choose_steps`] saves a [`SlicePlan`], and builds for it.
+//! 1. [`plan_and_build`] saves a [`SlicePlan`], and builds for it.
 //! 2. [`place`] adds where the slices lie, by the times of the steps.
-//! 3. [`keep`] stores the captured slices, and removes the plan.
+//! 3. [`capture_and_store`] stores the captured slices, and removes the plan.
 
-mod keep;
 mod shares;
+mod storing;
 mod symbols;
 
-pub use keep::keep;
+pub use storing::capture_and_store;
 
 use super::trace::{self, TracedRun};
 use super::{choose, profile};
@@ -24,9 +24,12 @@ use anyhow::{Context as _, Result, bail};
 use cere_cluster::hot;
 use cere_console::log;
 use cere_dumps_format::RegionId;
-use keep::{LOG_NAME, give_up};
 use shares::StepTimes;
 use std::collections::BTreeSet;
+use storing::{LOG_NAME, give_up};
+
+const NO_STEPS: &str =
+    "no hot function or loop runs often, takes between a microsecond and 50 ms, and can be given a probe";
 
 /// Gives the slices. If there are none yet, that costs a build and two runs after the census.
 pub fn slices(context: &Context, application: &mut impl BuildAndRun) -> Result<Slices> {
@@ -34,9 +37,9 @@ pub fn slices(context: &Context, application: &mut impl BuildAndRun) -> Result<S
         return Ok(known);
     }
     let profile = profile::profile(context, application, Reuse::Allowed)?;
-    choose_steps(context, application, &profile, Reuse::Allowed)?;
+    plan_and_build(context, application, &profile, Reuse::Allowed)?;
     let plan = place(context, application, &profile, None)?;
-    keep(context, application, &profile, plan, None)?;
+    capture_and_store(context, application, &profile, plan, None)?;
     known(context)?.context("the slices could not be captured, since a source changed meanwhile")
 }
 
@@ -49,16 +52,16 @@ pub fn known(context: &Context) -> Result<Option<Slices>> {
     Ok(Slices::slot(context.store()).load()?.filter(holds))
 }
 
-/// Returns the regions whose invocations are steps, if those still have to be timed.
-pub fn choose_steps(
+/// Forgets any earlier slices, chooses the regions whose invocations are steps, and builds for them. Returns those regions, or
+/// none if there is no need to time them.
+pub fn plan_and_build(
     context: &Context,
     application: &mut impl BuildAndRun,
     profile: &Profile,
     reuse: Reuse,
 ) -> Result<BTreeSet<RegionId>> {
-    if reuse.is_allowed()
-        && (known(context)?.is_some() || context.slice_plan()?.is_some_and(|plan| plan.slices.is_some()))
-    {
+    let is_placed = context.slice_plan()?.is_some_and(|plan| plan.slices.is_some());
+    if reuse.is_allowed() && (is_placed || known(context)?.is_some()) {
         return Ok(BTreeSet::new());
     }
     Slices::slot(context.store()).remove()?;
@@ -68,23 +71,30 @@ pub fn choose_steps(
         hot: hot::inclusive_shares(&profile.stacks).into_keys().collect(),
         slices: None,
     };
-    let slot = SlicePlan::slot(context.store());
-    slot.save(&plan)?;
+    SlicePlan::slot(context.store()).save(&plan)?;
     if plan.steps.is_empty() {
         return Ok(BTreeSet::new());
     }
+    build_or_give_up(context, application, profile, &plan)
+}
 
+fn build_or_give_up(
+    context: &Context,
+    application: &mut impl BuildAndRun,
+    profile: &Profile,
+    plan: &SlicePlan,
+) -> Result<BTreeSet<RegionId>> {
     let regions = context.examined_regions()?;
     let Err(error) = application.build_outlined(&regions) else { return Ok(plan.step_regions()) };
     // The regions must not suffer for the slices. If their own build fails too, the fault is not the slices'.
-    slot.remove()?;
+    SlicePlan::slot(context.store()).remove()?;
     application.build_outlined(&regions)?;
     log::warn(LOG_NAME, format_args!("there are none, so `cere try` cannot work: {error:#}"));
-    give_up(context, profile, &plan, format!("{error:#}"))?;
+    give_up(context, profile, plan, "their build failed. `cere extract --force` tries it again, and says why".into())?;
     Ok(BTreeSet::new())
 }
 
-/// Returns the plan, if there are slices to capture. `traced` must have timed the regions that [`choose_steps`] returned.
+/// Returns the plan, if there are slices to capture. `traced` must have timed the regions that [`plan_and_build`] returned.
 pub fn place(
     context: &Context,
     application: &mut impl BuildAndRun,
@@ -93,12 +103,7 @@ pub fn place(
 ) -> Result<Option<SlicePlan>> {
     let Some(mut plan) = context.slice_plan()? else { return Ok(None) };
     if plan.steps.is_empty() {
-        let failure = match profile.stacks.is_empty() {
-            true => "the run is too short to profile",
-            false => {
-                "no hot function or loop can be kept apart that runs often, and for between a microsecond and 50 ms"
-            }
-        };
+        let failure = if profile.stacks.is_empty() { "the run is too short to profile" } else { NO_STEPS };
         give_up(context, profile, &plan, failure.into())?;
         return Ok(None);
     }

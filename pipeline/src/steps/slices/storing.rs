@@ -28,7 +28,7 @@ use std::time::UNIX_EPOCH;
 pub const LOG_NAME: &str = "Slices";
 
 /// Stores the slices of `plan`, if there is one. `captured` must have followed that plan, and its build must still be in place.
-pub fn keep(
+pub fn capture_and_store(
     context: &Context,
     application: &mut impl BuildAndRun,
     profile: &Profile,
@@ -110,11 +110,15 @@ fn pack(
     let mut writer = DumpWriter::new(captured.run.folder.path(), blocks);
     let mut dumps = BTreeMap::new();
     for position in 0..slices {
-        match writer.pack(captured.first_slice + position)? {
-            Some(Ok(dump)) => drop(dumps.insert(position, dump)),
-            Some(Err(reason)) => drop(failure.get_or_insert(reason.to_string())),
-            None => drop(failure.get_or_insert("the run did not get to its start".into())),
-        }
+        let reason = match writer.pack(captured.first_slice + position)? {
+            Some(Ok(dump)) => {
+                dumps.insert(position, dump);
+                continue;
+            }
+            Some(Err(reason)) => reason.to_string(),
+            None => "the run did not get to its start".into(),
+        };
+        failure.get_or_insert(reason);
     }
     Ok(dumps)
 }
