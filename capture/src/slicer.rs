@@ -53,7 +53,7 @@ impl Slicer {
 
     /// Returns the number of the next invocation that needs the hook, after `done` of them.
     pub fn next_stop(&self, id: RegionId, region: usize, done: u64) -> Option<u64> {
-        self.plan.work_of_step[region]?;
+        self.regions().find(|&step| step == region)?;
         if self.open.is_some() {
             return Some(done + 1);
         }

@@ -112,6 +112,19 @@ impl StepRegion {
         (0..count).map(stratum).collect()
     }
 
+    /// Returns a slice of the last step, if the region is large enough for two others. It stands for no time. But a stream ends or
+    /// a solver converges in that step, so some values differ there from those of all the rest, and a wrong edit may show only there.
+    pub fn last_step(&self, times: &[Cycles]) -> Option<Stratum> {
+        let index = times.iter().rposition(|cycles| cycles.0 > 0)?;
+        let is_worth_it = self.wanted_slices() > 1 && times[index].float() <= MAX_STEP_CYCLES;
+        let start = index as u64 + 1;
+        is_worth_it.then(|| Stratum {
+            members: Members::OfLikeLength { part: 0.0 },
+            starts: start..=start,
+            length: length(1),
+        })
+    }
+
     /// Sorts the steps by their `times`, and cuts them into strata of equal time. The shortest steps come first.
     pub fn strata_by_length(&self, times: &[Cycles]) -> Vec<Stratum> {
         let mut sorted: Vec<usize> = (0..times.len()).collect();
@@ -171,6 +184,15 @@ mod tests {
                 assert!((1..=SLICE_WORK.div_ceil(work)).contains(&length.own_steps));
             }
         }
+    }
+
+    #[test]
+    fn a_large_region_s_last_step_gets_a_slice_that_stands_for_no_time() {
+        let times = [Cycles(5), Cycles(7), Cycles(0)];
+        let last = region(0.1, 3, 4).last_step(&times).unwrap();
+        assert_eq!((last.cycles(&times), last.starts, last.length.own_steps), (0.0, 2..=2, 1));
+        assert_eq!(region(0.01, 3, 4).last_step(&times), None);
+        assert_eq!(region(0.1, 1, 4).last_step(&[Cycles(1 << 28)]), None);
     }
 
     #[test]

@@ -212,7 +212,7 @@ pub struct CapturePlan {
     pub first_touch: Vec<RegionId>,
     /// Which of the run's regions are parallel ones.
     pub parallel: BTreeSet<RegionId>,
-    /// For each of the run's regions, the work of one step, if it gives the steps of slices.
+    /// For each of the run's regions, the work of one step, if it gives the steps of slices. It may be empty if none does.
     pub work_of_step: Vec<Option<u64>>,
 }
 

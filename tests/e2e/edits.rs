@@ -5,6 +5,9 @@ use crate::checks::{assert_contains, number, text};
 use crate::sandbox::{Sandbox, program};
 use serde_json::{Value, json};
 
+/// The regions' times do not matter here, so one warm-up state will do.
+const EXTRACT: &str = "cere extract --warmup WORKLOAD";
+
 /// A file, a text in it, and what takes that text's place.
 type Edit<'a> = (&'a str, &'a str, &'a str);
 
@@ -14,7 +17,7 @@ fn extracted_model() -> Sandbox {
         sandbox.write(name, &program(&format!("edits/{name}")));
     }
     sandbox.configure("make", "./app");
-    sandbox.ok("cere extract");
+    sandbox.ok(EXTRACT);
     sandbox
 }
 
@@ -140,6 +143,8 @@ fn a_wrong_result_is_told_in_the_program_s_words_and_opens_in_gdb() {
         "wrong-result",
         &["[stack]"],
     );
+    let at_the_end = [("model.cpp", "return sum;", "return sum + (step == 9999);")];
+    assert_fails(&sandbox, &at_the_end, "wrong-result", &["[stack]"]);
     assert_fails(&sandbox, &[("model.cpp", "return sum;", "return *(volatile long *)8;")], "wrong-result", &["0x8"]);
 
     let commands = "printf 'bt\\ncontinue\\nprint damping\\n' | cere try --debug";
@@ -204,7 +209,7 @@ fn a_loop_of_main_is_found_again_and_needs_only_what_the_old_one_was_given() {
     let source = r#"
         #include <stdio.h>
         #include <stdlib.h>
-        #define STEPS 15000
+        #define STEPS 5000
         int main(int count, char **arguments) {
           int size = 20000 * count;
           double *from = calloc(size, 8);
@@ -221,7 +226,7 @@ fn a_loop_of_main_is_found_again_and_needs_only_what_the_old_one_was_given() {
         }
     "#;
     let sandbox = Sandbox::with_main(source);
-    sandbox.ok("cere extract");
+    sandbox.ok(EXTRACT);
     let swapped = [(
         "main.c",
         "to[i] = to[i - 1] * 0.5 + from[i];",
@@ -230,7 +235,7 @@ fn a_loop_of_main_is_found_again_and_needs_only_what_the_old_one_was_given() {
     assert_eq!(tried(&sandbox, &swapped, "", "ok")["unexercised"], json!([]));
     let cut = ("main.c", "            from[step % 64] += 1;\n", "");
     assert_eq!(tried(&sandbox, &[cut], "", "ok")["unexercised"], json!(["main"]));
-    assert_eq!(tried(&sandbox, &[("main.c", "STEPS 15000", "STEPS 9")], "", "ok")["unexercised"], json!(["main"]));
+    assert_eq!(tried(&sandbox, &[("main.c", "STEPS 5000", "STEPS 9")], "", "ok")["unexercised"], json!(["main"]));
     assert_fails(&sandbox, &[("main.c", "* 0.5", "* 0.25")], "wrong-result", &["`to[", "values differ"]);
     assert_fails(
         &sandbox,
@@ -275,7 +280,7 @@ fn an_edited_fortran_module_reaches_its_users_and_leaves_the_build_s_own_alone()
         sandbox.write(name, text);
     }
     sandbox.configure("ceref -O2 -c grid.f90 && ceref -O2 solver.f90 main.f90 grid.o -o app", "./app");
-    sandbox.ok("cere extract");
+    sandbox.ok(EXTRACT);
     let interface = sandbox.read("grid.mod");
 
     let interchanged = [("solver.f90", "i = 1, 200", "J = 0, 199"), ("solver.f90", "j = 0, 199", "i = 1, 200")];
@@ -306,13 +311,13 @@ fn openmp_pragmas_are_tried_with_the_team_and_a_race_is_a_wrong_result() {
           total += squares[9];
         }
         int main(void) {
-          for (int time = 0; time < 6000; time++)
+          for (int time = 0; time < 1500; time++)
             step();
           printf("%ld\n", total);
         }
     "#;
     let sandbox = Sandbox::with_file("main.c", source, "cerec -O2 -fopenmp main.c -o app", "OMP_NUM_THREADS=2 ./app");
-    sandbox.ok("cere extract");
+    sandbox.ok(EXTRACT);
     let parallel = ("main.c", "// serial", "#pragma omp parallel for");
     assert_eq!(tried(&sandbox, &[parallel], "", "ok")["functions"], json!(["step"]));
     // A real race may or may not show, so this one is spelt out.
@@ -330,5 +335,5 @@ fn only_extract_changes_what_an_edit_is_held_against() {
     assert_contains(&sandbox.ok(&format!("cere explain --region {region}")).stdout, "vectoriz");
     sandbox.fails("cere try", 4, &["Changed functions: advance\n"]);
     sandbox.fails("cere export --slices -o whole && cere try", 1, &["Run `cere extract`"]);
-    assert_contains(&sandbox.ok("cere extract > /dev/null && cere try").stdout, "Unchanged");
+    assert_contains(&sandbox.ok(&format!("{EXTRACT} > /dev/null && cere try")).stdout, "Unchanged");
 }

@@ -193,7 +193,7 @@ fn slices_and_invocations_that_overlap_are_captured_in_one_run_though_both_print
         static long only_written;
         static volatile long sum;
         __attribute__((noinline)) void step(void) {
-          for (long i = 0; i < 300000; i++) // REGION inside
+          for (long i = 0; i < 100000; i++) // REGION inside
             only_written = sum = sum / 3 + i;
           write(1, ".", 1);
         }
@@ -201,13 +201,13 @@ fn slices_and_invocations_that_overlap_are_captured_in_one_run_though_both_print
           for (int block = 0; block < 30; block++)
             for (int time = 0; time < 8; time++) { // REGION around
               step();
-              for (long i = 0; i < 30000; i++)
+              for (long i = 0; i < 10000; i++)
                 sum = sum / 5 + i;
             }
         }
     "#;
     let sandbox = Sandbox::with_main(source);
-    let extracted = sandbox.json("cere extract --json");
+    let extracted = sandbox.json("cere extract --warmup WORKLOAD --json");
     assert!(list(&extracted["regions"]).len() > 1, "{extracted:#}");
     list(&extracted["regions"]).iter().for_each(assert_verified);
     assert_eq!(sandbox.builds(), 3);
@@ -232,7 +232,7 @@ fn a_build_that_fails_only_for_slices_still_gives_the_regions() {
         }
     "#;
     let sandbox = Sandbox::with_main(source);
-    let extracted = sandbox.ok("cere extract --json");
+    let extracted = sandbox.ok("cere extract --warmup WORKLOAD --json");
     assert_contains(&extracted.stderr, "`cere try` cannot work");
     assert_verified(&extracted.json()["regions"][0]);
     sandbox.fails("cere try", 1, &["their build failed", "--force"]);

@@ -14,7 +14,8 @@ fn check_program(name: &str, deny_userfaultfd: bool) {
     let mut sandbox = Sandbox::with_program(name, "");
     sandbox.deny_userfaultfd = deny_userfaultfd;
     let places: Vec<_> = markers(&source).iter().map(|(line, _)| format!("{name}:{line}")).collect();
-    let result = sandbox.json(&format!("cere check-matching --json --region '{}'", places.join(";")));
+    // These tests are about results, so one warm-up state will do.
+    let result = sandbox.json(&format!("cere check-matching --warmup WORKLOAD --json --region '{}'", places.join(";")));
 
     let mut verified = Vec::new();
     for (line, expectation) in markers(&source) {

@@ -58,8 +58,7 @@ fn without_a_region_every_one_that_owns_time_is_tuned() {
         assert_eq!(region["variants"][0]["status"], "ok", "{region:#}");
     }
     assert_eq!(sandbox.read(".cere/flags/regions_flags.csv").lines().count(), regions.len() + 1);
-    // A winner costs one more build, for the slices.
-    assert!(sandbox.builds() <= 4);
+    assert_eq!(sandbox.builds(), 3);
     assert!(number(&result["predicted_speedup"]) >= 1.0, "{result:#}");
     sandbox.ok("cere hybrid --runs 1 --regions-file .cere/flags/regions_flags.csv");
     sandbox.assert_output_unchanged();

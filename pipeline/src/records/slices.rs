@@ -117,7 +117,7 @@ impl SliceUnit {
 pub struct SliceMember {
     /// The region that the slice starts with, and whose steps it times.
     pub region: RegionId,
-    /// The share of the run that it stands for.
+    /// The share of the run that it stands for. A slice that has none is verified, but not timed.
     pub share: f64,
     /// The relative standard error of that share. The slices of one region have it in common.
     pub share_error: f64,

@@ -182,6 +182,7 @@ fn a_replay_that_takes_another_time_is_verified_and_gets_the_likely_cause() {
         (&[1.5, 1.6], Cause::WarmerApplication),
         (&[9.0], Cause::WarmerApplication),
         (&[0.6, 1.5], Cause::BetweenStates),
+        (&[10.0], Cause::WarmerApplication),
         (&[11.0], Cause::OtherWork),
         (&[0.05], Cause::OtherWork),
     ];
@@ -252,6 +253,8 @@ fn a_region_that_outlining_has_slowed_or_sped_up_does_not_match() {
     // The rest took 1.5 times as long in the plain run, and the region 2.25 times.
     let sped_up = verdict(900, 900);
     assert!((sped_up.fit.unwrap().outlining - 9.23).abs() < 0.01, "{:?}", sped_up.fit);
+    // A rest that is shorter than the region says too little of how busy the machine was.
+    assert_eq!(verdict(800, 100).fit.unwrap().outlining, 0.0);
     let mut case = Case::new().with_plain_run(800, 1600);
     case.trace.app_cycles = Cycles(2_000_000_000);
     assert!(case.verdict().reason.unwrap().to_string().contains("worse code"));

@@ -46,6 +46,9 @@ fn why_unseen(bench: &SliceBench, timed: &Timed, functions: &ChangedFunctions, h
     {
         return Some(format!("it allocates differently, and when it was timed {}", bench.describe(lost)));
     }
+    if timed.times.is_empty() {
+        return Some("no slice that can be used stands for any of the time".into());
+    }
     let slices = &bench.run.slices;
     let is_changed =
         |region: &RegionId| functions.all.iter().any(|one| one.symbol == slices.catalogue[*region].site.place.function);

@@ -105,7 +105,9 @@ impl<'a> SliceBench<'a> {
         let mut check = BaselineCheck { objections, wrong_ratio: None };
 
         let passed = outcomes.into_iter().enumerate().filter_map(|(position, outcome)| Some((position, outcome.ok()?)));
-        let times: Vec<_> = passed.flat_map(|slice| self.time([&[], baseline], slice, &ALIGNMENTS[..2], 1)).collect();
+        let passed = self.worth_timing(passed.collect());
+        let times: Vec<_> =
+            passed.into_iter().flat_map(|slice| self.time([&[], baseline], slice, &ALIGNMENTS[..2], 1)).collect();
         if !times.is_empty() {
             let speedup = from_slices::speedup(&times);
             let is_surely_too_far = speedup.centre.abs() - speedup.spread > MAX_BASELINE_RATIO.ln();
@@ -127,6 +129,12 @@ impl<'a> SliceBench<'a> {
             Some(outcome.map(|behaviour| (position, behaviour)).map_err(|fault| Failure { position, fault }))
         });
         outcomes.into_iter().flatten().collect()
+    }
+
+    /// Leaves out the slices that stand for no time.
+    pub fn worth_timing(&self, mut passed: Passed) -> Passed {
+        passed.retain(|&position, _| self.run.slices.members[position].share > 0.0);
+        passed
     }
 
     /// Takes this many pairs on one slice, at each of the `offsets`.

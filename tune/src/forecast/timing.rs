@@ -47,6 +47,7 @@ pub fn time(
     passed: Passed,
     wants_more: impl Fn(&[SliceTimes], u32) -> bool,
 ) -> Result<Timed, Failure> {
+    let passed = bench.worth_timing(passed);
     let couples = couples(bench, &passed);
     let mut take = |position, offsets: &[u64], pairs| bench.time(sides, (position, passed[&position]), offsets, pairs);
     let (lower, upper) = ALIGNMENTS.split_at(ALIGNMENTS.len() / 2);

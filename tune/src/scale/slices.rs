@@ -40,7 +40,8 @@ pub fn replay_slices(
 
     let _progress = Progress::start(LOG_NAME, "Replaying the slices");
     let mut parallel = Vec::new();
-    for (position, slice) in run.slices.members.iter().enumerate().filter(|&(position, _)| has_team(position)) {
+    let members = run.slices.members.iter().enumerate();
+    for (position, slice) in members.filter(|&(position, slice)| has_team(position) && slice.share > 0.0) {
         let coverage = 100.0 * slice.share;
         let mut arguments = replay_arguments(question, coverage);
         arguments.push(format!("--invocation={}", Invocation::at(position)));

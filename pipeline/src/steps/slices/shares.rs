@@ -60,8 +60,9 @@ impl StepTimes {
             step.work = self.work(region).unwrap_or(step.work);
         }
         let mut slices = Vec::new();
-        for (region, strata) in self.strata(&plan.steps).into_iter().enumerate() {
+        for (region, mut strata) in self.strata(&plan.steps).into_iter().enumerate() {
             let step = &mut plan.steps[region];
+            strata.extend(self.of_only_thread(region).and_then(|times| step.last_step(times)));
             let (share, share_error) = self.share(region, step.share, busy_part);
             step.share = share;
             for stratum in strata {
@@ -147,8 +148,8 @@ fn target(region: RegionId, stratum: &Stratum) -> Target {
 pub fn handed_to_captured(strata: &[(RegionId, f64)], is_captured: impl Fn(usize) -> bool) -> Vec<f64> {
     let mut handed = vec![0.0; strata.len()];
     for (stratum, &(region, share)) in strata.iter().enumerate() {
-        let can_stand_for_it =
-            |&other: &usize| strata.get(other).is_some_and(|one| one.0 == region) && is_captured(other);
+        let is_alike = |&(its_region, its_share): &(RegionId, f64)| its_region == region && its_share > 0.0;
+        let can_stand_for_it = |&other: &usize| strata.get(other).is_some_and(is_alike) && is_captured(other);
         if let Some(nearest) = [stratum, stratum.saturating_sub(1), stratum + 1].into_iter().find(can_stand_for_it) {
             handed[nearest] += share;
         }
@@ -166,6 +167,7 @@ mod tests {
             [(0, 1.0), (0, 2.0), (0, 4.0), (0, 8.0), (1, 16.0)].map(|(region, share)| (RegionId(region), share));
         assert_eq!(handed_to_captured(&strata, |stratum| [0, 3].contains(&stratum)), [3.0, 0.0, 0.0, 12.0, 0.0]);
         assert_eq!(handed_to_captured(&strata[..3], |stratum| stratum == 0), [3.0, 0.0, 0.0]);
+        assert_eq!(handed_to_captured(&[strata[0], (RegionId(0), 0.0)], |stratum| stratum == 1), [0.0, 0.0]);
     }
 
     #[test]
