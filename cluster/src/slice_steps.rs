@@ -132,6 +132,24 @@ mod tests {
     }
 
     #[test]
+    fn a_step_is_a_small_part_of_a_short_run_too() {
+        let steps = |invocations| {
+            let candidate =
+                Candidate { kind: Kind::Function, outermost_loop: false, usable: true, invocations, does_io: false };
+            let counted =
+                [(RegionId(1), Counted { candidate, is_called: true, in_busiest_thread: invocations })].into();
+            choose(&[Stack { regions: vec![RegionId(1)], share: 1.0 }], &counted, 1e8).len()
+        };
+        assert_eq!([steps(FEW_INVOCATIONS - 1), steps(FEW_INVOCATIONS)], [0, 1]);
+    }
+
+    #[test]
+    fn a_region_needs_half_a_percent_of_the_run_to_give_steps() {
+        let regions = [(1, Kind::Function, true, 100), (2, Kind::Function, true, 100)];
+        assert_eq!(chosen(&regions, &[(&[1], 0.006), (&[2], 0.004)]), [(1, 0.006)]);
+    }
+
+    #[test]
     fn a_loop_with_time_of_its_own_takes_over_the_functions_inside_it() {
         let regions = [(1, Kind::Loop, false, 500), (2, Kind::Function, true, 2000)];
         assert_eq!(chosen(&regions, &[(&[1, 2], 0.5), (&[1], 0.25)]), [(1, 0.75)]);

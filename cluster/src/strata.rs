@@ -214,7 +214,7 @@ mod tests {
     #[test]
     fn a_slice_does_not_stand_for_the_long_steps_that_it_has_missed() {
         let first = &region(1.0, 1000, SLICE_WORK).strata()[0];
-        assert_eq!(first.cycles_like_slice(&with_rare_steps(19 * SLICE_WORK)), (95 * SLICE_WORK) as f64);
+        assert_eq!(first.cycles_like_slice(&with_rare_steps(30 * SLICE_WORK)), (95 * SLICE_WORK) as f64);
         assert_eq!(first.cycles_like_slice(&with_rare_steps(5 * SLICE_WORK)), (120 * SLICE_WORK) as f64);
     }
 
@@ -226,6 +226,15 @@ mod tests {
         assert_eq!(is_heavy, [[false; 5], [true; 5]].concat());
         assert!(strata.iter().all(|one| one.length.own_steps == 1));
         assert_near(strata.iter().map(|one| one.cycles(&times)).sum::<f64>() / total(&times), 1.0);
+    }
+
+    #[test]
+    fn by_length_a_slice_has_its_usual_work_but_at_most_half_of_its_stratum() {
+        let own_steps = |count: usize| {
+            let strata = region(1.0, count as u64, 1).strata_by_length(&vec![Cycles(SLICE_WORK / 32); count]);
+            strata[0].length.own_steps
+        };
+        assert_eq!([own_steps(1000), own_steps(200)], [32, 10]);
     }
 
     #[test]
