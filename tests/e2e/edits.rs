@@ -143,7 +143,7 @@ fn a_wrong_result_is_told_in_the_program_s_words_and_opens_in_gdb() {
         "wrong-result",
         &["[stack]"],
     );
-    let at_the_end = [("model.cpp", "return sum;", "return sum + (step == 9999);")];
+    let at_the_end = [("model.cpp", "return sum;", "return sum + (step == 15999);")];
     assert_fails(&sandbox, &at_the_end, "wrong-result", &["[stack]"]);
     assert_fails(&sandbox, &[("model.cpp", "return sum;", "return *(volatile long *)8;")], "wrong-result", &["0x8"]);
 
@@ -311,7 +311,7 @@ fn openmp_pragmas_are_tried_with_the_team_and_a_race_is_a_wrong_result() {
           total += squares[9];
         }
         int main(void) {
-          for (int time = 0; time < 1500; time++)
+          for (int time = 0; time < 2500; time++)
             step();
           printf("%ld\n", total);
         }

@@ -193,7 +193,7 @@ fn slices_and_invocations_that_overlap_are_captured_in_one_run_though_both_print
         static long only_written;
         static volatile long sum;
         __attribute__((noinline)) void step(void) {
-          for (long i = 0; i < 100000; i++) // REGION inside
+          for (long i = 0; i < 180000; i++) // REGION inside
             only_written = sum = sum / 3 + i;
           write(1, ".", 1);
         }
@@ -201,13 +201,13 @@ fn slices_and_invocations_that_overlap_are_captured_in_one_run_though_both_print
           for (int block = 0; block < 30; block++)
             for (int time = 0; time < 8; time++) { // REGION around
               step();
-              for (long i = 0; i < 10000; i++)
+              for (long i = 0; i < 18000; i++)
                 sum = sum / 5 + i;
             }
         }
     "#;
     let sandbox = Sandbox::with_main(source);
-    let extracted = sandbox.json("cere extract --warmup WORKLOAD --json");
+    let extracted = sandbox.json("cere extract --json");
     assert!(list(&extracted["regions"]).len() > 1, "{extracted:#}");
     list(&extracted["regions"]).iter().for_each(assert_verified);
     assert_eq!(sandbox.builds(), 3);

@@ -16,7 +16,7 @@ int main() {
   model.history.assign(500, +start);
   double energy = 0;
   long counted = 0;
-  for (int step = 0; step < 10000; step++) {
+  for (int step = 0; step < 16000; step++) {
     energy += advance(model);
     counted += count(step);
   }

@@ -11,7 +11,7 @@ enum { N = 50000 };
 static unsigned long data[N], entries;
 
 int main(void) {
-  for (int call = 0; call < 1500; call++) {
+  for (int call = 0; call < 5000; call++) {
 #pragma omp parallel
     {
 #pragma omp atomic
