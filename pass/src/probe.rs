@@ -12,6 +12,7 @@ use crate::saved_ir::{IncompleteTable, SavedIr};
 use crate::sites::Found;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::{ATTACH, DETACH, Switch};
+use cere_dumps_format::region::Kind;
 use cere_llvm::{Builder, Function, Level, Module, Type, Value};
 use std::mem::offset_of;
 
@@ -39,6 +40,7 @@ pub fn add_all(
     fingerprints: &Fingerprints,
     has_codelet: impl Fn(RegionId) -> bool,
 ) -> Probed {
+    let recursive_calls = recursive_calls(bodies);
     // Probes come after all proofs, because a probe lets its arguments escape, and after the IR is saved without them.
     let mut regions = Vec::new();
     for &body in bodies {
@@ -51,10 +53,34 @@ pub fn add_all(
     for (body, thunk, saved) in &regions {
         switches.push(add(*body, *thunk, saved.as_ref().map_or(0, |saved| saved.number_sizes)));
     }
+    for (call, function) in recursive_calls {
+        call.set_callee(function);
+    }
     let thunks = regions.iter().map(|&(_, thunk, _)| thunk).collect();
     let tables = regions.into_iter().filter_map(|(_, thunk, saved)| Some(saved?.embed(thunk))).collect();
     announce(module, &switches, &openmp::runtime_variables(module));
     Probed { thunks, tables }
+}
+
+/// Lists the calls that a function region makes to itself, also from its outlined loops. A probe would only pass those on, and can
+/// take a fifth of a small function's time for that.
+fn recursive_calls(bodies: &[Body]) -> Vec<(Value, Function)> {
+    let host_of = |&function: &Function| {
+        bodies.iter().find(|body| body.function == function && body.kind == Kind::Loop)?;
+        function.value().users().find_map(|call| Some(call.block()?.function()))
+    };
+    let is_function_region = |function: &Function| {
+        bodies.iter().any(|body| body.function == *function && body.kind == Kind::Function)
+            && function.global().has_final_definition()
+    };
+    let mut calls = Vec::new();
+    for body in bodies {
+        let written_in = std::iter::successors(Some(body.function), host_of).last();
+        let Some(function) = written_in.filter(is_function_region) else { continue };
+        let own_calls = body.function.instructions().filter(|call| call.callee() == Some(function));
+        calls.extend(own_calls.map(|call| (call, function)));
+    }
+    calls
 }
 
 /// Puts a probe in the place of `body`, and returns its switch.
