@@ -109,11 +109,11 @@ fn measure_program(subject: &Subject, script: &str) -> Result<Figures> {
         }
         let tried = subject.try_text(&file, &text, "")?;
         eprintln!("{file}:{number}: {}: {}", tried.status, tried.reason.unwrap_or_default());
-        if !tried.unexercised.is_empty() {
-            figures.unexercised += 1;
-            continue;
-        }
         if ["ok", "unchanged"].contains(&tried.status.as_str()) {
+            if !tried.unexercised.is_empty() {
+                figures.unexercised += 1;
+                continue;
+            }
             figures.missed.push(format!("{file}:{number}: {}", line.trim()));
         }
         *figures.statuses.entry(tried.status).or_default() += 1;
