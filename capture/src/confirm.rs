@@ -58,7 +58,7 @@ fn main_heap() -> Option<Span> {
 }
 
 fn first_difference(own: &Fingerprint, capture: &Capture, folder: &Folder, target: usize) -> sys::Result<Option<Addr>> {
-    let Some(page) = own.difference(&capture.snapshot.result) else { return Ok(None) };
+    let Some(&page) = own.differences(&capture.snapshot.result).first() else { return Ok(None) };
     let has_stored_bytes = capture.result.span_count() > 0;
     if has_stored_bytes { first_excess(capture, folder, target) } else { Ok(Some(page.start)) }
 }
@@ -94,7 +94,7 @@ fn first_excess(capture: &Capture, folder: &Folder, target: usize) -> sys::Resul
             ignore_unchanged(&at_entry, &expected, &mut found);
         }
         snapshot.watched.masked.blot(page, &expected, &mut found);
-        if let Some((offset, _)) = tolerance.excesses(&expected, &found, |word| snapshot.holds(word)).next() {
+        if let Some(offset) = tolerance.excesses(&expected, &found, |word| snapshot.holds(word)).next() {
             return Ok(Some(page.start + offset as u64));
         }
     }

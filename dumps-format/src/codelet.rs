@@ -3,15 +3,16 @@
 //! It starts with the loader's executable, so the kernel can run it. Then come the compressed blocks of pages, perhaps
 //! the [extras](crate::extras), the [`Index`], and a trailer that says where the index starts.
 
-use crate::dump::{BlockId, Dump, DumpVersion2, PageRef};
+use crate::contents::Contents;
+use crate::dump::{BlockId, Dump, DumpVersion2};
 use crate::envelope::{Record, decode, write_atomically};
 use crate::error::InFile;
 use crate::replay::{Application, Warmup};
-use crate::source::{MARK, Source, TABLE_HEADER};
-use crate::store::{Store, expand};
+use crate::source::Source;
+use crate::store::Store;
 use crate::trailer::Trailer;
 use crate::{Error, Invocation, Problem};
-use cere_process::{Addr, PAGE, Span};
+use cere_process::{Addr, Span};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -127,13 +128,6 @@ pub struct Codelet {
     bytes: memmap2::Mmap,
 }
 
-/// A page of a dump, and where its bytes are.
-#[derive(Clone, Copy)]
-struct StoredPage {
-    page: Span,
-    source: PageRef,
-}
-
 fn read_index(file: &[u8]) -> Result<Index, Problem> {
     let (before, &trailer) = file.split_last_chunk().ok_or(Problem::Truncated)?;
     let trailer = Trailer::from_bytes(trailer);
@@ -164,78 +158,37 @@ impl Codelet {
         Ok(Self { index, path: path.to_owned(), bytes })
     }
 
+    fn contents<'a>(&'a self, dump: &'a Dump) -> Contents<'a, impl Fn(BlockId) -> Option<&'a [u8]>> {
+        let compressed = |block| {
+            let range = self.index.blocks.get(&block)?;
+            self.bytes.get(range.start as usize..range.end as usize)
+        };
+        Contents { dump, compressed }
+    }
+
     /// Returns the region's IR, and the address of each of its symbols. There is none if the application was built
     /// without. [`crate::source`] describes how the IR is found.
     pub fn source(&self, dump: &Dump) -> Result<Option<(Source, Vec<Addr>)>, Error> {
-        let thunk = dump.snapshot.entry.thunk;
-        let [MARK, distance] = self.read_words(dump, thunk - 16, 2)?[..] else { return Ok(None) };
-        let table = Addr(thunk.0.wrapping_add(distance));
-        let [start, length] = self.read_words(dump, table, TABLE_HEADER)?[..] else { return Ok(None) };
-        let sealed = self.read(dump, Span::at(Addr(start), length))?;
-        let source = Source::unseal(&sealed).in_file(&self.path)?;
-        let addresses = self.read_words(dump, table + 8 * TABLE_HEADER as u64, source.symbols.len())?;
-        if addresses.len() != source.symbols.len() {
-            return Ok(None);
-        }
-        Ok(Some((source, addresses.into_iter().map(Addr).collect())))
-    }
-
-    /// Returns no words unless the dump stores all of them.
-    fn read_words(&self, dump: &Dump, start: Addr, count: usize) -> Result<Vec<u64>, Error> {
-        let bytes = self.read(dump, Span::at(start, 8 * count as u64))?;
-        let (words, _) = bytes.as_chunks();
-        Ok(words.iter().copied().map(u64::from_le_bytes).collect())
+        self.contents(dump).source().in_file(&self.path)
     }
 
     /// Returns no bytes unless the dump stores all of `span`.
     pub fn read(&self, dump: &Dump, span: Span) -> Result<Vec<u8>, Error> {
-        // The pages arrive in the order of their blocks.
-        let mut parts = BTreeMap::new();
-        self.unpack(dump, span, |page, bytes| {
-            let part = page.overlap(span).unwrap_or_default();
-            let offset = (part.start - page.start) as usize;
-            parts.insert(part.start, bytes[offset..][..part.len() as usize].to_vec());
-        })?;
-        let bytes: Vec<_> = parts.into_values().flatten().collect();
-        Ok(if bytes.len() as u64 == span.len() { bytes } else { Vec::new() })
+        self.contents(dump).read(span).in_file(&self.path)
     }
 
     /// Calls `place` with the address and the bytes of each stored page of `dump` that overlaps `wanted`.
     pub fn unpack(&self, dump: &Dump, wanted: Span, place: impl FnMut(Span, &[u8])) -> Result<(), Error> {
-        let all = dump.snapshot.stored_pages().zip(&dump.pages).map(|(page, &source)| StoredPage { page, source });
-        let pages = all.filter(|stored| stored.page.overlap(wanted).is_some()).collect();
-        self.expand_pages(dump, pages, place).in_file(&self.path)
+        self.contents(dump).unpack(wanted, place).in_file(&self.path)
     }
 
     /// Like [`Self::unpack`], for the pages that a team's call left.
     pub fn unpack_result(&self, dump: &Dump, place: impl FnMut(Span, &[u8])) -> Result<(), Error> {
-        let Some(team) = &dump.team else { return Ok(()) };
-        let sources = dump.pages.iter().skip(dump.snapshot.stored_pages().count());
-        let result = team.result.iter().flat_map(Span::pages);
-        let pages = result.zip(sources).map(|(page, &source)| StoredPage { page, source }).collect();
-        self.expand_pages(dump, pages, place).in_file(&self.path)
+        self.contents(dump).unpack_result(place).in_file(&self.path)
     }
 
-    /// Expands each block once, and holds only one in memory at a time.
-    fn expand_pages(
-        &self,
-        dump: &Dump,
-        mut pages: Vec<StoredPage>,
-        mut place: impl FnMut(Span, &[u8]),
-    ) -> Result<(), Problem> {
-        let missing = || Problem::Malformed("a dump refers to a page that is not there".into());
-        pages.sort_by_key(|stored| stored.source.block);
-        let mut expanded = Vec::new();
-        for in_one_block in pages.chunk_by(|one, next| one.source.block == next.source.block) {
-            let block = *dump.blocks.get(in_one_block[0].source.block as usize).ok_or_else(missing)?;
-            let range = self.index.blocks.get(&block).ok_or_else(missing)?;
-            let compressed = self.bytes.get(range.start as usize..range.end as usize).ok_or_else(missing)?;
-            expand(block, compressed, &mut expanded)?;
-            for stored in in_one_block {
-                let bytes = expanded.chunks_exact(PAGE as usize).nth(stored.source.slot.into()).ok_or_else(missing)?;
-                place(stored.page, bytes);
-            }
-        }
-        Ok(())
+    /// Returns the sealed variables of the dump's process, or no bytes if it has none.
+    pub fn sealed_variables(&self, dump: &Dump) -> Result<Vec<u8>, Error> {
+        self.contents(dump).sealed_variables().in_file(&self.path)
     }
 }

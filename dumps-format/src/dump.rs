@@ -13,6 +13,7 @@ use cere_process::exchanges::{self, Exchange};
 use cere_process::fingerprint::{Fingerprint, Watched};
 use cere_process::questions::Answer;
 use cere_process::{Access, Addr, Span, SpanSet, sys};
+use cere_variables::Variable;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -142,6 +143,18 @@ pub struct PageRef {
     pub slot: u16,
 }
 
+/// The program's words for a dump's memory. A replay needs them only to describe a wrong result.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Names {
+    /// These hold the sealed [`ProcessVariables`](crate::variables::ProcessVariables), which a run's dumps share. They are listed in
+    /// [`Dump::blocks`] too.
+    pub blocks: Vec<BlockId>,
+    /// The variables that lie in frames. A slice has a frame for each region that gives steps, and their words are counted in a row.
+    pub parameters: Vec<Variable>,
+    /// Which of those frames the call starts with.
+    pub entry_frame: usize,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Dump {
     /// The snapshot's `result` is what the application's own call left.
@@ -160,6 +173,7 @@ pub struct Dump {
     pub exchanges: Vec<Exchange>,
     /// A dump of one invocation has none.
     pub slice: Option<Slice>,
+    pub names: Names,
 }
 
 impl Dump {
@@ -196,6 +210,7 @@ impl From<DumpVersion2> for Dump {
             environment: None,
             exchanges: Vec::new(),
             slice: None,
+            names: Names::default(),
         }
     }
 }

@@ -6,6 +6,8 @@
 
 #[cfg(feature = "store")]
 pub mod codelet;
+#[cfg(feature = "store")]
+mod contents;
 pub mod dump;
 pub mod envelope;
 mod error;
@@ -25,6 +27,7 @@ pub mod trace;
 #[cfg(feature = "store")]
 mod trailer;
 pub mod unit;
+pub mod variables;
 
 pub use error::{Error, Problem};
 pub use region::RegionId;

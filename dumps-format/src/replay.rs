@@ -57,6 +57,11 @@ impl Warmup {
         Self::Pagetrace,
     ];
 
+    /// Whether the state fills the branch predictor with noise.
+    pub fn scrubs(self) -> bool {
+        matches!(self, Self::Scrubbed | Self::DistantScrubbed)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Workload => "WORKLOAD",
@@ -71,12 +76,6 @@ impl Warmup {
             Self::Pagetrace => "PAGETRACE",
         }
     }
-}
-
-/// Returns how often a call of this length runs untimed first. The core then has learnt a short call as well as it
-/// would in a codelet's own repetitions.
-pub fn rehearsals(cycles: Cycles) -> u64 {
-    if cycles.0 > 10_000_000 { 0 } else { (1_000_000 / cycles.0.max(1)).clamp(1, 8) }
 }
 
 /// A warm-up that the user names. `None` stands for `AUTO`, which is the one that matches the application.

@@ -17,10 +17,6 @@ pub const STEP_PREFIX: &str = "cere.step.";
 /// The loader puts a jump to the new code there.
 pub const ROOM_FOR_JUMP: [u8; 5] = [0x0f, 0x1f, 0x44, 0x00, 0x00];
 
-/// A replay keeps this many words of the arguments of each region's last step. By those it names the memory that only the
-/// application's local variables lead to.
-pub const ARGUMENT_WORDS: usize = 32;
-
 /// A unit's private variables, constants and functions carry this after their names, so that no other unit has the same.
 pub fn unit_suffix(unit: u64) -> String {
     format!(".cere.{unit:016x}")

@@ -6,6 +6,8 @@
 
 use crate::Problem;
 use crate::envelope::{Record, decode};
+use crate::variables::Parameter;
+use cere_process::{Addr, Span};
 use serde::{Deserialize, Serialize};
 
 pub const MARK: u64 = u64::from_le_bytes(*b"CERE-IR1");
@@ -37,6 +39,31 @@ pub struct Source {
     pub symbols: Vec<Symbol>,
     /// A record of version 1 has no fingerprint.
     pub fingerprint: Option<Fingerprint>,
+    /// These are known only of an application that was built with debug information.
+    pub parameters: Vec<Parameter>,
+}
+
+impl Source {
+    /// Finds the source of the region with that `thunk`, and the address of each of its symbols. `read` gives the bytes of a span,
+    /// or none if it lacks some.
+    pub fn find(
+        thunk: Addr,
+        read: impl Fn(Span) -> Result<Vec<u8>, Problem>,
+    ) -> Result<Option<(Self, Vec<Addr>)>, Problem> {
+        let read_words = |start: Addr, count: usize| -> Result<Vec<u64>, Problem> {
+            let bytes = read(Span::at(start, 8 * count as u64))?;
+            Ok(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
+        };
+        let [MARK, distance] = read_words(thunk - 16, 2)?[..] else { return Ok(None) };
+        let table = Addr(thunk.0.wrapping_add(distance));
+        let [start, length] = read_words(table, TABLE_HEADER)?[..] else { return Ok(None) };
+        let source = Self::unseal(&read(Span::at(Addr(start), length))?)?;
+        let addresses = read_words(table + 8 * TABLE_HEADER as u64, source.symbols.len())?;
+        if addresses.len() != source.symbols.len() {
+            return Ok(None);
+        }
+        Ok(Some((source, addresses.into_iter().map(Addr).collect())))
+    }
 }
 
 #[derive(Deserialize)]
@@ -58,7 +85,7 @@ impl Record for Source {
             return Err(Problem::never_released(version));
         }
         let SourceVersion1 { ir, refusal, flags, fuses, symbols } = decode(body)?;
-        Ok(Self { ir, refusal, flags, fuses, symbols, fingerprint: None })
+        Ok(Self { ir, refusal, flags, fuses, symbols, ..Self::default() })
     }
 }
 
@@ -138,7 +165,7 @@ mod tests {
         let flags = vec!["-O2".to_owned()];
         let symbols = vec![Symbol { name: "grid".into(), is_thread_local: true }];
         let sealed = First(vec![1, 2], None, flags.clone(), true, symbols.clone()).seal();
-        let expected = Source { ir: vec![1, 2], refusal: None, flags, fuses: true, symbols, fingerprint: None };
+        let expected = Source { ir: vec![1, 2], flags, fuses: true, symbols, ..Source::default() };
         assert_eq!(Source::unseal(&sealed).unwrap(), expected);
     }
 }

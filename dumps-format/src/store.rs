@@ -1,9 +1,11 @@
 //! Pages on disk. They are stored in compressed blocks, which are named by their content and shared between dumps.
 
-use crate::dump::{BlockId, Capture, Dump, History, Mapping, PageRef, Role};
+use crate::Error;
+use crate::contents::{BLOCK_BYTES, Contents, expand};
+use crate::dump::{BlockId, Capture, Dump, History, Mapping, Names, PageRef, Role};
 use crate::envelope::write_atomically;
 use crate::error::InFile;
-use crate::{Error, Problem};
+use crate::source::Source;
 use cere_process::PAGE;
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -14,8 +16,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 const PAGE_BYTES: usize = PAGE as usize;
-const PAGES_PER_BLOCK: usize = 256;
-const BLOCK_BYTES: usize = PAGES_PER_BLOCK * PAGE_BYTES;
+const PAGES_PER_BLOCK: usize = BLOCK_BYTES / PAGE_BYTES;
 const COMPRESSION_LEVEL: i32 = 1;
 
 /// A folder of blocks.
@@ -34,6 +35,17 @@ impl Store {
         Ok(compressed)
     }
 
+    /// Returns the IR of the dump's region, if the application was built with it.
+    pub fn source(&self, dump: &Dump) -> Result<Option<Source>, Error> {
+        let contents = Contents { dump, compressed: |block| std::fs::read(self.path(block)).ok() };
+        Ok(contents.source().in_file(&self.0)?.map(|(source, _)| source))
+    }
+
+    /// Stores bytes that are no pages, and returns their blocks in order.
+    pub fn put_all(&self, bytes: &[u8]) -> Result<Vec<BlockId>, Error> {
+        bytes.chunks(BLOCK_BYTES).map(|piece| self.put(piece)).collect()
+    }
+
     fn put(&self, bytes: &[u8]) -> Result<BlockId, Error> {
         let block = BlockId::of(bytes);
         // We check the stored block's content, and not only that it exists, so that a new capture mends a damaged
@@ -45,14 +57,6 @@ impl Store {
         }
         Ok(block)
     }
-}
-
-/// Replaces the content of `into` with the block's bytes, and checks them.
-pub(crate) fn expand(block: BlockId, compressed: &[u8], into: &mut Vec<u8>) -> Result<(), Problem> {
-    into.clear();
-    into.reserve(BLOCK_BYTES);
-    let expanded = zstd::bulk::Decompressor::new()?.decompress_to_buffer(compressed, into);
-    if expanded.is_ok() && BlockId::of(into) == block { Ok(()) } else { Err(Problem::Checksum) }
 }
 
 /// Where in the store a page is.
@@ -120,13 +124,16 @@ impl<'a> Packer<'a> {
             locations.extend(self.store_file(result, team.result.bytes())?);
         }
         let (blocks, pages) = refer_to(locations);
-        Ok(Dump { snapshot, history, blocks, pages, team, answers, environment: Some(environment), exchanges, slice })
+        let environment = Some(environment);
+        let names = Names::default();
+        Ok(Dump { snapshot, history, blocks, pages, team, answers, environment, exchanges, slice, names })
     }
 
-    /// Stores `bytes` as the pages of `dump`, images included.
-    pub fn repack(&mut self, dump: Dump, bytes: &[u8]) -> Result<Dump, Error> {
+    /// Stores `bytes` as the pages of `dump`, images included, and stores its variables again.
+    pub fn repack(&mut self, dump: Dump, bytes: &[u8], sealed_variables: &[u8]) -> Result<Dump, Error> {
         let locations = self.store_data(bytes, &self.store.0, bytes.len() as u64)?;
-        let (blocks, pages) = refer_to(locations);
+        let (mut blocks, pages) = refer_to(locations);
+        blocks.extend(self.store.put_all(sealed_variables)?);
         Ok(Dump { blocks, pages, ..dump })
     }
 

@@ -2,6 +2,7 @@
 
 use crate::RegionId;
 use crate::region::Kind;
+use crate::variables::Parameter;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -72,6 +73,7 @@ pub struct StepFacts {
     pub lines: (u32, u32),
     /// What the captured code hands to a step, and then what it takes back.
     pub frame: Vec<FrameField>,
+    pub parameters: Vec<Parameter>,
     /// Whether a replacement has taken the likeliest of several regions for it.
     pub is_guess: bool,
 }
@@ -81,8 +83,6 @@ pub struct FrameField {
     /// This is the same for a value that two versions of the source compute in the same way.
     pub identity: u64,
     pub offset: u64,
-    /// The variable that it is, and whether it is rather that one's address.
-    pub variable: Option<(String, bool)>,
 }
 
 /// A function as the front end made it.

@@ -16,6 +16,7 @@
 
 mod convention;
 mod fingerprint;
+mod frame;
 mod functions;
 mod hybrid;
 mod label;

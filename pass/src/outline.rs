@@ -13,6 +13,8 @@ pub struct Body {
     pub region: RegionId,
     pub kind: Kind,
     pub function: Function,
+    /// The function that has the region in the source.
+    pub written_in: Function,
 }
 
 /// Outlines the regions that have no refusal. A region that LLVM will not move is given one.
@@ -27,7 +29,7 @@ pub fn bodies(planned: &mut [Found]) -> Vec<Body> {
             Kind::OpenMp => found.fork.and_then(Fork::extract),
         };
         match extracted {
-            Some(function) => bodies.push(Body { region: found.id(), kind, function }),
+            Some(function) => bodies.push(Body { region: found.id(), kind, function, written_in: found.function }),
             None => found.site.refusal = Some("LLVM cannot move it into a function".into()),
         }
     }

@@ -6,6 +6,7 @@
 //! takes a pointer to a frame and so has the same signature for every region.
 
 use crate::fingerprint::Fingerprints;
+use crate::frame;
 use crate::openmp::{self, RuntimeVariable};
 use crate::outline::{self, Body};
 use crate::saved_ir::{IncompleteTable, SavedIr};
@@ -13,7 +14,7 @@ use crate::sites::Found;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::{ATTACH, DETACH, Switch};
 use cere_dumps_format::region::Kind;
-use cere_llvm::{Builder, Function, Level, Module, Type, Value};
+use cere_llvm::{Builder, Function, Level, Module, Value};
 use std::mem::offset_of;
 
 const SWITCH_WORDS: usize = size_of::<Switch>() / 8;
@@ -44,8 +45,9 @@ pub fn add_all(
     // Probes come after all proofs, because a probe lets its arguments escape, and after the IR is saved without them.
     let mut regions = Vec::new();
     for &body in bodies {
+        let parameters = frame::parameters(body);
         let thunk = add_thunk(body.function);
-        let save = || SavedIr::of(level, body.function, thunk, fingerprints[&body.region]);
+        let save = || SavedIr::of(level, body.function, thunk, fingerprints[&body.region], parameters);
         regions.push((body, thunk, has_codelet(body.region).then(save)));
     }
 
@@ -65,18 +67,13 @@ pub fn add_all(
 /// Lists the calls that a function region makes to itself, also from its outlined loops. A probe would only pass those on, and can
 /// take a fifth of a small function's time for that.
 fn recursive_calls(bodies: &[Body]) -> Vec<(Value, Function)> {
-    let host_of = |&function: &Function| {
-        bodies.iter().find(|body| body.function == function && body.kind == Kind::Loop)?;
-        function.value().users().find_map(|call| Some(call.block()?.function()))
-    };
     let is_function_region = |function: &Function| {
         bodies.iter().any(|body| body.function == *function && body.kind == Kind::Function)
             && function.global().has_final_definition()
     };
     let mut calls = Vec::new();
-    for body in bodies {
-        let written_in = std::iter::successors(Some(body.function), host_of).last();
-        let Some(function) = written_in.filter(is_function_region) else { continue };
+    for body in bodies.iter().filter(|body| body.kind != Kind::OpenMp && is_function_region(&body.written_in)) {
+        let function = body.written_in;
         let own_calls = body.function.instructions().filter(|call| call.callee() == Some(function));
         calls.extend(own_calls.map(|call| (call, function)));
     }
@@ -95,23 +92,15 @@ fn add(body: Body, thunk: Function, number_sizes: u64) -> Value {
     switch
 }
 
-/// A frame holds a region's arguments, and then its result.
-pub fn frame_fields(body: Function) -> Vec<Type> {
-    body.parameters().into_iter().map(Value::type_of).chain(body.result_type()).collect()
-}
-
 /// Adds a function that calls `body` with the arguments in a frame, and stores the result there.
 pub fn add_thunk(body: Function) -> Function {
-    let module = body.module();
-    let fields = frame_fields(body);
-    let offset = |position| module.field_offset(module.struct_type(&fields), position);
-    add_thunk_with_offsets(body, &Vec::from_iter((0..fields.len()).map(offset)))
+    add_thunk_with_offsets(body, &frame::offsets(body))
 }
 
 /// Does the same for a frame that has its fields at these offsets.
 pub fn add_thunk_with_offsets(body: Function, offsets: &[u64]) -> Function {
     let module = body.module();
-    let fields = frame_fields(body);
+    let fields = frame::fields(body);
     let argument_count = body.parameters().len();
     let thunk = body.add_sibling(module.procedure_type(&[module.pointer_type()]));
 
@@ -136,7 +125,7 @@ fn add_switch(module: Module, region: RegionId, number_sizes: u64) -> Value {
 fn fill_probe(probe: Function, switch: Value, body: Function, thunk: Function) {
     let module = probe.module();
     let arguments = probe.parameters();
-    let frame_type = module.struct_type(&frame_fields(body));
+    let frame_type = module.struct_type(&frame::fields(body));
     let switch_type = module.struct_type(&[module.i64_type(); SWITCH_WORDS]);
     let cell_type = module.struct_type(&[module.i32_type(); 2]);
 

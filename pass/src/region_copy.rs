@@ -122,6 +122,7 @@ impl RegionCopy {
             fuses: self.defined[0].as_function().is_some_and(has_fused_multiply_add),
             symbols: self.outside.iter().map(symbol).collect(),
             fingerprint: None,
+            parameters: Vec::new(),
         }
     }
 }

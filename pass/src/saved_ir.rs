@@ -7,6 +7,7 @@
 use crate::region_copy::{RegionCopy, UNSEEN_NUMBER_SIZES};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::source::{COPY_PREFIX, ENTRY, FIRST_THREAD, Fingerprint, MARK, Source, TABLE_HEADER};
+use cere_dumps_format::variables::Parameter;
 use cere_llvm::{Builder, Function, Global, Level, Module, Value};
 
 const TABLE: &str = "__cere_ir";
@@ -20,11 +21,17 @@ pub struct SavedIr {
 }
 
 impl SavedIr {
-    pub fn of(level: Level, body: Function, thunk: Function, fingerprint: Fingerprint) -> Self {
+    pub fn of(
+        level: Level,
+        body: Function,
+        thunk: Function,
+        fingerprint: Fingerprint,
+        parameters: Vec<Parameter>,
+    ) -> Self {
         let copy = match RegionCopy::of(&[body, thunk]) {
             Ok(copy) => copy,
             Err(reason) => {
-                let source = Source { refusal: Some(reason), ..Source::default() };
+                let source = Source { refusal: Some(reason), parameters, ..Source::default() };
                 return Self { source, outside: Vec::new(), number_sizes: UNSEEN_NUMBER_SIZES };
             }
         };
@@ -40,6 +47,7 @@ impl SavedIr {
         let number_sizes = copy.number_sizes();
         let mut source = copy.source(body.module(), level, COPY_PREFIX, &["cere_region", ENTRY], replace_thread_locals);
         source.fingerprint = Some(fingerprint);
+        source.parameters = parameters;
         Self { source, outside: copy.outside.into_iter().map(Global::name).collect(), number_sizes }
     }
 

@@ -156,9 +156,7 @@ impl SlicedUnit {
         planned.sort_by_key(|found| !is_step(found));
         let (steps, others) = planned.split_at_mut(planned.partition_point(is_step));
         let mut bodies = outline::bodies(steps);
-        let with_frame =
-            |&body: &Body| StepFacts { frame: step_sites::frame_of(body), ..self.steps[&body.region].clone() };
-        let steps = bodies.iter().map(with_frame).collect();
+        let steps = bodies.iter().map(|&body| step_sites::with_frame(&self.steps[&body.region], body)).collect();
         bodies.extend(outline::bodies(others));
         (bodies, steps)
     }

@@ -3,6 +3,7 @@
 //! The code around a step is always the captured one. It packs the step's arguments into a frame, so a replacement must find both
 //! the region that stands where the old one did, and the place in the old frame of each value that this region needs.
 
+use crate::frame;
 use crate::outline::Body;
 use crate::sites::Found;
 use cere_dumps_format::region::{Kind, digest};
@@ -37,6 +38,7 @@ pub fn describe(found: &Found, all: &[Found]) -> StepFacts {
         function_line: found.function.scope().map_or(0, |scope| scope.line()),
         lines: (place.line, found.site.end_line),
         frame: Vec::new(),
+        parameters: Vec::new(),
         is_guess: false,
     }
 }
@@ -98,33 +100,22 @@ fn identity(value: Value, host: Function) -> u64 {
 }
 
 fn frame_of_function(function: Function) -> Vec<FrameField> {
-    frame(function, function, &function.parameters())
+    describe_frame(function, function, &function.parameters())
 }
 
 /// `arguments` are the values of `host` that the parameters of `body` stand for.
-fn frame(body: Function, host: Function, arguments: &[Value]) -> Vec<FrameField> {
-    let module = body.module();
-    let frame_type = module.struct_type(&crate::probe::frame_fields(body));
-    let mut fields: Vec<_> = arguments.iter().map(|&value| (identity(value, host), host.variable_of(value))).collect();
-    fields.extend(body.result_type().map(|result| (digest(result.text().as_bytes()), None)));
-    let field = |(position, (identity, variable))| FrameField {
-        identity,
-        offset: module.field_offset(frame_type, position),
-        variable,
-    };
-    fields.into_iter().enumerate().map(field).collect()
+fn describe_frame(body: Function, host: Function, arguments: &[Value]) -> Vec<FrameField> {
+    let of_arguments = arguments.iter().map(|&value| identity(value, host));
+    let of_result = body.result_type().map(|result| digest(result.text().as_bytes()));
+    let identities = of_arguments.chain(of_result);
+    identities.zip(frame::offsets(body)).map(|(identity, offset)| FrameField { identity, offset }).collect()
 }
 
-/// Describes the frame that a probe would make for `body`. Nothing but its host may call an outlined one yet.
-pub fn frame_of(body: Body) -> Vec<FrameField> {
-    let call = body.function.value().users().find_map(|call| Some((call, call.block()?.function())));
-    match call.filter(|_| body.kind != Kind::Function) {
-        Some((call, host)) => {
-            let arguments: Vec<_> = call.operands().take(body.function.parameters().len()).collect();
-            frame(body.function, host, &arguments)
-        }
-        None => frame_of_function(body.function),
-    }
+/// Completes a step's facts with the frame that a probe would make for `body`.
+pub fn with_frame(step: &StepFacts, body: Body) -> StepFacts {
+    let (host, arguments) = frame::arguments(body);
+    let frame = describe_frame(body.function, host, &arguments);
+    StepFacts { frame, parameters: frame::parameters(body), ..step.clone() }
 }
 
 /// Returns where the captured frame has each of the `needed` fields, unless it lacks one.

@@ -34,6 +34,8 @@
 
 mod arch;
 mod blanking;
+mod chunks;
+mod difference;
 mod libraries;
 mod options;
 mod own_file;

@@ -16,7 +16,7 @@ use cere_dumps_format::dump::{Dump, Entry};
 use cere_dumps_format::replay::Warmup;
 use cere_process::arch::clock;
 use cere_process::{Addr, SpanSet, sys};
-use cere_replay_protocol::{Fault, Timing};
+use cere_replay_protocol::Fault;
 use std::cell::OnceCell;
 use std::time::Duration;
 
@@ -27,6 +27,9 @@ const HANG_FACTOR: f64 = 100.0;
 /// New heaps must stop growing within this many calls. A dynamic schedule may make them grow once or twice after the
 /// first.
 const CALLS_TO_SETTLE: usize = 4;
+/// A short call's time depends on how often the core has seen it, and on how many scrubs have come since. After this long of
+/// untimed calls it no longer does, so a codelet alone takes the time that it took beside the application.
+pub const REHEARSAL: Duration = Duration::from_millis(3);
 
 pub struct Replay {
     pub dump: &'static Dump,
@@ -45,6 +48,8 @@ pub struct Replay {
     near_miss: OnceCell<Fault>,
     /// Whether the pages next to the dump's are in memory yet. See [`Space::add_neighbouring_pages`].
     has_neighbouring_pages: bool,
+    /// This is false after a scrub.
+    is_rehearsed: bool,
     warmer: Warmer,
     cycles_per_second: f64,
 }
@@ -80,6 +85,7 @@ impl Replay {
             is_debugged: false,
             near_miss: OnceCell::new(),
             has_neighbouring_pages: false,
+            is_rehearsed: false,
             warmer,
             cycles_per_second,
         }
@@ -287,31 +293,44 @@ impl Replay {
         }
     }
 
+    /// Makes untimed calls for that long. A call that is longer than [`REHEARSAL`] needs none.
+    pub fn rehearse(&mut self, thunk: Addr, time: Duration) -> Result<()> {
+        let deadline = clock() + self.cycles_in(time);
+        while self.first_call.0 < self.cycles_in(REHEARSAL) && clock() < deadline {
+            self.prepare(Warmup::Workload)?;
+            self.call(thunk)?;
+        }
+        self.is_rehearsed = true;
+        Ok(())
+    }
+
     /// Of a slice, only the steps count that it stands for.
     pub fn timed_call(&mut self, thunk: Addr, warmup: Warmup) -> Result<Cycles> {
+        if !self.is_rehearsed {
+            self.rehearse(thunk, REHEARSAL)?;
+        }
+        self.is_rehearsed = !warmup.scrubs();
         self.prepare(warmup)?;
         let cycles = self.call(thunk)?;
         Ok(self.steps.as_ref().map_or(cycles, Steps::own_time))
     }
 
-    /// Times the application's own code. It returns at least one time, however small the budget is.
-    pub fn time(&mut self, timing: Timing) -> Result<Vec<Cycles>> {
+    /// Times the application's own code once in each of the `states`. It returns at least one time, however small the budget is.
+    pub fn time(&mut self, states: Vec<Warmup>, budget: Option<Duration>) -> Result<Vec<Cycles>> {
         if !self.has_neighbouring_pages {
             self.has_neighbouring_pages = true;
             self.space.add_neighbouring_pages();
         }
-        self.wake(timing.core)?;
         let thunk = self.thunk();
-        let budget = timing.budget.map_or(u64::MAX, |time| self.cycles_in(time));
-        let repetitions = timing.repetitions as usize;
-        for _ in 0..timing.rehearsals {
-            self.reset()?;
-            self.call(thunk)?;
-        }
+        let budget = budget.map_or(u64::MAX, |time| self.cycles_in(time));
+        self.rehearse(thunk, REHEARSAL)?;
         let started = clock();
-        let mut times = Vec::with_capacity(repetitions);
-        while times.is_empty() || (times.len() < repetitions && clock() - started < budget) {
-            times.push(self.timed_call(thunk, timing.warmup)?);
+        let mut times = Vec::with_capacity(states.len());
+        for warmup in states {
+            times.push(self.timed_call(thunk, warmup)?);
+            if clock() - started >= budget {
+                break;
+            }
         }
         Ok(times)
     }

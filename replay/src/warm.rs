@@ -12,7 +12,7 @@ use crate::arch::scrub_predictor;
 use cere_dumps_format::dump::Dump;
 use cere_dumps_format::replay::Warmup;
 use cere_process::arch::{clock, core_cache_bytes, finish_evictions};
-use cere_process::{Addr, ForeignMemory, PAGE, Span, SpanSet, heap, sys};
+use cere_process::{Addr, ForeignMemory, Span, SpanSet, heap, sys};
 
 /// How often small data is pushed out of the core's cache. A Skylake Xeon drops the lines that a core pushes out, and
 /// keeps them in the shared cache only once they have come back twice. Large data is pushed once, since it would take
@@ -41,32 +41,15 @@ impl Warmer {
         match state {
             Warmup::Workload | Warmup::Scrubbed => self.read_pages(),
             Warmup::Distant | Warmup::DistantScrubbed => self.push_to_shared_cache()?,
-            Warmup::HalfDistant => {
-                self.push_to_shared_cache()?;
-                for half in self.alternating_halves() {
-                    self.memory.touch(half);
-                }
-            }
-            Warmup::MostlyDistant => {
-                self.push_to_shared_cache()?;
-                // We read every fourth page whole. The prefetcher would run on past a quarter of each page, and bring
-                // in half as much again.
-                for page in self.pages.iter().flat_map(Span::pages).step_by(4) {
-                    self.memory.touch(page);
-                }
-            }
-            Warmup::HalfEvicted => {
-                self.push_to_shared_cache()?;
-                for half in self.alternating_halves() {
-                    self.memory.evict(half);
-                }
-            }
+            Warmup::HalfDistant => self.push_and_move(2, ForeignMemory::touch)?,
+            Warmup::MostlyDistant => self.push_and_move(4, ForeignMemory::touch)?,
+            Warmup::HalfEvicted => self.push_and_move(2, ForeignMemory::evict)?,
             Warmup::Evicted => self.evict_pages(),
             Warmup::Cold => self.evict_pages_and_code(),
             Warmup::Pagetrace => self.follow_page_trace()?,
         }
         finish_evictions();
-        if let Warmup::Scrubbed | Warmup::DistantScrubbed = state {
+        if state.scrubs() {
             scrub_predictor(clock());
         }
         Ok(())
@@ -93,12 +76,14 @@ impl Warmer {
         Ok(())
     }
 
-    /// Returns the first half of one page and the second half of the next, so that every set of the cache gets as many
-    /// lines.
-    fn alternating_halves(&self) -> impl Iterator<Item = Span> {
-        const HALF: u64 = PAGE / 2;
-        let is_chosen = |half: &Span| (half.start.0 / PAGE + half.start.0 / HALF).is_multiple_of(2);
-        self.pages.iter().flat_map(|span| span.pieces(HALF)).filter(is_chosen)
+    /// Pushes the data to the shared cache, and then moves one page in every `pages` elsewhere. Parts of pages would not do,
+    /// since the prefetcher runs on past their ends.
+    fn push_and_move(&mut self, pages: usize, move_page: fn(ForeignMemory, Span)) -> sys::Result<()> {
+        self.push_to_shared_cache()?;
+        for page in self.pages.iter().flat_map(Span::pages).step_by(pages) {
+            move_page(self.memory, page);
+        }
+        Ok(())
     }
 
     fn evict_pages(&self) {

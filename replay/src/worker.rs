@@ -15,7 +15,7 @@ use cere_dumps_format::dump::Dump;
 use cere_dumps_format::envelope::Record;
 use cere_machine::Stopwatch;
 use cere_process::{heap, sys};
-use cere_replay_protocol::{Fault, Finding, Order, Reply, Request, Threads, Turn};
+use cere_replay_protocol::{Fault, Finding, Order, Reply, Request, Threads, Timing, Turn};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -172,11 +172,14 @@ fn serve_requests(replay: &mut Replay, codelet: &Codelet) -> Result<()> {
     let mut reply = DONE;
     while let Some(request) = exchange(replay, reply) {
         reply = match request {
-            Request::Time(timing) => Reply::Times(replay.time(timing)?),
-            Request::Turn(timing) => {
-                replay.wake(timing.core)?;
+            Request::TimeInEach(states, core) => {
+                replay.wake(core)?;
+                Reply::Times(replay.time(states, None)?)
+            }
+            Request::Turn(Timing { warmup, repetitions, budget }) => {
+                replay.wake(None)?;
                 let before = replay.crowding()?;
-                let times = replay.time(timing)?;
+                let times = replay.time(vec![warmup; repetitions as usize], budget)?;
                 let after = replay.crowding()?;
                 Reply::Turn(Turn { times, crowding: [before, after].concat() })
             }

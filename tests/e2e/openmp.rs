@@ -174,6 +174,22 @@ fn what_cannot_be_replayed_faithfully_gets_a_reason_and_no_time() {
 }
 
 #[test]
+fn a_wrong_result_with_other_threads_is_told_in_the_programs_words() {
+    let sandbox = with_threads("local_heap.c", 1);
+    let region = sandbox.place("local_heap.c", "filling");
+    sandbox.ok(&format!("cere extract && cere export --region {region} -o codelet"));
+    let words = "at `cells[100].weight`: 1.0 in place of 0.5. 29900 values differ, by a relative error of up to 5.0e-1";
+    sandbox.fails(&format!("cere replay --region {region} --threads 2"), 4, &[words]);
+    sandbox.fails("./codelet --threads 2", 4, &[words]);
+    assert_contains(&sandbox.json("cere scale --json --threads 2")["slices"].to_string(), words);
+
+    sandbox.ok("cere export --slices -o slices.codelet");
+    let done = sandbox.run("./slices.codelet --threads 2");
+    assert_contains(&done.stdout, "in place of");
+    assert_lacks(&done.stdout, "cells");
+}
+
+#[test]
 fn a_loop_inside_a_parallel_region_is_counted_on_every_thread() {
     let sandbox = with_threads("inside.c", 2);
     let result = sandbox.json("cere extract --json --warmup WORKLOAD");

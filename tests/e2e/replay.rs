@@ -80,7 +80,7 @@ fn a_replay_that_strays_is_stopped_and_called_wrong() {
         ("file", "system call `creat`"),
         ("socket", "system call `socket`"),
         ("page", "the captured call did not"),
-        ("result", "other bytes"),
+        ("result", "other bytes than the application near `result`. 1 page differs"),
     ];
     let sandboxes = cases.map(|(misdeed, _)| {
         let sandbox = Sandbox::with_program("turns_bad.c", misdeed);

@@ -25,7 +25,8 @@ fn scale_counts_a_result_with_a_few_other_words_as_unverified_and_predicts_nothi
     let region = &result["regions"][0];
     let two_threads = &region["parallel"]["scaling"][1];
     assert_eq!(two_threads["verified"], false, "{region:#}");
-    assert_contains(text(&two_threads["reason"]), "in only 1 of the");
+    assert_contains(text(&two_threads["reason"]), "at `entries`: ");
+    assert_contains(text(&two_threads["reason"]), "1 value differs, in only 1 of the");
     let prediction = &result["predictions"][0];
     assert!(prediction["speedup"].is_f64(), "{prediction:#}");
     assert_near(number(&prediction["unverified"]), replayed_coverage(&result), 0.1);

@@ -34,7 +34,6 @@ mod sizes;
 pub mod slurm;
 pub mod subject;
 mod threads;
-mod variables;
 pub mod weighted;
 pub mod winners;
 

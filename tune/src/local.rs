@@ -122,7 +122,6 @@ impl<'a> Local<'a> {
             baseline: baseline.objects[member.source].clone(),
             tolerance: tolerance.zip(reporting),
             warmup: self.subject.warmup,
-            variables: member.variables.clone(),
         };
         let team = self.subject.threads.map(|threads| Threads { threads, tolerance });
         let explain = |fault: Fault| anyhow!(fault.about(member.invocation));

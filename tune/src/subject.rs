@@ -1,20 +1,15 @@
 //! A codelet, as far as tuning needs to know it.
 
-use crate::variables;
 use anyhow::{Context as _, Result, bail};
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::envelope::Record;
-use cere_dumps_format::extras::Extras;
 use cere_dumps_format::region::digest;
 use cere_dumps_format::replay::{Application, Warmup};
 use cere_dumps_format::source::Source;
 use cere_dumps_format::{Invocation, RegionId};
 use cere_pipeline::Context;
 use cere_pipeline::steps::codelet::{self, Assembled};
-use cere_pipeline::steps::objects;
-use cere_variables::Variables;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// One of the invocations that a codelet replays.
@@ -27,8 +22,6 @@ pub struct Member {
     pub bytes: u64,
     /// The position of its IR in [`Subject::sources`].
     pub source: usize,
-    /// These name the place of a wrong result. They have types only if the application was built with `-g`.
-    pub variables: Variables,
 }
 
 /// A codelet whose region can be compiled again.
@@ -70,7 +63,6 @@ impl Subject {
                 weight: member.weight,
                 bytes: snapshot.saved.bytes() + snapshot.absent.bytes(),
                 source: position,
-                variables: Variables::default(),
             });
         }
         let teams = index.members.iter().filter_map(|member| member.dump.team.as_ref());
@@ -87,24 +79,7 @@ impl Subject {
     }
 
     pub fn open_exported(path: &Path) -> Result<Self> {
-        let subject = Self::open(path)?;
-        let mut subject =
-            subject.with_context(|| format!("{} holds no IR: capture and export it again", path.display()))?;
-        let carried = Extras::of(path)?.objects;
-        subject.add_variables(|_, name| carried.iter().find(|file| file.path == name)?.expanded().ok())?;
-        Ok(subject)
-    }
-
-    /// `read` gives the bytes of the file that an invocation's process knew by that name, if a copy has been kept.
-    fn add_variables(&mut self, read: impl Fn(Invocation, &[u8]) -> Option<Vec<u8>>) -> Result<()> {
-        let codelet = Codelet::open(&self.path)?;
-        let mut known = BTreeMap::<_, Variables>::new();
-        for (member, stored) in self.members.iter_mut().zip(&codelet.index.members) {
-            let objects = stored.dump.snapshot.loaded_files();
-            let of_objects = || variables::of_files(&objects, &[], |name| read(member.invocation, name)).0;
-            member.variables = known.entry(objects.clone()).or_insert_with(of_objects).clone();
-        }
-        Ok(())
+        Self::open(path)?.with_context(|| format!("{} holds no IR: capture and export it again", path.display()))
     }
 
     /// Assembles the codelet of a project's region. Its file lasts for as long as the second value does.
@@ -114,9 +89,7 @@ impl Subject {
         region: RegionId,
     ) -> Result<(Self, Assembled)> {
         let codelet = codelet::codelet_with_ir(context, application, region)?;
-        let mut subject = Self::open(&codelet.path)?.context("its IR is not in its dumps")?;
-        let dump = |invocation| context.store().dump(context.name(region), invocation);
-        subject.add_variables(|invocation, name| std::fs::read(objects::path(&dump(invocation), name)).ok())?;
+        let subject = Self::open(&codelet.path)?.context("its IR is not in its dumps")?;
         Ok((subject, codelet))
     }
 }

@@ -27,9 +27,6 @@ pub trait Builder {
 
     /// The regions that the build in place has outlined.
     fn outlined_regions(&self) -> Result<BTreeSet<RegionId>>;
-
-    /// How long the plain build took.
-    fn build_seconds(&self) -> f64;
 }
 
 /// Runs the build that is in place. `step` is the name under which messages and the run's log appear.

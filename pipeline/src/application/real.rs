@@ -131,10 +131,6 @@ impl Builder for Application {
     fn outlined_regions(&self) -> Result<BTreeSet<RegionId>> {
         Ok(LastBuild::slot(self.context.store()).load()?.map(|build| build.outlined_regions()).unwrap_or_default())
     }
-
-    fn build_seconds(&self) -> f64 {
-        self.survey.build_seconds
-    }
 }
 
 impl Runner for Application {

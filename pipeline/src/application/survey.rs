@@ -20,7 +20,6 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 /// Makefiles and compilers read these without their being written in any command.
 const IMPLICIT_VARIABLES: &str =
@@ -40,21 +39,20 @@ pub struct Survey {
     pub absent: Vec<OsString>,
     /// The source files beside those that were compiled, which a wildcard would take.
     neighbours: BTreeSet<OsString>,
-    pub build_seconds: f64,
     pub catalogue: Catalogue,
     variables: Variables,
     /// The files that the build wrote and left, without symbolic links.
     pub made: BTreeSet<OsString>,
 }
 
-/// Version 1 has the fields up to the catalogue.
+/// Version 1 has the fields up to the catalogue, and before that one the seconds that the build took.
 #[derive(Deserialize)]
-pub struct SurveyVersion1(u64, u64, Stamps, Vec<OsString>, BTreeSet<OsString>, f64, Catalogue);
+pub struct SurveyVersion1(u64, u64, Stamps, Vec<OsString>, BTreeSet<OsString>, #[expect(dead_code)] f64, Catalogue);
 
 impl From<SurveyVersion1> for Survey {
-    fn from(SurveyVersion1(id, key, inputs, absent, neighbours, build_seconds, catalogue): SurveyVersion1) -> Self {
+    fn from(SurveyVersion1(id, key, inputs, absent, neighbours, _, catalogue): SurveyVersion1) -> Self {
         let variables = Variables::default();
-        Self { id, key, inputs, absent, neighbours, build_seconds, catalogue, variables, made: BTreeSet::new() }
+        Self { id, key, inputs, absent, neighbours, catalogue, variables, made: BTreeSet::new() }
     }
 }
 
@@ -78,9 +76,7 @@ pub(crate) fn survey(project: &Project, reuse: Reuse) -> Result<Survey> {
         }
     }
 
-    let started = Instant::now();
     let mut outcome = build_with(project, &BuildPlan::Survey, "Building the plain application", &[])?;
-    let build_seconds = started.elapsed().as_secs_f64();
     outcome.units.retain(|unit| !MARKS_OF_TRIALS.iter().any(|mark| unit.absolute_path.contains(mark)));
     ensure!(
         !outcome.units.is_empty(),
@@ -89,7 +85,7 @@ pub(crate) fn survey(project: &Project, reuse: Reuse) -> Result<Survey> {
         shell::tail(&store.log("build"))
     );
     let products = outcome.products.clone();
-    let survey = Survey::of(project, outcome, build_seconds);
+    let survey = Survey::of(project, outcome);
     Survey::slot(store).save(&survey)?;
     LastBuild::slot(store).save(&LastBuild::finished(survey.id, BuildPlan::Survey, products))?;
     Ok(survey)
@@ -123,7 +119,7 @@ impl Survey {
         store.slot(RecordName::Survey)
     }
 
-    pub(super) fn of(project: &Project, outcome: Outcome, build_seconds: f64) -> Self {
+    pub(super) fn of(project: &Project, outcome: Outcome) -> Self {
         let Outcome { units, inputs, variables, made, .. } = outcome;
         let absent = inputs.iter().filter(|path| !path.exists()).map(OsString::from).collect();
         // A source counts even if the build touches it.
@@ -133,7 +129,7 @@ impl Survey {
         let sites = catalogue.those(|_| true);
         let key = key(project);
         let id = key_of(&[format!("{key} {} {} {sites:?}", inputs.digest(), variables.digest())]);
-        Self { id, key, inputs, absent, neighbours: neighbours(&catalogue), build_seconds, catalogue, variables, made }
+        Self { id, key, inputs, absent, neighbours: neighbours(&catalogue), catalogue, variables, made }
     }
 
     /// Takes from a later build what a survey of version 1 lacks. Returns whether it lacked anything.

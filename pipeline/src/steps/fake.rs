@@ -141,10 +141,6 @@ impl Builder for Fake {
     fn outlined_regions(&self) -> Result<BTreeSet<RegionId>> {
         Ok(self.outlined.clone())
     }
-
-    fn build_seconds(&self) -> f64 {
-        1.0
-    }
 }
 
 impl Runner for Fake {

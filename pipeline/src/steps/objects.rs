@@ -17,7 +17,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// Where the file that the process knew as `name` is kept, for the dump in the file `dump`.
-pub fn path(dump: &Path, name: &[u8]) -> PathBuf {
+pub(super) fn path(dump: &Path, name: &[u8]) -> PathBuf {
     DumpCompanion::object(dump, name)
 }
 

@@ -5,8 +5,8 @@
 //! variants takes an [`Order`] in place of each request. Every message is a framed record on the worker's standard
 //! input or output.
 //!
-//! An exported codelet keeps the loader that it was exported with, so requests and replies only ever gain variants at
-//! the end. Orders always go to the loader of the `cere` that sends them, and may change freely.
+//! Both sides are always of one release, so the messages may change freely: `cere` opens an exported codelet's dumps with its
+//! own loader. Only [`Fault`] is stored, so it gains variants at the end alone.
 #![deny(unsafe_code)]
 
 mod fault;

@@ -6,7 +6,6 @@ use crate::sampling::Sampling;
 use crate::slices::{Check, Comparison, Conditions};
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::{Cycles, record};
-use cere_variables::Variables;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,8 +38,6 @@ pub struct Setup {
     /// The relative error that is allowed, and an object that reports which of its stores are floating-point numbers.
     pub tolerance: Option<(f64, Vec<u8>)>,
     pub warmup: Warmup,
-    /// These name the place of a wrong result.
-    pub variables: Variables,
 }
 
 /// Describes the runtime library that an object with counters expects. The loader stands in for that library, and

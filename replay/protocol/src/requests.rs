@@ -11,7 +11,8 @@ use std::time::Duration;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    Time(Timing),
+    /// Time one call in each of these states. The worker first moves to the core, if one is given.
+    TimeInEach(Vec<Warmup>, Option<u32>),
     /// Check the result of the last call.
     Verify,
     /// From now on, take [`Order`](crate::Order)s.
@@ -32,10 +33,6 @@ record!(Request, b"CEREWREQ", "request");
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Timing {
     pub warmup: Warmup,
-    /// The worker moves to this core first.
-    pub core: Option<u32>,
-    /// The number of untimed calls that come first. They are needed when other code has just had the core.
-    pub rehearsals: u64,
     pub repetitions: u64,
     /// The worker stops repeating after this long.
     pub budget: Option<Duration>,

@@ -3,7 +3,6 @@
 use crate::sampling::Sampling;
 use cere_dumps_format::record;
 use cere_process::{Addr, SpanSet};
-use cere_variables::Variables;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,7 +28,8 @@ pub struct Check {
     pub leniency: Leniency,
     /// These bytes are no part of the result.
     pub ignored: SpanSet,
-    pub variables: Variables,
+    /// Following the program's pointers takes time, so a check that another one will follow does without their names and types.
+    pub needs_names: bool,
     /// Each of these is the position of a unit, the index of one of its sections, and the offset of an instruction there.
     pub watched: Vec<(usize, u32, u32)>,
 }

@@ -5,6 +5,7 @@ use crate::orders::{Finding, Order};
 use crate::requests::{Blanked, Reply, Request, Threads, Timing, Turn};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::envelope::{Record, read_framed, write_framed};
+use cere_dumps_format::replay::Warmup;
 use cere_process::SpanSet;
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
@@ -109,12 +110,12 @@ impl Worker {
         self.process.id()
     }
 
-    /// Returns the time of each repetition.
-    pub fn time(&mut self, timing: Timing) -> Result<Vec<Cycles>, Fault> {
-        self.ask_for_times(&Request::Time(timing))
+    /// Returns the time of one call in each of the `states`.
+    pub fn time_in_each(&mut self, states: &[Warmup], core: Option<u32>) -> Result<Vec<Cycles>, Fault> {
+        self.ask_for_times(&Request::TimeInEach(states.to_vec(), core))
     }
 
-    /// Like [`Self::time`], and also tells how busy the cores were.
+    /// Returns the time of each repetition, and tells how busy the cores were.
     pub fn turn(&mut self, timing: Timing) -> Result<Turn, Fault> {
         match self.ask(&Request::Turn(timing), None)? {
             Reply::Turn(turn) => Ok(turn),

@@ -13,6 +13,7 @@ mod frames;
 pub mod huge_pages;
 pub mod vdso;
 
+use crate::difference::{Judge, Names};
 use crate::own_file;
 use anyhow::{Context, Result, anyhow};
 use backup::{Backup, Extent};
@@ -44,6 +45,7 @@ pub struct Space {
     /// The bytes that a variant may leave otherwise than the application's code.
     pub masked: SpanSet,
     backup: Backup,
+    names: Names,
     has_extra_stack: bool,
     pub vdso: Vec<vdso::Redirection>,
 }
@@ -128,6 +130,7 @@ impl Space {
             overlooked: SpanSet::new(),
             masked: snapshot.watched.masked.clone(),
             backup: Backup::default(),
+            names: Names::default(),
             has_extra_stack: false,
             vdso: Vec::new(),
         };
@@ -142,6 +145,7 @@ impl Space {
         }
         space.backup = Backup::take(memory, space.pages_to_back_up(&stored), &space.runtime);
         space.restore_access(&reserved)?;
+        space.names = Names::of(codelet, dump)?;
         Ok(Some(space))
     }
 
@@ -181,6 +185,11 @@ impl Space {
 
     pub fn snapshot(&self) -> &'static Snapshot {
         self.snapshot
+    }
+
+    /// Returns a judge that allows no difference.
+    pub fn judge(&self) -> Judge<'_> {
+        Judge::exact(self.snapshot, &self.names)
     }
 
     /// Returns the pages that a call can write to at some time.
@@ -292,12 +301,22 @@ impl Space {
         self.check_bridges()?;
         let found = self.snapshot.watched.fingerprint();
         let found = found.map_err(|errno| format!("left memory that cannot be read back: {errno}"))?;
-        match found.difference(&self.snapshot.result) {
-            Some(page) => {
-                Err(format!("left other bytes than the application near {}", self.snapshot.describe(page.start)))
-            }
-            None => Ok(()),
-        }
+        let pages = found.differences(&self.snapshot.result);
+        let written = pages.first().map(|&page| self.written_on(page)).unwrap_or_default();
+        self.judge().describe_pages(&pages, &written).map_or(Ok(()), Err)
+    }
+
+    /// Lists the bytes of the result on a page that are not as they were at entry.
+    fn written_on(&self, page: Span) -> Vec<Addr> {
+        let mut now = [0; PAGE as usize];
+        // A page that the call has left unmapped counts as zeros.
+        let _ = sys::peek(page.start, &mut now);
+        let before = self.at_entry(page);
+        self.masked.blot(page, before, &mut now);
+        (0..now.len())
+            .filter(|&offset| now[offset] != before[offset])
+            .map(|offset| page.start + offset as u64)
+            .collect()
     }
 
     /// Learns which pages the application's code changes, and provides huge pages. Those open more than the dump's

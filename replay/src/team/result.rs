@@ -4,6 +4,7 @@
 //! only once an experiment has shown that it holds floating-point numbers. [`super::numbers`] says why.
 
 use super::numbers::{MODES, Rounded};
+use crate::difference::Word;
 use crate::own_file;
 use crate::space::Space;
 use anyhow::Result;
@@ -13,7 +14,7 @@ use cere_process::arch::Rounding;
 use cere_process::rounding::Tolerance;
 use cere_process::{Addr, Lock, PAGE, Span, SpanSet, sys};
 use cere_replay_protocol::Fault;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 const WORD: usize = 8;
@@ -47,22 +48,10 @@ pub struct Experiment<'a> {
     pub call: CallAgain<'a>,
 }
 
-struct WrongWord {
-    address: Addr,
-    /// This is the relative difference if the word is taken for a double.
-    difference: Option<f64>,
-}
-
-struct NearWord {
-    address: Addr,
-    expected: u64,
-    found: u64,
-}
-
 #[derive(Default)]
 struct Differences {
-    wrong: Vec<WrongWord>,
-    near: Vec<NearWord>,
+    wrong: Vec<Word>,
+    near: Vec<Word>,
 }
 
 fn unreadable(cause: impl Display) -> Fault {
@@ -127,31 +116,20 @@ impl Expected {
     pub fn check(&self, space: &Space, allowance: &Allowance, experiment: &Experiment) -> Result<(), Fault> {
         space.check_bridges().map_err(Fault::Wrong)?;
         let max_wrong = allowance.near_miss_words.min(self.changed_words / CHANGED_WORDS_PER_WRONG_ONE);
-        let Differences { mut wrong, near } = self.differences(space, allowance, max_wrong)?;
+        let Differences { mut wrong, near } = self.differences(space, allowance)?;
         if wrong.len() <= max_wrong {
-            for word in self.without_numbers(allowance.tolerance, near, experiment)? {
-                wrong.push(WrongWord { address: word.address, difference: None });
-            }
+            wrong.extend(self.without_numbers(allowance.tolerance, near, experiment)?);
         }
 
-        let Some(first) = wrong.first() else { return Ok(()) };
-        let mut how = format!("left other bytes than the application at {}", space.snapshot().describe(first.address));
-        if let Some(difference) = first.difference {
-            how += &format!(", a relative difference of {difference:.1e} if that is a double");
-        }
+        let Some(how) = space.judge().describe(&wrong) else { return Ok(()) };
         if wrong.len() > max_wrong {
             return Err(Fault::Wrong(how));
         }
-        Err(Fault::NearMiss(format!(
-            "{how}, in only {} of the {} words that it changes",
-            wrong.len(),
-            self.changed_words
-        )))
+        let Self { changed_words, .. } = self;
+        Err(Fault::NearMiss(format!("{how}, in only {} of the {changed_words} words that it changes", wrong.len())))
     }
 
-    /// Lists the words that differ. It stops at the end of the page on which more than `max_wrong` have been found
-    /// wrong.
-    fn differences(&self, space: &Space, allowance: &Allowance, max_wrong: usize) -> Result<Differences, Fault> {
+    fn differences(&self, space: &Space, allowance: &Allowance) -> Result<Differences, Fault> {
         let snapshot = space.snapshot();
         let mut pages = space.result_pages().map_err(unreadable)?;
         pages.extend(self.pages.keys().map(|&start| Span::at(start, PAGE)));
@@ -168,9 +146,6 @@ impl Expected {
             let beyond_tolerance =
                 allowance.tolerance.excesses(expected, &found, |word| snapshot.holds(word)).collect();
             differences.add_page(page.start, expected, &found, &beyond_tolerance);
-            if differences.wrong.len() > max_wrong {
-                break;
-            }
         }
         Ok(differences)
     }
@@ -179,9 +154,9 @@ impl Expected {
     fn without_numbers(
         &self,
         tolerance: Tolerance,
-        mut near: Vec<NearWord>,
+        mut near: Vec<Word>,
         experiment: &Experiment,
-    ) -> Result<Vec<NearWord>, Fault> {
+    ) -> Result<Vec<Word>, Fault> {
         self.drop_known_numbers(tolerance, &mut near);
         if near.is_empty() {
             return Ok(near);
@@ -198,7 +173,7 @@ impl Expected {
         Ok(near)
     }
 
-    fn drop_known_numbers(&self, tolerance: Tolerance, near: &mut Vec<NearWord>) {
+    fn drop_known_numbers(&self, tolerance: Tolerance, near: &mut Vec<Word>) {
         self.rounded.with(|rounded| {
             near.retain(|word| {
                 !tolerance.differs_in_numbers([word.expected, word.found], rounded.halves(word.address))
@@ -207,7 +182,7 @@ impl Expected {
     }
 
     /// Calls the region under each rounding mode, and notes which words come out differently.
-    fn compare_rounding_modes(&self, experiment: &Experiment, threads: u32, near: &[NearWord]) -> Result<(), Fault> {
+    fn compare_rounding_modes(&self, experiment: &Experiment, threads: u32, near: &[Word]) -> Result<(), Fault> {
         // We look at all pages that the captured call changed, since the next check will find most of its near words
         // there.
         let pages = self.pages.keys().copied().chain(near.iter().map(|word| word.address.page_down()));
@@ -228,21 +203,13 @@ impl Expected {
 }
 
 impl Differences {
-    /// `beyond_tolerance` has the relative difference of each wrong word, by its offset in the page.
-    fn add_page(&mut self, page: Addr, expected: &[u8], found: &[u8], beyond_tolerance: &BTreeMap<usize, Option<f64>>) {
-        for (&offset, &difference) in beyond_tolerance {
-            self.wrong.push(WrongWord { address: page + offset as u64, difference });
-        }
-        let (expected_words, _) = expected.as_chunks::<WORD>();
-        let (found_words, _) = found.as_chunks::<WORD>();
-        for (position, (&expected, &found)) in expected_words.iter().zip(found_words).enumerate() {
-            let offset = WORD * position;
-            if expected != found && !beyond_tolerance.contains_key(&offset) {
-                self.near.push(NearWord {
-                    address: page + offset as u64,
-                    expected: u64::from_ne_bytes(expected),
-                    found: u64::from_ne_bytes(found),
-                });
+    /// `beyond_tolerance` has the offsets of the wrong words.
+    fn add_page(&mut self, page: Addr, expected: &[u8], found: &[u8], beyond_tolerance: &BTreeSet<usize>) {
+        for word in Word::differing(page, expected, found) {
+            if beyond_tolerance.contains(&((word.address - page) as usize)) {
+                self.wrong.push(word);
+            } else {
+                self.near.push(word);
             }
         }
     }

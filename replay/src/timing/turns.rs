@@ -129,7 +129,7 @@ pub fn time(
     while turn < planned_turns || (started.elapsed() < patience && needs_more_turns(&runners)) {
         // Over the planned turns, these add up to exactly `all_repetitions`.
         let repetitions = (all_repetitions + turn % planned_turns) / planned_turns;
-        take_turn(&mut runners, Timing { warmup, core: None, rehearsals: 0, repetitions, budget });
+        take_turn(&mut runners, Timing { warmup, repetitions, budget });
         turn += 1;
     }
 

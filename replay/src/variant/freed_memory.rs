@@ -3,36 +3,11 @@
 //! What freed memory holds is no result, and it differs between variants. An exception, for one, leaves code addresses
 //! there. Our `free` runs on the application's stack and thread-local storage, and must neither wait nor panic.
 
+use crate::chunks::{HAS_OWN_MAPPING, HEADER_BYTES, usable_by};
 use crate::libraries::Libraries;
 use crate::patch::Patch;
 use anyhow::Result;
 use cere_process::{Addr, ForeignMemory, Lock, Span, SpanSet};
-
-// glibc keeps a word before each block. It holds the chunk's size, which includes that word, and three flags.
-const HEADER_BYTES: u64 = 8;
-const FLAGS: u64 = 7;
-const HAS_OWN_MAPPING: u64 = 2;
-
-/// Returns the size of the block that has this word before it. A chunk with a mapping of its own has a second word.
-pub fn usable_by(header: u64) -> u64 {
-    let words = if header & HAS_OWN_MAPPING == 0 { 1 } else { 2 };
-    (header & !FLAGS).saturating_sub(words * HEADER_BYTES)
-}
-
-pub fn usable_bytes(memory: ForeignMemory, block: Addr) -> u64 {
-    usable_by(memory.word(block - HEADER_BYTES))
-}
-
-/// Tells whether glibc could have put `header` before a block at that address.
-pub fn is_header(header: u64, block: Addr) -> bool {
-    const LEAST_CHUNK: u64 = 32;
-    const LARGEST_CHUNK: u64 = 1 << 40;
-    let alignment = if header & HAS_OWN_MAPPING == 0 { 2 * HEADER_BYTES } else { cere_process::PAGE };
-    let chunk = header & !FLAGS;
-    block.0.is_multiple_of(2 * HEADER_BYTES)
-        && chunk.is_multiple_of(alignment)
-        && (LEAST_CHUNK..LARGEST_CHUNK).contains(&chunk)
-}
 
 struct Wiper {
     memory: ForeignMemory,

@@ -12,7 +12,6 @@
 
 mod counters;
 pub mod debugging;
-mod difference;
 mod floats;
 mod freed_memory;
 mod new_heap;
@@ -26,19 +25,18 @@ mod unwinding;
 
 pub use slice::SliceBench;
 
+use crate::difference::Judge;
 use crate::own_file;
-use crate::replay::Replay;
+use crate::replay::{REHEARSAL, Replay};
 use anyhow::{Context, Result, bail};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::codelet::Codelet;
-use cere_dumps_format::replay::{Warmup, rehearsals};
+use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::source::ENTRY;
 use cere_process::arch::clock;
 use cere_process::rounding::Tolerance;
 use cere_process::{Addr, Span};
 use cere_replay_protocol::{CounterRuntime, Fault, Finding, Sampling, Series, Setup};
-use cere_variables::Variables;
-use difference::Judge;
 use floats::Floats;
 use place::Placed;
 use reference::{POISONS, Reference};
@@ -67,7 +65,6 @@ pub struct Bench<'a> {
     /// The relative error that is allowed in the numbers that the region stores.
     tolerance: f64,
     floats: Floats,
-    variables: Variables,
     /// The baseline's object file.
     baseline: Vec<u8>,
     /// The object file of the variant that was verified last.
@@ -77,7 +74,7 @@ pub struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     pub fn new(replay: &'a mut Replay, codelet: &Codelet, setup: Setup) -> Result<Self> {
-        let Setup { baseline, tolerance, warmup, variables } = setup;
+        let Setup { baseline, tolerance, warmup } = setup;
         let dump = replay.dump;
         let memory = replay.space.memory();
         let (source, addresses) = codelet.source(dump).map_err(own_file::unreadable)?.context("this dump has no IR")?;
@@ -99,7 +96,6 @@ impl<'a> Bench<'a> {
             freed_blocks: 0,
             tolerance: 0.0,
             floats: Floats::default(),
-            variables,
             baseline,
             variant: Vec::new(),
             warmup,
@@ -170,13 +166,9 @@ impl<'a> Bench<'a> {
         let mut words = self.reference.differing_words(space)?;
         let possible_padding = reference::take_possible_padding(space, &mut words);
         let judge = Judge {
-            snapshot: space.snapshot(),
-            variables: &self.variables,
-            arguments: &[],
-            new_blocks: None,
-            stored_floats: Some(&self.floats),
+            stored_floats: Some(&|address| self.floats.around(address)),
             tolerance: Tolerance { double: self.tolerance, float: self.tolerance },
-            ignored_names: &[],
+            ..space.judge()
         };
         match judge.describe(&words) {
             Some(_) if freed_blocks != self.freed_blocks => {
@@ -216,11 +208,9 @@ impl<'a> Bench<'a> {
     fn time_series(&mut self, sampling: &Sampling, offset: u64) -> Result<Series> {
         let placed = [self.place(&self.baseline, offset)?, self.place(&self.variant, offset)?];
         let deadline = clock() + self.replay.cycles_in(sampling.time);
-        // The first call of fresh code pays for its page tables, which only a short region notices.
-        for _ in 0..rehearsals(self.replay.first_call) {
-            for object in &placed {
-                self.replay.timed_call(object.entry, self.warmup)?;
-            }
+        // The two go on to rehearse alike in the series itself, so only what fresh code costs must be paid before it.
+        for object in &placed {
+            self.replay.rehearse(object.entry, REHEARSAL / 8)?;
         }
         // The two take turns at going first, and a bit of the clock decides which of them starts.
         let mut first = (clock() >> 10 & 1) as usize;

@@ -6,8 +6,9 @@
 //!
 //! These functions run on the application's stack and thread-local storage, and must not panic.
 
-use super::freed_memory::usable_bytes;
 use super::reference::POISONS;
+use crate::chunks::usable_bytes;
+use crate::difference::Block;
 use crate::libraries::Libraries;
 use crate::parent::end_with;
 use crate::patch::Patch;
@@ -22,12 +23,6 @@ const ALIGNMENT: u64 = 16;
 /// A new block is filled with the first of these, and a freed one with the second. Code that relies on either then goes wrong.
 pub const UNWRITTEN: u8 = POISONS[0];
 const FREED: u8 = 0xdd;
-
-#[derive(Clone, Copy)]
-pub struct Block {
-    pub span: Span,
-    pub is_freed: bool,
-}
 
 /// What one call has allocated and freed.
 #[derive(Default)]

@@ -4,8 +4,9 @@
 //! compared in the same way. A block that no pointer leads to is no part of the result. One side may also go on using a captured
 //! block that the other has freed and replaced.
 
-use super::new_heap::{Block, Blocks, UNWRITTEN};
-use super::reference::{Reference, Word};
+use super::new_heap::{Blocks, UNWRITTEN};
+use super::reference::Reference;
+use crate::difference::{Block, Word};
 use crate::space::Space;
 use cere_process::{Addr, Span, SpanSet};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};

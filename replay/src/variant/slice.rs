@@ -3,11 +3,11 @@
 //! The steps run on a stack of their own here. All that is outside them is the captured code in any case, so the application's
 //! stack can be compared at the slice's end like any other memory, with the results that the program keeps there.
 
-use super::difference::Judge;
 use super::new_heap::{self, Blocks};
 use super::reference::{self, POISONS, Reference};
 use super::units::PlacedUnits;
 use super::{freed_memory, pairing, unwinding};
+use crate::difference::{Judge, Names};
 use crate::libraries::Libraries;
 use crate::replay::Replay;
 use crate::space::EXTRA_STACK;
@@ -172,14 +172,14 @@ impl<'a> SliceBench<'a> {
         }
         let possible_padding = reference::take_possible_padding(space, &mut words);
 
+        let no_names = Names::default();
+        let exact = if check.needs_names { space.judge() } else { Judge::exact(space.snapshot(), &no_names) };
         let judge = Judge {
-            snapshot: space.snapshot(),
-            variables: &check.variables,
-            arguments: &self.arguments,
-            new_blocks: blocks.as_ref(),
-            stored_floats: None,
+            arguments: Some(&self.arguments),
+            new_blocks: &|address| blocks.as_ref()?.around(address),
             tolerance,
             ignored_names: &check.leniency.ignored_names,
+            ..exact
         };
         if let Some(how) = judge.describe(&words) {
             return Ok(Some(Fault::Wrong(how)));

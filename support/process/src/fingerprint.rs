@@ -58,11 +58,16 @@ impl Watched {
 }
 
 impl Fingerprint {
-    /// Returns the first page on which the two differ.
-    pub fn difference(&self, other: &Self) -> Option<Span> {
-        let same = self.0.iter().zip(&other.0).take_while(|(ours, theirs)| ours == theirs).count();
-        let first_unequal = [self.0.get(same), other.0.get(same)];
-        first_unequal.into_iter().flatten().map(|&(address, _)| Span::page_of(address)).min()
+    /// Lists the pages on which the two differ, in order.
+    pub fn differences(&self, other: &Self) -> Vec<Span> {
+        let mut pages = Vec::new();
+        for (one, other) in [(self, other), (other, self)] {
+            let unequal = one.0.iter().filter(|entry| other.0.binary_search(entry).is_err());
+            pages.extend(unequal.map(|&(address, _)| Span::page_of(address)));
+        }
+        pages.sort();
+        pages.dedup();
+        pages
     }
 }
 
@@ -88,10 +93,10 @@ mod tests {
 
         memory.write(old.start + 107, &[1]);
         memory.touch(Span::page_of(new.start));
-        assert_eq!(watched.fingerprint().unwrap().difference(&before), None);
+        assert_eq!(watched.fingerprint().unwrap().differences(&before), []);
         for address in [new.end - 1, old.start + 108] {
             memory.write(address, &[1]);
-            assert_eq!(watched.fingerprint().unwrap().difference(&before), Some(Span::page_of(address)));
+            assert_eq!(watched.fingerprint().unwrap().differences(&before), [Span::page_of(address)]);
         }
         memory.unmap(old).unwrap();
         assert!(watched.fingerprint().is_err());

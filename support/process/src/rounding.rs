@@ -82,23 +82,19 @@ impl Tolerance {
         is_lower_excused && is_upper_excused
     }
 
-    /// Finds the words that differ by more than the tolerance. For each it gives the offset in bytes and, if the word is a
-    /// `double`, the relative difference. `is_mapped` says whether an address is one of the application's.
+    /// Lists the offsets of the words that differ by more than the tolerance. `is_mapped` says whether an address is one of the
+    /// application's.
     pub fn excesses(
         self,
         expected: &[u8],
         found: &[u8],
         is_mapped: impl Fn(Addr) -> bool,
-    ) -> impl Iterator<Item = (usize, Option<f64>)> {
+    ) -> impl Iterator<Item = usize> {
         words(expected).zip(words(found)).enumerate().filter_map(move |(index, (expected, found))| {
-            if expected == found
+            let is_allowed = expected == found
                 || self.allows_as_double(expected, found)
-                || self.allows_as_floats(expected, found, &is_mapped)
-            {
-                return None;
-            }
-            let difference = double_difference(expected, found).filter(|_| self.double > 0.0);
-            Some((index * size_of::<u64>(), difference))
+                || self.allows_as_floats(expected, found, &is_mapped);
+            (!is_allowed).then_some(index * size_of::<u64>())
         })
     }
 

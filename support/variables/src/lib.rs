@@ -1,6 +1,6 @@
 //! Names the bytes of a program's memory in the program's own words, such as `mesh->cells[7].density`.
 //!
-//! [`Variables`] is plain data, which the crate `cere-dwarf` reads from debug information and which can be sent to a replay. There,
+//! [`Variables`] is plain data, which the crate `cere-dwarf` reads from debug information and which a dump holds. In a replay,
 //! a [`Map`] follows the pointers from those variables, and so learns the names and types of the blocks on the heap too.
 #![forbid(unsafe_code)]
 
@@ -61,14 +61,14 @@ pub struct Dimension {
     pub count: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Variable {
     pub name: String,
     pub place: Place,
     pub of: TypeId,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Place {
     Fixed {
         address: u64,

@@ -5,18 +5,10 @@
 //! one thread first, which leaves nothing to chance, and then with its team, which shows a race.
 
 use super::binding::shared_names;
-use super::sliced_run::SlicedRun;
 use super::worker::{SliceWorker, out_of_turn};
 use crate::compile::CompiledUnit;
-use crate::variables;
-use cere_dumps_format::envelope::Record;
-use cere_dumps_format::extras::Carried;
-use cere_dumps_format::slice::ARGUMENT_WORDS;
-use cere_dumps_format::unit::FrameField;
-use cere_pipeline::records::SliceMember;
 use cere_replay_protocol::{Check, Conditions, Fault, Finding, Leniency, Order};
-use cere_variables::{Place, Variable, Variables};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -25,9 +17,6 @@ const STEADY_RUNS: usize = 3;
 
 /// A place in a unit's object: the unit's key, the index of a section, and an offset.
 pub type CodePlace = (u64, u32, u32);
-
-/// The files of a process, each with its first address.
-type Files = Vec<(Vec<u8>, u64)>;
 
 /// What is asked of the units, and what may differ.
 pub struct Verification<'a> {
@@ -40,8 +29,6 @@ pub struct Verification<'a> {
     pub unreached: Mutex<BTreeSet<CodePlace>>,
     /// Whether a slice's threads have given no result to hold the units against.
     has_unchecked_team: AtomicBool,
-    /// Reading the debug information takes time, so it waits until a result differs, and is then shared.
-    variables: Mutex<BTreeMap<Files, Variables>>,
 }
 
 /// What the units have done on a slice that they passed.
@@ -63,7 +50,6 @@ impl<'a> Verification<'a> {
             dropped_variables: Vec::new(),
             unreached: Mutex::default(),
             has_unchecked_team: AtomicBool::new(false),
-            variables: Mutex::default(),
         }
     }
 
@@ -142,7 +128,7 @@ impl<'a> Verification<'a> {
             may_be_missing: self.baseline.iter().flat_map(shared_names).collect(),
             leniency: self.leniency.clone(),
             ignored: self.dropped_variables.iter().filter_map(|(unit, name)| process.variable(*unit, name)).collect(),
-            variables: if needs_names { self.variables_of(slice.run, slice.member()) } else { Variables::default() },
+            needs_names,
             watched: watched.clone(),
         };
         let Finding::Checked { has_entered_units, reached } = slice.order(&Order::Check(check), 2)? else {
@@ -158,30 +144,4 @@ impl<'a> Verification<'a> {
             Conditions::NewHeap | Conditions::NewHeapAndTeam => Behaviour::AllocatesDifferently,
         })
     }
-
-    fn variables_of(&self, run: &SlicedRun, member: &SliceMember) -> Variables {
-        let mut known = self.variables.lock().expect("no check panics");
-        known.entry(member.objects.clone()).or_insert_with(|| read_variables(run, member)).clone()
-    }
-}
-
-/// Returns the variables of a slice's process, and those that the steps are given.
-fn read_variables(run: &SlicedRun, member: &SliceMember) -> Variables {
-    let steps = || run.slices.units.iter().flat_map(|unit| &unit.facts.steps);
-    let functions: Vec<_> = steps().map(|step| step.function.as_str()).collect();
-    let read = |name: &[u8]| Carried::load(&run.files.object(name)).ok()?.expanded().ok();
-    let (mut variables, locals) = variables::of_files(&member.objects, &functions, read);
-
-    for (position, &region) in run.slices.plan.steps.iter().enumerate() {
-        let Some(step) = steps().find(|step| step.region == region) else { continue };
-        let is_kept = |field: &&FrameField| field.offset.is_multiple_of(8) && field.offset < 8 * ARGUMENT_WORDS as u64;
-        for field in step.frame.iter().filter(is_kept) {
-            let Some((name, is_address)) = field.variable.clone() else { continue };
-            let Some(&of) = locals.get(&(step.function.clone(), name.clone())) else { continue };
-            let word = position * ARGUMENT_WORDS + field.offset as usize / 8;
-            let place = if is_address { Place::BehindArgument(word) } else { Place::Argument(word) };
-            variables.all.push(Variable { name, place, of });
-        }
-    }
-    variables
 }

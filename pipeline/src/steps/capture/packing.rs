@@ -1,5 +1,6 @@
 //! Turns what a capturing run has left into dumps in the store.
 
+use super::names::Namer;
 use crate::steps::objects::ObjectKeeper;
 use crate::store::{DumpCompanion, Store, Stored};
 use crate::system::files;
@@ -15,6 +16,7 @@ pub struct DumpWriter<'a> {
     run_folder: &'a Path,
     packer: Packer<'a>,
     objects: ObjectKeeper,
+    pub(in crate::steps) namer: Namer<'a>,
     /// Whether the run had the C library's portable routines.
     pub is_portable: bool,
     /// Whether each dump gets a table of the thread that first touched each page.
@@ -22,9 +24,16 @@ pub struct DumpWriter<'a> {
 }
 
 impl<'a> DumpWriter<'a> {
-    pub fn new(run_folder: &'a Path, blocks: &'a Blocks) -> Self {
-        let objects = ObjectKeeper::default();
-        Self { run_folder, packer: Packer::new(blocks), objects, is_portable: false, has_first_touch: false }
+    /// `functions` has the symbols of those that hold the captured regions.
+    pub fn new(run_folder: &'a Path, blocks: &'a Blocks, functions: Vec<&'a str>) -> Self {
+        Self {
+            run_folder,
+            packer: Packer::new(blocks),
+            objects: ObjectKeeper::default(),
+            namer: Namer::new(blocks, functions),
+            is_portable: false,
+            has_first_touch: false,
+        }
     }
 
     /// Call it before each region's dumps.
@@ -35,13 +44,17 @@ impl<'a> DumpWriter<'a> {
     /// Saves the dump of the plan's `target` at `path`, or says why it has none. Returns `None` if the run did not get to it.
     pub fn write(&mut self, target: usize, path: &Path) -> Result<Option<Result<(), Failure>>> {
         match self.pack(target)? {
-            Some(Ok(dump)) => self.save(&dump, path).map(|()| Some(Ok(()))),
+            Some(Ok(mut dump)) => {
+                self.namer.name_invocation(&mut dump)?;
+                self.save(&dump, path)?;
+                Ok(Some(Ok(())))
+            }
             Some(Err(failure)) => Ok(Some(Err(failure))),
             None => Ok(None),
         }
     }
 
-    /// As [`Self::write`], but the dump itself is returned, and only its pages are stored.
+    /// As [`Self::write`], but the dump itself is returned, without names, and only its pages are stored.
     pub fn pack(&mut self, target: usize) -> Result<Option<Result<Dump, Failure>>> {
         let file = |extension: &str| self.run_folder.join(format!("{target}.{extension}"));
         let failure = match Captured::load(&file("capture")) {

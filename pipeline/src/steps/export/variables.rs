@@ -70,7 +70,8 @@ pub fn leave_out_unread(codelet: &Codelet, original: &Path, copy: &Path) -> Resu
             }
         }
         dump.environment = Some(kept);
-        members.push(Member { dump: packer.repack(dump, &pages.bytes)?, ..member.clone() });
+        let sealed_variables = codelet.sealed_variables(&dump)?;
+        members.push(Member { dump: packer.repack(dump, &pages.bytes, &sealed_variables)?, ..member.clone() });
     }
     let index = &codelet.index;
     codelet::write(copy, payloads::LOADER, &index.region, index.warmup, members, index.application.clone(), &store)?;

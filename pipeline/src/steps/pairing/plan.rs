@@ -9,14 +9,10 @@ use anyhow::Result;
 use cere_cluster::sampling::{self, Priced};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::plan::Sample;
-use cere_dumps_format::replay::rehearsals;
 
-/// The replays are planned to take as long as the run and this many builds. Every cluster gets a pair regardless, so
-/// long invocations overrun that.
-const BUDGET_IN_BUILDS: f64 = 3.0;
-const MIN_BUDGET_SECONDS: f64 = 3.0;
-/// The most that a long build adds to the budget.
-const MAX_EXTRA_SECONDS: f64 = 20.0;
+/// The replays are planned to take this much longer than the run. Every cluster gets a pair regardless, so long
+/// invocations overrun that.
+const EXTRA_SECONDS: f64 = 10.0;
 /// An undecided region may take this many times its planned pairs in one run.
 const SAMPLES_FOR_A_PAIR: usize = 3;
 /// How long the application needs to refill its caches after a pause. An invocation that is longer hardly notices.
@@ -47,24 +43,16 @@ pub struct Plan {
     pub purposes: Vec<Purpose>,
 }
 
-/// The cycles of one replay in one state. Beside the call and its rehearsals, those are for restoring and reading its pages,
-/// scrubbing the branch predictor, and the messages.
+/// The cycles of one replay in one state. Beside the call, those are for restoring and reading its pages, and for its share of
+/// the rehearsals and of scrubbing the branch predictor.
 fn replay_cost(representative: &Representative) -> f64 {
-    let calls = 1.0 + rehearsals(representative.cycles) as f64 / 5.0;
-    calls * representative.cycles.float() + 0.5 * representative.dump_bytes as f64 + 7e5
+    representative.cycles.float() + 0.5 * representative.dump_bytes as f64 + 4e6
 }
 
 impl Plan {
     /// Also decides which warm-up states each region can afford to try.
-    pub fn make(
-        context: &Context,
-        regions: &mut [&mut RegionUnderTest],
-        traces: &Traces,
-        build_seconds: f64,
-    ) -> Result<Self> {
+    pub fn make(context: &Context, regions: &mut [&mut RegionUnderTest], traces: &Traces) -> Result<Self> {
         let states = context.options.warmup.states();
-        let cycles_per_second = *TSC_HZ as f64;
-        let extra_cycles = (BUDGET_IN_BUILDS * build_seconds).min(MAX_EXTRA_SECONDS) * cycles_per_second;
         // Small regions get more than their share, since each needs enough pairs of its own.
         let claim = |trace: &Trace| trace.coverage().sqrt();
         let all_claims: f64 = regions.iter().map(|region| claim(&traces[&region.id])).sum();
@@ -72,7 +60,7 @@ impl Plan {
         let mut plan = Self::default();
         for (position, region) in regions.iter_mut().enumerate() {
             let trace = &traces[&region.id];
-            let whole_budget = (trace.app_cycles.float() + extra_cycles).max(MIN_BUDGET_SECONDS * cycles_per_second);
+            let whole_budget = trace.app_cycles.float() + EXTRA_SECONDS * *TSC_HZ as f64;
             let clusters = trace.clusters.iter().zip(&region.measured.representatives);
             let priced: Vec<_> =
                 clusters.map(|(cluster, member)| Priced { cluster, cost: replay_cost(member) }).collect();
@@ -81,7 +69,6 @@ impl Plan {
             if region.measured.states.is_empty() {
                 region.measured.states = if tries_all { states.to_vec() } else { vec![states[0]] };
             }
-            region.planned_pairs += pairs.iter().sum::<usize>();
             plan.add_region(context, position, region, trace, &pairs)?;
         }
         Ok(plan)

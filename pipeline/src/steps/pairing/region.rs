@@ -4,17 +4,14 @@ use crate::records::{Measured, Representative};
 use crate::steps::codelet::Assembled;
 use cere_cluster::fit::{Fit, error_of_ratio};
 use cere_cluster::pairs::{Pair, estimate};
-use cere_dumps_format::replay::rehearsals;
 use cere_dumps_format::{Cycles, RegionId};
-use cere_replay_protocol::{Fault, Timing, Worker};
+use cere_replay_protocol::{Fault, Worker};
 
 /// A region's codelet, and what has been measured of it. A `member` is a position among its representatives.
 pub struct RegionUnderTest {
     pub id: RegionId,
     codelet: Assembled,
     pub measured: Measured,
-    /// How many pairs the runs so far were to give it.
-    pub(super) planned_pairs: usize,
 }
 
 /// The application's side of one pair.
@@ -27,7 +24,7 @@ pub(super) struct InApplication {
 
 impl RegionUnderTest {
     pub fn new(id: RegionId, codelet: Assembled, representatives: Vec<Representative>) -> Self {
-        Self { id, codelet, measured: Measured::without_pairs(representatives), planned_pairs: 0 }
+        Self { id, codelet, measured: Measured::without_pairs(representatives) }
     }
 
     /// Whether the noise of the pairs so far leaves open that the region matches.
@@ -39,11 +36,8 @@ impl RegionUnderTest {
         Fit { error: error_of_ratio(found.ratio), noise: Some(found.noise), outlining: 0.0 }.is_undecided(max_error)
     }
 
-    /// Whether it has under half of its planned pairs. The application must recover from each pause before the next, so
-    /// a short run has room for only a few.
-    pub(super) fn lacks_pairs(&self) -> bool {
-        let pairs: usize = self.measured.clusters.iter().map(|cluster| cluster.pairs.len()).sum();
-        2 * pairs < self.planned_pairs
+    pub(super) fn pairs(&self) -> usize {
+        self.measured.clusters.iter().map(|cluster| cluster.pairs.len()).sum()
     }
 
     /// Does `action` unless the region has already failed, and notes the fault if it does now.
@@ -72,10 +66,10 @@ impl RegionUnderTest {
     /// Times a representative in each state, and adds the pair. Without a `resident` worker, one is started for this.
     pub(super) fn add_pair(&mut self, member: usize, resident: Option<&mut Worker>, application: InApplication) {
         let replays = self.attempt(member, |region| match resident {
-            Some(worker) => region.time_each_state(member, worker, application.core),
+            Some(worker) => worker.time_in_each(&region.measured.states, application.core),
             None => {
                 let mut worker = Worker::start(&region.codelet.path, member, None)?;
-                let times = region.time_each_state(member, &mut worker, application.core)?;
+                let times = worker.time_in_each(&region.measured.states, application.core)?;
                 worker.finish()?;
                 Ok(times)
             }
@@ -84,16 +78,5 @@ impl RegionUnderTest {
             let pair = Pair { traced: application.traced, application: application.now, replays };
             self.measured.clusters[member].pairs.push(pair);
         }
-    }
-
-    fn time_each_state(&self, member: usize, worker: &mut Worker, core: Option<u32>) -> Result<Vec<Cycles>, Fault> {
-        let mut times = Vec::new();
-        for &warmup in &self.measured.states {
-            let is_first = times.is_empty();
-            let rehearsals = if is_first { rehearsals(self.measured.representatives[member].cycles) } else { 0 };
-            let timing = Timing { warmup, core, rehearsals, repetitions: 1, budget: None };
-            times.push(Cycles::median(&worker.time(timing)?));
-        }
-        Ok(times)
     }
 }

@@ -4,7 +4,7 @@ use super::{shares, symbols};
 use crate::application::BuildAndRun;
 use crate::context::Context;
 use crate::payloads;
-use crate::records::{Profile, SliceMember, SlicePlan, SliceUnits, Slices};
+use crate::records::{PlannedSlice, Profile, SliceMember, SlicePlan, SliceUnits, Slices};
 use crate::steps::capture::{CaptureRun, DumpWriter};
 use crate::steps::objects;
 use crate::store::Origin;
@@ -49,7 +49,7 @@ pub fn capture_and_store(
     let scratch = context.store().scratch()?;
     let blocks = Blocks(scratch.path().into());
     let planned = plan.slices.unwrap_or_default();
-    let dumps = pack(&captured, &blocks, planned.len(), &mut slices.failure)?;
+    let dumps = pack(&captured, &blocks, &planned, &mut slices)?;
     let own_shares: Vec<_> = planned.iter().map(|slice| (slice.target.region, slice.share)).collect();
     let shares = shares::handed_to_captured(&own_shares, |position| dumps.contains_key(&position));
 
@@ -104,14 +104,22 @@ fn save(context: &Context, slices: &Slices) -> Result<()> {
 fn pack(
     captured: &CaptureRun,
     blocks: &Blocks,
-    slices: usize,
-    failure: &mut Option<String>,
+    planned: &[PlannedSlice],
+    slices: &mut Slices,
 ) -> Result<BTreeMap<usize, Dump>> {
-    let mut writer = DumpWriter::new(captured.run.folder.path(), blocks);
+    let Slices { units, plan, failure, .. } = slices;
+    let steps = || units.iter().flat_map(|unit| &unit.facts.steps);
+    let parameters_of = |&region| steps().find(|step| step.region == region).map_or(&[][..], |step| &step.parameters);
+    let frames: Vec<_> = plan.steps.iter().map(parameters_of).collect();
+    let functions = steps().map(|step| step.function.as_str()).collect();
+
+    let mut writer = DumpWriter::new(captured.run.folder.path(), blocks, functions);
     let mut dumps = BTreeMap::new();
-    for position in 0..slices {
+    for (position, slice) in planned.iter().enumerate() {
         let reason = match writer.pack(captured.first_slice + position)? {
-            Some(Ok(dump)) => {
+            Some(Ok(mut dump)) => {
+                let entry_frame = plan.steps.iter().take_while(|&&region| region != slice.target.region).count();
+                writer.namer.name(&mut dump, &frames, entry_frame)?;
                 dumps.insert(position, dump);
                 continue;
             }

@@ -1,7 +1,8 @@
 //! The hook through which a slice's steps go in a replay, and the jumps by which old functions lead to new ones.
 
 use cere_dumps_format::plan::Switch;
-use cere_dumps_format::slice::{ARGUMENT_WORDS, ROOM_FOR_JUMP};
+use cere_dumps_format::slice::ROOM_FOR_JUMP;
+use cere_dumps_format::variables::ARGUMENT_WORDS;
 use cere_process::{Addr, PAGE, clear_registers, read_clock};
 use std::arch::naked_asm;
 use std::mem::offset_of;

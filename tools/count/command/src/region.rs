@@ -136,7 +136,7 @@ fn compile_with_counters(codelet: &WeightedCodelet, options: &Options) -> Result
 
 fn run_member(subject: &Subject, position: usize, object: &[u8]) -> Result<Finding> {
     let mut worker = Worker::start_for_variants(&payloads::loader()?, &subject.path, position, None)?;
-    let setup = Setup { baseline: Vec::new(), tolerance: None, warmup: subject.warmup, variables: Default::default() };
+    let setup = Setup { baseline: Vec::new(), tolerance: None, warmup: subject.warmup };
     worker.order(&Order::Setup(setup), TIME_LIMIT)?;
     Ok(worker.order(&Order::Count { object: object.to_vec(), runtime: counter_runtime() }, TIME_LIMIT)?)
 }
