@@ -3,7 +3,7 @@
 use crate::folder::{Folder, in_turns, slowdown};
 use crate::programs::Program;
 use crate::summary::{self, Results, Score, geometric_mean, least, most};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cere_statistics::median;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,8 @@ struct Figures {
     matched_coverage: f64,
     /// The errors of the selected regions.
     errors: Vec<f64>,
+    /// How far each of their codelets is, when it runs alone, from the time that it took beside the application.
+    errors_alone: Vec<f64>,
     replay_gain: f64,
     /// The time of `extract`, over that of one plain build and run.
     extract: f64,
@@ -39,7 +41,13 @@ struct Region {
     verified: bool,
     error: Option<f64>,
     invivo_cycles: Option<u64>,
+    predicted_cycles: Option<f64>,
     representatives: Vec<Representative>,
+}
+
+#[derive(Deserialize)]
+struct Replayed {
+    predicted_cycles: f64,
 }
 
 #[derive(Deserialize)]
@@ -62,6 +70,8 @@ fn measure_program(program: &Program, root: &Folder, rounds: u32) -> Result<Figu
     folder.configure(build, clean, run)?;
     let extract_seconds = folder.seconds("cere extract --json > extract.json")?;
     let Extraction { matched_coverage, replay_gain, regions } = folder.json("cat extract.json")?;
+    let selected = || regions.iter().filter(|region| region.selected);
+    let errors_alone = selected().map(|region| error_alone(&folder, region)).collect::<Result<_>>()?;
 
     // All three run in the project's folder, so each takes its own turns with the plain program.
     eprintln!("{name}: timing the runs");
@@ -75,13 +85,21 @@ fn measure_program(program: &Program, root: &Folder, rounds: u32) -> Result<Figu
         build_seconds,
         run_seconds,
         matched_coverage,
-        errors: regions.iter().filter(|region| region.selected).filter_map(|region| region.error).collect(),
+        errors: selected().filter_map(|region| region.error).collect(),
+        errors_alone,
         replay_gain: replay_gain.unwrap_or(1.0),
         extract: extract_seconds / (build_seconds + run_seconds),
         idle: slowdown(&idle, 1),
         tracing: slowdown(&tracing, 1),
         capturing: slowdown(&capturing, 1),
     })
+}
+
+/// In percent. The two times are from different moments, so this includes the machine's drift.
+fn error_alone(folder: &Folder, region: &Region) -> Result<f64> {
+    let alone: Replayed = folder.json(&format!("cere replay --json --region {}", region.name))?;
+    let in_pairs = region.predicted_cycles.context("a selected region has no time")?;
+    Ok(100.0 * (alone.predicted_cycles / in_pairs - 1.0).abs())
 }
 
 /// Makes the command that traces again what `extract` has traced.
@@ -106,11 +124,13 @@ fn capture_command(regions: &[Region]) -> String {
 fn scores(all: &[Figures]) -> Vec<Score> {
     let coverages = || all.iter().map(|program| program.matched_coverage);
     let error = median(all.iter().flat_map(|program| program.errors.clone()));
+    let error_alone = median(all.iter().flat_map(|program| program.errors_alone.clone()));
     let mean = |figure: fn(&Figures) -> f64| geometric_mean(all.iter().map(figure));
     vec![
         Score::at_least("Run time in selected regions, mean (%)", coverages().sum::<f64>() / all.len() as f64, 95.0),
         Score::at_least("Run time in selected regions, least (%)", least(coverages()), 85.0),
         Score::at_most("Error of the selected regions, median (%)", error, 2.0),
+        Score::at_most("A codelet alone against its pairs, median (%)", error_alone, 5.0),
         Score::at_least("Replay gain, geometric mean", mean(|program| program.replay_gain), 30.0),
         Score::at_most("Extract over one build and run, worst", most(all.iter().map(|program| program.extract)), 8.0),
         Score::at_most("Idle probes over plain, geometric mean", mean(|program| program.idle), 1.03),
@@ -124,11 +144,13 @@ fn table(all: &[Figures]) -> String {
         let Figures { program, run_seconds, matched_coverage, replay_gain, extract, idle, tracing, capturing, .. } =
             figures;
         let error = median(figures.errors.clone());
+        let alone = median(figures.errors_alone.clone());
         format!(
-            "{program} | {run_seconds:.1} | {matched_coverage:.1} | {error:.1} | {replay_gain:.0} | {extract:.1} | \
-             {idle:.2} | {tracing:.2} | {capturing:.2}"
+            "{program} | {run_seconds:.1} | {matched_coverage:.1} | {error:.1} | {alone:.1} | {replay_gain:.0} | \
+             {extract:.1} | {idle:.2} | {tracing:.2} | {capturing:.2}"
         )
     };
-    let headings = "Program | Run (s) | Covered (%) | Median error (%) | Gain | Extract | Idle | Tracing | Capture";
+    let headings =
+        "Program | Run (s) | Covered (%) | Median error (%) | Alone (%) | Gain | Extract | Idle | Tracing | Capture";
     summary::table(headings, all.iter().map(row))
 }
