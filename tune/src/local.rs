@@ -22,7 +22,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 /// The code is placed this many bytes past the start of a cache line.
-pub const ALIGNMENTS: [u64; 4] = [0, 16, 32, 48];
+const ALIGNMENTS: [u64; 4] = [0, 16, 32, 48];
 const SCREENING_PAIRS: u64 = 2;
 /// These times are for all members together. A region whose least pairs take longer gets just those.
 const SCREENING_TIME: Duration = Duration::from_millis(30);

@@ -1,6 +1,5 @@
 //! What the worker of a slice is given to verify and to time: whole units that have been compiled again.
 
-use crate::sampling::Sampling;
 use cere_dumps_format::record;
 use cere_process::{Addr, SpanSet};
 use serde::{Deserialize, Serialize};
@@ -50,7 +49,10 @@ pub struct Comparison {
     pub variant: Vec<UnitObject>,
     /// Whether the allocator may go other ways than in the application. The worker can verify nothing after that.
     pub allocates_differently: bool,
-    pub sampling: Sampling,
+    /// Each series places the baseline and the variant this far into a page.
+    pub offsets: Vec<[u64; 2]>,
+    /// How many pairs a series has.
+    pub pairs: u64,
 }
 
 /// A unit that has been compiled to replace the captured one.

@@ -192,11 +192,11 @@ impl<'a> SliceBench<'a> {
     }
 
     pub fn compare(&mut self, comparison: &Comparison) -> Result<Finding> {
-        let Comparison { baseline, variant, allocates_differently, sampling } = comparison;
+        let Comparison { baseline, variant, allocates_differently, offsets, pairs } = comparison;
         traps::allow(if *allocates_differently { MemoryCalls::AnyWithNewPages } else { MemoryCalls::AsRecorded });
         let mut all_series = Vec::new();
-        for &offset in &sampling.offsets {
-            let sides = match self.place(baseline, offset).and_then(|one| Ok([one, self.place(variant, offset)?])) {
+        for &[before, after] in offsets {
+            let sides = match self.place(baseline, before).and_then(|one| Ok([one, self.place(variant, after)?])) {
                 Ok(sides) => sides,
                 Err(error) => return Ok(Finding::Unplaceable(format!("{error:#}"))),
             };
@@ -204,7 +204,7 @@ impl<'a> SliceBench<'a> {
             if *allocates_differently && all_series.is_empty() {
                 self.time(&sides, 1, 0)?;
             }
-            all_series.push(self.time(&sides, sampling.least_pairs, all_series.len())?);
+            all_series.push(self.time(&sides, *pairs, all_series.len())?);
         }
         Ok(Finding::Passed(all_series))
     }

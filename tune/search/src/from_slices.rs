@@ -25,7 +25,7 @@ pub struct SliceTimes {
     pub share: f64,
     /// The relative standard error of the share. The slices of one region have it in common.
     pub share_error: f64,
-    /// There is one series for each alignment.
+    /// There is one series for each pairing of the two sides' alignments.
     pub series: Vec<Series>,
 }
 
@@ -98,7 +98,8 @@ fn variance_of_a_series(slice: &SliceTimes) -> f64 {
     }
     // A difference has twice the variance of one pair. A median varies somewhat more than a mean, so this errs low,
     // which leaves more to the alignments and widens the interval.
-    scatter_around(0.0, &differences).powi(2) / 2.0 / slice.series[0].len() as f64
+    let of_one_pair = scatter_around(0.0, &differences).powi(2) / 2.0;
+    slice.series.iter().map(|series| of_one_pair / series.len() as f64).mean()
 }
 
 /// A region's share matters as far as the change does something else to that region than to the whole run, whose time
@@ -173,6 +174,14 @@ mod tests {
         let found = mean_speedup(&[one]);
         assert_near(found.value(), 1.0 / 0.75);
         assert_near(found.spread, half_width(&[Variance { value: of_one_pair / 4.0 / 9.0, freedom: 2 }]));
+    }
+
+    #[test]
+    fn series_of_unlike_lengths_scatter_by_the_mean_of_what_each_does() {
+        let two_pairs = vec![(Cycles(1000), Cycles(400)), (Cycles(1000), Cycles(625))];
+        let with = |first: Series| SliceTimes { series: vec![first, two_pairs.clone()], ..slice(1, 0.5, [0; 2]) };
+        let of_long_ones = variance_of_a_series(&with(two_pairs.clone()));
+        assert_near(variance_of_a_series(&with(two_pairs[..1].to_vec())), 1.5 * of_long_ones);
     }
 
     #[test]

@@ -28,6 +28,7 @@ pub use settings::Settings;
 
 use crate::compile::Compiler;
 use crate::forecast::bench::{Failure, SliceBench, code_of};
+use crate::forecast::placement::Placement;
 use crate::forecast::verification::Verification;
 use crate::forecast::{SlicedRun, timing, why_irreplaceable};
 use anyhow::{Context, Result, bail, ensure};
@@ -152,7 +153,7 @@ impl Trial<'_> {
             Some(percent) => rounds == 0 || gate::wants_more(times, rounds, percent),
             None => rounds == 0 && !prediction::is_clear(times),
         };
-        match timing::time(bench, [before, after], passed, wants_more) {
+        match timing::time(bench, [before, after], passed, Placement::Kept, wants_more) {
             Ok(timed) => prediction::fill_in(bench, &timed, self.functions, self.settings, &mut outcome),
             Err(failure) if failure.fault.is_wrong() => {
                 return self.judge_failure(bench, &positions, &failure, outcome);

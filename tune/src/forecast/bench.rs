@@ -1,22 +1,21 @@
 //! The workers of all slices. They verify side by side, and time one after the other.
 
+use super::placement::{ALIKE, Offsets};
 use super::prediction::SliceSpeedup;
 use super::sliced_run::SlicedRun;
 use super::verification::{Behaviour, Verification};
 use super::worker::{SliceWorker, how, out_of_turn};
 use crate::compile::CompiledUnit;
-use crate::local::ALIGNMENTS;
 use crate::{rounded, side_by_side, usable_cores};
 use anyhow::Result;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::region::digest;
 use cere_dumps_format::{Cycles, RegionId};
-use cere_replay_protocol::{Comparison, Fault, Finding, Order, Sampling, Series};
+use cere_replay_protocol::{Comparison, Fault, Finding, Order, Series};
 use cere_search::from_slices::{self, SliceTimes};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 /// The baseline is the captured source under the captured flags. If its time is surely this far from the captured code's, it has not
 /// taken that code's place properly.
@@ -107,7 +106,7 @@ impl<'a> SliceBench<'a> {
         let passed = outcomes.into_iter().enumerate().filter_map(|(position, outcome)| Some((position, outcome.ok()?)));
         let passed = self.worth_timing(passed.collect());
         let times: Vec<_> =
-            passed.into_iter().flat_map(|slice| self.time([&[], baseline], slice, &ALIGNMENTS[..2], 1)).collect();
+            passed.into_iter().flat_map(|slice| self.time([&[], baseline], slice, &ALIKE[..2], 1)).collect();
         if !times.is_empty() {
             let speedup = from_slices::speedup(&times);
             let is_surely_too_far = speedup.centre.abs() - speedup.spread > MAX_BASELINE_RATIO.ln();
@@ -142,12 +141,12 @@ impl<'a> SliceBench<'a> {
         &mut self,
         sides: [&[CompiledUnit]; 2],
         (position, behaviour): (usize, Behaviour),
-        offsets: &[u64],
+        offsets: &[Offsets],
         pairs: u64,
     ) -> Result<SliceTimes, Failure> {
         let worker = &mut self.workers[position];
-        let sampling = Sampling { offsets: offsets.into(), least_pairs: pairs, time: Duration::ZERO };
-        let series = series_of(worker, sides, behaviour, sampling).map_err(|fault| Failure { position, fault })?;
+        let series =
+            series_of(worker, sides, behaviour, offsets, pairs).map_err(|fault| Failure { position, fault })?;
         let member = worker.member();
         Ok(SliceTimes { region: member.region.0, share: member.share, share_error: member.share_error, series })
     }
@@ -171,15 +170,16 @@ fn series_of(
     worker: &mut SliceWorker,
     sides: [&[CompiledUnit]; 2],
     behaviour: Behaviour,
-    sampling: Sampling,
+    offsets: &[Offsets],
+    pairs: u64,
 ) -> Result<Vec<Series>, Fault> {
     let [baseline, variant] = sides.map(|units| worker.process().bind(units));
     if variant.is_empty() || behaviour == Behaviour::NeverEntered {
-        return Ok(vec![vec![(Cycles(1), Cycles(1)); sampling.least_pairs as usize]; sampling.offsets.len()]);
+        return Ok(vec![vec![(Cycles(1), Cycles(1)); pairs as usize]; offsets.len()]);
     }
     let allocates_differently = behaviour == Behaviour::AllocatesDifferently;
-    let runs = 2 * sampling.least_pairs as u32 * sampling.offsets.len() as u32;
-    let comparison = Comparison { baseline, variant, allocates_differently, sampling };
+    let runs = 2 * pairs as u32 * offsets.len() as u32;
+    let comparison = Comparison { baseline, variant, allocates_differently, offsets: offsets.into(), pairs };
     let answer = worker.order(&Order::Compare(comparison), runs);
     if allocates_differently {
         worker.stop()

@@ -8,6 +8,7 @@
 pub(crate) mod bench;
 pub(crate) mod binding;
 mod coverage;
+pub(crate) mod placement;
 mod prediction;
 mod question;
 mod sliced_run;
@@ -30,6 +31,7 @@ use cere_dumps_format::plan::{Hybrid, Role};
 use cere_pipeline::records::{SliceUnit, Slices};
 use cere_search::from_slices::{self, SliceTimes};
 use coverage::SliceCoverage;
+use placement::Placement;
 use std::collections::BTreeSet;
 use verification::{Behaviour, Verification};
 
@@ -136,7 +138,7 @@ impl<'a> Forecaster<'a> {
         let wants_more = |times: &[SliceTimes], rounds| {
             rounds == 0 || (rounds == 1 && from_slices::speedup(times).spread > GOOD_SPREAD)
         };
-        let timed = match passed.and_then(|passed| timing::time(bench, sides, passed, wants_more)) {
+        let timed = match passed.and_then(|passed| timing::time(bench, sides, passed, Placement::Moved, wants_more)) {
             Ok(timed) => timed,
             // Numbers within a tolerance may rightly lead to other output, which the record cannot follow.
             Err(failure) if is_exact && failure.fault.is_wrong() => {

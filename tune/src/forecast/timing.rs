@@ -5,9 +5,9 @@
 //! looks like an effect of alignment, and widens the interval.
 
 use super::bench::{Failure, Passed, SliceBench};
+use super::placement::{ALIKE, Offsets, Placement};
 use super::verification::Behaviour;
 use crate::compile::CompiledUnit;
-use crate::local::ALIGNMENTS;
 use cere_search::from_slices::SliceTimes;
 use std::collections::BTreeMap;
 
@@ -45,12 +45,15 @@ pub fn time(
     bench: &mut SliceBench,
     sides: [&[CompiledUnit]; 2],
     passed: Passed,
+    placement: Placement,
     wants_more: impl Fn(&[SliceTimes], u32) -> bool,
 ) -> Result<Timed, Failure> {
     let passed = bench.worth_timing(passed);
     let couples = couples(bench, &passed);
-    let mut take = |position, offsets: &[u64], pairs| bench.time(sides, (position, passed[&position]), offsets, pairs);
-    let (lower, upper) = ALIGNMENTS.split_at(ALIGNMENTS.len() / 2);
+    let mut take =
+        |position, offsets: &[Offsets], pairs| bench.time(sides, (position, passed[&position]), offsets, pairs);
+    let all_offsets = placement.first_round();
+    let (lower, upper) = all_offsets.split_at(all_offsets.len() / 2);
 
     let mut times = BTreeMap::new();
     let mut lost = None;
@@ -58,7 +61,7 @@ pub fn time(
         let offsets = match couples.iter().find(|couple| couple.contains(&position)) {
             Some(&[first, _]) if position == first => lower,
             Some(_) => upper,
-            None => &ALIGNMENTS,
+            None => &all_offsets,
         };
         match take(position, offsets, 1) {
             Ok(slice) => drop(times.insert(position, slice)),
@@ -82,8 +85,12 @@ pub fn time(
     let mut rounds = 1;
     while wants_more(&times, rounds) {
         for (slice, &position) in times.iter_mut().zip(&positions) {
-            for (series, more) in slice.series.iter_mut().zip(take(position, &ALIGNMENTS, MORE_PAIRS)?.series) {
-                series.extend(more);
+            let more = take(position, &ALIKE, MORE_PAIRS)?.series;
+            if placement == Placement::Kept {
+                slice.series.iter_mut().zip(more).for_each(|(series, more)| series.extend(more));
+            } else {
+                // These pair the alignments in another way, so they are series of their own.
+                slice.series.extend(more);
             }
         }
         rounds += 1;
