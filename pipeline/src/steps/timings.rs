@@ -45,11 +45,10 @@ impl Timings {
         let mut sums = vec![0; self.regions.len()];
         let mut sharers = vec![1; self.regions.len()];
         for thread in &process.threads {
-            let mut journal = thread.journal()?;
-            journal.retain(|&word| Timing::unpack(word).region < self.regions.len());
+            let journal = thread.journal()?;
             let running_per_mille = 1000 - thread.header(Header::Waiting).min(1000);
             for Timing { region, cycles, .. } in journal.iter().copied().map(Timing::unpack) {
-                let invocations = &mut self.regions[region];
+                let Some(invocations) = self.regions.get_mut(region) else { continue };
                 match invocations.threads.last_mut() {
                     Some((key, count)) if *key == thread.key => *count += 1,
                     _ => invocations.threads.push((thread.key, 1)),
@@ -62,7 +61,7 @@ impl Timings {
                 }
             }
             if !thread.is_worker() {
-                self.tree.add(journal.into_iter().map(Timing::unpack));
+                self.tree.add(journal.into_iter().map(Timing::unpack), self.regions.len());
             }
         }
         for (position, region) in self.regions.iter_mut().enumerate() {
@@ -95,14 +94,18 @@ pub struct CallTree {
 }
 
 impl CallTree {
-    /// A journal lists invocations as they end. Backwards, it has each one before those inside it.
-    fn add(&mut self, journal: impl DoubleEndedIterator<Item = Timing>) {
+    /// A journal lists invocations as they end. Backwards, it has each one before those inside it. Only the first `regions`
+    /// regions get nodes, but the journal must have the others too, since they count in the depths.
+    fn add(&mut self, journal: impl DoubleEndedIterator<Item = Timing>, regions: usize) {
         // These are the depths and the nodes of the invocations around the present one.
         let mut open = Vec::<(usize, usize)>::new();
         // Most invocations are like their neighbour, and then need no search.
         let mut last: Option<usize> = None;
         for Timing { region, depth, cycles } in journal.rev() {
             open.truncate(open.partition_point(|&(outer_depth, _)| outer_depth < depth));
+            if region >= regions {
+                continue;
+            }
             let call = Call { caller: open.last().map(|&(_, node)| node), region };
             let node = last.filter(|&node| self.nodes[node].call == call).unwrap_or_else(|| self.node_of(call));
             self.nodes[node].own_cycles += cycles.0 as i64;
@@ -137,14 +140,25 @@ impl CallTree {
 mod tests {
     use super::*;
 
+    const FIRST: RegionId = RegionId(10);
+    const SECOND: RegionId = RegionId(11);
+
+    /// Each invocation has its region's position, its depth and its cycles.
+    fn nests_of(journal: &[(usize, usize, u64)]) -> Vec<(Vec<RegionId>, u64)> {
+        let mut tree = CallTree::default();
+        tree.add(journal.iter().map(|&(region, depth, cycles)| Timing { region, depth, cycles: Cycles(cycles) }), 2);
+        tree.nests(&[FIRST, SECOND]).into_iter().map(|nest| (nest.regions, nest.cycles.0)).collect()
+    }
+
     #[test]
     fn a_region_is_counted_apart_under_each_caller() {
-        let mut tree = CallTree::default();
-        let journal = [(1, 1, 30), (1, 1, 20), (0, 0, 100), (1, 0, 7)];
-        tree.add(journal.into_iter().map(|(region, depth, cycles)| Timing { region, depth, cycles: Cycles(cycles) }));
-        let outer = RegionId(10);
-        let inner = RegionId(11);
-        let nests: Vec<_> = tree.nests(&[outer, inner]).into_iter().map(|nest| (nest.regions, nest.cycles.0)).collect();
-        assert_eq!(nests, [(vec![inner], 7), (vec![outer], 50), (vec![outer, inner], 50)]);
+        let nests = nests_of(&[(1, 1, 30), (1, 1, 20), (0, 0, 100), (1, 0, 7)]);
+        assert_eq!(nests, [(vec![SECOND], 7), (vec![FIRST], 50), (vec![FIRST, SECOND], 50)]);
+    }
+
+    #[test]
+    fn a_region_inside_a_step_of_the_slices_is_not_inside_the_region_that_follows() {
+        let nests = nests_of(&[(1, 1, 30), (2, 0, 40), (1, 2, 5), (2, 1, 6), (0, 0, 100)]);
+        assert_eq!(nests, [(vec![FIRST], 95), (vec![FIRST, SECOND], 5), (vec![SECOND], 30)]);
     }
 }
