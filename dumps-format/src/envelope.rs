@@ -49,6 +49,13 @@ pub trait Record: Serialize + DeserializeOwned {
         if header.version == Self::VERSION { decode(body) } else { Self::migrate(header.version, body) }
     }
 
+    /// Returns the length of the record that `bytes` start with, if they start with a whole one of this type.
+    fn length_at_start_of(bytes: &[u8]) -> Option<usize> {
+        let (header, rest) = Header::split_off(bytes)?;
+        let body = rest.get(..usize::try_from(header.length).ok()?)?;
+        (header.magic == Self::MAGIC && header.check(body).is_ok()).then_some(HEADER_BYTES + body.len())
+    }
+
     fn load(path: &Path) -> Result<Self, Error> {
         let metadata = path.metadata().in_file(path)?;
         check_size(metadata.len()).in_file(path)?;

@@ -24,7 +24,7 @@ pub enum Warmup {
     Workload,
     /// Other data has pushed the region's out of the core's own caches, into the shared one.
     Distant,
-    /// Half of its lines have left the shared cache too, as when other programs compete for it.
+    /// Half of its pages have left the shared cache too, as when other programs compete for it.
     HalfEvicted,
     /// The data is in no cache.
     Evicted,
@@ -36,9 +36,9 @@ pub enum Warmup {
     Cold,
     /// The caches are made cold, and then the pages that the application used before the invocation are read in order.
     Pagetrace,
-    /// Half of the data's lines have been pushed into the shared cache.
+    /// Half of the data's pages have been pushed into the shared cache.
     HalfDistant,
-    /// Three quarters of the data's lines have been pushed into the shared cache.
+    /// Three quarters of the data's pages have been pushed into the shared cache.
     MostlyDistant,
 }
 

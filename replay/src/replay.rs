@@ -17,7 +17,7 @@ use cere_dumps_format::replay::Warmup;
 use cere_process::arch::clock;
 use cere_process::{Addr, SpanSet, sys};
 use cere_replay_protocol::Fault;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::time::Duration;
 
 /// With another number of threads, a call is taken to hang after this many seconds, plus [`HANG_FACTOR`] times the
@@ -48,6 +48,8 @@ pub struct Replay {
     near_miss: OnceCell<Fault>,
     /// Whether the pages next to the dump's are in memory yet. See [`Space::add_neighbouring_pages`].
     has_neighbouring_pages: bool,
+    /// The fewest cycles that any call has taken. The first one alone may have been disturbed.
+    shortest_call: Cell<u64>,
     /// This is false after a scrub.
     is_rehearsed: bool,
     warmer: Warmer,
@@ -85,6 +87,7 @@ impl Replay {
             is_debugged: false,
             near_miss: OnceCell::new(),
             has_neighbouring_pages: false,
+            shortest_call: Cell::new(u64::MAX),
             is_rehearsed: false,
             warmer,
             cycles_per_second,
@@ -275,6 +278,7 @@ impl Replay {
             counts_waiting.then(|| Usage { preemptions: sys::preemptions(), processor_time: sys::processor_time() });
         // SAFETY: The memory is as it was at entry, and the handlers in `traps` use no thread-local storage.
         let Cycles(cycles) = unsafe { arch::call_region(entry) }.map_err(anyhow::Error::msg)?;
+        self.shortest_call.update(|shortest| shortest.min(cycles));
         let preempted = before.filter(|before| sys::preemptions() > before.preemptions);
         let running = preempted.map_or(cycles, |before| self.cycles_in(sys::processor_time() - before.processor_time));
         let delay = traps::end_call().unwrap_or_else(|fault| end_with(fault));
@@ -296,7 +300,7 @@ impl Replay {
     /// Makes untimed calls for that long. A call that is longer than [`REHEARSAL`] needs none.
     pub fn rehearse(&mut self, thunk: Addr, time: Duration) -> Result<()> {
         let deadline = clock() + self.cycles_in(time);
-        while self.first_call.0 < self.cycles_in(REHEARSAL) && clock() < deadline {
+        while self.shortest_call.get() < self.cycles_in(REHEARSAL) && clock() < deadline {
             self.prepare(Warmup::Workload)?;
             self.call(thunk)?;
         }
@@ -304,7 +308,7 @@ impl Replay {
         Ok(())
     }
 
-    /// Of a slice, only the steps count that it stands for.
+    /// Rehearses first if a scrub has come since the last rehearsal. Of a slice, only the steps count that it stands for.
     pub fn timed_call(&mut self, thunk: Addr, warmup: Warmup) -> Result<Cycles> {
         if !self.is_rehearsed {
             self.rehearse(thunk, REHEARSAL)?;

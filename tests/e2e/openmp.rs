@@ -3,7 +3,11 @@
 
 use crate::checks::{assert_contains, assert_lacks, assert_verified, integer, list, text};
 use crate::sandbox::{Sandbox, region_at};
+use cere_dumps_format::codelet::Codelet;
+use cere_dumps_format::source::ENTRY;
+use cere_process::{Addr, Span};
 use serde_json::Value;
+use std::path::Path;
 
 /// Makes a sandbox that holds a program of `tests/programs/parallel`, and is configured to run it with that many threads.
 pub fn with_threads(name: &str, threads: u32) -> Sandbox {
@@ -187,6 +191,18 @@ fn a_wrong_result_with_other_threads_is_told_in_the_programs_words() {
     let done = sandbox.run("./slices.codelet --threads 2");
     assert_contains(&done.stdout, "in place of");
     assert_lacks(&done.stdout, "cells");
+    sandbox.ok("chmod a+r codelet slices.codelet");
+    assert!(holds_ir(&sandbox.path("codelet")));
+    assert!(!holds_ir(&sandbox.path("slices.codelet")));
+}
+
+/// Searches all memory of a codelet's first dump for the name that every region's IR has.
+fn holds_ir(path: &Path) -> bool {
+    let codelet = Codelet::open(path).unwrap();
+    let mut memory = Vec::new();
+    let everywhere = Span::new(Addr(0), Addr(u64::MAX));
+    codelet.unpack(&codelet.index.members[0].dump, everywhere, |_, bytes| memory.extend_from_slice(bytes)).unwrap();
+    memory.windows(ENTRY.len()).any(|bytes| bytes == ENTRY.as_bytes())
 }
 
 #[test]

@@ -117,7 +117,7 @@ fn disown(store: &Store, name: &str, invocations: &BTreeSet<Invocation>) -> Resu
 
 fn save(store: &Store, name: &str, targets: &[Target], run_folder: &Path) -> Result<()> {
     let blocks = store.blocks();
-    let mut writer = DumpWriter::new(run_folder, &blocks, Vec::new());
+    let mut writer = DumpWriter::new(run_folder, &blocks, Default::default());
     let mut failures = Vec::new();
     for (position, &Target { invocation, .. }) in targets.iter().enumerate() {
         let path = store.dump(name, invocation);

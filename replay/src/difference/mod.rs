@@ -3,12 +3,12 @@
 mod names;
 mod values;
 
-pub use names::{Block, Names};
+pub use names::{Block, NameFinder};
 pub use values::{Byte, Word};
 
 use cere_dumps_format::dump::Snapshot;
 use cere_process::rounding::Tolerance;
-use cere_process::{Addr, Span};
+use cere_process::{Addr, Span, SpanSet};
 use cere_variables::{Map, Number, Part};
 use names::NewBlocks;
 use std::collections::BTreeMap;
@@ -20,7 +20,9 @@ const MOST_NAMES: usize = 4;
 /// All that tells what the differing words are.
 pub struct Judge<'a> {
     pub snapshot: &'a Snapshot,
-    pub names: &'a Names,
+    pub names: &'a NameFinder,
+    /// Pages that must not be read, since that would later look like a stray access of the region's.
+    pub forbidden: &'a SpanSet,
     /// The words of the frames, if those that the call has started with are out of date.
     pub arguments: Option<&'a [u64]>,
     pub new_blocks: NewBlocks<'a>,
@@ -33,10 +35,11 @@ pub struct Judge<'a> {
 
 impl<'a> Judge<'a> {
     /// Returns a judge that allows no difference.
-    pub fn exact(snapshot: &'a Snapshot, names: &'a Names) -> Self {
+    pub fn exact(snapshot: &'a Snapshot, names: &'a NameFinder, forbidden: &'a SpanSet) -> Self {
         Self {
             snapshot,
             names,
+            forbidden,
             arguments: None,
             new_blocks: &|_| None,
             stored_floats: None,
@@ -45,8 +48,9 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn values(&self, word: Word, map: &Map) -> Vec<(Value, Option<Part>)> {
-        let mut values = Vec::<(Value, Option<Part>)>::new();
+    /// Replaces `values` with those that differ in `word`. There may be millions of words, so they share one list.
+    fn read_values(&self, word: Word, map: &Map, values: &mut Vec<(Value, Option<Part>)>) {
+        values.clear();
         for address in word.differing_bytes().map(|byte| byte.address) {
             if values.last().is_some_and(|(value, _)| value.span.contains(address)) {
                 continue;
@@ -62,12 +66,13 @@ impl<'a> Judge<'a> {
             match known.and_then(|(number, span)| Value::of(word, number, span)) {
                 Some(value) => values.push((value, part)),
                 None => {
-                    let guessed = guess(word).into_iter().filter(|value| value.bits[0] != value.bits[1]);
-                    return guessed.map(|value| (value, part.filter(|part| part.is_certain))).collect();
+                    let guessed = guess(word).into_iter().flatten().filter(|value| value.bits[0] != value.bits[1]);
+                    values.clear();
+                    values.extend(guessed.map(|value| (value, part.filter(|part| part.is_certain))));
+                    return;
                 }
             }
         }
-        values
     }
 
     /// Returns `None` if every difference is allowed. The text completes a sentence that starts with "it".
@@ -75,7 +80,7 @@ impl<'a> Judge<'a> {
         if words.is_empty() {
             return None;
         }
-        let map = self.names.map(self.arguments, self.new_blocks);
+        let map = self.names.map(self.arguments, self.new_blocks, self.forbidden);
         let mut ignored_blocks = BTreeMap::new();
         let mut is_ignored = |part: Part| {
             let is_named = || self.ignored_names.contains(&map.name_of_block(part.block));
@@ -85,16 +90,21 @@ impl<'a> Judge<'a> {
         let mut first = None::<(Value, Option<Part>)>;
         let mut count = 0;
         let mut largest_error = None::<f64>;
-        for (value, part) in words.iter().flat_map(|&word| self.values(word, &map)) {
-            let may_be_rounded = self.stored_floats.is_none_or(|around| around(value.span.start) == Some(value.span));
-            if (may_be_rounded && value.is_within(self.tolerance)) || part.is_some_and(&mut is_ignored) {
-                continue;
-            }
-            count += 1;
-            largest_error = largest_error.into_iter().chain(value.relative_error()).reduce(f64::max);
-            // A value with a name tells the user more than an earlier one without.
-            if first.is_none_or(|(_, earlier)| earlier.is_none() && part.is_some()) {
-                first = Some((value, part));
+        let mut values = Vec::new();
+        for &word in words {
+            self.read_values(word, &map, &mut values);
+            for &(value, part) in &values {
+                let may_be_rounded =
+                    self.stored_floats.is_none_or(|around| around(value.span.start) == Some(value.span));
+                if (may_be_rounded && value.is_within(self.tolerance)) || part.is_some_and(&mut is_ignored) {
+                    continue;
+                }
+                count += 1;
+                largest_error = largest_error.into_iter().chain(value.relative_error()).reduce(f64::max);
+                // A value with a name tells the user more than an earlier one without.
+                if first.is_none_or(|(_, earlier)| earlier.is_none() && part.is_some()) {
+                    first = Some((value, part));
+                }
             }
         }
 
@@ -116,7 +126,7 @@ impl<'a> Judge<'a> {
     /// changed on the first of the `pages` that differ.
     pub fn describe_pages(&self, pages: &[Span], written: &[Addr]) -> Option<String> {
         let first = pages.first()?;
-        let map = self.names.map(self.arguments, self.new_blocks);
+        let map = self.names.map(self.arguments, self.new_blocks, self.forbidden);
         let mut names_by_block = BTreeMap::new();
         for address in written {
             if let Some(part) = map.part_at(address.0).filter(|part| part.is_certain) {

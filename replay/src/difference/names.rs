@@ -7,7 +7,7 @@ use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::dump::Dump;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::variables::{ARGUMENT_WORDS, ProcessVariables};
-use cere_process::{Addr, PAGE, Span};
+use cere_process::{Addr, PAGE, Span, SpanSet, sys};
 use cere_variables::{Map, Memory, Variable, Variables};
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -24,7 +24,7 @@ pub type NewBlocks<'a> = &'a dyn Fn(Addr) -> Option<Block>;
 
 /// The default has no name for anything.
 #[derive(Default)]
-pub struct Names {
+pub struct NameFinder {
     sealed_variables: Vec<u8>,
     parameters: &'static [Variable],
     /// The words of the frames as the call starts. All but the first region's are zero.
@@ -33,12 +33,13 @@ pub struct Names {
     variables: OnceLock<Variables>,
 }
 
-impl Names {
+impl NameFinder {
     /// The memory must be as it was at entry. The sandbox must not be up yet, since expanding a block needs the C library.
     pub fn of(codelet: &Codelet, dump: &'static Dump) -> Result<Self> {
         let frame = Span::at(dump.snapshot.entry.arguments, 8 * ARGUMENT_WORDS as u64);
         let mut arguments_at_entry = vec![0; dump.names.entry_frame * ARGUMENT_WORDS];
-        arguments_at_entry.extend(frame.pieces(8).map_while(|word| libraries::word_at(word.start)).map(|word| word.0));
+        let saved_words = frame.pieces(8).take_while(|word| dump.snapshot.saved.contains(word.start));
+        arguments_at_entry.extend(saved_words.map_while(|word| libraries::word_at(word.start)).map(|word| word.0));
         Ok(Self {
             sealed_variables: codelet.sealed_variables(dump).map_err(own_file::unreadable)?,
             parameters: &dump.names.parameters,
@@ -48,7 +49,7 @@ impl Names {
     }
 
     /// Follows the pointers as they are now. Without `arguments`, those count that the call has started with.
-    pub fn map(&self, arguments: Option<&[u64]>, new_blocks: NewBlocks) -> Map<'_> {
+    pub fn map(&self, arguments: Option<&[u64]>, new_blocks: NewBlocks, forbidden: &SpanSet) -> Map<'_> {
         let variables = self.variables.get_or_init(|| {
             let Ok(ProcessVariables(mut variables)) = ProcessVariables::unseal(&self.sealed_variables) else {
                 return Variables::default();
@@ -56,22 +57,34 @@ impl Names {
             variables.all.extend_from_slice(self.parameters);
             variables
         });
-        let mut reader = Reader { pages: BTreeMap::new(), new_blocks };
+        let mut reader = Reader { pages: Vec::new(), positions: BTreeMap::new(), new_blocks, forbidden };
         Map::new(variables, arguments.unwrap_or(&self.arguments_at_entry), &mut reader)
     }
 }
 
 /// Reads this process's memory without a fault, wherever a stale pointer may lead.
 struct Reader<'a> {
-    pages: BTreeMap<Addr, Option<Vec<u64>>>,
+    /// These copies lie in one large block, since the loader never gets a small one back.
+    pages: Vec<[u8; PAGE as usize]>,
+    /// Where in `pages` each page is that has been asked for, unless it cannot be read.
+    positions: BTreeMap<Addr, Option<usize>>,
+    forbidden: &'a SpanSet,
     new_blocks: NewBlocks<'a>,
 }
 
 impl Memory for Reader<'_> {
     fn word(&mut self, address: u64) -> Option<u64> {
         let start = Addr(address).page_down();
-        let page = self.pages.entry(start).or_insert_with(|| libraries::read(start, PAGE as usize / 8)).as_ref()?;
-        address.is_multiple_of(8).then(|| page[(address % PAGE / 8) as usize])
+        let position = *self.positions.entry(start).or_insert_with(|| {
+            let mut page = [0; PAGE as usize];
+            if self.forbidden.contains(start) || sys::peek(start, &mut page).is_err() {
+                return None;
+            }
+            self.pages.push(page);
+            Some(self.pages.len() - 1)
+        });
+        let (words, _) = self.pages[position?].as_chunks();
+        address.is_multiple_of(8).then(|| u64::from_le_bytes(words[(address % PAGE / 8) as usize]))
     }
 
     fn block_bytes(&mut self, address: u64) -> Option<u64> {

@@ -107,22 +107,19 @@ impl Value {
 }
 
 /// Splits a word whose type is not known into the floating-point numbers that it looks like, or leaves it whole.
-pub fn guess(word: Word) -> Vec<Value> {
+pub fn guess(word: Word) -> [Option<Value>; 2] {
     const USUAL: std::ops::Range<f64> = 1e-30..1e30;
     let value = |number, offset, bytes| Value::of(word, number, Span::at(word.address + offset, bytes));
     let is_usual = |float: &f64| *float == 0.0 || USUAL.contains(&float.abs());
     let is_likely = |value: &Value| value.floats().is_some_and(|floats| floats.iter().all(is_usual));
     let double = value(Number::Float, 0, 8).filter(is_likely);
-    let floats: Option<Vec<_>> =
-        [0, 4].into_iter().map(|offset| value(Number::Float, offset, 4).filter(is_likely)).collect();
-    match (double, floats) {
+    let [lower, upper] = [0, 4].map(|offset| value(Number::Float, offset, 4).filter(is_likely));
+    match (double, lower.zip(upper)) {
         // A double that is only rounded differently keeps its upper half.
-        (Some(double), _) if word.expected >> 32 == word.found >> 32 => vec![double],
-        (Some(double), Some(floats)) if floats[0].bits[0] == 0 || floats[0].relative_error() > Some(0.5) => {
-            vec![double]
-        }
-        (_, Some(floats)) => floats,
-        (Some(double), None) => vec![double],
-        (None, None) => value(Number::Address, 0, 8).into_iter().collect(),
+        (Some(_), _) if word.expected >> 32 == word.found >> 32 => [double, None],
+        (Some(_), Some((lower, _))) if lower.bits[0] == 0 || lower.relative_error() > Some(0.5) => [double, None],
+        (_, Some(_)) => [lower, upper],
+        (Some(_), None) => [double, None],
+        (None, None) => [value(Number::Address, 0, 8), None],
     }
 }

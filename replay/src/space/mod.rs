@@ -13,7 +13,7 @@ mod frames;
 pub mod huge_pages;
 pub mod vdso;
 
-use crate::difference::{Judge, Names};
+use crate::difference::{Judge, NameFinder};
 use crate::own_file;
 use anyhow::{Context, Result, anyhow};
 use backup::{Backup, Extent};
@@ -45,7 +45,7 @@ pub struct Space {
     /// The bytes that a variant may leave otherwise than the application's code.
     pub masked: SpanSet,
     backup: Backup,
-    names: Names,
+    names: NameFinder,
     has_extra_stack: bool,
     pub vdso: Vec<vdso::Redirection>,
 }
@@ -130,7 +130,7 @@ impl Space {
             overlooked: SpanSet::new(),
             masked: snapshot.watched.masked.clone(),
             backup: Backup::default(),
-            names: Names::default(),
+            names: NameFinder::default(),
             has_extra_stack: false,
             vdso: Vec::new(),
         };
@@ -145,7 +145,7 @@ impl Space {
         }
         space.backup = Backup::take(memory, space.pages_to_back_up(&stored), &space.runtime);
         space.restore_access(&reserved)?;
-        space.names = Names::of(codelet, dump)?;
+        space.names = NameFinder::of(codelet, dump)?;
         Ok(Some(space))
     }
 
@@ -189,7 +189,7 @@ impl Space {
 
     /// Returns a judge that allows no difference.
     pub fn judge(&self) -> Judge<'_> {
-        Judge::exact(self.snapshot, &self.names)
+        Judge::exact(self.snapshot, &self.names, &self.bridges)
     }
 
     /// Returns the pages that a call can write to at some time.

@@ -14,7 +14,7 @@ use cere_process::arch::Rounding;
 use cere_process::rounding::Tolerance;
 use cere_process::{Addr, Lock, PAGE, Span, SpanSet, sys};
 use cere_replay_protocol::Fault;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 const WORD: usize = 8;
@@ -143,9 +143,8 @@ impl Expected {
             if found == expected {
                 continue;
             }
-            let beyond_tolerance =
-                allowance.tolerance.excesses(expected, &found, |word| snapshot.holds(word)).collect();
-            differences.add_page(page.start, expected, &found, &beyond_tolerance);
+            let beyond_tolerance = allowance.tolerance.excesses(expected, &found, |word| snapshot.holds(word));
+            differences.add_page(page.start, expected, &found, beyond_tolerance);
         }
         Ok(differences)
     }
@@ -203,10 +202,11 @@ impl Expected {
 }
 
 impl Differences {
-    /// `beyond_tolerance` has the offsets of the wrong words.
-    fn add_page(&mut self, page: Addr, expected: &[u8], found: &[u8], beyond_tolerance: &BTreeSet<usize>) {
+    /// `beyond_tolerance` has the offsets of the wrong words, in order.
+    fn add_page(&mut self, page: Addr, expected: &[u8], found: &[u8], beyond_tolerance: impl Iterator<Item = usize>) {
+        let mut wrong_addresses = beyond_tolerance.map(|offset| page + offset as u64).peekable();
         for word in Word::differing(page, expected, found) {
-            if beyond_tolerance.contains(&((word.address - page) as usize)) {
+            if wrong_addresses.next_if_eq(&word.address).is_some() {
                 self.wrong.push(word);
             } else {
                 self.near.push(word);

@@ -7,7 +7,7 @@ use super::new_heap::{self, Blocks};
 use super::reference::{self, POISONS, Reference};
 use super::units::PlacedUnits;
 use super::{freed_memory, pairing, unwinding};
-use crate::difference::{Judge, Names};
+use crate::difference::{Judge, NameFinder};
 use crate::libraries::Libraries;
 use crate::replay::Replay;
 use crate::space::EXTRA_STACK;
@@ -172,8 +172,8 @@ impl<'a> SliceBench<'a> {
         }
         let possible_padding = reference::take_possible_padding(space, &mut words);
 
-        let no_names = Names::default();
-        let exact = if check.needs_names { space.judge() } else { Judge::exact(space.snapshot(), &no_names) };
+        let no_names = NameFinder::default();
+        let exact = if check.needs_names { space.judge() } else { Judge { names: &no_names, ..space.judge() } };
         let judge = Judge {
             arguments: Some(&self.arguments),
             new_blocks: &|address| blocks.as_ref()?.around(address),

@@ -7,7 +7,8 @@
 pub type Offsets = [u64; 2];
 
 pub const ALIKE: [Offsets; 4] = [[0, 0], [16, 16], [32, 32], [48, 48]];
-const REVERSED: [Offsets; 4] = [[0, 48], [16, 32], [32, 16], [48, 0]];
+/// Whichever alignments are the slow ones, one of these pairs a slow one with a fast one.
+const SHIFTED: [Offsets; 4] = [[0, 16], [16, 32], [32, 48], [48, 0]];
 
 /// Where a change leaves the code in the real program.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,11 +20,11 @@ pub enum Placement {
 }
 
 impl Placement {
-    /// Later rounds always take [`ALIKE`].
+    /// Later rounds always take [`ALIKE`]. For moved code, that doubles the sample of the 16 pairings that a link can give.
     pub fn first_round(self) -> [Offsets; 4] {
         match self {
             Self::Kept => ALIKE,
-            Self::Moved => REVERSED,
+            Self::Moved => SHIFTED,
         }
     }
 }

@@ -8,7 +8,7 @@ use cere_dumps_format::store::Store as Blocks;
 use cere_dumps_format::variables::{ARGUMENT_WORDS, Parameter, ProcessVariables};
 use cere_dwarf::{DebugFile, Locals};
 use cere_variables::{Place, Variable, Variables};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -19,8 +19,8 @@ type Files = Vec<(Vec<u8>, u64)>;
 /// Reads the debug information once for each process of a run. The run's build must still be in place.
 pub struct Namer<'a> {
     blocks: &'a Blocks,
-    /// The symbols of the functions whose local variables may be asked for.
-    functions: Vec<&'a str>,
+    /// The symbols of the functions whose local variables are read. Another one makes us read the files again.
+    functions: BTreeSet<String>,
     processes: BTreeMap<Files, Process>,
 }
 
@@ -31,17 +31,23 @@ struct Process {
 }
 
 impl<'a> Namer<'a> {
-    pub fn new(blocks: &'a Blocks, functions: Vec<&'a str>) -> Self {
+    pub fn new(blocks: &'a Blocks, functions: BTreeSet<String>) -> Self {
         Self { blocks, functions, processes: BTreeMap::new() }
     }
 
     pub fn name_invocation(&mut self, dump: &mut Dump) -> Result<(), Error> {
-        let source = self.blocks.source(dump)?.unwrap_or_default();
+        // IR that cannot be read only leaves the local variables without names.
+        let source = self.blocks.source(dump).ok().flatten().unwrap_or_default();
         self.name(dump, &[&source.parameters], 0)
     }
 
     /// `frames` has the parameters of each region that the dump's call may enter, and `entry_frame` says which it starts with.
     pub fn name(&mut self, dump: &mut Dump, frames: &[&[Parameter]], entry_frame: usize) -> Result<(), Error> {
+        for parameter in frames.iter().copied().flatten() {
+            if self.functions.insert(parameter.function.clone()) {
+                self.processes.clear();
+            }
+        }
         let files = dump.snapshot.loaded_files();
         if !self.processes.contains_key(&files) {
             let process = self.read(&files)?;
@@ -59,13 +65,14 @@ impl<'a> Namer<'a> {
 
     /// A file that cannot be read only leaves its variables without names.
     fn read(&self, files: &Files) -> Result<Process, Error> {
+        let functions: Vec<_> = self.functions.iter().map(String::as_str).collect();
         let mut variables = Variables::default();
         let mut locals = Locals::new();
         for (name, start) in files {
             let path = Path::new(OsStr::from_bytes(name));
             if was_compiled_by_us(path) {
                 let bytes = std::fs::read(path).unwrap_or_default();
-                let add = |file: DebugFile| file.add_variables(*start, &self.functions, &mut variables);
+                let add = |file: DebugFile| file.add_variables(*start, &functions, &mut variables);
                 locals.extend(DebugFile::parse(&bytes).and_then(add).unwrap_or_default());
             }
         }

@@ -24,8 +24,8 @@ pub struct DumpWriter<'a> {
 }
 
 impl<'a> DumpWriter<'a> {
-    /// `functions` has the symbols of those that hold the captured regions.
-    pub fn new(run_folder: &'a Path, blocks: &'a Blocks, functions: Vec<&'a str>) -> Self {
+    /// `functions` has the symbols of those that hold the captured regions, as far as they are known.
+    pub fn new(run_folder: &'a Path, blocks: &'a Blocks, functions: BTreeSet<String>) -> Self {
         Self {
             run_folder,
             packer: Packer::new(blocks),

@@ -63,8 +63,8 @@ impl CaptureRun {
         Ok(Self { run, regions, first_slice: invocations.len() })
     }
 
-    pub(super) fn writer<'a>(&'a self, context: &'a Context, blocks: &'a Blocks) -> DumpWriter<'a> {
-        let functions = self.regions.iter().map(|&(_, region)| context.catalogue[region].site.place.function.as_str());
+    pub(super) fn writer<'a>(&'a self, context: &Context, blocks: &'a Blocks) -> DumpWriter<'a> {
+        let functions = self.regions.iter().map(|&(_, region)| context.catalogue[region].site.place.function.clone());
         let mut writer = DumpWriter::new(self.run.folder.path(), blocks, functions.collect());
         writer.is_portable = context.options.routines == Routines::Portable;
         writer.has_first_touch = context.options.first_touch;

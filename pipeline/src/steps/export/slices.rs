@@ -9,7 +9,6 @@ use crate::steps::{profile, replay, slices};
 use anyhow::{Result, bail, ensure};
 use cere_cluster::slice_steps::LEAST_SEEN;
 use cere_dumps_format::codelet::Codelet;
-use cere_dumps_format::dump::Names;
 use cere_dumps_format::extras::Extras;
 use cere_dumps_format::replay::{self as report, Share};
 use cere_dumps_format::slice::CODELET_NAME;
@@ -43,8 +42,6 @@ pub fn export_slices(context: &Context, application: &mut Application, output: &
     for (position, member) in codelet.index.members.iter_mut().enumerate() {
         let stands_for = slices.members[position].share * cycles.float();
         member.weight = stands_for / replayed.invocations[position].cycles.float();
-        // This codelet carries no symbols, so it must not tell the program's names in another way.
-        member.dump.names = Names::default();
     }
     let share = Share { regions: vec![CODELET_NAME.into()], percent: 100.0 * seen };
     codelet.index.application = Some(report::Application { cycles, shares: vec![share] });

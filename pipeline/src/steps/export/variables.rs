@@ -7,7 +7,9 @@
 use crate::payloads;
 use anyhow::{Context, Result, bail};
 use cere_dumps_format::codelet::{self, Codelet, Member};
-use cere_dumps_format::dump::Dump;
+use cere_dumps_format::dump::{Dump, Names};
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::source::Source;
 use cere_dumps_format::store::{Packer, Store};
 use cere_environment::{self as environment, BLANK, Finder};
 use cere_process::fingerprint::Fingerprint;
@@ -42,7 +44,8 @@ impl Held {
     }
 }
 
-/// Writes `copy`, in a scratch folder, from a `codelet` that was opened at `original`.
+/// Writes `copy`, in a scratch folder, from a `codelet` that was opened at `original`. Slices also lose all that tells of the
+/// program's source: the names of its variables, and the IR of the regions whose build they share.
 pub fn leave_out_unread(codelet: &Codelet, original: &Path, copy: &Path) -> Result<Held> {
     let store = Store(copy.with_extension("blocks"));
     let mut packer = Packer::new(&store);
@@ -70,6 +73,10 @@ pub fn leave_out_unread(codelet: &Codelet, original: &Path, copy: &Path) -> Resu
             }
         }
         dump.environment = Some(kept);
+        if dump.slice.is_some() {
+            dump.names = Names::default();
+            pages.blank_sources();
+        }
         let sealed_variables = codelet.sealed_variables(&dump)?;
         members.push(Member { dump: packer.repack(dump, &pages.bytes, &sealed_variables)?, ..member.clone() });
     }
@@ -100,6 +107,14 @@ impl Pages {
         codelet.unpack(dump, Span::new(Addr(0), Addr(u64::MAX)), |page, bytes| put(at_entry[&page.start], bytes))?;
         codelet.unpack_result(dump, |page, bytes| put(in_result[&page.start], bytes))?;
         Ok(Self { bytes, at_entry, in_result })
+    }
+
+    fn blank_sources(&mut self) {
+        let starts: Vec<_> = memchr::memmem::find_iter(&self.bytes, &Source::MAGIC).collect();
+        for start in starts {
+            let length = Source::length_at_start_of(&self.bytes[start..]).unwrap_or(0);
+            self.bytes[start..][..length].fill(0);
+        }
     }
 
     /// Where in `bytes` the parts of `span` are that `offsets` lists.

@@ -13,6 +13,8 @@ use cere_dumps_format::plan::Sample;
 /// The replays are planned to take this much longer than the run. Every cluster gets a pair regardless, so long
 /// invocations overrun that.
 const EXTRA_SECONDS: f64 = 10.0;
+/// What rehearsing and scrubbing the branch predictor cost a pair, in the mean over its states.
+const PREDICTOR_CYCLES: f64 = 4e6;
 /// An undecided region may take this many times its planned pairs in one run.
 const SAMPLES_FOR_A_PAIR: usize = 3;
 /// How long the application needs to refill its caches after a pause. An invocation that is longer hardly notices.
@@ -43,10 +45,9 @@ pub struct Plan {
     pub purposes: Vec<Purpose>,
 }
 
-/// The cycles of one replay in one state. Beside the call, those are for restoring and reading its pages, and for its share of
-/// the rehearsals and of scrubbing the branch predictor.
+/// The cycles of one replay in one state, with those for restoring and reading its pages.
 fn replay_cost(representative: &Representative) -> f64 {
-    representative.cycles.float() + 0.5 * representative.dump_bytes as f64 + 4e6
+    representative.cycles.float() + 0.5 * representative.dump_bytes as f64 + PREDICTOR_CYCLES
 }
 
 impl Plan {

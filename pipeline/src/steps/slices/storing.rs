@@ -111,14 +111,13 @@ fn pack(
     let steps = || units.iter().flat_map(|unit| &unit.facts.steps);
     let parameters_of = |&region| steps().find(|step| step.region == region).map_or(&[][..], |step| &step.parameters);
     let frames: Vec<_> = plan.steps.iter().map(parameters_of).collect();
-    let functions = steps().map(|step| step.function.as_str()).collect();
 
-    let mut writer = DumpWriter::new(captured.run.folder.path(), blocks, functions);
+    let mut writer = DumpWriter::new(captured.run.folder.path(), blocks, BTreeSet::new());
     let mut dumps = BTreeMap::new();
     for (position, slice) in planned.iter().enumerate() {
         let reason = match writer.pack(captured.first_slice + position)? {
             Some(Ok(mut dump)) => {
-                let entry_frame = plan.steps.iter().take_while(|&&region| region != slice.target.region).count();
+                let entry_frame = plan.steps.iter().position(|&region| region == slice.target.region).unwrap_or(0);
                 writer.namer.name(&mut dump, &frames, entry_frame)?;
                 dumps.insert(position, dump);
                 continue;
