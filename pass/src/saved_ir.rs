@@ -11,6 +11,7 @@ use cere_dumps_format::variables::Parameter;
 use cere_llvm::{Builder, Function, Global, Level, Module, Value};
 
 const TABLE: &str = "__cere_ir";
+const PAGE_BYTES: usize = 4096;
 
 pub struct SavedIr {
     source: Source,
@@ -55,7 +56,12 @@ impl SavedIr {
     pub fn embed(self, thunk: Function) -> IncompleteTable {
         let module = thunk.module();
         let sealed = self.source.seal();
-        let ir = module.add_private_constant(TABLE, &[module.const_bytes(&sealed)]);
+        // The IR gets pages of its own, so that an export can blank it. A page at the end of the constants is mapped a second
+        // time, as the start of the variables.
+        let mut pages = sealed.clone();
+        pages.resize(sealed.len().next_multiple_of(PAGE_BYTES), 0);
+        let ir = module.add_private_constant(TABLE, &[module.const_bytes(&pages)]);
+        ir.value().set_alignment(PAGE_BYTES as u32);
         let header: [Value; TABLE_HEADER] = [ir.value(), module.const_i64(sealed.len() as u64)];
         let mut fields = header.to_vec();
         let mut missing = Vec::new();
