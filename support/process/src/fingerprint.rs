@@ -94,9 +94,12 @@ mod tests {
         memory.write(old.start + 107, &[1]);
         memory.touch(Span::page_of(new.start));
         assert_eq!(watched.fingerprint().unwrap().differences(&before), []);
+        let mut changed = Vec::new();
         for address in [new.end - 1, old.start + 108] {
             memory.write(address, &[1]);
-            assert_eq!(watched.fingerprint().unwrap().differences(&before), [Span::page_of(address)]);
+            changed.push(Span::page_of(address));
+            changed.sort();
+            assert_eq!(watched.fingerprint().unwrap().differences(&before), changed);
         }
         memory.unmap(old).unwrap();
         assert!(watched.fingerprint().is_err());
