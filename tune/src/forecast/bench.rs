@@ -13,12 +13,13 @@ use cere_dumps_format::region::digest;
 use cere_dumps_format::{Cycles, RegionId};
 use cere_replay_protocol::{Comparison, Fault, Finding, Order, Series};
 use cere_search::from_slices::{self, SliceTimes};
+use cere_search::speedup::Speedup;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// The baseline is the captured source under the captured flags. If its time is surely this far from the captured code's, it has not
-/// taken that code's place properly.
+/// The baseline is the captured source under the captured flags. If it surely takes this many times as long as the captured code, it has
+/// not taken that code's place properly.
 const MAX_BASELINE_RATIO: f64 = 1.3;
 const BASELINE: &str = "the program that was compiled again with no change";
 
@@ -26,12 +27,19 @@ pub fn code_of(units: &[CompiledUnit]) -> u64 {
     digest(&units.iter().flat_map(|unit| unit.code().to_le_bytes()).collect::<Vec<_>>())
 }
 
+/// `speedup` is the baseline's over the captured code. A faster baseline is no fault, since only the captured code pays for the
+/// outlining of its regions.
+fn wrong_ratio(speedup: Speedup) -> Option<f64> {
+    let is_surely_too_slow = -speedup.centre - speedup.spread > MAX_BASELINE_RATIO.ln();
+    is_surely_too_slow.then(|| 1.0 / speedup.value())
+}
+
 /// What a baseline has shown when it was held against the captured code, in its results and in its time.
 #[derive(Serialize, Deserialize)]
 pub struct BaselineCheck {
     /// For each slice, why it cannot serve with that baseline, if it cannot.
     objections: Vec<Option<String>>,
-    /// The baseline's time over the captured code's, if that is too far from 1.
+    /// The baseline's time over the captured code's, if that is too much.
     wrong_ratio: Option<f64>,
 }
 cere_dumps_format::record!(BaselineCheck, b"CEREBCHK", "check of a baseline");
@@ -108,9 +116,7 @@ impl<'a> SliceBench<'a> {
         let times: Vec<_> =
             passed.into_iter().flat_map(|slice| self.time([&[], baseline], slice, &ALIKE[..2], 1)).collect();
         if !times.is_empty() {
-            let speedup = from_slices::speedup(&times);
-            let is_surely_too_far = speedup.centre.abs() - speedup.spread > MAX_BASELINE_RATIO.ln();
-            check.wrong_ratio = is_surely_too_far.then(|| 1.0 / speedup.value());
+            check.wrong_ratio = wrong_ratio(from_slices::speedup(&times));
         }
         if check.wrong_ratio.is_none() && check.first_objection().is_none() {
             check.save(&path)?;
@@ -189,5 +195,18 @@ fn series_of(
     match answer? {
         Finding::Passed(series) => Ok(series),
         _ => Err(out_of_turn()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_baseline_that_is_surely_slower_than_the_captured_code_is_refused() {
+        let is_refused = |speedup: f64, spread| wrong_ratio(Speedup { centre: speedup.ln(), spread }).is_some();
+        assert!(is_refused(0.5, 0.1));
+        assert!(!is_refused(0.5, 0.5));
+        assert!(!is_refused(2.0, 0.1));
     }
 }
