@@ -222,13 +222,15 @@ impl Capturer {
                 self.capture_from_record(target, child, recording.finish())
             }
         };
-        let confirmed = capture.and_then(|capture| self.check_and_complete(target, capture));
+        let verdict = capture.and_then(|capture| self.check_and_complete(target, capture));
         ThreadState::current().largest_num_threads.fetch_max(earlier_num_threads, Relaxed);
-        self.conclude(target, confirmed.map_or_else(Captured::Failed, Captured::Confirmed));
+        self.conclude(target, verdict.unwrap_or_else(Captured::Failed));
     }
 
-    fn check_and_complete(&self, target: usize, mut capture: Capture) -> Result<Capture, Failure> {
-        confirm::check(&mut capture, self.folder, target)?;
+    fn check_and_complete(&self, target: usize, mut capture: Capture) -> Result<Captured, Failure> {
+        if let Some(dispute) = confirm::check(&mut capture, self.folder, target)? {
+            return Ok(Captured::Disputed(capture, dispute));
+        }
         if let Some(team) = &mut capture.team {
             let num_threads = ThreadState::current().largest_num_threads.load(Relaxed);
             if num_threads > 0 {
@@ -239,13 +241,13 @@ impl Capturer {
                 team.first_touch.extend(capture.snapshot.working_set.within(span).map(|part| (part, thread)));
             }
         }
-        Ok(capture)
+        Ok(Captured::Confirmed(capture))
     }
 
     fn conclude(&self, target: usize, verdict: Captured) {
         // Without the file, `cere` reports the invocation as not captured.
         let _ = self.folder.save(&format!("{target}.capture"), &verdict);
-        let ending = if matches!(verdict, Captured::Failed(_)) { "failed" } else { "done" };
+        let ending = if matches!(verdict, Captured::Confirmed(_)) { "done" } else { "failed" };
         self.folder.claim(&format!("{target}.{ending}"));
     }
 }

@@ -7,19 +7,19 @@
 
 use crate::folder::Folder;
 use crate::freed;
-use cere_dumps_format::dump::{Capture, Failure, Mapping, Snapshot};
+use cere_dumps_format::dump::{Capture, Dispute, Failure, Mapping, Snapshot};
 use cere_process::fingerprint::Fingerprint;
 use cere_process::rounding::Tolerance;
 use cere_process::sys::{self, Errno, File};
-use cere_process::{Addr, PAGE, Span, SpanSet, maps};
+use cere_process::{PAGE, Span, SpanSet, maps};
 
 type Page = [u8; PAGE as usize];
 
-/// Compares this process's memory with the result in `capture`.
+/// Compares this process's memory with the result in `capture`, and returns the first place where they differ.
 ///
 /// It also masks a team's scraps in `capture`. That leaves the fingerprint out of date, which does no harm, because a team's replay
 /// is compared with the stored bytes.
-pub fn check(capture: &mut Capture, folder: &Folder, target: usize) -> Result<(), Failure> {
+pub fn check(capture: &mut Capture, folder: &Folder, target: usize) -> Result<Option<Dispute>, Failure> {
     let own = capture.snapshot.watched.fingerprint();
     if let Some(team) = &capture.team {
         let has_other_threads = folder.has(&format!("{target}.entry"));
@@ -27,11 +27,15 @@ pub fn check(capture: &mut Capture, folder: &Folder, target: usize) -> Result<()
         let scraps = scraps(&capture.snapshot, may_read_heaps);
         capture.snapshot.watched.masked.extend(scraps.iter());
     }
-    match own.and_then(|own| first_difference(&own, capture, folder, target)) {
-        Ok(None) => Ok(()),
-        Ok(Some(address)) => Err(Failure::NotRepeatable(capture.snapshot.describe(address))),
-        Err(_) => Err(Failure::NotRepeatable("memory that only one of them left mapped".into())),
-    }
+    let difference = own.and_then(|own| first_difference(&own, capture, folder, target));
+    let dispute = difference.and_then(|span| span.map(dispute_over).transpose());
+    dispute.map_err(|_| Failure::NotRepeatable("memory that only one of them left mapped".into()))
+}
+
+fn dispute_over(span: Span) -> sys::Result<Dispute> {
+    let mut bytes = vec![0; span.len() as usize];
+    sys::peek(span.start, &mut bytes)?;
+    Ok(Dispute { start: span.start, bytes })
 }
 
 /// Returns the bytes that depend on the order of a team's threads. Those are the dynamic linker's data, where they raise a count of
@@ -57,14 +61,14 @@ fn main_heap() -> Option<Span> {
     parts.reduce(|first, last| Span::new(first.start, last.end))
 }
 
-fn first_difference(own: &Fingerprint, capture: &Capture, folder: &Folder, target: usize) -> sys::Result<Option<Addr>> {
+fn first_difference(own: &Fingerprint, capture: &Capture, folder: &Folder, target: usize) -> sys::Result<Option<Span>> {
     let Some(&page) = own.differences(&capture.snapshot.result).first() else { return Ok(None) };
     let has_stored_bytes = capture.result.span_count() > 0;
-    if has_stored_bytes { first_excess(capture, folder, target) } else { Ok(Some(page.start)) }
+    if has_stored_bytes { first_excess(capture, folder, target) } else { Ok(Some(page)) }
 }
 
 /// Compares byte by byte with the child's files, and returns the first difference that nothing excuses.
-fn first_excess(capture: &Capture, folder: &Folder, target: usize) -> sys::Result<Option<Addr>> {
+fn first_excess(capture: &Capture, folder: &Folder, target: usize) -> sys::Result<Option<Span>> {
     let snapshot = &capture.snapshot;
     let results = folder.open(&format!("{target}.result"), libc::O_RDONLY)?;
     // The child writes the pages as they were at entry only if the process has other threads.
@@ -95,7 +99,7 @@ fn first_excess(capture: &Capture, folder: &Folder, target: usize) -> sys::Resul
         }
         snapshot.watched.masked.blot(page, &expected, &mut found);
         if let Some(offset) = tolerance.excesses(&expected, &found, |word| snapshot.holds(word)).next() {
-            return Ok(Some(page.start + offset as u64));
+            return Ok(Some(Span::at(page.start + offset as u64, 1)));
         }
     }
     Ok(None)

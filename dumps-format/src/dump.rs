@@ -316,5 +316,14 @@ pub enum Captured {
     Unconfirmed(Capture),
     Confirmed(Capture),
     Failed(Failure),
+    /// The application's own call left other bytes than the child's, somewhere among these.
+    Disputed(Capture, Dispute),
+}
+
+/// Bytes as the application's own call has left them. They lie on one page.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Dispute {
+    pub start: Addr,
+    pub bytes: Vec<u8>,
 }
 crate::record!(Captured, b"CERECAPT", "capture");

@@ -37,8 +37,11 @@ impl Store {
 
     /// Returns the IR of the dump's region, if the application was built with it.
     pub fn source(&self, dump: &Dump) -> Result<Option<Source>, Error> {
-        let contents = Contents { dump, compressed: |block| std::fs::read(self.path(block)).ok() };
-        Ok(contents.source().in_file(&self.0)?.map(|(source, _)| source))
+        Ok(self.contents(dump).source().in_file(&self.0)?.map(|(source, _)| source))
+    }
+
+    pub fn contents<'a>(&'a self, dump: &'a Dump) -> Contents<'a, impl Fn(BlockId) -> Option<Vec<u8>>> {
+        Contents { dump, compressed: |block| std::fs::read(self.path(block)).ok() }
     }
 
     /// Stores bytes that are no pages, and returns their blocks in order.

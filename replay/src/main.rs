@@ -34,7 +34,6 @@
 
 mod arch;
 mod blanking;
-mod chunks;
 mod difference;
 mod libraries;
 mod options;

@@ -91,11 +91,7 @@ fn a_hybrid_links_in_every_way_and_is_timed_beside_the_prediction() {
         let tried = sandbox.json(&format!("cere flag --json --region {} flags.csv", sandbox.place("main.c", "adds")));
         assert_eq!(tried["regions"][0]["variants"][0]["status"], "ok");
 
-        // One loop is said to be twice as fast, and it is only a part of the program.
         let result = right_hybrid(&sandbox);
-        let predicted = number(&result["predicted_speedup"]);
-        assert!(predicted > 1.0, "{build}: {result:#}");
-        assert!(predicted < 2.0, "{build}: {result:#}");
         assert!(number(&result["measured_speedup"]) > 0.0, "{build}: {result:#}");
         assert_eq!(result["same_output"], true, "{build}: {result:#}");
         assert_eq!(list(&result["regions"]).len(), 1, "{build}: {result:#}");

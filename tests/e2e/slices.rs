@@ -77,12 +77,11 @@ fn a_fortran_module_in_a_shared_library_is_compiled_again_and_its_interface_stay
 }
 
 #[test]
-fn under_link_time_optimisation_a_prediction_says_that_it_rests_on_the_regions_alone() {
+fn under_link_time_optimisation_there_is_no_prediction() {
     let sandbox = with_files(&["main.cpp", "other.c", "Makefile"], "make MORE='-flto -fuse-ld=lld'", "./app");
     let result = try_rows(&sandbox, &format!("--region {}", sandbox.place("main.cpp", "rounds")), &["-O1"]);
     let prediction = &result["predictions"]["-O1"];
-    assert_eq!(prediction["basis"], "regions", "{prediction:#}");
-    assert!(prediction["interval"].is_null(), "{prediction:#}");
+    assert!(prediction["speedup"].is_null(), "{prediction:#}");
     assert_contains(text(&prediction["reason"]), "-flto");
 }
 

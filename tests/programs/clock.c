@@ -16,7 +16,7 @@ int main(void) {
       clock_gettime(i % 2 ? CLOCK_MONOTONIC : CLOCK_THREAD_CPUTIME_ID, stamps + i);
     for (int i = 0; i < 100; i++) // REGION verified 4
       gettimeofday(days + i, 0), time(seconds + i);
-    for (int i = 0; i < 100; i++) // REGION mismatch different bytes
+    for (int i = 0; i < 100; i++) // REGION mismatch different bytes near `counts[0]`
       counts[i] = __builtin_ia32_rdtsc();
   }
   printf("%ld\n", rounds);

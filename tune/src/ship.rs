@@ -11,9 +11,8 @@ use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::Cells;
 use cere_dumps_format::region::Kind;
 use cere_pipeline::catalogue::Catalogue;
-use cere_pipeline::steps::{shares, slices, trace};
+use cere_pipeline::steps::slices;
 use cere_pipeline::{Application, Context, Reuse};
-use cere_search::from_regions::{Gain, Run};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -86,10 +85,7 @@ pub fn ship(
         log::warn(LOG_NAME, "every region keeps its default flags, so the hybrid is the plain build");
     }
     let tolerance = winners::widest_tolerance(winners.values());
-    let prediction = match forecast(context, compiler, &tunings, tolerance.is_none())? {
-        forecast @ Forecast::Unavailable(_) => Prediction::of(forecast, by_regions(context, application, &winners)?),
-        forecast => Prediction::of(forecast, None),
-    };
+    let prediction = Prediction::of(forecast(context, compiler, &tunings, tolerance.is_none())?, None);
     let demands = Demands {
         tolerance: tolerance.unwrap_or(0.0),
         // Only a search for size has a winner that was slower on its codelet.
@@ -108,23 +104,6 @@ fn forecast(context: &Context, compiler: &Compiler, tunings: &Tunings, is_exact:
     let run = SlicedRun::new(context.store(), slices, Reuse::Allowed)?;
     let question = Question { change: Change::Regions(tunings.clone()), what: "the hybrid".into(), is_exact };
     Ok(Forecaster::new(&run, compiler).answer(&question)?.forecast)
-}
-
-/// Adds up the winners' own speed-ups. Returns `None` unless each has been timed, and has a known share of one run.
-fn by_regions(context: &Context, application: &mut Application, winners: &Winners) -> Result<Option<f64>> {
-    let mut gains = Vec::new();
-    for (&id, winner) in winners {
-        let Some(speedup) = winner.speedup() else { return Ok(None) };
-        let region = &context.catalogue[id];
-        gains.push(Gain { region: &region.name, unit: &region.unit, speedup });
-    }
-    trace::trace_together(context, application, &winners.keys().copied().collect(), Reuse::Allowed)?;
-    let mut parts = Vec::new();
-    for &region in winners.keys() {
-        let Some(part) = shares::share_of_run(context, region)? else { return Ok(None) };
-        parts.push(part);
-    }
-    Ok(Run::of(&parts).map(|run| run.speedup(&gains)))
 }
 
 /// Gives each function the flags of its region that has the largest speed-up.

@@ -14,9 +14,6 @@ use names::NewBlocks;
 use std::collections::BTreeMap;
 use values::{Value, guess};
 
-/// A message lists at most this many variables.
-const MOST_NAMES: usize = 4;
-
 /// All that tells what the differing words are.
 pub struct Judge<'a> {
     pub snapshot: &'a Snapshot,
@@ -127,18 +124,8 @@ impl<'a> Judge<'a> {
     pub fn describe_pages(&self, pages: &[Span], written: &[Addr]) -> Option<String> {
         let first = pages.first()?;
         let map = self.names.map(self.arguments, self.new_blocks, self.forbidden);
-        let mut names_by_block = BTreeMap::new();
-        for address in written {
-            if let Some(part) = map.part_at(address.0).filter(|part| part.is_certain) {
-                names_by_block.entry(part.block).or_insert_with(|| format!("`{}`", map.name_of(part.block, address.0)));
-            }
-        }
-        let names: Vec<_> = names_by_block.into_values().collect();
-        let place = match names.len() {
-            0 => self.unnamed_place(first.start),
-            1..=MOST_NAMES => names.join(" or "),
-            count => format!("{} or {} other variables", names[..MOST_NAMES].join(", "), count - MOST_NAMES),
-        };
+        let names = map.names_of_any(written.iter().map(|address| address.0));
+        let place = names.unwrap_or_else(|| self.unnamed_place(first.start));
         let how_many = if pages.len() == 1 { "1 page differs".into() } else { format!("{} pages differ", pages.len()) };
         Some(format!("left other bytes than the application near {place}. {how_many}"))
     }

@@ -1,13 +1,12 @@
 //! Finds the program's names for the memory of this process.
 
-use crate::chunks::{HEADER_BYTES, is_header, usable_by};
 use crate::{libraries, own_file};
 use anyhow::Result;
 use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::dump::Dump;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::variables::{ARGUMENT_WORDS, ProcessVariables};
-use cere_process::{Addr, PAGE, Span, SpanSet, sys};
+use cere_process::{Addr, PAGE, Span, SpanSet, chunks, sys};
 use cere_variables::{Map, Memory, Variable, Variables};
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
@@ -91,7 +90,6 @@ impl Memory for Reader<'_> {
         if let Some(block) = (self.new_blocks)(Addr(address)) {
             return (block.span.start.0 == address && !block.is_freed).then(|| block.span.len());
         }
-        let header = self.word(address.checked_sub(HEADER_BYTES)?)?;
-        is_header(header, Addr(address)).then(|| usable_by(header))
+        chunks::block_bytes(Addr(address), |header| self.word(header))
     }
 }

@@ -3,10 +3,10 @@
 //! What freed memory holds is no result, and it differs between variants. An exception, for one, leaves code addresses
 //! there. Our `free` runs on the application's stack and thread-local storage, and must neither wait nor panic.
 
-use crate::chunks::{HAS_OWN_MAPPING, HEADER_BYTES, usable_by};
 use crate::libraries::Libraries;
 use crate::patch::Patch;
 use anyhow::Result;
+use cere_process::chunks::{HAS_OWN_MAPPING, HEADER_BYTES, usable_by};
 use cere_process::{Addr, ForeignMemory, Lock, Span, SpanSet};
 
 struct Wiper {

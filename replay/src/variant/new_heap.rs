@@ -7,12 +7,12 @@
 //! These functions run on the application's stack and thread-local storage, and must not panic.
 
 use super::reference::POISONS;
-use crate::chunks::usable_bytes;
 use crate::difference::Block;
 use crate::libraries::Libraries;
 use crate::parent::end_with;
 use crate::patch::Patch;
 use anyhow::{Context, Result};
+use cere_process::chunks::usable_bytes;
 use cere_process::{Addr, ForeignMemory, Lock, Span, SpanSet, heap};
 use cere_replay_protocol::Fault;
 

@@ -19,6 +19,7 @@ mod access;
 mod addr;
 pub mod arch;
 pub mod calls;
+pub mod chunks;
 pub mod exchanges;
 pub mod fingerprint;
 mod foreign;

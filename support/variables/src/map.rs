@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, VecDeque};
 const MAX_VISITS: usize = 4_000_000;
 /// A name shows at most this many pointers, since a list may have millions.
 const MAX_POINTERS_IN_NAME: usize = 6;
+/// A message lists at most this many variables.
+const MOST_NAMES: usize = 4;
 
 pub trait Memory {
     /// Returns `None` where the memory cannot be read.
@@ -228,6 +230,22 @@ impl<'a> Map<'a> {
     /// Returns the name of the number at `address`, which lies in `block`.
     pub fn name_of(&self, block: usize, address: u64) -> String {
         self.with_path(self.name_of_block(block), block, address)
+    }
+
+    /// Lists the variables that hold the `addresses`, as alternatives in a sentence. Returns `None` if none has a name.
+    pub fn names_of_any(&self, addresses: impl IntoIterator<Item = u64>) -> Option<String> {
+        let mut names_by_block = BTreeMap::new();
+        for address in addresses {
+            if let Some(part) = self.part_at(address).filter(|part| part.is_certain) {
+                names_by_block.entry(part.block).or_insert_with(|| format!("`{}`", self.name_of(part.block, address)));
+            }
+        }
+        let names: Vec<_> = names_by_block.into_values().collect();
+        match names.len() {
+            0 => None,
+            1..=MOST_NAMES => Some(names.join(" or ")),
+            count => Some(format!("{} or {} other variables", names[..MOST_NAMES].join(", "), count - MOST_NAMES)),
+        }
     }
 
     fn name_with_limit(&self, block: usize, pointers: usize) -> String {

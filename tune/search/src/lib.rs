@@ -6,7 +6,7 @@
 //! - [`speedup`] turns paired times into a speed-up with its interval.
 //! - [`history`] holds what has been tried, and pools the trials of each machine code.
 //! - [`search`], [`smallest`] and [`list`] each read a history and say what to try next.
-//! - [`from_slices`] says what the times of slices mean for the whole application. Where there are none, [`from_regions`] works
+//! - [`from_slices`] says what the times of slices mean for the whole application. For a codelet alone, [`from_regions`] works
 //!   that out from the regions' speed-ups.
 #![forbid(unsafe_code)]
 

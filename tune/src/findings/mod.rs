@@ -38,6 +38,10 @@ pub struct Findings {
     predictions: Option<BTreeMap<String, Prediction>>,
     pub tolerance: Option<f64>,
     pub regions: Vec<RegionFindings>,
+    /// Whether the variants exist only for a codelet, so that no build of the application could have them. Only then is a region's
+    /// own speed-up weighed by its share of the run. For a real build, that has given 0.99 where the application ran at 0.73.
+    #[serde(skip)]
+    pub(crate) is_of_codelet_alone: bool,
 }
 
 impl Findings {
@@ -50,6 +54,7 @@ impl Findings {
             predictions: None,
             tolerance,
             regions,
+            is_of_codelet_alone: false,
         };
         let mut winners: Vec<_> = findings.regions.iter().filter_map(|region| region.gain(&region.best_id)).collect();
         if findings.is_for_speed()
@@ -80,7 +85,7 @@ impl Findings {
     /// Adds up the regions' own speed-ups with the row `id`, or else with the selected winners. Returns `None` if the regions'
     /// shares of the run are not known, or if the row has failed on one of those that could be tried.
     fn speedup_by_regions(&self, id: Option<&str>) -> Option<f64> {
-        let run = self.run().filter(|_| !self.has_other_threads())?;
+        let run = self.run().filter(|_| self.is_of_codelet_alone && !self.has_other_threads())?;
         let counts = |region: &&RegionFindings| if id.is_some() { region.reason.is_none() } else { region.selected };
         let gains = self.regions.iter().filter(counts).map(|region| region.gain(id.unwrap_or(&region.best_id)));
         Some(run.speedup(&gains.collect::<Option<Vec<_>>>()?))
@@ -119,7 +124,7 @@ impl Findings {
         if self.has_winner() {
             return match self.predicted_speedup {
                 None if self.has_other_threads() => Conclusion::BestWithOtherThreads,
-                None if self.run().is_none() => Conclusion::BestOfUnknownShare,
+                None if self.is_of_codelet_alone && self.run().is_none() => Conclusion::BestOfUnknownShare,
                 _ => Conclusion::Predicted(self.prediction.clone()),
             };
         }

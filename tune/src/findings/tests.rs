@@ -33,6 +33,7 @@ fn findings(trials: &[(Effort, Outcome)]) -> Findings {
     );
     region.list_variants(&rows::numbered(history.iter().map(|entry| &entry.job.cells)), &history);
     let mut findings = Findings::new(vec![region], None);
+    findings.is_of_codelet_alone = true;
     findings.predict_winners(Forecast::Unavailable("there are no slices".into()));
     findings
 }
@@ -66,4 +67,13 @@ fn only_a_confirmed_gain_wins_and_it_counts_by_the_regions_share() {
     assert_eq!(region.verdict(None).row.speedup(), Some(2.0));
     let leading: Vec<_> = region.leading_variants(2).iter().map(|variant| &variant.id).collect();
     assert_eq!(leading, ["3", "2"]);
+}
+
+#[test]
+fn a_regions_own_gain_predicts_nothing_for_a_build_of_the_application() {
+    let mut found = findings(&[(CONFIRM, timed(2.0))]);
+    found.is_of_codelet_alone = false;
+    found.predict_winners(Forecast::Unavailable("there are no slices".into()));
+    assert_eq!(found.predicted_speedup, None);
+    assert!(found.conclusion().to_string().ends_with("unknown, since there are no slices"));
 }

@@ -65,7 +65,7 @@ pub enum PredictionSource {
 }
 
 impl Prediction {
-    /// `by_regions` is what the regions' own speed-ups add up to, if they are known. It serves where slices do not.
+    /// `by_regions` is what the regions' own speed-ups add up to, for a codelet that is tried alone.
     pub fn of(forecast: Forecast, by_regions: Option<f64>) -> Self {
         match forecast {
             Forecast::Timed { speedup, unseen, has_same_results, slices } => Self {

@@ -251,6 +251,7 @@ impl Session {
         ensure!(failures.len() < regions.len(), "{}", failures.join("\n"));
 
         let mut findings = Findings::new(regions, self.conditions.tolerance);
+        findings.is_of_codelet_alone = self.application.is_none() || self.conditions.edited_ir.is_some();
         self.predict(&mut findings, rows)?;
         let context = self.application.as_ref().map(Application::context);
         // `hybrid` builds from the sources, which do not have an edit of the IR.

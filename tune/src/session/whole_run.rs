@@ -97,10 +97,6 @@ impl WholeRun<'_> {
             }
         }
         match forecast {
-            // The regions' own times are of other code, so they cannot stand in.
-            Forecast::Unavailable(reason) if !regions_with_other_lines.is_empty() => {
-                RowState::Done(Forecast::Rejected(format!("it changes which lines are compiled, and {reason}")))
-            }
             // flang lacks some of clang's flags, which a region's IR can still be compiled with.
             Forecast::NotCompiled(_) => RowState::Ask(Question { change: as_hybrid(findings, row), ..question }),
             forecast => RowState::Done(forecast),

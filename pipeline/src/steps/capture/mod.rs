@@ -3,6 +3,7 @@
 //! The preloaded library does the capturing, and leaves raw pages in the run's folder. This step decides what to ask for,
 //! compresses what comes back into the store, and notes for each invocation that it has a dump or why it has none.
 
+mod dispute;
 mod names;
 mod packing;
 mod run;

@@ -1,5 +1,6 @@
 //! Turns what a capturing run has left into dumps in the store.
 
+use super::dispute;
 use super::names::Namer;
 use crate::steps::objects::ObjectKeeper;
 use crate::store::{DumpCompanion, Store, Stored};
@@ -14,6 +15,7 @@ use std::path::Path;
 /// Writes the dumps of one run, which share their pages and their copies of the program.
 pub struct DumpWriter<'a> {
     run_folder: &'a Path,
+    blocks: &'a Blocks,
     packer: Packer<'a>,
     objects: ObjectKeeper,
     pub(in crate::steps) namer: Namer<'a>,
@@ -28,6 +30,7 @@ impl<'a> DumpWriter<'a> {
     pub fn new(run_folder: &'a Path, blocks: &'a Blocks, functions: BTreeSet<String>) -> Self {
         Self {
             run_folder,
+            blocks,
             packer: Packer::new(blocks),
             objects: ObjectKeeper::default(),
             namer: Namer::new(blocks, functions),
@@ -57,23 +60,35 @@ impl<'a> DumpWriter<'a> {
     /// As [`Self::write`], but the dump itself is returned, without names, and only its pages are stored.
     pub fn pack(&mut self, target: usize) -> Result<Option<Result<Dump, Failure>>> {
         let file = |extension: &str| self.run_folder.join(format!("{target}.{extension}"));
-        let failure = match Captured::load(&file("capture")) {
+        let failed = |failure| Ok(Some(Err(failure)));
+        let (capture, dispute) = match Captured::load(&file("capture")) {
             Err(error) if error.is_missing_file() => return Ok(None),
-            Err(error) => Failure::Other(format!("its capture is unreadable; is the disk full? {}", error.problem)),
-            Ok(Captured::Failed(failure)) => failure,
-            Ok(Captured::Unconfirmed(_)) => Failure::Other("the application's own call never returned".into()),
-            Ok(Captured::Confirmed(capture)) => {
-                let history = History::load(&file("history")).unwrap_or_default();
-                let packed = self.packer.pack(capture, history, [&file("pages"), &file("result")]);
-                std::fs::remove_file(file("pages"))?;
-                match packed {
-                    Ok(dump) => return Ok(Some(Ok(dump))),
-                    Err(error) if error.problem.is_full_disk() => return Err(error.into()),
-                    Err(error) => Failure::Other(format!("its dump could not be stored: {error}")),
-                }
+            Err(error) => {
+                return failed(Failure::Other(format!(
+                    "its capture is unreadable; is the disk full? {}",
+                    error.problem
+                )));
             }
+            Ok(Captured::Failed(failure)) => return failed(failure),
+            Ok(Captured::Unconfirmed(_)) => {
+                return failed(Failure::Other("the application's own call never returned".into()));
+            }
+            Ok(Captured::Confirmed(capture)) => (capture, None),
+            Ok(Captured::Disputed(capture, dispute)) => (capture, Some(dispute)),
         };
-        Ok(Some(Err(failure)))
+        let history = History::load(&file("history")).unwrap_or_default();
+        let packed = self.packer.pack(capture, history, [&file("pages"), &file("result")]);
+        std::fs::remove_file(file("pages"))?;
+        match (packed, dispute) {
+            (Ok(dump), None) => Ok(Some(Ok(dump))),
+            // Such a dump serves only to find the program's name for the place. Its blocks go with the other unused ones.
+            (Ok(mut dump), Some(dispute)) => {
+                self.namer.name_invocation(&mut dump)?;
+                failed(Failure::NotRepeatable(dispute::place(self.blocks, &dump, &dispute)))
+            }
+            (Err(error), _) if error.problem.is_full_disk() => Err(error.into()),
+            (Err(error), _) => failed(Failure::Other(format!("its dump could not be stored: {error}"))),
+        }
     }
 
     /// Saves a dump with the files that go with it, and removes a former one's.

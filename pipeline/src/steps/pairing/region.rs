@@ -3,7 +3,7 @@
 use crate::records::{Measured, Representative};
 use crate::steps::codelet::Assembled;
 use cere_cluster::fit::{Fit, error_of_ratio};
-use cere_cluster::pairs::{Pair, estimate};
+use cere_cluster::pairs::{MIN_SCATTER_PAIRS, Pair, estimate};
 use cere_dumps_format::{Cycles, RegionId};
 use cere_replay_protocol::{Fault, Worker};
 
@@ -27,17 +27,24 @@ impl RegionUnderTest {
         Self { id, codelet, measured: Measured::without_pairs(representatives) }
     }
 
-    /// Whether the noise of the pairs so far leaves open that the region matches.
-    pub(super) fn is_undecided(&self, max_error: f64) -> bool {
+    /// Returns how well the pairs so far fit, and how many there are.
+    fn fit(&self) -> Option<(Fit, usize)> {
         if self.measured.fault.is_some() || !self.measured.has_pairs() {
-            return false;
+            return None;
         }
         let found = estimate(&self.measured.clusters);
-        Fit { error: error_of_ratio(found.ratio), noise: Some(found.noise), outlining: 0.0 }.is_undecided(max_error)
+        Some((Fit { error: error_of_ratio(found.ratio), noise: Some(found.noise), outlining: 0.0 }, found.pairs))
     }
 
-    pub(super) fn pairs(&self) -> usize {
-        self.measured.clusters.iter().map(|cluster| cluster.pairs.len()).sum()
+    /// Whether the noise of the pairs so far leaves open that the region matches.
+    pub(super) fn is_undecided(&self, max_error: f64) -> bool {
+        self.fit().is_some_and(|(fit, _)| fit.is_undecided(max_error))
+    }
+
+    /// Whether only noise keeps the region from matching, or it has too few pairs to tell.
+    pub(super) fn is_promising(&self, max_error: f64) -> bool {
+        let may_match = |(fit, pairs): (Fit, usize)| fit.error < max_error || pairs < MIN_SCATTER_PAIRS;
+        self.is_undecided(max_error) && self.fit().is_some_and(may_match)
     }
 
     /// Does `action` unless the region has already failed, and notes the fault if it does now.

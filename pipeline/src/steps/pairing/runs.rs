@@ -19,8 +19,6 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 const LOG_NAME: &str = "Match";
-/// A run that gives a region fewer pairs than this has too few invocations or too little time for it.
-const FEW_PAIRS: usize = 20;
 /// Another run is worth its time if it may add this share to the time that the verified regions cover.
 const MIN_SHARE_FOR_A_RUN: f64 = 0.1;
 /// Workers whose dumps exceed this together are started for each pair, and ended after it.
@@ -40,8 +38,8 @@ pub fn pair(
         pair_in_one_run(context, application, &mut Vec::from_iter(&mut *regions), traces)?;
     }
     // With one invocation in a run, it takes this many runs to see how its pairs scatter.
-    for runs in context.options.runs as usize..MIN_SCATTER_PAIRS {
-        let wanted = worth_another_run(regions, runs, traces, context.options.max_error);
+    for _ in context.options.runs as usize..MIN_SCATTER_PAIRS {
+        let wanted = worth_another_run(regions, traces, context.options.max_error);
         if wanted.is_empty() {
             break;
         }
@@ -63,10 +61,10 @@ pub fn pair(
     Ok(())
 }
 
-/// The undecided regions that have had few pairs from the `runs` so far, unless they would add little to the others.
-fn worth_another_run(regions: &[RegionUnderTest], runs: usize, traces: &Traces, max_error: f64) -> BTreeSet<RegionId> {
+/// The regions that more pairs will probably make match, unless they would add little to the others.
+fn worth_another_run(regions: &[RegionUnderTest], traces: &Traces, max_error: f64) -> BTreeSet<RegionId> {
     let verified = || regions.iter().filter(|region| region.measured.fault.is_none());
-    let needs_runs = |region: &&RegionUnderTest| region.pairs() < FEW_PAIRS * runs && region.is_undecided(max_error);
+    let needs_runs = |region: &&RegionUnderTest| region.is_promising(max_error);
     let all: BTreeSet<_> = verified().map(|region| region.id).collect();
     let wanted: BTreeSet<_> = verified().filter(needs_runs).map(|region| region.id).collect();
 

@@ -1,6 +1,6 @@
 //! Reads the size that the captured C library keeps before each block of its heap.
 
-use cere_process::{Addr, ForeignMemory};
+use crate::{Addr, ForeignMemory, PAGE};
 
 // glibc keeps a word before each block. It holds the chunk's size, which includes that word, and three flags.
 pub const HEADER_BYTES: u64 = 8;
@@ -17,11 +17,17 @@ pub fn usable_bytes(memory: ForeignMemory, block: Addr) -> u64 {
     usable_by(memory.word(block - HEADER_BYTES))
 }
 
+/// Returns the size of the block at an address that may hold none. `word` reads memory.
+pub fn block_bytes(block: Addr, word: impl FnOnce(u64) -> Option<u64>) -> Option<u64> {
+    let header = word(block.0.checked_sub(HEADER_BYTES)?)?;
+    is_header(header, block).then(|| usable_by(header))
+}
+
 /// Tells whether glibc could have put `header` before a block at that address.
-pub fn is_header(header: u64, block: Addr) -> bool {
+fn is_header(header: u64, block: Addr) -> bool {
     const LEAST_CHUNK: u64 = 32;
     const LARGEST_CHUNK: u64 = 1 << 40;
-    let alignment = if header & HAS_OWN_MAPPING == 0 { 2 * HEADER_BYTES } else { cere_process::PAGE };
+    let alignment = if header & HAS_OWN_MAPPING == 0 { 2 * HEADER_BYTES } else { PAGE };
     let chunk = header & !FLAGS;
     block.0.is_multiple_of(2 * HEADER_BYTES)
         && chunk.is_multiple_of(alignment)
