@@ -3,7 +3,7 @@
 use crate::arguments::Selection;
 use crate::commands::{
     by_hand, capture, check, configure, explain, export, extract, hybrid, instrument, io_checker, manuals, regions,
-    replay, report, scale, status, trace, try_edit, tune,
+    replay, report, scale, ship, status, trace, try_edit, tune,
 };
 use cere_dumps_format::plan::ASSEMBLE;
 use cere_pipeline::wrapper::linking::CAPTURE_COMMAND;
@@ -49,8 +49,10 @@ pub enum Command {
     },
     /// Try a list of compiler flags on codelets, and reject those that change the result
     Flag(tune::Flag),
-    /// Search for each region's best compiler flags
+    /// Search for the best compiler flags of the whole program, its files and its regions
     Tune(tune::Tune),
+    /// Write what `tune` has confirmed as files for make and CMake, which need no cere
+    Ship(ship::Ship),
     /// Build the application with each region's best flags, and time it against the plain build
     Hybrid(hybrid::Hybrid),
     /// Predict the application's time with other numbers of OpenMP threads

@@ -35,6 +35,7 @@ pub fn run(Cli { command, json, rank }: Cli) -> Result<ExitCode> {
         Command::Export(arguments) => export::export(&arguments, options, json),
         Command::Flag(arguments) => done(tune::flag(&arguments, options, json)),
         Command::Tune(arguments) => done(tune::tune(&arguments, options, json)),
+        Command::Ship(arguments) => ship::ship(&arguments, options, json),
         Command::Hybrid(arguments) => hybrid::hybrid(&arguments, options, json),
         Command::Scale(arguments) => done(scale::scale(&arguments, options, json)),
         Command::Compare { first, second } => done(compare::compare([&first, &second], json)),

@@ -98,7 +98,7 @@ fn measure_program(program: &Program, root: &Folder, rounds: u32, budget: f64) -
     }
 
     eprintln!("{name}: tuning");
-    folder.run(&format!("cere tune --budget {budget} --json > tune.json"))?;
+    folder.run(&format!("cere tune --regions-only --budget {budget} --json > tune.json"))?;
     let outcome = hybrid(&folder, rounds)?;
     let has_winners = outcome["regions"].as_array().is_some_and(|regions| !regions.is_empty());
     if let (true, Hybrid { prediction, measured_speedup: Some(measured) }) =

@@ -45,7 +45,7 @@ fn measure_program(program: &Program, root: &Folder, rounds: u32, budget: f64) -
 
     eprintln!("{}: tuning", program.name);
     folder.configure(&with_flags(program.build, BASE), program.clean, program.run)?;
-    let tuned = cere(&folder, &format!("tune --budget {budget}"), "tune")?;
+    let tuned = cere(&folder, &format!("tune --regions-only --budget {budget}"), "tune")?;
     let hybrid = hybrid(&folder, rounds)?;
 
     let regions = tuned["regions"].as_array().context("tune lists its regions")?;

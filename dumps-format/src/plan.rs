@@ -37,6 +37,8 @@ pub enum BuildPlan {
     Mark(crate::marks::Marks),
     Hybrid(Hybrid),
     Slices(SliceBuild),
+    /// The user's own build with more flags, and without the plugin.
+    Flags(AddedFlags),
 }
 crate::record!(BuildPlan, b"CEREBPLN", "build plan");
 
@@ -44,12 +46,17 @@ impl BuildPlan {
     /// Whether the plan does something to this region's code.
     pub fn names(&self, region: RegionId) -> bool {
         match self {
-            Self::Survey | Self::EarlierHybrid(..) => false,
+            Self::Survey | Self::EarlierHybrid(..) | Self::Flags(_) => false,
             Self::Outline(regions) => regions.contains(&region),
             Self::Mark(marks) => marks.regions.contains_key(&region),
             Self::Hybrid(hybrid) => hybrid.regions.contains_key(&region),
             Self::Slices(slices) => slices.steps.contains(&region) || slices.outlines(region),
         }
+    }
+
+    /// Whether the build is for the user, and so is compiled and linked as the user's commands say.
+    pub fn is_for_user(&self) -> bool {
+        matches!(self, Self::Hybrid(_) | Self::Flags(_))
     }
 
     /// The regions that can be traced and captured in this build, if it is for that.
@@ -58,6 +65,27 @@ impl BuildPlan {
             Self::Outline(regions) | Self::Slices(SliceBuild { role: Role::Captured(regions), .. }) => Some(regions),
             _ => None,
         }
+    }
+}
+
+/// Flags that follow those of the user's own commands.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AddedFlags {
+    /// Every compilation and every link gets these.
+    pub common: Vec<String>,
+    /// Only clang gets these, for C and C++.
+    pub c: Vec<String>,
+    pub fortran: Vec<String>,
+    /// These come last, for the source with that path. The path is absolute, and has no symbolic links.
+    pub files: BTreeMap<PathBuf, Vec<String>>,
+}
+
+impl AddedFlags {
+    /// Returns the flags for a command that compiles `sources`, which have absolute paths.
+    pub fn of_command(&self, is_fortran: bool, sources: &[PathBuf]) -> Vec<String> {
+        let of_language = if is_fortran { &self.fortran } else { &self.c };
+        let of_files = sources.iter().filter_map(|source| self.files.get(source)).flatten();
+        self.common.iter().chain(of_language).chain(of_files).cloned().collect()
     }
 }
 

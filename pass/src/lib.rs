@@ -136,6 +136,7 @@ impl Build {
                 self.incomplete_tables.replace(unit.apply(module, level, &mut found, &fingerprints)?);
                 unit.facts.save(&self.folder.join(facts_file(unit.facts.key)))?;
             }
+            BuildPlan::Flags(_) => return Err("the build's plan needs no plugin".into()),
             BuildPlan::EarlierHybrid(..) => return Err("the build's plan is of an earlier release".into()),
         }
 

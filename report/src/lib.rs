@@ -13,3 +13,4 @@ mod numbers;
 pub mod page;
 pub mod phases;
 pub mod scatter;
+pub mod stages;

@@ -35,6 +35,7 @@ pub struct Report {
     pub selection: Option<Selection>,
     /// The whole application's speed-up that the last tuning predicts.
     pub predicted_speedup: Option<f64>,
+    pub stages: Option<crate::stages::Stages>,
     /// The counts of the whole application.
     pub counts: Option<Counts>,
     pub roofs: Option<Ceilings>,

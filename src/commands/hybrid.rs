@@ -9,7 +9,7 @@ use cere_dumps_format::plan::Cells;
 use cere_dumps_format::source::Source;
 use cere_pipeline::Options;
 use cere_tune::compile::Product;
-use cere_tune::ship::{self, Extent, Outcome, TunedRegion};
+use cere_tune::hybrid::{self, Extent, Outcome, TunedRegion};
 use clap::{Args, ValueEnum};
 use std::io::{Read, Write};
 use std::path::PathBuf;
@@ -47,7 +47,8 @@ pub fn hybrid(arguments: &Hybrid, options: Options, json: bool) -> Result<ExitCo
         Level::Function => Extent::WholeFunction,
     };
     let compiler = super::tune::variant_compiler()?;
-    let outcome = ship::ship(&context, &mut application, &compiler, &arguments.regions_file, extent, arguments.runs)?;
+    let outcome =
+        hybrid::build(&context, &mut application, &compiler, &arguments.regions_file, extent, arguments.runs)?;
     table::print_result(json, &outcome, render)?;
 
     if let Some(difference) = &outcome.difference {

@@ -19,6 +19,8 @@ pub mod regions;
 pub mod replay;
 pub mod report;
 pub mod scale;
+pub mod ship;
+mod stages;
 pub mod status;
 pub mod trace;
 pub mod try_edit;

@@ -1,15 +1,18 @@
 //! `flag` and `tune`: their arguments, and the table of what they found.
 
+use super::stages;
 use crate::arguments::Limit;
 use anyhow::{Context, Result, ensure};
 use cere_console::{log, table};
 use cere_dumps_format::replay::{ThreadCounts, fraction};
+use cere_pipeline::steps::findings::with_fields;
 use cere_pipeline::{Options, Reuse};
 use cere_tune::compile::Compiler;
 use cere_tune::findings::{Findings, RegionFindings, Variant};
 use cere_tune::rows::{self, Row};
 use cere_tune::session::{Goal, Scope, Session, Settings, Strategy};
 use cere_tune::slurm::{self, Submission};
+use cere_tune::stages::Wishes;
 use cere_tune::winners;
 use clap::{Args, ValueEnum};
 use std::path::{Path, PathBuf};
@@ -32,7 +35,7 @@ pub struct Flag {
 
 #[derive(Args)]
 pub struct Tune {
-    /// The time for all regions together. Run again with more, and the search goes on
+    /// The time for the search on codelets and slices. Run again with more, and the search goes on
     #[arg(long, value_name = "SECONDS", default_value_t = 60.0, value_parser = positive)]
     budget: f64,
     #[arg(long, value_name = "N", default_value_t = 1)]
@@ -46,6 +49,15 @@ pub struct Tune {
     /// With --objective size: how much longer a region may take [default: 5]
     #[arg(long, value_name = "PERCENT", value_parser = slowdown)]
     max_slowdown: Option<f64>,
+    /// Search only on the regions' codelets, and build no recipe for the whole program
+    #[arg(long)]
+    regions_only: bool,
+    /// Tune for this processor, as -march names it, in place of this machine's
+    #[arg(long, value_name = "CPU", value_parser = processor)]
+    target: Option<String>,
+    /// A second command that runs the application. The result must be right and no slower with it
+    #[arg(long, value_name = "COMMAND")]
+    check_cmd: Option<String>,
     #[command(flatten)]
     common: Common,
 }
@@ -105,6 +117,12 @@ fn positive(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|value: &f64| value.is_finite() && *value > 0.0).ok_or("give a number of seconds above 0")
 }
 
+fn processor(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+    let is_name = !text.is_empty() && text.chars().all(is_allowed);
+    is_name.then(|| text.to_ascii_lowercase()).ok_or("give a name that -march takes, such as haswell or x86-64-v3")
+}
+
 pub fn slowdown(text: &str) -> Result<f64, &'static str> {
     let percent = text.trim_end_matches('%').parse().ok();
     percent.filter(|value: &f64| value.is_finite() && *value >= 0.0).ok_or("give a percentage, such as 5")
@@ -123,14 +141,37 @@ pub fn flag(arguments: &Flag, options: Options, json: bool) -> Result<()> {
         Some(path) => rows::read(path)?,
         None => rows::for_edited_ir(),
     };
-    let findings = arguments.common.start_session(options)?.try_rows(&rows, arguments.invitro_callcount)?;
+    let findings = arguments.common.start_session(options, false)?.try_rows(&rows, arguments.invitro_callcount)?;
     table::print_result(json, &findings, |findings| render(findings, &arguments.common, &rows, usize::MAX))
 }
 
 pub fn tune(arguments: &Tune, options: Options, json: bool) -> Result<()> {
     let goal = arguments.goal()?;
-    let findings = arguments.common.start_session(options)?.search(goal, arguments.budget)?;
-    table::print_result(json, &findings, |findings| render(findings, &arguments.common, &[], ROWS_OF_A_SEARCH))
+    let wishes = Wishes { target: arguments.target.clone(), check_command: arguments.check_cmd.clone() };
+    let has_stages = arguments.has_stages();
+    ensure!(
+        has_stages || (wishes.target.is_none() && wishes.check_command.is_none()),
+        "--target and --check-cmd are for the whole program. Leave out --regions-only, --region, --codelet, --threads, --ir and --objective"
+    );
+    let mut session = arguments.common.start_session(options, has_stages)?;
+    let of_regions = |findings: &Findings| render(findings, &arguments.common, &[], ROWS_OF_A_SEARCH);
+    if !has_stages {
+        return table::print_result(json, &session.search(goal, arguments.budget)?, of_regions);
+    }
+    let (findings, outcome) = session.search_in_stages(goal, arguments.budget, &wishes)?;
+    let result = with_fields(&findings, serde_json::json!({ "stages": outcome }))?;
+    table::print_result(json, &result, |_| format!("{}\n\n{}", summarise_regions(&findings), stages::render(&outcome)))
+}
+
+/// The regions' winners need `cere` in the build, so beside the stages they get only a few lines.
+fn summarise_regions(findings: &Findings) -> String {
+    let winners = findings.regions.iter().filter(|region| region.selected).count();
+    let mut text =
+        format!("On their codelets, {winners} of {} have a winner.", log::count(findings.regions.len(), "region"));
+    if winners > 0 {
+        text += &format!(" `cere hybrid --regions-file .cere/flags/{}` builds those.", winners::FILE_NAME);
+    }
+    text
 }
 
 /// Each task of a job array runs this hidden command.
@@ -139,6 +180,13 @@ pub fn slurm_task(folder: &Path, task: usize) -> Result<()> {
 }
 
 impl Tune {
+    /// The other options ask about regions, or about code that no build of the application has.
+    fn has_stages(&self) -> bool {
+        let Common { region, codelet, threads, ir, .. } = &self.common;
+        let is_about_regions = region.is_some() || codelet.is_some() || threads.is_some() || ir.is_some();
+        !self.regions_only && !is_about_regions && self.objective == Objective::Speed
+    }
+
     fn goal(&self) -> Result<Goal> {
         if self.objective == Objective::Size {
             return Ok(Goal::Smallest { max_slowdown: self.max_slowdown.unwrap_or(DEFAULT_MAX_SLOWDOWN) });
@@ -153,7 +201,7 @@ impl Tune {
 }
 
 impl Common {
-    fn start_session(&self, options: Options) -> Result<Session> {
+    fn start_session(&self, options: Options, has_stages: bool) -> Result<Session> {
         let scope = match (&self.codelet, &self.region) {
             (Some(path), _) => Scope::Codelet(path.clone()),
             (None, Some(list)) => Scope::Named(list.clone()),
@@ -166,6 +214,7 @@ impl Common {
             edited_ir: self.ir.clone(),
             slurm: self.submission()?,
             reuse: Reuse::unless(self.force),
+            has_stages,
         };
         Session::start(settings, variant_compiler()?, self.limit.added_to(options))
     }

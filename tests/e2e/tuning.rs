@@ -50,7 +50,7 @@ fn a_search_that_is_killed_goes_on_with_all_that_it_had_measured() {
 #[test]
 fn without_a_region_every_one_that_owns_time_is_tuned() {
     let sandbox = Sandbox::with_program("simulation.c", "1000");
-    let result = sandbox.json("cere tune --json --budget 1 --search random");
+    let result = sandbox.json("cere tune --json --regions-only --budget 1 --search random");
     let regions = list(&result["regions"]);
     for region in regions {
         // The loop over the time steps spends its time in other regions.

@@ -7,7 +7,9 @@
 //! 3. A [`session::Session`] asks `cere-search` what to try next, until the list or the budget is used up.
 //! 4. A [`forecast`] compiles whole units with the rows or the winners, and times them on slices of the run.
 //! 5. The result is [`findings::Findings`], whose best rows go into the file of [`winners`].
-//! 6. [`ship`] builds those into the application, and [`hybrid`] checks and times the whole program.
+//! 6. [`hybrid`] builds those into the application, and checks and times the whole program.
+//!
+//! The [`stages`] look for flags that a stock compiler takes, for the whole program and for each file. [`ship`] writes those out.
 //!
 //! An [`edit`] of the sources is verified and timed on the same slices.
 //!
@@ -16,6 +18,7 @@
 
 pub mod compare;
 pub mod compile;
+mod duel;
 pub mod edit;
 mod executor;
 pub mod explain;
@@ -32,6 +35,7 @@ pub mod ship;
 mod side_by_side;
 mod sizes;
 pub mod slurm;
+pub mod stages;
 pub mod subject;
 mod threads;
 pub mod weighted;

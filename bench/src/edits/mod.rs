@@ -27,7 +27,7 @@ pub fn measure(part: Part, programs: &[&Program], root: &Folder, rounds: u32) ->
     match part {
         Part::Real => real::measure(programs, root, rounds),
         Part::Long => real::measure_long_run(root),
-        Part::Mutations => mutations::measure(root),
+        Part::Mutations => mutations::measure(programs, root),
         Part::Gate => gate::measure(root, rounds),
     }
 }

@@ -2,18 +2,22 @@
 
 use super::subject::{Subject, with_text};
 use crate::folder::Folder;
+use crate::programs::Program;
 use crate::summary::{self, Results, Score};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Each program comes with a script that prints all of its results.
-const PROGRAMS: [(&str, &str); 2] = [
+const PROGRAMS: [(&str, &str); 3] = [
     ("bzip2", "export LD_LIBRARY_PATH=. && ./bzip2 -c input | tee packed | cksum && ./bzip2 -dc packed | cksum"),
     ("lapack", "./driver"),
+    ("lbfgsb", "./driver"),
 ];
+/// A program may have fewer that change its output.
 const MUTATIONS_OF_EACH: usize = 100;
-const RUN_SECONDS: u32 = 6;
+const WANTED_MUTATIONS: f64 = 200.0;
+const RUN_SECONDS: u32 = 10;
 const REPLACEMENTS: [(&str, &str); 22] = [
     (" + ", " - "),
     (" + ", " + 2*"),
@@ -124,18 +128,20 @@ fn measure_program(subject: &Subject, script: &str) -> Result<Figures> {
     Ok(figures)
 }
 
-pub fn measure(root: &Folder) -> Result<Results> {
-    let subjects = PROGRAMS.iter().map(|(name, _)| Subject::new(name, root, "true")).collect::<Result<Vec<_>>>()?;
+pub fn measure(programs: &[&Program], root: &Folder) -> Result<Results> {
+    let chosen: Vec<_> =
+        PROGRAMS.into_iter().filter(|(name, _)| programs.iter().any(|program| program.name == *name)).collect();
+    let subjects = chosen.iter().map(|(name, _)| Subject::new(name, root, "true")).collect::<Result<Vec<_>>>()?;
     // Nothing is timed, so the programs go side by side.
     let all = std::thread::scope(|scope| {
         let start = |(subject, (_, script))| scope.spawn(move || measure_program(subject, script));
-        let threads: Vec<_> = subjects.iter().zip(PROGRAMS).map(start).collect();
+        let threads: Vec<_> = subjects.iter().zip(chosen).map(start).collect();
         threads.into_iter().map(|thread| thread.join().expect("measuring does not panic")).collect::<Result<Vec<_>>>()
     })?;
     let tried: usize = all.iter().flat_map(|figures| figures.statuses.values()).sum();
     let missed: usize = all.iter().map(|figures| figures.missed.len()).sum();
     let scores = vec![
-        Score::at_least("Mutations that change the output", tried as f64, (PROGRAMS.len() * MUTATIONS_OF_EACH) as f64),
+        Score::at_least("Mutations that change the output", tried as f64, WANTED_MUTATIONS),
         Score::at_most("Those that are let through", missed as f64, 0.0),
     ];
     let rows = all.iter().map(|figures| {

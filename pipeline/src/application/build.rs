@@ -19,7 +19,7 @@ use cere_dumps_format::envelope::Record;
 use cere_dumps_format::extras::Carried;
 use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, PLAN_FILE};
 use cere_dumps_format::region::Unit;
-use cere_dumps_format::unit::{UnitFacts, bitcode_file};
+use cere_dumps_format::unit::{self, UnitFacts, bitcode_file};
 use cere_dumps_format::{RegionId, record};
 use cere_footprint::Footprint;
 use serde::{Deserialize, Serialize};
@@ -112,6 +112,14 @@ pub struct Outcome {
     pub products: Stamps,
 }
 
+/// What a build with more flags has done.
+pub struct Built {
+    /// Every file that it wrote and left, without symbolic links.
+    pub made: Vec<PathBuf>,
+    /// The compilers' commands, without the added flags.
+    pub commands: Vec<unit::Command>,
+}
+
 /// Lays out what the wrappers and the plugin look for.
 pub fn prepare_folder(folder: &Path, plan: &BuildPlan) -> Result<()> {
     plan.save(&folder.join(PLAN_FILE))?;
@@ -171,6 +179,12 @@ pub fn build_with(
 }
 
 impl Outcome {
+    /// Returns the compilers' commands as the user's build gave them, if the plan has had them recorded.
+    pub(super) fn commands(&self) -> Result<Vec<unit::Command>> {
+        let paths = files::files_ending_in(self.scratch.path(), "command")?;
+        paths.iter().map(|path| Ok(Record::load(path)?)).collect()
+    }
+
     /// Returns the units of a build for slices in the order in which they were compiled, and keeps their bitcode in `store`.
     pub(super) fn slice_units(&self, store: &Store) -> Result<Vec<SliceUnit>> {
         let folder = self.scratch.path();
@@ -225,6 +239,7 @@ fn advice(plan: &BuildPlan) -> &'static str {
         }
         BuildPlan::Hybrid(_) | BuildPlan::EarlierHybrid(..) => "check that it can run twice, and each region's flags",
         BuildPlan::Slices(_) => "it worked before it was prepared for slices",
+        BuildPlan::Flags(_) => "it worked with its own flags",
         BuildPlan::Mark(_) => "check that it can run twice, and that the timing library defines the four markers",
     }
 }

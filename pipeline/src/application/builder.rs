@@ -1,6 +1,6 @@
 //! Decides which build a step needs, and builds only if the one in place does not serve.
 
-use super::build::{LOG_NAME, LastBuild, Outcome, build_with};
+use super::build::{Built, LOG_NAME, LastBuild, Outcome, build_with};
 use super::inputs::RunInputs;
 use super::sources;
 use super::survey::Survey;
@@ -13,9 +13,10 @@ use anyhow::{Result, bail};
 use cere_console::log;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::marks::Marks;
-use cere_dumps_format::plan::{BuildPlan, Hybrid, Role, SliceBuild, Tuning};
+use cere_dumps_format::plan::{AddedFlags, BuildPlan, Hybrid, Role, SliceBuild, Tuning};
 use cere_dumps_format::region::Unit;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -155,6 +156,16 @@ impl ShellBuilder<'_> {
         Ok(outcome.made.into_iter().map(PathBuf::from).collect())
     }
 
+    pub fn build_with_flags(
+        &mut self,
+        flags: &AddedFlags,
+        activity: &str,
+        variables: &[(&str, &OsStr)],
+    ) -> Result<Built> {
+        let outcome = self.rebuild_with(&BuildPlan::Flags(flags.clone()), activity, variables)?;
+        Ok(Built { commands: outcome.commands()?, made: outcome.made.into_iter().map(PathBuf::from).collect() })
+    }
+
     pub fn build_marked(&mut self, marks: &Marks) -> Result<Refusals> {
         let activity = format!("Building with markers around {}", log::count(marks.regions.len(), "region"));
         let outcome = self.rebuild(&BuildPlan::Mark(marks.clone()), &activity)?;
@@ -162,6 +173,10 @@ impl ShellBuilder<'_> {
     }
 
     fn rebuild(&mut self, plan: &BuildPlan, activity: &str) -> Result<Outcome> {
+        self.rebuild_with(plan, activity, &[])
+    }
+
+    fn rebuild_with(&mut self, plan: &BuildPlan, activity: &str, variables: &[(&str, &OsStr)]) -> Result<Outcome> {
         let project = &self.context.project;
         if let Some(last) = LastBuild::slot(&project.store).load()? {
             // This is done beforehand too, or after a kill the executable would look like an input that has changed.
@@ -172,7 +187,7 @@ impl ShellBuilder<'_> {
             }
         }
 
-        let outcome = build_with(project, plan, activity, &[])?;
+        let outcome = build_with(project, plan, activity, variables)?;
         if self.survey.complete(&outcome) {
             Survey::slot(&project.store).save(self.survey)?;
         }
@@ -182,12 +197,11 @@ impl ShellBuilder<'_> {
     }
 
     /// Whether the build may install or copy what it compiles. If it came too soon after the last one, that one's copy would
-    /// stay. A hybrid is handed to the user, so around one we do not rely on having seen the copying.
+    /// stay. Around a build for the user, we do not rely on having seen the copying.
     fn may_keep_old_copies(&self, plan: &BuildPlan, last: &LastBuild) -> bool {
         let products: BTreeSet<_> = last.products.paths().flat_map(Path::canonicalize).collect();
         let is_copy = |path: &Path| !products.contains(path) && files::is_machine_code(path);
-        [plan, &last.plan].iter().any(|plan| matches!(plan, BuildPlan::Hybrid(_)))
-            || self.survey.made.iter().map(Path::new).any(is_copy)
+        plan.is_for_user() || last.plan.is_for_user() || self.survey.made.iter().map(Path::new).any(is_copy)
     }
 
     /// The `planned` regions that the plugin refused. It is an error if the build did not come by one of them at all.

@@ -25,5 +25,5 @@ mod watch;
 
 pub use interface::{BuildAndRun, Builder, Run, Runner};
 pub use launch::{Precautions, WholeRun};
-pub use real::Application;
+pub use real::{Application, Workload};
 pub use watch::Watch;

@@ -4,6 +4,7 @@
 //! the project has moved. While a build is under way the wrappers append to a list in the store, which a record replaces
 //! when the build has ended.
 
+use super::build::LastBuild;
 use crate::project::Project;
 use crate::store::{RecordName, Slot, Store};
 use crate::system::files;
@@ -14,6 +15,7 @@ use cere_console::log;
 use cere_dumps_format::envelope::write_atomically;
 use cere_dumps_format::record;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -68,6 +70,13 @@ pub(super) fn start_list(project: &Project, scratch: &Path) -> Result<()> {
 pub fn list(project: &Project, products: &[PathBuf]) -> Result<()> {
     let entries: Vec<_> = products.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect();
     Ok(write_atomically(&project.store.list_of_outputs(), 0o666, |file| file.write_all(&entries))?)
+}
+
+/// Has the next build remove the last one's products, even if other files are put in their places meanwhile.
+pub fn list_all(project: &Project) -> Result<()> {
+    let mut products = BTreeSet::from_iter(files::read_paths(&project.store.list_of_outputs()));
+    products.extend(LastBuild::products(&project.store)?.unchanged().map(Path::to_owned));
+    list(project, &Vec::from_iter(products))
 }
 
 /// Call it once the products are recorded.

@@ -1,6 +1,6 @@
 //! The application that the user's commands build and run.
 
-use super::build::LastBuild;
+use super::build::{Built, LastBuild};
 use super::builder::ShellBuilder;
 use super::inputs::RunInputs;
 use super::interface::{Builder, Run, Runner};
@@ -15,8 +15,9 @@ use anyhow::Result;
 use cere_console::log::Progress;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::marks::Marks;
-use cere_dumps_format::plan::{RUN_FOLDER, RunPlan, Task, Tuning};
+use cere_dumps_format::plan::{AddedFlags, RUN_FOLDER, RunPlan, Task, Tuning};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
@@ -25,6 +26,12 @@ use tempfile::TempDir;
 pub struct Application {
     context: Context,
     survey: Survey,
+    inputs: RunInputs,
+}
+
+/// A run command other than the project's, with what its runs have read and written.
+pub struct Workload {
+    run_command: String,
     inputs: RunInputs,
 }
 
@@ -68,6 +75,35 @@ impl Application {
     /// regions, that is the user's own build.
     pub fn build_hybrid(&mut self, regions: &BTreeMap<RegionId, Tuning>) -> Result<Vec<PathBuf>> {
         self.builder().build_hybrid(regions)
+    }
+
+    /// Builds with more flags and with nothing of ours. The build's commands also get the `variables`.
+    pub fn build_with_flags(
+        &mut self,
+        flags: &AddedFlags,
+        activity: &str,
+        variables: &[(&str, &OsStr)],
+    ) -> Result<Built> {
+        self.builder().build_with_flags(flags, activity, variables)
+    }
+
+    /// Prepares another command that runs the application. What it reads makes no stored result stale.
+    pub fn workload(&self, run_command: &str) -> Workload {
+        let mut project = self.context.project.clone();
+        project.config.run_cmd = run_command.into();
+        Workload { inputs: RunInputs::new(&project, 0, &self.survey), run_command: project.config.run_cmd }
+    }
+
+    /// Makes `workload` the application's for the time of `work`, which may run it but must not build it.
+    pub fn under<T>(&mut self, workload: &mut Workload, work: impl FnOnce(&mut Self) -> T) -> T {
+        let mut swap = |application: &mut Self| {
+            std::mem::swap(&mut application.context.project.config.run_cmd, &mut workload.run_command);
+            std::mem::swap(&mut application.inputs, &mut workload.inputs);
+        };
+        swap(self);
+        let outcome = work(self);
+        swap(self);
+        outcome
     }
 
     /// Builds with a timing library's markers around some regions.

@@ -54,6 +54,8 @@ pub enum Topic {
     Selection,
     Replay,
     Tuning,
+    /// The stages of `tune`.
+    Stages,
     Counts,
     Flops,
     Explanation,
@@ -102,6 +104,8 @@ pub enum RecordName {
     Finding(Topic, Option<RegionId>),
     ApplicationCounts,
     Roofs,
+    /// What `tune` has confirmed, for `ship`.
+    Confirmed,
 }
 
 impl RecordName {
@@ -132,6 +136,7 @@ impl RecordName {
             Self::Finding(topic, Some(region)) => format!("findings/{topic}/{region}"),
             Self::Finding(topic, None) => format!("findings/{topic}/all"),
             Self::ApplicationCounts => "findings/application-counts".into(),
+            Self::Confirmed => "confirmed".into(),
             Self::Roofs => "findings/roofs".into(),
         }
     }

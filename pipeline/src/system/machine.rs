@@ -16,3 +16,8 @@ pub static TSC_HZ: LazyLock<u64> = LazyLock::new(|| {
 /// A text that is the same for two processors if their times can be compared.
 pub static CPU: LazyLock<String> =
     LazyLock::new(|| ["model name", "cpu family", "model", "cache size"].map(cpu_field).join(" / "));
+
+/// Returns the part of such a text that people know the processor by.
+pub fn model_name(processor: &str) -> &str {
+    processor.split(" / ").next().unwrap_or_default()
+}

@@ -48,8 +48,6 @@ pub fn follow_plan(
 ) -> Result<FlagChanges> {
     command.env(BUILD_FOLDER, folder);
     let plan = BuildPlan::load(&folder.join(PLAN_FILE))?;
-    // A hybrid is handed over to the user, so it is compiled and linked as the command says.
-    let is_hybrid = matches!(plan, BuildPlan::Hybrid(_));
     let mut changes = FlagChanges::default();
 
     if call.compiles() && needs_plugin(&plan) {
@@ -67,7 +65,7 @@ pub fn follow_plan(
         } else if !call.has_line_tables {
             changes.added.push("-gline-tables-only".into());
         }
-        let keeps_debug_flags = is_hybrid && call.has_line_tables;
+        let keeps_debug_flags = plan.is_for_user() && call.has_line_tables;
         if call.splits_debug_information && !keeps_debug_flags {
             changes.added.push("-gno-split-dwarf".into());
         }
@@ -82,7 +80,15 @@ pub fn follow_plan(
         command.env("CC_PRINT_HEADERS", "1").env(HEADER_LIST, folder.join(format!("{key:016x}.headers")));
     }
 
-    if call.links() && !is_hybrid {
+    if let BuildPlan::Flags(flags) = &plan
+        && (call.compiles() || call.links())
+    {
+        record_command(driver, call, folder)?;
+        let sources: Vec<_> = call.sources().flat_map(std::fs::canonicalize).collect();
+        changes.added.extend(flags.of_command(driver == Driver::Fortran, &sources).into_iter().map(OsString::from));
+    }
+
+    if call.links() && !plan.is_for_user() {
         // Lazy binding would make the first call differ from the rest, and tie a dump to this processor's state size.
         // What is read-only after relocation, such as the table of a region's IR, goes into every dump.
         changes.added.push("-Wl,-z,now,-z,relro".into());
@@ -126,6 +132,7 @@ pub fn command_file(folder: &Path, key: u64) -> PathBuf {
 fn needs_plugin(plan: &BuildPlan) -> bool {
     match plan {
         BuildPlan::Hybrid(hybrid) => !hybrid.regions.is_empty() || !hybrid.comments.is_empty(),
+        BuildPlan::Flags(_) => false,
         _ => true,
     }
 }

@@ -14,10 +14,10 @@ use cere_pipeline::records::Profile;
 use cere_pipeline::steps::findings::{self, Judged, Topic};
 use cere_pipeline::steps::report_figures::{ApplicationCounts, MeasuredRoofs};
 use cere_pipeline::store::RecordName;
-use cere_pipeline::system::machine::{CPU, TSC_HZ};
+use cere_pipeline::system::machine::{CPU, TSC_HZ, model_name};
 use cere_pipeline::{LastKnown, Options};
 use cere_report::model::{self, Counts, Region, Report};
-use regions::{Gatherer, model_name};
+use regions::Gatherer;
 use serde::Deserialize;
 use source::Sources;
 use std::collections::BTreeMap;
@@ -79,6 +79,7 @@ fn add_results(last_known: LastKnown, report: &mut Report) -> Result<()> {
         add_selection(selection.value, &mut regions, report);
     }
     report.predicted_speedup = gatherer.current_finding(Topic::Tuning, None)?.and_then(|speedup| speedup.value);
+    report.stages = gatherer.current_finding(Topic::Stages, None)?.map(|stages| stages.value);
     report.processor = gatherer.processor.as_deref().map(|processor| model_name(processor).into());
     report.roofs =
         roofs.map(|kept| model::Ceilings { processor: model_name(&kept.processor).into(), roofs: kept.roofs });

@@ -8,15 +8,11 @@ use cere_pipeline::Context;
 use cere_pipeline::records::{Profile, Trace};
 use cere_pipeline::steps::findings::{self, Timed, Topic};
 use cere_pipeline::steps::{profile, trace};
+use cere_pipeline::system::machine::model_name;
 use cere_report::model::{self, Counts, Flops, Region, Verdict};
 use cere_report::scatter::Scatter;
 use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, BTreeSet};
-
-/// Returns the name of a processor's model, without the numbers that tell models apart.
-pub fn model_name(processor: &str) -> &str {
-    processor.split(" / ").next().unwrap_or_default()
-}
 
 pub struct Gatherer<'a> {
     pub context: &'a Context,

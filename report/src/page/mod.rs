@@ -13,6 +13,7 @@ mod nesting;
 mod plot;
 mod region;
 pub mod roofline;
+mod stages;
 mod standing;
 mod summary;
 mod table;
@@ -59,6 +60,7 @@ pub fn html(report: &Report) -> String {
                         (coverage::render(report))
                         (roofline::render(report))
                     }
+                    @if let Some(stages) = &report.stages { (stages::render(stages)) }
                     (counts::of_application(report))
                     @if !report.regions.is_empty() { (each_region(report)) }
                     (glossary())

@@ -1,7 +1,7 @@
 //! Chooses between turns and whole runs, and takes rounds until the speed-ups are known well enough.
 
 use crate::habits::Habits;
-use crate::interval::{Rounds, Speedup};
+use crate::interval::{Precision, Rounds, Speedup};
 use crate::programs::Programs;
 use crate::round::{self, Pace};
 use anyhow::Result;
@@ -24,9 +24,9 @@ pub struct Timing {
     pub why_no_turns: Option<String>,
 }
 
-/// Runs each program `least_runs` times, and then more often if the intervals are still wide. `habits` has an entry for
+/// Runs each program a few times, and then more often if the intervals are still too wide. `habits` has an entry for
 /// each program.
-pub fn compare(programs: &mut impl Programs, habits: &[Habits], least_runs: usize) -> Result<Timing> {
+pub fn compare(programs: &mut impl Programs, habits: &[Habits], precision: Precision) -> Result<Timing> {
     let mut habits = habits.to_vec();
     // A first run may have waited for a busy disk, or for files that are now in memory, so an obstacle must show twice.
     for (program, own) in habits.iter_mut().enumerate() {
@@ -38,14 +38,16 @@ pub fn compare(programs: &mut impl Programs, habits: &[Habits], least_runs: usiz
     }
     let why_no_turns = match habits.iter().find_map(Habits::obstacle_to_turns) {
         Some(obstacle) => obstacle,
-        None => match in_turns(programs, &habits, least_runs) {
+        None => match in_turns(programs, &habits, precision) {
             Ok(timing) => return Ok(timing),
             // A program that also fails alone fails again below, with its own message.
             Err(error) => format!("the programs do not run side by side: {error:#}"),
         },
     };
     let count = programs.count();
-    let timing = repeat(WHOLE_RUNS_FACTOR * least_runs, |round| {
+    let mut precision = precision;
+    precision.least_runs *= WHOLE_RUNS_FACTOR;
+    let timing = repeat(precision, |round| {
         let mut seconds = vec![0.0; count];
         for program in order(count, round) {
             seconds[program] = programs.run_alone(program)?;
@@ -55,11 +57,11 @@ pub fn compare(programs: &mut impl Programs, habits: &[Habits], least_runs: usiz
     Ok(Timing { why_no_turns: Some(why_no_turns), ..timing })
 }
 
-fn in_turns(programs: &mut impl Programs, habits: &[Habits], least_runs: usize) -> Result<Timing> {
+fn in_turns(programs: &mut impl Programs, habits: &[Habits], precision: Precision) -> Result<Timing> {
     let mut pace = Pace::of(habits)?;
     // Other flags or other code do not shorten a wait, so the baseline's counts for all.
     let waiting = habits[0].waiting_seconds();
-    repeat(least_runs, |round| {
+    repeat(precision, |round| {
         let order = order(habits.len(), round);
         let mut seconds = round::run(programs, &order, &pace)?;
         // With turns of equal length a slower program runs its last part alone, so that round only sets the pace.
@@ -78,13 +80,13 @@ fn order(count: usize, round: usize) -> Vec<usize> {
 }
 
 /// Takes the first rounds, and then as many more as their scatter asks for. A round gives each program's seconds.
-fn repeat(least_rounds: usize, mut take_round: impl FnMut(usize) -> Result<Vec<f64>>) -> Result<Timing> {
+fn repeat(precision: Precision, mut take_round: impl FnMut(usize) -> Result<Vec<f64>>) -> Result<Timing> {
     let started = Instant::now();
     let mut first = Vec::new();
-    while first.len() < least_rounds.max(Rounds::FEWEST) || started.elapsed() < LEAST_TIME {
+    while first.len() < precision.least_runs.max(Rounds::FEWEST) || started.elapsed() < LEAST_TIME {
         first.push(take_round(first.len())?);
     }
-    let mut rounds = Rounds::after(first);
+    let mut rounds = Rounds::after(first, precision);
     while rounds.needs_more() {
         rounds.add(take_round(rounds.taken())?);
     }

@@ -11,8 +11,6 @@ use cere_statistics::median;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
-/// Rounds are added to make each interval reach no further than this, relatively, to either side.
-const WANTED_HALF_WIDTH: f64 = 0.01;
 /// An interval that reaches further than this cannot tell a slower program from an equal one.
 const WIDE_HALF_WIDTH: f64 = 0.03;
 /// All rounds together are at most this many times the first ones.
@@ -46,12 +44,31 @@ impl Speedup {
     }
 }
 
+/// How well the speed-ups are to be known.
+#[derive(Clone, Copy, Debug)]
+pub struct Precision {
+    pub least_runs: usize,
+    /// Rounds are added to make each interval reach no further than this, relatively, to either side.
+    half_width: f64,
+}
+
+impl Precision {
+    /// This is for choosing among many programs by the middles of their intervals. Two rounds do if they agree within about 1%.
+    pub const ROUGH: Self = Self { least_runs: Rounds::FEWEST, half_width: 0.08 };
+
+    /// This is for a figure that users rely on.
+    pub fn fine(least_runs: usize) -> Self {
+        Self { least_runs, half_width: 0.01 }
+    }
+}
+
 /// The times so far. A round is one run of every program.
 pub struct Rounds {
     /// For each round, each program's seconds.
     seconds: Vec<Vec<f64>>,
     /// The number of rounds whose scatter decides how many follow.
     first_stage: usize,
+    precision: Precision,
 }
 
 /// Half the width of the 95% interval for a mean of `count` values that scatter as `sample` does.
@@ -65,8 +82,8 @@ impl Rounds {
     /// One round has no scatter.
     pub const FEWEST: usize = 2;
 
-    pub fn after(first_stage: Vec<Vec<f64>>) -> Self {
-        Self { first_stage: first_stage.len(), seconds: first_stage }
+    pub fn after(first_stage: Vec<Vec<f64>>, precision: Precision) -> Self {
+        Self { first_stage: first_stage.len(), seconds: first_stage, precision }
     }
 
     pub fn add(&mut self, seconds: Vec<f64>) {
@@ -82,7 +99,7 @@ impl Rounds {
             return true;
         }
         let of_one_round = self.log_speedups().map(|all| half_width(self.first_stage_of(&all), 1)).fold(0.0, f64::max);
-        let needed = (of_one_round / WANTED_HALF_WIDTH).powi(2).ceil() as usize;
+        let needed = (of_one_round / self.precision.half_width).powi(2).ceil() as usize;
         self.rounds_that_count().len() < needed && self.taken() < MAX_GROWTH * self.first_stage
     }
 
@@ -158,7 +175,7 @@ mod tests {
             let noise: f64 = random.sample(rand_distr::StandardNormal);
             vec![drift * TRUTH, drift * (scatter * noise).exp()]
         };
-        let mut rounds = Rounds::after((0..first_stage).map(|_| round()).collect());
+        let mut rounds = Rounds::after((0..first_stage).map(|_| round()).collect(), Precision::fine(0));
         while rounds.needs_more() {
             rounds.add(round());
         }
@@ -183,7 +200,7 @@ mod tests {
     fn one_run_that_is_slow_for_all_of_its_life_moves_nothing() {
         for stray in 0..3 {
             let round = |index: usize| vec![TRUTH, if index == stray { 1.7 } else { 1.0 + 0.001 * (index % 3) as f64 }];
-            let mut rounds = Rounds::after((0..3).map(round).collect());
+            let mut rounds = Rounds::after((0..3).map(round).collect(), Precision::fine(0));
             while rounds.needs_more() {
                 rounds.add(round(rounds.taken()));
             }

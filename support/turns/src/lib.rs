@@ -19,6 +19,6 @@ mod scripts;
 
 pub use comparison::{Timing, compare};
 pub use habits::Habits;
-pub use interval::Speedup;
+pub use interval::{Precision, Speedup};
 pub use programs::Programs;
 pub use scripts::Scripts;

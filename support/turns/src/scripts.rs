@@ -34,7 +34,7 @@ impl Scripts {
             outcome?;
             all_habits.push(habits);
         }
-        crate::compare(self, &all_habits, least_runs)
+        crate::compare(self, &all_habits, crate::Precision::fine(least_runs))
     }
 }
 

@@ -8,8 +8,10 @@
 //! - [`search`], [`smallest`] and [`list`] each read a history and say what to try next.
 //! - [`from_slices`] says what the times of slices mean for the whole application. For a codelet alone, [`from_regions`] works
 //!   that out from the regions' speed-ups.
+//! - [`recipes`] chooses the flags of the whole program. [`climb`] chooses those of each file, from among the [`moves`].
 #![forbid(unsafe_code)]
 
+pub mod climb;
 pub mod flags;
 pub mod from_regions;
 pub mod from_slices;
@@ -18,7 +20,9 @@ pub mod history;
 pub mod knobs;
 pub mod list;
 mod model;
+pub mod moves;
 mod old_passes;
+pub mod recipes;
 pub mod search;
 pub mod smallest;
 pub mod speedup;

@@ -68,7 +68,7 @@ pub fn try_edits(project: &Project, compiler: &Compiler, settings: &Settings) ->
     if touched.is_empty() {
         return Ok(outcome);
     }
-    if let Some(reason) = touched.iter().find_map(|unit| why_irreplaceable(unit)) {
+    if let Some(reason) = touched.iter().find_map(|unit| why_irreplaceable(unit, &[])) {
         bail!("this edit cannot be tried: {reason}");
     }
 

@@ -2,7 +2,7 @@
 //! hottest loop of machine code. All of it is of the plain build, and nothing is built or run for it.
 
 mod machine_loop;
-mod remarks;
+pub(crate) mod remarks;
 
 pub use machine_loop::HottestLoop;
 

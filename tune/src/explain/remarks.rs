@@ -47,13 +47,15 @@ pub struct Remarks<'a> {
     /// The units are compiled from these, unless the sources have been edited since.
     saved: Option<SliceFiles>,
     compiler: &'a Compiler,
+    /// The units get these beyond the build's own flags.
+    pub added_flags: Vec<String>,
     compiled_units: BTreeSet<u64>,
     all: BTreeMap<Place, BTreeSet<Remark>>,
 }
 
 impl<'a> Remarks<'a> {
     pub fn new(slices: &'a Slices, saved: Option<SliceFiles>, compiler: &'a Compiler) -> Self {
-        Self { slices, saved, compiler, compiled_units: BTreeSet::new(), all: BTreeMap::new() }
+        Self { slices, saved, compiler, added_flags: Vec::new(), compiled_units: BTreeSet::new(), all: BTreeMap::new() }
     }
 
     /// Gathers the remarks on a unit for each of the `regions`. Returns why some are missing.
@@ -71,7 +73,7 @@ impl<'a> Remarks<'a> {
         };
         let units: Vec<_> =
             regions.filter_map(holder).filter(|unit| self.compiled_units.insert(unit.facts.key)).collect();
-        let flags = FLAGS.map(String::from);
+        let flags = [&self.added_flags[..], &FLAGS.map(String::from)].concat();
         let job = |unit| UnitJob {
             slices,
             unit,

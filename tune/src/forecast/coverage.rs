@@ -16,7 +16,9 @@ impl SliceCoverage<'_> {
     /// Says so if the usable slices see too little. They are known by their positions.
     pub fn objection(self, is_usable: &dyn Fn(usize) -> bool) -> Option<String> {
         let seen = match self.change {
-            Change::Flags { regions, .. } => self.run.seen_part(regions.as_ref(), false, is_usable),
+            Change::Flags { .. } | Change::Units(_) => {
+                self.run.seen_part(self.change.regions().as_ref(), false, is_usable)
+            }
             // A region's own code is replaced only within steps, so it is not seen around them.
             Change::Regions(tunings) => {
                 let parts = tunings.keys().map(|&region| self.run.seen_part(Some(&[region].into()), true, is_usable));

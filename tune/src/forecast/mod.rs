@@ -17,7 +17,7 @@ pub(crate) mod verification;
 mod worker;
 
 pub use prediction::{Forecast, Prediction, PredictionSource};
-pub use question::{Answer, AnswerQuestions, Change, NoSlices, Question};
+pub use question::{Answer, AnswerQuestions, Change, NoSlices, Question, UnitChange};
 pub use sliced_run::SlicedRun;
 
 use crate::compile::{CompiledUnit, Compiler, UnitJob, UnitSource, compilers_at_once};
@@ -29,10 +29,12 @@ use cere_dumps_format::RegionId;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::{Hybrid, Role};
 use cere_pipeline::records::{SliceUnit, Slices};
+use cere_search::climb::Effort;
 use cere_search::from_slices::{self, SliceTimes};
 use coverage::SliceCoverage;
 use placement::Placement;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 use verification::{Behaviour, Verification};
 
 /// A change gets a second round of pairs if its interval reaches further than this to either side.
@@ -47,7 +49,11 @@ pub struct Forecaster<'a> {
 
 impl AnswerQuestions for Forecaster<'_> {
     fn answer_all(&mut self, questions: &[Question]) -> Result<Vec<Answer>> {
-        questions.iter().map(|question| self.answer(question)).collect()
+        let started = Instant::now();
+        self.compile_ahead(questions);
+        let answers = questions.iter().map(|question| self.answer(question)).collect::<Result<Vec<_>>>()?;
+        let seconds = started.elapsed().as_secs_f64() / questions.len() as f64;
+        Ok(answers.into_iter().map(|answer| Answer { seconds, ..answer }).collect())
     }
 }
 
@@ -63,19 +69,15 @@ impl<'a> Forecaster<'a> {
             return unavailable(reason);
         }
         let _progress = Progress::start(LOG_NAME, format_args!("Timing {what} on slices of the run"));
-        let regions = change.regions();
-        let is_concerned = |unit: &&SliceUnit| {
-            unit.facts.regions.keys().any(|held| regions.as_ref().is_none_or(|all| all.contains(held)))
-        };
-        let units: Vec<_> = self.run.slices.units.iter().filter(is_concerned).collect();
+        let units: Vec<_> = self.run.slices.units.iter().filter(|unit| change.concerns(unit)).collect();
         if units.is_empty() {
             return unavailable("no file that cere compiles holds the time in question".into());
         }
-        if let Some(reason) = units.iter().find_map(|unit| why_irreplaceable(unit)) {
+        if let Some(reason) = units.iter().find_map(|unit| why_irreplaceable(unit, change.flags_of(unit)[0])) {
             return unavailable(reason);
         }
 
-        let baseline = match self.compile(&units, Role::Replacement, &[])? {
+        let baseline = match self.compile(&units, Role::Replacement, |unit| change.flags_of(unit)[0])? {
             Ok(baseline) => baseline,
             Err(reason) => return unavailable(format!("its own command does not compile {reason}")),
         };
@@ -97,7 +99,7 @@ impl<'a> Forecaster<'a> {
         } else {
             self.forecast(coverage, [&baseline, &variant], *is_exact)?
         };
-        Ok(Answer { forecast, regions_with_other_lines })
+        Ok(Answer { regions_with_other_lines, ..forecast.into() })
     }
 
     fn forecast(&mut self, coverage: SliceCoverage, sides: [&[CompiledUnit]; 2], is_exact: bool) -> Result<Forecast> {
@@ -105,7 +107,7 @@ impl<'a> Forecaster<'a> {
         if baseline == variant {
             return Ok(Forecast::unchanged());
         }
-        let path = self.run.kept_file(&format!("{baseline} {variant} {is_exact}"));
+        let path = self.run.kept_file(&format!("{baseline} {variant} {is_exact} {:?}", coverage.change.effort()));
         if let Some(known) = Forecast::load(&path).ok().filter(|_| self.run.reuses_forecasts) {
             return Ok(known);
         }
@@ -135,10 +137,16 @@ impl<'a> Forecaster<'a> {
                 usable.iter().map(|&position| (position, Behaviour::AllocatesAsCaptured)).collect();
             if is_exact || !failure.fault.is_wrong() { Err(failure) } else { Ok(unverified) }
         });
-        let wants_more = |times: &[SliceTimes], rounds| {
-            rounds == 0 || (rounds == 1 && from_slices::speedup(times).spread > GOOD_SPREAD)
+        let effort = coverage.change.effort();
+        let wants_more = |times: &[SliceTimes], rounds| match effort {
+            Effort::Screen => false,
+            Effort::Confirm => rounds < 2,
+            Effort::Predict => rounds == 0 || (rounds == 1 && from_slices::speedup(times).spread > GOOD_SPREAD),
         };
-        let timed = match passed.and_then(|passed| timing::time(bench, sides, passed, Placement::Moved, wants_more)) {
+        // A search compares the means over all alignments, since it cannot choose the one that the link will give.
+        let placement = if effort == Effort::Predict { Placement::Moved } else { Placement::Kept };
+        let estimate = if effort == Effort::Predict { from_slices::speedup } else { from_slices::mean_speedup };
+        let timed = match passed.and_then(|passed| timing::time(bench, sides, passed, placement, wants_more)) {
             Ok(timed) => timed,
             // Numbers within a tolerance may rightly lead to other output, which the record cannot follow.
             Err(failure) if is_exact && failure.fault.is_wrong() => {
@@ -151,24 +159,51 @@ impl<'a> Forecaster<'a> {
         {
             return Ok(Forecast::Unavailable(format!("it allocates differently, and {}", bench.describe(lost))));
         }
-        let speedup = from_slices::speedup(&timed.times);
+        let speedup = estimate(&timed.times);
         Ok(Forecast::Timed { speedup, unseen: timed.unseen(), has_same_results, slices: bench.speedups(&timed.times) })
     }
 
     fn compile_with(&self, units: &[&SliceUnit], change: &Change) -> Result<Result<Vec<CompiledUnit>, String>> {
-        match change {
-            Change::Flags { flags, .. } => self.compile(units, Role::Replacement, flags),
+        let role = match change {
+            Change::Flags { .. } | Change::Units(_) => Role::Replacement,
             Change::Regions(tunings) => {
-                let hybrid = Hybrid { cere: std::env::current_exe()?, regions: tunings.clone(), comments: Vec::new() };
-                self.compile(units, Role::Hybrid(hybrid), &[])
+                Role::Hybrid(Hybrid { cere: std::env::current_exe()?, regions: tunings.clone(), comments: Vec::new() })
+            }
+        };
+        self.compile(units, role, |unit| change.flags_of(unit)[1])
+    }
+
+    /// Fills the cache side by side, since a change to a single unit would keep only one core busy. Failures show again later.
+    fn compile_ahead(&self, questions: &[Question]) {
+        let Self { run, compiler, .. } = *self;
+        let mut jobs = BTreeMap::new();
+        for Question { change, .. } in questions.iter().filter(|question| matches!(question.change, Change::Units(_))) {
+            for unit in run.slices.units.iter().filter(|unit| change.concerns(unit)) {
+                jobs.extend(change.flags_of(unit).map(|flags| ((unit.facts.key, flags), unit)));
             }
         }
+        side_by_side::map(jobs, compilers_at_once(), |((_, flags), unit)| {
+            let job =
+                UnitJob { slices: &run.slices, unit, source: UnitSource::InPlace, role: &Role::Replacement, flags };
+            drop(compiler.unit(&job, &run.cache));
+        });
     }
 
     /// Compiles the units side by side. The inner error names one that does not compile, and says why.
-    fn compile(&self, units: &[&SliceUnit], role: Role, flags: &[String]) -> Result<Result<Vec<CompiledUnit>, String>> {
+    fn compile<'f>(
+        &self,
+        units: &[&SliceUnit],
+        role: Role,
+        flags_of: impl Fn(&SliceUnit) -> &'f [String] + Sync,
+    ) -> Result<Result<Vec<CompiledUnit>, String>> {
         let Self { run, compiler, .. } = *self;
-        let job = |unit| UnitJob { slices: &run.slices, unit, source: UnitSource::InPlace, role: &role, flags };
+        let job = |unit| UnitJob {
+            slices: &run.slices,
+            unit,
+            source: UnitSource::InPlace,
+            role: &role,
+            flags: flags_of(unit),
+        };
         let all = side_by_side::map(units, compilers_at_once(), |&unit| (unit, compiler.unit(&job(unit), &run.cache)));
 
         let mut compiled = Vec::new();
@@ -182,17 +217,18 @@ impl<'a> Forecaster<'a> {
     }
 }
 
-pub(crate) fn why_irreplaceable(unit: &SliceUnit) -> Option<String> {
+/// The `added` flags follow the unit's own.
+pub(crate) fn why_irreplaceable(unit: &SliceUnit, added: &[String]) -> Option<String> {
     let file = &unit.facts.typed_path;
-    if uses_link_time_optimisation(unit) {
+    if uses_link_time_optimisation(unit, added) {
         return Some(format!("{file} is compiled with -flto, so only the link makes its code"));
     }
     let function = unit.facts.weak_function.as_ref()?;
     Some(format!("`{function}` in {file} is weak, so only the link decides whose code it is"))
 }
 
-fn uses_link_time_optimisation(unit: &SliceUnit) -> bool {
-    let flags = unit.command.arguments.iter().filter_map(|word| word.to_str());
+fn uses_link_time_optimisation(unit: &SliceUnit, added: &[String]) -> bool {
+    let flags = unit.command.arguments.iter().filter_map(|word| word.to_str()).chain(added.iter().map(String::as_str));
     let last = flags.rev().find(|&flag| flag == "-flto" || flag.starts_with("-flto=") || flag == "-fno-lto");
     last.is_some_and(|flag| flag != "-fno-lto")
 }

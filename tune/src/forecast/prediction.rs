@@ -34,6 +34,10 @@ pub struct SliceSpeedup {
 }
 
 impl Forecast {
+    pub fn speedup(&self) -> Option<Speedup> {
+        if let Self::Timed { speedup, .. } = self { Some(*speedup) } else { None }
+    }
+
     /// The forecast for a change that leaves the machine code as it is.
     pub fn unchanged() -> Self {
         Self::Timed { speedup: Speedup::default(), unseen: 0.0, has_same_results: true, slices: Vec::new() }

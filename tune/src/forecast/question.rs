@@ -4,8 +4,10 @@ use super::prediction::Forecast;
 use crate::hybrid::Tunings;
 use anyhow::Result;
 use cere_dumps_format::{RegionId, record};
+use cere_pipeline::records::SliceUnit;
+use cere_search::climb::Effort;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Change {
@@ -13,6 +15,17 @@ pub enum Change {
     Flags { flags: Vec<String>, regions: Option<BTreeSet<RegionId>> },
     /// Some regions have flags of their own, as `cere hybrid` builds them.
     Regions(Tunings),
+    /// Some units get other flags, and their baselines have more flags than the user's build too.
+    Units(UnitChange),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct UnitChange {
+    /// For each unit's key, the flags of its baseline and those of its variant. Both end any link-time optimisation.
+    pub flags: BTreeMap<u64, [Vec<String>; 2]>,
+    /// The hot regions of those units.
+    pub regions: BTreeSet<RegionId>,
+    pub effort: Effort,
 }
 
 impl Change {
@@ -20,7 +33,31 @@ impl Change {
         match self {
             Self::Flags { regions, .. } => regions.clone(),
             Self::Regions(tunings) => Some(tunings.keys().copied().collect()),
+            Self::Units(change) => Some(change.regions.clone()),
         }
+    }
+
+    pub(super) fn concerns(&self, unit: &SliceUnit) -> bool {
+        match self {
+            Self::Units(change) => change.flags.contains_key(&unit.facts.key),
+            _ => {
+                let regions = self.regions();
+                unit.facts.regions.keys().any(|held| regions.as_ref().is_none_or(|all| all.contains(held)))
+            }
+        }
+    }
+
+    /// Returns the flags that the unit's baseline gets, and those that its variant gets.
+    pub(super) fn flags_of(&self, unit: &SliceUnit) -> [&[String]; 2] {
+        match self {
+            Self::Flags { flags, .. } => [&[], flags],
+            Self::Regions(_) => [&[], &[]],
+            Self::Units(change) => change.flags[&unit.facts.key].each_ref().map(Vec::as_slice),
+        }
+    }
+
+    pub(super) fn effort(&self) -> Effort {
+        if let Self::Units(change) = self { change.effort } else { Effort::Predict }
     }
 }
 
@@ -38,12 +75,14 @@ pub struct Answer {
     pub forecast: Forecast,
     /// The regions in which the change has other lines of source compiled.
     pub regions_with_other_lines: BTreeSet<RegionId>,
+    /// Its part of the time for all questions. Work that is done side by side counts once, and waiting in a queue does not count.
+    pub seconds: f64,
 }
 record!(Answer, b"CEREANSW", "answer of slices");
 
 impl From<Forecast> for Answer {
     fn from(forecast: Forecast) -> Self {
-        Self { forecast, regions_with_other_lines: BTreeSet::new() }
+        Self { forecast, regions_with_other_lines: BTreeSet::new(), seconds: 0.0 }
     }
 }
 

@@ -5,6 +5,7 @@
 //! command goes on where it was stopped, and a command that differs in anything that matters starts anew.
 
 mod budget;
+mod staged;
 mod targets;
 mod whole_run;
 
@@ -63,6 +64,8 @@ pub struct Settings {
     pub slurm: Option<Submission>,
     /// Whether earlier trials count.
     pub reuse: Reuse,
+    /// Whether the whole program and its files are tuned too. That needs no region that matches.
+    pub has_stages: bool,
 }
 
 /// What a search looks for.
@@ -109,6 +112,10 @@ impl Session {
             Scope::Named(list) => open_project(Options { any_processor: true, ..options }, Some(list))?,
             Scope::WorthTuning => open_project(options, None)?,
         };
+        ensure!(
+            settings.has_stages || !targets.is_empty(),
+            "no region matches the application: `cere extract` says why. Name one with --region"
+        );
         ensure!(edited_ir.is_none() || targets.len() == 1, "--ir is one region's: name it with --region");
         let conditions = Conditions {
             tolerance: settings.tolerance.filter(|&tolerance| tolerance > 0.0),
@@ -119,7 +126,7 @@ impl Session {
     }
 
     /// Times each of the user's rows on each region, with at least `pairs` pairs of calls.
-    pub fn try_rows(self, rows: &[Row], pairs: u64) -> Result<Findings> {
+    pub fn try_rows(mut self, rows: &[Row], pairs: u64) -> Result<Findings> {
         self.warn_of_skipped_passes(rows);
         let cells: Vec<_> = rows.iter().map(|row| &row.cells).collect();
         self.try_regions_and_predict(rows, |session, turn| {
@@ -131,7 +138,7 @@ impl Session {
     }
 
     /// Searches for each region's best flags, in `seconds` for all regions together.
-    pub fn search(self, goal: Goal, seconds: f64) -> Result<Findings> {
+    pub fn search(&mut self, goal: Goal, seconds: f64) -> Result<Findings> {
         let usable = self.targets.iter().filter(|target| target.subject.is_ok());
         let mut budget = Budget::new(seconds, usable.map(|target| target.share).sum());
         self.try_regions_and_predict(&[], |session, turn| {
@@ -221,6 +228,13 @@ impl Session {
         }
     }
 
+    fn forecaster<'a>(&'a self, run: &'a SlicedRun) -> Box<dyn AnswerQuestions + 'a> {
+        match self.queue() {
+            Some(queue) => Box::new(SlurmForecaster { queue, run }),
+            None => Box::new(Forecaster::new(run, &self.compiler)),
+        }
+    }
+
     fn sizes<'a>(&'a self, subject: &'a Subject) -> Sizes<'a> {
         Sizes { subject, conditions: &self.conditions, compiler: &self.compiler }
     }
@@ -228,7 +242,7 @@ impl Session {
     /// Has `work` fill in each region's findings, predicts the whole run, and saves both. A region that fails stops
     /// only itself, if there are others. `rows` are those of a flags file.
     fn try_regions_and_predict(
-        mut self,
+        &mut self,
         rows: &[Row],
         mut work: impl FnMut(&Self, &mut Turn) -> Result<()>,
     ) -> Result<Findings> {
@@ -248,7 +262,7 @@ impl Session {
             }
             regions.push(findings);
         }
-        ensure!(failures.len() < regions.len(), "{}", failures.join("\n"));
+        ensure!(self.settings.has_stages || failures.len() < regions.len(), "{}", failures.join("\n"));
 
         let mut findings = Findings::new(regions, self.conditions.tolerance);
         findings.is_of_codelet_alone = self.application.is_none() || self.conditions.edited_ir.is_some();
@@ -271,10 +285,9 @@ impl Session {
             return Ok(());
         }
         let slices = self.slices(findings);
-        let forecaster: Box<dyn AnswerQuestions> = match (&slices, self.queue()) {
-            (Ok(run), Some(queue)) => Box::new(SlurmForecaster { queue, run }),
-            (Ok(run), None) => Box::new(Forecaster::new(run, &self.compiler)),
-            (Err(reason), _) => Box::new(NoSlices(reason.clone())),
+        let forecaster = match &slices {
+            Ok(run) => self.forecaster(run),
+            Err(reason) => Box::new(NoSlices(reason.clone())),
         };
         let has_named_regions = matches!(self.settings.scope, Scope::Named(_));
         let mut whole_run = WholeRun { forecaster, compiler: &self.compiler, has_named_regions };

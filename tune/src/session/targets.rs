@@ -2,7 +2,7 @@
 
 use crate::findings::RegionFindings;
 use crate::subject::Subject;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use cere_dumps_format::RegionId;
 use cere_pipeline::records::Request;
 use cere_pipeline::steps::capture::{self, Retry};
@@ -39,7 +39,6 @@ pub fn of_project(context: &Context, application: &mut Application, named: Optio
         Some(list) => capture_named(context, application, list)?,
         None => extract::worth_tuning(context, application)?,
     };
-    ensure!(!shares.is_empty(), "no region matches the application: `cere extract` says why. Name one with --region");
 
     let mut targets = Vec::new();
     for (id, share) in shares {

@@ -84,7 +84,7 @@ impl WholeRun<'_> {
     }
 
     fn take_answer(&self, findings: &mut Findings, row: &Row, question: Question, answer: Answer) -> RowState {
-        let Answer { forecast, regions_with_other_lines } = answer;
+        let Answer { forecast, regions_with_other_lines, .. } = answer;
         let needs_source = !self.flags_of(row).preprocessor.is_empty();
         if needs_source || matches!(question.change, Change::Regions(_)) {
             return RowState::Done(forecast);

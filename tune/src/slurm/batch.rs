@@ -2,7 +2,7 @@
 
 use crate::compile::Compiler;
 use crate::executor::{Conditions, Executor};
-use crate::forecast::{Forecaster, Question, SlicedRun};
+use crate::forecast::{AnswerQuestions, Forecaster, Question, SlicedRun};
 use crate::local::Local;
 use crate::subject::Subject;
 use anyhow::Result;
@@ -68,7 +68,7 @@ pub fn run_task(folder: &Path, task: usize, compiler: &Compiler) -> Result<()> {
         Work::Forecasts { run, questions } => {
             let mut forecaster = Forecaster::new(&run, compiler);
             for number in numbers {
-                forecaster.answer(&questions[number])?.save(&result_path(folder, number))?;
+                forecaster.answer_all(&questions[number..=number])?[0].save(&result_path(folder, number))?;
             }
             Ok(())
         }

@@ -56,8 +56,8 @@ impl AnswerQuestions for SlurmForecaster<'_> {
         run.sbatch_options = Some(self.queue.submission.options.clone());
         let mut answers = BTreeMap::new();
         let work = Work::Forecasts { run, questions: questions.to_vec() };
-        let outcome = self.queue.run(work, |number, answer: Answer, _| {
-            answers.insert(number, answer);
+        let outcome = self.queue.run(work, |number, answer: Answer, tasks| {
+            answers.insert(number, Answer { seconds: answer.seconds / tasks as f64, ..answer });
             Ok(())
         });
         // These tasks need more time and memory than those of variants, whose results are worth having all the same.

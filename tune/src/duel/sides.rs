@@ -1,4 +1,4 @@
-//! Lets the plain build and the hybrid each have their own files under the same names.
+//! Lets two builds each have their own files under the same names.
 //!
 //! A build and a run may name their files in any way, by absolute paths too, so neither can be moved to another folder.
 //! Instead, one side's files are in their places while the other side's wait in a folder of ours. Changing sides only
@@ -15,21 +15,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Side {
-    Plain,
-    Hybrid,
+    Baseline,
+    Challenger,
 }
 
 impl Side {
-    pub const BOTH: [Self; 2] = [Self::Plain, Self::Hybrid];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "plain",
-            Self::Hybrid => "hybrid",
-        }
-    }
+    pub const BOTH: [Self; 2] = [Self::Baseline, Self::Challenger];
 }
 
 /// A name that each side has its own file for, or none.
@@ -61,7 +54,7 @@ impl Place {
     }
 }
 
-/// Dropping it leaves the plain side's files in place.
+/// Dropping it leaves the baseline's files in place.
 pub struct TwoSided {
     places: Vec<Place>,
     shown: Side,
@@ -89,9 +82,9 @@ impl TwoSided {
             Entry::Vacant(new) => new.insert(tempfile::Builder::new().prefix(".cere-").tempdir_in(parent)?),
         };
         let number = self.places.len();
-        let waiting = Side::BOTH.map(|side| folder.path().join(format!("{number}.{}", side.name())));
+        let waiting = Side::BOTH.map(|side| folder.path().join(format!("{number}.{side:?}")));
         if path.is_file() {
-            let other = if self.shown == Side::Plain { Side::Hybrid } else { Side::Plain };
+            let other = if self.shown == Side::Baseline { Side::Challenger } else { Side::Baseline };
             std::fs::copy(path, &waiting[other as usize])?;
         }
         self.places.push(Place { path: path.to_owned(), waiting });
@@ -121,16 +114,16 @@ impl TwoSided {
         self.places.iter().map(|place| place.path.as_path())
     }
 
-    /// Gives both sides the files that are still as the plain side's copies are, or that have only grown as a log does.
+    /// Gives both sides the files that are still as the baseline's copies are, or that have only grown as a log does.
     pub fn share_unreplaced(&mut self) {
-        self.places.retain(|place| !starts_with(&place.path, &place.waiting[Side::Plain as usize]).unwrap_or(false));
+        self.places.retain(|place| !starts_with(&place.path, &place.waiting[Side::Baseline as usize]).unwrap_or(false));
     }
 
-    /// A command that puts the plain side's waiting files in place, for when we are interrupted.
-    pub fn command_that_restores_plain(&self) -> Command {
+    /// A command that puts the baseline's waiting files in place, for when we are interrupted.
+    pub fn command_that_restores_baseline(&self) -> Command {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", r#"while [ $# -gt 0 ]; do [ ! -e "$1" ] || mv -f -- "$1" "$2"; shift 2; done"#, "sh"]);
-        command.args(self.places.iter().flat_map(|place| [&place.waiting[Side::Plain as usize], &place.path]));
+        command.args(self.places.iter().flat_map(|place| [&place.waiting[Side::Baseline as usize], &place.path]));
         command
     }
 
@@ -144,6 +137,6 @@ impl TwoSided {
 
 impl Drop for TwoSided {
     fn drop(&mut self) {
-        let _ = self.show(Side::Plain);
+        let _ = self.show(Side::Baseline);
     }
 }

@@ -1,6 +1,7 @@
-//! Times the plain build and the hybrid in turns. Each turn starts with that side's program and its own copies of the
+//! Times two builds in turns. Each turn starts with that side's program and its own copies of the
 //! files that a run writes, so the two do not see each other.
 
+use super::LOG_NAME;
 use super::builds::Builds;
 use super::sides::{Side, TwoSided};
 use anyhow::{Context, Result, ensure};
@@ -8,24 +9,22 @@ use cere_console::log::Progress;
 use cere_pipeline::Application;
 use cere_pipeline::application::Watch;
 use cere_pipeline::system::shell::{self, Guarded};
-use cere_turns::{Habits, Programs, Timing};
+use cere_turns::{Habits, Precision, Programs, Timing};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 use std::time::Instant;
 
-pub const LOG_NAME: &str = "Hybrid";
-
-pub fn time(
+pub fn race(
     application: &mut Application,
     builds: &mut Builds,
     written: BTreeSet<PathBuf>,
     habits: &[Habits; 2],
-    runs: u32,
+    precision: Precision,
 ) -> Result<Timing> {
     let _progress = Progress::start(LOG_NAME, "Timing the two builds");
-    cere_turns::compare(&mut Race { application, builds, written, round: None }, habits, runs as usize)
+    cere_turns::compare(&mut Race { application, builds, written, round: None }, habits, precision)
 }
 
 struct Race<'a> {
@@ -36,9 +35,9 @@ struct Race<'a> {
 }
 
 struct Round {
-    /// The plain side has the user's own files, and the hybrid has copies.
+    /// The baseline has the user's own files, and the challenger has copies.
     files: TwoSided,
-    /// It puts back the inputs that the plain side changes. It is attached to neither run, so it costs them no time.
+    /// It puts back the inputs that the baseline changes. It is attached to neither run, so it costs them no time.
     watch: Watch,
     running: [Option<Guarded>; 2],
 }
@@ -49,7 +48,7 @@ impl Race<'_> {
     }
 
     fn log(&self, side: Side) -> PathBuf {
-        self.application.context().store().log(&format!("{}-timed", side.name()))
+        self.application.context().store().log(&format!("{}-timed", self.builds.name(side)))
     }
 
     fn round(&mut self) -> &mut Round {
@@ -60,7 +59,7 @@ impl Race<'_> {
         ensure!(
             status.success(),
             "the {} build's run failed ({status}). {}",
-            side.name(),
+            self.builds.name(side),
             shell::tail(&self.log(side))
         );
         Ok(())
@@ -86,7 +85,7 @@ impl Programs for Race<'_> {
 
     fn begin_round(&mut self) -> Result<()> {
         let watch = self.application.guard_inputs()?;
-        let files = TwoSided::copying(self.application.context().store(), &self.written, Side::Plain)?;
+        let files = TwoSided::copying(self.application.context().store(), &self.written, Side::Baseline)?;
         self.round = Some(Round { files, watch, running: [None, None] });
         Ok(())
     }
@@ -112,7 +111,7 @@ impl Programs for Race<'_> {
 
     fn end_round(&mut self) -> Result<()> {
         let Round { mut files, watch, .. } = self.round.take().expect("a round was begun");
-        files.show(Side::Plain)?;
+        files.show(Side::Baseline)?;
         self.application.put_inputs_back(watch)
     }
 }

@@ -1,0 +1,51 @@
+//! The section on the stages of tuning: what the recipe gave, what each file added, and what the real builds showed.
+
+use crate::stages::{Figure, Gain, Stages};
+use maud::{Markup, html};
+
+pub fn render(stages: &Stages) -> Markup {
+    let files = &stages.files;
+    html! {
+        section #stages {
+            h2 { "Tuning the whole program" }
+            p { "Each part of the recipe, and each flag of a file, has the speed-up of the whole run that it adds to the others." }
+            .scrolls {
+                table {
+                    tr { th { "Stage" } th { "Flags" } th.number { "Predicted" } th.number { "Measured" } }
+                    @for gain in &stages.recipe { (row("Recipe", &gain.flags, html! {}, speedup(gain))) }
+                    @for file in &files.files {
+                        @for gain in &file.gains { (row(&file.file, &gain.flags, speedup(gain), html! {})) }
+                        @if file.gains.is_empty() {
+                            (row(&file.file, file.reason.as_deref().unwrap_or("no gain"), html! {}, html! {}))
+                        }
+                    }
+                    @if let Some((predicted, measured)) = files.prediction.as_ref().zip(files.measured.as_ref()) {
+                        (row("All files, over the recipe", "", figure(predicted), figure(measured)))
+                    }
+                    @for finalist in &stages.finalists {
+                        @let verdict = if finalist.confirmed { "Confirmed" } else { "Not confirmed" };
+                        (row(&format!("{verdict}, over the plain build"), &finalist.name, html! {}, figure(&finalist.figure)))
+                        @if let Some(check) = &finalist.check { (row("The same on the second workload", "", html! {}, figure(check))) }
+                    }
+                }
+            }
+            @if let Some(reason) = &files.reason { p { "No file has flags of its own, since " (reason) "." } }
+            @if !stages.finalists.iter().any(|finalist| finalist.confirmed) { p { "No build was confirmed to beat the plain one." } }
+        }
+    }
+}
+
+fn row(stage: &str, flags: &str, predicted: Markup, measured: Markup) -> Markup {
+    html! { tr { td { (stage) } td { (flags) } td.number { (predicted) } td.number { (measured) } } }
+}
+
+fn speedup(gain: &Gain) -> Markup {
+    html! { @if let Some(speedup) = gain.speedup { (format!("{speedup:.3}×")) } }
+}
+
+fn figure(figure: &Figure) -> Markup {
+    match figure.speedup.zip(figure.interval) {
+        Some((speedup, [low, high])) => html! { (format!("{speedup:.3}× ({low:.3} to {high:.3})")) },
+        None => html! { span title=[&figure.reason] { "none" } },
+    }
+}

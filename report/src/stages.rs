@@ -1,0 +1,48 @@
+//! What the stages of `cere tune` have found, as far as the report shows it. The fields are those of that command's JSON.
+
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+pub struct Stages {
+    pub recipe: Vec<Gain>,
+    pub files: Files,
+    pub finalists: Vec<Finalist>,
+}
+
+#[derive(Deserialize)]
+pub struct Gain {
+    pub flags: String,
+    pub speedup: Option<f64>,
+}
+
+#[derive(Deserialize)]
+pub struct Files {
+    pub reason: Option<String>,
+    pub files: Vec<File>,
+    pub prediction: Option<Figure>,
+    pub measured: Option<Figure>,
+}
+
+#[derive(Deserialize)]
+pub struct File {
+    pub file: String,
+    pub gains: Vec<Gain>,
+    pub reason: Option<String>,
+}
+
+/// A speed-up that is predicted or measured.
+#[derive(Deserialize)]
+pub struct Figure {
+    pub speedup: Option<f64>,
+    pub interval: Option<[f64; 2]>,
+    pub reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Finalist {
+    pub name: String,
+    pub confirmed: bool,
+    #[serde(flatten)]
+    pub figure: Figure,
+    pub check: Option<Figure>,
+}

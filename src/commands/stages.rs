@@ -1,0 +1,90 @@
+//! The text that `tune` prints about its stages.
+
+use cere_console::table;
+use cere_tune::stages::Duel;
+use cere_tune::stages::outcome::{FileOutcome, FilesOutcome, Gain, Outcome, RecipeTrial};
+
+/// A smaller gain from a tolerance is within the noise of its few runs.
+const LEAST_GAIN_OF_TOLERANCE: f64 = 1.02;
+
+fn figure(speedup: Option<f64>) -> String {
+    speedup.map_or("-".into(), |speedup| format!("{speedup:.3}"))
+}
+
+pub fn render(outcome: &Outcome) -> String {
+    let mut paragraphs = vec![recipes(&outcome.recipes)];
+    if !outcome.recipe.is_empty() {
+        let rows = outcome.recipe.iter().map(|gain| [figure(gain.speedup), gain.flags.clone()]);
+        paragraphs
+            .push(format!("The best recipe, and what each part adds\n{}", table::render([">speed-up", "part"], rows)));
+    }
+    paragraphs.push(files(&outcome.files));
+    paragraphs.extend(outcome.with_tolerance.as_ref().and_then(tolerance));
+    paragraphs.push(conclusion(outcome));
+    paragraphs.join("\n\n")
+}
+
+fn recipes(trials: &[RecipeTrial]) -> String {
+    let row = |trial: &RecipeTrial| [figure(trial.duel.usable_speedup()), trial.recipe.clone(), trial.baseline.clone()];
+    let mut text = format!(
+        "Recipes for the whole program\n{}",
+        table::render([">speed-up", "with", "over"], trials.iter().map(row))
+    );
+    for trial in trials {
+        if let Some(reason) = &trial.duel.reason {
+            text += &format!("\nWith {}: {reason}", trial.recipe);
+        }
+    }
+    text
+}
+
+fn files(outcome: &FilesOutcome) -> String {
+    if let Some(reason) = &outcome.reason {
+        return format!("No file has flags of its own, since {reason}.");
+    }
+    let rows = outcome.files.iter().flat_map(rows_of_file);
+    let headings = ["file", ">% of run", ">trials", ">speed-up", "flags"];
+    let mut text = format!("Each file on top of the recipe, timed on slices\n{}", table::render(headings, rows));
+    if let Some((prediction, measured)) = outcome.prediction.as_ref().zip(outcome.measured.as_ref()) {
+        text += &format!("\nTogether, predicted: {prediction}\nTogether, measured:  {measured}");
+    }
+    text
+}
+
+fn rows_of_file(file: &FileOutcome) -> Vec<[String; 5]> {
+    let nothing = [Gain { flags: file.reason.clone().unwrap_or_default(), speedup: None }];
+    let gains = if file.gains.is_empty() { &nothing[..] } else { &file.gains };
+    let mut start = [file.file.clone(), format!("{:.1}", file.coverage), file.trials.to_string()];
+    let row = |gain: &Gain| {
+        let [name, coverage, trials] = std::mem::take(&mut start);
+        [name, coverage, trials, figure(gain.speedup), gain.flags.clone()]
+    };
+    gains.iter().map(row).collect()
+}
+
+fn tolerance(duel: &Duel) -> Option<String> {
+    let speedup = duel.speedup.filter(|&speedup| speedup >= LEAST_GAIN_OF_TOLERANCE)?;
+    let results = duel.reason.as_deref().unwrap_or("this run's results show no difference");
+    Some(format!("With --tolerance, -ffast-math could add {speedup:.3} to the recipe: {results}"))
+}
+
+fn conclusion(outcome: &Outcome) -> String {
+    let mut lines = Vec::new();
+    for finalist in &outcome.finalists {
+        let verdict = if finalist.confirmed { "Confirmed" } else { "Not confirmed" };
+        lines.push(format!("{verdict}: {}\nSpeed-up over your own build: {}", finalist.name, finalist.duel));
+        lines.extend(finalist.check.iter().map(|duel| format!("Speed-up under --check-cmd: {duel}")));
+    }
+    let Some(winner) = outcome.finalists.iter().find(|finalist| finalist.confirmed) else {
+        lines.push("No build was confirmed to beat your own.".into());
+        return lines.join("\n");
+    };
+    if winner.duel.same_output.is_none() {
+        lines.push("The run shows no computed result, so nothing shows that the whole program is right.".into());
+    }
+    if !winner.has_files {
+        lines.push("The recipe alone is best.".into());
+    }
+    lines.push("Next: cere ship -o tuning".into());
+    lines.join("\n")
+}

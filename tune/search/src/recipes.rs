@@ -1,0 +1,102 @@
+//! Chooses the flags that the whole program gets.
+//!
+//! A *recipe* is a set of *ingredients*, such as a profile. Each that is tried costs a build and some runs, so we cannot try all
+//! sets. We start from the recipe that is usually best, add each further ingredient that pays, and then take out each that does
+//! not. The last step also tells what every remaining ingredient gains.
+
+use crate::climb::LEAST_GAIN;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// They are tried in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Ingredient {
+    Level,
+    Target,
+    Profile,
+    ThinLto,
+    FullLto,
+    /// Multiplications may be fused with additions, which rounds differently.
+    Fusing,
+    WideVectors,
+    NoGathers,
+    FastMath,
+}
+
+pub type Recipe = BTreeSet<Ingredient>;
+
+const USUAL: [Ingredient; 4] = [Ingredient::Level, Ingredient::Target, Ingredient::Profile, Ingredient::ThinLto];
+
+/// The best recipe, with the speed-up that each of its ingredients adds to the others. That is `None` if it fails without one.
+pub type Gains = BTreeMap<Ingredient, Option<f64>>;
+
+/// `duel` returns the second recipe's speed-up over the first, or `None` if the second cannot be used.
+pub fn choose<E>(
+    available: &Recipe,
+    mut duel: impl FnMut(&Recipe, &Recipe) -> Result<Option<f64>, E>,
+) -> Result<Gains, E> {
+    let pays = |speedup: Option<f64>| speedup.is_some_and(|speedup| speedup >= LEAST_GAIN);
+    let mut best = Recipe::new();
+    let usual = available & &USUAL.into();
+    if pays(duel(&best, &usual)?) {
+        best = usual;
+    }
+
+    for &ingredient in &(available - &best) {
+        let mut more = best.clone();
+        if ingredient == Ingredient::FullLto {
+            more.remove(&Ingredient::ThinLto);
+        }
+        more.insert(ingredient);
+        if pays(duel(&best, &more)?) {
+            best = more;
+        }
+    }
+
+    let mut gains = Gains::new();
+    for ingredient in best.clone() {
+        let fewer = &best - &[ingredient].into();
+        let gain = duel(&best, &fewer)?.map(f64::recip);
+        if gain.is_none() || pays(gain) {
+            gains.insert(ingredient, gain);
+        } else {
+            best = fewer;
+        }
+    }
+    Ok(gains)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Ingredient::*;
+    use super::*;
+    use crate::testing::assert_near;
+
+    /// Each ingredient multiplies the speed by its effect. One whose effect is 0 breaks the build.
+    fn choose_among(effects: &[(Ingredient, f64)]) -> Gains {
+        let effects = BTreeMap::from_iter(effects.iter().copied());
+        let speed = |recipe: &Recipe| recipe.iter().map(|ingredient| effects[ingredient]).product::<f64>();
+        let duel =
+            |best: &Recipe, other: &Recipe| Ok::<_, ()>(Some(speed(other) / speed(best)).filter(|&one| one > 0.0));
+        choose(&effects.keys().copied().collect(), duel).unwrap()
+    }
+
+    #[test]
+    fn only_ingredients_that_pay_stay_and_each_has_its_gain() {
+        let gains = choose_among(&[(Level, 1.002), (Target, 0.95), (Profile, 1.2), (ThinLto, 1.1), (NoGathers, 1.3)]);
+        assert_eq!(Vec::from_iter(gains.keys().copied()), [Profile, ThinLto, NoGathers]);
+        assert_near(gains[&Profile].unwrap(), 1.2);
+    }
+
+    #[test]
+    fn an_ingredient_that_breaks_the_usual_recipe_costs_none_of_the_others() {
+        let gains = choose_among(&[(Level, 1.1), (Target, 0.0), (Profile, 1.2), (ThinLto, 0.0), (FullLto, 1.1)]);
+        assert_eq!(Vec::from_iter(gains.into_keys()), [Level, Profile, FullLto]);
+    }
+
+    #[test]
+    fn one_kind_of_link_time_optimisation_replaces_the_other() {
+        assert_eq!(Vec::from_iter(choose_among(&[(ThinLto, 1.1), (FullLto, 1.2)]).into_keys()), [FullLto]);
+        assert_eq!(Vec::from_iter(choose_among(&[(ThinLto, 1.2), (FullLto, 1.1)]).into_keys()), [ThinLto]);
+    }
+}

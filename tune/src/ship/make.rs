@@ -1,0 +1,46 @@
+//! Writes the fragment for GNU make.
+
+use super::{SIGNATURE, Shipment};
+
+/// Nearly every makefile has these variables, and has them last in its commands.
+pub const USUAL: Variables = Variables { c: "CFLAGS CXXFLAGS", fortran: "FFLAGS FCFLAGS" };
+/// A rule that has none of those still names its compiler by a variable.
+pub const WITH_COMPILERS: Variables = Variables { c: "CC CXX CFLAGS CXXFLAGS", fortran: "FC F77 F90 FFLAGS FCFLAGS" };
+
+/// The variables that get the flags of each language.
+#[derive(Clone, Copy)]
+pub struct Variables {
+    c: &'static str,
+    fortran: &'static str,
+}
+
+/// Our flags hold no letter that means anything to make or to a shell. Only paths do, and `define` keeps those as they are.
+pub fn fragment(shipment: &Shipment, variables: Variables) -> String {
+    let mut text = format!("# {SIGNATURE}\n{}", include_str!("start.mk"));
+    let profile =
+        if shipment.has_profile { r" -fprofile-use='$(subst ','\'',$(TUNING_FOLDER))/tuning.profdata'" } else { "" };
+    text += &format!("TUNING_COMMON = {}{profile}\n", shipment.common.join(" "));
+    text += &format!(
+        "TUNING_C = {}\nTUNING_FORTRAN = {}\nTUNING_FILE =\n",
+        shipment.c.join(" "),
+        shipment.fortran.join(" ")
+    );
+
+    for (number, (name, flags)) in (1..).zip(&shipment.files) {
+        text += &format!("\ndefine TUNING_SOURCE_{number}\n/{name}|\nendef\n");
+        text += &format!(
+            "TUNING_FILE += $(if $(findstring $(value TUNING_SOURCE_{number}),$(realpath $<)|),{})\n",
+            flags.join(" ")
+        );
+    }
+
+    text += "\n# The flags follow the makefile's own in every rule.\n";
+    for (names, of_language) in
+        [(variables.c, " $(TUNING_C)"), (variables.fortran, " $(TUNING_FORTRAN)"), ("LDFLAGS", "")]
+    {
+        for name in names.split(' ') {
+            text += &format!("%: private override {name} += $(TUNING_COMMON){of_language} $(TUNING_FILE)\n");
+        }
+    }
+    text
+}

@@ -1,0 +1,190 @@
+//! Writes what `tune` has confirmed as files for a build that has no `cere`, and confirms those files in turn.
+//!
+//! They are first written to a scratch folder. The user's own build command builds from them there, and that build is held against the
+//! plain one. Only if it has the same results and is no slower do they go to the user's folder.
+
+mod check;
+mod cmake;
+mod make;
+mod summary;
+
+use crate::duel::{Arena, Duel};
+use crate::stages::own_build::{OwnBuild, shipped_name};
+use crate::stages::{Confirmed, Tuning, fine_terms};
+use anyhow::{Context, Result, ensure};
+use cere_dumps_format::envelope::write_atomically;
+use cere_pipeline::Application;
+use cere_pipeline::system::machine::{CPU, model_name};
+use cere_pipeline::system::{files, overwrite};
+use cere_pipeline::toolchain::Driver;
+use check::Check;
+use serde::Serialize;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Each text that we ship starts with this, by which a later command knows that it may replace it.
+const SIGNATURE: &str = "Written by cere ship.";
+const MAKE_FILE: &str = "tuning.mk";
+const CMAKE_FILE: &str = "tuning.cmake";
+const PATCH_FILE: &str = "tuning.patch";
+const SUMMARY_FILE: &str = "tuning.md";
+const PROFILE_FILE: &str = "tuning.profdata";
+const TEXT_FILES: [&str; 4] = [MAKE_FILE, CMAKE_FILE, PATCH_FILE, SUMMARY_FILE];
+
+/// A tuning as the shipped files state it.
+pub struct Shipment {
+    common: Vec<String>,
+    c: Vec<String>,
+    fortran: Vec<String>,
+    /// Each source is known by the end of its path.
+    files: Vec<(String, Vec<String>)>,
+    has_profile: bool,
+    has_patch: bool,
+}
+
+/// The fields are those of the JSON.
+#[derive(Default, Serialize)]
+pub struct Outcome {
+    /// The files that were written. There are none if the build from them has failed its check.
+    pub files: Vec<PathBuf>,
+    /// The speed-up that `tune` has measured.
+    pub tuned_speedup: f64,
+    /// The build from the shipped files against the plain one. It is `None` if they add no flag.
+    pub measured: Option<Duel>,
+    /// The same under the second workload.
+    pub check: Option<Duel>,
+    pub check_command: Option<String>,
+    /// Why the project's build command does not take the files. The figures are then of a build with the same flags.
+    pub files_unused: Option<String>,
+    pub tolerance: Option<f64>,
+    pub processor: String,
+    pub compiler: String,
+}
+
+impl Outcome {
+    /// Returns the duel that has kept the files from being written.
+    pub fn lost_duel(&self) -> Option<&Duel> {
+        self.measured.iter().chain(&self.check).find(|duel| !duel.is_right_and_no_slower())
+    }
+}
+
+pub fn ship(application: &mut Application, destination: &Path) -> Result<Outcome> {
+    let project = application.context().project.clone();
+    let confirmed = Confirmed::slot(&project.store).load()?;
+    let Confirmed { mut tuning, profile, speedup, tolerance, check_command } =
+        confirmed.context("there is nothing to ship yet: run `cere tune` first, without --region or --regions-only")?;
+    ensure_may_write(destination)?;
+
+    let scratch = project.store.scratch()?;
+    let folder = scratch.path();
+    let shipment = Shipment::of(&project.folder, &tuning)?;
+    std::fs::write(folder.join(MAKE_FILE), make::fragment(&shipment, make::USUAL))?;
+    std::fs::write(folder.join(CMAKE_FILE), cmake::script(&shipment))?;
+    if let Some(path) = &mut tuning.profile {
+        *path = folder.join(PROFILE_FILE);
+        std::fs::write(path, profile)?;
+    }
+    if shipment.has_patch {
+        let patches: String = tuning.patches.values().map(String::as_str).collect();
+        std::fs::write(folder.join(PATCH_FILE), format!("{SIGNATURE}\n{patches}"))?;
+    }
+
+    let mut outcome = Outcome {
+        tuned_speedup: speedup,
+        check_command,
+        tolerance,
+        processor: model_name(&CPU).into(),
+        compiler: compiler_version()?,
+        ..Outcome::default()
+    };
+    if tuning != Tuning::default() {
+        let mut arena = Arena::new(application, tolerance.unwrap_or(0.0))?;
+        let own = OwnBuild::of(application.context(), &arena.commands)?;
+        let checked = confirm(
+            application,
+            Check { arena: &mut arena, own: &own, tuning: &tuning, folder },
+            &shipment,
+            &mut outcome,
+        );
+        arena.leave_plain(application)?;
+        checked.context("nothing is shipped")?;
+    }
+    if outcome.lost_duel().is_none() {
+        std::fs::write(folder.join(SUMMARY_FILE), summary::text(&outcome, &shipment, &project.config.run_cmd))?;
+        outcome.files = deliver(folder, destination)?;
+    }
+    Ok(outcome)
+}
+
+fn confirm(application: &mut Application, mut check: Check, shipment: &Shipment, outcome: &mut Outcome) -> Result<()> {
+    let build = match check.build(application, shipment)? {
+        Ok(build) => build,
+        Err(source) => {
+            let project = &application.context().project;
+            let name = shipped_name(&project.folder, &source);
+            outcome.files_unused = Some(format!(
+                "neither {MAKE_FILE} nor {CMAKE_FILE} reaches the command that compiles {}",
+                name.display()
+            ));
+            let flags = check.tuning.for_build(project)?;
+            check.arena.build(application, &flags, "Building with the shipped flags", &[])?.0
+        }
+    };
+    let plain = check.arena.plain.clone();
+    outcome.measured = Some(check.arena.duel(application, [&plain, &build], fine_terms(None))?);
+    if let Some(command) = outcome.check_command.as_deref().filter(|_| outcome.lost_duel().is_none()) {
+        outcome.check = Some(check.arena.duel(application, [&plain, &build], fine_terms(Some(command)))?);
+    }
+    Ok(())
+}
+
+impl Shipment {
+    fn of(project_folder: &Path, tuning: &Tuning) -> Result<Self> {
+        let flags = tuning.flags.clone();
+        let mut files = Vec::new();
+        for (source, own) in flags.files {
+            let name = shipped_name(project_folder, &source).display().to_string();
+            ensure!(!name.contains('\n'), "no makefile can name {name:?}: rename it, and tune again");
+            files.push((name, own));
+        }
+        Ok(Self {
+            common: flags.common,
+            c: flags.c,
+            fortran: flags.fortran,
+            files,
+            has_profile: tuning.profile.is_some(),
+            has_patch: !tuning.patches.is_empty(),
+        })
+    }
+}
+
+fn compiler_version() -> Result<String> {
+    let output = Command::new(Driver::C.path()?).arg("--version").output()?;
+    Ok(String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().into())
+}
+
+/// A profile has no room for our signature, so it counts as ours beside a fragment of ours.
+fn ensure_may_write(destination: &Path) -> Result<()> {
+    let advice = "name another folder with -o";
+    ensure!(destination.is_dir() || !destination.exists(), "{} is no folder: {advice}", destination.display());
+    for name in TEXT_FILES {
+        overwrite::check_signature(&destination.join(name), advice, SIGNATURE)?;
+    }
+    overwrite::check(&destination.join(PROFILE_FILE), advice, |_| destination.join(MAKE_FILE).exists())
+}
+
+/// Also removes what an earlier shipment had and this one has not.
+fn deliver(scratch: &Path, destination: &Path) -> Result<Vec<PathBuf>> {
+    let mut written = Vec::new();
+    for name in TEXT_FILES.into_iter().chain([PROFILE_FILE]) {
+        let path = destination.join(name);
+        if scratch.join(name).exists() {
+            let bytes = std::fs::read(scratch.join(name))?;
+            write_atomically(&path, 0o666, |file| file.write_all(&bytes))?;
+            written.push(path);
+        } else {
+            files::remove_if_there(&path)?;
+        }
+    }
+    Ok(written)
+}

@@ -1,0 +1,24 @@
+//! The record by which `tune` hands its result to `ship`.
+
+use super::tuning::Tuning;
+use cere_dumps_format::record;
+use cere_pipeline::store::{RecordName, Slot, Store};
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct Confirmed {
+    /// It is empty if nothing has beaten the user's own build.
+    pub tuning: Tuning,
+    /// The content of the tuning's profile, whose own file goes with the next search.
+    pub profile: Vec<u8>,
+    pub speedup: f64,
+    pub tolerance: Option<f64>,
+    pub check_command: Option<String>,
+}
+record!(Confirmed, b"CERECONF", "confirmed tuning");
+
+impl Confirmed {
+    pub fn slot(store: &Store) -> Slot<Self> {
+        store.slot(RecordName::Confirmed)
+    }
+}

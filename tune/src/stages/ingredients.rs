@@ -1,0 +1,102 @@
+//! Says which ingredients a project's recipe may have, and spells them as flags.
+
+use super::own_build::{OwnBuild, target_macros};
+use super::tuning::{Tuning, words};
+use anyhow::Result;
+use cere_dumps_format::plan::AddedFlags;
+use cere_search::recipes::Ingredient::{self, *};
+use cere_search::recipes::Recipe;
+use std::path::PathBuf;
+
+/// Otherwise a profile knows a static function by its source's whole path, and loses it when the checkout moves.
+pub const SHORT_NAMES_IN_PROFILE: &str = "-mllvm -static-func-full-module-prefix=false";
+/// A makefile gives the same flags to compilations and links, and may make an error of a flag that one of them does not use.
+pub const ALLOW_UNUSED: &str = "-Qunused-arguments";
+
+pub struct Pantry {
+    pub available: Recipe,
+    /// The name that `-march` gets.
+    target: String,
+    /// Whether the target would round differently from the user's own build, unless it is told not to.
+    starts_fusing: bool,
+    pub profile: Option<PathBuf>,
+}
+
+impl Pantry {
+    pub fn new(own: &OwnBuild, target: Option<&str>, has_tolerance: bool) -> Result<Self> {
+        let target = target.unwrap_or("native").to_owned();
+        let macros = target_macros(&[format!("-march={target}")])?;
+        let starts_fusing = macros.contains("__FMA__") && !own.fuses;
+        let lacks_lto = !own.has_flag_like("-flto");
+        let conditions = [
+            (Level, own.has_lower_level()),
+            (Target, true),
+            (Profile, !own.has_flag_like("-fprofile-")),
+            (ThinLto, lacks_lto),
+            (FullLto, lacks_lto),
+            (Fusing, starts_fusing),
+            (WideVectors, macros.contains("__AVX512F__")),
+            (NoGathers, macros.contains("__AVX2__")),
+            (FastMath, has_tolerance),
+        ];
+        let available = conditions.into_iter().filter(|&(_, holds)| holds).map(|(ingredient, _)| ingredient).collect();
+        Ok(Self { available, target, starts_fusing, profile: None })
+    }
+
+    /// What messages call an ingredient.
+    pub fn name(&self, ingredient: Ingredient) -> String {
+        match ingredient {
+            Level => "-O3",
+            Target => return format!("-march={}", self.target),
+            Profile => "a profile",
+            ThinLto => "-flto=thin",
+            FullLto => "-flto",
+            Fusing => "fused multiplications",
+            WideVectors => "-mprefer-vector-width=512",
+            NoGathers => "-mno-gather",
+            FastMath => "-ffast-math -fveclib=libmvec",
+        }
+        .into()
+    }
+
+    pub fn describe(&self, recipe: &Recipe) -> String {
+        let names: Vec<_> = recipe.iter().map(|&ingredient| self.name(ingredient)).collect();
+        if names.is_empty() { "its own flags".into() } else { names.join(", ") }
+    }
+
+    pub fn tuning(&self, recipe: &Recipe) -> Tuning {
+        let mut flags = AddedFlags::default();
+        for &ingredient in recipe {
+            match ingredient {
+                Level | Target | WideVectors | FastMath => flags.common.extend(words(&self.name(ingredient))),
+                ThinLto | FullLto => flags.common.extend([self.name(ingredient), "-fuse-ld=lld".into()]),
+                Profile => {
+                    flags.common.extend(words(SHORT_NAMES_IN_PROFILE));
+                    // An edited function loses its part of the profile, and that must not stop a build.
+                    flags.c.push("-Wno-error=backend-plugin".into());
+                }
+                NoGathers => {
+                    flags.c.push(self.name(ingredient));
+                    flags.fortran.extend(words("-Xflang -target-feature -Xflang +prefer-no-gather"));
+                }
+                Fusing => {}
+            }
+        }
+        if self.starts_fusing && recipe.contains(&Target) && recipe.is_disjoint(&[Fusing, FastMath].into()) {
+            flags.common.push("-ffp-contract=off".into());
+        }
+        if !recipe.is_disjoint(&[Profile, ThinLto, FullLto, NoGathers].into()) {
+            flags.common.push(ALLOW_UNUSED.into());
+        }
+        let profile = self.profile.clone().filter(|_| recipe.contains(&Profile));
+        Tuning { flags, profile, ..Tuning::default() }
+    }
+
+    /// Slices hold the captured code's results and are linked in no way, and their steps are no functions of the profile. So they
+    /// take only the ingredients that act on one unit, and that round as the captured code does.
+    pub fn flags_for_slices(&self, recipe: &Recipe) -> AddedFlags {
+        let mut flags = self.tuning(&(recipe & &[Level, Target, WideVectors, NoGathers].into())).flags;
+        flags.common.push("-fno-lto".into());
+        flags
+    }
+}

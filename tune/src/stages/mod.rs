@@ -1,0 +1,296 @@
+//! Tunes the whole application, with nothing that a stock compiler lacks.
+//!
+//! The rival is the recipe that any engineer tries first: the processor's own instructions, link-time optimisation and a profile.
+//! Those act across files, so only real builds can time them. What is left to gain lies in single files and loops. There are far too
+//! many of those changes to build each, so slices time them. That gives four stages:
+//!
+//! 1. Real builds choose the best recipe.
+//! 2. Slices find flags for each hot file, and pragmas for its loops, on top of that recipe.
+//! 3. Each flag that does not pay is dropped, and slices time all files' winners together.
+//! 4. Real builds hold that against the recipe, and the better of the two against the user's own build.
+//!
+//! Nothing is recommended that the last stage has not seen to be faster, with the same results.
+
+mod builds;
+mod confirmed;
+mod files;
+mod ingredients;
+mod memo;
+pub mod outcome;
+pub(crate) mod own_build;
+mod profile;
+mod proposals;
+mod tuning;
+
+pub use crate::duel::Duel;
+pub(crate) use confirmed::Confirmed;
+pub(crate) use tuning::Tuning;
+
+use crate::LOG_NAME;
+use crate::compile::Compiler;
+use crate::duel::{Arena, Terms};
+use crate::forecast::AnswerQuestions;
+use anyhow::{Context as _, Result};
+use builds::{Candidate, Workshop};
+use cere_console::log;
+use cere_dumps_format::RegionId;
+use cere_pipeline::records::Slices;
+use cere_pipeline::steps::findings::{self, Topic};
+use cere_pipeline::{Application, Reuse};
+use cere_search::climb::LEAST_GAIN;
+use cere_search::recipes::{self, Ingredient, Recipe};
+use cere_turns::Precision;
+use files::FileSearch;
+use ingredients::Pantry;
+use memo::Memo;
+use outcome::{FilesOutcome, Finalist, Gain, Outcome, RecipeTrial};
+use own_build::OwnBuild;
+use proposals::Proposer;
+use std::collections::BTreeMap;
+
+const ROUGH: Terms = Terms { precision: Precision::ROUGH, workload: None, times_other_results: false };
+/// A rough duel has one run for the results, and two of each build in turns.
+const RUNS_OF_A_ROUGH_DUEL: usize = 5;
+/// A fine one has at least this many of each build in turns.
+const FINE_ROUNDS: usize = 3;
+
+/// Returns the terms of a duel whose figure the user is told to rely on.
+pub(crate) fn fine_terms(workload: Option<&str>) -> Terms<'_> {
+    Terms { precision: Precision::fine(FINE_ROUNDS), workload, times_other_results: false }
+}
+
+/// What the user asks of the stages.
+#[derive(Clone, Default)]
+pub struct Wishes {
+    /// The processor to tune for, as `-march` names it. The default is this one.
+    pub target: Option<String>,
+    /// A second run command, under which the result must be right and no slower.
+    pub check_command: Option<String>,
+}
+
+/// Where the files' variants are timed, and for how long.
+pub(crate) struct FileBench<'a> {
+    pub slices: &'a Slices,
+    pub compiler: &'a Compiler,
+    pub forecaster: &'a mut dyn AnswerQuestions,
+    pub width: usize,
+    pub seconds: f64,
+    /// The flags of the regions' own winners.
+    pub winners: BTreeMap<RegionId, String>,
+}
+
+pub(crate) struct Stages {
+    workshop: Workshop,
+    pantry: Pantry,
+    tolerance: Option<f64>,
+    check_command: Option<String>,
+    recipe: Recipe,
+    /// The winners of the files.
+    of_files: Tuning,
+    outcome: Outcome,
+}
+
+impl Stages {
+    /// Makes and runs the plain build, and says how long the stages will take beyond the budget. `conditions` says what else
+    /// the times depend on.
+    pub fn start(
+        application: &mut Application,
+        wishes: &Wishes,
+        conditions: &str,
+        tolerance: Option<f64>,
+        reuse: Reuse,
+    ) -> Result<Self> {
+        let context = application.context().clone();
+        let mut arena = Arena::new(application, tolerance.unwrap_or(0.0))?;
+        let own = OwnBuild::of(&context, &arena.commands)?;
+        let pantry = Pantry::new(&own, wishes.target.as_deref(), tolerance.is_some())?;
+        let run_seconds = arena.run_seconds(application, None)?;
+        let mut check_seconds = 0.0;
+        if let Some(command) = &wishes.check_command {
+            check_seconds = arena.run_seconds(application, Some(command)).context("--check-cmd does not work")?;
+        }
+
+        // Beside a duel for each ingredient, there are one for the usual recipe, one for a tolerance and two at the end.
+        let duels = pantry.available.len() + 4;
+        let runs = (duels + 2) * RUNS_OF_A_ROUGH_DUEL;
+        let builds = duels + 1;
+        let seconds = builds as f64 * arena.build_seconds
+            + runs as f64 * run_seconds
+            + 2.0 * RUNS_OF_A_ROUGH_DUEL as f64 * check_seconds;
+        let minutes = log::count((seconds / 60.0).ceil() as usize, "minute");
+        log::info(
+            LOG_NAME,
+            format_args!(
+                "Beyond the budget, the whole program needs about {builds} builds and {runs} runs, or {minutes}. --regions-only needs none"
+            ),
+        );
+
+        let memo = Memo::open(&context, &format!("{conditions} {:?} {tolerance:?}", wishes.target), reuse)?;
+        Ok(Self {
+            workshop: Workshop::new(arena, own, memo),
+            pantry,
+            tolerance,
+            check_command: wishes.check_command.clone(),
+            recipe: Recipe::new(),
+            of_files: Tuning::default(),
+            outcome: Outcome::default(),
+        })
+    }
+
+    fn candidate(&self, recipe: &Recipe) -> Candidate {
+        Candidate { tuning: self.pantry.tuning(recipe), name: self.pantry.describe(recipe) }
+    }
+
+    pub fn choose_recipe(&mut self, application: &mut Application) -> Result<()> {
+        self.train(application);
+        let available = self.pantry.available.clone();
+        let gains = recipes::choose(&available, |best, other| self.try_recipe(application, best, other))?;
+        self.recipe = gains.keys().copied().collect();
+        let gain = |(ingredient, speedup): (_, Option<f64>)| Gain {
+            flags: self.pantry.name(ingredient),
+            speedup: speedup.map(crate::rounded),
+        };
+        self.outcome.recipe = gains.into_iter().map(gain).collect();
+
+        if self.tolerance.is_none() {
+            let sides = [&self.recipe, &(&self.recipe | &[Ingredient::FastMath].into())].map(|one| self.candidate(one));
+            let terms = Terms { times_other_results: true, ..ROUGH };
+            self.outcome.with_tolerance = Some(self.workshop.duel(application, sides.each_ref(), terms)?);
+        }
+        self.workshop.arena.finish_build(application)
+    }
+
+    /// The stages go on without a profile if there can be none.
+    fn train(&mut self, application: &mut Application) {
+        if !self.pantry.available.contains(&Ingredient::Profile) {
+            return;
+        }
+        let path = self.workshop.memo.path("profile").with_extension("profdata");
+        if !path.exists()
+            && let Err(error) = profile::train(application, &mut self.workshop.arena, &self.pantry, &path)
+        {
+            self.pantry.available.remove(&Ingredient::Profile);
+            let [recipe, baseline] =
+                [&[Ingredient::Profile].into(), &Recipe::new()].map(|one| self.pantry.describe(one));
+            self.outcome.recipes.push(RecipeTrial { recipe, baseline, duel: Duel::failed(&error) });
+        }
+        self.pantry.profile = Some(path);
+    }
+
+    fn try_recipe(&mut self, application: &mut Application, best: &Recipe, other: &Recipe) -> Result<Option<f64>> {
+        let [baseline, challenger] = [best, other].map(|recipe| self.candidate(recipe));
+        if baseline.tuning == challenger.tuning {
+            return Ok(Some(1.0));
+        }
+        let is_reverse = |trial: &&RecipeTrial| trial.recipe == baseline.name && trial.baseline == challenger.name;
+        if let Some(reverse) = self.outcome.recipes.iter().find(is_reverse) {
+            return Ok(reverse.duel.usable_speedup().map(f64::recip));
+        }
+        let mut duel = self.workshop.duel(application, [&baseline, &challenger], ROUGH)?;
+        let may_round_differently = !(other - best).is_disjoint(&[Ingredient::Fusing, Ingredient::FastMath].into());
+        if may_round_differently
+            && duel.same_output.is_none()
+            && duel.usable_speedup().is_some_and(|speedup| speedup != 1.0)
+        {
+            duel.reason = Some("it may round differently, and the run shows no computed result to compare".into());
+        }
+        let speedup = duel.usable_speedup();
+        let verdict =
+            speedup.map_or("cannot be used".into(), |speedup| format!("gives {speedup:.3} over the best so far"));
+        log::info(LOG_NAME, format_args!("The build with {} {verdict}", challenger.name));
+        self.outcome.recipes.push(RecipeTrial { recipe: challenger.name, baseline: baseline.name, duel });
+        Ok(speedup)
+    }
+
+    /// The error in `bench` says why there are no slices.
+    pub fn search_files(&mut self, application: &Application, bench: Result<FileBench, String>) -> Result<()> {
+        let FileBench { slices, compiler, forecaster, width, seconds, winners } = match bench {
+            Ok(bench) => bench,
+            Err(reason) => {
+                self.outcome.files = FilesOutcome { reason: Some(reason), ..FilesOutcome::default() };
+                return Ok(());
+            }
+        };
+        let recipe = &self.pantry.flags_for_slices(&self.recipe);
+        let files = &proposals::hot_files(application, slices, &self.workshop.own);
+        let proposals = &Proposer { slices, compiler, recipe, winners: &winners }.propose(files);
+        let search = FileSearch {
+            project: &application.context().project,
+            memo: &self.workshop.memo,
+            forecaster,
+            width,
+            files,
+            proposals,
+            recipe,
+            seconds_left: seconds,
+            tried: BTreeMap::new(),
+        };
+        (self.of_files, self.outcome.files) = search.run()?;
+        Ok(())
+    }
+
+    /// Holds the finalists against the user's own build, keeps the first that wins for `ship`, and leaves the user's build in place.
+    pub fn confirm(mut self, application: &mut Application) -> Result<Outcome> {
+        let plain = self.candidate(&Recipe::new());
+        let mut confirmed = Confirmed {
+            tuning: Tuning::default(),
+            profile: Vec::new(),
+            speedup: 1.0,
+            tolerance: self.tolerance,
+            check_command: self.check_command.clone(),
+        };
+        for candidate in self.finalists(application)?.into_iter().filter(|candidate| candidate.tuning != plain.tuning) {
+            let finalist = self.judge(application, &plain, &candidate)?;
+            let speedup = finalist.duel.speedup.filter(|_| finalist.confirmed);
+            self.outcome.finalists.push(finalist);
+            if let Some(speedup) = speedup {
+                confirmed.profile =
+                    candidate.tuning.profile.as_ref().map(std::fs::read).transpose()?.unwrap_or_default();
+                confirmed.tuning = candidate.tuning;
+                confirmed.speedup = speedup;
+                break;
+            }
+        }
+        self.outcome.speedup = confirmed.speedup;
+        self.workshop.arena.leave_plain(application)?;
+        Confirmed::slot(application.context().store()).save(&confirmed)?;
+        findings::keep(application.context(), Topic::Stages, None, &self.outcome)?;
+        Ok(self.outcome)
+    }
+
+    /// Each finalist is less fitted to the one workload than the one before.
+    fn finalists(&mut self, application: &mut Application) -> Result<Vec<Candidate>> {
+        let recipe = self.candidate(&self.recipe);
+        let mut finalists = Vec::new();
+        if self.of_files != Tuning::default() {
+            let has_lto = self.workshop.own.has_flag_like("-flto")
+                || !self.recipe.is_disjoint(&[Ingredient::ThinLto, Ingredient::FullLto].into());
+            let tuning = files::combine(&recipe.tuning, &self.of_files, has_lto);
+            let combined = Candidate { tuning, name: format!("{}, and the files' winners", recipe.name) };
+            let duel = self.workshop.duel(application, [&recipe, &combined], fine_terms(None))?;
+            if duel.usable_speedup().is_some_and(|speedup| speedup >= LEAST_GAIN) {
+                finalists.push(combined);
+            }
+            self.outcome.files.measured = Some(duel);
+        }
+        finalists.push(recipe);
+        finalists.push(
+            self.candidate(&(&self.recipe - &[Ingredient::Profile, Ingredient::Fusing, Ingredient::FastMath].into())),
+        );
+        finalists.dedup_by(|one, other| one.tuning == other.tuning);
+        Ok(finalists)
+    }
+
+    fn judge(&mut self, application: &mut Application, plain: &Candidate, candidate: &Candidate) -> Result<Finalist> {
+        let duel = self.workshop.duel(application, [plain, candidate], fine_terms(None))?;
+        let mut confirmed = duel.reason.is_none() && duel.interval.is_some_and(|[lowest, _]| lowest > 1.0);
+        let mut check = None;
+        if let Some(command) = self.check_command.as_deref().filter(|_| confirmed) {
+            let second = self.workshop.duel(application, [plain, candidate], fine_terms(Some(command)))?;
+            confirmed = second.is_right_and_no_slower();
+            check = Some(second);
+        }
+        let has_files = !candidate.tuning.flags.files.is_empty();
+        Ok(Finalist { name: candidate.name.clone(), confirmed, has_files, duel, check })
+    }
+}

@@ -1,0 +1,113 @@
+//! What the user's own build already does for its hot files.
+
+use anyhow::{Result, ensure};
+use cere_dumps_format::unit::Command;
+use cere_pipeline::Context;
+use cere_pipeline::steps::findings;
+use cere_pipeline::toolchain::Driver;
+use cere_pipeline::wrapper::arguments::Call;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+/// The calls of a compiler that a build has made, for each source. The paths are absolute, and have no symbolic links.
+pub struct Calls(BTreeMap<PathBuf, Vec<Call>>);
+
+impl Calls {
+    pub fn of(commands: &[Command]) -> Self {
+        let mut calls = BTreeMap::<_, Vec<_>>::new();
+        for command in commands {
+            let call = || Call::parse(&command.arguments);
+            for source in call().sources().flat_map(|source| Path::new(&command.folder).join(source).canonicalize()) {
+                calls.entry(source).or_default().push(call());
+            }
+        }
+        Self(calls)
+    }
+
+    pub fn of_source(&self, source: &Path) -> &[Call] {
+        self.0.get(source).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// Returns the end of the source's path, by which a shipped file finds it in any checkout.
+pub fn shipped_name(project_folder: &Path, source: &Path) -> PathBuf {
+    let source = project_folder.join(source);
+    let shared = project_folder.iter().zip(&source).take_while(|(one, other)| one == other).count();
+    source.iter().skip(shared).collect()
+}
+
+pub struct OwnBuild {
+    calls: Calls,
+    /// The sources in which the profile has seen time.
+    pub hot_sources: BTreeSet<PathBuf>,
+    /// Whether its processor fuses multiplications with additions.
+    pub fuses: bool,
+}
+
+impl OwnBuild {
+    pub fn of(context: &Context, commands: &[Command]) -> Result<Self> {
+        let stacks = findings::kept_profile(context)?.map(|profile| profile.value.stacks).unwrap_or_default();
+        let regions: BTreeSet<_> = stacks.iter().flat_map(|stack| &stack.regions).collect();
+        let hot_sources = regions.iter().flat_map(|&&region| Path::new(&context.catalogue[region].unit).canonicalize());
+        let mut own = Self { calls: Calls::of(commands), hot_sources: hot_sources.collect(), fuses: false };
+        own.ensure_compiles_hot_sources(&own.calls)?;
+
+        let machine_flags = |call: &Call| -> Vec<String> {
+            let names = ["-march=", "-mfma", "-mavx512f"];
+            names.iter().filter_map(|name| call.last_flag(|flag| flag.starts_with(name)).map(String::from)).collect()
+        };
+        for flags in BTreeSet::from_iter(own.hot_calls().map(machine_flags)) {
+            own.fuses |= target_macros(&flags)?.contains("__FMA__");
+        }
+        Ok(own)
+    }
+
+    /// An object that is left over from another build would make the times those of neither.
+    pub fn ensure_compiles_hot_sources(&self, calls: &Calls) -> Result<()> {
+        for source in &self.hot_sources {
+            ensure!(
+                !calls.of_source(source).is_empty(),
+                "the build did not compile {} again: give a --clean-cmd that removes all that the build makes",
+                source.display()
+            );
+        }
+        Ok(())
+    }
+
+    fn hot_calls(&self) -> impl Iterator<Item = &Call> {
+        self.hot_sources.iter().flat_map(|source| self.calls.of_source(source))
+    }
+
+    /// Whether `-O3` would change a hot file, and take nothing away.
+    pub fn has_lower_level(&self) -> bool {
+        let levels: Vec<_> = self.hot_calls().map(|call| call.last_flag(|flag| flag.starts_with("-O"))).collect();
+        !levels.contains(&Some("-Ofast")) && levels.iter().any(|&level| level != Some("-O3"))
+    }
+
+    pub fn has_flag_like(&self, start: &str) -> bool {
+        self.hot_calls().any(|call| call.last_flag(|flag| flag.starts_with(start)).is_some())
+    }
+
+    /// Says why a shipped file could not give flags to this source alone.
+    pub fn why_not_alone(&self, project_folder: &Path, source: &Path) -> Option<String> {
+        if self.calls.of_source(source).iter().any(|call| call.sources().count() > 1) {
+            return Some("one command compiles it together with other files".into());
+        }
+        let name = shipped_name(project_folder, source);
+        let namesake = self.calls.0.keys().find(|other| *other != source && other.ends_with(&name))?;
+        Some(format!("the path of {} ends in the same way", namesake.display()))
+    }
+}
+
+/// Returns the macros that clang defines with these flags, which say what the processor can do.
+pub fn target_macros(flags: &[String]) -> Result<String> {
+    let mut clang = std::process::Command::new(Driver::C.path()?);
+    let output = clang.args(flags).args(["-dM", "-E", "-x", "c", "/dev/null"]).output()?;
+    ensure!(
+        output.status.success(),
+        "clang refuses {}: {}",
+        flags.join(" "),
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(String::from_utf8(output.stdout)?)
+}
