@@ -13,6 +13,7 @@ mod freq;
 mod programs;
 mod report;
 mod scaling;
+mod shipping;
 mod size;
 mod size_check;
 mod summary;
@@ -54,6 +55,10 @@ struct Options {
     #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true, default_missing_value = "20")]
     #[arg(conflicts_with_all = ["tuning", "scaling", "size"])]
     transfer: Option<f64>,
+    /// Measure what `cere ship` writes against the stock recipes in place of extraction, on two more programs, with this budget
+    #[arg(long, value_name = "SECONDS", num_args = 0..=1, require_equals = true, default_missing_value = "300")]
+    #[arg(conflicts_with_all = ["tuning", "transfer", "scaling", "edits", "size"])]
+    shipping: Option<f64>,
     /// Measure the prediction for two OpenMP threads in place of extraction
     #[arg(long, conflicts_with_all = ["only", "tuning", "size"])]
     scaling: bool,
@@ -81,7 +86,7 @@ impl Options {
     fn known_programs(&self) -> Vec<&'static Program> {
         let more: &[Program] = if self.size {
             &size::MORE_PROGRAMS
-        } else if self.transfer.is_some() {
+        } else if self.transfer.is_some() || self.shipping.is_some() {
             &programs::FOR_TRANSFER
         } else {
             &[]
@@ -104,7 +109,7 @@ impl Options {
     }
 
     fn measures_extraction(&self) -> bool {
-        self.tuning.is_none() && self.transfer.is_none() && self.edits.is_none() && !self.size && !self.scaling
+        self.tuning.or(self.transfer).or(self.shipping).is_none() && self.edits.is_none() && !self.size && !self.scaling
     }
 }
 
@@ -136,6 +141,8 @@ fn main() -> Result<()> {
         tuning::measure(&chosen, &root, options.rounds, budget)?
     } else if let Some(budget) = options.transfer {
         transfer::measure(&chosen, &root, options.rounds, budget)?
+    } else if let Some(budget) = options.shipping {
+        shipping::measure(&chosen, &root, options.rounds, budget)?
     } else {
         applications::measure(&chosen, &root, options.rounds)?
     };

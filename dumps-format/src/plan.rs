@@ -279,8 +279,8 @@ pub struct Sample {
     pub has_team: bool,
     /// Of the samples with the same slot, the first undisturbed one is taken.
     pub slot: usize,
-    /// An urgent sample is taken even just after a pause, because it is too long to notice one or its slot has no
-    /// other.
+    /// An urgent sample is taken even just after a pause, because it is too long to notice one or its cluster has no
+    /// later one.
     pub urgent: bool,
 }
 

@@ -5,7 +5,8 @@ use serde::Deserialize;
 #[derive(Deserialize)]
 pub struct Stages {
     pub recipe: Vec<Gain>,
-    pub files: Files,
+    pub files: Vec<File>,
+    pub no_files: Option<String>,
     pub finalists: Vec<Finalist>,
 }
 
@@ -16,17 +17,12 @@ pub struct Gain {
 }
 
 #[derive(Deserialize)]
-pub struct Files {
-    pub reason: Option<String>,
-    pub files: Vec<File>,
-    pub prediction: Option<Figure>,
-    pub measured: Option<Figure>,
-}
-
-#[derive(Deserialize)]
 pub struct File {
     pub file: String,
     pub gains: Vec<Gain>,
+    pub prediction: Option<Figure>,
+    pub measured: Option<Figure>,
+    pub kept: bool,
     pub reason: Option<String>,
 }
 

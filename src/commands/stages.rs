@@ -2,7 +2,7 @@
 
 use cere_console::table;
 use cere_tune::stages::Duel;
-use cere_tune::stages::outcome::{FileOutcome, FilesOutcome, Gain, Outcome, RecipeTrial};
+use cere_tune::stages::outcome::{FileOutcome, Gain, Outcome, RecipeTrial};
 
 /// A smaller gain from a tolerance is within the noise of its few runs.
 const LEAST_GAIN_OF_TOLERANCE: f64 = 1.02;
@@ -18,7 +18,7 @@ pub fn render(outcome: &Outcome) -> String {
         paragraphs
             .push(format!("The best recipe, and what each part adds\n{}", table::render([">speed-up", "part"], rows)));
     }
-    paragraphs.push(files(&outcome.files));
+    paragraphs.push(files(outcome));
     paragraphs.extend(outcome.with_tolerance.as_ref().and_then(tolerance));
     paragraphs.push(conclusion(outcome));
     paragraphs.join("\n\n")
@@ -38,15 +38,18 @@ fn recipes(trials: &[RecipeTrial]) -> String {
     text
 }
 
-fn files(outcome: &FilesOutcome) -> String {
-    if let Some(reason) = &outcome.reason {
+fn files(outcome: &Outcome) -> String {
+    if let Some(reason) = &outcome.no_files {
         return format!("No file has flags of its own, since {reason}.");
     }
     let rows = outcome.files.iter().flat_map(rows_of_file);
     let headings = ["file", ">% of run", ">trials", ">speed-up", "flags"];
-    let mut text = format!("Each file on top of the recipe, timed on slices\n{}", table::render(headings, rows));
-    if let Some((prediction, measured)) = outcome.prediction.as_ref().zip(outcome.measured.as_ref()) {
-        text += &format!("\nTogether, predicted: {prediction}\nTogether, measured:  {measured}");
+    let mut text = format!("What each flag of a file adds in the search\n{}", table::render(headings, rows));
+    for file in &outcome.files {
+        if let Some(measured) = &file.measured {
+            let verdict = if file.kept { "kept" } else { "dropped" };
+            text += &format!("\nThe flags of {} are {verdict}. Speed-up in the real build: {measured}", file.file);
+        }
     }
     text
 }

@@ -58,6 +58,9 @@ pub struct Tune {
     /// A second command that runs the application. The result must be right and no slower with it
     #[arg(long, value_name = "COMMAND")]
     check_cmd: Option<String>,
+    /// Time the files' flags by whole builds and runs, in place of slices
+    #[arg(long)]
+    whole_builds: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -147,11 +150,15 @@ pub fn flag(arguments: &Flag, options: Options, json: bool) -> Result<()> {
 
 pub fn tune(arguments: &Tune, options: Options, json: bool) -> Result<()> {
     let goal = arguments.goal()?;
-    let wishes = Wishes { target: arguments.target.clone(), check_command: arguments.check_cmd.clone() };
+    let wishes = Wishes {
+        target: arguments.target.clone(),
+        check_command: arguments.check_cmd.clone(),
+        uses_whole_builds: arguments.whole_builds,
+    };
     let has_stages = arguments.has_stages();
     ensure!(
-        has_stages || (wishes.target.is_none() && wishes.check_command.is_none()),
-        "--target and --check-cmd are for the whole program. Leave out --regions-only, --region, --codelet, --threads, --ir and --objective"
+        has_stages || wishes == Wishes::default(),
+        "--target, --check-cmd and --whole-builds are for the whole program. Leave out --regions-only, --region, --codelet, --threads, --ir and --objective"
     );
     let mut session = arguments.common.start_session(options, has_stages)?;
     let of_regions = |findings: &Findings| render(findings, &arguments.common, &[], ROWS_OF_A_SEARCH);

@@ -45,6 +45,7 @@ mod sampler;
 mod sandbox;
 mod scaling;
 mod secrets;
+mod shipping;
 mod slices;
 mod slurm;
 mod status;

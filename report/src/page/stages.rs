@@ -4,23 +4,24 @@ use crate::stages::{Figure, Gain, Stages};
 use maud::{Markup, html};
 
 pub fn render(stages: &Stages) -> Markup {
-    let files = &stages.files;
     html! {
         section #stages {
             h2 { "Tuning the whole program" }
             p { "Each part of the recipe, and each flag of a file, has the speed-up of the whole run that it adds to the others." }
+            p { "A file's flags are predicted on slices, which have no profile and no link-time optimisation. The real build decides." }
             .scrolls {
                 table {
                     tr { th { "Stage" } th { "Flags" } th.number { "Predicted" } th.number { "Measured" } }
                     @for gain in &stages.recipe { (row("Recipe", &gain.flags, html! {}, speedup(gain))) }
-                    @for file in &files.files {
+                    @for file in &stages.files {
                         @for gain in &file.gains { (row(&file.file, &gain.flags, speedup(gain), html! {})) }
                         @if file.gains.is_empty() {
                             (row(&file.file, file.reason.as_deref().unwrap_or("no gain"), html! {}, html! {}))
                         }
-                    }
-                    @if let Some((predicted, measured)) = files.prediction.as_ref().zip(files.measured.as_ref()) {
-                        (row("All files, over the recipe", "", figure(predicted), figure(measured)))
+                        @if let Some((predicted, measured)) = file.prediction.as_ref().zip(file.measured.as_ref()) {
+                            @let verdict = if file.kept { "all of these, kept" } else { "all of these, dropped" };
+                            (row(&file.file, verdict, figure(predicted), figure(measured)))
+                        }
                     }
                     @for finalist in &stages.finalists {
                         @let verdict = if finalist.confirmed { "Confirmed" } else { "Not confirmed" };
@@ -29,7 +30,7 @@ pub fn render(stages: &Stages) -> Markup {
                     }
                 }
             }
-            @if let Some(reason) = &files.reason { p { "No file has flags of its own, since " (reason) "." } }
+            @if let Some(reason) = &stages.no_files { p { "No file has flags of its own, since " (reason) "." } }
             @if !stages.finalists.iter().any(|finalist| finalist.confirmed) { p { "No build was confirmed to beat the plain one." } }
         }
     }

@@ -63,6 +63,10 @@ impl Duel {
         self.reason.is_none() && self.interval.is_some_and(|[_, highest]| highest >= 1.0)
     }
 
+    pub fn is_right_and_faster(&self) -> bool {
+        self.reason.is_none() && self.interval.is_some_and(|[lowest, _]| lowest > 1.0)
+    }
+
     /// Returns the speed-up, unless the challenger cannot be used.
     pub fn usable_speedup(&self) -> Option<f64> {
         self.speedup.filter(|_| self.reason.is_none())

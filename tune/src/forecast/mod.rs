@@ -73,11 +73,11 @@ impl<'a> Forecaster<'a> {
         if units.is_empty() {
             return unavailable("no file that cere compiles holds the time in question".into());
         }
-        if let Some(reason) = units.iter().find_map(|unit| why_irreplaceable(unit, change.flags_of(unit)[0])) {
+        if let Some(reason) = units.iter().find_map(|unit| why_irreplaceable(unit, change.flags()[0])) {
             return unavailable(reason);
         }
 
-        let baseline = match self.compile(&units, Role::Replacement, |unit| change.flags_of(unit)[0])? {
+        let baseline = match self.compile(&units, Role::Replacement, change.flags()[0])? {
             Ok(baseline) => baseline,
             Err(reason) => return unavailable(format!("its own command does not compile {reason}")),
         };
@@ -170,7 +170,7 @@ impl<'a> Forecaster<'a> {
                 Role::Hybrid(Hybrid { cere: std::env::current_exe()?, regions: tunings.clone(), comments: Vec::new() })
             }
         };
-        self.compile(units, role, |unit| change.flags_of(unit)[1])
+        self.compile(units, role, change.flags()[1])
     }
 
     /// Fills the cache side by side, since a change to a single unit would keep only one core busy. Failures show again later.
@@ -179,7 +179,7 @@ impl<'a> Forecaster<'a> {
         let mut jobs = BTreeMap::new();
         for Question { change, .. } in questions.iter().filter(|question| matches!(question.change, Change::Units(_))) {
             for unit in run.slices.units.iter().filter(|unit| change.concerns(unit)) {
-                jobs.extend(change.flags_of(unit).map(|flags| ((unit.facts.key, flags), unit)));
+                jobs.extend(change.flags().map(|flags| ((unit.facts.key, flags), unit)));
             }
         }
         side_by_side::map(jobs, compilers_at_once(), |((_, flags), unit)| {
@@ -190,20 +190,9 @@ impl<'a> Forecaster<'a> {
     }
 
     /// Compiles the units side by side. The inner error names one that does not compile, and says why.
-    fn compile<'f>(
-        &self,
-        units: &[&SliceUnit],
-        role: Role,
-        flags_of: impl Fn(&SliceUnit) -> &'f [String] + Sync,
-    ) -> Result<Result<Vec<CompiledUnit>, String>> {
+    fn compile(&self, units: &[&SliceUnit], role: Role, flags: &[String]) -> Result<Result<Vec<CompiledUnit>, String>> {
         let Self { run, compiler, .. } = *self;
-        let job = |unit| UnitJob {
-            slices: &run.slices,
-            unit,
-            source: UnitSource::InPlace,
-            role: &role,
-            flags: flags_of(unit),
-        };
+        let job = |unit| UnitJob { slices: &run.slices, unit, source: UnitSource::InPlace, role: &role, flags };
         let all = side_by_side::map(units, compilers_at_once(), |&unit| (unit, compiler.unit(&job(unit), &run.cache)));
 
         let mut compiled = Vec::new();

@@ -7,7 +7,7 @@ use cere_dumps_format::{RegionId, record};
 use cere_pipeline::records::SliceUnit;
 use cere_search::climb::Effort;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Change {
@@ -21,8 +21,10 @@ pub enum Change {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct UnitChange {
-    /// For each unit's key, the flags of its baseline and those of its variant. Both end any link-time optimisation.
-    pub flags: BTreeMap<u64, [Vec<String>; 2]>,
+    /// The keys of the units.
+    pub units: BTreeSet<u64>,
+    /// The flags of their baselines, and those of their variants. Both end any link-time optimisation.
+    pub flags: [Vec<String>; 2],
     /// The hot regions of those units.
     pub regions: BTreeSet<RegionId>,
     pub effort: Effort,
@@ -39,7 +41,7 @@ impl Change {
 
     pub(super) fn concerns(&self, unit: &SliceUnit) -> bool {
         match self {
-            Self::Units(change) => change.flags.contains_key(&unit.facts.key),
+            Self::Units(change) => change.units.contains(&unit.facts.key),
             _ => {
                 let regions = self.regions();
                 unit.facts.regions.keys().any(|held| regions.as_ref().is_none_or(|all| all.contains(held)))
@@ -47,12 +49,12 @@ impl Change {
         }
     }
 
-    /// Returns the flags that the unit's baseline gets, and those that its variant gets.
-    pub(super) fn flags_of(&self, unit: &SliceUnit) -> [&[String]; 2] {
+    /// Returns the flags that each unit's baseline gets, and those that its variant gets.
+    pub(super) fn flags(&self) -> [&[String]; 2] {
         match self {
             Self::Flags { flags, .. } => [&[], flags],
             Self::Regions(_) => [&[], &[]],
-            Self::Units(change) => change.flags[&unit.facts.key].each_ref().map(Vec::as_slice),
+            Self::Units(change) => change.flags.each_ref().map(Vec::as_slice),
         }
     }
 

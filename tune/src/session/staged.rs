@@ -35,28 +35,31 @@ impl Session {
 
     fn search_files(&mut self, stages: &mut Stages, findings: &Findings, seconds: f64) -> Result<()> {
         let run = self.slices(findings);
-        let application = self.application.as_ref().context("an exported codelet has no files")?;
         let run = match run {
             Ok(run) if !run.slices.members.is_empty() => run,
-            Ok(run) => return stages.search_files(application, Err(run.objection().unwrap_or_default())),
-            Err(reason) => return stages.search_files(application, Err(reason)),
+            Ok(run) => return stages.search_files(self.application()?, Err(run.objection().unwrap_or_default())),
+            Err(reason) => return stages.search_files(self.application()?, Err(reason)),
         };
+        // The forecaster borrows the rest of the session.
+        let mut application = self.application.take().context("an exported codelet has no files")?;
         let winners = findings
             .regions
             .iter()
             .filter(|region| region.selected)
             .filter_map(|region| region.tuning(&region.best_id));
+        let mut forecaster = self.forecaster(&run);
         let bench = FileBench {
             slices: &run.slices,
             compiler: &self.compiler,
-            forecaster: &mut *self.forecaster(&run),
+            forecaster: &mut *forecaster,
             width: self.settings.slurm.as_ref().map_or(compilers_at_once(), |slurm| slurm.tasks * QUESTIONS_OF_A_TASK),
             seconds,
             winners: winners
                 .map(|(region, tuning)| (region, format!("{} {}", tuning.cells.mid_end, tuning.cells.back_end)))
                 .collect(),
         };
-        stages.search_files(application, Ok(bench))?;
-        slices::ensure_same_sources(application)
+        stages.search_files(&mut application, Ok(bench))?;
+        drop(forecaster);
+        slices::ensure_same_sources(self.application.insert(application))
     }
 }

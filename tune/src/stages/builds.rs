@@ -19,6 +19,16 @@ pub struct Candidate {
     pub name: String,
 }
 
+impl Candidate {
+    /// Adds the flags and the patch of a file.
+    pub fn with(&self, of_file: &Tuning, name: &str) -> Self {
+        let mut tuning = self.tuning.clone();
+        tuning.flags.files.extend(of_file.flags.files.clone());
+        tuning.patches.extend(of_file.patches.clone());
+        Self { tuning, name: format!("{}, {name}", self.name) }
+    }
+}
+
 pub struct Workshop {
     pub arena: Arena,
     pub own: OwnBuild,

@@ -2,7 +2,7 @@
 
 use super::own_build::{OwnBuild, target_macros};
 use super::tuning::{Tuning, words};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cere_dumps_format::plan::AddedFlags;
 use cere_search::recipes::Ingredient::{self, *};
 use cere_search::recipes::Recipe;
@@ -24,6 +24,10 @@ pub struct Pantry {
 
 impl Pantry {
     pub fn new(own: &OwnBuild, target: Option<&str>, has_tolerance: bool) -> Result<Self> {
+        ensure!(
+            target.is_none() || !own.has_flag_like("-march=native"),
+            "your build has -march=native, so it may not run on the --target: write that processor's name there"
+        );
         let target = target.unwrap_or("native").to_owned();
         let macros = target_macros(&[format!("-march={target}")])?;
         let starts_fusing = macros.contains("__FMA__") && !own.fuses;

@@ -6,25 +6,28 @@
 //!
 //! 1. Real builds choose the best recipe.
 //! 2. Slices find flags for each hot file, and pragmas for its loops, on top of that recipe.
-//! 3. Each flag that does not pay is dropped, and slices time all files' winners together.
-//! 4. Real builds hold that against the recipe, and the better of the two against the user's own build.
+//! 3. Real builds add the files' winners to the recipe one by one, and keep those that pay there too. Slices cannot tell that,
+//!    because they have no profile and no link.
+//! 4. A real build holds the result against the user's own build.
 //!
 //! Nothing is recommended that the last stage has not seen to be faster, with the same results.
 
 mod builds;
 mod confirmed;
-mod files;
 mod ingredients;
 mod memo;
+mod on_builds;
+mod on_slices;
 pub mod outcome;
 pub(crate) mod own_build;
 mod profile;
 mod proposals;
+mod spelling;
 mod tuning;
 
 pub use crate::duel::Duel;
-pub(crate) use confirmed::Confirmed;
-pub(crate) use tuning::Tuning;
+pub use confirmed::Confirmed;
+pub use tuning::Tuning;
 
 use crate::LOG_NAME;
 use crate::compile::Compiler;
@@ -40,12 +43,14 @@ use cere_pipeline::{Application, Reuse};
 use cere_search::climb::LEAST_GAIN;
 use cere_search::recipes::{self, Ingredient, Recipe};
 use cere_turns::Precision;
-use files::FileSearch;
 use ingredients::Pantry;
 use memo::Memo;
-use outcome::{FilesOutcome, Finalist, Gain, Outcome, RecipeTrial};
+use on_builds::BuildTimer;
+use on_slices::SliceTimer;
+use outcome::{Finalist, Gain, Outcome, RecipeTrial};
 use own_build::OwnBuild;
 use proposals::Proposer;
+use spelling::Spelling;
 use std::collections::BTreeMap;
 
 const ROUGH: Terms = Terms { precision: Precision::ROUGH, workload: None, times_other_results: false };
@@ -54,18 +59,22 @@ const RUNS_OF_A_ROUGH_DUEL: usize = 5;
 /// A fine one has at least this many of each build in turns.
 const FINE_ROUNDS: usize = 3;
 
+const UNLIKE_THE_RECIPE: &str = "slices lack the recipe's profile and its link-time optimisation";
+
 /// Returns the terms of a duel whose figure the user is told to rely on.
 pub(crate) fn fine_terms(workload: Option<&str>) -> Terms<'_> {
     Terms { precision: Precision::fine(FINE_ROUNDS), workload, times_other_results: false }
 }
 
 /// What the user asks of the stages.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Wishes {
     /// The processor to tune for, as `-march` names it. The default is this one.
     pub target: Option<String>,
     /// A second run command, under which the result must be right and no slower.
     pub check_command: Option<String>,
+    /// Whether whole builds and runs time the files' flags, in place of slices.
+    pub uses_whole_builds: bool,
 }
 
 /// Where the files' variants are timed, and for how long.
@@ -83,10 +92,10 @@ pub(crate) struct Stages {
     workshop: Workshop,
     pantry: Pantry,
     tolerance: Option<f64>,
-    check_command: Option<String>,
+    wishes: Wishes,
     recipe: Recipe,
-    /// The winners of the files.
-    of_files: Tuning,
+    /// The files' winners, by their positions in the outcome.
+    of_files: Vec<(usize, Tuning)>,
     outcome: Outcome,
 }
 
@@ -110,8 +119,9 @@ impl Stages {
             check_seconds = arena.run_seconds(application, Some(command)).context("--check-cmd does not work")?;
         }
 
-        // Beside a duel for each ingredient, there are one for the usual recipe, one for a tolerance and two at the end.
-        let duels = pantry.available.len() + 4;
+        // Beside a duel for each ingredient, there are one for the usual recipe, one for a tolerance and one at the end.
+        // We allow for two files that gain.
+        let duels = pantry.available.len() + 5;
         let runs = (duels + 2) * RUNS_OF_A_ROUGH_DUEL;
         let builds = duels + 1;
         let seconds = builds as f64 * arena.build_seconds
@@ -130,9 +140,9 @@ impl Stages {
             workshop: Workshop::new(arena, own, memo),
             pantry,
             tolerance,
-            check_command: wishes.check_command.clone(),
+            wishes: wishes.clone(),
             recipe: Recipe::new(),
-            of_files: Tuning::default(),
+            of_files: Vec::new(),
             outcome: Outcome::default(),
         })
     }
@@ -203,29 +213,40 @@ impl Stages {
     }
 
     /// The error in `bench` says why there are no slices.
-    pub fn search_files(&mut self, application: &Application, bench: Result<FileBench, String>) -> Result<()> {
+    pub fn search_files(&mut self, application: &mut Application, bench: Result<FileBench, String>) -> Result<()> {
         let FileBench { slices, compiler, forecaster, width, seconds, winners } = match bench {
             Ok(bench) => bench,
             Err(reason) => {
-                self.outcome.files = FilesOutcome { reason: Some(reason), ..FilesOutcome::default() };
+                self.outcome.no_files = Some(reason);
                 return Ok(());
             }
         };
         let recipe = &self.pantry.flags_for_slices(&self.recipe);
         let files = &proposals::hot_files(application, slices, &self.workshop.own);
         let proposals = &Proposer { slices, compiler, recipe, winners: &winners }.propose(files);
-        let search = FileSearch {
-            project: &application.context().project,
-            memo: &self.workshop.memo,
-            forecaster,
-            width,
-            files,
-            proposals,
-            recipe,
-            seconds_left: seconds,
-            tried: BTreeMap::new(),
+        let project = &application.context().project.clone();
+        let spelling = &Spelling { project, files, proposals };
+        let has_lto = self.has_lto();
+        let (winners, outcomes) = if self.wishes.uses_whole_builds {
+            let recipe = self.candidate(&self.recipe);
+            let workshop = &mut self.workshop;
+            BuildTimer { spelling, workshop, application, recipe, has_lto, seconds_left: seconds, timed: Vec::new() }
+                .search()?
+        } else {
+            let memo = &self.workshop.memo;
+            SliceTimer { spelling, memo, forecaster, width, recipe, seconds_left: seconds, tried: BTreeMap::new() }
+                .search()?
         };
-        (self.of_files, self.outcome.files) = search.run()?;
+
+        self.outcome.files = outcomes;
+        for (file, gains) in winners {
+            self.of_files.push((file, spelling.tuning(file, &gains.into_keys().collect(), has_lto)));
+        }
+        if has_lto || self.recipe.contains(&Ingredient::Profile) {
+            for prediction in self.outcome.files.iter_mut().filter_map(|file| file.prediction.as_mut()) {
+                prediction.reason.get_or_insert(UNLIKE_THE_RECIPE.into());
+            }
+        }
         Ok(())
     }
 
@@ -237,7 +258,7 @@ impl Stages {
             profile: Vec::new(),
             speedup: 1.0,
             tolerance: self.tolerance,
-            check_command: self.check_command.clone(),
+            check_command: self.wishes.check_command.clone(),
         };
         for candidate in self.finalists(application)?.into_iter().filter(|candidate| candidate.tuning != plain.tuning) {
             let finalist = self.judge(application, &plain, &candidate)?;
@@ -258,34 +279,40 @@ impl Stages {
         Ok(self.outcome)
     }
 
+    fn has_lto(&self) -> bool {
+        self.workshop.own.has_flag_like("-flto")
+            || !self.recipe.is_disjoint(&[Ingredient::ThinLto, Ingredient::FullLto].into())
+    }
+
     /// Each finalist is less fitted to the one workload than the one before.
     fn finalists(&mut self, application: &mut Application) -> Result<Vec<Candidate>> {
-        let recipe = self.candidate(&self.recipe);
-        let mut finalists = Vec::new();
-        if self.of_files != Tuning::default() {
-            let has_lto = self.workshop.own.has_flag_like("-flto")
-                || !self.recipe.is_disjoint(&[Ingredient::ThinLto, Ingredient::FullLto].into());
-            let tuning = files::combine(&recipe.tuning, &self.of_files, has_lto);
-            let combined = Candidate { tuning, name: format!("{}, and the files' winners", recipe.name) };
-            let duel = self.workshop.duel(application, [&recipe, &combined], fine_terms(None))?;
-            if duel.usable_speedup().is_some_and(|speedup| speedup >= LEAST_GAIN) {
-                finalists.push(combined);
-            }
-            self.outcome.files.measured = Some(duel);
-        }
-        finalists.push(recipe);
-        finalists.push(
-            self.candidate(&(&self.recipe - &[Ingredient::Profile, Ingredient::Fusing, Ingredient::FastMath].into())),
-        );
+        let for_any_input = &self.recipe - &[Ingredient::Profile, Ingredient::Fusing, Ingredient::FastMath].into();
+        let mut finalists =
+            vec![self.add_files(application)?, self.candidate(&self.recipe), self.candidate(&for_any_input)];
         finalists.dedup_by(|one, other| one.tuning == other.tuning);
         Ok(finalists)
     }
 
+    fn add_files(&mut self, application: &mut Application) -> Result<Candidate> {
+        let mut best = self.candidate(&self.recipe);
+        for (position, winner) in &self.of_files {
+            let file = &mut self.outcome.files[*position];
+            let more = best.with(winner, &format!("flags for {}", file.file));
+            let duel = self.workshop.duel(application, [&best, &more], fine_terms(None))?;
+            file.kept = duel.is_right_and_faster() && duel.speedup >= Some(LEAST_GAIN);
+            file.measured = Some(duel);
+            if file.kept {
+                best = more;
+            }
+        }
+        Ok(best)
+    }
+
     fn judge(&mut self, application: &mut Application, plain: &Candidate, candidate: &Candidate) -> Result<Finalist> {
         let duel = self.workshop.duel(application, [plain, candidate], fine_terms(None))?;
-        let mut confirmed = duel.reason.is_none() && duel.interval.is_some_and(|[lowest, _]| lowest > 1.0);
+        let mut confirmed = duel.is_right_and_faster();
         let mut check = None;
-        if let Some(command) = self.check_command.as_deref().filter(|_| confirmed) {
+        if let Some(command) = self.wishes.check_command.as_deref().filter(|_| confirmed) {
             let second = self.workshop.duel(application, [plain, candidate], fine_terms(Some(command)))?;
             confirmed = second.is_right_and_no_slower();
             check = Some(second);

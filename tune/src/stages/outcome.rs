@@ -10,7 +10,10 @@ pub struct Outcome {
     pub recipes: Vec<RecipeTrial>,
     /// The ingredients of the best recipe.
     pub recipe: Vec<Gain>,
-    pub files: FilesOutcome,
+    /// The hottest comes first.
+    pub files: Vec<FileOutcome>,
+    /// Why no file was searched.
+    pub no_files: Option<String>,
     /// The builds that were held against the plain one at the end, until one was confirmed.
     pub finalists: Vec<Finalist>,
     /// The speed-up of what `cere ship` will write. It is 1 if nothing was confirmed.
@@ -37,23 +40,19 @@ pub struct Gain {
 }
 
 #[derive(Default, Serialize)]
-pub struct FilesOutcome {
-    /// Why no file was searched.
-    pub reason: Option<String>,
-    pub files: Vec<FileOutcome>,
-    /// What the slices expect all files' winners to add to the recipe, and then what the real build has shown.
-    pub prediction: Option<Prediction>,
-    pub measured: Option<Duel>,
-}
-
-#[derive(Serialize)]
 pub struct FileOutcome {
     pub file: String,
     /// The percentage of the run that lies in its own code.
     pub coverage: f64,
+    /// How many of its variants were timed.
     pub trials: usize,
     /// Its winner, with the speed-ups of the whole run on the slices.
     pub gains: Vec<Gain>,
+    /// What the slices expect its winner to add, and what that has added to the real build.
+    pub prediction: Option<Prediction>,
+    pub measured: Option<Duel>,
+    /// Whether its winner has paid in the real build.
+    pub kept: bool,
     /// Why none of its variants could be timed.
     pub reason: Option<String>,
 }

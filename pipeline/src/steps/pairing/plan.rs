@@ -6,6 +6,7 @@ use crate::records::{Representative, Trace, Traces};
 use crate::steps::{codelet, trace};
 use crate::system::machine::TSC_HZ;
 use anyhow::Result;
+use cere_cluster::pairs::MIN_SCATTER_PAIRS;
 use cere_cluster::sampling::{self, Priced};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::plan::Sample;
@@ -90,16 +91,27 @@ impl Plan {
             let earlier_pairs = region.measured.clusters[member].pairs.len();
             let is_long = cluster.representative.cycles > recovery();
             // The application times one invocation of each slot: the first that does not follow a pause too closely.
-            let slots = sampling::slots(&times, cluster, SAMPLES_FOR_A_PAIR * count);
+            let mut wanted_slots = SAMPLES_FOR_A_PAIR * count;
+            if is_long && trace.clusters.iter().any(|other| other.representative.cycles <= recovery()) {
+                // A pause after every long invocation could leave the short ones between them no chance.
+                wanted_slots = wanted_slots.min((cluster.size as usize / 2).max(MIN_SCATTER_PAIRS));
+            }
+            let slots = sampling::slots(&times, cluster, wanted_slots);
             for (passed, candidates) in slots.iter().enumerate() {
                 let pairs_due = earlier_pairs + ((passed + 1) * count).div_ceil(slots.len());
                 let slot = self.samples.len();
                 let candidates = if is_long { &candidates[candidates.len() / 2..][..1] } else { candidates };
                 for &number in candidates {
                     let (process, invocation) = trace.locate(number)?;
-                    let urgent = candidates.len() == 1;
                     let traced = times[number.index()];
-                    self.samples.push(Sample { region: region.id, process, invocation, has_team, slot, urgent });
+                    self.samples.push(Sample {
+                        region: region.id,
+                        process,
+                        invocation,
+                        has_team,
+                        slot,
+                        urgent: is_long,
+                    });
                     self.purposes.push(Purpose { region: position, member, traced, is_last_resort: false, pairs_due });
                 }
             }

@@ -1,0 +1,140 @@
+//! `cere tune` works in stages, and `cere ship` writes the result for a build that has no `cere`.
+//!
+//! The program's own build is not optimised, so that any recipe is many times as fast.
+
+use crate::checks::{assert_contains, assert_lacks, list, text};
+use crate::sandbox::{Sandbox, program};
+use cere_dumps_format::envelope::Record;
+use cere_tune::stages::{Confirmed, Tuning};
+use std::os::unix::fs::PermissionsExt;
+
+/// The library is two makes deep, and the top makefile overrides its flags.
+const MAKEFILES: [(&str, &str); 3] = [
+    (
+        "Makefile",
+        "CFLAGS = -O0 -Werror\napp: main.o\n\t$(MAKE) -C lib CFLAGS='$(CFLAGS)'\n\t$(CC) $(LDFLAGS) main.o lib/hot/mix.o -o $@\n",
+    ),
+    ("lib/Makefile", "all:\n\t$(MAKE) -C hot\n"),
+    ("lib/hot/Makefile", "mix.o: mix.c\n"),
+];
+const CLEAN: &str = "rm -rf app main.o lib/hot/mix.o build";
+/// A shell, make and CMake would each take some of these letters for their own.
+const ELSEWHERE: &str = r#"'../else $where'\''s #1'"#;
+const PRAGMA: &str = "#pragma clang loop unroll(disable)";
+
+fn project(build: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("main.c", &program("shipping/main.c"));
+    sandbox.write("lib/hot/mix.c", &program("shipping/mix.c"));
+    for (name, text) in MAKEFILES {
+        sandbox.write(name, text);
+    }
+    let lists = "cmake_minimum_required(VERSION 3.19)\nproject(app C)\nadd_subdirectory(lib)\n\
+                 add_executable(app main.c)\ntarget_link_libraries(app mix)\n";
+    sandbox.write("CMakeLists.txt", lists);
+    sandbox.write("lib/CMakeLists.txt", "add_library(mix hot/mix.c)\n");
+    sandbox.configure(&format!("{CLEAN} && {build}"), "./app");
+    sandbox
+}
+
+/// Runs `build` in a copy of the project, with a plain clang as `$CC`, and returns what it has printed.
+fn build_elsewhere(sandbox: &Sandbox, build: &str) -> String {
+    let done = sandbox.ok(&format!(
+        "cere wrappers ../plain && export CC=$(../plain/cerec -print-prog-name=clang) && rm -rf {ELSEWHERE} && cp -r . {ELSEWHERE} &&
+         cd {ELSEWHERE} && rm -r .cere && {CLEAN} && export PATH=/usr/bin:/bin && {build}"
+    ));
+    assert_eq!(sandbox.ok(&format!("{ELSEWHERE}/app")).stdout, sandbox.ok("./app").stdout);
+    done.stdout + &done.stderr
+}
+
+#[track_caller]
+fn line_with<'a>(log: &'a str, words: &[&str]) -> &'a str {
+    log.lines()
+        .find(|line| words.iter().all(|word| line.contains(word)))
+        .unwrap_or_else(|| panic!("{words:?} in {log}"))
+}
+
+/// Stores a result of `tune` that has all that a file can get, since no search is sure to find that.
+fn pretend_tuned(sandbox: &Sandbox, check_command: Option<&str>) {
+    sandbox.ok("cere profile");
+    let mut tuning = Tuning::default();
+    tuning.flags.common = vec!["-O2".into()];
+    tuning.flags.files.insert("lib/hot/mix.c".into(), vec!["-fno-vectorize".into()]);
+    let patch = format!(
+        "--- a/lib/hot/mix.c\n+++ b/lib/hot/mix.c\n@@ -6,2 +6,3 @@\n   unsigned sum = 0;\n+  {PRAGMA}\n   \
+         for (int index = 0; index < count; index++) {{\n"
+    );
+    tuning.patches.insert("lib/hot/mix.c".into(), patch);
+    let check_command = check_command.map(String::from);
+    let path = sandbox.path(".cere/state/confirmed");
+    Confirmed { tuning, profile: Vec::new(), speedup: 2.0, tolerance: None, check_command }.save(&path).unwrap();
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o644)).unwrap();
+}
+
+#[test]
+fn a_killed_search_goes_on_and_what_it_ships_builds_elsewhere() {
+    let sandbox = project("make CC=cerec");
+    sandbox.fails("cere ship -o tuning", 1, &["run `cere tune` first"]);
+    let tune = "cere tune --json --budget 1 --target x86-64 --check-cmd './app | tail -n 1'";
+    sandbox.ok(&format!(
+        "{tune} 2> ../killed & until grep -q 'over the best so far' ../killed; do kill -0 $!; sleep 0.05; done
+         kill -KILL $! && wait"
+    ));
+    let stages = &sandbox.json(tune)["stages"];
+    let first = &stages["recipes"][0];
+    assert_eq!(first["recipe"], "-O3, -march=x86-64, a profile, -flto=thin", "{stages:#}");
+    assert_contains(&sandbox.read("../killed"), &format!("gives {:.3}", first["speedup"].as_f64().unwrap()));
+    assert!(list(&stages["recipe"]).iter().any(|part| part["flags"] == "-O3"), "{stages:#}");
+    assert_eq!(stages["files"][0]["file"], "lib/hot/mix.c", "{stages:#}");
+    let winner = list(&stages["finalists"]).last().unwrap();
+    assert_eq!([&winner["confirmed"], &winner["same_output"], &winner["check"]["same_output"]], [true; 3]);
+
+    let shipped = sandbox.json("cere ship --json -o 'tu $ning'");
+    assert_eq!(shipped["measured"]["same_output"], true, "{shipped:#}");
+    assert!(shipped["files_unused"].is_null(), "{shipped:#}");
+    assert_contains(&sandbox.read("tu $ning/tuning.md"), text(&shipped["compiler"]));
+    // The edit changes the shape of a function, which then no longer fits a profile.
+    let edit = "sed -i 's/unsigned sum = 0;/& if (count < 0) return 0;/' lib/hot/mix.c";
+    let log = build_elsewhere(&sandbox, &format!("{edit} && make -f Makefile -f 'tu $ning/tuning.mk'"));
+    line_with(&log, &["-O0 -Werror -O3", "mix.c"]);
+
+    sandbox.ok("cere report");
+    assert_contains(&sandbox.read("project.html"), "Confirmed, over the plain build");
+}
+
+#[test]
+fn make_and_cmake_give_a_file_its_own_flags_and_its_pragma() {
+    let cmake = r#"cmake -S . -B build "$@" && cmake --build build --verbose && cp build/app ."#;
+    let sandbox = project(&format!("export CC=cerec && {cmake}"));
+    pretend_tuned(&sandbox, None);
+    let shipped = sandbox.json("cere ship --json -o tuning");
+    assert!(shipped["files_unused"].is_null(), "{shipped:#}");
+    assert_lacks(&sandbox.read("lib/hot/mix.c"), PRAGMA);
+
+    // CMake's own makefiles cannot lie under a `$`, so its sources are reached by a plain link.
+    let with_cmake = format!(
+        r#"ln -sfn "$PWD" ~/link && set -- "-DCMAKE_PROJECT_INCLUDE=$PWD/tuning/tuning.cmake" && cd ~/link && {cmake}"#
+    );
+    for build in ["make -f Makefile -f tuning/tuning.mk", &with_cmake] {
+        let log = build_elsewhere(
+            &sandbox,
+            &format!("patch -p1 < tuning/tuning.patch && grep pragma lib/hot/mix.c && {build}"),
+        );
+        assert_contains(&log, PRAGMA);
+        line_with(&log, &["-O2", "-fno-vectorize", "mix.c"]);
+        assert_lacks(line_with(&log, &["-O2", "main.c"]), "-fno-vectorize");
+    }
+}
+
+#[test]
+fn nothing_is_shipped_that_has_other_results_or_would_replace_a_file_of_the_user() {
+    let sandbox = project("make CC=cerec");
+    pretend_tuned(&sandbox, Some("./app argument"));
+    sandbox.write("mine/tuning.mk", "# Mine\n");
+    sandbox.fails("cere ship -o mine", 1, &["tuning.mk", "name another folder"]);
+    assert_eq!(sandbox.read("mine/tuning.mk"), "# Mine\n");
+
+    sandbox.fails("cere ship -o tuning", 4, &["under --check-cmd: none, since its results differ"]);
+    assert!(!sandbox.path("tuning").exists());
+    assert_eq!(sandbox.ok("./app argument").stdout, sandbox.ok("./app").stdout);
+}

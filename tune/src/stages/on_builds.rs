@@ -1,0 +1,64 @@
+//! Times the files' moves by whole builds and runs. That is far slower than slices for a long run, but it sees the profile and the link.
+
+use super::builds::{Candidate, Workshop};
+use super::outcome::FileOutcome;
+use super::spelling::Spelling;
+use super::{ROUGH, fine_terms};
+use anyhow::Result;
+use cere_pipeline::Application;
+use cere_search::climb::{self, Effort, Timer, Trial, Winners};
+use cere_search::speedup::Speedup;
+use std::time::Instant;
+
+pub struct BuildTimer<'a> {
+    pub spelling: &'a Spelling<'a>,
+    pub workshop: &'a mut Workshop,
+    pub application: &'a mut Application,
+    pub recipe: Candidate,
+    pub has_lto: bool,
+    pub seconds_left: f64,
+    /// The file of each trial that was timed.
+    pub timed: Vec<usize>,
+}
+
+impl Timer for BuildTimer<'_> {
+    type Error = anyhow::Error;
+
+    fn width(&self) -> usize {
+        1
+    }
+
+    fn has_time(&self) -> bool {
+        self.seconds_left > 0.0
+    }
+
+    fn time(&mut self, trials: &[Trial]) -> Result<Vec<Option<Speedup>>> {
+        trials.iter().map(|trial| self.duel(trial)).collect()
+    }
+}
+
+impl BuildTimer<'_> {
+    pub fn search(mut self) -> Result<(Winners, Vec<FileOutcome>)> {
+        let winners = climb::climb(&self.spelling.slots(), &mut self)?;
+        let outcome = |file| {
+            let trials = self.timed.iter().filter(|&&timed| timed == file).count();
+            FileOutcome { trials, ..self.spelling.outcome(file, &winners) }
+        };
+        let outcomes = (0..self.spelling.files.len()).map(outcome).collect();
+        Ok((winners, outcomes))
+    }
+
+    fn duel(&mut self, Trial { file, baseline, variant, effort }: &Trial) -> Result<Option<Speedup>> {
+        let started = Instant::now();
+        let sides = [baseline, variant].map(|moves| {
+            self.recipe.with(&self.spelling.tuning(*file, moves, self.has_lto), &self.spelling.describe(*file, moves))
+        });
+        let terms = if *effort == Effort::Screen { ROUGH } else { fine_terms(None) };
+        let duel = self.workshop.duel(self.application, sides.each_ref(), terms)?;
+        self.seconds_left -= started.elapsed().as_secs_f64();
+
+        let Some((speedup, [lowest, _])) = duel.usable_speedup().zip(duel.interval) else { return Ok(None) };
+        self.timed.push(*file);
+        Ok(Some(Speedup { centre: speedup.ln(), spread: (speedup / lowest).ln() }))
+    }
+}

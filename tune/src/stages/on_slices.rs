@@ -1,0 +1,120 @@
+//! Times the files' moves on the slices.
+
+use super::memo::Memo;
+use super::outcome::FileOutcome;
+use super::proposals::HotFile;
+use super::spelling::Spelling;
+use super::tuning::flags_for_patch;
+use crate::forecast::{AnswerQuestions, Change, Forecast, Prediction, Question, UnitChange};
+use anyhow::Result;
+use cere_dumps_format::plan::AddedFlags;
+use cere_search::climb::{self, Effort, Moves, Timer, Trial, Winners};
+use cere_search::speedup::Speedup;
+use std::collections::BTreeMap;
+
+pub struct SliceTimer<'a> {
+    pub spelling: &'a Spelling<'a>,
+    pub memo: &'a Memo,
+    pub forecaster: &'a mut dyn AnswerQuestions,
+    /// How many questions the forecaster works on side by side.
+    pub width: usize,
+    /// The flags that every variant starts from.
+    pub recipe: &'a AddedFlags,
+    pub seconds_left: f64,
+    /// What has come of each file's trials so far.
+    pub tried: BTreeMap<usize, Vec<Forecast>>,
+}
+
+impl Timer for SliceTimer<'_> {
+    type Error = anyhow::Error;
+
+    fn width(&self) -> usize {
+        self.width
+    }
+
+    fn has_time(&self) -> bool {
+        self.seconds_left > 0.0
+    }
+
+    fn time(&mut self, trials: &[Trial]) -> Result<Vec<Option<Speedup>>> {
+        let forecasts = self.answer(trials)?;
+        let speedups = forecasts.iter().map(Forecast::speedup).collect();
+        for (trial, forecast) in trials.iter().zip(forecasts) {
+            self.tried.entry(trial.file).or_default().push(forecast);
+        }
+        Ok(speedups)
+    }
+}
+
+impl SliceTimer<'_> {
+    pub fn search(mut self) -> Result<(Winners, Vec<FileOutcome>)> {
+        let winners = climb::climb(&self.spelling.slots(), &mut self)?;
+        let mut outcomes: Vec<_> = (0..self.spelling.files.len()).map(|file| self.outcome(file, &winners)).collect();
+
+        let whole_winner = |(&file, gains): (&usize, &BTreeMap<usize, f64>)| Trial {
+            file,
+            baseline: Moves::new(),
+            variant: gains.keys().copied().collect(),
+            effort: Effort::Predict,
+        };
+        let trials: Vec<_> = winners.iter().map(whole_winner).collect();
+        for (trial, forecast) in trials.iter().zip(self.answer(&trials)?) {
+            outcomes[trial.file].prediction = Some(Prediction::of(forecast, None));
+        }
+        Ok((winners, outcomes))
+    }
+
+    fn flags_of_unit(&self, file: usize, moves: &Moves) -> Result<Vec<String>> {
+        let Spelling { project, files, .. } = self.spelling;
+        let mut flags = self.recipe.of_command(files[file].is_fortran(), &[]);
+        flags.extend(self.spelling.flags(moves));
+        if let Some(patch) = self.spelling.patch(file, moves) {
+            flags.extend(flags_for_patch(project, &files[file].source, &patch)?);
+        }
+        Ok(flags)
+    }
+
+    fn question(&self, Trial { file, baseline, variant, effort }: &Trial) -> Result<Question> {
+        let HotFile { units, regions, .. } = &self.spelling.files[*file];
+        let change = UnitChange {
+            units: units.iter().map(|unit| unit.facts.key).collect(),
+            flags: [self.flags_of_unit(*file, baseline)?, self.flags_of_unit(*file, variant)?],
+            regions: regions.keys().copied().collect(),
+            effort: *effort,
+        };
+        let what = self.spelling.describe(*file, &(variant - baseline));
+        Ok(Question { change: Change::Units(change), what, is_exact: true })
+    }
+
+    /// Asks what the memo does not have. A remembered answer costs the budget what it cost when it was measured.
+    fn answer(&mut self, trials: &[Trial]) -> Result<Vec<Forecast>> {
+        let questions = trials.iter().map(|trial| self.question(trial)).collect::<Result<Vec<_>>>()?;
+        let keys = questions.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
+        let mut answers: Vec<Option<(Forecast, f64)>> = keys.iter().map(|key| self.memo.recall(key)).collect();
+        let open: Vec<_> = (0..keys.len()).filter(|&position| answers[position].is_none()).collect();
+        if !open.is_empty() {
+            let asked: Vec<_> = open.iter().map(|&position| questions[position].clone()).collect();
+            let new = self.forecaster.answer_all(&asked)?;
+            for (position, answer) in open.into_iter().zip(new) {
+                // What has kept the slices from answering may be gone next time.
+                if !matches!(answer.forecast, Forecast::Unavailable(_)) {
+                    self.memo.keep(&keys[position], &(&answer.forecast, answer.seconds))?;
+                }
+                answers[position] = Some((answer.forecast, answer.seconds));
+            }
+        }
+        let (forecasts, seconds): (Vec<_>, Vec<_>) = answers.into_iter().flatten().unzip();
+        self.seconds_left -= seconds.iter().sum::<f64>();
+        Ok(forecasts)
+    }
+
+    fn outcome(&self, file: usize, winners: &Winners) -> FileOutcome {
+        let tried = self.tried.get(&file).map_or(&[][..], Vec::as_slice);
+        let mut outcome = self.spelling.outcome(file, winners);
+        outcome.trials = tried.iter().filter_map(Forecast::speedup).count();
+        if let Some(failure) = tried.first().filter(|_| outcome.trials == 0) {
+            outcome.reason = Prediction::of(failure.clone(), None).reason;
+        }
+        outcome
+    }
+}

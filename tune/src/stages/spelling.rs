@@ -1,0 +1,104 @@
+//! Spells a file's moves as flags and as a patch.
+
+use super::ingredients::ALLOW_UNUSED;
+use super::outcome::{FileOutcome, Gain};
+use super::proposals::{HotFile, Proposal, Step};
+use super::tuning::{Tuning, words};
+use crate::rounded;
+use cere_pipeline::project::Project;
+use cere_search::climb::{Moves, Slot, Winners};
+use cere_search::moves::KEEPS_ORDER;
+use std::path::Path;
+
+/// The search knows files and moves by their positions in these lists.
+pub struct Spelling<'a> {
+    pub project: &'a Project,
+    pub files: &'a [HotFile<'a>],
+    pub proposals: &'a [Proposal],
+}
+
+impl Spelling<'_> {
+    pub fn slots(&self) -> Vec<Slot> {
+        self.proposals.iter().map(|proposal| proposal.slot.clone()).collect()
+    }
+
+    pub fn name(&self, file: usize) -> &Path {
+        let source = &self.files[file].source;
+        source.strip_prefix(&self.project.folder).unwrap_or(source)
+    }
+
+    pub fn flags(&self, moves: &Moves) -> Vec<String> {
+        let mut texts: Vec<_> = moves
+            .iter()
+            .map(|&one| match self.proposals[one].step {
+                Step::Flag(text) => text,
+                Step::Pragma(..) => KEEPS_ORDER,
+            })
+            .collect();
+        // A level sets other flags, so it goes first.
+        texts.sort_by_key(|&text| (!text.starts_with("-O"), text));
+        texts.dedup();
+        texts.into_iter().flat_map(words).collect()
+    }
+
+    pub fn patch(&self, file: usize, moves: &Moves) -> Option<String> {
+        let text = self.files[file].text.as_ref()?;
+        let mut patched = String::new();
+        for (number, line) in (1..).zip(text.split_inclusive('\n')) {
+            for &one in moves {
+                if let Step::Pragma(at, pragma) = self.proposals[one].step
+                    && at == number
+                {
+                    let indent = &line[..line.len() - line.trim_start().len()];
+                    let ending = if line.ends_with("\r\n") { "\r\n" } else { "\n" };
+                    patched += &format!("{indent}#pragma clang loop {pragma}{ending}");
+                }
+            }
+            patched += line;
+        }
+        let [old, new] = ["a", "b"].map(|side| format!("{side}/{}", self.name(file).display()));
+        let mut options = diffy::DiffOptions::new();
+        options.set_original_filename(old).set_modified_filename(new);
+        (patched != *text).then(|| options.create_patch(text, &patched).to_string())
+    }
+
+    /// Returns what the moves add to a build. Under link-time optimisation a file's flags would not reach its code, so the file
+    /// leaves that.
+    pub fn tuning(&self, file: usize, moves: &Moves, has_lto: bool) -> Tuning {
+        let mut tuning = Tuning::default();
+        if !moves.is_empty() {
+            let mut flags = self.flags(moves);
+            flags.extend(has_lto.then(|| "-fno-lto".into()));
+            flags.push(ALLOW_UNUSED.into());
+            let name = self.name(file).to_owned();
+            tuning.flags.files.insert(name.clone(), flags);
+            tuning.patches.extend(self.patch(file, moves).map(|patch| (name, patch)));
+        }
+        tuning
+    }
+
+    fn describe_move(&self, one: usize) -> String {
+        match self.proposals[one].step {
+            Step::Flag(text) => text.into(),
+            Step::Pragma(line, pragma) => format!("#pragma clang loop {pragma} at line {line}"),
+        }
+    }
+
+    pub fn describe(&self, file: usize, moves: &Moves) -> String {
+        let texts: Vec<_> = moves.iter().map(|&one| self.describe_move(one)).collect();
+        format!("{} for {}", texts.join(" "), self.name(file).display())
+    }
+
+    /// Returns what is known of a file whatever has timed its moves.
+    pub fn outcome(&self, file: usize, winners: &Winners) -> FileOutcome {
+        let gain =
+            |(&one, &speedup): (&usize, &f64)| Gain { flags: self.describe_move(one), speedup: Some(rounded(speedup)) };
+        FileOutcome {
+            file: self.name(file).display().to_string(),
+            coverage: rounded(100.0 * self.files[file].share()),
+            gains: winners.get(&file).into_iter().flatten().map(gain).collect(),
+            reason: self.files[file].obstacle.clone(),
+            ..FileOutcome::default()
+        }
+    }
+}
