@@ -1,7 +1,7 @@
 //! A folder in which shell commands run, with `cere` and its wrappers on `PATH`.
 
 use anyhow::{Context, Result, ensure};
-use cere_turns::{Scripts, Timing};
+use cere_turns::{Precision, Scripts, Timing};
 use serde::de::DeserializeOwned;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -105,11 +105,15 @@ impl Folder {
 
 /// Times scripts in turns, each in a folder of its own. The first is the baseline.
 pub fn in_turns(scripts: &[(&Folder, &str)], rounds: u32) -> Result<Timing> {
+    in_turns_with(scripts, Precision::fine(rounds as usize))
+}
+
+pub fn in_turns_with(scripts: &[(&Folder, &str)], precision: Precision) -> Result<Timing> {
     let prepared = scripts.iter().map(|&(folder, script)| {
         let prepare = |shell: &mut Command| folder.enter(shell.stderr(Stdio::null()));
         (script, prepare)
     });
-    let timing = Scripts::new(prepared).compare(rounds as usize)?;
+    let timing = Scripts::new(prepared).compare(precision)?;
     if let Some(reason) = &timing.why_no_turns {
         eprintln!("  Whole runs alternated, because {reason}.");
     }

@@ -1,11 +1,12 @@
 //! Holds the build that `cere ship` describes against the recipes that an engineer would try by hand.
 
-use crate::folder::{Folder, in_turns};
+use crate::folder::{Folder, in_turns, in_turns_with};
 use crate::programs::Program;
 use crate::summary::{self, Results, Score, geometric_mean, least};
 use crate::tuning::with_flags;
 use anyhow::{Context, Result};
 use cere_statistics::median;
+use cere_turns::Precision;
 use serde::Serialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -14,6 +15,8 @@ const BASE: &str = "-O3";
 /// The first of these that keeps the program's results is the processor's recipe.
 const NATIVE: [&str; 2] = ["-O3 -march=native", "-O3 -march=native -ffp-contract=off"];
 const LINKS: [&str; 3] = ["", " -flto=thin -fuse-ld=lld", " -flto -fuse-ld=lld"];
+/// All recipes get a quick look, and this many are timed again beside the shipped build.
+const LEADERS: usize = 2;
 
 /// Every speed-up is over the build at [`BASE`].
 #[derive(Serialize)]
@@ -140,10 +143,11 @@ fn measure_program(program: &Program, root: &Folder, rounds: u32, budget: f64) -
     }
 
     eprintln!("{name}: timing {} stock recipes", rivals.builds.len());
-    let timing = in_turns(&Vec::from_iter(rivals.builds.iter().map(|(_, copy)| (copy, run))), 1)?;
+    let timing = in_turns_with(&Vec::from_iter(rivals.builds.iter().map(|(_, copy)| (copy, run))), Precision::GLANCE)?;
     let speedups = || rivals.builds.iter().zip(timing.speedups.iter().map(|speedup| speedup.value()));
-    let ((best_recipe, best), _) =
-        speedups().max_by(|(_, one), (_, other)| one.total_cmp(other)).context("no recipe")?;
+    let mut leaders = Vec::from_iter(speedups());
+    leaders.sort_by(|(_, one), (_, other)| other.total_cmp(one));
+    leaders.truncate(LEADERS);
 
     eprintln!("{name}: tuning");
     let tuned = sources.copy("tuned")?;
@@ -154,7 +158,11 @@ fn measure_program(program: &Program, root: &Folder, rounds: u32, budget: f64) -
     let shipped = sources.copy("shipped")?;
     build_shipped(program, &tuned, &shipment, &shipped)?;
     anyhow::ensure!(results(program, &shipped)? == rivals.right_results, "the shipped {name} has other results");
-    let last = in_turns(&[(&base, run), (best, run), (&shipped, run)], rounds)?;
+    let finalists = [&base, &shipped].into_iter().chain(leaders.iter().map(|((_, copy), _)| copy));
+    let last = in_turns(&Vec::from_iter(finalists.map(|copy| (copy, run))), rounds)?;
+    let again = leaders.iter().zip(&last.speedups[2..]).map(|(((recipe, _), _), speedup)| (recipe, speedup.value()));
+    let (best_recipe, best_recipe_again) =
+        again.max_by(|(_, one), (_, other)| one.total_cmp(other)).context("no recipe")?;
 
     eprintln!("{name}: tuning by whole builds");
     let command = format!("cere tune --budget {budget} --whole-builds --json");
@@ -163,8 +171,8 @@ fn measure_program(program: &Program, root: &Folder, rounds: u32, budget: f64) -
         program: name,
         recipes: speedups().map(|((recipe, _), speedup)| (recipe.clone(), speedup)).collect(),
         best_recipe: best_recipe.clone(),
-        best_recipe_again: last.speedups[1].value(),
-        shipped: last.speedups[2].value(),
+        best_recipe_again,
+        shipped: last.speedups[1].value(),
         flags_of_files: kept_files(&found).filter_map(|file| file["gains"].as_array().map(Vec::len)).collect(),
         on_slices: FileSearch::of(&found),
         on_whole_builds: FileSearch::of(&found_by_builds),

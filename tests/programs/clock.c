@@ -1,3 +1,4 @@
+// FLAGS -g
 // A clock's readings are recorded, so a region may store them. The processor's counter cannot be recorded.
 #include <stdio.h>
 #include <sys/time.h>

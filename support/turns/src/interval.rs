@@ -56,6 +56,9 @@ impl Precision {
     /// This is for choosing among many programs by the middles of their intervals. Two rounds do if they agree within about 1%.
     pub const ROUGH: Self = Self { least_runs: Rounds::FEWEST, half_width: 0.08 };
 
+    /// This takes the fewest rounds, however they scatter.
+    pub const GLANCE: Self = Self { least_runs: Rounds::FEWEST, half_width: f64::INFINITY };
+
     /// This is for a figure that users rely on.
     pub fn fine(least_runs: usize) -> Self {
         Self { least_runs, half_width: 0.01 }

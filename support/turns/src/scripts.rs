@@ -1,6 +1,6 @@
 //! Programs that are shell scripts, and that write none of each other's files.
 
-use crate::{Habits, Programs, Timing};
+use crate::{Habits, Precision, Programs, Timing};
 use anyhow::{Result, ensure};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Instant;
@@ -27,14 +27,14 @@ impl Scripts {
     }
 
     /// Runs each script once to learn its habits, and then compares them.
-    pub fn compare(&mut self, least_runs: usize) -> Result<Timing> {
+    pub fn compare(&mut self, precision: Precision) -> Result<Timing> {
         let mut all_habits = Vec::new();
         for program in 0..self.count() {
             let (outcome, habits) = Habits::observe(|| self.run_alone(program));
             outcome?;
             all_habits.push(habits);
         }
-        crate::compare(self, &all_habits, crate::Precision::fine(least_runs))
+        crate::compare(self, &all_habits, precision)
     }
 }
 

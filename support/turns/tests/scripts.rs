@@ -10,7 +10,7 @@ static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 fn compare(folder: &Path, scripts: [&str; 2]) -> anyhow::Result<Timing> {
     let _alone = ONE_AT_A_TIME.lock();
     let in_folder = |shell: &mut Command| _ = shell.current_dir(folder);
-    Scripts::new(scripts.map(|script| (script, in_folder))).compare(2)
+    Scripts::new(scripts.map(|script| (script, in_folder))).compare(cere_turns::Precision::fine(2))
 }
 
 #[test]

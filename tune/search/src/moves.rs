@@ -57,11 +57,12 @@ const fn when(cue: Cue, knob: &'static str, text: &'static str) -> Move {
 pub const KEEPS_ORDER: &str = "-mllvm -hints-allow-reordering=false";
 
 /// A flag that only one of clang and flang knows is refused by the other at once.
-pub const FLAGS: [Move; 38] = [
+pub const FLAGS: [Move; 39] = [
     when(Cue::Vectorised, "interleave", "-mllvm -force-vector-interleave=1"),
     when(Cue::Vectorised, "interleave", "-mllvm -force-vector-interleave=2"),
     when(Cue::Vectorised, "interleave", "-mllvm -force-vector-interleave=8"),
     when(Cue::Vectorised, "width", "-mprefer-vector-width=128"),
+    when(Cue::Vectorised, "width", "-mprefer-vector-width=256"),
     when(Cue::Vectorised, "width", "-mprefer-vector-width=512"),
     when(Cue::Vectorised, "width", "-fno-vectorize"),
     when(Cue::Vectorised, "width", "-mllvm -vectorizer-maximize-bandwidth"),

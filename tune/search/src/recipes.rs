@@ -18,12 +18,32 @@ pub enum Ingredient {
     FullLto,
     /// Multiplications may be fused with additions, which rounds differently.
     Fusing,
+    /// Of these two, the one that the compiler takes anyway changes no code, and so costs no run.
     WideVectors,
+    NarrowVectors,
     NoGathers,
     FastMath,
 }
 
 pub type Recipe = BTreeSet<Ingredient>;
+
+impl Ingredient {
+    /// Returns the recipe with this in it.
+    fn added_to(self, recipe: &Recipe) -> Recipe {
+        let mut more = recipe.clone();
+        match self {
+            Self::FullLto => drop(more.remove(&Self::ThinLto)),
+            Self::NarrowVectors => drop(more.remove(&Self::WideVectors)),
+            _ => {}
+        }
+        // These adjust the target's code, which may pay only with them.
+        if [Self::Fusing, Self::WideVectors, Self::NarrowVectors, Self::NoGathers].contains(&self) {
+            more.insert(Self::Target);
+        }
+        more.insert(self);
+        more
+    }
+}
 
 const USUAL: [Ingredient; 4] = [Ingredient::Level, Ingredient::Target, Ingredient::Profile, Ingredient::ThinLto];
 
@@ -43,11 +63,7 @@ pub fn choose<E>(
     }
 
     for &ingredient in &(available - &best) {
-        let mut more = best.clone();
-        if ingredient == Ingredient::FullLto {
-            more.remove(&Ingredient::ThinLto);
-        }
-        more.insert(ingredient);
+        let more = ingredient.added_to(&best);
         if pays(duel(&best, &more)?) {
             best = more;
         }
@@ -92,6 +108,17 @@ mod tests {
     fn an_ingredient_that_breaks_the_usual_recipe_costs_none_of_the_others() {
         let gains = choose_among(&[(Level, 1.1), (Target, 0.0), (Profile, 1.2), (ThinLto, 0.0), (FullLto, 1.1)]);
         assert_eq!(Vec::from_iter(gains.into_keys()), [Level, Profile, FullLto]);
+    }
+
+    #[test]
+    fn a_target_that_pays_only_without_gathers_is_found() {
+        let speed = |recipe: &Recipe| match (recipe.contains(&Target), recipe.contains(&NoGathers)) {
+            (true, true) => 1.4,
+            (true, false) => 0.9,
+            (false, _) => 1.0,
+        };
+        let gains = choose(&[Target, NoGathers].into(), |best, other| Ok::<_, ()>(Some(speed(other) / speed(best))));
+        assert_eq!(Vec::from_iter(gains.unwrap().into_keys()), [Target, NoGathers]);
     }
 
     #[test]

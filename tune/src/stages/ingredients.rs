@@ -40,6 +40,7 @@ impl Pantry {
             (FullLto, lacks_lto),
             (Fusing, starts_fusing),
             (WideVectors, macros.contains("__AVX512F__")),
+            (NarrowVectors, macros.contains("__AVX512F__")),
             (NoGathers, macros.contains("__AVX2__")),
             (FastMath, has_tolerance),
         ];
@@ -57,6 +58,7 @@ impl Pantry {
             FullLto => "-flto",
             Fusing => "fused multiplications",
             WideVectors => "-mprefer-vector-width=512",
+            NarrowVectors => "-mprefer-vector-width=256",
             NoGathers => "-mno-gather",
             FastMath => "-ffast-math -fveclib=libmvec",
         }
@@ -72,7 +74,9 @@ impl Pantry {
         let mut flags = AddedFlags::default();
         for &ingredient in recipe {
             match ingredient {
-                Level | Target | WideVectors | FastMath => flags.common.extend(words(&self.name(ingredient))),
+                Level | Target | WideVectors | NarrowVectors | FastMath => {
+                    flags.common.extend(words(&self.name(ingredient)))
+                }
                 ThinLto | FullLto => flags.common.extend([self.name(ingredient), "-fuse-ld=lld".into()]),
                 Profile => {
                     flags.common.extend(words(SHORT_NAMES_IN_PROFILE));
@@ -99,7 +103,7 @@ impl Pantry {
     /// Slices hold the captured code's results and are linked in no way, and their steps are no functions of the profile. So they
     /// take only the ingredients that act on one unit, and that round as the captured code does.
     pub fn flags_for_slices(&self, recipe: &Recipe) -> AddedFlags {
-        let mut flags = self.tuning(&(recipe & &[Level, Target, WideVectors, NoGathers].into())).flags;
+        let mut flags = self.tuning(&(recipe & &[Level, Target, WideVectors, NarrowVectors, NoGathers].into())).flags;
         flags.common.push("-fno-lto".into());
         flags
     }

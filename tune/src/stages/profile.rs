@@ -13,7 +13,7 @@ use cere_search::recipes::Ingredient;
 use std::path::Path;
 use std::process::Command;
 
-/// This variable overrides where an instrumented program writes its counts.
+/// An instrumented program writes its counts to the file that this variable names.
 const COUNTS_FILE: &str = "LLVM_PROFILE_FILE";
 
 /// Builds with counters, runs, and writes the merged counts to `profile`.
@@ -22,20 +22,19 @@ pub fn train(application: &mut Application, arena: &mut Arena, pantry: &Pantry, 
     let scratch = project.store.scratch()?;
     // Macros of the target can decide which functions a source has.
     let mut flags = pantry.tuning(&(&pantry.available & &[Ingredient::Level, Ingredient::Target].into())).flags;
-    // A folder in the flag still holds when the run clears its environment. Each program's processes add their counts into one file.
-    flags.common.push(format!("-fprofile-generate={}", scratch.path().display()));
-    flags.common.extend(words(&format!("{SHORT_NAMES_IN_PROFILE} {ALLOW_UNUSED}")));
+    flags.common.extend(words(&format!("-fprofile-generate {SHORT_NAMES_IN_PROFILE} {ALLOW_UNUSED}")));
     // The build may run programs that it has made, and their counts are no part of the workload.
     let of_build = scratch.path().join("build");
     arena.build(application, &flags, "Building with counters for a profile", &[(COUNTS_FILE, of_build.as_os_str())])?;
 
     let _progress = Progress::start(LOG_NAME, "Running for a profile");
+    // With `%m`, the processes of each program add their counts into one file.
     let mut run = project.run_command();
-    run.env_remove(COUNTS_FILE);
+    run.env(COUNTS_FILE, scratch.path().join("%m.profraw"));
     let log = project.store.log("training");
     application.run_command(&mut run, &log)?;
     let counts = files::files_ending_in(scratch.path(), "profraw")?;
-    ensure!(!counts.is_empty(), "the run has written no counts. It may end by `_exit` or by a signal");
+    ensure!(!counts.is_empty(), "the run has written no counts. It may clear its environment, or end by `_exit`");
 
     let merged = scratch.path().join("merged");
     let tool = Driver::C.path()?.canonicalize()?.with_file_name("llvm-profdata");

@@ -51,6 +51,13 @@ fn replay_cost(representative: &Representative) -> f64 {
     representative.cycles.float() + 0.5 * representative.dump_bytes as f64 + PREDICTOR_CYCLES
 }
 
+/// A pause after every long invocation would leave the short ones between them no chance. So such a cluster keeps half of its members
+/// free of samples.
+fn wanted_slots(pairs: usize, members: usize, is_long_among_short: bool) -> usize {
+    let most = if is_long_among_short { (members / 2).max(MIN_SCATTER_PAIRS) } else { usize::MAX };
+    most.min(SAMPLES_FOR_A_PAIR * pairs)
+}
+
 impl Plan {
     /// Also decides which warm-up states each region can afford to try.
     pub fn make(context: &Context, regions: &mut [&mut RegionUnderTest], traces: &Traces) -> Result<Self> {
@@ -87,16 +94,13 @@ impl Plan {
     ) -> Result<()> {
         let times = trace::times(context, region.id, trace)?;
         let has_team = codelet::team(context, region.id, &region.measured.representatives).is_some();
+        let has_short = trace.clusters.iter().any(|cluster| cluster.representative.cycles <= recovery());
         for (member, (cluster, &count)) in trace.clusters.iter().zip(pairs).enumerate() {
             let earlier_pairs = region.measured.clusters[member].pairs.len();
             let is_long = cluster.representative.cycles > recovery();
             // The application times one invocation of each slot: the first that does not follow a pause too closely.
-            let mut wanted_slots = SAMPLES_FOR_A_PAIR * count;
-            if is_long && trace.clusters.iter().any(|other| other.representative.cycles <= recovery()) {
-                // A pause after every long invocation could leave the short ones between them no chance.
-                wanted_slots = wanted_slots.min((cluster.size as usize / 2).max(MIN_SCATTER_PAIRS));
-            }
-            let slots = sampling::slots(&times, cluster, wanted_slots);
+            let slots =
+                sampling::slots(&times, cluster, wanted_slots(count, cluster.size as usize, is_long && has_short));
             for (passed, candidates) in slots.iter().enumerate() {
                 let pairs_due = earlier_pairs + ((passed + 1) * count).div_ceil(slots.len());
                 let slot = self.samples.len();
@@ -121,5 +125,17 @@ impl Plan {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_invocations_leave_gaps_for_the_short_ones_between_them() {
+        assert_eq!(wanted_slots(80, 150, true), 75);
+        assert_eq!(wanted_slots(6, 6, true), MIN_SCATTER_PAIRS);
+        assert_eq!(wanted_slots(80, 150, false), 240);
     }
 }
