@@ -105,7 +105,14 @@ impl Folder {
 
 /// Times scripts in turns, each in a folder of its own. The first is the baseline.
 pub fn in_turns(scripts: &[(&Folder, &str)], rounds: u32) -> Result<Timing> {
-    in_turns_with(scripts, Precision::fine(rounds as usize))
+    let timing = in_turns_with(scripts, Precision::fine(rounds as usize))?;
+    for (&(folder, script), speedup) in scripts.iter().zip(&timing.speedups) {
+        if speedup.is_rough() {
+            let [low, high] = speedup.interval();
+            eprintln!("  The speed-up of `{script}` in {} is rough: {low:.3} to {high:.3}.", folder.path.display());
+        }
+    }
+    Ok(timing)
 }
 
 pub fn in_turns_with(scripts: &[(&Folder, &str)], precision: Precision) -> Result<Timing> {
@@ -116,12 +123,6 @@ pub fn in_turns_with(scripts: &[(&Folder, &str)], precision: Precision) -> Resul
     let timing = Scripts::new(prepared).compare(precision)?;
     if let Some(reason) = &timing.why_no_turns {
         eprintln!("  Whole runs alternated, because {reason}.");
-    }
-    for (&(folder, script), speedup) in scripts.iter().zip(&timing.speedups) {
-        if speedup.is_rough() {
-            let [low, high] = speedup.interval();
-            eprintln!("  The speed-up of `{script}` in {} is rough: {low:.3} to {high:.3}.", folder.path.display());
-        }
     }
     Ok(timing)
 }

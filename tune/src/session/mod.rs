@@ -252,7 +252,7 @@ impl Session {
             let outcome = subject.and_then(|subject| {
                 let mut turn = Turn { subject, share, findings: &mut findings };
                 self.prepare(&mut turn)?;
-                work(&self, &mut turn)?;
+                work(self, &mut turn)?;
                 self.add_sizes(&mut turn)
             });
             drop(codelet);

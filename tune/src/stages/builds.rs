@@ -22,6 +22,9 @@ pub struct Candidate {
 impl Candidate {
     /// Adds the flags and the patch of a file.
     pub fn with(&self, of_file: &Tuning, name: &str) -> Self {
+        if *of_file == Tuning::default() {
+            return self.clone();
+        }
         let mut tuning = self.tuning.clone();
         tuning.flags.files.extend(of_file.flags.files.clone());
         tuning.patches.extend(of_file.patches.clone());
