@@ -25,14 +25,14 @@ pub fn render(outcome: &Outcome) -> String {
 }
 
 fn recipes(trials: &[RecipeTrial]) -> String {
-    let row = |trial: &RecipeTrial| [figure(trial.duel.usable_speedup()), trial.recipe.clone(), trial.baseline.clone()];
+    let row = |trial: &RecipeTrial| [figure(trial.duel.usable_speedup()), trial.change.clone()];
     let mut text = format!(
-        "Recipes for the whole program\n{}",
-        table::render([">speed-up", "with", "over"], trials.iter().map(row))
+        "Recipes for the whole program, each over the best before it\n{}",
+        table::render([">speed-up", "build"], trials.iter().map(row))
     );
     for trial in trials {
         if let Some(reason) = &trial.duel.reason {
-            text += &format!("\nWith {}: {reason}", trial.recipe);
+            text += &format!("\nThe build {} cannot be used: {reason}", trial.change);
         }
     }
     text

@@ -67,7 +67,16 @@ fn pretend_tuned(sandbox: &Sandbox, check_command: Option<&str>) {
     tuning.patches.insert("lib/hot/mix.c".into(), patch);
     let check_command = check_command.map(String::from);
     let path = sandbox.path(".cere/state/confirmed");
-    Confirmed { tuning, profile: Vec::new(), speedup: 2.0, tolerance: None, check_command }.save(&path).unwrap();
+    Confirmed {
+        tuning,
+        profile: Vec::new(),
+        speedup: 2.0,
+        may_round_differently: false,
+        tolerance: None,
+        check_command,
+    }
+    .save(&path)
+    .unwrap();
     std::fs::set_permissions(path, PermissionsExt::from_mode(0o644)).unwrap();
 }
 

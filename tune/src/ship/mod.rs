@@ -57,6 +57,8 @@ pub struct Outcome {
     /// Why the project's build command does not take the files. The figures are then of a build with the same flags.
     pub files_unused: Option<String>,
     pub tolerance: Option<f64>,
+    /// Whether another input may show other rounding than the plain build's.
+    pub may_round_differently: bool,
     pub processor: String,
     pub compiler: String,
 }
@@ -71,7 +73,7 @@ impl Outcome {
 pub fn ship(application: &mut Application, destination: &Path) -> Result<Outcome> {
     let project = application.context().project.clone();
     let confirmed = Confirmed::slot(&project.store).load()?;
-    let Confirmed { mut tuning, profile, speedup, tolerance, check_command } =
+    let Confirmed { mut tuning, profile, speedup, may_round_differently, tolerance, check_command } =
         confirmed.context("there is nothing to ship yet: run `cere tune` first, without --region or --regions-only")?;
     ensure_may_write(destination)?;
 
@@ -91,6 +93,7 @@ pub fn ship(application: &mut Application, destination: &Path) -> Result<Outcome
 
     let mut outcome = Outcome {
         tuned_speedup: speedup,
+        may_round_differently,
         check_command,
         tolerance,
         processor: model_name(&CPU).into(),

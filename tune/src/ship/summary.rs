@@ -31,6 +31,9 @@ pub fn text(outcome: &Outcome, shipment: &Shipment, run_command: &str) -> String
             &format!("The speed-up over the build's own flags is {duel}, with this command:\n\n{}\n", as_code(command));
         text += &format!("{}\n\n", results(duel, outcome.tolerance));
     }
+    if outcome.may_round_differently {
+        text += "These flags change how floating-point numbers are rounded, which another input may show.\n\n";
+    }
     text += "The interval is a 95% one. It holds for this processor and this compiler:\n\n";
     text += &as_code(&format!("{}\n{}", outcome.processor, outcome.compiler));
     if shipment.common.iter().any(|flag| flag == "-march=native") {

@@ -12,6 +12,7 @@ pub struct Confirmed {
     /// The content of the tuning's profile, whose own file goes with the next search.
     pub profile: Vec<u8>,
     pub speedup: f64,
+    pub may_round_differently: bool,
     pub tolerance: Option<f64>,
     pub check_command: Option<String>,
 }

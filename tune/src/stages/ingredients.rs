@@ -12,6 +12,7 @@ use std::path::PathBuf;
 pub const SHORT_NAMES_IN_PROFILE: &str = "-mllvm -static-func-full-module-prefix=false";
 /// A makefile gives the same flags to compilations and links, and may make an error of a flag that one of them does not use.
 pub const ALLOW_UNUSED: &str = "-Qunused-arguments";
+const NO_FUSING: &str = "-ffp-contract=off";
 
 pub struct Pantry {
     pub available: Recipe,
@@ -70,6 +71,17 @@ impl Pantry {
         if names.is_empty() { "its own flags".into() } else { names.join(", ") }
     }
 
+    pub fn describe_change(&self, from: &Recipe, to: &Recipe) -> String {
+        let parts = [("with", to - from), ("without", from - to)].into_iter().filter(|(_, part)| !part.is_empty());
+        Vec::from_iter(parts.map(|(word, part)| format!("{word} {}", self.describe(&part)))).join(", ")
+    }
+
+    /// Whether a build may round differently from the user's own, on an input that has not been compared.
+    pub fn may_round_differently(&self, tuning: &Tuning) -> bool {
+        let has = |flag: &str| tuning.flags.common.iter().any(|own| own == flag);
+        has("-ffast-math") || (self.starts_fusing && has(&self.name(Target)) && !has(NO_FUSING))
+    }
+
     pub fn tuning(&self, recipe: &Recipe) -> Tuning {
         let mut flags = AddedFlags::default();
         for &ingredient in recipe {
@@ -91,7 +103,7 @@ impl Pantry {
             }
         }
         if self.starts_fusing && recipe.contains(&Target) && recipe.is_disjoint(&[Fusing, FastMath].into()) {
-            flags.common.push("-ffp-contract=off".into());
+            flags.common.push(NO_FUSING.into());
         }
         if !recipe.is_disjoint(&[Profile, ThinLto, FullLto, NoGathers].into()) {
             flags.common.push(ALLOW_UNUSED.into());

@@ -182,7 +182,8 @@ impl Stages {
             self.pantry.available.remove(&Ingredient::Profile);
             let [recipe, baseline] =
                 [&[Ingredient::Profile].into(), &Recipe::new()].map(|one| self.pantry.describe(one));
-            self.outcome.recipes.push(RecipeTrial { recipe, baseline, duel: Duel::failed(&error) });
+            let change = format!("with {recipe}");
+            self.outcome.recipes.push(RecipeTrial { recipe, baseline, change, duel: Duel::failed(&error) });
         }
         self.pantry.profile = Some(path);
     }
@@ -207,8 +208,9 @@ impl Stages {
         let speedup = duel.usable_speedup();
         let verdict =
             speedup.map_or("cannot be used".into(), |speedup| format!("gives {speedup:.3} over the best so far"));
-        log::info(LOG_NAME, format_args!("The build with {} {verdict}", challenger.name));
-        self.outcome.recipes.push(RecipeTrial { recipe: challenger.name, baseline: baseline.name, duel });
+        let change = self.pantry.describe_change(best, other);
+        log::info(LOG_NAME, format_args!("The build {change} {verdict}"));
+        self.outcome.recipes.push(RecipeTrial { recipe: challenger.name, baseline: baseline.name, change, duel });
         Ok(speedup)
     }
 
@@ -257,6 +259,7 @@ impl Stages {
             tuning: Tuning::default(),
             profile: Vec::new(),
             speedup: 1.0,
+            may_round_differently: false,
             tolerance: self.tolerance,
             check_command: self.wishes.check_command.clone(),
         };
@@ -267,6 +270,7 @@ impl Stages {
             if let Some(speedup) = speedup {
                 confirmed.profile =
                     candidate.tuning.profile.as_ref().map(std::fs::read).transpose()?.unwrap_or_default();
+                confirmed.may_round_differently = self.pantry.may_round_differently(&candidate.tuning);
                 confirmed.tuning = candidate.tuning;
                 confirmed.speedup = speedup;
                 break;

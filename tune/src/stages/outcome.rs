@@ -27,6 +27,8 @@ pub struct RecipeTrial {
     pub recipe: String,
     /// The recipe that it was timed against.
     pub baseline: String,
+    /// How the two differ.
+    pub change: String,
     #[serde(flatten)]
     pub duel: Duel,
 }
