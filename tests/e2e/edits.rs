@@ -257,6 +257,7 @@ fn an_edited_fortran_module_reaches_its_users_and_leaves_the_build_s_own_alone()
         module grid
           real(8), parameter :: rate = 0.25d0
           real(8), allocatable :: heat(:, :)
+          character(16) :: state
         end module
     ";
     let solver = "
@@ -267,6 +268,7 @@ fn an_edited_fortran_module_reaches_its_users_and_leaves_the_build_s_own_alone()
               include 'update.inc'
             end do
           end do
+          state = 'SWEPT'
         end subroutine
     ";
     let main = "use grid\nallocate(heat(200, 0:199))\nheat = 1\ndo k = 1, 8000\ncall sweep()\nend do\nprint *, heat(3, 4)\nend\n";
@@ -290,6 +292,12 @@ fn an_edited_fortran_module_reaches_its_users_and_leaves_the_build_s_own_alone()
         &[("update.inc", "heat(i, j) =", "if (i /= 5) heat(i, j) =")],
         "wrong-result",
         &["`heat(5,0)`", "200 values"],
+    );
+    assert_fails(
+        &sandbox,
+        &[("solver.f90", "'SWEPT'", "'SWEPT'; state(2:2) = 'L'")],
+        "wrong-result",
+        &["`state(2)`: 76 in place of 87"],
     );
     assert_fails(&sandbox, &[("grid.f90", "0.25d0", "0.5d0")], "needs-capture", &["initialiser"]);
     assert_eq!(sandbox.read("grid.mod"), interface);

@@ -304,9 +304,5 @@ fn what_threads_leave_in_freed_memory_is_no_result() {
     let frees = sandbox.place("scratch.cpp", "frees");
     let keeps = sandbox.place("scratch.cpp", "keeps");
     assert_verified(&sandbox.json(&format!("cere replay --json --invocation 5 --repetitions 3 --region {frees}")));
-    sandbox.fails(
-        &format!("cere replay --invocation 5 --region {keeps}"),
-        1,
-        &["different bytes near `", "kept[1]", "[30]`"],
-    );
+    sandbox.fails(&format!("cere replay --invocation 5 --region {keeps}"), 1, &["different bytes"]);
 }

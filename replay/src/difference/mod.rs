@@ -63,7 +63,10 @@ impl<'a> Judge<'a> {
             match known.and_then(|(number, span)| Value::of(word, number, span)) {
                 Some(value) => values.push((value, part)),
                 None => {
-                    let guessed = guess(word).into_iter().flatten().filter(|value| value.bits[0] != value.bits[1]);
+                    // A number that does not lie within one word, such as a `long double`, is shown by its bits.
+                    let whole = Value::of(word, Number::Address, Span::at(word.address, 8));
+                    let guessed = if known.is_some() { [whole, None] } else { guess(word) };
+                    let guessed = guessed.into_iter().flatten().filter(|value| value.bits[0] != value.bits[1]);
                     values.clear();
                     values.extend(guessed.map(|value| (value, part.filter(|part| part.is_certain))));
                     return;

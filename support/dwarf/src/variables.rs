@@ -59,6 +59,12 @@ impl TypeReader<'_> {
             fields.sort_by_key(|field| field.offset);
             return Type::Record { bytes, fields };
         }
+        if entry.tag == gimli::DW_TAG_string_type {
+            let element = self.types.len();
+            self.types.push(Type::Number(Number::Unsigned, 1));
+            let dimensions = vec![Dimension { first_index: 1, count: Some(bytes) }];
+            return Type::Array { element, dimensions, is_fortran: true };
+        }
         match entry.encoding {
             Some(gimli::DW_ATE_float) => Type::Number(Number::Float, bytes),
             Some(gimli::DW_ATE_complex_float) => self.complex(bytes),

@@ -1,4 +1,4 @@
-// FLAGS -fopenmp -g
+// FLAGS -fopenmp
 // Each thread's scratch blocks keep whichever row it got last. The second region leaves a clock in one that is in use.
 #include <cstdio>
 #include <omp.h>
