@@ -203,7 +203,7 @@ fn a_file_that_a_static_program_names_anew_in_each_run_is_compared() {
 #[test]
 fn a_run_that_does_not_use_the_hybrid_proves_nothing() {
     let sandbox = summation(&format!("{BUILD} && (test -e installed || cp app installed)"), "./installed", WRONG_FLAGS);
-    sandbox.fails(HYBRID, 1, &["runs no file that the tuned regions are in"]);
+    sandbox.fails(HYBRID, 1, &["runs no file that the tuning has changed"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! `cere tune` searches for the best flags of a region. What the search gains is for `bench/` to say.
 
-use crate::checks::{list, number};
+use crate::checks::{assert_contains, list, number};
 use crate::sandbox::Sandbox;
 use crate::variants::{column, exported};
 use serde_json::Value;
@@ -59,7 +59,11 @@ fn without_a_region_every_one_that_owns_time_is_tuned() {
     }
     assert_eq!(sandbox.read(".cere/flags/regions_flags.csv").lines().count(), regions.len() + 1);
     assert_eq!(sandbox.builds(), 3);
-    assert!(number(&result["predicted_speedup"]) >= 1.0, "{result:#}");
+    // No slice can hold the hashing loop, so a winner there leaves the whole run's speed-up unknown.
+    match result["prediction"]["reason"].as_str() {
+        Some(reason) => assert_contains(reason, "slices see only"),
+        None => assert!(number(&result["predicted_speedup"]) >= 1.0, "{result:#}"),
+    }
     sandbox.ok("cere hybrid --runs 1 --regions-file .cere/flags/regions_flags.csv");
     sandbox.assert_output_unchanged();
 }

@@ -4,7 +4,6 @@
 //! the project has moved. While a build is under way the wrappers append to a list in the store, which a record replaces
 //! when the build has ended.
 
-use super::build::LastBuild;
 use crate::project::Project;
 use crate::store::{RecordName, Slot, Store};
 use crate::system::files;
@@ -72,10 +71,10 @@ pub fn list(project: &Project, products: &[PathBuf]) -> Result<()> {
     Ok(write_atomically(&project.store.list_of_outputs(), 0o666, |file| file.write_all(&entries))?)
 }
 
-/// Has the next build remove the last one's products, even if other files are put in their places meanwhile.
-pub fn list_all(project: &Project) -> Result<()> {
+/// Has the next build remove the `last` one's products, even if other files are put in their places meanwhile.
+pub fn list_all(project: &Project, last: &Stamps) -> Result<()> {
     let mut products = BTreeSet::from_iter(files::read_paths(&project.store.list_of_outputs()));
-    products.extend(LastBuild::products(&project.store)?.unchanged().map(Path::to_owned));
+    products.extend(last.unchanged().map(Path::to_owned));
     list(project, &Vec::from_iter(products))
 }
 

@@ -38,6 +38,17 @@ pub struct Terms<'a> {
     pub times_other_results: bool,
 }
 
+impl<'a> Terms<'a> {
+    /// These terms are for choosing among many builds.
+    pub const ROUGH: Self = Self { precision: Precision::ROUGH, workload: None, times_other_results: false };
+
+    /// These are for a figure that the user is told to rely on.
+    pub fn fine(workload: Option<&'a str>) -> Self {
+        const LEAST_ROUNDS: usize = 3;
+        Self { precision: Precision::fine(LEAST_ROUNDS), workload, times_other_results: false }
+    }
+}
+
 /// What has come of a challenger. The fields are those of the JSON.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Duel {

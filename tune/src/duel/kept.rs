@@ -2,6 +2,7 @@
 
 use super::builds::is_static_program;
 use anyhow::{Context, Result};
+use cere_pipeline::application::build::LastBuild;
 use cere_pipeline::application::products;
 use cere_pipeline::project::Project;
 use cere_pipeline::system::files;
@@ -40,7 +41,7 @@ impl KeptBuild {
 
     /// The objects stay those of the last build, so the next one is told to remove everything.
     pub(super) fn put_in_place(&self, project: &Project) -> Result<()> {
-        products::list_all(project)?;
+        products::list_all(project, &LastBuild::products(&project.store)?)?;
         for (position, path) in self.paths.iter().enumerate() {
             files::remove_if_there(path)?;
             std::fs::create_dir_all(path.parent().unwrap_or(path))?;

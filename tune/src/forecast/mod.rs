@@ -17,7 +17,7 @@ pub(crate) mod verification;
 mod worker;
 
 pub use prediction::{Forecast, Prediction, PredictionSource};
-pub use question::{Answer, AnswerQuestions, Change, NoSlices, Question, UnitChange};
+pub use question::{Answer, AnswerQuestions, Change, NoSlices, Question, Tunings, UnitChange};
 pub use sliced_run::SlicedRun;
 
 use crate::compile::{CompiledUnit, Compiler, UnitJob, UnitSource, compilers_at_once};

@@ -1,13 +1,16 @@
 //! What a forecast is made for, and what comes back.
 
 use super::prediction::Forecast;
-use crate::hybrid::Tunings;
 use anyhow::Result;
+use cere_dumps_format::plan::Tuning;
 use cere_dumps_format::{RegionId, record};
 use cere_pipeline::records::SliceUnit;
 use cere_search::climb::Effort;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Each region's flags.
+pub type Tunings = BTreeMap<RegionId, Tuning>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Change {

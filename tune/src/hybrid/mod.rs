@@ -6,13 +6,13 @@
 mod trial;
 
 use crate::compile::Compiler;
-use crate::forecast::{Change, Forecast, Forecaster, Prediction, Question, SlicedRun};
+use crate::forecast::{Change, Forecast, Forecaster, Prediction, Question, SlicedRun, Tunings};
 use crate::rounded;
 use crate::winners::{self, Winner};
 use anyhow::Result;
 use cere_console::log;
 use cere_dumps_format::RegionId;
-use cere_dumps_format::plan::{Cells, Tuning};
+use cere_dumps_format::plan::Cells;
 use cere_dumps_format::region::Kind;
 use cere_pipeline::catalogue::Catalogue;
 use cere_pipeline::steps::slices;
@@ -20,12 +20,8 @@ use cere_pipeline::{Application, Context, Reuse};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::path::Path;
-use trial::{Demands, Trial, try_hybrid};
+use trial::{Demands, LOG_NAME, Trial, try_hybrid};
 
-const LOG_NAME: &str = "Hybrid";
-
-/// Each region's flags.
-pub type Tunings = BTreeMap<RegionId, Tuning>;
 type Winners = BTreeMap<RegionId, Winner>;
 
 /// What gets a region's flags.

@@ -1,7 +1,7 @@
 //! Decides whether a hybrid is kept.
 
-use super::{LOG_NAME, Tunings};
 use crate::duel::{self, Builds, RunFacts, Side, TwoSided};
+use crate::forecast::Tunings;
 use anyhow::{Context, Result};
 use cere_pipeline::Application;
 use cere_pipeline::application::build::LastBuild;
@@ -12,6 +12,7 @@ use cere_results::{Comparison, FixedText};
 use cere_turns::{Precision, Timing};
 use std::path::{Path, PathBuf};
 
+pub const LOG_NAME: &str = "Hybrid";
 const NAMES: [&str; 2] = ["plain", "hybrid"];
 /// Where results differ, the plain build runs up to this often, to show which of them change from run to run.
 const MAX_PLAIN_RUNS: usize = 3;

@@ -2,8 +2,8 @@
 
 use crate::compile::Compiler;
 use crate::findings::{Findings, RegionFindings};
+use crate::forecast::Tunings;
 use crate::forecast::{Answer, AnswerQuestions, Change, Forecast, Question};
-use crate::hybrid::Tunings;
 use crate::rows::Row;
 use anyhow::Result;
 use cere_search::flags::Flags;

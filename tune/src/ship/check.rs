@@ -3,7 +3,8 @@
 //! That command may call make and cmake in any way. make is told of the fragment by its environment. cmake has no such variable, so
 //! a script stands in for it.
 
-use super::{MAKE_FILE, Shipment, make};
+use super::make;
+use super::shipment::{MAKE_FILE, Shipment};
 use crate::duel::{Arena, KeptBuild};
 use crate::stages::Tuning;
 use crate::stages::own_build::{Calls, OwnBuild};

@@ -1,6 +1,6 @@
 //! Writes the file for CMake.
 
-use super::{SIGNATURE, Shipment};
+use super::shipment::{SIGNATURE, Shipment};
 
 /// Quotes a text so that CMake takes it as it is.
 fn quoted(text: &str) -> String {

@@ -1,6 +1,6 @@
 //! Writes the fragment for GNU make.
 
-use super::{SIGNATURE, Shipment};
+use super::shipment::{SIGNATURE, Shipment};
 
 /// Nearly every makefile has these variables, and has them last in its commands.
 pub const USUAL: Variables = Variables { c: "CFLAGS CXXFLAGS", fortran: "FFLAGS FCFLAGS" };

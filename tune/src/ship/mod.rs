@@ -6,11 +6,15 @@
 mod check;
 mod cmake;
 mod make;
+mod outcome;
+mod shipment;
 mod summary;
 
-use crate::duel::{Arena, Duel};
+pub use outcome::Outcome;
+
+use crate::duel::{Arena, Terms};
 use crate::stages::own_build::{OwnBuild, shipped_name};
-use crate::stages::{Confirmed, Tuning, fine_terms};
+use crate::stages::{Confirmed, Tuning};
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::envelope::write_atomically;
 use cere_pipeline::Application;
@@ -18,57 +22,9 @@ use cere_pipeline::system::machine::{CPU, model_name};
 use cere_pipeline::system::{files, overwrite};
 use cere_pipeline::toolchain::Driver;
 use check::Check;
-use serde::Serialize;
+use shipment::{CMAKE_FILE, MAKE_FILE, PATCH_FILE, PROFILE_FILE, SIGNATURE, SUMMARY_FILE, Shipment, TEXT_FILES};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-
-/// Each text that we ship starts with this, by which a later command knows that it may replace it.
-const SIGNATURE: &str = "Written by cere ship.";
-const MAKE_FILE: &str = "tuning.mk";
-const CMAKE_FILE: &str = "tuning.cmake";
-const PATCH_FILE: &str = "tuning.patch";
-const SUMMARY_FILE: &str = "tuning.md";
-const PROFILE_FILE: &str = "tuning.profdata";
-const TEXT_FILES: [&str; 4] = [MAKE_FILE, CMAKE_FILE, PATCH_FILE, SUMMARY_FILE];
-
-/// A tuning as the shipped files state it.
-pub struct Shipment {
-    common: Vec<String>,
-    c: Vec<String>,
-    fortran: Vec<String>,
-    /// Each source is known by the end of its path.
-    files: Vec<(String, Vec<String>)>,
-    has_profile: bool,
-    has_patch: bool,
-}
-
-/// The fields are those of the JSON.
-#[derive(Default, Serialize)]
-pub struct Outcome {
-    /// The files that were written. There are none if the build from them has failed its check.
-    pub files: Vec<PathBuf>,
-    /// The speed-up that `tune` has measured.
-    pub tuned_speedup: f64,
-    /// The build from the shipped files against the plain one. It is `None` if they add no flag.
-    pub measured: Option<Duel>,
-    /// The same under the second workload.
-    pub check: Option<Duel>,
-    pub check_command: Option<String>,
-    /// Why the project's build command does not take the files. The figures are then of a build with the same flags.
-    pub files_unused: Option<String>,
-    pub tolerance: Option<f64>,
-    /// Whether another input may show other rounding than the plain build's.
-    pub may_round_differently: bool,
-    pub processor: String,
-    pub compiler: String,
-}
-
-impl Outcome {
-    /// Returns the duel that has kept the files from being written.
-    pub fn lost_duel(&self) -> Option<&Duel> {
-        self.measured.iter().chain(&self.check).find(|duel| !duel.is_right_and_no_slower())
-    }
-}
 
 pub fn ship(application: &mut Application, destination: &Path) -> Result<Outcome> {
     let project = application.context().project.clone();
@@ -134,31 +90,11 @@ fn confirm(application: &mut Application, mut check: Check, shipment: &Shipment,
         }
     };
     let plain = check.arena.plain.clone();
-    outcome.measured = Some(check.arena.duel(application, [&plain, &build], fine_terms(None))?);
+    outcome.measured = Some(check.arena.duel(application, [&plain, &build], Terms::fine(None))?);
     if let Some(command) = outcome.check_command.as_deref().filter(|_| outcome.lost_duel().is_none()) {
-        outcome.check = Some(check.arena.duel(application, [&plain, &build], fine_terms(Some(command)))?);
+        outcome.check = Some(check.arena.duel(application, [&plain, &build], Terms::fine(Some(command)))?);
     }
     Ok(())
-}
-
-impl Shipment {
-    fn of(project_folder: &Path, tuning: &Tuning) -> Result<Self> {
-        let flags = tuning.flags.clone();
-        let mut files = Vec::new();
-        for (source, own) in flags.files {
-            let name = shipped_name(project_folder, &source).display().to_string();
-            ensure!(!name.contains('\n'), "no makefile can name {name:?}: rename it, and tune again");
-            files.push((name, own));
-        }
-        Ok(Self {
-            common: flags.common,
-            c: flags.c,
-            fortran: flags.fortran,
-            files,
-            has_profile: tuning.profile.is_some(),
-            has_patch: !tuning.patches.is_empty(),
-        })
-    }
 }
 
 fn compiler_version() -> Result<String> {

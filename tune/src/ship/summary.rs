@@ -1,6 +1,7 @@
 //! Writes the note that goes with the shipped files.
 
-use super::{Outcome, SIGNATURE, Shipment};
+use super::outcome::Outcome;
+use super::shipment::{SIGNATURE, Shipment};
 use crate::duel::Duel;
 
 /// Indents every line, which makes Markdown take it as it is.

@@ -42,7 +42,6 @@ use cere_pipeline::steps::findings::{self, Topic};
 use cere_pipeline::{Application, Reuse};
 use cere_search::climb::LEAST_GAIN;
 use cere_search::recipes::{self, Ingredient, Recipe};
-use cere_turns::Precision;
 use ingredients::Pantry;
 use memo::Memo;
 use on_builds::BuildTimer;
@@ -53,18 +52,10 @@ use proposals::Proposer;
 use spelling::Spelling;
 use std::collections::BTreeMap;
 
-const ROUGH: Terms = Terms { precision: Precision::ROUGH, workload: None, times_other_results: false };
 /// A rough duel has one run for the results, and two of each build in turns.
 const RUNS_OF_A_ROUGH_DUEL: usize = 5;
-/// A fine one has at least this many of each build in turns.
-const FINE_ROUNDS: usize = 3;
 
 const UNLIKE_THE_RECIPE: &str = "slices lack the recipe's profile and its link-time optimisation";
-
-/// Returns the terms of a duel whose figure the user is told to rely on.
-pub(crate) fn fine_terms(workload: Option<&str>) -> Terms<'_> {
-    Terms { precision: Precision::fine(FINE_ROUNDS), workload, times_other_results: false }
-}
 
 /// What the user asks of the stages.
 #[derive(Clone, Default, PartialEq)]
@@ -164,7 +155,7 @@ impl Stages {
 
         if self.tolerance.is_none() {
             let sides = [&self.recipe, &(&self.recipe | &[Ingredient::FastMath].into())].map(|one| self.candidate(one));
-            let terms = Terms { times_other_results: true, ..ROUGH };
+            let terms = Terms { times_other_results: true, ..Terms::ROUGH };
             self.outcome.with_tolerance = Some(self.workshop.duel(application, sides.each_ref(), terms)?);
         }
         self.workshop.arena.finish_build(application)
@@ -197,7 +188,7 @@ impl Stages {
         if let Some(reverse) = self.outcome.recipes.iter().find(is_reverse) {
             return Ok(reverse.duel.usable_speedup().map(f64::recip));
         }
-        let mut duel = self.workshop.duel(application, [&baseline, &challenger], ROUGH)?;
+        let mut duel = self.workshop.duel(application, [&baseline, &challenger], Terms::ROUGH)?;
         let may_round_differently = !(other - best).is_disjoint(&[Ingredient::Fusing, Ingredient::FastMath].into());
         if may_round_differently
             && duel.same_output.is_none()
@@ -302,7 +293,7 @@ impl Stages {
         for (position, winner) in &self.of_files {
             let file = &mut self.outcome.files[*position];
             let more = best.with(winner, &format!("flags for {}", file.file));
-            let duel = self.workshop.duel(application, [&best, &more], fine_terms(None))?;
+            let duel = self.workshop.duel(application, [&best, &more], Terms::fine(None))?;
             file.kept = duel.is_right_and_faster() && duel.speedup >= Some(LEAST_GAIN);
             file.measured = Some(duel);
             if file.kept {
@@ -313,11 +304,11 @@ impl Stages {
     }
 
     fn judge(&mut self, application: &mut Application, plain: &Candidate, candidate: &Candidate) -> Result<Finalist> {
-        let duel = self.workshop.duel(application, [plain, candidate], fine_terms(None))?;
+        let duel = self.workshop.duel(application, [plain, candidate], Terms::fine(None))?;
         let mut confirmed = duel.is_right_and_faster();
         let mut check = None;
         if let Some(command) = self.wishes.check_command.as_deref().filter(|_| confirmed) {
-            let second = self.workshop.duel(application, [plain, candidate], fine_terms(Some(command)))?;
+            let second = self.workshop.duel(application, [plain, candidate], Terms::fine(Some(command)))?;
             confirmed = second.is_right_and_no_slower();
             check = Some(second);
         }

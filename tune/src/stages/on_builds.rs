@@ -3,7 +3,7 @@
 use super::builds::{Candidate, Workshop};
 use super::outcome::FileOutcome;
 use super::spelling::Spelling;
-use super::{ROUGH, fine_terms};
+use crate::duel::Terms;
 use anyhow::Result;
 use cere_pipeline::Application;
 use cere_search::climb::{self, Effort, Timer, Trial, Winners};
@@ -53,7 +53,7 @@ impl BuildTimer<'_> {
         let sides = [baseline, variant].map(|moves| {
             self.recipe.with(&self.spelling.tuning(*file, moves, self.has_lto), &self.spelling.describe(*file, moves))
         });
-        let terms = if *effort == Effort::Screen { ROUGH } else { fine_terms(None) };
+        let terms = if *effort == Effort::Screen { Terms::ROUGH } else { Terms::fine(None) };
         let duel = self.workshop.duel(self.application, sides.each_ref(), terms)?;
         self.seconds_left -= started.elapsed().as_secs_f64();
 
