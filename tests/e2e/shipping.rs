@@ -91,7 +91,8 @@ fn a_killed_search_goes_on_and_what_it_ships_builds_elsewhere() {
     ));
     let stages = &sandbox.json(tune)["stages"];
     let first = &stages["recipes"][0];
-    assert_eq!(first["recipe"], "-O3, -march=x86-64, a profile, -flto=thin", "{stages:#}");
+    let has_all = |trial: &&serde_json::Value| text(&trial["recipe"]).ends_with("a profile, -flto=thin");
+    assert!(list(&stages["recipes"]).iter().find(has_all).unwrap()["reason"].is_null(), "{stages:#}");
     assert_contains(&sandbox.read("../killed"), &format!("gives {:.3}", first["speedup"].as_f64().unwrap()));
     assert!(list(&stages["recipe"]).iter().any(|part| part["flags"] == "-O3"), "{stages:#}");
     assert_eq!(stages["files"][0]["file"], "lib/hot/mix.c", "{stages:#}");

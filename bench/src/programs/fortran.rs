@@ -61,11 +61,11 @@ fn makefile(sources: &[PathBuf], folder: &Path) -> Result<String> {
     let objects: Vec<_> = sources.iter().map(object_of).collect();
     let modules: Vec<_> = MODULES.into_iter().filter(|module| objects.iter().any(|object| object == module)).collect();
 
-    let mut text = format!("driver: {}\n\tceref $^ -o $@\n", objects.join(" "));
+    let mut text = format!("FC = ceref\nFFLAGS = -O2\ndriver: {}\n\t$(FC) $(LDFLAGS) $^ -o $@\n", objects.join(" "));
     for (source, object) in sources.iter().zip(&objects) {
         let needed: Vec<_> = modules.iter().copied().take_while(|module| module != object).collect();
         let source = source.strip_prefix(folder)?.display();
-        writeln!(text, "{object}: {source} {}\n\tceref -O2 -c $<", needed.join(" "))?;
+        writeln!(text, "{object}: {source} {}\n\t$(FC) $(FFLAGS) -c $<", needed.join(" "))?;
     }
     Ok(text)
 }

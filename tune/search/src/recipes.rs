@@ -1,14 +1,15 @@
 //! Chooses the flags that the whole program gets.
 //!
 //! A *recipe* is a set of *ingredients*, such as a profile. Each that is tried costs a build and some runs, so we cannot try all
-//! sets. We start from the recipe that is usually best, add each further ingredient that pays, and then take out each that does
-//! not. The last step also tells what every remaining ingredient gains.
+//! sets. We first add each flag that pays. A profile and link-time optimisation both decide what is inlined, and one can undo the
+//! other's gain, so we then try every combination of those. At last we take out each ingredient that does not pay, which also tells
+//! what every remaining one gains.
 
 use crate::climb::LEAST_GAIN;
+use Ingredient::*;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// They are tried in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Ingredient {
     Level,
@@ -27,25 +28,9 @@ pub enum Ingredient {
 
 pub type Recipe = BTreeSet<Ingredient>;
 
-impl Ingredient {
-    /// Returns the recipe with this in it.
-    fn added_to(self, recipe: &Recipe) -> Recipe {
-        let mut more = recipe.clone();
-        match self {
-            Self::FullLto => drop(more.remove(&Self::ThinLto)),
-            Self::NarrowVectors => drop(more.remove(&Self::WideVectors)),
-            _ => {}
-        }
-        // These adjust the target's code, which may pay only with them.
-        if [Self::Fusing, Self::WideVectors, Self::NarrowVectors, Self::NoGathers].contains(&self) {
-            more.insert(Self::Target);
-        }
-        more.insert(self);
-        more
-    }
-}
-
-const USUAL: [Ingredient; 4] = [Ingredient::Level, Ingredient::Target, Ingredient::Profile, Ingredient::ThinLto];
+/// These adjust the target's code, which may pay only with them. They are tried in this order.
+const OF_TARGET: [Ingredient; 4] = [Fusing, WideVectors, NarrowVectors, NoGathers];
+const ACROSS_FILES: [&[Ingredient]; 5] = [&[ThinLto], &[FullLto], &[Profile], &[Profile, ThinLto], &[Profile, FullLto]];
 
 /// The best recipe, with the speed-up that each of its ingredients adds to the others. That is `None` if it fails without one.
 pub type Gains = BTreeMap<Ingredient, Option<f64>>;
@@ -56,17 +41,26 @@ pub fn choose<E>(
     mut duel: impl FnMut(&Recipe, &Recipe) -> Result<Option<f64>, E>,
 ) -> Result<Gains, E> {
     let pays = |speedup: Option<f64>| speedup.is_some_and(|speedup| speedup >= LEAST_GAIN);
-    let mut best = Recipe::new();
-    let usual = available & &USUAL.into();
-    if pays(duel(&best, &usual)?) {
-        best = usual;
-    }
+    let mut better = |best: Recipe, mut other: Recipe| {
+        other.retain(|ingredient| available.contains(ingredient));
+        Ok(if other != best && pays(duel(&best, &other)?) { other } else { best })
+    };
+    let with = |recipe: &Recipe, more: &[Ingredient]| recipe.iter().chain(more).copied().collect::<Recipe>();
 
-    for &ingredient in &(available - &best) {
-        let more = ingredient.added_to(&best);
-        if pays(duel(&best, &more)?) {
-            best = more;
-        }
+    let mut best = better(Recipe::new(), [Level].into())?;
+    // The level may pay only beside the others, so all of them are tried with it.
+    best = better(best.clone(), with(&best, &[Level, Target]))?;
+    for ingredient in OF_TARGET.into_iter().filter(|ingredient| available.contains(ingredient)) {
+        let mut more = with(&best, &[Level, Target, ingredient]);
+        more.retain(|&other| (ingredient, other) != (NarrowVectors, WideVectors));
+        best = better(best, more)?;
+    }
+    let flags = with(&best, &[Level]);
+    for more in ACROSS_FILES.into_iter().filter(|more| more.iter().all(|ingredient| available.contains(ingredient))) {
+        best = better(best, with(&flags, more))?;
+    }
+    for ingredient in [Target, FastMath] {
+        best = better(best.clone(), with(&best, &[ingredient]))?;
     }
 
     let mut gains = Gains::new();
@@ -84,7 +78,6 @@ pub fn choose<E>(
 
 #[cfg(test)]
 mod tests {
-    use super::Ingredient::*;
     use super::*;
     use crate::testing::assert_near;
 
@@ -105,7 +98,7 @@ mod tests {
     }
 
     #[test]
-    fn an_ingredient_that_breaks_the_usual_recipe_costs_none_of_the_others() {
+    fn an_ingredient_that_breaks_the_build_costs_none_of_the_others() {
         let gains = choose_among(&[(Level, 1.1), (Target, 0.0), (Profile, 1.2), (ThinLto, 0.0), (FullLto, 1.1)]);
         assert_eq!(Vec::from_iter(gains.into_keys()), [Level, Profile, FullLto]);
     }
@@ -119,6 +112,18 @@ mod tests {
         };
         let gains = choose(&[Target, NoGathers].into(), |best, other| Ok::<_, ()>(Some(speed(other) / speed(best))));
         assert_eq!(Vec::from_iter(gains.unwrap().into_keys()), [Target, NoGathers]);
+    }
+
+    #[test]
+    fn a_gain_that_a_profile_would_undo_is_found() {
+        let speed = |recipe: &Recipe| match (recipe.contains(&Profile), recipe.contains(&ThinLto)) {
+            (true, _) => 1.1,
+            (false, true) => 1.5,
+            (false, false) => 1.0,
+        };
+        let available = [Profile, ThinLto, FullLto].into();
+        let gains = choose(&available, |best, other| Ok::<_, ()>(Some(speed(other) / speed(best))));
+        assert_eq!(Vec::from_iter(gains.unwrap().into_keys()), [ThinLto]);
     }
 
     #[test]

@@ -110,9 +110,9 @@ impl Stages {
             check_seconds = arena.run_seconds(application, Some(command)).context("--check-cmd does not work")?;
         }
 
-        // Beside a duel for each ingredient, there are one for the usual recipe, one for a tolerance and one at the end.
-        // We allow for two files that gain.
-        let duels = pantry.available.len() + 5;
+        // Each ingredient has a duel to come in, and about half of them one to go again. There are two more for a profile with
+        // link-time optimisation, one for a tolerance and one at the end, and we allow for a file that gains.
+        let duels = pantry.available.len() * 3 / 2 + 5;
         let runs = (duels + 2) * RUNS_OF_A_ROUGH_DUEL;
         let builds = duels + 1;
         let seconds = builds as f64 * arena.build_seconds
@@ -184,9 +184,13 @@ impl Stages {
         if baseline.tuning == challenger.tuning {
             return Ok(Some(1.0));
         }
-        let is_reverse = |trial: &&RecipeTrial| trial.recipe == baseline.name && trial.baseline == challenger.name;
-        if let Some(reverse) = self.outcome.recipes.iter().find(is_reverse) {
-            return Ok(reverse.duel.usable_speedup().map(f64::recip));
+        let known = |[baseline, challenger]: [&Candidate; 2]| {
+            let is_same = |trial: &&RecipeTrial| trial.baseline == baseline.name && trial.recipe == challenger.name;
+            self.outcome.recipes.iter().find(is_same).map(|trial| trial.duel.usable_speedup())
+        };
+        let reverse = known([&challenger, &baseline]).map(|speedup| speedup.map(f64::recip));
+        if let Some(speedup) = known([&baseline, &challenger]).or(reverse) {
+            return Ok(speedup);
         }
         let mut duel = self.workshop.duel(application, [&baseline, &challenger], Terms::ROUGH)?;
         let may_round_differently = !(other - best).is_disjoint(&[Ingredient::Fusing, Ingredient::FastMath].into());
