@@ -185,9 +185,9 @@ fn measure_program(program: &Program, root: &Folder, rounds: u32, budget: f64) -
 
 fn scores(all: &[Figures]) -> Vec<Score> {
     let over_recipe = || all.iter().map(|figures| figures.shipped / figures.best_recipe_again);
-    let flags = all.iter().flat_map(|figures| &figures.flags_of_files).map(|&count| count as f64);
+    let flags = Vec::from_iter(all.iter().flat_map(|figures| &figures.flags_of_files).map(|&count| count as f64));
     let over_builds = geometric_mean(all.iter().map(|one| one.on_slices.gain / one.on_whole_builds.gain));
-    vec![
+    let mut scores = vec![
         Score::at_least("Shipped build over the best stock recipe, least", least(over_recipe()), 0.99),
         Score::at_least("The same, geometric mean", geometric_mean(over_recipe()), 1.05),
         Score::at_least(
@@ -195,9 +195,12 @@ fn scores(all: &[Figures]) -> Vec<Score> {
             geometric_mean(all.iter().map(|one| one.shipped)),
             1.25,
         ),
-        Score::at_most("Flags in a file's winner, median", median(flags), 3.0),
         Score::at_least("The files' gain on slices over that on whole builds, geometric mean", over_builds, 1.0),
-    ]
+    ];
+    if !flags.is_empty() {
+        scores.push(Score::at_most("Flags in a file's winner, median", median(flags), 3.0));
+    }
+    scores
 }
 
 fn row(figures: &Figures) -> String {
