@@ -13,7 +13,8 @@ pub struct Stages {
 #[derive(Deserialize)]
 pub struct Gain {
     pub flags: String,
-    pub speedup: Option<f64>,
+    #[serde(flatten)]
+    pub figure: Figure,
 }
 
 #[derive(Deserialize)]

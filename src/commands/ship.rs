@@ -23,13 +23,16 @@ pub fn ship(arguments: &Ship, options: Options, json: bool) -> Result<ExitCode> 
     let outcome = ship::ship(&mut application, &arguments.output)?;
     table::print_result(json, &outcome, render)?;
     if let Some(reason) = &outcome.files_unused {
-        log::warn(LOG_NAME, format_args!("{reason}. Add the flags in tuning.md to your build yourself"));
+        log::warn(
+            LOG_NAME,
+            format_args!("{reason}, so only their flags were checked. tuning.md says how to add those to your build"),
+        );
     }
     let Some(lost) = outcome.lost_duel() else { return Ok(ExitCode::SUCCESS) };
     let fault = if lost.reason.is_some() { "has other results" } else { "is slower" };
     log::error(
         LOG_NAME,
-        format_args!("the build from the files {fault}, so they are not written. Run `cere tune` again"),
+        format_args!("the build from the files {fault}, so they are not written. Run `cere tune --force`"),
     );
     Ok(ExitCode::from(if lost.reason.is_some() { WRONG_RESULT } else { FINDING }))
 }

@@ -14,14 +14,18 @@ fn figure(speedup: Option<f64>) -> String {
 pub fn render(outcome: &Outcome) -> String {
     let mut paragraphs = vec![recipes(&outcome.recipes)];
     if !outcome.recipe.is_empty() {
-        let rows = outcome.recipe.iter().map(|gain| [figure(gain.speedup), gain.flags.clone()]);
-        paragraphs
-            .push(format!("The best recipe, and what each part adds\n{}", table::render([">speed-up", "part"], rows)));
+        let table = table::render([">speed-up", "95% interval", "part"], outcome.recipe.iter().map(row_of_part));
+        paragraphs.push(format!("The best recipe, and what each part adds\n{table}"));
     }
     paragraphs.push(files(outcome));
     paragraphs.extend(outcome.with_tolerance.as_ref().and_then(tolerance));
     paragraphs.push(conclusion(outcome));
     paragraphs.join("\n\n")
+}
+
+fn row_of_part(gain: &Gain) -> [String; 3] {
+    let interval = gain.interval.map(|[low, high]| format!("{low:.3} to {high:.3}"));
+    [figure(gain.speedup), interval.unwrap_or_default(), gain.flags.clone()]
 }
 
 fn recipes(trials: &[RecipeTrial]) -> String {
@@ -55,7 +59,7 @@ fn files(outcome: &Outcome) -> String {
 }
 
 fn rows_of_file(file: &FileOutcome) -> Vec<[String; 5]> {
-    let nothing = [Gain { flags: file.reason.clone().unwrap_or_default(), speedup: None }];
+    let nothing = [Gain { flags: file.reason.clone().unwrap_or_default(), ..Gain::default() }];
     let gains = if file.gains.is_empty() { &nothing[..] } else { &file.gains };
     let mut start = [file.file.clone(), format!("{:.1}", file.coverage), file.trials.to_string()];
     let row = |gain: &Gain| {

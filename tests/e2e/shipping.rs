@@ -54,11 +54,14 @@ fn line_with<'a>(log: &'a str, words: &[&str]) -> &'a str {
         .unwrap_or_else(|| panic!("{words:?} in {log}"))
 }
 
-/// Stores a result of `tune` that has all that a file can get, since no search is sure to find that.
+/// Stores a result of `tune` that has all that a build can get, since no search is sure to find that.
 fn pretend_tuned(sandbox: &Sandbox, check_command: Option<&str>) {
-    sandbox.ok("cere profile");
-    let mut tuning = Tuning::default();
-    tuning.flags.common = vec!["-O2".into()];
+    sandbox.ok(
+        r#"cere profile && cere wrappers ../plain && ../plain/cerec -O2 -fprofile-generate main.c lib/hot/mix.c -o ../counting &&
+           LLVM_PROFILE_FILE=../counts ../counting && "$(../plain/cerec -print-prog-name=llvm-profdata)" merge -o ../profile ../counts"#,
+    );
+    let mut tuning = Tuning { profile: Some("profile".into()), ..Tuning::default() };
+    tuning.flags.common = ["-O2", "-Qunused-arguments", "-Wno-error=backend-plugin"].map(String::from).into();
     tuning.flags.files.insert("lib/hot/mix.c".into(), vec!["-fno-vectorize".into()]);
     let patch = format!(
         "--- a/lib/hot/mix.c\n+++ b/lib/hot/mix.c\n@@ -6,2 +6,3 @@\n   unsigned sum = 0;\n+  {PRAGMA}\n   \
@@ -69,7 +72,8 @@ fn pretend_tuned(sandbox: &Sandbox, check_command: Option<&str>) {
     let path = sandbox.path(".cere/state/confirmed");
     Confirmed {
         tuning,
-        profile: Vec::new(),
+        profile: std::fs::read(sandbox.path("../profile")).unwrap(),
+        hot_sources: vec!["lib/hot/mix.c".into()],
         speedup: 2.0,
         may_round_differently: false,
         tolerance: None,
@@ -83,18 +87,20 @@ fn pretend_tuned(sandbox: &Sandbox, check_command: Option<&str>) {
 #[test]
 fn a_killed_search_goes_on_and_what_it_ships_builds_elsewhere() {
     let sandbox = project("make CC=cerec");
-    sandbox.fails("cere ship -o tuning", 1, &["run `cere tune` first"]);
+    pretend_tuned(&sandbox, None);
     let tune = "cere tune --json --budget 1 --target x86-64 --check-cmd './app | tail -n 1'";
     sandbox.ok(&format!(
         "{tune} 2> ../killed & until grep -q 'over the best so far' ../killed; do kill -0 $!; sleep 0.05; done
          kill -KILL $! && wait"
     ));
+    sandbox.fails("cere ship -o tuning", 1, &["run `cere tune` first"]);
     let stages = &sandbox.json(tune)["stages"];
     let first = &stages["recipes"][0];
     let has_all = |trial: &&serde_json::Value| text(&trial["recipe"]).ends_with("a profile, -flto=thin");
     assert!(list(&stages["recipes"]).iter().find(has_all).unwrap()["reason"].is_null(), "{stages:#}");
     assert_contains(&sandbox.read("../killed"), &format!("gives {:.3}", first["speedup"].as_f64().unwrap()));
-    assert!(list(&stages["recipe"]).iter().any(|part| part["flags"] == "-O3"), "{stages:#}");
+    let level = list(&stages["recipe"]).iter().find(|part| part["flags"] == "-O3");
+    assert!(level.is_some_and(|level| level["interval"].is_array()), "{stages:#}");
     assert_eq!(stages["files"][0]["file"], "lib/hot/mix.c", "{stages:#}");
     let winner = list(&stages["finalists"]).last().unwrap();
     assert_eq!([&winner["confirmed"], &winner["same_output"], &winner["check"]["same_output"]], [true; 3]);
@@ -131,7 +137,7 @@ fn make_and_cmake_give_a_file_its_own_flags_and_its_pragma() {
             &format!("patch -p1 < tuning/tuning.patch && grep pragma lib/hot/mix.c && {build}"),
         );
         assert_contains(&log, PRAGMA);
-        line_with(&log, &["-O2", "-fno-vectorize", "mix.c"]);
+        line_with(&log, &["-O2", "-fno-vectorize", "-fprofile-use=", "mix.c"]);
         assert_lacks(line_with(&log, &["-O2", "main.c"]), "-fno-vectorize");
     }
 }
@@ -147,4 +153,22 @@ fn nothing_is_shipped_that_has_other_results_or_would_replace_a_file_of_the_user
     sandbox.fails("cere ship -o tuning", 4, &["under --check-cmd: none, since its results differ"]);
     assert!(!sandbox.path("tuning").exists());
     assert_eq!(sandbox.ok("./app argument").stdout, sandbox.ok("./app").stdout);
+}
+
+#[test]
+fn a_shipment_is_checked_after_an_edit_and_beside_an_earlier_one_but_not_on_top_of_it() {
+    let sandbox = project("make CC=cerec");
+    pretend_tuned(&sandbox, None);
+    sandbox.write("tuning.mk", "# Written by cere ship.\n");
+    sandbox.ok("echo '// Edited.' >> main.c");
+    let shipped = sandbox.json("cere ship --json -o .");
+    assert!(shipped["files_unused"].is_null(), "{shipped:#}");
+
+    sandbox.configure(&format!("{CLEAN} && make -f Makefile -f tuning.mk CC=cerec"), "./app");
+    sandbox.fails("cere ship -o .", 1, &["the build already reads", "tuning.mk"]);
+
+    sandbox.configure("cerec main.c lib/hot/mix.c -o app", "./app");
+    let shipped = sandbox.json("cere ship --json -o .");
+    assert_contains(text(&shipped["files_unused"]), "lib/hot/mix.c");
+    assert_eq!(shipped["measured"]["same_output"], true, "{shipped:#}");
 }

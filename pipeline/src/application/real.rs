@@ -66,6 +66,11 @@ impl Application {
         Ok(is_product || self.survey.has_made(file) || self.survey.inputs.includes(file) || self.inputs.includes(file))
     }
 
+    /// Every file that the plain build has read.
+    pub fn build_inputs(&self) -> impl Iterator<Item = &Path> {
+        self.survey.inputs.paths()
+    }
+
     /// Every file that the builds have written, without symbolic links.
     pub fn built_files(&self) -> impl Iterator<Item = &Path> {
         self.survey.made.iter().map(Path::new)

@@ -111,9 +111,14 @@ pub struct Comparer<'a> {
 impl<'a> Comparer<'a> {
     /// Floating-point numbers may differ by the relative `tolerance`. `fixed` text is no evidence that the builds agree.
     pub fn new(catalogue: &Catalogue, tolerance: f64, fixed: FixedText<'a>) -> Self {
-        // Threads add in any order, and a few runs of the reference may happen to show only one.
-        let printed = if catalogue.has_parallel_regions() { tolerance.max(Tolerance::USUAL.double) } else { tolerance };
+        let printed = Self::tolerance_of_printed(catalogue, tolerance);
         Self { tolerance: cere_results::Tolerance { printed, binary: tolerance }, fixed }
+    }
+
+    /// Threads add in any order, and a few runs of the reference may happen to show only one. So what they print always has a
+    /// tolerance.
+    pub fn tolerance_of_printed(catalogue: &Catalogue, tolerance: f64) -> f64 {
+        if catalogue.has_parallel_regions() { tolerance.max(Tolerance::USUAL.double) } else { tolerance }
     }
 
     /// `reference` holds one run or more of one build, and `other` is a run of the other build.

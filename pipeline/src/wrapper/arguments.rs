@@ -281,10 +281,14 @@ impl Call {
         self.words.iter().any(|word| word.is_flag && word.text == flag)
     }
 
+    /// Lists the flags in their order, without the values that follow them as words of their own.
+    pub fn flags(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.words.iter().filter(|word| word.is_flag).filter_map(|word| word.text.to_str())
+    }
+
     /// Returns the last flag that `is_wanted` accepts, which is the one that the compiler follows.
     pub fn last_flag(&self, is_wanted: impl Fn(&str) -> bool) -> Option<&str> {
-        let mut flags = self.words.iter().filter(|word| word.is_flag).filter_map(|word| word.text.to_str());
-        flags.rfind(|flag| is_wanted(flag))
+        self.flags().rfind(|flag| is_wanted(flag))
     }
 
     /// Returns the command line for `source` alone, without what names the files that the compiler writes. The caller adds those.

@@ -1,6 +1,6 @@
 //! The section on the stages of tuning: what the recipe gave, what each file added, and what the real builds showed.
 
-use crate::stages::{Figure, Gain, Stages};
+use crate::stages::{Figure, Stages};
 use maud::{Markup, html};
 
 pub fn render(stages: &Stages) -> Markup {
@@ -12,9 +12,9 @@ pub fn render(stages: &Stages) -> Markup {
             .scrolls {
                 table {
                     tr { th { "Stage" } th { "Flags" } th.number { "Predicted" } th.number { "Measured" } }
-                    @for gain in &stages.recipe { (row("Recipe", &gain.flags, html! {}, speedup(gain))) }
+                    @for gain in &stages.recipe { (row("Recipe", &gain.flags, html! {}, figure(&gain.figure))) }
                     @for file in &stages.files {
-                        @for gain in &file.gains { (row(&file.file, &gain.flags, speedup(gain), html! {})) }
+                        @for gain in &file.gains { (row(&file.file, &gain.flags, figure(&gain.figure), html! {})) }
                         @if file.gains.is_empty() {
                             (row(&file.file, file.reason.as_deref().unwrap_or("no gain"), html! {}, html! {}))
                         }
@@ -40,13 +40,10 @@ fn row(stage: &str, flags: &str, predicted: Markup, measured: Markup) -> Markup 
     html! { tr { td { (stage) } td { (flags) } td.number { (predicted) } td.number { (measured) } } }
 }
 
-fn speedup(gain: &Gain) -> Markup {
-    html! { @if let Some(speedup) = gain.speedup { (format!("{speedup:.3}×")) } }
-}
-
 fn figure(figure: &Figure) -> Markup {
-    match figure.speedup.zip(figure.interval) {
-        Some((speedup, [low, high])) => html! { (format!("{speedup:.3}× ({low:.3} to {high:.3})")) },
-        None => html! { span title=[&figure.reason] { "none" } },
+    let Some(speedup) = figure.speedup else { return html! { span title=[&figure.reason] { "none" } } };
+    html! {
+        (format!("{speedup:.3}×"))
+        @if let Some([low, high]) = figure.interval { (format!(" ({low:.3} to {high:.3})")) }
     }
 }

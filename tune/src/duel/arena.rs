@@ -70,6 +70,13 @@ impl Duel {
         Self { reason: Some(format!("{error:#}")), ..Self::default() }
     }
 
+    /// Returns the duel as the baseline has seen it.
+    pub fn reversed(self) -> Self {
+        let invert = |speedup: f64| rounded(speedup.recip());
+        let interval = self.interval.map(|[lowest, highest]| [highest, lowest].map(invert));
+        Self { speedup: self.speedup.map(invert), interval, ..self }
+    }
+
     pub fn is_right_and_no_slower(&self) -> bool {
         self.reason.is_none() && self.interval.is_some_and(|[_, highest]| highest >= 1.0)
     }
@@ -113,8 +120,6 @@ pub struct Arena {
     references: BTreeMap<Option<String>, Reference>,
     /// How the runs of each build have gone, by its code and its run command.
     habits: HashMap<(blake3::Hash, Option<String>), Habits>,
-    /// Whether the last build has failed.
-    is_unfinished: bool,
 }
 
 fn under<T>(
@@ -153,7 +158,6 @@ impl Arena {
             tolerance,
             references: BTreeMap::new(),
             habits: HashMap::new(),
-            is_unfinished: false,
         })
     }
 
@@ -165,22 +169,13 @@ impl Arena {
         activity: &str,
         variables: &[(&str, &OsStr)],
     ) -> Result<(KeptBuild, Vec<Command>)> {
-        self.is_unfinished = true;
         let built = application.build_with_flags(flags, activity, variables)?;
-        self.is_unfinished = false;
         Ok((KeptBuild::of(&application.context().project, &built.made)?, built.commands))
     }
 
-    /// A unit can be compiled alone only after a whole build, which makes its modules and headers.
-    pub fn finish_build(&mut self, application: &mut Application) -> Result<()> {
-        if self.is_unfinished { self.leave_plain(application) } else { Ok(()) }
-    }
-
     /// Leaves the user's own build in place, with its objects.
-    pub fn leave_plain(&mut self, application: &mut Application) -> Result<()> {
-        application.build_with_flags(&AddedFlags::default(), PLAIN, &[])?;
-        self.is_unfinished = false;
-        Ok(())
+    pub fn leave_plain(application: &mut Application) -> Result<()> {
+        application.build_with_flags(&AddedFlags::default(), PLAIN, &[]).map(drop)
     }
 
     /// Returns the time of a plain run, and fails if that does not work.
@@ -214,10 +209,14 @@ impl Arena {
     /// It is an error if the challenger crashes or hangs.
     pub fn duel(&mut self, application: &mut Application, sides: [&KeptBuild; 2], terms: Terms) -> Result<Duel> {
         let [baseline, challenger] = sides;
-        if baseline.code == challenger.code {
+        if baseline.is_same_program(challenger) {
             return Ok(Duel::tie());
         }
         let plain = self.plain.clone();
+        // The plain build's results need no check, so it always takes the baseline's side.
+        if challenger.is_same_program(&plain) {
+            return Ok(self.duel(application, [challenger, baseline], terms)?.reversed());
+        }
         let tolerance = self.tolerance;
         let key = |build: &KeptBuild| (build.code, terms.workload.map(String::from));
         let known_habits = self.habits.get(&key(baseline)).cloned();

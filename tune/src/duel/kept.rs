@@ -39,6 +39,10 @@ impl KeptBuild {
         Ok(Self { folder, paths, code: code.finalize(), has_static_program })
     }
 
+    pub fn is_same_program(&self, other: &Self) -> bool {
+        self.code == other.code
+    }
+
     /// The objects stay those of the last build, so the next one is told to remove everything.
     pub(super) fn put_in_place(&self, project: &Project) -> Result<()> {
         products::list_all(project, &LastBuild::products(&project.store)?)?;

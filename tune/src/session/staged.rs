@@ -2,6 +2,7 @@
 
 use super::{Goal, Session};
 use crate::compile::compilers_at_once;
+use crate::duel::Arena;
 use crate::findings::Findings;
 use crate::stages::outcome::Outcome;
 use crate::stages::{FileBench, Stages, Wishes};
@@ -24,13 +25,20 @@ impl Session {
         let conditions = format!("{} {sbatch:?}", self.compiler.identity());
         let tolerance = self.conditions.tolerance;
         let reuse = self.settings.reuse;
-        let mut stages = Stages::start(self.application()?, wishes, &conditions, tolerance, reuse)?;
+        let stages = Stages::start(self.application()?, wishes, &conditions, tolerance, reuse)?;
         let seconds_of_regions = if self.targets.is_empty() { 0.0 } else { PART_OF_REGIONS * seconds };
         let findings = self.search(goal, seconds_of_regions)?;
+        let outcome = self.run_stages(stages, &findings, seconds - seconds_of_regions);
+        // After an error too, the user's next `make` must find no object of ours.
+        let restored = Arena::leave_plain(self.application()?);
+        let outcome = outcome?;
+        restored.map(|()| (findings, outcome))
+    }
+
+    fn run_stages(&mut self, mut stages: Stages, findings: &Findings, seconds: f64) -> Result<Outcome> {
         stages.choose_recipe(self.application()?)?;
-        self.search_files(&mut stages, &findings, seconds - seconds_of_regions)?;
-        let outcome = stages.confirm(self.application()?)?;
-        Ok((findings, outcome))
+        self.search_files(&mut stages, findings, seconds)?;
+        stages.confirm(self.application()?)
     }
 
     fn search_files(&mut self, stages: &mut Stages, findings: &Findings, seconds: f64) -> Result<()> {
@@ -58,8 +66,9 @@ impl Session {
                 .map(|(region, tuning)| (region, format!("{} {}", tuning.cells.mid_end, tuning.cells.back_end)))
                 .collect(),
         };
-        stages.search_files(&mut application, Ok(bench))?;
+        let searched = stages.search_files(&mut application, Ok(bench));
         drop(forecaster);
-        slices::ensure_same_sources(self.application.insert(application))
+        slices::ensure_same_sources(self.application.insert(application))?;
+        searched
     }
 }

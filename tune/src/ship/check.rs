@@ -14,6 +14,8 @@ use cere_pipeline::{Application, payloads};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+/// make looks in its own folder first, where an earlier shipment may lie. So the fragment is checked under another name.
+const FRAGMENT_UNDER_CHECK: &str = "tuning-under-check.mk";
 /// The user's build folder must not remember the file, which is gone after the check.
 const INCLUDE_ONCE: &str = "include(\"${CMAKE_CURRENT_LIST_DIR}/tuning.cmake\")\nunset(CMAKE_PROJECT_INCLUDE CACHE)\n";
 
@@ -29,15 +31,20 @@ impl Check<'_> {
     /// Gives the fragment more variables if the usual ones do not reach every command. The inner error names a hot source that
     /// still lacks its flags.
     pub fn build(&mut self, application: &mut Application, shipment: &Shipment) -> Result<Result<KeptBuild, PathBuf>> {
-        let usual = self.build_once(application);
+        let usual = self.build_once(application, &make::fragment(shipment, make::USUAL));
         if matches!(usual, Ok(Ok(_))) {
             return usual;
         }
-        std::fs::write(self.folder.join(MAKE_FILE), make::fragment(shipment, make::WITH_COMPILERS))?;
-        self.build_once(application)
+        let fragment = make::fragment(shipment, make::WITH_COMPILERS);
+        let build = self.build_once(application, &fragment)?;
+        if build.is_ok() {
+            std::fs::write(self.folder.join(MAKE_FILE), fragment)?;
+        }
+        Ok(build)
     }
 
-    fn build_once(&mut self, application: &mut Application) -> Result<Result<KeptBuild, PathBuf>> {
+    fn build_once(&mut self, application: &mut Application, fragment: &str) -> Result<Result<KeptBuild, PathBuf>> {
+        std::fs::write(self.folder.join(FRAGMENT_UNDER_CHECK), fragment)?;
         let project = &application.context().project;
         // The user's sources stay as they are, so the compiler is told to read patched copies.
         let patches = Tuning { patches: self.tuning.patches.clone(), ..Tuning::default() }.for_build(project)?;
@@ -63,7 +70,7 @@ impl Check<'_> {
         let inherited = |name| std::env::var(name).unwrap_or_default();
         let folder = self.folder.to_string_lossy().replace('\\', r"\\").replace(' ', r"\ ").replace('$', "$$");
         let mut variables = vec![
-            ("MAKEFILES", format!("{} tuning.mk", inherited("MAKEFILES")).into()),
+            ("MAKEFILES", format!("{} {FRAGMENT_UNDER_CHECK}", inherited("MAKEFILES")).into()),
             ("MAKEFLAGS", format!("-I{folder} {}", inherited("MAKEFLAGS")).into()),
         ];
         if let Ok(cmake) = which::which("cmake") {

@@ -1,6 +1,7 @@
 //! Writes the file for CMake.
 
-use super::shipment::{SIGNATURE, Shipment};
+use super::shipment::Shipment;
+use crate::stages::signature::SIGNATURE;
 
 /// Quotes a text so that CMake takes it as it is.
 fn quoted(text: &str) -> String {

@@ -1,6 +1,7 @@
 //! Writes the fragment for GNU make.
 
-use super::shipment::{SIGNATURE, Shipment};
+use super::shipment::Shipment;
+use crate::stages::signature::SIGNATURE;
 
 /// Nearly every makefile has these variables, and has them last in its commands.
 pub const USUAL: Variables = Variables { c: "CFLAGS CXXFLAGS", fortran: "FFLAGS FCFLAGS" };
@@ -17,9 +18,12 @@ pub struct Variables {
 /// Our flags hold no letter that means anything to make or to a shell. Only paths do, and `define` keeps those as they are.
 pub fn fragment(shipment: &Shipment, variables: Variables) -> String {
     let mut text = format!("# {SIGNATURE}\n{}", include_str!("start.mk"));
-    let profile =
-        if shipment.has_profile { r" -fprofile-use='$(subst ','\'',$(TUNING_FOLDER))/tuning.profdata'" } else { "" };
-    text += &format!("TUNING_COMMON = {}{profile}\n", shipment.common.join(" "));
+    let mut common = shipment.common.join(" ");
+    if shipment.has_profile {
+        text += include_str!("profile.mk");
+        common += " -fprofile-use=$(TUNING_PROFILE)";
+    }
+    text += &format!("TUNING_COMMON = {common}\n");
     text += &format!(
         "TUNING_C = {}\nTUNING_FORTRAN = {}\nTUNING_FILE =\n",
         shipment.c.join(" "),

@@ -14,23 +14,29 @@ pub use outcome::Outcome;
 
 use crate::duel::{Arena, Terms};
 use crate::stages::own_build::{OwnBuild, shipped_name};
+use crate::stages::signature::{SIGNATURE, ensure_build_reads_no_shipped_file};
 use crate::stages::{Confirmed, Tuning};
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::envelope::write_atomically;
 use cere_pipeline::Application;
+use cere_pipeline::application::results::Comparer;
+use cere_pipeline::steps::slices::ensure_same_sources;
 use cere_pipeline::system::machine::{CPU, model_name};
 use cere_pipeline::system::{files, overwrite};
 use cere_pipeline::toolchain::Driver;
 use check::Check;
-use shipment::{CMAKE_FILE, MAKE_FILE, PATCH_FILE, PROFILE_FILE, SIGNATURE, SUMMARY_FILE, Shipment, TEXT_FILES};
+use shipment::{CMAKE_FILE, MAKE_FILE, PATCH_FILE, PROFILE_FILE, SUMMARY_FILE, Shipment, TEXT_FILES};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub fn ship(application: &mut Application, destination: &Path) -> Result<Outcome> {
     let project = application.context().project.clone();
     let confirmed = Confirmed::slot(&project.store).load()?;
-    let Confirmed { mut tuning, profile, speedup, may_round_differently, tolerance, check_command } =
-        confirmed.context("there is nothing to ship yet: run `cere tune` first, without --region or --regions-only")?;
+    let Confirmed { mut tuning, profile, hot_sources, speedup, may_round_differently, tolerance, check_command } =
+        confirmed.context(
+            "there is nothing to ship yet: run `cere tune` first, to its end and without --region or --regions-only",
+        )?;
+    ensure_build_reads_no_shipped_file(application)?;
     ensure_may_write(destination)?;
 
     let scratch = project.store.scratch()?;
@@ -47,25 +53,28 @@ pub fn ship(application: &mut Application, destination: &Path) -> Result<Outcome
         std::fs::write(folder.join(PATCH_FILE), format!("{SIGNATURE}\n{patches}"))?;
     }
 
+    let tolerance = tolerance.unwrap_or(0.0);
+    let widest_tolerance = Comparer::tolerance_of_printed(&application.context().catalogue, tolerance);
     let mut outcome = Outcome {
         tuned_speedup: speedup,
         may_round_differently,
         check_command,
-        tolerance,
+        tolerance: (widest_tolerance > 0.0).then_some(widest_tolerance),
         processor: model_name(&CPU).into(),
         compiler: compiler_version()?,
         ..Outcome::default()
     };
     if tuning != Tuning::default() {
-        let mut arena = Arena::new(application, tolerance.unwrap_or(0.0))?;
-        let own = OwnBuild::of(application.context(), &arena.commands)?;
+        let mut arena = Arena::new(application, tolerance)?;
+        let hot_sources = hot_sources.iter().flat_map(|source| project.folder.join(source).canonicalize());
+        let own = OwnBuild::of(hot_sources.collect(), &arena.commands)?;
         let checked = confirm(
             application,
             Check { arena: &mut arena, own: &own, tuning: &tuning, folder },
             &shipment,
             &mut outcome,
         );
-        arena.leave_plain(application)?;
+        Arena::leave_plain(application)?;
         checked.context("nothing is shipped")?;
     }
     if outcome.lost_duel().is_none() {
@@ -89,7 +98,9 @@ fn confirm(application: &mut Application, mut check: Check, shipment: &Shipment,
             check.arena.build(application, &flags, "Building with the shipped flags", &[])?.0
         }
     };
+    ensure_same_sources(application)?;
     let plain = check.arena.plain.clone();
+    ensure!(!build.is_same_program(&plain), "the flags no longer change the program. Run `cere tune` again");
     outcome.measured = Some(check.arena.duel(application, [&plain, &build], Terms::fine(None))?);
     if let Some(command) = outcome.check_command.as_deref().filter(|_| outcome.lost_duel().is_none()) {
         outcome.check = Some(check.arena.duel(application, [&plain, &build], Terms::fine(Some(command)))?);

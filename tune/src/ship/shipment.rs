@@ -5,8 +5,6 @@ use crate::stages::own_build::shipped_name;
 use anyhow::{Result, ensure};
 use std::path::Path;
 
-/// Each text that we ship starts with this, by which a later command knows that it may replace it.
-pub const SIGNATURE: &str = "Written by cere ship.";
 pub const MAKE_FILE: &str = "tuning.mk";
 pub const CMAKE_FILE: &str = "tuning.cmake";
 pub const PATCH_FILE: &str = "tuning.patch";

@@ -1,11 +1,13 @@
 # Use it with clang and flang, after your own makefile: make -f Makefile -f FOLDER/tuning.mk
 
-# This finds the folder of this file, whose path may hold spaces.
+# This finds the name and the folder of this file, whose path may hold spaces.
+TUNING_NAME := $(notdir $(lastword $(value MAKEFILE_LIST)))
+TUNING_HASH := \#
 TUNING_FOLDER := $(shell file='$(subst ','\'',$(value MAKEFILE_LIST))'; \
-    until [ -f "$$file" ] || [ "$$file" = "$${file#* }" ]; do file=$${file#* }; done; \
+    until [ -f "$$file" ] || [ "$$file" = "$${file$(TUNING_HASH)* }" ]; do file=$${file$(TUNING_HASH)* }; done; \
     cd "$$(dirname "$$file")" && pwd)
 
 # A make that this one starts reads this file too.
-export MAKEFILES := $(filter-out tuning.mk,$(MAKEFILES)) tuning.mk
+export MAKEFILES := $(filter-out $(TUNING_NAME),$(MAKEFILES)) $(TUNING_NAME)
 MAKEFLAGS += -I$(subst $$,$$$$,$(subst $() ,\ ,$(subst \,\\,$(TUNING_FOLDER))))
 

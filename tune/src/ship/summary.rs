@@ -1,8 +1,9 @@
 //! Writes the note that goes with the shipped files.
 
 use super::outcome::Outcome;
-use super::shipment::{SIGNATURE, Shipment};
+use super::shipment::Shipment;
 use crate::duel::Duel;
+use crate::stages::signature::SIGNATURE;
 
 /// Indents every line, which makes Markdown take it as it is.
 fn as_code(text: &str) -> String {
@@ -42,16 +43,14 @@ pub fn text(outcome: &Outcome, shipment: &Shipment, run_command: &str) -> String
     }
 
     text += "\n## Building\n\n";
+    text += "Use clang and flang, and start from a clean build. FOLDER is this folder.\n\n";
+    text += &as_code(
+        "make -f Makefile -f FOLDER/tuning.mk CC=clang\ncmake -DCMAKE_PROJECT_INCLUDE=FOLDER/tuning.cmake ...",
+    );
     if let Some(reason) = &outcome.files_unused {
-        text += &format!(
-            "The figures are of a build with the flags below. Add them to your build yourself, because:\n\n{}",
-            as_code(reason)
-        );
-    } else {
-        text += "Use clang and flang, and start from a clean build. FOLDER is this folder.\n\n";
-        text += &as_code(
-            "make -f Makefile -f FOLDER/tuning.mk CC=clang\ncmake -DCMAKE_PROJECT_INCLUDE=FOLDER/tuning.cmake ...",
-        );
+        text += "\nThese files were not checked, and the figures are of a build with the flags below. Unless you configure with \
+                 CMake, add those flags yourself. The reason is:\n\n";
+        text += &as_code(reason);
     }
     if shipment.has_patch {
         text +=

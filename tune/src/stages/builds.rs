@@ -6,6 +6,7 @@ use super::tuning::Tuning;
 use crate::duel::{Arena, Duel, KeptBuild, Terms};
 use anyhow::Result;
 use cere_pipeline::Application;
+use cere_pipeline::steps::slices::ensure_same_sources;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
@@ -52,11 +53,14 @@ impl Workshop {
             return Ok(Duel::tie());
         }
         let question = format!("{baseline:?} {challenger:?} {terms:?}");
-        if let Some(known) = self.memo.recall(&question) {
+        // Nothing tells us when the inputs of another workload change, so its duels are always held again.
+        if let Some(known) = self.memo.recall(&question).filter(|_| terms.workload.is_none()) {
             return Ok(known);
         }
         let baseline = self.build(application, sides[0])?;
         let challenger = self.build(application, sides[1]);
+        // The kept builds are of the sources as they were, so the gain of an edit would go to the flags.
+        ensure_same_sources(application)?;
         match challenger.and_then(|challenger| self.arena.duel(application, [&baseline, &challenger], terms)) {
             Ok(duel) => self.memo.keep(&question, &duel).map(|()| duel),
             Err(error) => Ok(Duel::failed(&error)),

@@ -4,6 +4,7 @@ use super::tuning::Tuning;
 use cere_dumps_format::record;
 use cere_pipeline::store::{RecordName, Slot, Store};
 use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 
 #[derive(Serialize, Deserialize)]
 pub struct Confirmed {
@@ -11,6 +12,8 @@ pub struct Confirmed {
     pub tuning: Tuning,
     /// The content of the tuning's profile, whose own file goes with the next search.
     pub profile: Vec<u8>,
+    /// The sources that the flags must reach. They are named as the tuning's are, and outlast the profile that found them.
+    pub hot_sources: Vec<PathBuf>,
     pub speedup: f64,
     pub may_round_differently: bool,
     pub tolerance: Option<f64>,

@@ -1,8 +1,9 @@
 //! Says which ingredients a project's recipe may have, and spells them as flags.
 
-use super::own_build::{OwnBuild, target_macros};
+use super::features::Features;
+use super::own_build::OwnBuild;
 use super::tuning::{Tuning, words};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use cere_dumps_format::plan::AddedFlags;
 use cere_search::recipes::Ingredient::{self, *};
 use cere_search::recipes::Recipe;
@@ -25,13 +26,14 @@ pub struct Pantry {
 
 impl Pantry {
     pub fn new(own: &OwnBuild, target: Option<&str>, has_tolerance: bool) -> Result<Self> {
-        ensure!(
-            target.is_none() || !own.has_flag_like("-march=native"),
-            "your build has -march=native, so it may not run on the --target: write that processor's name there"
-        );
+        let has_target = target.is_some();
         let target = target.unwrap_or("native").to_owned();
-        let macros = target_macros(&[format!("-march={target}")])?;
-        let starts_fusing = macros.contains("__FMA__") && !own.fuses;
+        let features = Features::of_flags(&[&format!("-march={target}")])?;
+        // The target's flag is dropped if it does not pay, so the build's own flags must suit the target too.
+        if has_target && let Some(feature) = own.features()?.first_beyond(&features) {
+            bail!("your build's own flags ask for {feature}, which the --target {target} lacks: take those flags out");
+        }
+        let starts_fusing = features.has("__FMA__") && !own.features_of_hot_files()?.has("__FMA__");
         let lacks_lto = !own.has_flag_like("-flto");
         let conditions = [
             (Level, own.has_lower_level()),
@@ -40,9 +42,9 @@ impl Pantry {
             (ThinLto, lacks_lto),
             (FullLto, lacks_lto),
             (Fusing, starts_fusing),
-            (WideVectors, macros.contains("__AVX512F__")),
-            (NarrowVectors, macros.contains("__AVX512F__")),
-            (NoGathers, macros.contains("__AVX2__")),
+            (WideVectors, features.has("__AVX512F__")),
+            (NarrowVectors, features.has("__AVX512F__")),
+            (NoGathers, features.has("__AVX2__")),
             (FastMath, has_tolerance),
         ];
         let available = conditions.into_iter().filter(|&(_, holds)| holds).map(|(ingredient, _)| ingredient).collect();

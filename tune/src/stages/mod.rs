@@ -14,6 +14,7 @@
 
 mod builds;
 mod confirmed;
+mod features;
 mod ingredients;
 mod memo;
 mod on_builds;
@@ -22,6 +23,7 @@ pub mod outcome;
 pub(crate) mod own_build;
 mod profile;
 mod proposals;
+pub(crate) mod signature;
 mod spelling;
 mod tuning;
 
@@ -51,6 +53,7 @@ use own_build::OwnBuild;
 use proposals::Proposer;
 use spelling::Spelling;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 /// A rough duel has one run for the results, and two of each build in turns.
 const RUNS_OF_A_ROUGH_DUEL: usize = 5;
@@ -101,8 +104,9 @@ impl Stages {
         reuse: Reuse,
     ) -> Result<Self> {
         let context = application.context().clone();
+        signature::ensure_build_reads_no_shipped_file(application)?;
         let mut arena = Arena::new(application, tolerance.unwrap_or(0.0))?;
-        let own = OwnBuild::of(&context, &arena.commands)?;
+        let own = OwnBuild::of(own_build::hot_sources(&context)?, &arena.commands)?;
         let pantry = Pantry::new(&own, wishes.target.as_deref(), tolerance.is_some())?;
         let run_seconds = arena.run_seconds(application, None)?;
         let mut check_seconds = 0.0;
@@ -126,6 +130,8 @@ impl Stages {
             ),
         );
 
+        // If this search does not finish, `ship` must not take an earlier one's result for it.
+        Confirmed::slot(context.store()).remove()?;
         let memo = Memo::open(&context, &format!("{conditions} {:?} {tolerance:?}", wishes.target), reuse)?;
         Ok(Self {
             workshop: Workshop::new(arena, own, memo),
@@ -145,20 +151,27 @@ impl Stages {
     pub fn choose_recipe(&mut self, application: &mut Application) -> Result<()> {
         self.train(application);
         let available = self.pantry.available.clone();
-        let gains = recipes::choose(&available, |best, other| self.try_recipe(application, best, other))?;
+        let mut last_losses = BTreeMap::new();
+        let gains = recipes::choose(&available, |best, other| {
+            let duel = self.try_recipe(application, best, other)?;
+            last_losses.insert(best - other, duel.clone());
+            anyhow::Ok(duel.usable_speedup())
+        })?;
         self.recipe = gains.keys().copied().collect();
-        let gain = |(ingredient, speedup): (_, Option<f64>)| Gain {
-            flags: self.pantry.name(ingredient),
-            speedup: speedup.map(crate::rounded),
-        };
-        self.outcome.recipe = gains.into_iter().map(gain).collect();
+        for (ingredient, speedup) in gains {
+            // The search ends by leaving each ingredient out, so the last duel without it has given its gain.
+            let loss = last_losses.remove(&[ingredient].into()).filter(|_| speedup.is_some());
+            let Duel { speedup, interval, .. } = loss.unwrap_or_default().reversed();
+            self.outcome.recipe.push(Gain { flags: self.pantry.name(ingredient), speedup, interval });
+        }
 
         if self.tolerance.is_none() {
             let sides = [&self.recipe, &(&self.recipe | &[Ingredient::FastMath].into())].map(|one| self.candidate(one));
             let terms = Terms { times_other_results: true, ..Terms::ROUGH };
             self.outcome.with_tolerance = Some(self.workshop.duel(application, sides.each_ref(), terms)?);
         }
-        self.workshop.arena.finish_build(application)
+        // A unit can be compiled alone only after a whole build, which makes its modules and headers.
+        Arena::leave_plain(application)
     }
 
     /// The stages go on without a profile if there can be none.
@@ -179,18 +192,18 @@ impl Stages {
         self.pantry.profile = Some(path);
     }
 
-    fn try_recipe(&mut self, application: &mut Application, best: &Recipe, other: &Recipe) -> Result<Option<f64>> {
+    fn try_recipe(&mut self, application: &mut Application, best: &Recipe, other: &Recipe) -> Result<Duel> {
         let [baseline, challenger] = [best, other].map(|recipe| self.candidate(recipe));
         if baseline.tuning == challenger.tuning {
-            return Ok(Some(1.0));
+            return Ok(Duel::tie());
         }
         let known = |[baseline, challenger]: [&Candidate; 2]| {
             let is_same = |trial: &&RecipeTrial| trial.baseline == baseline.name && trial.recipe == challenger.name;
-            self.outcome.recipes.iter().find(is_same).map(|trial| trial.duel.usable_speedup())
+            self.outcome.recipes.iter().find(is_same).map(|trial| trial.duel.clone())
         };
-        let reverse = known([&challenger, &baseline]).map(|speedup| speedup.map(f64::recip));
-        if let Some(speedup) = known([&baseline, &challenger]).or(reverse) {
-            return Ok(speedup);
+        let reverse = known([&challenger, &baseline]).map(Duel::reversed);
+        if let Some(duel) = known([&baseline, &challenger]).or(reverse) {
+            return Ok(duel);
         }
         let mut duel = self.workshop.duel(application, [&baseline, &challenger], Terms::ROUGH)?;
         let may_round_differently = !(other - best).is_disjoint(&[Ingredient::Fusing, Ingredient::FastMath].into());
@@ -205,8 +218,9 @@ impl Stages {
             speedup.map_or("cannot be used".into(), |speedup| format!("gives {speedup:.3} over the best so far"));
         let change = self.pantry.describe_change(best, other);
         log::info(LOG_NAME, format_args!("The build {change} {verdict}"));
-        self.outcome.recipes.push(RecipeTrial { recipe: challenger.name, baseline: baseline.name, change, duel });
-        Ok(speedup)
+        let trial = RecipeTrial { recipe: challenger.name, baseline: baseline.name, change, duel: duel.clone() };
+        self.outcome.recipes.push(trial);
+        Ok(duel)
     }
 
     /// The error in `bench` says why there are no slices.
@@ -247,12 +261,15 @@ impl Stages {
         Ok(())
     }
 
-    /// Holds the finalists against the user's own build, keeps the first that wins for `ship`, and leaves the user's build in place.
+    /// Holds the finalists against the user's own build, and keeps the first that wins for `ship`.
     pub fn confirm(mut self, application: &mut Application) -> Result<Outcome> {
         let plain = self.candidate(&Recipe::new());
+        let folder = &application.context().project.folder;
+        let from_folder = |source: &PathBuf| source.strip_prefix(folder).unwrap_or(source).to_owned();
         let mut confirmed = Confirmed {
             tuning: Tuning::default(),
             profile: Vec::new(),
+            hot_sources: self.workshop.own.hot_sources.iter().map(from_folder).collect(),
             speedup: 1.0,
             may_round_differently: false,
             tolerance: self.tolerance,
@@ -272,7 +289,6 @@ impl Stages {
             }
         }
         self.outcome.speedup = confirmed.speedup;
-        self.workshop.arena.leave_plain(application)?;
         Confirmed::slot(application.context().store()).save(&confirmed)?;
         findings::keep(application.context(), Topic::Stages, None, &self.outcome)?;
         Ok(self.outcome)

@@ -34,11 +34,13 @@ pub struct RecipeTrial {
 }
 
 /// What one ingredient, flag or pragma adds to the others beside it.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Gain {
     pub flags: String,
     /// It is `None` if the others do not work without it.
     pub speedup: Option<f64>,
+    /// Only a part of the recipe has one, from real builds.
+    pub interval: Option<[f64; 2]>,
 }
 
 #[derive(Default, Serialize)]

@@ -1,10 +1,10 @@
 //! What the user's own build already does for its hot files.
 
+use super::features::Features;
 use anyhow::{Result, ensure};
 use cere_dumps_format::unit::Command;
 use cere_pipeline::Context;
 use cere_pipeline::steps::findings;
-use cere_pipeline::toolchain::Driver;
 use cere_pipeline::wrapper::arguments::Call;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -36,30 +36,33 @@ pub fn shipped_name(project_folder: &Path, source: &Path) -> PathBuf {
     source.iter().skip(shared).collect()
 }
 
+/// Lists the sources in which the profile has seen time. The paths are absolute, and have no symbolic links.
+pub fn hot_sources(context: &Context) -> Result<BTreeSet<PathBuf>> {
+    let stacks = findings::kept_profile(context)?.map(|profile| profile.value.stacks).unwrap_or_default();
+    let regions: BTreeSet<_> = stacks.iter().flat_map(|stack| &stack.regions).collect();
+    Ok(regions.iter().flat_map(|&&region| Path::new(&context.catalogue[region].unit).canonicalize()).collect())
+}
+
 pub struct OwnBuild {
     calls: Calls,
-    /// The sources in which the profile has seen time.
     pub hot_sources: BTreeSet<PathBuf>,
-    /// Whether its processor fuses multiplications with additions.
-    pub fuses: bool,
 }
 
 impl OwnBuild {
-    pub fn of(context: &Context, commands: &[Command]) -> Result<Self> {
-        let stacks = findings::kept_profile(context)?.map(|profile| profile.value.stacks).unwrap_or_default();
-        let regions: BTreeSet<_> = stacks.iter().flat_map(|stack| &stack.regions).collect();
-        let hot_sources = regions.iter().flat_map(|&&region| Path::new(&context.catalogue[region].unit).canonicalize());
-        let mut own = Self { calls: Calls::of(commands), hot_sources: hot_sources.collect(), fuses: false };
+    pub fn of(hot_sources: BTreeSet<PathBuf>, commands: &[Command]) -> Result<Self> {
+        let own = Self { calls: Calls::of(commands), hot_sources };
         own.ensure_compiles_hot_sources(&own.calls)?;
-
-        let machine_flags = |call: &Call| -> Vec<String> {
-            let names = ["-march=", "-mfma", "-mavx512f"];
-            names.iter().filter_map(|name| call.last_flag(|flag| flag.starts_with(name)).map(String::from)).collect()
-        };
-        for flags in BTreeSet::from_iter(own.hot_calls().map(machine_flags)) {
-            own.fuses |= target_macros(&flags)?.contains("__FMA__");
-        }
         Ok(own)
+    }
+
+    /// What the hot files may ask of the processor.
+    pub fn features_of_hot_files(&self) -> Result<Features> {
+        Features::of_calls(self.hot_calls())
+    }
+
+    /// What any file may ask of it.
+    pub fn features(&self) -> Result<Features> {
+        Features::of_calls(self.calls.0.values().flatten())
     }
 
     /// An object that is left over from another build would make the times those of neither.
@@ -97,17 +100,4 @@ impl OwnBuild {
         let namesake = self.calls.0.keys().find(|other| *other != source && other.ends_with(&name))?;
         Some(format!("the path of {} ends in the same way", namesake.display()))
     }
-}
-
-/// Returns the macros that clang defines with these flags, which say what the processor can do.
-pub fn target_macros(flags: &[String]) -> Result<String> {
-    let mut clang = std::process::Command::new(Driver::C.path()?);
-    let output = clang.args(flags).args(["-dM", "-E", "-x", "c", "/dev/null"]).output()?;
-    ensure!(
-        output.status.success(),
-        "clang refuses {}: {}",
-        flags.join(" "),
-        String::from_utf8_lossy(&output.stderr).trim()
-    );
-    Ok(String::from_utf8(output.stdout)?)
 }

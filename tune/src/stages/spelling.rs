@@ -56,10 +56,7 @@ impl Spelling<'_> {
             }
             patched += line;
         }
-        let [old, new] = ["a", "b"].map(|side| format!("{side}/{}", self.name(file).display()));
-        let mut options = diffy::DiffOptions::new();
-        options.set_original_filename(old).set_modified_filename(new);
-        (patched != *text).then(|| options.create_patch(text, &patched).to_string())
+        (patched != *text).then(|| unified_diff(self.name(file), text, &patched))
     }
 
     /// Returns what the moves add to a build. Under link-time optimisation a file's flags would not reach its code, so the file
@@ -91,14 +88,48 @@ impl Spelling<'_> {
 
     /// Returns what is known of a file whatever has timed its moves.
     pub fn outcome(&self, file: usize, winners: &Winners) -> FileOutcome {
-        let gain =
-            |(&one, &speedup): (&usize, &f64)| Gain { flags: self.describe_move(one), speedup: Some(rounded(speedup)) };
+        let gain = |(&one, &speedup): (&usize, &f64)| Gain {
+            flags: self.describe_move(one),
+            speedup: Some(rounded(speedup)),
+            interval: None,
+        };
         FileOutcome {
             file: self.name(file).display().to_string(),
             coverage: rounded(100.0 * self.files[file].share()),
             gains: winners.get(&file).into_iter().flatten().map(gain).collect(),
             reason: self.files[file].obstacle.clone(),
             ..FileOutcome::default()
+        }
+    }
+}
+
+fn unified_diff(name: &Path, old_text: &str, new_text: &str) -> String {
+    let [old_name, new_name] = ["a", "b"].map(|side| format!("{side}/{}", name.display()));
+    let mut options = diffy::DiffOptions::new();
+    options.set_original_filename(old_name).set_modified_filename(new_name);
+    // Without a tab after each of the two names, `patch` would end it at its first space.
+    options.create_patch(old_text, new_text).to_string().replacen('\n', "\t\n", 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::process::Command;
+
+    #[test]
+    fn patch_finds_a_source_whatever_its_name_and_its_line_ends() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, ending) in [("my $file.c", "\n"), ("a \"b\".c", "\n"), ("dos.c", "\r\n")] {
+            let [old_text, new_text] = ["a\nc\n", "a\nb\nc\n"].map(|text| text.replace('\n', ending));
+            let diff = unified_diff(Path::new(name), &old_text, &new_text);
+            assert_eq!(diffy::apply(&old_text, &diffy::Patch::from_str(&diff).unwrap()).unwrap(), new_text);
+
+            std::fs::write(folder.path().join(name), old_text).unwrap();
+            std::fs::write(folder.path().join("diff"), diff).unwrap();
+            let patched =
+                Command::new("patch").args(["-p1", "-f", "-i", "diff"]).current_dir(&folder).output().unwrap();
+            assert!(patched.status.success(), "{name}: {patched:?}");
+            assert_eq!(std::fs::read_to_string(folder.path().join(name)).unwrap(), new_text);
         }
     }
 }
