@@ -27,6 +27,8 @@ impl Candidate {
             return self.clone();
         }
         let mut tuning = self.tuning.clone();
+        let new_flags = of_file.flags.common.iter().filter(|flag| !self.tuning.flags.common.contains(flag));
+        tuning.flags.common.extend(new_flags.cloned());
         tuning.flags.files.extend(of_file.flags.files.clone());
         tuning.patches.extend(of_file.patches.clone());
         Self { tuning, name: format!("{}, {name}", self.name) }

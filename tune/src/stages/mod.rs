@@ -23,6 +23,7 @@ pub mod outcome;
 pub(crate) mod own_build;
 mod profile;
 mod proposals;
+mod route;
 pub(crate) mod signature;
 mod spelling;
 mod tuning;
@@ -51,6 +52,7 @@ use on_slices::SliceTimer;
 use outcome::{Finalist, Gain, Outcome, RecipeTrial};
 use own_build::OwnBuild;
 use proposals::Proposer;
+use route::Route;
 use spelling::Spelling;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -88,8 +90,8 @@ pub(crate) struct Stages {
     tolerance: Option<f64>,
     wishes: Wishes,
     recipe: Recipe,
-    /// The files' winners, by their positions in the outcome.
-    of_files: Vec<(usize, Tuning)>,
+    /// The files' winners, by their positions in the outcome. Each is spelled once for each route.
+    of_files: Vec<(usize, Vec<Tuning>)>,
     outcome: Outcome,
 }
 
@@ -238,11 +240,20 @@ impl Stages {
         let project = &application.context().project.clone();
         let spelling = &Spelling { project, files, proposals };
         let has_lto = self.has_lto();
+        let routes = Route::all(has_lto);
         let (winners, outcomes) = if self.wishes.uses_whole_builds {
             let recipe = self.candidate(&self.recipe);
             let workshop = &mut self.workshop;
-            BuildTimer { spelling, workshop, application, recipe, has_lto, seconds_left: seconds, timed: Vec::new() }
-                .search()?
+            BuildTimer {
+                spelling,
+                workshop,
+                application,
+                recipe,
+                route: routes[0],
+                seconds_left: seconds,
+                timed: Vec::new(),
+            }
+            .search()?
         } else {
             let memo = &self.workshop.memo;
             SliceTimer { spelling, memo, forecaster, width, recipe, seconds_left: seconds, tried: BTreeMap::new() }
@@ -251,7 +262,8 @@ impl Stages {
 
         self.outcome.files = outcomes;
         for (file, gains) in winners {
-            self.of_files.push((file, spelling.tuning(file, &gains.into_keys().collect(), has_lto)));
+            let moves = gains.into_keys().collect();
+            self.of_files.push((file, routes.iter().map(|&route| spelling.tuning(file, &moves, route)).collect()));
         }
         if has_lto || self.recipe.contains(&Ingredient::Profile) {
             for prediction in self.outcome.files.iter_mut().filter_map(|file| file.prediction.as_mut()) {
@@ -310,14 +322,22 @@ impl Stages {
 
     fn add_files(&mut self, application: &mut Application) -> Result<Candidate> {
         let mut best = self.candidate(&self.recipe);
-        for (position, winner) in &self.of_files {
+        for (position, spellings) in &self.of_files {
             let file = &mut self.outcome.files[*position];
-            let more = best.with(winner, &format!("flags for {}", file.file));
-            let duel = self.workshop.duel(application, [&best, &more], Terms::fine(None))?;
-            file.kept = duel.is_right_and_faster() && duel.speedup >= Some(LEAST_GAIN);
-            file.measured = Some(duel);
-            if file.kept {
-                best = more;
+            let pays = |duel: &Duel| duel.is_right_and_faster() && duel.speedup >= Some(LEAST_GAIN);
+            let merit = |duel: &Duel| (pays(duel), duel.usable_speedup());
+            let without = best.clone();
+            for spelling in spellings {
+                let with = without.with(spelling, &format!("flags for {}", file.file));
+                let duel = self.workshop.duel(application, [&without, &with], Terms::fine(None))?;
+                if file.measured.as_ref().is_some_and(|earlier| merit(earlier) >= merit(&duel)) {
+                    continue;
+                }
+                file.kept = pays(&duel);
+                file.measured = Some(duel);
+                if file.kept {
+                    best = with;
+                }
             }
         }
         Ok(best)

@@ -2,6 +2,7 @@
 
 use super::builds::{Candidate, Workshop};
 use super::outcome::FileOutcome;
+use super::route::Route;
 use super::spelling::Spelling;
 use crate::duel::Terms;
 use anyhow::Result;
@@ -15,7 +16,7 @@ pub struct BuildTimer<'a> {
     pub workshop: &'a mut Workshop,
     pub application: &'a mut Application,
     pub recipe: Candidate,
-    pub has_lto: bool,
+    pub route: Route,
     pub seconds_left: f64,
     /// The file of each trial that was timed.
     pub timed: Vec<usize>,
@@ -51,7 +52,7 @@ impl BuildTimer<'_> {
     fn duel(&mut self, Trial { file, baseline, variant, effort }: &Trial) -> Result<Option<Speedup>> {
         let started = Instant::now();
         let sides = [baseline, variant].map(|moves| {
-            self.recipe.with(&self.spelling.tuning(*file, moves, self.has_lto), &self.spelling.describe(*file, moves))
+            self.recipe.with(&self.spelling.tuning(*file, moves, self.route), &self.spelling.describe(*file, moves))
         });
         let terms = if *effort == Effort::Screen { Terms::ROUGH } else { Terms::fine(None) };
         let duel = self.workshop.duel(self.application, sides.each_ref(), terms)?;

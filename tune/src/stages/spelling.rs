@@ -1,8 +1,8 @@
 //! Spells a file's moves as flags and as a patch.
 
-use super::ingredients::ALLOW_UNUSED;
 use super::outcome::{FileOutcome, Gain};
 use super::proposals::{HotFile, Proposal, Step};
+use super::route::Route;
 use super::tuning::{Tuning, words};
 use crate::rounded;
 use cere_pipeline::project::Project;
@@ -59,16 +59,12 @@ impl Spelling<'_> {
         (patched != *text).then(|| unified_diff(self.name(file), text, &patched))
     }
 
-    /// Returns what the moves add to a build. Under link-time optimisation a file's flags would not reach its code, so the file
-    /// leaves that.
-    pub fn tuning(&self, file: usize, moves: &Moves, has_lto: bool) -> Tuning {
+    /// Returns what the moves add to a build.
+    pub fn tuning(&self, file: usize, moves: &Moves, route: Route) -> Tuning {
         let mut tuning = Tuning::default();
         if !moves.is_empty() {
-            let mut flags = self.flags(moves);
-            flags.extend(has_lto.then(|| "-fno-lto".into()));
-            flags.push(ALLOW_UNUSED.into());
             let name = self.name(file).to_owned();
-            tuning.flags.files.insert(name.clone(), flags);
+            tuning.flags = route.flags(&name, self.flags(moves));
             tuning.patches.extend(self.patch(file, moves).map(|patch| (name, patch)));
         }
         tuning
