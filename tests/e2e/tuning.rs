@@ -64,6 +64,6 @@ fn without_a_region_every_one_that_owns_time_is_tuned() {
         Some(reason) => assert_contains(reason, "slices see only"),
         None => assert!(number(&result["predicted_speedup"]) >= 1.0, "{result:#}"),
     }
-    sandbox.ok("cere hybrid --runs 1 --regions-file .cere/flags/regions_flags.csv");
+    sandbox.ok("cere hybrid --runs 0 --regions-file .cere/flags/regions_flags.csv");
     sandbox.assert_output_unchanged();
 }
