@@ -2,6 +2,7 @@
 //! of `opt`, by `cere size`, and in tuning for size. The programs are in `tests/programs/fusion`.
 
 use crate::fusion_twins::{FUNCTIONS, random_program};
+use crate::hybrid::assert_winners_keep_results;
 use crate::sandbox::{Sandbox, program};
 use crate::variants::column;
 use serde_json::Value;
@@ -295,8 +296,7 @@ e,--branch-fusion=all,
     assert!(sandbox.read(".cere/flags/regions_flags.csv").contains("--branch-fusion"));
 
     // The application still prints the same with that variant built in.
-    sandbox.ok("cere hybrid --runs 0 --regions-file .cere/flags/regions_flags.csv");
-    sandbox.assert_output_unchanged();
+    assert_winners_keep_results(&sandbox);
 
     // A slowdown is only ever traded for size.
     sandbox.fails("cere tune --max-slowdown 5", 1, &["--objective size"]);

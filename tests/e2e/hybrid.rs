@@ -11,11 +11,11 @@ const IS_TUNED: &str = "nm app libmain.so 2> /dev/null | grep -q 'cere_[0-9a-f]\
 /// A hybrid is dropped as slower if the whole interval of its speedup is below this. The JSON has it rounded.
 const SLOWER_BELOW: f64 = 0.97;
 
-/// Runs `cere hybrid` where the hybrid has the plain program's results. Whether it is kept then depends on its time,
-/// which no test may assume, so this checks that the exit code and the program in place agree with the verdict.
+/// Runs a `cere hybrid --json` whose hybrid has the plain program's results. Whether it is kept then depends on its time,
+/// which no test may assume, so this checks that the exit code agrees with the verdict.
 #[track_caller]
-fn right_hybrid(sandbox: &Sandbox) -> Value {
-    let done = sandbox.run(HYBRID);
+fn judged_by_time(sandbox: &Sandbox, command: &str) -> Value {
+    let done = sandbox.run(command);
     let result = done.json();
     if result["kept"] == true {
         assert_eq!(done.code, Some(0), "{done:?}");
@@ -23,9 +23,26 @@ fn right_hybrid(sandbox: &Sandbox) -> Value {
         assert_eq!(done.code, Some(3), "{done:?}");
         assert!(number(&result["interval"][1]) <= SLOWER_BELOW, "{result:#}");
     }
+    result
+}
+
+/// Also checks that the program in place agrees with the verdict.
+#[track_caller]
+fn right_hybrid(sandbox: &Sandbox) -> Value {
+    let result = judged_by_time(sandbox, HYBRID);
     let is_tuned = sandbox.run(IS_TUNED).code == Some(0);
     assert_eq!(result["kept"], is_tuned, "{result:#}");
     result
+}
+
+/// Requires that the winners of `tune` leave the program's results as they are, whatever their speed.
+#[track_caller]
+pub fn assert_winners_keep_results(sandbox: &Sandbox) {
+    let hybrid = "cere hybrid --json --regions-file .cere/flags/regions_flags.csv";
+    if judged_by_time(sandbox, &format!("{hybrid} --runs 1"))["kept"] == false {
+        sandbox.ok(&format!("{hybrid} --runs 0"));
+    }
+    sandbox.assert_output_unchanged();
 }
 
 #[track_caller]

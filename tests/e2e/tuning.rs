@@ -1,6 +1,7 @@
 //! `cere tune` searches for the best flags of a region. What the search gains is for `bench/` to say.
 
 use crate::checks::{assert_contains, list, number};
+use crate::hybrid::assert_winners_keep_results;
 use crate::sandbox::Sandbox;
 use crate::variants::{column, exported};
 use serde_json::Value;
@@ -64,6 +65,5 @@ fn without_a_region_every_one_that_owns_time_is_tuned() {
         Some(reason) => assert_contains(reason, "slices see only"),
         None => assert!(number(&result["predicted_speedup"]) >= 1.0, "{result:#}"),
     }
-    sandbox.ok("cere hybrid --runs 0 --regions-file .cere/flags/regions_flags.csv");
-    sandbox.assert_output_unchanged();
+    assert_winners_keep_results(&sandbox);
 }
