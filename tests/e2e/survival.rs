@@ -35,32 +35,32 @@ const ALL_END: &str = r#"
 "#;
 
 #[test]
-fn a_kill_inside_each_build_and_each_run_costs_only_that_one() {
+fn a_kill_inside_each_step_costs_only_that_step() {
     let sandbox = two_files(".");
-    let hook = "
-        echo >> ../calls
-        [ $(($(wc -l < ../calls) % 2)) = 0 ] && exit
+    let steps = ["Build", "Profile", "Build", "Census", "Build", "Trace", "Capture", "Match"];
+    // Noise decides how many runs the last step takes, so only the first of them is killed.
+    let hook = format!(
+        "echo >> ../calls
+        calls=$(wc -l < ../calls)
+        [ $((calls % 2)) = 0 ] || [ $((calls / 2)) -ge {} ] && exit
         echo $$ >> ../children
         kill -KILL $(cat ../cere)
-        exec sleep 200
-    ";
-    sandbox.write("../hook", hook);
+        exec sleep 200",
+        steps.len()
+    );
+    sandbox.write("../hook", &hook);
     // The hook runs unwatched, or its count of its calls would be put back as an input.
     sandbox.ok("cere configure --build-cmd 'make CC=cerec HOOK=\"sh ../hook\"' --run-cmd 'env -u LD_PRELOAD sh ../hook && ./app'");
     // Every second call of the hook kills, so each attempt gets one build or run further.
-    let mut killed = Vec::new();
-    let finished = loop {
-        let done = sandbox.run("sh -c 'echo $$ > ../cere; exec cere extract --json'");
-        assert_lacks(&done.stderr, "ERROR");
-        if done.code == Some(0) {
-            break done;
-        }
-        killed.push(done.stderr);
-        assert!(killed.len() < 40, "{killed:#?}");
-    };
-    assert_both_loops_verified(&finished.json());
-    // Each of the three builds and five runs was started twice.
-    assert_eq!(killed.len(), 3 + 5, "{killed:#?}");
+    let extract = "sh -c 'echo $$ > ../cere; exec cere extract --json'";
+    for step in steps {
+        let killed = sandbox.run(extract);
+        assert_lacks(&killed.stderr, "ERROR");
+        assert_ne!(killed.code, Some(0), "{killed:#?}");
+        let last_begun = killed.stderr.lines().rfind(|line| line.starts_with("INFO"));
+        assert!(last_begun.is_some_and(|line| line.contains(&format!(" {step} : "))), "{step}: {killed:#?}");
+    }
+    assert_both_loops_verified(&sandbox.json(extract));
     sandbox.ok("cere try");
     sandbox.ok(ALL_END);
 }
