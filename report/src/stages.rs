@@ -24,6 +24,8 @@ pub struct File {
     pub prediction: Option<Figure>,
     pub measured: Option<Figure>,
     pub kept: bool,
+    /// Why its flags go to every file.
+    pub shared: Option<String>,
     pub reason: Option<String>,
 }
 

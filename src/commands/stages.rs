@@ -53,6 +53,9 @@ fn files(outcome: &Outcome) -> String {
         if let Some(measured) = &file.measured {
             let verdict = if file.kept { "kept" } else { "dropped" };
             text += &format!("\nThe flags of {} are {verdict}. Speed-up in the real build: {measured}", file.file);
+            if let Some(reason) = &file.shared {
+                text += &format!("\n  Every file got them there, since {reason}.");
+            }
         }
     }
     text

@@ -20,7 +20,8 @@ pub fn render(stages: &Stages) -> Markup {
                         }
                         @if let Some((predicted, measured)) = file.prediction.as_ref().zip(file.measured.as_ref()) {
                             @let verdict = if file.kept { "all of these, kept" } else { "all of these, dropped" };
-                            (row(&file.file, verdict, figure(predicted), figure(measured)))
+                            @let scope = if file.shared.is_some() { " for every file" } else { "" };
+                            (row(&file.file, &format!("{verdict}{scope}"), figure(predicted), figure(measured)))
                         }
                     }
                     @for finalist in &stages.finalists {

@@ -29,7 +29,7 @@ const KNOBS: [&[&str]; 15] = [
     &["", "-floop-interchange", "-mllvm -enable-loop-distribute", "-mllvm -enable-loop-flatten",
       "-mllvm -enable-loop-versioning-licm", "-mllvm -enable-unroll-and-jam -mllvm -allow-unroll-and-jam"],
     &["", "-mllvm -vectorize-memory-check-threshold=1024", "-mllvm -enable-epilogue-vectorization=false",
-      "-mllvm -prefer-predicate-over-epilogue=predicate-else-scalar-epilogue"],
+      "-mllvm -prefer-predicate-over-epilogue=predicate-else-scalar-epilogue", "-mllvm -hoist-runtime-checks=false"],
     &["", "-mllvm -two-entry-phi-node-folding-threshold=16 -mllvm -phi-node-folding-threshold=8",
       "-mllvm -enable-gvn-hoist", "-mllvm -enable-load-pre=false", fusion::FLAG],
     &["", "-passes=default<O3>,default<O3>", "-passes=default<O1>,default<O3>", "-passes=lto-pre-link<O3>,default<O2>"],

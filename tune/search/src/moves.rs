@@ -1,4 +1,4 @@
-//! The changes that one file may get, and what must be true of its hot code for each to be worth a try.
+//! The changes that one file may get, and what in its hot code makes each of them promising.
 //!
 //! A *move* is a flag for the file, or a pragma for one of its loops. No move lets the compiler round differently. Moves that
 //! have the same knob exclude each other.
@@ -8,7 +8,8 @@
 pub enum Cue {
     AnyCode,
     Loop,
-    InnerLoop,
+    /// The loop lies in another, or holds one.
+    Nest,
     Vectorised,
     /// The vectoriser could have taken it, and expects no gain.
     Declined,
@@ -37,7 +38,7 @@ impl Cue {
     pub fn weight(self) -> f64 {
         match self {
             Self::AnyCode => 1.0,
-            Self::Loop | Self::InnerLoop => 2.0,
+            Self::Loop | Self::Nest => 2.0,
             _ => 3.0,
         }
     }
@@ -57,7 +58,9 @@ const fn when(cue: Cue, knob: &'static str, text: &'static str) -> Move {
 pub const KEEPS_ORDER: &str = "-mllvm -hints-allow-reordering=false";
 
 /// A flag that only one of clang and flang knows is refused by the other at once.
-pub const FLAGS: [Move; 39] = [
+pub const FLAGS: [Move; 41] = [
+    // Otherwise one check for overlap covers a whole nest, and it fails for the neighbouring columns of one matrix.
+    when(Cue::Vectorised, "hoisted checks", "-mllvm -hoist-runtime-checks=false"),
     when(Cue::Vectorised, "interleave", "-mllvm -force-vector-interleave=1"),
     when(Cue::Vectorised, "interleave", "-mllvm -force-vector-interleave=2"),
     when(Cue::Vectorised, "interleave", "-mllvm -force-vector-interleave=8"),
@@ -75,6 +78,7 @@ pub const FLAGS: [Move; 39] = [
     when(Cue::MayOverlap, "checks", "-mllvm -vectorize-memory-check-threshold=1024"),
     when(Cue::CostlyCall, "inlining", "-mllvm -inline-threshold=1000"),
     when(Cue::CostlyCall, "inlining", "-mllvm -inline-threshold=4000"),
+    when(Cue::Loop, "short loops", "-mllvm -vectorizer-min-trip-count=2"),
     when(Cue::Loop, "unrolling", "-fno-unroll-loops"),
     when(Cue::Loop, "unrolling", "-mllvm -unroll-count=4"),
     when(Cue::Loop, "unrolling", "-mllvm -unroll-runtime -mllvm -unroll-partial-threshold=200"),
@@ -84,10 +88,10 @@ pub const FLAGS: [Move; 39] = [
     when(Cue::Loop, "loop alignment", "-mllvm -x86-experimental-pref-innermost-loop-alignment=6"),
     when(Cue::Loop, "addresses", "-mllvm -disable-lsr"),
     when(Cue::Loop, "hoisting", "-mllvm -enable-loop-versioning-licm"),
-    when(Cue::InnerLoop, "nests", "-floop-interchange"),
-    when(Cue::InnerLoop, "nests", "-mllvm -enable-unroll-and-jam -mllvm -allow-unroll-and-jam"),
-    when(Cue::InnerLoop, "nests", "-mllvm -enable-loop-flatten"),
-    when(Cue::InnerLoop, "strides", "-fversion-loops-for-stride"),
+    when(Cue::Nest, "nests", "-floop-interchange"),
+    when(Cue::Nest, "nests", "-mllvm -enable-unroll-and-jam -mllvm -allow-unroll-and-jam"),
+    when(Cue::Nest, "nests", "-mllvm -enable-loop-flatten"),
+    when(Cue::Nest, "strides", "-fversion-loops-for-stride"),
     when(Cue::AnyCode, "level", "-O3"),
     when(Cue::AnyCode, "level", "-O2"),
     when(Cue::AnyCode, "level", "-Os"),

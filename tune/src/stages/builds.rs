@@ -29,6 +29,8 @@ impl Candidate {
         let mut tuning = self.tuning.clone();
         let new_flags = of_file.flags.common.iter().filter(|flag| !self.tuning.flags.common.contains(flag));
         tuning.flags.common.extend(new_flags.cloned());
+        tuning.flags.c.extend(of_file.flags.c.clone());
+        tuning.flags.fortran.extend(of_file.flags.fortran.clone());
         tuning.flags.files.extend(of_file.flags.files.clone());
         tuning.patches.extend(of_file.patches.clone());
         Self { tuning, name: format!("{}, {name}", self.name) }

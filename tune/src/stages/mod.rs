@@ -236,24 +236,16 @@ impl Stages {
         };
         let recipe = &self.pantry.flags_for_slices(&self.recipe);
         let files = &proposals::hot_files(application, slices, &self.workshop.own);
-        let proposals = &Proposer { slices, compiler, recipe, winners: &winners }.propose(files);
+        let nests = proposals::loops_in_nests(&application.context().catalogue);
+        let proposals = &Proposer { slices, compiler, recipe, nests, winners: &winners }.propose(files);
         let project = &application.context().project.clone();
         let spelling = &Spelling { project, files, proposals };
         let has_lto = self.has_lto();
-        let routes = Route::all(has_lto);
         let (winners, outcomes) = if self.wishes.uses_whole_builds {
             let recipe = self.candidate(&self.recipe);
             let workshop = &mut self.workshop;
-            BuildTimer {
-                spelling,
-                workshop,
-                application,
-                recipe,
-                route: routes[0],
-                seconds_left: seconds,
-                timed: Vec::new(),
-            }
-            .search()?
+            BuildTimer { spelling, workshop, application, recipe, has_lto, seconds_left: seconds, timed: Vec::new() }
+                .search()?
         } else {
             let memo = &self.workshop.memo;
             SliceTimer { spelling, memo, forecaster, width, recipe, seconds_left: seconds, tried: BTreeMap::new() }
@@ -263,7 +255,8 @@ impl Stages {
         self.outcome.files = outcomes;
         for (file, gains) in winners {
             let moves = gains.into_keys().collect();
-            self.of_files.push((file, routes.iter().map(|&route| spelling.tuning(file, &moves, route)).collect()));
+            let routes = Route::all(&files[file], has_lto).into_iter();
+            self.of_files.push((file, routes.map(|route| spelling.tuning(file, &moves, route)).collect()));
         }
         if has_lto || self.recipe.contains(&Ingredient::Profile) {
             for prediction in self.outcome.files.iter_mut().filter_map(|file| file.prediction.as_mut()) {
@@ -352,7 +345,8 @@ impl Stages {
             confirmed = second.is_right_and_no_slower();
             check = Some(second);
         }
-        let has_files = !candidate.tuning.flags.files.is_empty();
+        // Only the first finalist has the files' winners.
+        let has_files = self.outcome.finalists.is_empty() && self.outcome.files.iter().any(|file| file.kept);
         Ok(Finalist { name: candidate.name.clone(), confirmed, has_files, duel, check })
     }
 }

@@ -16,7 +16,7 @@ pub struct BuildTimer<'a> {
     pub workshop: &'a mut Workshop,
     pub application: &'a mut Application,
     pub recipe: Candidate,
-    pub route: Route,
+    pub has_lto: bool,
     pub seconds_left: f64,
     /// The file of each trial that was timed.
     pub timed: Vec<usize>,
@@ -51,8 +51,9 @@ impl BuildTimer<'_> {
 
     fn duel(&mut self, Trial { file, baseline, variant, effort }: &Trial) -> Result<Option<Speedup>> {
         let started = Instant::now();
+        let route = Route::all(&self.spelling.files[*file], self.has_lto)[0];
         let sides = [baseline, variant].map(|moves| {
-            self.recipe.with(&self.spelling.tuning(*file, moves, self.route), &self.spelling.describe(*file, moves))
+            self.recipe.with(&self.spelling.tuning(*file, moves, route), &self.spelling.describe(*file, moves))
         });
         let terms = if *effort == Effort::Screen { Terms::ROUGH } else { Terms::fine(None) };
         let duel = self.workshop.duel(self.application, sides.each_ref(), terms)?;

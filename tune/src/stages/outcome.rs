@@ -57,6 +57,8 @@ pub struct FileOutcome {
     pub measured: Option<Duel>,
     /// Whether its winner has paid in the real build.
     pub kept: bool,
+    /// Why its winner goes to every file of its language.
+    pub shared: Option<String>,
     /// Why none of its variants could be timed.
     pub reason: Option<String>,
 }

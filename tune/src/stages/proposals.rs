@@ -8,16 +8,17 @@ use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::AddedFlags;
 use cere_dumps_format::region::Kind;
 use cere_pipeline::Application;
+use cere_pipeline::catalogue::Catalogue;
 use cere_pipeline::records::{SliceUnit, Slices};
 use cere_search::climb::Slot;
-use cere_search::moves::{Cue, FLAGS, PRAGMAS};
+use cere_search::moves::{Cue, FLAGS, Move, PRAGMAS};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// A file, or a loop, needs this share of the run to itself. Below that no move could gain enough to be seen.
 const LEAST_SHARE: f64 = 0.03;
-/// A flag that a region's own winner has is tried as if its cue covered this many times as much of the run.
-const WEIGHT_OF_A_WINNER: f64 = 2.0;
+/// That a region's own winner has a flag says as much as a remark does. See [`Cue::weight`].
+const WEIGHT_OF_A_WINNER: f64 = 3.0;
 
 pub struct HotFile<'a> {
     /// The path is absolute, and has no symbolic links.
@@ -27,7 +28,7 @@ pub struct HotFile<'a> {
     /// Each of its regions has the share of the run that lies in no region inside it.
     pub regions: BTreeMap<RegionId, f64>,
     /// Why it cannot have flags of its own.
-    pub obstacle: Option<String>,
+    pub why_not_alone: Option<String>,
     /// Its text, if a patch may change that.
     pub text: Option<String>,
 }
@@ -75,9 +76,9 @@ pub fn hot_files<'a>(application: &Application, slices: &'a Slices, own: &OwnBui
     for (source, units) in units_of {
         let held = units.iter().flat_map(|unit| unit.facts.regions.keys());
         let regions = held.filter_map(|&region| Some((region, *own_shares.get(&region)?))).collect();
-        let mut file = HotFile { obstacle: None, text: None, source, units, regions };
+        let mut file = HotFile { why_not_alone: None, text: None, source, units, regions };
         if file.share() >= LEAST_SHARE {
-            file.obstacle = own.why_not_alone(folder, &file.source);
+            file.why_not_alone = own.why_not_alone(folder, &file.source);
             let is_generated = application.built_files().any(|path| path == file.source);
             if file.source.starts_with(folder) && !is_generated && !file.is_fortran() {
                 file.text = std::fs::read_to_string(&file.source).ok();
@@ -89,11 +90,19 @@ pub fn hot_files<'a>(application: &Application, slices: &'a Slices, own: &OwnBui
     files
 }
 
+/// Lists the loops that lie in another loop, or that hold one.
+pub fn loops_in_nests(catalogue: &Catalogue) -> BTreeSet<RegionId> {
+    let is_loop = |id: &RegionId| catalogue.get(*id).is_some_and(|region| region.kind() == Kind::Loop);
+    let with_parents = catalogue.iter().filter_map(|(id, region)| Some([id, region.site.parent?]));
+    with_parents.filter(|pair| pair.iter().all(is_loop)).flatten().collect()
+}
+
 pub struct Proposer<'a> {
     pub slices: &'a Slices,
     pub compiler: &'a Compiler,
     /// The flags that every variant starts from.
     pub recipe: &'a AddedFlags,
+    pub nests: BTreeSet<RegionId>,
     /// The flags of the regions' own winners.
     pub winners: &'a BTreeMap<RegionId, String>,
 }
@@ -103,12 +112,11 @@ impl Proposer<'_> {
     pub fn propose(&self, files: &[HotFile]) -> Vec<Proposal> {
         let mut remarks = Remarks::new(self.slices, None, self.compiler);
         remarks.added_flags = self.recipe.common.clone();
-        let open = || files.iter().enumerate().filter(|(_, file)| file.obstacle.is_none());
-        remarks
-            .compile_units_of(open().flat_map(|(_, file)| file.regions.keys()).map(|&id| &self.slices.catalogue[id]));
+        let regions = files.iter().flat_map(|file| file.regions.keys());
+        remarks.compile_units_of(regions.map(|&id| &self.slices.catalogue[id]));
 
         let mut proposals = Vec::new();
-        for (position, file) in open() {
+        for (position, file) in files.iter().enumerate() {
             let cues = file.regions.keys().map(|&region| (region, self.cues(region, &remarks))).collect();
             proposals.extend(self.flags(position, file, &cues));
             proposals.extend(self.pragmas(position, file, &cues));
@@ -118,8 +126,7 @@ impl Proposer<'_> {
     }
 
     fn cues(&self, region: RegionId, remarks: &Remarks) -> BTreeSet<Cue> {
-        let catalogue = &self.slices.catalogue;
-        let site = &catalogue[region].site;
+        let site = &self.slices.catalogue[region].site;
         let mut cues = BTreeSet::from([Cue::AnyCode]);
         let on_line = |line| remarks.on(Path::new(&site.place.file), line, true).into_iter();
         let said: BTreeSet<_> =
@@ -130,30 +137,29 @@ impl Proposer<'_> {
         } else {
             cues.insert(Cue::Loop);
             cues.extend(said);
-            if site.parent.is_some_and(|parent| catalogue[parent].kind() == Kind::Loop) {
-                cues.insert(Cue::InnerLoop);
+            if self.nests.contains(&region) {
+                cues.insert(Cue::Nest);
             }
         }
         cues
     }
 
+    /// A cue can be missing where a flag pays, as when the loop is inlined from elsewhere. So a flag without one only comes last.
     fn flags(&self, position: usize, file: &HotFile, cues: &BTreeMap<RegionId, BTreeSet<Cue>>) -> Vec<Proposal> {
-        let mut proposals = Vec::new();
-        for one in &FLAGS {
-            let cued = file.regions.iter().filter(|(region, _)| cues[region].contains(&one.cue));
-            let share: f64 = cued.map(|(_, share)| share).sum();
+        let propose = |one: &Move| {
             let has_flag = |winner: &String| words(one.text).all(|word| words(winner).any(|other| other == word));
-            let has_won = file.regions.keys().filter_map(|region| self.winners.get(region)).any(has_flag);
-            if share >= LEAST_SHARE {
-                let promise = share * one.cue.weight() * if has_won { WEIGHT_OF_A_WINNER } else { 1.0 };
-                proposals.push(Proposal {
-                    slot: Slot { file: position, knob: one.knob.into() },
-                    step: Step::Flag(one.text),
-                    promise,
-                });
+            let promise_in = |(region, share): (&RegionId, &f64)| {
+                let by_cue = if cues[region].contains(&one.cue) { one.cue.weight() } else { 0.0 };
+                let by_winner = if self.winners.get(region).is_some_and(has_flag) { WEIGHT_OF_A_WINNER } else { 0.0 };
+                share * (by_cue + by_winner)
+            };
+            Proposal {
+                slot: Slot { file: position, knob: one.knob.into() },
+                step: Step::Flag(one.text),
+                promise: file.regions.iter().map(promise_in).sum(),
             }
-        }
-        proposals
+        };
+        FLAGS.iter().map(propose).collect()
     }
 
     /// Where a file has one hot loop, a flag does the same as a pragma, and needs no patch.
@@ -193,6 +199,23 @@ fn can_take_pragma(text: &str, line: u32, column: u32) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use cere_dumps_format::region::{Place, Site, Unit};
+
+    fn site(kind: Kind, line: u32, parent: Option<&Site>) -> Site {
+        let place = Place { kind, file: "/a.c".into(), function: "f".into(), line, column: 1, repeat: 0 };
+        Site { place, end_line: line, name_line: line, parent: parent.map(|site| site.place.id()), refusal: None }
+    }
+
+    #[test]
+    fn both_loops_of_a_nest_count_and_a_single_loop_does_not() {
+        let function = site(Kind::Function, 1, None);
+        let single = site(Kind::Loop, 2, Some(&function));
+        let outer = site(Kind::Loop, 3, Some(&function));
+        let inner = site(Kind::Loop, 4, Some(&outer));
+        let nest = BTreeSet::from([outer.place.id(), inner.place.id()]);
+        let unit = Unit { sites: vec![function, single, outer, inner], ..Unit::default() };
+        assert_eq!(loops_in_nests(&Catalogue::of(vec![unit])), nest);
+    }
 
     #[test]
     fn only_a_loop_that_starts_its_line_outside_directives_takes_a_pragma() {

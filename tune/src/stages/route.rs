@@ -2,8 +2,11 @@
 //!
 //! Under link-time optimisation the linker vectorises the loops and makes the code, and it sees no option that a compilation has
 //! given to LLVM. There are two ways round that. Each has a price that only a real build can tell.
+//!
+//! Some builds cannot give one file any flag, for instance because one command compiles them all. Then every file gets it.
 
 use super::ingredients::ALLOW_UNUSED;
+use super::proposals::HotFile;
 use cere_dumps_format::plan::AddedFlags;
 use std::path::Path;
 
@@ -15,29 +18,41 @@ pub enum Route {
     ThroughLinker,
     /// The file leaves link-time optimisation, and loses the inlining across files.
     AroundLinker,
+    /// Every file of that language gets the flags, and the linker too if it makes the code.
+    Everywhere { is_fortran: bool, has_lto: bool },
 }
 
 impl Route {
-    pub fn all(has_lto: bool) -> &'static [Self] {
-        if has_lto { &[Self::ThroughLinker, Self::AroundLinker] } else { &[Self::Direct] }
+    /// Lists the routes that are worth a build. The first is the likeliest to pay.
+    pub fn all(file: &HotFile, has_lto: bool) -> Vec<Self> {
+        if file.why_not_alone.is_some() {
+            vec![Self::Everywhere { is_fortran: file.is_fortran(), has_lto }]
+        } else if has_lto {
+            vec![Self::ThroughLinker, Self::AroundLinker]
+        } else {
+            vec![Self::Direct]
+        }
     }
 
     /// Returns what a build needs for `source` to have `own` as its flags.
     pub fn flags(self, source: &Path, mut own: Vec<String>) -> AddedFlags {
         let mut flags = AddedFlags::default();
-        match self {
-            Self::Direct => {}
-            Self::AroundLinker => own.push("-fno-lto".into()),
-            Self::ThroughLinker => {
-                let options = own.windows(2).filter(|pair| pair[0] == "-mllvm");
-                flags.common.extend(options.map(|pair| format!("-Wl,-plugin-opt={}", pair[1])));
-                if !flags.common.is_empty() {
-                    flags.common.push(ALLOW_UNUSED.into());
-                }
+        if matches!(self, Self::ThroughLinker | Self::Everywhere { has_lto: true, .. }) {
+            let options = own.windows(2).filter(|pair| pair[0] == "-mllvm");
+            flags.common.extend(options.map(|pair| format!("-Wl,-plugin-opt={}", pair[1])));
+            if !flags.common.is_empty() {
+                flags.common.push(ALLOW_UNUSED.into());
             }
         }
+        if matches!(self, Self::AroundLinker) {
+            own.push("-fno-lto".into());
+        }
         own.push(ALLOW_UNUSED.into());
-        flags.files.insert(source.to_owned(), own);
+        match self {
+            Self::Everywhere { is_fortran: true, .. } => flags.fortran = own,
+            Self::Everywhere { is_fortran: false, .. } => flags.c = own,
+            _ => flags.files = [(source.to_owned(), own)].into(),
+        }
         flags
     }
 }
@@ -61,7 +76,7 @@ mod tests {
             command.args(["-O2", "-flto=thin", "-fuse-ld=lld", ALLOW_UNUSED]).args(&flags.common).args(more);
             assert!(command.args(line.split(' ')).current_dir(&folder).status().unwrap().success());
         };
-        clang("-c twice.c", &flags.files[source]);
+        clang("-c twice.c", &flags.of_command(false, &[source.into()]));
         clang("-shared twice.o -o twice.so", &[]);
         std::fs::read(folder.path().join("twice.so")).unwrap()
     }
@@ -70,6 +85,7 @@ mod tests {
     fn an_option_for_the_vectoriser_changes_the_code_under_link_time_optimisation() {
         let is_changed = |route| library(route, "-mllvm -force-vector-interleave=8") != library(route, "");
         assert!(!is_changed(Route::Direct));
-        assert!(Route::all(true).iter().copied().all(is_changed));
+        let everywhere = Route::Everywhere { is_fortran: false, has_lto: true };
+        assert!([Route::ThroughLinker, Route::AroundLinker, everywhere].into_iter().all(is_changed));
     }
 }

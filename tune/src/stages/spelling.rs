@@ -93,7 +93,7 @@ impl Spelling<'_> {
             file: self.name(file).display().to_string(),
             coverage: rounded(100.0 * self.files[file].share()),
             gains: winners.get(&file).into_iter().flatten().map(gain).collect(),
-            reason: self.files[file].obstacle.clone(),
+            shared: self.files[file].why_not_alone.clone(),
             ..FileOutcome::default()
         }
     }
