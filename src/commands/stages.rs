@@ -2,7 +2,7 @@
 
 use cere_console::table;
 use cere_tune::stages::Duel;
-use cere_tune::stages::outcome::{FileOutcome, Gain, Outcome, RecipeTrial};
+use cere_tune::stages::outcome::{FileOutcome, FinalistKind, Gain, Outcome, RecipeTrial};
 
 /// A smaller gain from a tolerance is within the noise of its few runs.
 const LEAST_GAIN_OF_TOLERANCE: f64 = 1.02;
@@ -54,7 +54,7 @@ fn files(outcome: &Outcome) -> String {
             let verdict = if file.kept { "kept" } else { "dropped" };
             text += &format!("\nThe flags of {} are {verdict}. Speed-up in the real build: {measured}", file.file);
             if let Some(reason) = &file.shared {
-                text += &format!("\n  Every file got them there, since {reason}.");
+                text += &format!("\n  They are for every file of its language, since {reason}.");
             }
         }
     }
@@ -92,7 +92,7 @@ fn conclusion(outcome: &Outcome) -> String {
     if winner.duel.same_output.is_none() {
         lines.push("The run shows no computed result, so nothing shows that the whole program is right.".into());
     }
-    if !winner.has_files {
+    if winner.kind == FinalistKind::Recipe {
         lines.push("The recipe alone is best.".into());
     }
     lines.push("Next: cere ship -o tuning".into());

@@ -62,6 +62,7 @@ fn pretend_tuned(sandbox: &Sandbox, check_command: Option<&str>) {
     );
     let mut tuning = Tuning { profile: Some("profile".into()), ..Tuning::default() };
     tuning.flags.common = ["-O2", "-Qunused-arguments", "-Wno-error=backend-plugin"].map(String::from).into();
+    tuning.flags.c = vec!["-O3".into()];
     tuning.flags.files.insert("lib/hot/mix.c".into(), vec!["-fno-vectorize".into()]);
     let patch = format!(
         "--- a/lib/hot/mix.c\n+++ b/lib/hot/mix.c\n@@ -6,2 +6,3 @@\n   unsigned sum = 0;\n+  {PRAGMA}\n   \
@@ -140,6 +141,20 @@ fn make_and_cmake_give_a_file_its_own_flags_and_its_pragma() {
         line_with(&log, &["-O2", "-fno-vectorize", "-fprofile-use=", "mix.c"]);
         assert_lacks(line_with(&log, &["-O2", "main.c"]), "-fno-vectorize");
     }
+}
+
+#[test]
+fn a_rule_that_compiles_and_links_keeps_the_flags_and_one_that_undoes_them_is_named() {
+    let sandbox = project("make CC=cerec");
+    let rule = "app: lib/hot/mix.c main.c\n\t$(CC) $(CFLAGS) $^ -o $@ $(LDFLAGS)";
+    sandbox.write("Makefile", rule);
+    pretend_tuned(&sandbox, None);
+    let shipped = sandbox.json("cere ship --json -o tuning");
+    assert!(shipped["files_unused"].is_null(), "{shipped:#}");
+
+    sandbox.write("Makefile", &format!("{rule} -O0"));
+    pretend_tuned(&sandbox, None);
+    assert_contains(text(&sandbox.json("cere ship --json -o tuning")["files_unused"]), "lib/hot/mix.c");
 }
 
 #[test]

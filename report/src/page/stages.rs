@@ -14,14 +14,22 @@ pub fn render(stages: &Stages) -> Markup {
                     tr { th { "Stage" } th { "Flags" } th.number { "Predicted" } th.number { "Measured" } }
                     @for gain in &stages.recipe { (row("Recipe", &gain.flags, html! {}, figure(&gain.figure))) }
                     @for file in &stages.files {
-                        @for gain in &file.gains { (row(&file.file, &gain.flags, figure(&gain.figure), html! {})) }
+                        @for gain in &file.gains {
+                            // Without a prediction, whole builds have timed the flags.
+                            @if file.prediction.is_some() {
+                                (row(&file.file, &gain.flags, figure(&gain.figure), html! {}))
+                            } @else {
+                                (row(&file.file, &gain.flags, html! {}, figure(&gain.figure)))
+                            }
+                        }
                         @if file.gains.is_empty() {
                             (row(&file.file, file.reason.as_deref().unwrap_or("no gain"), html! {}, html! {}))
                         }
-                        @if let Some((predicted, measured)) = file.prediction.as_ref().zip(file.measured.as_ref()) {
+                        @if let Some(measured) = &file.measured {
+                            @let predicted = file.prediction.as_ref().map(figure).unwrap_or_default();
                             @let verdict = if file.kept { "all of these, kept" } else { "all of these, dropped" };
-                            @let scope = if file.shared.is_some() { " for every file" } else { "" };
-                            (row(&file.file, &format!("{verdict}{scope}"), figure(predicted), figure(measured)))
+                            @let scope = if file.shared.is_some() { " for every file of its language" } else { "" };
+                            (row(&file.file, &format!("{verdict}{scope}"), predicted, figure(measured)))
                         }
                     }
                     @for finalist in &stages.finalists {

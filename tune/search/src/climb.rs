@@ -1,7 +1,7 @@
 //! Chooses a few moves for each file, by trying one at a time.
 //!
 //! A trial costs a compilation and a second or two on the slices, so a budget has about a hundred of them. That is too few to
-//! learn how flags combine, and a winner of a dozen flags is one that nobody ships. So a file starts with no move, and gains one
+//! learn how flags combine, and a winner of a dozen flags is one that nobody ships. So a file starts with its groundwork alone, and gains a move
 //! only if that pays twice: on a quick look, and then on fresh times. A move that did not pay is tried again when its file has
 //! changed. At the end each kept move is left out once, and goes if it is no longer missed.
 
@@ -22,11 +22,21 @@ pub enum Effort {
 }
 
 /// Where a move applies. Moves are known by their positions in a list, which has the most promising first.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Slot {
     pub file: usize,
     /// A file has at most one move for each knob.
     pub knob: String,
+    pub prospect: Prospect,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Prospect {
+    /// Other moves may pay only beside this one, so they are tried with it before it has paid itself.
+    Groundwork,
+    Suggested,
+    /// Nothing suggests the move, so it waits until the others have had their second tries.
+    LongShot,
 }
 
 pub type Moves = BTreeSet<usize>;
@@ -81,8 +91,11 @@ struct Climb<'a> {
 impl Climb<'_> {
     fn trial(&self, new: usize, effort: Effort) -> Trial {
         let file = self.slots[new].file;
-        let baseline = self.kept.get(&file).cloned().unwrap_or_default();
-        let others = baseline.iter().copied().filter(|&kept| self.slots[kept] != self.slots[new]);
+        let is_groundwork =
+            |&one: &usize| self.slots[one].file == file && self.slots[one].prospect == Prospect::Groundwork;
+        let groundwork = || (0..self.slots.len()).filter(is_groundwork).filter(|&one| one != new).collect();
+        let baseline = self.kept.get(&file).cloned().unwrap_or_else(groundwork);
+        let others = baseline.iter().copied().filter(|&kept| self.slots[kept].knob != self.slots[new].knob);
         Trial { file, variant: others.chain([new]).collect(), baseline, effort }
     }
 
@@ -113,9 +126,10 @@ impl Climb<'_> {
 
     /// A move whose knob is taken is not tried again. So noise cannot make two of them replace each other for ever.
     fn keep(&mut self, Trial { file, variant, .. }: Trial) {
-        let is_free = |slot: &Slot| slot.file == file && variant.iter().all(|&kept| self.slots[kept] != *slot);
+        let is_free = |slot: &Slot| slot.file == file && variant.iter().all(|&kept| self.slots[kept].knob != slot.knob);
         let again = (0..self.slots.len()).filter(|other| is_free(&self.slots[*other]) && !self.waiting.contains(other));
         self.waiting.extend(Vec::from_iter(again));
+        self.waiting.make_contiguous().sort_by_key(|&one| self.slots[one].prospect);
         self.kept.insert(file, variant);
     }
 }
@@ -168,9 +182,15 @@ mod tests {
         }
     }
 
-    /// The moves are for one file, and have these knobs.
+    /// The moves are for one file, and have these knobs. A capital letter is a long shot, and `_` is groundwork.
     fn winners(knobs: &str, speed: fn(&Moves) -> f64, trials_left: i32) -> BTreeMap<usize, f64> {
-        let slots: Vec<_> = knobs.chars().map(|knob| Slot { file: 0, knob: knob.into() }).collect();
+        let prospect = |knob| match knob {
+            '_' => Prospect::Groundwork,
+            'a'..='z' => Prospect::Suggested,
+            _ => Prospect::LongShot,
+        };
+        let slots: Vec<_> =
+            knobs.chars().map(|knob| Slot { file: 0, knob: knob.into(), prospect: prospect(knob) }).collect();
         climb(&slots, &mut Simulation { speed, lucky: 4, trials_left }).unwrap().remove(&0).unwrap_or_default()
     }
 
@@ -191,6 +211,21 @@ mod tests {
         assert_eq!(Vec::from_iter(winners("abc", overlapping, 100).into_keys()), [2]);
         let independent = |moves: &Moves| factor(moves, &[0], 1.1) * factor(moves, &[2], 1.3);
         assert_eq!(Vec::from_iter(winners("aba", independent, 100).into_keys()), [2]);
+    }
+
+    #[test]
+    fn groundwork_stays_only_if_it_pays_alone_or_another_move_needs_it() {
+        let found = |speed| Vec::from_iter(winners("a_", speed, 100).into_keys());
+        assert_eq!(found(|moves| factor(moves, &[0, 1], 1.2)), [0, 1]);
+        assert_eq!(found(|moves| factor(moves, &[0], 1.2)), [0]);
+        assert_eq!(found(|moves| factor(moves, &[1], 1.2)), [1]);
+        assert!(found(|_| 1.0).is_empty());
+    }
+
+    #[test]
+    fn second_tries_come_before_long_shots() {
+        let speed = |moves: &Moves| factor(moves, &[1], 1.1) * factor(moves, &[0, 1], 1.2);
+        assert_eq!(Vec::from_iter(winners("abCDEFGHIJ", speed, 4).into_keys()), [0, 1]);
     }
 
     #[test]

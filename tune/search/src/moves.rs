@@ -1,7 +1,7 @@
 //! The changes that one file may get, and what in its hot code makes each of them promising.
 //!
-//! A *move* is a flag for the file, or a pragma for one of its loops. No move lets the compiler round differently. Moves that
-//! have the same knob exclude each other.
+//! A *move* is a flag for the file, or a pragma for one of its loops. Moves that have the same knob exclude each other.
+//! No move gives the compiler leave to round differently. `-fstack-arrays` is no move, since a larger input could overflow the stack.
 
 /// Something that the profile or the compiler's remarks say of a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,8 +57,11 @@ const fn when(cue: Cue, knob: &'static str, text: &'static str) -> Move {
 /// The vectoriser takes a forced width, and any pragma that asks for vectors, as leave to reorder a sum. This flag forbids that.
 pub const KEEPS_ORDER: &str = "-mllvm -hints-allow-reordering=false";
 
+/// Only this level takes a condition out of a nest, without which LLVM does not unroll and jam it.
+pub const HIGHEST_LEVEL: &str = "-O3";
+
 /// A flag that only one of clang and flang knows is refused by the other at once.
-pub const FLAGS: [Move; 41] = [
+pub const FLAGS: [Move; 40] = [
     // Otherwise one check for overlap covers a whole nest, and it fails for the neighbouring columns of one matrix.
     when(Cue::Vectorised, "hoisted checks", "-mllvm -hoist-runtime-checks=false"),
     when(Cue::Vectorised, "interleave", "-mllvm -force-vector-interleave=1"),
@@ -92,7 +95,7 @@ pub const FLAGS: [Move; 41] = [
     when(Cue::Nest, "nests", "-mllvm -enable-unroll-and-jam -mllvm -allow-unroll-and-jam"),
     when(Cue::Nest, "nests", "-mllvm -enable-loop-flatten"),
     when(Cue::Nest, "strides", "-fversion-loops-for-stride"),
-    when(Cue::AnyCode, "level", "-O3"),
+    when(Cue::AnyCode, "level", HIGHEST_LEVEL),
     when(Cue::AnyCode, "level", "-O2"),
     when(Cue::AnyCode, "level", "-Os"),
     when(Cue::AnyCode, "tuning", "-mtune=generic"),
@@ -100,7 +103,6 @@ pub const FLAGS: [Move; 41] = [
     when(Cue::AnyCode, "straight vectors", "-mllvm -slp-threshold=-4"),
     when(Cue::AnyCode, "scheduling", "-mllvm -enable-misched=false"),
     when(Cue::AnyCode, "function alignment", "-mllvm -align-all-functions=6"),
-    when(Cue::AnyCode, "temporaries", "-fstack-arrays"),
 ];
 
 /// Each of these follows `#pragma clang loop`.

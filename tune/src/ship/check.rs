@@ -6,8 +6,8 @@
 use super::make;
 use super::shipment::{MAKE_FILE, Shipment};
 use crate::duel::{Arena, KeptBuild};
-use crate::stages::Tuning;
 use crate::stages::own_build::{Calls, OwnBuild};
+use crate::stages::{Tuning, settings};
 use anyhow::Result;
 use cere_dumps_format::envelope::write_atomically;
 use cere_pipeline::{Application, payloads};
@@ -29,7 +29,7 @@ pub struct Check<'a> {
 
 impl Check<'_> {
     /// Gives the fragment more variables if the usual ones do not reach every command. The inner error names a hot source that
-    /// still lacks its flags.
+    /// still lacks its flags, or whose command undoes one of them.
     pub fn build(&mut self, application: &mut Application, shipment: &Shipment) -> Result<Result<KeptBuild, PathBuf>> {
         let usual = self.build_once(application, &make::fragment(shipment, make::USUAL));
         if matches!(usual, Ok(Ok(_))) {
@@ -58,9 +58,9 @@ impl Check<'_> {
         self.own.ensure_compiles_hot_sources(&calls)?;
         let lacks_flags = |source: &&PathBuf| {
             calls.of_source(source).iter().any(|call| {
-                let words = call.words_without(&[]);
+                let words = Vec::from_iter(call.words_without(&[]).iter().map(|word| word.to_string_lossy().into()));
                 let flags = expected.of_command(call.has_fortran(), std::slice::from_ref(source));
-                !flags.iter().all(|flag| words.contains(&flag.into()))
+                settings::first_lost(&flags, &words).is_some()
             })
         };
         Ok(self.own.hot_sources.iter().find(lacks_flags).map_or(Ok(build), |source| Err(source.clone())))

@@ -8,6 +8,10 @@ pub const USUAL: Variables = Variables { c: "CFLAGS CXXFLAGS", fortran: "FFLAGS 
 /// A rule that has none of those still names its compiler by a variable.
 pub const WITH_COMPILERS: Variables = Variables { c: "CC CXX CFLAGS CXXFLAGS", fortran: "FC F77 F90 FFLAGS FCFLAGS" };
 
+/// A rule that compiles and links may end with `LDFLAGS`. So that has the flags of its sources' language, which the common ones must not undo.
+const OF_SOURCES: &str = "$(if $(filter %.f %.F %.for %.f90 %.F90 %.f95 %.F95 %.f03 %.F03 %.f08 %.F08,$^),$(TUNING_FORTRAN),\
+                          $(if $(filter %.c %.C %.cc %.cpp %.cxx,$^),$(TUNING_C)))";
+
 /// The variables that get the flags of each language.
 #[derive(Clone, Copy)]
 pub struct Variables {
@@ -40,10 +44,10 @@ pub fn fragment(shipment: &Shipment, variables: Variables) -> String {
 
     text += "\n# The flags follow the makefile's own in every rule.\n";
     for (names, of_language) in
-        [(variables.c, " $(TUNING_C)"), (variables.fortran, " $(TUNING_FORTRAN)"), ("LDFLAGS", "")]
+        [(variables.c, "$(TUNING_C)"), (variables.fortran, "$(TUNING_FORTRAN)"), ("LDFLAGS", OF_SOURCES)]
     {
         for name in names.split(' ') {
-            text += &format!("%: private override {name} += $(TUNING_COMMON){of_language} $(TUNING_FILE)\n");
+            text += &format!("%: private override {name} += $(TUNING_COMMON) {of_language} $(TUNING_FILE)\n");
         }
     }
     text

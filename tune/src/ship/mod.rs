@@ -91,7 +91,7 @@ fn confirm(application: &mut Application, mut check: Check, shipment: &Shipment,
             let project = &application.context().project;
             let name = shipped_name(&project.folder, &source);
             outcome.files_unused = Some(format!(
-                "neither {MAKE_FILE} nor {CMAKE_FILE} reaches the command that compiles {}",
+                "neither {MAKE_FILE} nor {CMAKE_FILE} decides the flags of the command that compiles {}",
                 name.display()
             ));
             let flags = check.tuning.for_build(project)?;

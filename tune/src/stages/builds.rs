@@ -2,6 +2,7 @@
 
 use super::memo::Memo;
 use super::own_build::{Calls, OwnBuild};
+use super::settings;
 use super::tuning::Tuning;
 use crate::duel::{Arena, Duel, KeptBuild, Terms};
 use anyhow::Result;
@@ -23,18 +24,38 @@ pub struct Candidate {
 impl Candidate {
     /// Adds the flags and the patch of a file.
     pub fn with(&self, of_file: &Tuning, name: &str) -> Self {
-        if *of_file == Tuning::default() {
-            return self.clone();
-        }
         let mut tuning = self.tuning.clone();
-        let new_flags = of_file.flags.common.iter().filter(|flag| !self.tuning.flags.common.contains(flag));
-        tuning.flags.common.extend(new_flags.cloned());
-        tuning.flags.c.extend(of_file.flags.c.clone());
-        tuning.flags.fortran.extend(of_file.flags.fortran.clone());
+        settings::add(&mut tuning.flags.common, &of_file.flags.common);
+        settings::add(&mut tuning.flags.c, &of_file.flags.c);
+        settings::add(&mut tuning.flags.fortran, &of_file.flags.fortran);
         tuning.flags.files.extend(of_file.flags.files.clone());
         tuning.patches.extend(of_file.patches.clone());
+        if tuning == self.tuning {
+            return self.clone();
+        }
         Self { tuning, name: format!("{}, {name}", self.name) }
     }
+
+    /// Says why `more`, which is this with the winner of one more file, is not worth a build.
+    pub fn why_not_extend(&self, more: &Self) -> Option<String> {
+        if more.tuning == self.tuning {
+            return Some("the build has those flags already".into());
+        }
+        let [old, new] = [self, more].map(|one| &one.tuning.flags);
+        let lists = [(&old.common, &new.common), (&old.c, &new.c), (&old.fortran, &new.fortran)];
+        let lost = lists.into_iter().find_map(|(old, new)| settings::first_lost(old, new))?;
+        Some(format!("they would undo `{lost}`, which has paid for another file"))
+    }
+}
+
+/// Why a duel is held. A build that was chosen for its time has been lucky, so no later purpose takes that time again.
+#[derive(Clone, Copy, Debug)]
+pub enum Purpose {
+    Recipe,
+    Search,
+    WinnerOfSlices,
+    WinnerOfBuilds,
+    Finalist,
 }
 
 pub struct Workshop {
@@ -51,12 +72,18 @@ impl Workshop {
     }
 
     /// A challenger that does not build or run has lost. That is not remembered, since the user may mend its cause.
-    pub fn duel(&mut self, application: &mut Application, sides: [&Candidate; 2], terms: Terms) -> Result<Duel> {
+    pub fn duel(
+        &mut self,
+        application: &mut Application,
+        purpose: Purpose,
+        sides: [&Candidate; 2],
+        terms: Terms,
+    ) -> Result<Duel> {
         let [baseline, challenger] = sides.map(|side| &side.tuning);
         if baseline == challenger {
             return Ok(Duel::tie());
         }
-        let question = format!("{baseline:?} {challenger:?} {terms:?}");
+        let question = format!("{purpose:?} {baseline:?} {challenger:?} {terms:?}");
         // Nothing tells us when the inputs of another workload change, so its duels are always held again.
         if let Some(known) = self.memo.recall(&question).filter(|_| terms.workload.is_none()) {
             return Ok(known);

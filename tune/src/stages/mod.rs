@@ -24,6 +24,7 @@ pub(crate) mod own_build;
 mod profile;
 mod proposals;
 mod route;
+pub(crate) mod settings;
 pub(crate) mod signature;
 mod spelling;
 mod tuning;
@@ -37,7 +38,7 @@ use crate::compile::Compiler;
 use crate::duel::{Arena, Terms};
 use crate::forecast::AnswerQuestions;
 use anyhow::{Context as _, Result};
-use builds::{Candidate, Workshop};
+use builds::{Candidate, Purpose, Workshop};
 use cere_console::log;
 use cere_dumps_format::RegionId;
 use cere_pipeline::records::Slices;
@@ -49,7 +50,7 @@ use ingredients::Pantry;
 use memo::Memo;
 use on_builds::BuildTimer;
 use on_slices::SliceTimer;
-use outcome::{Finalist, Gain, Outcome, RecipeTrial};
+use outcome::{Finalist, FinalistKind, Gain, Outcome, RecipeTrial};
 use own_build::OwnBuild;
 use proposals::Proposer;
 use route::Route;
@@ -170,7 +171,8 @@ impl Stages {
         if self.tolerance.is_none() {
             let sides = [&self.recipe, &(&self.recipe | &[Ingredient::FastMath].into())].map(|one| self.candidate(one));
             let terms = Terms { times_other_results: true, ..Terms::ROUGH };
-            self.outcome.with_tolerance = Some(self.workshop.duel(application, sides.each_ref(), terms)?);
+            self.outcome.with_tolerance =
+                Some(self.workshop.duel(application, Purpose::Recipe, sides.each_ref(), terms)?);
         }
         // A unit can be compiled alone only after a whole build, which makes its modules and headers.
         Arena::leave_plain(application)
@@ -207,7 +209,7 @@ impl Stages {
         if let Some(duel) = known([&baseline, &challenger]).or(reverse) {
             return Ok(duel);
         }
-        let mut duel = self.workshop.duel(application, [&baseline, &challenger], Terms::ROUGH)?;
+        let mut duel = self.workshop.duel(application, Purpose::Recipe, [&baseline, &challenger], Terms::ROUGH)?;
         let may_round_differently = !(other - best).is_disjoint(&[Ingredient::Fusing, Ingredient::FastMath].into());
         if may_round_differently
             && duel.same_output.is_none()
@@ -237,7 +239,9 @@ impl Stages {
         let recipe = &self.pantry.flags_for_slices(&self.recipe);
         let files = &proposals::hot_files(application, slices, &self.workshop.own);
         let nests = proposals::loops_in_nests(&application.context().catalogue);
-        let proposals = &Proposer { slices, compiler, recipe, nests, winners: &winners }.propose(files);
+        let lacks_highest_level = (&self.pantry.available - &self.recipe).contains(&Ingredient::Level);
+        let proposals =
+            &Proposer { slices, compiler, recipe, lacks_highest_level, nests, winners: &winners }.propose(files);
         let project = &application.context().project.clone();
         let spelling = &Spelling { project, files, proposals };
         let has_lto = self.has_lto();
@@ -280,17 +284,21 @@ impl Stages {
             tolerance: self.tolerance,
             check_command: self.wishes.check_command.clone(),
         };
-        for candidate in self.finalists(application)?.into_iter().filter(|candidate| candidate.tuning != plain.tuning) {
-            let finalist = self.judge(application, &plain, &candidate)?;
+        for (kind, candidate) in self.finalists(application)? {
+            let finalist = self.judge(application, &plain, &candidate, kind)?;
             let speedup = finalist.duel.speedup.filter(|_| finalist.confirmed);
             self.outcome.finalists.push(finalist);
             if let Some(speedup) = speedup {
                 confirmed.profile =
                     candidate.tuning.profile.as_ref().map(std::fs::read).transpose()?.unwrap_or_default();
-                confirmed.may_round_differently = self.pantry.may_round_differently(&candidate.tuning);
+                confirmed.may_round_differently =
+                    self.workshop.own.may_reorder_sums() || self.pantry.may_round_differently(&candidate.tuning);
                 confirmed.tuning = candidate.tuning;
                 confirmed.speedup = speedup;
                 break;
+            }
+            for file in &mut self.outcome.files {
+                file.kept = false;
             }
         }
         self.outcome.speedup = confirmed.speedup;
@@ -304,17 +312,26 @@ impl Stages {
             || !self.recipe.is_disjoint(&[Ingredient::ThinLto, Ingredient::FullLto].into())
     }
 
-    /// Each finalist is less fitted to the one workload than the one before.
-    fn finalists(&mut self, application: &mut Application) -> Result<Vec<Candidate>> {
+    /// No finalist is the same as another, or as the plain build.
+    fn finalists(&mut self, application: &mut Application) -> Result<Vec<(FinalistKind, Candidate)>> {
         let for_any_input = &self.recipe - &[Ingredient::Profile, Ingredient::Fusing, Ingredient::FastMath].into();
-        let mut finalists =
-            vec![self.add_files(application)?, self.candidate(&self.recipe), self.candidate(&for_any_input)];
-        finalists.dedup_by(|one, other| one.tuning == other.tuning);
+        let recipe = self.candidate(&self.recipe);
+        let with_files = self.add_files(application)?;
+        let mut finalists = Vec::new();
+        if with_files.tuning != recipe.tuning {
+            finalists.push((FinalistKind::WithFiles, with_files));
+        }
+        finalists.push((FinalistKind::Recipe, recipe));
+        if for_any_input != self.recipe {
+            finalists.push((FinalistKind::ForAnyInput, self.candidate(&for_any_input)));
+        }
+        finalists.retain(|(_, candidate)| candidate.tuning != Tuning::default());
         Ok(finalists)
     }
 
     fn add_files(&mut self, application: &mut Application) -> Result<Candidate> {
         let mut best = self.candidate(&self.recipe);
+        let purpose = if self.wishes.uses_whole_builds { Purpose::WinnerOfBuilds } else { Purpose::WinnerOfSlices };
         for (position, spellings) in &self.of_files {
             let file = &mut self.outcome.files[*position];
             let pays = |duel: &Duel| duel.is_right_and_faster() && duel.speedup >= Some(LEAST_GAIN);
@@ -322,7 +339,10 @@ impl Stages {
             let without = best.clone();
             for spelling in spellings {
                 let with = without.with(spelling, &format!("flags for {}", file.file));
-                let duel = self.workshop.duel(application, [&without, &with], Terms::fine(None))?;
+                let duel = match without.why_not_extend(&with) {
+                    Some(reason) => Duel { reason: Some(reason), ..Duel::default() },
+                    None => self.workshop.duel(application, purpose, [&without, &with], Terms::fine(None))?,
+                };
                 if file.measured.as_ref().is_some_and(|earlier| merit(earlier) >= merit(&duel)) {
                     continue;
                 }
@@ -336,17 +356,22 @@ impl Stages {
         Ok(best)
     }
 
-    fn judge(&mut self, application: &mut Application, plain: &Candidate, candidate: &Candidate) -> Result<Finalist> {
-        let duel = self.workshop.duel(application, [plain, candidate], Terms::fine(None))?;
+    fn judge(
+        &mut self,
+        application: &mut Application,
+        plain: &Candidate,
+        candidate: &Candidate,
+        kind: FinalistKind,
+    ) -> Result<Finalist> {
+        let duel = self.workshop.duel(application, Purpose::Finalist, [plain, candidate], Terms::fine(None))?;
         let mut confirmed = duel.is_right_and_faster();
         let mut check = None;
         if let Some(command) = self.wishes.check_command.as_deref().filter(|_| confirmed) {
-            let second = self.workshop.duel(application, [plain, candidate], Terms::fine(Some(command)))?;
+            let second =
+                self.workshop.duel(application, Purpose::Finalist, [plain, candidate], Terms::fine(Some(command)))?;
             confirmed = second.is_right_and_no_slower();
             check = Some(second);
         }
-        // Only the first finalist has the files' winners.
-        let has_files = self.outcome.finalists.is_empty() && self.outcome.files.iter().any(|file| file.kept);
-        Ok(Finalist { name: candidate.name.clone(), confirmed, has_files, duel, check })
+        Ok(Finalist { name: candidate.name.clone(), confirmed, kind, duel, check })
     }
 }

@@ -1,6 +1,6 @@
 //! Times the files' moves by whole builds and runs. That is far slower than slices for a long run, but it sees the profile and the link.
 
-use super::builds::{Candidate, Workshop};
+use super::builds::{Candidate, Purpose, Workshop};
 use super::outcome::FileOutcome;
 use super::route::Route;
 use super::spelling::Spelling;
@@ -56,8 +56,14 @@ impl BuildTimer<'_> {
             self.recipe.with(&self.spelling.tuning(*file, moves, route), &self.spelling.describe(*file, moves))
         });
         let terms = if *effort == Effort::Screen { Terms::ROUGH } else { Terms::fine(None) };
-        let duel = self.workshop.duel(self.application, sides.each_ref(), terms)?;
-        self.seconds_left -= started.elapsed().as_secs_f64();
+        let duel = self.workshop.duel(self.application, Purpose::Search, sides.each_ref(), terms)?;
+
+        // A remembered duel costs the budget what it cost when it was held.
+        let question = format!("seconds of {:?} {terms:?}", sides.map(|side| side.tuning));
+        let memo = &self.workshop.memo;
+        let seconds = memo.recall(&question).unwrap_or(started.elapsed().as_secs_f64());
+        memo.keep(&question, &seconds)?;
+        self.seconds_left -= seconds;
 
         let Some((speedup, [lowest, _])) = duel.usable_speedup().zip(duel.interval) else { return Ok(None) };
         self.timed.push(*file);

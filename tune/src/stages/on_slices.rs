@@ -112,8 +112,11 @@ impl SliceTimer<'_> {
         let tried = self.tried.get(&file).map_or(&[][..], Vec::as_slice);
         let mut outcome = self.spelling.outcome(file, winners);
         outcome.trials = tried.iter().filter_map(Forecast::speedup).count();
-        if let Some(failure) = tried.first().filter(|_| outcome.trials == 0) {
-            outcome.reason = Prediction::of(failure.clone(), None).reason;
+        // A move that changes no code is answered without any slice.
+        let has_run = |forecast: &Forecast| matches!(forecast, Forecast::Timed { slices, .. } if !slices.is_empty());
+        if !tried.iter().any(has_run) {
+            let failure = tried.iter().find(|forecast| matches!(forecast, Forecast::Unavailable(_))).or(tried.first());
+            outcome.reason = failure.and_then(|failure| Prediction::of(failure.clone(), None).reason);
         }
         outcome
     }

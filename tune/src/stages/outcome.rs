@@ -55,7 +55,7 @@ pub struct FileOutcome {
     /// What the slices expect its winner to add, and what that has added to the real build.
     pub prediction: Option<Prediction>,
     pub measured: Option<Duel>,
-    /// Whether its winner has paid in the real build.
+    /// Whether its winner has paid in the real build, and is part of the confirmed one.
     pub kept: bool,
     /// Why its winner goes to every file of its language.
     pub shared: Option<String>,
@@ -63,12 +63,21 @@ pub struct FileOutcome {
     pub reason: Option<String>,
 }
 
+/// Each kind is less fitted to the one workload than the one before.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FinalistKind {
+    WithFiles,
+    Recipe,
+    /// The recipe has neither its profile nor other rounding.
+    ForAnyInput,
+}
+
 #[derive(Serialize)]
 pub struct Finalist {
     pub name: String,
     pub confirmed: bool,
-    /// Whether some files have flags of their own in it.
-    pub has_files: bool,
+    pub kind: FinalistKind,
     #[serde(flatten)]
     pub duel: Duel,
     /// The same under `--check-cmd`.

@@ -91,6 +91,19 @@ impl OwnBuild {
         self.hot_calls().any(|call| call.last_flag(|flag| flag.starts_with(start)).is_some())
     }
 
+    /// Whether the user lets the compiler reorder sums, so that any change to its vectors can round differently.
+    pub fn may_reorder_sums(&self) -> bool {
+        let flags = [
+            "-Ofast",
+            "-ffast-math",
+            "-funsafe-math-optimizations",
+            "-fassociative-math",
+            "-ffp-model=fast",
+            "-ffp-model=aggressive",
+        ];
+        flags.into_iter().any(|flag| self.has_flag_like(flag))
+    }
+
     /// Says why a shipped file could not give flags to this source alone.
     pub fn why_not_alone(&self, project_folder: &Path, source: &Path) -> Option<String> {
         if self.calls.of_source(source).iter().any(|call| call.sources().count() > 1) {

@@ -10,8 +10,8 @@ use cere_dumps_format::region::Kind;
 use cere_pipeline::Application;
 use cere_pipeline::catalogue::Catalogue;
 use cere_pipeline::records::{SliceUnit, Slices};
-use cere_search::climb::Slot;
-use cere_search::moves::{Cue, FLAGS, Move, PRAGMAS};
+use cere_search::climb::{Prospect, Slot};
+use cere_search::moves::{Cue, FLAGS, HIGHEST_LEVEL, Move, PRAGMAS};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -102,6 +102,7 @@ pub struct Proposer<'a> {
     pub compiler: &'a Compiler,
     /// The flags that every variant starts from.
     pub recipe: &'a AddedFlags,
+    pub lacks_highest_level: bool,
     pub nests: BTreeSet<RegionId>,
     /// The flags of the regions' own winners.
     pub winners: &'a BTreeMap<RegionId, String>,
@@ -153,11 +154,16 @@ impl Proposer<'_> {
                 let by_winner = if self.winners.get(region).is_some_and(has_flag) { WEIGHT_OF_A_WINNER } else { 0.0 };
                 share * (by_cue + by_winner)
             };
-            Proposal {
-                slot: Slot { file: position, knob: one.knob.into() },
-                step: Step::Flag(one.text),
-                promise: file.regions.iter().map(promise_in).sum(),
-            }
+            let promise = file.regions.iter().map(promise_in).sum();
+            let prospect = if self.lacks_highest_level && one.text == HIGHEST_LEVEL {
+                Prospect::Groundwork
+            } else if promise > 0.0 {
+                Prospect::Suggested
+            } else {
+                Prospect::LongShot
+            };
+            let slot = Slot { file: position, knob: one.knob.into(), prospect };
+            Proposal { slot, step: Step::Flag(one.text), promise }
         };
         FLAGS.iter().map(propose).collect()
     }
@@ -174,7 +180,11 @@ impl Proposer<'_> {
                 continue;
             }
             proposals.extend(PRAGMAS.iter().filter(|one| cues[region].contains(&one.cue)).map(|one| Proposal {
-                slot: Slot { file: position, knob: format!("{} {}", place.line, one.knob) },
+                slot: Slot {
+                    file: position,
+                    knob: format!("{} {}", place.line, one.knob),
+                    prospect: Prospect::Suggested,
+                },
                 step: Step::Pragma(place.line, one.text),
                 promise: file.regions[region] * one.cue.weight(),
             }));
