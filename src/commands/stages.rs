@@ -50,6 +50,12 @@ fn files(outcome: &Outcome) -> String {
     let headings = ["file", ">% of run", ">trials", ">speed-up", "flags"];
     let mut text = format!("What each flag of a file adds in the search\n{}", table::render(headings, rows));
     for file in &outcome.files {
+        if let Some(reason) = &file.reason {
+            text += &format!("\nSlices cannot time {} with this recipe: {reason}.", file.file);
+            if file.trials > 0 {
+                text += "\n  Whole builds have timed it instead.";
+            }
+        }
         if let Some(measured) = &file.measured {
             let verdict = if file.kept { "kept" } else { "dropped" };
             text += &format!("\nThe flags of {} are {verdict}. Speed-up in the real build: {measured}", file.file);
@@ -62,7 +68,7 @@ fn files(outcome: &Outcome) -> String {
 }
 
 fn rows_of_file(file: &FileOutcome) -> Vec<[String; 5]> {
-    let nothing = [Gain { flags: file.reason.clone().unwrap_or_default(), ..Gain::default() }];
+    let nothing = [Gain::default()];
     let gains = if file.gains.is_empty() { &nothing[..] } else { &file.gains };
     let mut start = [file.file.clone(), format!("{:.1}", file.coverage), file.trials.to_string()];
     let row = |gain: &Gain| {

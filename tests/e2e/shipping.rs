@@ -120,6 +120,16 @@ fn a_killed_search_goes_on_and_what_it_ships_builds_elsewhere() {
 }
 
 #[test]
+fn whole_builds_search_a_file_that_slices_cannot_time() {
+    let sandbox = project("make CC=cerec");
+    sandbox.ok("sed -i 's/^unsigned mix/__attribute__((weak)) &/' lib/hot/mix.c");
+    let stages = &sandbox.json("cere tune --json --budget 6 --target x86-64")["stages"];
+    let file = &stages["files"][0];
+    assert_contains(text(&file["reason"]), "`mix` in mix.c is weak");
+    assert!(file["trials"].as_u64() > Some(0), "{stages:#}");
+}
+
+#[test]
 fn make_and_cmake_give_a_file_its_own_flags_and_its_pragma() {
     let cmake = r#"cmake -S . -B build "$@" && cmake --build build --verbose && cp build/app ."#;
     let sandbox = project(&format!("export CC=cerec && {cmake}"));

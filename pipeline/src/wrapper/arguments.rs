@@ -22,10 +22,11 @@ const NAMES_AN_OUTPUT: [&str; 12] = [
 ];
 /// With one of these flags the compiler makes no code.
 const MAKES_NO_CODE: [&str; 6] = ["-E", "-M", "-MM", "-fsyntax-only", "--version", "--help"];
-const C_FAMILY_EXTENSIONS: [&str; 16] =
+pub const C_FAMILY_EXTENSIONS: [&str; 16] =
     ["c", "i", "C", "cc", "CC", "cp", "cpp", "CPP", "cxx", "CXX", "c++", "C++", "ii", "cppm", "ll", "bc"];
 const HEADER_EXTENSIONS: [&str; 5] = ["h", "H", "hh", "hpp", "hxx"];
-const FORTRAN_EXTENSIONS: [&str; 8] = ["f", "for", "fpp", "f77", "f90", "f95", "f03", "f08"];
+/// These may also be in capitals.
+pub const FORTRAN_EXTENSIONS: [&str; 8] = ["f", "for", "fpp", "f77", "f90", "f95", "f03", "f08"];
 /// These follow `-f` or `-fno-`.
 #[rustfmt::skip]
 const STEER_THE_OPTIMISER: [&str; 8] = [

@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// The baseline is the captured source under the captured flags. If it surely takes this many times as long as the captured code, it has
 /// not taken that code's place properly.
 const MAX_BASELINE_RATIO: f64 = 1.3;
-const BASELINE: &str = "the program that was compiled again with no change";
+const BASELINE: &str = "the program that was compiled again as the baseline";
 
 pub fn code_of(units: &[CompiledUnit]) -> u64 {
     digest(&units.iter().flat_map(|unit| unit.code().to_le_bytes()).collect::<Vec<_>>())

@@ -63,7 +63,7 @@ impl<'a> Forecaster<'a> {
     }
 
     pub fn answer(&mut self, Question { change, what, is_exact }: &Question) -> Result<Answer> {
-        let unavailable = |reason| Ok(Forecast::Unavailable(reason).into());
+        let unavailable = |reason| Ok(Answer::without_baseline(reason));
         let coverage = SliceCoverage { run: self.run, change };
         if let Some(reason) = self.run.objection().or_else(|| coverage.objection(&|_| true)) {
             return unavailable(reason);
@@ -89,47 +89,55 @@ impl<'a> Forecaster<'a> {
         let sides = || baseline.iter().zip(&variant);
         let regions_with_other_lines = sides().flat_map(|(before, after)| with_other_lines(before, after)).collect();
         let units_and_variants = || units.iter().zip(&variant);
-        let forecast = if let Some(name) = sides().find_map(|(before, after)| changed_variable(before, after)) {
+        let answer = if let Some(name) = sides().find_map(|(before, after)| changed_variable(before, after)) {
             Forecast::Rejected(format!(
                 "it changes the size or the first value of `{name}`, and the captured memory has the old one"
             ))
+            .into()
         } else if let Some(reason) = units_and_variants().find_map(|(unit, one)| lost_step(&self.run.slices, unit, one))
         {
-            Forecast::Unavailable(reason)
+            Forecast::Unavailable(reason).into()
         } else {
             self.forecast(coverage, [&baseline, &variant], *is_exact)?
         };
-        Ok(Answer { regions_with_other_lines, ..forecast.into() })
+        Ok(Answer { regions_with_other_lines, ..answer })
     }
 
-    fn forecast(&mut self, coverage: SliceCoverage, sides: [&[CompiledUnit]; 2], is_exact: bool) -> Result<Forecast> {
+    fn forecast(&mut self, coverage: SliceCoverage, sides: [&[CompiledUnit]; 2], is_exact: bool) -> Result<Answer> {
         let [baseline, variant] = sides.map(code_of);
         if baseline == variant {
-            return Ok(Forecast::unchanged());
+            return Ok(Forecast::unchanged().into());
         }
         let path = self.run.kept_file(&format!("{baseline} {variant} {is_exact} {:?}", coverage.change.effort()));
         if let Some(known) = Forecast::load(&path).ok().filter(|_| self.run.reuses_forecasts) {
-            return Ok(known);
+            return Ok(known.into());
         }
-        let forecast = self.measure(coverage, sides, is_exact)?;
-        if let Forecast::Timed { .. } = forecast {
-            forecast.save(&path)?;
-        }
-        Ok(forecast)
-    }
 
-    fn measure(&mut self, coverage: SliceCoverage, sides: [&[CompiledUnit]; 2], is_exact: bool) -> Result<Forecast> {
-        let bench = &mut self.bench;
-        let check = bench.check_baseline(sides[0])?;
+        let check = self.bench.check_baseline(sides[0])?;
         let usable = check.usable();
         let too_little = coverage.objection(&|position| usable.contains(&position));
         if let Some(reason) =
             check.why_untimeable().or(too_little.map(|reason| check.first_objection().unwrap_or(reason)))
         {
-            return Ok(Forecast::Unavailable(reason));
+            return Ok(Answer::without_baseline(reason));
         }
+        let forecast = self.measure(coverage, sides, &usable, is_exact);
+        if let Forecast::Timed { .. } = forecast {
+            forecast.save(&path)?;
+        }
+        Ok(forecast.into())
+    }
 
-        let verified = bench.verify(&usable, &Verification::new(sides[0], sides[1]));
+    /// `usable` has the positions of the slices on which the baseline does what the captured code does.
+    fn measure(
+        &mut self,
+        coverage: SliceCoverage,
+        sides: [&[CompiledUnit]; 2],
+        usable: &[usize],
+        is_exact: bool,
+    ) -> Forecast {
+        let bench = &mut self.bench;
+        let verified = bench.verify(usable, &Verification::new(sides[0], sides[1]));
         let has_same_results = verified.is_ok();
         let passed = verified.or_else(|failure| {
             // The regions' codelets have verified it within a tolerance.
@@ -150,17 +158,17 @@ impl<'a> Forecaster<'a> {
             Ok(timed) => timed,
             // Numbers within a tolerance may rightly lead to other output, which the record cannot follow.
             Err(failure) if is_exact && failure.fault.is_wrong() => {
-                return Ok(Forecast::Rejected(bench.describe(&failure)));
+                return Forecast::Rejected(bench.describe(&failure));
             }
-            Err(failure) => return Ok(Forecast::Unavailable(bench.describe(&failure))),
+            Err(failure) => return Forecast::Unavailable(bench.describe(&failure)),
         };
         if let Some(lost) = &timed.lost
             && coverage.objection(&|position| timed.positions.contains(&position)).is_some()
         {
-            return Ok(Forecast::Unavailable(format!("it allocates differently, and {}", bench.describe(lost))));
+            return Forecast::Unavailable(format!("it allocates differently, and {}", bench.describe(lost)));
         }
         let speedup = estimate(&timed.times);
-        Ok(Forecast::Timed { speedup, unseen: timed.unseen(), has_same_results, slices: bench.speedups(&timed.times) })
+        Forecast::Timed { speedup, unseen: timed.unseen(), has_same_results, slices: bench.speedups(&timed.times) }
     }
 
     fn compile_with(&self, units: &[&SliceUnit], change: &Change) -> Result<Result<Vec<CompiledUnit>, String>> {

@@ -80,14 +80,22 @@ pub struct Answer {
     pub forecast: Forecast,
     /// The regions in which the change has other lines of source compiled.
     pub regions_with_other_lines: BTreeSet<RegionId>,
+    /// Whether the slices cannot time the baseline, so that no other variant of it would get a forecast either.
+    pub lacks_baseline: bool,
     /// Its part of the time for all questions. Work that is done side by side counts once, and waiting in a queue does not count.
     pub seconds: f64,
 }
 record!(Answer, b"CEREANSW", "answer of slices");
 
+impl Answer {
+    pub(super) fn without_baseline(reason: String) -> Self {
+        Self { lacks_baseline: true, ..Forecast::Unavailable(reason).into() }
+    }
+}
+
 impl From<Forecast> for Answer {
     fn from(forecast: Forecast) -> Self {
-        Self { forecast, regions_with_other_lines: BTreeSet::new(), seconds: 0.0 }
+        Self { forecast, regions_with_other_lines: BTreeSet::new(), lacks_baseline: false, seconds: 0.0 }
     }
 }
 

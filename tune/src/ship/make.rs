@@ -2,21 +2,25 @@
 
 use super::shipment::Shipment;
 use crate::stages::signature::SIGNATURE;
+use cere_pipeline::wrapper::arguments::{C_FAMILY_EXTENSIONS, FORTRAN_EXTENSIONS};
 
 /// Nearly every makefile has these variables, and has them last in its commands.
 pub const USUAL: Variables = Variables { c: "CFLAGS CXXFLAGS", fortran: "FFLAGS FCFLAGS" };
 /// A rule that has none of those still names its compiler by a variable.
 pub const WITH_COMPILERS: Variables = Variables { c: "CC CXX CFLAGS CXXFLAGS", fortran: "FC F77 F90 FFLAGS FCFLAGS" };
 
-/// A rule that compiles and links may end with `LDFLAGS`. So that has the flags of its sources' language, which the common ones must not undo.
-const OF_SOURCES: &str = "$(if $(filter %.f %.F %.for %.f90 %.F90 %.f95 %.F95 %.f03 %.F03 %.f08 %.F08,$^),$(TUNING_FORTRAN),\
-                          $(if $(filter %.c %.C %.cc %.cpp %.cxx,$^),$(TUNING_C)))";
-
 /// The variables that get the flags of each language.
 #[derive(Clone, Copy)]
 pub struct Variables {
     c: &'static str,
     fortran: &'static str,
+}
+
+/// A rule that compiles and links may end with `LDFLAGS`. So that has the flags of its sources' language, which the common ones must not undo.
+fn flags_of_sources() -> String {
+    let fortran = FORTRAN_EXTENSIONS.map(|ending| format!("%.{ending} %.{}", ending.to_uppercase())).join(" ");
+    let c = C_FAMILY_EXTENSIONS.map(|ending| format!("%.{ending}")).join(" ");
+    format!("$(if $(filter {fortran},$^),$(TUNING_FORTRAN),$(if $(filter {c},$^),$(TUNING_C)))")
 }
 
 /// Our flags hold no letter that means anything to make or to a shell. Only paths do, and `define` keeps those as they are.
@@ -44,7 +48,7 @@ pub fn fragment(shipment: &Shipment, variables: Variables) -> String {
 
     text += "\n# The flags follow the makefile's own in every rule.\n";
     for (names, of_language) in
-        [(variables.c, "$(TUNING_C)"), (variables.fortran, "$(TUNING_FORTRAN)"), ("LDFLAGS", OF_SOURCES)]
+        [(variables.c, "$(TUNING_C)"), (variables.fortran, "$(TUNING_FORTRAN)"), ("LDFLAGS", &flags_of_sources())]
     {
         for name in names.split(' ') {
             text += &format!("%: private override {name} += $(TUNING_COMMON) {of_language} $(TUNING_FILE)\n");

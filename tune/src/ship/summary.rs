@@ -35,6 +35,9 @@ pub fn text(outcome: &Outcome, shipment: &Shipment, run_command: &str) -> String
     }
     if outcome.may_round_differently {
         text += "These flags change how floating-point numbers are rounded, which another input may show.\n\n";
+    } else if shipment.common.iter().any(|flag| flag.starts_with("-march=")) {
+        text += "Source that asks for the width of the processor's vectors, as Eigen does, may add its numbers in another order with \
+                 `-march`. Another input may show that.\n\n";
     }
     text += "The interval is a 95% one. It holds for this processor and this compiler:\n\n";
     text += &as_code(&format!("{}\n{}", outcome.processor, outcome.compiler));

@@ -10,6 +10,7 @@ use cere_pipeline::Application;
 use cere_pipeline::steps::slices::ensure_same_sources;
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Instant;
 
 /// The best build so far and its challenger are kept, and the one before them.
 const MOST_KEPT: usize = 3;
@@ -44,7 +45,7 @@ impl Candidate {
         let [old, new] = [self, more].map(|one| &one.tuning.flags);
         let lists = [(&old.common, &new.common), (&old.c, &new.c), (&old.fortran, &new.fortran)];
         let lost = lists.into_iter().find_map(|(old, new)| settings::first_lost(old, new))?;
-        Some(format!("they would undo `{lost}`, which has paid for another file"))
+        Some(format!("they would undo `{lost}`, which has already paid"))
     }
 }
 
@@ -79,9 +80,21 @@ impl Workshop {
         sides: [&Candidate; 2],
         terms: Terms,
     ) -> Result<Duel> {
+        self.duel_and_cost(application, purpose, sides, terms).map(|(duel, _)| duel)
+    }
+
+    /// Also returns the seconds that the duel took when it was held, even if it is only remembered now.
+    pub fn duel_and_cost(
+        &mut self,
+        application: &mut Application,
+        purpose: Purpose,
+        sides: [&Candidate; 2],
+        terms: Terms,
+    ) -> Result<(Duel, f64)> {
+        let started = Instant::now();
         let [baseline, challenger] = sides.map(|side| &side.tuning);
         if baseline == challenger {
-            return Ok(Duel::tie());
+            return Ok((Duel::tie(), 0.0));
         }
         let question = format!("{purpose:?} {baseline:?} {challenger:?} {terms:?}");
         // Nothing tells us when the inputs of another workload change, so its duels are always held again.
@@ -92,9 +105,11 @@ impl Workshop {
         let challenger = self.build(application, sides[1]);
         // The kept builds are of the sources as they were, so the gain of an edit would go to the flags.
         ensure_same_sources(application)?;
-        match challenger.and_then(|challenger| self.arena.duel(application, [&baseline, &challenger], terms)) {
-            Ok(duel) => self.memo.keep(&question, &duel).map(|()| duel),
-            Err(error) => Ok(Duel::failed(&error)),
+        let duel = challenger.and_then(|challenger| self.arena.duel(application, [&baseline, &challenger], terms));
+        let seconds = started.elapsed().as_secs_f64();
+        match duel {
+            Ok(duel) => self.memo.keep(&question, &(&duel, seconds)).map(|()| (duel, seconds)),
+            Err(error) => Ok((Duel::failed(&error), seconds)),
         }
     }
 

@@ -44,18 +44,18 @@ use cere_dumps_format::RegionId;
 use cere_pipeline::records::Slices;
 use cere_pipeline::steps::findings::{self, Topic};
 use cere_pipeline::{Application, Reuse};
-use cere_search::climb::LEAST_GAIN;
+use cere_search::climb::{LEAST_GAIN, Winners};
 use cere_search::recipes::{self, Ingredient, Recipe};
 use ingredients::Pantry;
 use memo::Memo;
 use on_builds::BuildTimer;
 use on_slices::SliceTimer;
-use outcome::{Finalist, FinalistKind, Gain, Outcome, RecipeTrial};
+use outcome::{FileOutcome, Finalist, FinalistKind, Gain, Outcome, RecipeTrial};
 use own_build::OwnBuild;
 use proposals::Proposer;
 use route::Route;
 use spelling::Spelling;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 /// A rough duel has one run for the results, and two of each build in turns.
@@ -245,18 +245,38 @@ impl Stages {
         let project = &application.context().project.clone();
         let spelling = &Spelling { project, files, proposals };
         let has_lto = self.has_lto();
-        let (winners, outcomes) = if self.wishes.uses_whole_builds {
-            let recipe = self.candidate(&self.recipe);
-            let workshop = &mut self.workshop;
-            BuildTimer { spelling, workshop, application, recipe, has_lto, seconds_left: seconds, timed: Vec::new() }
-                .search()?
+        let mut winners = Winners::new();
+        let mut for_builds = BTreeSet::from_iter(0..files.len());
+        let mut seconds_left = seconds;
+        if self.wishes.uses_whole_builds {
+            self.outcome.files.resize_with(files.len(), FileOutcome::default);
         } else {
-            let memo = &self.workshop.memo;
-            SliceTimer { spelling, memo, forecaster, width, recipe, seconds_left: seconds, tried: BTreeMap::new() }
-                .search()?
-        };
+            let mut timer = SliceTimer::new(spelling, &self.workshop.memo, forecaster, width, recipe, seconds);
+            (winners, self.outcome.files) = timer.search()?;
+            for_builds.retain(|file| timer.has_given_up(*file));
+            seconds_left = timer.seconds_left;
+        }
 
-        self.outcome.files = outcomes;
+        // Whole builds get the files that the slices have not searched, and the time that they have not used.
+        let recipe = self.candidate(&self.recipe);
+        let workshop = &mut self.workshop;
+        let timer = BuildTimer {
+            spelling,
+            workshop,
+            application,
+            recipe,
+            has_lto,
+            files: for_builds,
+            seconds_left,
+            timed: Vec::new(),
+        };
+        let (winners_of_builds, outcomes) = timer.search()?;
+        winners.extend(winners_of_builds);
+        for (file, outcome) in outcomes {
+            let reason = self.outcome.files[file].reason.take();
+            self.outcome.files[file] = FileOutcome { reason, ..outcome };
+        }
+
         for (file, gains) in winners {
             let moves = gains.into_keys().collect();
             let routes = Route::all(&files[file], has_lto).into_iter();

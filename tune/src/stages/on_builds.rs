@@ -9,7 +9,7 @@ use anyhow::Result;
 use cere_pipeline::Application;
 use cere_search::climb::{self, Effort, Timer, Trial, Winners};
 use cere_search::speedup::Speedup;
-use std::time::Instant;
+use std::collections::BTreeSet;
 
 pub struct BuildTimer<'a> {
     pub spelling: &'a Spelling<'a>,
@@ -17,6 +17,8 @@ pub struct BuildTimer<'a> {
     pub application: &'a mut Application,
     pub recipe: Candidate,
     pub has_lto: bool,
+    /// The moves of other files are not tried.
+    pub files: BTreeSet<usize>,
     pub seconds_left: f64,
     /// The file of each trial that was timed.
     pub timed: Vec<usize>,
@@ -39,30 +41,28 @@ impl Timer for BuildTimer<'_> {
 }
 
 impl BuildTimer<'_> {
-    pub fn search(mut self) -> Result<(Winners, Vec<FileOutcome>)> {
+    /// Each outcome comes with its file's position.
+    pub fn search(mut self) -> Result<(Winners, Vec<(usize, FileOutcome)>)> {
         let winners = climb::climb(&self.spelling.slots(), &mut self)?;
-        let outcome = |file| {
+        let outcome = |&file| {
             let trials = self.timed.iter().filter(|&&timed| timed == file).count();
-            FileOutcome { trials, ..self.spelling.outcome(file, &winners) }
+            (file, FileOutcome { trials, ..self.spelling.outcome(file, &winners) })
         };
-        let outcomes = (0..self.spelling.files.len()).map(outcome).collect();
+        let outcomes = self.files.iter().map(outcome).collect();
         Ok((winners, outcomes))
     }
 
     fn duel(&mut self, Trial { file, baseline, variant, effort }: &Trial) -> Result<Option<Speedup>> {
-        let started = Instant::now();
+        if !self.files.contains(file) {
+            return Ok(None);
+        }
         let route = Route::all(&self.spelling.files[*file], self.has_lto)[0];
         let sides = [baseline, variant].map(|moves| {
             self.recipe.with(&self.spelling.tuning(*file, moves, route), &self.spelling.describe(*file, moves))
         });
         let terms = if *effort == Effort::Screen { Terms::ROUGH } else { Terms::fine(None) };
-        let duel = self.workshop.duel(self.application, Purpose::Search, sides.each_ref(), terms)?;
-
-        // A remembered duel costs the budget what it cost when it was held.
-        let question = format!("seconds of {:?} {terms:?}", sides.map(|side| side.tuning));
-        let memo = &self.workshop.memo;
-        let seconds = memo.recall(&question).unwrap_or(started.elapsed().as_secs_f64());
-        memo.keep(&question, &seconds)?;
+        let (duel, seconds) =
+            self.workshop.duel_and_cost(self.application, Purpose::Search, sides.each_ref(), terms)?;
         self.seconds_left -= seconds;
 
         let Some((speedup, [lowest, _])) = duel.usable_speedup().zip(duel.interval) else { return Ok(None) };

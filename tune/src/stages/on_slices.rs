@@ -13,16 +13,23 @@ use cere_search::speedup::Speedup;
 use std::collections::BTreeMap;
 
 pub struct SliceTimer<'a> {
-    pub spelling: &'a Spelling<'a>,
-    pub memo: &'a Memo,
-    pub forecaster: &'a mut dyn AnswerQuestions,
+    spelling: &'a Spelling<'a>,
+    memo: &'a Memo,
+    forecaster: &'a mut dyn AnswerQuestions,
     /// How many questions the forecaster works on side by side.
-    pub width: usize,
+    width: usize,
     /// The flags that every variant starts from.
-    pub recipe: &'a AddedFlags,
+    recipe: &'a AddedFlags,
     pub seconds_left: f64,
     /// What has come of each file's trials so far.
-    pub tried: BTreeMap<usize, Vec<Forecast>>,
+    tried: BTreeMap<usize, Vec<Forecast>>,
+    /// The files whose baselines the slices cannot time, each with the reason. Nothing more is asked about them.
+    given_up: BTreeMap<usize, String>,
+}
+
+/// A move that changes no code is answered without any slice.
+fn has_run(forecast: &Forecast) -> bool {
+    matches!(forecast, Forecast::Timed { slices, .. } if !slices.is_empty())
 }
 
 impl Timer for SliceTimer<'_> {
@@ -46,9 +53,33 @@ impl Timer for SliceTimer<'_> {
     }
 }
 
-impl SliceTimer<'_> {
-    pub fn search(mut self) -> Result<(Winners, Vec<FileOutcome>)> {
-        let winners = climb::climb(&self.spelling.slots(), &mut self)?;
+impl<'a> SliceTimer<'a> {
+    pub fn new(
+        spelling: &'a Spelling,
+        memo: &'a Memo,
+        forecaster: &'a mut dyn AnswerQuestions,
+        width: usize,
+        recipe: &'a AddedFlags,
+        seconds: f64,
+    ) -> Self {
+        Self {
+            spelling,
+            memo,
+            forecaster,
+            width,
+            recipe,
+            seconds_left: seconds,
+            tried: BTreeMap::new(),
+            given_up: BTreeMap::new(),
+        }
+    }
+
+    pub fn has_given_up(&self, file: usize) -> bool {
+        self.given_up.contains_key(&file)
+    }
+
+    pub fn search(&mut self) -> Result<(Winners, Vec<FileOutcome>)> {
+        let winners = climb::climb(&self.spelling.slots(), self)?;
         let mut outcomes: Vec<_> = (0..self.spelling.files.len()).map(|file| self.outcome(file, &winners)).collect();
 
         let whole_winner = |(&file, gains): (&usize, &BTreeMap<usize, f64>)| Trial {
@@ -91,14 +122,23 @@ impl SliceTimer<'_> {
         let questions = trials.iter().map(|trial| self.question(trial)).collect::<Result<Vec<_>>>()?;
         let keys = questions.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
         let mut answers: Vec<Option<(Forecast, f64)>> = keys.iter().map(|key| self.memo.recall(key)).collect();
+        for (trial, answer) in trials.iter().zip(&mut answers) {
+            if let Some(reason) = self.given_up.get(&trial.file) {
+                *answer = Some((Forecast::Unavailable(reason.clone()), 0.0));
+            }
+        }
         let open: Vec<_> = (0..keys.len()).filter(|&position| answers[position].is_none()).collect();
         if !open.is_empty() {
             let asked: Vec<_> = open.iter().map(|&position| questions[position].clone()).collect();
             let new = self.forecaster.answer_all(&asked)?;
             for (position, answer) in open.into_iter().zip(new) {
                 // What has kept the slices from answering may be gone next time.
-                if !matches!(answer.forecast, Forecast::Unavailable(_)) {
-                    self.memo.keep(&keys[position], &(&answer.forecast, answer.seconds))?;
+                match &answer.forecast {
+                    Forecast::Unavailable(reason) if answer.lacks_baseline => {
+                        self.give_up(trials[position].file, reason)
+                    }
+                    Forecast::Unavailable(_) => {}
+                    forecast => self.memo.keep(&keys[position], &(forecast, answer.seconds))?,
                 }
                 answers[position] = Some((answer.forecast, answer.seconds));
             }
@@ -108,12 +148,17 @@ impl SliceTimer<'_> {
         Ok(forecasts)
     }
 
+    /// A file that has run on the slices stays, since its other baselines may do so too.
+    fn give_up(&mut self, file: usize, reason: &str) {
+        if !self.tried.get(&file).is_some_and(|tried| tried.iter().any(has_run)) {
+            self.given_up.insert(file, reason.into());
+        }
+    }
+
     fn outcome(&self, file: usize, winners: &Winners) -> FileOutcome {
         let tried = self.tried.get(&file).map_or(&[][..], Vec::as_slice);
         let mut outcome = self.spelling.outcome(file, winners);
         outcome.trials = tried.iter().filter_map(Forecast::speedup).count();
-        // A move that changes no code is answered without any slice.
-        let has_run = |forecast: &Forecast| matches!(forecast, Forecast::Timed { slices, .. } if !slices.is_empty());
         if !tried.iter().any(has_run) {
             let failure = tried.iter().find(|forecast| matches!(forecast, Forecast::Unavailable(_))).or(tried.first());
             outcome.reason = failure.and_then(|failure| Prediction::of(failure.clone(), None).reason);

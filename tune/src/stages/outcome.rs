@@ -59,7 +59,7 @@ pub struct FileOutcome {
     pub kept: bool,
     /// Why its winner goes to every file of its language.
     pub shared: Option<String>,
-    /// Why none of its variants could be timed.
+    /// Why the slices could time none of its variants. Any trials are then by whole builds.
     pub reason: Option<String>,
 }
 

@@ -7,7 +7,7 @@
 
 use super::ingredients::ALLOW_UNUSED;
 use super::proposals::HotFile;
-use super::settings::FOR_LINKER;
+use super::settings;
 use cere_dumps_format::plan::AddedFlags;
 use std::path::Path;
 
@@ -39,8 +39,7 @@ impl Route {
     pub fn flags(self, source: &Path, mut own: Vec<String>) -> AddedFlags {
         let mut flags = AddedFlags::default();
         if matches!(self, Self::ThroughLinker | Self::Everywhere { has_lto: true, .. }) {
-            let options = own.windows(2).filter(|pair| pair[0] == "-mllvm");
-            flags.common.extend(options.map(|pair| format!("{FOR_LINKER}{}", pair[1])));
+            flags.common.extend(settings::for_linker(&own));
             if !flags.common.is_empty() {
                 flags.common.push(ALLOW_UNUSED.into());
             }

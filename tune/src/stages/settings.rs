@@ -1,15 +1,14 @@
 //! Reads a list of flags as settings, of which the last with each name is in effect.
 
+use cere_pipeline::wrapper::arguments::takes_a_value;
 use std::collections::BTreeMap;
 
-/// These flags hand the word after them to another part of the compiler.
-const CARRIERS: [&str; 3] = ["-mllvm", "-Xclang", "-Xflang"];
-pub const FOR_LINKER: &str = "-Wl,-plugin-opt=";
+const FOR_LINKER: &str = "-Wl,-plugin-opt=";
 
-/// Each setting is one flag, with the word that it carries.
+/// Each setting is one flag, with its value if that is a word of its own.
 fn settings(mut flags: &[String]) -> impl Iterator<Item = &[String]> {
     std::iter::from_fn(move || {
-        let length = if CARRIERS.contains(&flags.first()?.as_str()) { 2 } else { 1 };
+        let length = if takes_a_value(flags.first()?) { 2 } else { 1 };
         flags.split_off(..length)
     })
 }
@@ -30,6 +29,11 @@ fn name(setting: &[String]) -> &str {
 /// An option for LLVM is one setting for the compiler, and another for the linker.
 fn in_effect(flags: &[String]) -> BTreeMap<(bool, &str), &[String]> {
     settings(flags).map(|setting| ((setting[0].starts_with(FOR_LINKER), name(setting)), setting)).collect()
+}
+
+/// Returns the flags that give the linker the options that `flags` give to LLVM.
+pub fn for_linker(flags: &[String]) -> impl Iterator<Item = String> {
+    settings(flags).filter(|setting| setting[0] == "-mllvm").map(|setting| format!("{FOR_LINKER}{}", setting[1]))
 }
 
 /// Returns a setting of `wanted` that is not in effect in `flags`.
