@@ -53,10 +53,15 @@ fn kept_files(tuned: &Value) -> impl Iterator<Item = &Value> {
 }
 
 impl FileSearch {
-    fn of(tuned: &Value) -> Self {
+    /// Counts only the files that were timed in the given way, since whole builds also take over where slices fail.
+    fn of(tuned: &Value, by_whole_builds: bool) -> Self {
+        let is_counted = |file: &&Value| file["by_whole_builds"] == by_whole_builds;
         Self {
-            trials: files(tuned).filter_map(|file| file["trials"].as_u64()).sum(),
-            gain: kept_files(tuned).filter_map(|file| file["measured"]["speedup"].as_f64()).product(),
+            trials: files(tuned).filter(is_counted).filter_map(|file| file["trials"].as_u64()).sum(),
+            gain: kept_files(tuned)
+                .filter(is_counted)
+                .filter_map(|file| file["measured"]["speedup"].as_f64())
+                .product(),
         }
     }
 }
@@ -174,8 +179,8 @@ fn measure_program(program: &Program, root: &Folder, rounds: u32, budget: f64) -
         best_recipe_again,
         shipped: last.speedups[1].value(),
         flags_of_files: kept_files(&found).filter_map(|file| file["gains"].as_array().map(Vec::len)).collect(),
-        on_slices: FileSearch::of(&found),
-        on_whole_builds: FileSearch::of(&found_by_builds),
+        on_slices: FileSearch::of(&found, false),
+        on_whole_builds: FileSearch::of(&found_by_builds, true),
         tune_seconds,
         rebuild_and_run_seconds: build_seconds + timing.seconds[0],
     };

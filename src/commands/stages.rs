@@ -51,9 +51,9 @@ fn files(outcome: &Outcome) -> String {
     let mut text = format!("What each flag of a file adds in the search\n{}", table::render(headings, rows));
     for file in &outcome.files {
         if let Some(reason) = &file.reason {
-            text += &format!("\nSlices cannot time {} with this recipe: {reason}.", file.file);
-            if file.trials > 0 {
-                text += "\n  Whole builds have timed it instead.";
+            text += &format!("\nThe slices have timed no variant of {}: {reason}.", file.file);
+            if file.by_whole_builds {
+                text += "\n  Whole builds have searched it instead.";
             }
         }
         if let Some(measured) = &file.measured {

@@ -167,7 +167,9 @@ pub fn tune(arguments: &Tune, options: Options, json: bool) -> Result<()> {
     }
     let (findings, outcome) = session.search_in_stages(goal, arguments.budget, &wishes)?;
     let result = with_fields(&findings, serde_json::json!({ "stages": outcome }))?;
-    table::print_result(json, &result, |_| format!("{}\n\n{}", summarise_regions(&findings), stages::render(&outcome)))
+    // The regions' winners are for this machine, and may not run on another target.
+    let regions = if wishes.target.is_none() { summarise_regions(&findings) + "\n\n" } else { String::new() };
+    table::print_result(json, &result, |_| regions + &stages::render(&outcome))
 }
 
 /// The regions' winners need `cere` in the build, so beside the stages they get only a few lines.

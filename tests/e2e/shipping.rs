@@ -90,11 +90,13 @@ fn a_killed_search_goes_on_and_what_it_ships_builds_elsewhere() {
     let sandbox = project("make CC=cerec");
     pretend_tuned(&sandbox, None);
     let tune = "cere tune --json --budget 1 --target x86-64 --check-cmd './app | tail -n 1'";
-    sandbox.ok(&format!(
-        "{tune} 2> ../killed & until grep -q 'over the best so far' ../killed; do kill -0 $!; sleep 0.05; done
-         kill -KILL $! && wait"
-    ));
-    sandbox.fails("cere ship -o tuning", 1, &["run `cere tune` first"]);
+    for (log, sign) in [("../killed", "over the best so far"), ("../killed-on-slices", "for lib/hot/mix.c on slices")] {
+        sandbox.ok(&format!(
+            "{tune} 2> {log} & until grep -qs '{sign}' {log}; do kill -0 $!; sleep 0.05; done
+             kill -KILL $! && wait"
+        ));
+        sandbox.fails("cere ship -o tuning", 1, &["run `cere tune` first"]);
+    }
     let stages = &sandbox.json(tune)["stages"];
     let first = &stages["recipes"][0];
     let has_all = |trial: &&serde_json::Value| text(&trial["recipe"]).ends_with("a profile, -flto=thin");
@@ -126,7 +128,9 @@ fn whole_builds_search_a_file_that_slices_cannot_time() {
     let stages = &sandbox.json("cere tune --json --budget 6 --target x86-64")["stages"];
     let file = &stages["files"][0];
     assert_contains(text(&file["reason"]), "`mix` in mix.c is weak");
-    assert!(file["trials"].as_u64() > Some(0), "{stages:#}");
+    assert!(file["by_whole_builds"] == true && file["trials"].as_u64() > Some(0), "{stages:#}");
+    sandbox.ok("cere report");
+    assert_contains(&sandbox.read("project.html"), "The slices have timed no variant of lib/hot/mix.c");
 }
 
 #[test]

@@ -23,7 +23,7 @@ pub fn render(stages: &Stages) -> Markup {
                             }
                         }
                         @if file.gains.is_empty() {
-                            (row(&file.file, file.reason.as_deref().unwrap_or("no gain"), html! {}, html! {}))
+                            (row(&file.file, "no gain was found", html! {}, html! {}))
                         }
                         @if let Some(measured) = &file.measured {
                             @let predicted = file.prediction.as_ref().map(figure).unwrap_or_default();
@@ -38,6 +38,9 @@ pub fn render(stages: &Stages) -> Markup {
                         @if let Some(check) = &finalist.check { (row("The same on the second workload", "", html! {}, figure(check))) }
                     }
                 }
+            }
+            @for file in &stages.files {
+                @if let Some(reason) = &file.reason { p { "The slices have timed no variant of " (file.file) ": " (reason) "." } }
             }
             @if let Some(reason) = &stages.no_files { p { "No file has flags of its own, since " (reason) "." } }
             @if !stages.finalists.iter().any(|finalist| finalist.confirmed) { p { "No build was confirmed to beat the plain one." } }

@@ -63,23 +63,27 @@ impl<'a> Forecaster<'a> {
     }
 
     pub fn answer(&mut self, Question { change, what, is_exact }: &Question) -> Result<Answer> {
-        let unavailable = |reason| Ok(Answer::without_baseline(reason));
+        let without_baseline = |reason| Ok(Answer::without_baseline(reason));
         let coverage = SliceCoverage { run: self.run, change };
-        if let Some(reason) = self.run.objection().or_else(|| coverage.objection(&|_| true)) {
-            return unavailable(reason);
+        // This may be a matter of the task's options, and says nothing of the baseline.
+        if let Some(reason) = self.run.objection() {
+            return Ok(Forecast::Unavailable(reason).into());
+        }
+        if let Some(reason) = coverage.objection(&|_| true) {
+            return without_baseline(reason);
         }
         let _progress = Progress::start(LOG_NAME, format_args!("Timing {what} on slices of the run"));
         let units: Vec<_> = self.run.slices.units.iter().filter(|unit| change.concerns(unit)).collect();
         if units.is_empty() {
-            return unavailable("no file that cere compiles holds the time in question".into());
+            return without_baseline("no file that cere compiles holds the time in question".into());
         }
         if let Some(reason) = units.iter().find_map(|unit| why_irreplaceable(unit, change.flags()[0])) {
-            return unavailable(reason);
+            return without_baseline(reason);
         }
 
         let baseline = match self.compile(&units, Role::Replacement, change.flags()[0])? {
             Ok(baseline) => baseline,
-            Err(reason) => return unavailable(format!("its own command does not compile {reason}")),
+            Err(reason) => return without_baseline(format!("its own command does not compile {reason}")),
         };
         let variant = match self.compile_with(&units, change)? {
             Ok(variant) => variant,

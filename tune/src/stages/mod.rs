@@ -118,10 +118,11 @@ impl Stages {
         }
 
         // Each ingredient has a duel to come in, and about half of them one to go again. There are two more for a profile with
-        // link-time optimisation, one for a tolerance and one at the end, and we allow for a file that gains.
-        let duels = pantry.available.len() * 3 / 2 + 5;
+        // link-time optimisation, one for a tolerance and one at the end. We allow for two files that gain, with two routes each.
+        let duels = pantry.available.len() * 3 / 2 + 8;
         let runs = (duels + 2) * RUNS_OF_A_ROUGH_DUEL;
-        let builds = duels + 1;
+        // One more build is for the training run, and the plain one is made again up to three times.
+        let builds = duels + 4;
         let seconds = builds as f64 * arena.build_seconds
             + runs as f64 * run_seconds
             + 2.0 * RUNS_OF_A_ROUGH_DUEL as f64 * check_seconds;
@@ -254,7 +255,7 @@ impl Stages {
             let mut timer = SliceTimer::new(spelling, &self.workshop.memo, forecaster, width, recipe, seconds);
             (winners, self.outcome.files) = timer.search()?;
             for_builds.retain(|file| timer.has_given_up(*file));
-            seconds_left = timer.seconds_left;
+            seconds_left = timer.unused_seconds();
         }
 
         // Whole builds get the files that the slices have not searched, and the time that they have not used.

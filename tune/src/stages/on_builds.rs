@@ -46,7 +46,7 @@ impl BuildTimer<'_> {
         let winners = climb::climb(&self.spelling.slots(), &mut self)?;
         let outcome = |&file| {
             let trials = self.timed.iter().filter(|&&timed| timed == file).count();
-            (file, FileOutcome { trials, ..self.spelling.outcome(file, &winners) })
+            (file, FileOutcome { trials, by_whole_builds: true, ..self.spelling.outcome(file, &winners) })
         };
         let outcomes = self.files.iter().map(outcome).collect();
         Ok((winners, outcomes))

@@ -20,7 +20,9 @@ pub struct SliceTimer<'a> {
     width: usize,
     /// The flags that every variant starts from.
     recipe: &'a AddedFlags,
-    pub seconds_left: f64,
+    seconds_left: f64,
+    /// The part of the budget that belongs to the files that were given up.
+    seconds_set_aside: f64,
     /// What has come of each file's trials so far.
     tried: BTreeMap<usize, Vec<Forecast>>,
     /// The files whose baselines the slices cannot time, each with the reason. Nothing more is asked about them.
@@ -69,9 +71,14 @@ impl<'a> SliceTimer<'a> {
             width,
             recipe,
             seconds_left: seconds,
+            seconds_set_aside: 0.0,
             tried: BTreeMap::new(),
             given_up: BTreeMap::new(),
         }
+    }
+
+    pub fn unused_seconds(&self) -> f64 {
+        self.seconds_left.max(0.0) + self.seconds_set_aside
     }
 
     pub fn has_given_up(&self, file: usize) -> bool {
@@ -148,11 +155,17 @@ impl<'a> SliceTimer<'a> {
         Ok(forecasts)
     }
 
-    /// A file that has run on the slices stays, since its other baselines may do so too.
+    /// A file that has run on the slices stays, since its other baselines may do so too. Any other takes its share of the budget along.
     fn give_up(&mut self, file: usize, reason: &str) {
-        if !self.tried.get(&file).is_some_and(|tried| tried.iter().any(has_run)) {
-            self.given_up.insert(file, reason.into());
+        if self.has_given_up(file) || self.tried.get(&file).is_some_and(|tried| tried.iter().any(has_run)) {
+            return;
         }
+        let files = self.spelling.files;
+        let searched: f64 = (0..files.len()).filter(|&one| !self.has_given_up(one)).map(|one| files[one].share()).sum();
+        let seconds = self.seconds_left.max(0.0) * files[file].share() / searched;
+        self.seconds_left -= seconds;
+        self.seconds_set_aside += seconds;
+        self.given_up.insert(file, reason.into());
     }
 
     fn outcome(&self, file: usize, winners: &Winners) -> FileOutcome {

@@ -50,7 +50,9 @@ pub struct FileOutcome {
     pub coverage: f64,
     /// How many of its variants were timed.
     pub trials: usize,
-    /// Its winner, with the speed-ups of the whole run on the slices.
+    /// Whether whole builds and runs have timed them, in place of the slices.
+    pub by_whole_builds: bool,
+    /// Its winner, with the speed-ups of the whole run in the search.
     pub gains: Vec<Gain>,
     /// What the slices expect its winner to add, and what that has added to the real build.
     pub prediction: Option<Prediction>,
@@ -59,7 +61,7 @@ pub struct FileOutcome {
     pub kept: bool,
     /// Why its winner goes to every file of its language.
     pub shared: Option<String>,
-    /// Why the slices could time none of its variants. Any trials are then by whole builds.
+    /// Why the slices have timed none of its variants.
     pub reason: Option<String>,
 }
 
