@@ -16,9 +16,9 @@ use cere_process::{Addr, Lock, Span, SpanSet, sys};
 use cere_replay_protocol::{Blanked, Fault};
 use std::ffi::{CStr, c_char};
 
-/// Two calls do different work if one takes this many times as long as the other, in the best of [`ROUNDS`] tries.
+/// Two calls may do different work if one takes this many times as long as the other.
 const OTHER_WORK: f64 = 1.5;
-const ROUNDS: usize = 8;
+const ROUNDS: usize = 16;
 
 /// Some bytes of the application's memory, as they were at entry.
 struct Text {
@@ -101,17 +101,27 @@ impl Trial<'_> {
     }
 
     fn takes_as_long_when_blanked(&self) -> Result<bool> {
-        let mut with_text = f64::MAX;
-        let mut blanked = f64::MAX;
-        for _ in 0..ROUNDS {
-            with_text = with_text.min(self.call_with_text()?.float());
-            blanked = blanked.min(self.call_blanked()?.float());
-            if with_text.max(blanked) < OTHER_WORK * with_text.min(blanked) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        takes_as_long(|| Ok([self.call_with_text()?.float(), self.call_blanked()?.float()]))
     }
+}
+
+/// Each `round` times both calls. One does more work only if it is slower at its best, and also in most rounds. On a busy machine a
+/// single lucky call can set the best time, and that must not keep a secret in the codelet.
+fn takes_as_long(mut round: impl FnMut() -> Result<[f64; 2]>) -> Result<bool> {
+    let slower_side = |times: [f64; 2]| (0..2).find(|&side| times[side] >= OTHER_WORK * times[1 - side]);
+    let mut best = [f64::MAX; 2];
+    let mut losses = [0; 2];
+    for _ in 0..ROUNDS {
+        let times = round()?;
+        best = [0, 1].map(|side| best[side].min(times[side]));
+        if slower_side(best).is_none() {
+            return Ok(true);
+        }
+        if let Some(side) = slower_side(times) {
+            losses[side] += 1;
+        }
+    }
+    Ok(slower_side(best).is_none_or(|side| losses[side] <= ROUNDS / 2))
 }
 
 struct Lookups {
@@ -173,4 +183,27 @@ unsafe extern "C" fn getenv(name: *const c_char) -> Addr {
             Addr(0)
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The rounds are repeated as often as is needed, after the `first`.
+    fn is_same_work(first: [f64; 2], rounds: &[[f64; 2]]) -> bool {
+        let mut all = [first].into_iter().chain(rounds.iter().copied().cycle());
+        takes_as_long(|| Ok(all.next().unwrap())).unwrap()
+    }
+
+    #[test]
+    fn one_lucky_call_is_no_sign_of_other_work() {
+        assert!(is_same_work([1.0, 50.0], &[[50.0, 50.0]]));
+        assert!(is_same_work([50.0, 1.0], &[[50.0, 50.0]]));
+    }
+
+    #[test]
+    fn other_work_shows_through_some_disturbed_calls() {
+        assert!(!is_same_work([1.0, 2.0], &[[1.0, 2.0], [1.0, 2.0], [50.0, 2.0]]));
+        assert!(!is_same_work([2.0, 1.0], &[[2.0, 1.0], [2.0, 1.0], [2.0, 50.0]]));
+    }
 }
