@@ -111,17 +111,19 @@ fn takes_as_long(mut round: impl FnMut() -> Result<[f64; 2]>) -> Result<bool> {
     let slower_side = |times: [f64; 2]| (0..2).find(|&side| times[side] >= OTHER_WORK * times[1 - side]);
     let mut best = [f64::MAX; 2];
     let mut losses = [0; 2];
+    let mut slower_at_best = 0;
     for _ in 0..ROUNDS {
         let times = round()?;
         best = [0, 1].map(|side| best[side].min(times[side]));
-        if slower_side(best).is_none() {
-            return Ok(true);
+        match slower_side(best) {
+            Some(side) => slower_at_best = side,
+            None => return Ok(true),
         }
         if let Some(side) = slower_side(times) {
             losses[side] += 1;
         }
     }
-    Ok(slower_side(best).is_none_or(|side| losses[side] <= ROUNDS / 2))
+    Ok(losses[slower_at_best] <= ROUNDS / 2)
 }
 
 struct Lookups {

@@ -69,8 +69,10 @@ fn pays(speedup: Speedup) -> bool {
     speedup.value() >= LEAST_GAIN && lowest > 1.0
 }
 
-pub fn climb<T: Timer>(slots: &[Slot], timer: &mut T) -> Result<Winners, T::Error> {
-    let mut climb = Climb { slots, waiting: (0..slots.len()).collect(), kept: BTreeMap::new() };
+/// Only the moves of `files` are tried.
+pub fn climb<T: Timer>(slots: &[Slot], files: &BTreeSet<usize>, timer: &mut T) -> Result<Winners, T::Error> {
+    let waiting = (0..slots.len()).filter(|&one| files.contains(&slots[one].file)).collect();
+    let mut climb = Climb { slots, waiting, kept: BTreeMap::new() };
     while !climb.waiting.is_empty() && timer.has_time() {
         climb.try_next(timer)?;
     }
@@ -191,7 +193,10 @@ mod tests {
         };
         let slots: Vec<_> =
             knobs.chars().map(|knob| Slot { file: 0, knob: knob.into(), prospect: prospect(knob) }).collect();
-        climb(&slots, &mut Simulation { speed, lucky: 4, trials_left }).unwrap().remove(&0).unwrap_or_default()
+        climb(&slots, &[0].into(), &mut Simulation { speed, lucky: 4, trials_left })
+            .unwrap()
+            .remove(&0)
+            .unwrap_or_default()
     }
 
     fn factor(moves: &Moves, needed: &[usize], gain: f64) -> f64 {

@@ -21,7 +21,7 @@ use cere_dumps_format::envelope::write_atomically;
 use cere_pipeline::Application;
 use cere_pipeline::application::results::Comparer;
 use cere_pipeline::steps::slices::ensure_same_sources;
-use cere_pipeline::system::machine::{CPU, model_name};
+use cere_pipeline::system::machine::cpu_field;
 use cere_pipeline::system::{files, overwrite};
 use cere_pipeline::toolchain::Driver;
 use check::Check;
@@ -60,7 +60,7 @@ pub fn ship(application: &mut Application, destination: &Path) -> Result<Outcome
         may_round_differently,
         check_command,
         tolerance: (widest_tolerance > 0.0).then_some(widest_tolerance),
-        processor: model_name(&CPU).into(),
+        processor: processor(),
         compiler: compiler_version()?,
         ..Outcome::default()
     };
@@ -106,6 +106,12 @@ fn confirm(application: &mut Application, mut check: Check, shipment: &Shipment,
         outcome.check = Some(check.arena.duel(application, [&plain, &build], Terms::fine(Some(command)))?);
     }
     Ok(())
+}
+
+/// A virtual machine may give several generations of processors one name, so the numbers follow it.
+fn processor() -> String {
+    let [name, family, model] = ["model name", "cpu family", "model"].map(cpu_field);
+    format!("{name} (family {family}, model {model})")
 }
 
 fn compiler_version() -> Result<String> {

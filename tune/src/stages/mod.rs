@@ -24,6 +24,7 @@ pub(crate) mod own_build;
 mod profile;
 mod proposals;
 mod route;
+mod searched;
 pub(crate) mod settings;
 pub(crate) mod signature;
 mod spelling;
@@ -44,16 +45,17 @@ use cere_dumps_format::RegionId;
 use cere_pipeline::records::Slices;
 use cere_pipeline::steps::findings::{self, Topic};
 use cere_pipeline::{Application, Reuse};
-use cere_search::climb::{LEAST_GAIN, Winners};
+use cere_search::climb::LEAST_GAIN;
 use cere_search::recipes::{self, Ingredient, Recipe};
 use ingredients::Pantry;
 use memo::Memo;
 use on_builds::BuildTimer;
 use on_slices::SliceTimer;
-use outcome::{FileOutcome, Finalist, FinalistKind, Gain, Outcome, RecipeTrial};
+use outcome::{Finalist, FinalistKind, Gain, Outcome, RecipeTrial};
 use own_build::OwnBuild;
 use proposals::Proposer;
 use route::Route;
+use searched::Searched;
 use spelling::Spelling;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -246,39 +248,24 @@ impl Stages {
         let project = &application.context().project.clone();
         let spelling = &Spelling { project, files, proposals };
         let has_lto = self.has_lto();
-        let mut winners = Winners::new();
-        let mut for_builds = BTreeSet::from_iter(0..files.len());
+        let mut searched = Searched::default();
+        let mut unsearched = BTreeSet::from_iter(0..files.len());
         let mut seconds_left = seconds;
-        if self.wishes.uses_whole_builds {
-            self.outcome.files.resize_with(files.len(), FileOutcome::default);
-        } else {
+        if !self.wishes.uses_whole_builds {
             let mut timer = SliceTimer::new(spelling, &self.workshop.memo, forecaster, width, recipe, seconds);
-            (winners, self.outcome.files) = timer.search()?;
-            for_builds.retain(|file| timer.has_given_up(*file));
+            searched = timer.search(&unsearched)?;
+            unsearched.retain(|file| timer.has_given_up(*file));
             seconds_left = timer.unused_seconds();
         }
 
         // Whole builds get the files that the slices have not searched, and the time that they have not used.
         let recipe = self.candidate(&self.recipe);
         let workshop = &mut self.workshop;
-        let timer = BuildTimer {
-            spelling,
-            workshop,
-            application,
-            recipe,
-            has_lto,
-            files: for_builds,
-            seconds_left,
-            timed: Vec::new(),
-        };
-        let (winners_of_builds, outcomes) = timer.search()?;
-        winners.extend(winners_of_builds);
-        for (file, outcome) in outcomes {
-            let reason = self.outcome.files[file].reason.take();
-            self.outcome.files[file] = FileOutcome { reason, ..outcome };
-        }
+        let timer = BuildTimer { spelling, workshop, application, recipe, has_lto, seconds_left, timed: Vec::new() };
+        searched.add(timer.search(&unsearched)?);
+        self.outcome.files = searched.outcomes.into_values().collect();
 
-        for (file, gains) in winners {
+        for (file, gains) in searched.winners {
             let moves = gains.into_keys().collect();
             let routes = Route::all(&files[file], has_lto).into_iter();
             self.of_files.push((file, routes.map(|route| spelling.tuning(file, &moves, route)).collect()));

@@ -3,11 +3,12 @@
 use super::builds::{Candidate, Purpose, Workshop};
 use super::outcome::FileOutcome;
 use super::route::Route;
+use super::searched::Searched;
 use super::spelling::Spelling;
 use crate::duel::Terms;
 use anyhow::Result;
 use cere_pipeline::Application;
-use cere_search::climb::{self, Effort, Timer, Trial, Winners};
+use cere_search::climb::{self, Effort, Timer, Trial};
 use cere_search::speedup::Speedup;
 use std::collections::BTreeSet;
 
@@ -17,8 +18,6 @@ pub struct BuildTimer<'a> {
     pub application: &'a mut Application,
     pub recipe: Candidate,
     pub has_lto: bool,
-    /// The moves of other files are not tried.
-    pub files: BTreeSet<usize>,
     pub seconds_left: f64,
     /// The file of each trial that was timed.
     pub timed: Vec<usize>,
@@ -41,21 +40,17 @@ impl Timer for BuildTimer<'_> {
 }
 
 impl BuildTimer<'_> {
-    /// Each outcome comes with its file's position.
-    pub fn search(mut self) -> Result<(Winners, Vec<(usize, FileOutcome)>)> {
-        let winners = climb::climb(&self.spelling.slots(), &mut self)?;
+    pub fn search(mut self, files: &BTreeSet<usize>) -> Result<Searched> {
+        let winners = climb::climb(&self.spelling.slots(), files, &mut self)?;
         let outcome = |&file| {
             let trials = self.timed.iter().filter(|&&timed| timed == file).count();
             (file, FileOutcome { trials, by_whole_builds: true, ..self.spelling.outcome(file, &winners) })
         };
-        let outcomes = self.files.iter().map(outcome).collect();
-        Ok((winners, outcomes))
+        let outcomes = files.iter().map(outcome).collect();
+        Ok(Searched { winners, outcomes })
     }
 
     fn duel(&mut self, Trial { file, baseline, variant, effort }: &Trial) -> Result<Option<Speedup>> {
-        if !self.files.contains(file) {
-            return Ok(None);
-        }
         let route = Route::all(&self.spelling.files[*file], self.has_lto)[0];
         let sides = [baseline, variant].map(|moves| {
             self.recipe.with(&self.spelling.tuning(*file, moves, route), &self.spelling.describe(*file, moves))

@@ -3,6 +3,7 @@
 use super::memo::Memo;
 use super::outcome::FileOutcome;
 use super::proposals::HotFile;
+use super::searched::Searched;
 use super::spelling::Spelling;
 use super::tuning::flags_for_patch;
 use crate::forecast::{AnswerQuestions, Change, Forecast, Prediction, Question, UnitChange};
@@ -10,7 +11,7 @@ use anyhow::Result;
 use cere_dumps_format::plan::AddedFlags;
 use cere_search::climb::{self, Effort, Moves, Timer, Trial, Winners};
 use cere_search::speedup::Speedup;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub struct SliceTimer<'a> {
     spelling: &'a Spelling<'a>,
@@ -85,9 +86,9 @@ impl<'a> SliceTimer<'a> {
         self.given_up.contains_key(&file)
     }
 
-    pub fn search(&mut self) -> Result<(Winners, Vec<FileOutcome>)> {
-        let winners = climb::climb(&self.spelling.slots(), self)?;
-        let mut outcomes: Vec<_> = (0..self.spelling.files.len()).map(|file| self.outcome(file, &winners)).collect();
+    pub fn search(&mut self, files: &BTreeSet<usize>) -> Result<Searched> {
+        let winners = climb::climb(&self.spelling.slots(), files, self)?;
+        let mut outcomes: BTreeMap<_, _> = files.iter().map(|&file| (file, self.outcome(file, &winners))).collect();
 
         let whole_winner = |(&file, gains): (&usize, &BTreeMap<usize, f64>)| Trial {
             file,
@@ -97,9 +98,9 @@ impl<'a> SliceTimer<'a> {
         };
         let trials: Vec<_> = winners.iter().map(whole_winner).collect();
         for (trial, forecast) in trials.iter().zip(self.answer(&trials)?) {
-            outcomes[trial.file].prediction = Some(Prediction::of(forecast, None));
+            outcomes.entry(trial.file).or_default().prediction = Some(Prediction::of(forecast, None));
         }
-        Ok((winners, outcomes))
+        Ok(Searched { winners, outcomes })
     }
 
     fn flags_of_unit(&self, file: usize, moves: &Moves) -> Result<Vec<String>> {
