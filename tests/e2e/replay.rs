@@ -115,16 +115,19 @@ fn a_damaged_codelet_says_so() {
     let start_of_part_before = |end: usize| u64::from_le_bytes(*whole[end - 16..].first_chunk().unwrap()) as usize;
     let index = start_of_part_before(whole.len());
     let symbols = start_of_part_before(index);
-    let flipped = |offset: usize| {
+    // A compressed block with one other byte may still expand to the same pages, so we spoil a run of them.
+    let spoilt_before = |end: usize| {
         let mut bytes = whole.clone();
-        bytes[offset] ^= 0xff;
+        for byte in &mut bytes[end - 32..end] {
+            *byte ^= 0xff;
+        }
         bytes
     };
     for (bytes, complaint) in [
         (whole[..whole.len() - 100].to_vec(), "cut short"),
-        (flipped(index + 80), "checksum"),
-        (flipped(index - 20), "checksum"),
-        (flipped(symbols - 20), "checksum"),
+        (spoilt_before(index + 112), "checksum"),
+        (spoilt_before(index - 16), "checksum"),
+        (spoilt_before(symbols), "checksum"),
     ] {
         std::fs::write(sandbox.path("bytes"), bytes).unwrap();
         sandbox.fails("cat bytes > codelet && ./codelet", 1, &[complaint, "export it again"]);
