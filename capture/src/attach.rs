@@ -1,11 +1,15 @@
-//! The two functions that a compiled unit calls when it is loaded and unloaded.
+//! Where the watching of a process starts and ends. A compiled unit calls two functions when it is loaded and unloaded. In a
+//! program that we have not built, this library's own constructor and destructor stand in for those.
 
+use crate::folder::Folder;
 use crate::objects::{self, Object};
 use crate::session::Session;
 use crate::switch::Unit;
-use crate::{census, child, hook, lifecycle, openmp, probes, process, recording, threads};
-use cere_dumps_format::plan::{Announcement, Task};
-use cere_process::sys::Result;
+use crate::{census, child, hook, lifecycle, openmp, patching, probes, process, recording, threads};
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::patch::{PATCHES_FILE, Patches};
+use cere_dumps_format::plan::{Announcement, RunPlan, Task};
+use cere_process::sys::{Errno, Result};
 
 /// Arms the switches of those of the unit's regions that the plan names. The first call also starts to watch the process.
 ///
@@ -13,14 +17,9 @@ use cere_process::sys::Result;
 /// What `unit` lists must stay mapped until it is given to [`cere_detach_2`].
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cere_attach_2(unit: &Announcement) {
-    let Some(Session { plan, .. }) = Session::get_or_start(begin_session) else { return };
+    let Some(plan) = watch_process() else { return };
     // SAFETY: the caller promises that the lists stay.
     let unit = unsafe { Unit::of(unit) };
-    if let Some(objects) = objects::loaded_if_changed()
-        && let Err(errno) = prepare_objects(&objects, &plan.task)
-    {
-        process::fail(errno);
-    }
     openmp::add_runtime_words(unit.runtime_words);
     if matches!(plan.task, Task::Sample) {
         return;
@@ -51,6 +50,42 @@ pub unsafe extern "C" fn cere_detach_2(unit: &Announcement) {
             threads::each(|thread| probes::try_with(thread, |probes| probes.settle(index)));
         }
     }
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = attach_patches;
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = detach_patches;
+
+extern "C" fn attach_patches() {
+    let Some(Ok(sealed)) = Folder::of_run().map(|folder| folder.read(PATCHES_FILE)) else { return };
+    let Some(plan) = watch_process() else { return };
+    match Patches::unseal(&sealed) {
+        // SAFETY: `cere` has made the patches from the files' code, and the hook is written for probes to call.
+        Ok(patches) => unsafe { patching::start(patches, &plan.regions, hook::address()) },
+        Err(_) => process::fail(Errno::EINVAL),
+    }
+}
+
+extern "C" fn detach_patches() {
+    let Some(session) = Session::get().filter(|_| patching::is_used() && !child::is_running()) else { return };
+    process::note_exit();
+    for index in 0..session.plan.regions.len() {
+        threads::each(|thread| probes::try_with(thread, |probes| probes.settle(index)));
+    }
+}
+
+/// Returns `None` if this process has no plan to follow.
+fn watch_process() -> Option<&'static RunPlan> {
+    let plan = &Session::get_or_start(begin_session)?.plan;
+    if let Some(objects) = objects::loaded_if_changed()
+        && let Err(errno) = prepare_objects(&objects, &plan.task)
+    {
+        process::fail(errno);
+    }
+    Some(plan)
 }
 
 fn begin_session(session: &Session) -> Result<()> {

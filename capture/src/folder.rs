@@ -1,7 +1,9 @@
 //! The folder through which a run and `cere` exchange files.
 
 use cere_dumps_format::envelope::Record;
+use cere_dumps_format::plan::RUN_FOLDER;
 use cere_process::sys::{Errno, File, Result};
+use std::os::unix::ffi::OsStringExt;
 
 #[derive(Clone)]
 pub struct Folder {
@@ -11,6 +13,11 @@ pub struct Folder {
 impl Folder {
     pub fn at(absolute_path: Vec<u8>) -> Self {
         Self { absolute_path }
+    }
+
+    /// Returns `None` in a process that `cere` has not started.
+    pub fn of_run() -> Option<Self> {
+        Some(Self::at(std::env::var_os(RUN_FOLDER)?.into_vec()))
     }
 
     pub fn path(&self, name: &str) -> Vec<u8> {

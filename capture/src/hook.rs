@@ -7,7 +7,7 @@
 
 use crate::arch::{self, HookFrame};
 use crate::thread_state::ThreadState;
-use crate::{child, lifecycle, probes, recording, stacks};
+use crate::{child, lifecycle, patching, probes, recording, stacks};
 use cere_process::Addr;
 use cere_process::arch::clock;
 use std::mem::offset_of;
@@ -27,14 +27,21 @@ pub fn address() -> Addr {
     Addr::of(cere_hook as *const ())
 }
 
+/// A compiled probe has stored all of the arguments, and a patched one cannot.
+fn keeping_arguments(work: impl FnOnce()) {
+    if patching::is_used() { arch::probe::keeping_wide_registers(work) } else { work() }
+}
+
 extern "C" fn enter(frame: &HookFrame) {
     if child::is_running() {
         child::on_enter(frame);
     } else {
         let entered = clock();
-        recording::pause();
-        probes::with_own_or_new(lifecycle::enrol(), |probes| probes.enter(frame, entered));
-        recording::resume();
+        keeping_arguments(|| {
+            recording::pause();
+            probes::with_own_or_new(lifecycle::enrol(), |probes| probes.enter(frame, entered));
+            recording::resume();
+        });
     }
 }
 
@@ -43,8 +50,10 @@ extern "C" fn leave(frame: &HookFrame, now: u64) {
     if child::is_running() {
         child::on_leave(frame);
     } else {
-        recording::pause();
-        probes::with_own(ThreadState::current(), |probes| probes.leave(frame, now));
-        recording::resume();
+        keeping_arguments(|| {
+            recording::pause();
+            probes::with_own(ThreadState::current(), |probes| probes.leave(frame, now));
+            recording::resume();
+        });
     }
 }

@@ -5,7 +5,7 @@
 //!
 //! # The way of one invocation
 //!
-//! The plugin has put a probe in front of each region. A probe counts down, and calls the `hook` when its count runs out. The
+//! The plugin has put a probe in front of each region, or in a program that we have not built, `patching` does. A probe counts down, and calls the `hook` when its count runs out. The
 //! hook moves to a stack of ours and hands the invocation to the thread's `probes`. Depending on the run's task, they time it,
 //! count its calls to the outside (`census`), pair it with a replay (`pairing`) or capture it (`capturer`, `slicer`). Then they set the
 //! next countdown. A profile needs no probes, since the `sampler` works from a timer's signal.
@@ -18,7 +18,7 @@
 //! |---|---|
 //! | Where the application enters | `attach`, `hook`, `lifecycle` |
 //! | What each thread does with its regions | `probes` |
-//! | The tasks | `slicer`, `capturer`, `confirm`, `child`, `pairing`, `census`, `recording`, `process`, `sampler` |
+//! | The tasks | `slicer`, `capturer`, `confirm`, `child`, `pairing`, `census`, `recording`, `patching`, `process`, `sampler` |
 //! | What we know of the application | `team`, `openmp`, `tripwires`, `mpi`, `freed`, `unwind`, `stacks`, `threads`, `switch`, `objects`, `symbol_table` |
 //! | The run and its files | `session`, `report`, `identity`, `folder` |
 //! | The ground | `thread_state`, `page_reader`, `stubs`, `arch` |
@@ -42,6 +42,7 @@ mod objects;
 mod openmp;
 mod page_reader;
 mod pairing;
+mod patching;
 mod probes;
 mod process;
 mod recording;

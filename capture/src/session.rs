@@ -3,10 +3,9 @@
 use crate::folder::Folder;
 use crate::identity::Identity;
 use cere_dumps_format::envelope::Record;
-use cere_dumps_format::plan::{PLAN_FILE, RUN_FOLDER, RunPlan};
+use cere_dumps_format::plan::{PLAN_FILE, RunPlan};
 use cere_environment as environment;
 use cere_process::sys::{Errno, File, Result};
-use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 
 pub struct Session {
@@ -29,8 +28,7 @@ impl Session {
     /// The first call reads the plan, if this process was given one, and calls `begin` with it.
     pub fn get_or_start(begin: impl FnOnce(&Self) -> Result<()>) -> Option<&'static Self> {
         let start = || {
-            let path = std::env::var_os(RUN_FOLDER)?;
-            let session = Self::read(Folder::at(path.into_vec())).inspect_err(|&errno| give_up(errno)).ok()?;
+            let session = Self::read(Folder::of_run()?).inspect_err(|&errno| give_up(errno)).ok()?;
             begin(&session).inspect_err(|&errno| give_up(errno)).ok()?;
             Some(session)
         };

@@ -4,6 +4,8 @@
 //! a probe's own library was loaded. So a probe needs only that distance, and one mask keeps all of this out of a result.
 
 use crate::arch;
+use crate::arch::probe::Call;
+use cere_dumps_format::patch::MAX_PATCHES;
 use cere_dumps_format::plan::MAX_REGIONS;
 use cere_process::arch::thread_pointer;
 use cere_process::threads::ParkingSpot;
@@ -67,6 +69,7 @@ pub struct ThreadState {
     /// The module `probes` keeps the thread's counts here. It has no type, because that module lies far above this one.
     probes: AtomicPtr<()>,
     pub cells: [ProbeCell; MAX_REGIONS],
+    calls: [Call; MAX_PATCHES],
 }
 
 arch::reserve_thread_storage!(size_of::<ThreadState>());
@@ -79,6 +82,11 @@ pub fn from_thread_pointer(offset: usize) -> u64 {
 /// Returns how far a region's cell lies from the thread pointer.
 pub fn cell_offset(region: usize) -> u64 {
     from_thread_pointer(offset_of!(ThreadState, cells) + region * size_of::<ProbeCell>())
+}
+
+/// Returns the same for the call of the patch with that number, if there is room for so many.
+pub fn call_offset(patch: usize) -> Option<u64> {
+    (patch < MAX_PATCHES).then(|| from_thread_pointer(offset_of!(ThreadState, calls) + patch * size_of::<Call>()))
 }
 
 impl ThreadState {

@@ -15,6 +15,7 @@ mod error;
 pub mod extras;
 pub mod journal;
 pub mod marks;
+pub mod patch;
 pub mod plan;
 pub mod region;
 pub mod replay;

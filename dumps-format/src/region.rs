@@ -100,6 +100,16 @@ pub fn name_safe(text: &str) -> String {
     text.chars().map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' }).collect()
 }
 
+/// Replaces the end of a long name, which must be in ASCII, by a hash.
+pub fn shortened(mut name: String) -> String {
+    if name.len() > LONGEST_NAME {
+        let suffix = format!("_{:016x}", digest(name.as_bytes()));
+        name.truncate(LONGEST_NAME - suffix.len());
+        name.push_str(&suffix);
+    }
+    name
+}
+
 /// Returns the text that the names of a unit's regions start with.
 pub fn name_prefix(typed_path: &str) -> String {
     let extension_bytes = std::path::Path::new(typed_path).extension().map_or(0, |extension| extension.len() + 1);
@@ -110,12 +120,7 @@ pub fn name_prefix(typed_path: &str) -> String {
 impl Site {
     /// Returns the name that CERE gives this site when `typed_path` is compiled. Two sites can have the same name.
     pub fn base_name(&self, typed_path: &str) -> String {
-        let mut name = name_prefix(typed_path) + &name_safe(&self.place.function);
-        if name.len() > LONGEST_NAME {
-            let suffix = format!("_{:016x}", digest(name.as_bytes()));
-            name.truncate(LONGEST_NAME - suffix.len());
-            name.push_str(&suffix);
-        }
+        let name = shortened(name_prefix(typed_path) + &name_safe(&self.place.function));
         format!("{name}_{}", self.name_line)
     }
 }

@@ -13,14 +13,18 @@ const MAX_SUGGESTIONS: usize = 5;
 pub struct Region {
     /// The name that commands take and files carry, such as `__cere__heat_radiate_17`.
     pub name: String,
-    /// The source file that was compiled, which for a loop in a header is not the loop's own.
+    /// The source file that was compiled, which for a loop in a header is not the loop's own. Without a build, it is the
+    /// executable or the library.
     pub unit: String,
     pub site: Site,
 }
 
 impl Region {
-    /// Gives `FILE:LINE`. A file under `folder` is named from there.
+    /// Gives `FILE:LINE`. A file under `folder` is named from there. A function without a line table has only its library.
     pub fn location(&self, folder: &Path) -> String {
+        if self.site.place.file.is_empty() {
+            return self.unit.rsplit('/').next().unwrap_or_default().into();
+        }
         let file = Path::new(&self.site.place.file);
         format!("{}:{}", file.strip_prefix(folder).unwrap_or(file).display(), self.site.place.line)
     }
@@ -42,6 +46,12 @@ impl std::ops::Index<RegionId> for Catalogue {
     type Output = Region;
     fn index(&self, id: RegionId) -> &Region {
         &self.0[&id]
+    }
+}
+
+impl FromIterator<(RegionId, Region)> for Catalogue {
+    fn from_iter<I: IntoIterator<Item = (RegionId, Region)>>(regions: I) -> Self {
+        Self(regions.into_iter().collect())
     }
 }
 
@@ -88,7 +98,7 @@ impl Catalogue {
 
     /// A catalogue of these regions alone.
     pub fn part(&self, regions: &BTreeSet<RegionId>) -> Self {
-        Self(regions.iter().map(|&id| (id, self[id].clone())).collect())
+        regions.iter().map(|&id| (id, self[id].clone())).collect()
     }
 
     /// The regions that pass `test`.

@@ -9,6 +9,7 @@ const FILE: &str = "cere.json";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Config {
+    /// This is empty for a program that is taken as it is.
     pub build_cmd: String,
     pub run_cmd: String,
     #[serde(default)]
@@ -52,7 +53,7 @@ impl Config {
     pub fn load(folder: &Path) -> Result<Self> {
         ensure!(
             Self::exists(folder),
-            "{} has no {FILE}: start with `cere extract --build-cmd … --run-cmd …` or `cere configure`",
+            "{} has no {FILE}: start with `cere extract -- COMMAND`, `cere extract --build-cmd … --run-cmd …` or `cere configure`",
             folder.display()
         );
         let path = folder.join(FILE);
@@ -71,6 +72,7 @@ impl Config {
             (Some(build), Some(run), Err(_)) => Self::new(build.clone(), run.clone()),
             (_, _, loaded) => loaded?,
         };
+        build.as_deref().map(Self::check_build_command).transpose()?;
         config.build_cmd = build.unwrap_or(config.build_cmd);
         config.run_cmd = run.unwrap_or(config.run_cmd);
         config.clean_cmd = clean.unwrap_or(config.clean_cmd);
@@ -78,8 +80,38 @@ impl Config {
         Ok(config)
     }
 
+    /// The configuration for a `command` that is taken as it is. It does not replace one with a build, whose results would be lost.
+    pub fn without_build(folder: &Path, command: &[String]) -> Result<Self> {
+        let run_cmd = shlex::try_join(command.iter().map(String::as_str))?;
+        let Ok(old) = Self::load(folder) else { return Ok(Self::new(String::new(), run_cmd)) };
+        ensure!(
+            !old.has_build(),
+            "{} has a build command, whose results this would replace. Use another folder, or set CERE_WORKING_PATH to one",
+            folder.join(FILE).display()
+        );
+        Ok(Self { run_cmd, ..old })
+    }
+
+    pub fn has_build(&self) -> bool {
+        !self.build_cmd.trim().is_empty()
+    }
+
+    /// For a command that compiles.
+    pub fn ensure_build(&self) -> Result<()> {
+        ensure!(
+            self.has_build(),
+            "this needs the program's sources, and the project has no build: start with `cere extract --build-cmd … --run-cmd …`"
+        );
+        Ok(())
+    }
+
+    /// An empty one is more likely an unset variable than a wish to do without.
+    pub fn check_build_command(command: &str) -> Result<()> {
+        ensure!(!command.trim().is_empty(), "the build command is empty: give --build-cmd");
+        Ok(())
+    }
+
     pub fn check(&self) -> Result<()> {
-        ensure!(!self.build_cmd.trim().is_empty(), "the build command is empty: give --build-cmd");
         ensure!(!self.run_cmd.trim().is_empty(), "the run command is empty: give --run-cmd");
         Ok(())
     }

@@ -3,15 +3,16 @@
 use crate::application::Application;
 use crate::application::inputs::{ChangedMeanwhile, RunInputs};
 use crate::application::survey::{self, Survey};
+use crate::catalogue::Catalogue;
 use crate::context::Context;
 use crate::options::{Options, Reuse};
 use crate::project::Project;
-use crate::records::Traces;
-use crate::steps::{profile, trace};
+use crate::records::{Functions, Traces};
+use crate::steps::{functions, profile, trace};
 use anyhow::Result;
 use cere_console::log;
 use cere_dumps_format::RegionId;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// Surveys the project by a plain build, unless `reuse` allows the stored survey and nothing has changed since.
@@ -68,10 +69,30 @@ pub fn open_last_known(project: Project, options: Options) -> Result<Option<Last
 fn surveyed(project: Project, options: Options, reuse: Reuse) -> Result<Application> {
     // This comes before any build, which may rewrite files that the run command names.
     let known_inputs = RunInputs::recall(&project)?;
+    if !project.config.has_build() {
+        return sampled(project, known_inputs, options, reuse);
+    }
     let survey = survey::survey(&project, reuse)?;
     let inputs = RunInputs::settle(&project, known_inputs, &survey)?;
     let context = Context::new(project, survey.catalogue.clone(), options, inputs.basis)?;
     Ok(Application::new(context, survey, inputs))
+}
+
+/// Without a build, only a run can show which functions there are. That run is the profile too.
+fn sampled(project: Project, known_inputs: Option<RunInputs>, options: Options, reuse: Reuse) -> Result<Application> {
+    let inputs = RunInputs::settle(&project, known_inputs, &Survey::without_build(Catalogue::default()))?;
+    let basis = inputs.basis;
+    let known = Functions::slot(&project.store).load()?.filter(|known| known.basis == basis);
+    let is_reused = known.is_some() && reuse.is_allowed();
+    let mut functions = known.unwrap_or(Functions { basis, by_region: BTreeMap::new() });
+    let context = Context::new(project, functions.catalogue(), options, basis)?;
+    let mut application = Application::new(context.clone(), Survey::without_build(functions.catalogue()), inputs);
+    if !is_reused {
+        let run = functions::sample(&context, &mut application, &mut functions)?;
+        application.adopt(&functions)?;
+        profile::keep(application.context(), &run)?;
+    }
+    Ok(application)
 }
 
 /// Results of version 0.1 do not say which files the run read. One watched run tells, and they stay only if none of

@@ -42,6 +42,7 @@ pub fn configure(arguments: Configure, json: bool) -> Result<()> {
         regions_infos: arguments.regions_infos,
         unknown: Config::load(&folder).map(|earlier| earlier.unknown).unwrap_or_default(),
     };
+    Config::check_build_command(&config.build_cmd)?;
     config.check()?;
     let store = Store::read_only(&folder);
     if store.root().is_dir() {

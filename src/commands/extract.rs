@@ -28,6 +28,9 @@ pub struct Extract {
     clean_cmd: Option<String>,
     #[command(flatten)]
     selection: Selection,
+    /// A program and its arguments, to take as it is, without a build. Its regions are its functions and its libraries'
+    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["build_cmd", "run_cmd", "clean_cmd"])]
+    command: Vec<String>,
 }
 
 #[derive(Args)]
@@ -42,9 +45,13 @@ pub struct CheckMatching {
 }
 
 pub fn extract(arguments: Extract, options: Options, json: bool) -> Result<ExitCode> {
-    let Extract { build_cmd, run_cmd, clean_cmd, selection } = arguments;
+    let Extract { build_cmd, run_cmd, clean_cmd, selection, command } = arguments;
     let folder = working_folder()?;
-    let config = Config::load_with(&folder, build_cmd, run_cmd, clean_cmd)?;
+    let config = if command.is_empty() {
+        Config::load_with(&folder, build_cmd, run_cmd, clean_cmd)?
+    } else {
+        Config::without_build(&folder, &command)?
+    };
     let is_new = Config::load(&folder).ok().as_ref() != Some(&config);
     let reuse = Reuse::unless(selection.matching.force);
     let project = Project::open(folder, config)?;

@@ -63,6 +63,7 @@ macro_rules! call_on_own_stack {
              mov rax, fs:[r12 + {stack}]
              test rax, rax
              jnz 3f
+             and rsp, -16
              call {new_stack}
              3:
              mov rsp, rax

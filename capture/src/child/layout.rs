@@ -3,6 +3,8 @@
 //! Data is tracked, so that the dump holds only the pages that the call touches. Code and constants that are as their file has them
 //! are only listed. What the tracker cannot replace and no file holds is saved whole. Our own memory is left out.
 
+use crate::arch::probe;
+use crate::patching;
 use crate::thread_state::ThreadState;
 use cere_dumps_format::dump::{Mapping, Role};
 use cere_process::maps::Area;
@@ -92,7 +94,7 @@ impl Layout {
             // Symbol look-ups read this library's read-only tables, and a replay needs nothing else of it. The kernel may have
             // merged its zeroed data with a neighbour's.
             self.track(area, Span::new(area.span.start, ours.start));
-            self.list(area, ours, Access::NONE, Role::Data);
+            self.list_own(area, ours);
             self.track(area, Span::new(ours.end, area.span.end));
         } else if area.access.writable() || area.shared || (!is_of_object && !area.sealed) {
             // A replay knows a thread's stack by its mapping, so that must start where the stack does.
@@ -105,6 +107,21 @@ impl Layout {
             self.list(area, area.span, area.access, Role::Data);
         } else {
             self.list(area, area.span, area.access, Role::Image { offset: area.offset, inode: area.inode });
+        }
+    }
+
+    /// Patched probes are the exception, since they share a page of our code.
+    fn list_own(&mut self, area: &Area, ours: Span) {
+        let Some(shared) = ours.overlap(probe::shared_code()).filter(|_| patching::is_used()) else {
+            return self.list(area, ours, Access::NONE, Role::Data);
+        };
+        self.saved_whole.insert(shared);
+        let before = Span::new(ours.start, shared.start);
+        let after = Span::new(shared.end, ours.end);
+        for (span, access) in [(before, Access::NONE), (shared, area.access), (after, Access::NONE)] {
+            if !span.is_empty() {
+                self.list(area, span, access, Role::Data);
+            }
         }
     }
 

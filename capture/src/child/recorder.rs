@@ -13,7 +13,7 @@ use crate::arch::{self, HookFrame};
 use crate::session::Session;
 use crate::switch::SwitchRef;
 use crate::thread_state::{LONGEST_COUNTDOWN, ThreadState};
-use crate::{mpi, stacks};
+use crate::{mpi, patching, stacks};
 use cere_dumps_format::dump::{Entry, Failure};
 use cere_dumps_format::team::Touches;
 use cere_environment as environment;
@@ -270,6 +270,9 @@ fn bytes_outside_result(job: &Job, layout: &Layout) -> SpanSet {
     // The stack is dead from the hook's frame down, once the region has returned.
     let frame = Addr::of(job.frame);
     let mut dead_end = frame + size_of::<HookFrame>() as u64;
+    if patching::is_used() {
+        dead_end = arch::probe::start_of_result(job.frame.arguments);
+    }
     // The frames that a slice returns to may cover what the hook has left, and the loader's hook leaves other bytes.
     if job.mission.is_slice()
         && let Some(stack) = layout.mappings.iter().find(|mapping| mapping.span.contains(frame))

@@ -133,6 +133,7 @@ pub fn build_with(
     activity: &str,
     variables: &[(&str, &OsStr)],
 ) -> Result<Outcome> {
+    project.config.ensure_build()?;
     let _progress = Progress::start(LOG_NAME, activity);
     let scratch = project.store.scratch()?;
     let folder = scratch.path();

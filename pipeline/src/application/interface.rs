@@ -56,6 +56,8 @@ pub struct Run {
     pub was_stopped: bool,
     /// Whether a signal or a timeout ended it.
     pub was_killed: bool,
+    /// Whether the command ran once more before, so that its files could be watched.
+    pub was_repeated: bool,
     /// What a sampled or traced run printed and wrote, if it came to its end.
     pub results: Option<Results>,
 }

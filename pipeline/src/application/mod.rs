@@ -11,6 +11,7 @@ pub mod fingerprint;
 pub mod inputs;
 mod interface;
 mod launch;
+mod patches;
 mod portable;
 pub mod processes;
 pub mod products;

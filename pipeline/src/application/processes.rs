@@ -66,6 +66,9 @@ impl Tally {
             Errno::EOVERFLOW => {
                 bail!("a trace holds at most {MAX_WORDS} invocations: name an enclosing region, or use a smaller input")
             }
+            Errno::ENOEXEC => {
+                bail!("the probes could not be put into the application: the system may forbid changing code in memory")
+            }
             errno => bail!("the application could not write its records: {}", errno.desc()),
         }
     }
@@ -138,6 +141,11 @@ impl Process {
     pub fn watched_milliseconds(&self) -> f64 {
         let last = self.own.header(Header::ProcessorTime).max(self.own.header(Header::ProcessorTimeSoFar));
         last.saturating_sub(self.own.header(Header::ProcessorTimeBefore)) as f64 / 1e6
+    }
+
+    /// All the processor time that it is known to have used, also before it was watched.
+    pub fn processor_milliseconds(&self) -> f64 {
+        1e3 * self.processor_time() as f64 / *TSC_HZ as f64
     }
 
     fn tallies(&self) -> impl Iterator<Item = &Tally> {

@@ -6,11 +6,11 @@ use super::inputs::RunInputs;
 use super::interface::{Builder, Run, Runner};
 use super::launch::{Launcher, Precautions, WholeRun};
 use super::results::Results;
-use super::runner;
 use super::survey::Survey;
 use super::watch::Watch;
+use super::{patches, runner};
 use crate::context::Context;
-use crate::records::Refusals;
+use crate::records::{Functions, Refusals};
 use anyhow::Result;
 use cere_console::log::Progress;
 use cere_dumps_format::RegionId;
@@ -18,6 +18,7 @@ use cere_dumps_format::marks::Marks;
 use cere_dumps_format::plan::{AddedFlags, RUN_FOLDER, RunPlan, Task, Tuning};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
@@ -27,6 +28,8 @@ pub struct Application {
     context: Context,
     survey: Survey,
     inputs: RunInputs,
+    /// Without a build, these regions count as outlined.
+    patched: BTreeSet<RegionId>,
 }
 
 /// A run command other than the project's, with what its runs have read and written.
@@ -37,7 +40,35 @@ pub struct Workload {
 
 impl Application {
     pub(crate) fn new(context: Context, survey: Survey, inputs: RunInputs) -> Self {
-        Self { context, survey, inputs }
+        Self { context, survey, inputs, patched: BTreeSet::new() }
+    }
+
+    /// Makes these the regions of a program that has no build.
+    pub(crate) fn adopt(&mut self, functions: &Functions) -> Result<()> {
+        let files = functions.by_region.values().map(|function| PathBuf::from(OsStr::from_bytes(&function.file)));
+        self.inputs.files.add(BTreeSet::from_iter(files));
+        self.inputs.save(&self.context.project)?;
+        self.context.catalogue = functions.catalogue();
+        self.survey = Survey::without_build(functions.catalogue());
+        Survey::slot(self.context.store()).save(&self.survey)?;
+        Functions::slot(self.context.store()).save(functions)
+    }
+
+    fn has_build(&self) -> bool {
+        self.context.project.config.has_build()
+    }
+
+    fn patch(&mut self, regions: &BTreeSet<RegionId>) -> Result<Refusals> {
+        let refused = patches::refusals(&self.context, regions)?;
+        self.patched = regions.iter().copied().filter(|region| !refused.contains_key(region)).collect();
+        Ok(refused)
+    }
+
+    fn run_whole_under(&mut self, task: Task, step: &str, build: &str) -> Result<Results> {
+        let folder = self.context.store().scratch()?;
+        let plan = RunPlan { regions: self.patched.iter().copied().collect(), task };
+        let command = runner::command_under(&self.context, &plan, folder.path())?;
+        Ok(self.launcher().run_whole(command, folder.path(), step, build, Precautions::default())?.results)
     }
 
     pub fn context(&self) -> &Context {
@@ -154,22 +185,26 @@ impl Application {
 
 impl Builder for Application {
     fn build_plain(&mut self) -> Result<()> {
-        self.builder().build_plain()
+        self.patched.clear();
+        if self.has_build() { self.builder().build_plain() } else { Ok(()) }
     }
 
     fn build_outlined(&mut self, regions: &BTreeSet<RegionId>) -> Result<Refusals> {
-        self.builder().build_outlined(regions, false)
+        if self.has_build() { self.builder().build_outlined(regions, false) } else { self.patch(regions) }
     }
 
     fn build_for_census(&mut self, candidates: &BTreeSet<RegionId>) -> Result<Refusals> {
-        self.builder().build_outlined(candidates, true)
+        if self.has_build() { self.builder().build_outlined(candidates, true) } else { self.patch(candidates) }
     }
 
     fn build_with_only(&mut self, regions: &BTreeSet<RegionId>) -> Result<Refusals> {
-        self.builder().outline_only(regions)
+        if self.has_build() { self.builder().outline_only(regions) } else { self.patch(regions) }
     }
 
     fn outlined_regions(&self) -> Result<BTreeSet<RegionId>> {
+        if !self.has_build() {
+            return Ok(self.patched.clone());
+        }
         Ok(LastBuild::slot(self.context.store()).load()?.map(|build| build.outlined_regions()).unwrap_or_default())
     }
 }
@@ -183,14 +218,16 @@ impl Runner for Application {
     }
 
     fn run_for_results(&mut self, step: &str, build: &str) -> Result<Results> {
-        Ok(self.run_whole(step, build, Precautions::default())?.results)
+        if self.patched.is_empty() {
+            return Ok(self.run_whole(step, build, Precautions::default())?.results);
+        }
+        // A patched probe is there only while it is armed, and a census asks least of it.
+        let _progress = Progress::start(step, "Running with the probes");
+        self.run_whole_under(Task::Census, step, build)
     }
 
     fn run_slowed(&mut self, step: &str) -> Result<Results> {
         let _progress = Progress::start(step, "Running more slowly, to tell times from results");
-        let folder = self.context.store().scratch()?;
-        let plan = RunPlan { regions: Vec::new(), task: Task::SlowDown };
-        let command = runner::command_under(&self.context, &plan, folder.path())?;
-        Ok(self.launcher().run_whole(command, folder.path(), step, "slowed", Precautions::default())?.results)
+        self.run_whole_under(Task::SlowDown, step, "slowed")
     }
 }

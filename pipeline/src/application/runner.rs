@@ -3,8 +3,8 @@
 use super::ending::Ending;
 use super::interface::Run;
 use super::launch::{Ended, Launcher, MEND_IT, StopCondition, Wanted, supervise};
-use super::portable;
 use super::processes::{self, Process};
+use super::{patches, portable};
 use crate::context::Context;
 use crate::options::Routines;
 use crate::payloads;
@@ -42,6 +42,9 @@ fn is_concluded(plan: &CapturePlan, folder: &Path) -> bool {
 pub(super) fn command_under(context: &Context, plan: &RunPlan, folder: &Path) -> Result<Command> {
     plan.save(&folder.join(PLAN_FILE))?;
     let project = &context.project;
+    if !project.config.has_build() {
+        patches::save(context, &plan.regions, folder)?;
+    }
     let mut command = match plan.task {
         Task::Capture(_) if context.options.routines == Routines::Portable => {
             shell::script(&portable::restricted(&project.config.run_cmd), &project.run_folder)
@@ -74,7 +77,7 @@ pub(super) fn run(
     let activity = format!("{activity} again, without watching its files");
     let timed =
         Attempt { context, plan, step, is_attached: false }.run(launcher, context.store().scratch()?, &activity)?;
-    Ok(Run { results: run.results, ..timed })
+    Ok(Run { results: run.results, was_repeated: true, ..timed })
 }
 
 /// One run under a plan.
@@ -123,7 +126,14 @@ impl Attempt<'_> {
             context.project.config.run_cmd
         );
         context.check_rank(processes.iter().filter_map(Process::rank).max())?;
-        Ok(Run { folder, processes, was_stopped: exit.was_stopped, was_killed, results: ended.results })
+        Ok(Run {
+            folder,
+            processes,
+            was_stopped: exit.was_stopped,
+            was_killed,
+            was_repeated: false,
+            results: ended.results,
+        })
     }
 
     /// Fails if the way in which the run ended makes it useless. Otherwise returns whether a signal or a timeout ended it.

@@ -27,6 +27,9 @@ const IMPLICIT_VARIABLES: &str =
 /// The programs by which `configure` and CMake try the compiler have one of these in their paths.
 const MARKS_OF_TRIALS: [&str; 5] = ["/conftest.", "/CMakeScratch/", "/CMakeTmp/", "CompilerId", "CompilerABI"];
 
+/// The key and the id of a survey without a build.
+const NO_BUILD: u64 = 0;
+
 #[derive(Serialize, Deserialize)]
 pub struct Survey {
     /// It is the same for the same commands and inputs.
@@ -93,6 +96,9 @@ pub(crate) fn survey(project: &Project, reuse: Reuse) -> Result<Survey> {
 
 /// Stored surveys hold this hash, so the text that goes into it must stay as it is.
 fn key(project: &Project) -> u64 {
+    if !project.config.has_build() {
+        return NO_BUILD;
+    }
     let compilers = Driver::ALL.map(|driver| driver.path().ok().map(|path| (files::modified(&path), path)));
     let setting = format!("{compilers:?}{:?}{}", project.build_folder, wrapper::variables::setting());
     key_of(&[project.config.build_cmd.clone(), project.config.clean_cmd.clone(), IMPLICIT_VARIABLES.into(), setting])
@@ -132,6 +138,20 @@ impl Survey {
         Self { id, key, inputs, absent, neighbours: neighbours(&catalogue), catalogue, variables, made }
     }
 
+    /// Such a survey depends on nothing. The files of the program count among the inputs of its run.
+    pub(crate) fn without_build(catalogue: Catalogue) -> Self {
+        Self {
+            id: NO_BUILD,
+            key: NO_BUILD,
+            inputs: Stamps::default(),
+            absent: Vec::new(),
+            neighbours: BTreeSet::new(),
+            catalogue,
+            variables: Variables::default(),
+            made: BTreeSet::new(),
+        }
+    }
+
     /// Takes from a later build what a survey of version 1 lacks. Returns whether it lacked anything.
     pub(super) fn complete(&mut self, later: &Outcome) -> bool {
         let is_incomplete = self.made.is_empty();
@@ -149,7 +169,8 @@ impl Survey {
     /// The files that have changed, or have appeared where the build would take them.
     pub fn changed_files(&self) -> impl Iterator<Item = PathBuf> {
         let appeared = self.absent.iter().map(PathBuf::from).filter(|path| path.is_file());
-        let added = (&neighbours(&self.catalogue) - &self.neighbours).into_iter().map(PathBuf::from);
+        let beside_sources = if self.key == NO_BUILD { BTreeSet::new() } else { neighbours(&self.catalogue) };
+        let added = (&beside_sources - &self.neighbours).into_iter().map(PathBuf::from);
         self.inputs.changed().map(Path::to_owned).chain(appeared).chain(added)
     }
 

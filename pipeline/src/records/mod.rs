@@ -6,6 +6,7 @@
 mod captures;
 mod census;
 mod choice;
+mod functions;
 mod hot_spots;
 mod measured;
 mod outlining;
@@ -19,6 +20,7 @@ mod trace;
 pub use captures::{CaptureVersion, Captures, Representative, Request};
 pub use census::Census;
 pub use choice::{Choice, Refused};
+pub use functions::{Functions, SampledFunction};
 pub use hot_spots::{HotSpots, Line, MachineLoop, Spot};
 pub use measured::{Match, Measured};
 pub use outlining::OutliningFindings;

@@ -10,6 +10,7 @@ use anyhow::Result;
 use cere_cluster::hot::{self, Candidate};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::journal::Count;
+use cere_dumps_format::patch::MAX_PATCHES;
 use cere_dumps_format::plan::{MAX_REGIONS, RunPlan, Task};
 use cere_dumps_format::region::Kind;
 use std::collections::{BTreeMap, BTreeSet};
@@ -65,7 +66,7 @@ fn candidates(context: &Context, profile: &Profile, min_share: f64) -> Vec<Regio
             || parents.contains(region)
     });
     hot.sort_by(|a, b| shares[b].total_cmp(&shares[a]));
-    hot.truncate(MAX_REGIONS);
+    hot.truncate(if context.project.config.has_build() { MAX_REGIONS } else { MAX_PATCHES });
     hot
 }
 

@@ -147,7 +147,14 @@ impl Runner for Fake {
     fn run(&mut self, plan: &RunPlan, folder: TempDir, _module: &str, _what: &str) -> Result<Run> {
         self.write_records(plan, folder.path())?;
         let processes = Process::read_all(folder.path(), plan.regions.len())?;
-        Ok(Run { folder, processes, was_stopped: false, was_killed: false, results: Some(self.print()) })
+        Ok(Run {
+            folder,
+            processes,
+            was_stopped: false,
+            was_killed: false,
+            was_repeated: false,
+            results: Some(self.print()),
+        })
     }
 
     fn run_for_results(&mut self, _module: &str, _build: &str) -> Result<Results> {

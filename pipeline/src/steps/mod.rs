@@ -14,6 +14,7 @@ pub mod export;
 #[cfg(test)]
 mod fake;
 pub mod findings;
+pub(crate) mod functions;
 mod hot_spots;
 pub mod inspect;
 pub mod instrument;

@@ -2,10 +2,10 @@
 
 use super::plain_results::PlainResults;
 use super::samples::{Samples, Weights};
-use crate::application::{BuildAndRun, processes};
+use crate::application::{BuildAndRun, Run, processes};
 use crate::context::Context;
 use crate::options::Reuse;
-use crate::records::{HotSpots, Profile};
+use crate::records::{Functions, HotSpots, Profile};
 use crate::store::Origin;
 use anyhow::{Context as _, Result, bail, ensure};
 use cere_cluster::hot::{self, MIN_SHARE};
@@ -16,9 +16,9 @@ use cere_dumps_format::region::Kind;
 use cere_process::sys;
 use std::collections::{BTreeMap, BTreeSet};
 
-const LOG_NAME: &str = "Profile";
+pub(super) const LOG_NAME: &str = "Profile";
 /// A shorter run has fewer than a dozen samples, at the usual 250 a second.
-const MIN_MILLISECONDS: u64 = 50;
+pub(super) const MIN_MILLISECONDS: u64 = 50;
 const CAUSE_OF_GAP: &str = "The program gives up its core between the kernel's ticks, as one that yields on a busy machine does: \
                             run `cere profile --force` on idle cores, or name regions with `--region`";
 
@@ -64,12 +64,21 @@ pub fn hot_spots(context: &Context, application: &mut impl BuildAndRun) -> Resul
 
 /// Runs the plain application, and stores its profile and its results.
 pub(crate) fn sample(context: &Context, application: &mut impl BuildAndRun) -> Result<Profile> {
+    keep(context, &run_sampled(context, application)?)
+}
+
+pub(super) fn run_sampled(context: &Context, application: &mut impl BuildAndRun) -> Result<Run> {
     application.build_plain()?;
     let plan = RunPlan { regions: Vec::new(), task: Task::Sample };
-    let run = application.run(&plan, context.store().scratch()?, LOG_NAME, "Sampling the application")?;
-    PlainResults::keep(context, run.results.as_ref())?;
+    application.run(&plan, context.store().scratch()?, LOG_NAME, "Sampling the application")
+}
 
-    let mut samples = Samples::default();
+/// Stores the profile and the results of a sampled run.
+pub(crate) fn keep(context: &Context, run: &Run) -> Result<Profile> {
+    PlainResults::keep(context, run.results.as_ref())?;
+    let has_build = context.project.config.has_build();
+    let functions = if has_build { None } else { Functions::slot(context.store()).load()? };
+    let mut samples = Samples::new(functions.as_ref());
     for process in &run.processes {
         samples.add(process, &context.catalogue)?;
     }
@@ -80,7 +89,7 @@ pub(crate) fn sample(context: &Context, application: &mut impl BuildAndRun) -> R
         for part in samples.by_rank.values_mut().chain([&mut weights]) {
             *part = Weights::default();
         }
-    } else {
+    } else if has_build {
         ensure!(
             weights.has_any_region(),
             "no sample fell in code that this build compiled. If the build strips the program, take that step out"

@@ -4,6 +4,7 @@ use super::hot_spots::SpotCounter;
 use super::symbols::Symbols;
 use crate::application::processes::Process;
 use crate::catalogue::Catalogue;
+use crate::records::Functions;
 use anyhow::Result;
 use cere_cluster::hot::Stack;
 use cere_cluster::sight::Sight;
@@ -59,19 +60,45 @@ pub struct Samples {
     symbols: Symbols,
 }
 
-impl Samples {
-    pub fn add(&mut self, process: &Process, catalogue: &Catalogue) -> Result<()> {
+/// The stacks that were sampled in one process, and the files that they pass through.
+pub struct SampledStacks {
+    objects: Vec<LoadedObject>,
+    journal: Vec<u64>,
+}
+
+impl SampledStacks {
+    pub fn of(process: &Process) -> Result<Self> {
         let objects = LoadedObjects::load(&process.own.file("objects")).unwrap_or_default().0;
-        let journal = process.own.journal()?;
-        let mut rest = &journal[..];
+        Ok(Self { objects, journal: process.own.journal()? })
+    }
+
+    /// Each stack's addresses start with the innermost.
+    pub fn iter(&self) -> impl Iterator<Item = (StackHeading, &[u64])> {
+        let mut rest = &self.journal[..];
+        std::iter::from_fn(move || {
+            let heading = StackHeading::unpack(*rest.split_off_first()?);
+            let addresses = rest.split_off(..heading.frames)?;
+            Some((heading, addresses))
+        })
+    }
+
+    pub fn object_at(&self, address: Addr) -> Option<&LoadedObject> {
+        self.objects.iter().rfind(|object| object.span.contains(address))
+    }
+}
+
+impl Samples {
+    /// The regions are the `functions`, if there are any, and otherwise those that the plugin has labelled.
+    pub fn new(functions: Option<&Functions>) -> Self {
+        Self { symbols: Symbols::new(functions), ..Self::default() }
+    }
+
+    pub fn add(&mut self, process: &Process, catalogue: &Catalogue) -> Result<()> {
+        let stacks = SampledStacks::of(process)?;
         let mut samples = Vec::new();
-        while let Some(heading) = rest.split_off_first().copied().map(StackHeading::unpack)
-            && let Some(addresses) = rest.split_off(..heading.frames)
-        {
-            let regions = self.regions_in(addresses, &heading, &objects, catalogue);
-            let frame = |&address: &u64| {
-                Some((objects.iter().rfind(|object| object.span.contains(Addr(address)))?, Addr(address)))
-            };
+        for (heading, addresses) in stacks.iter() {
+            let regions = self.regions_in(addresses, &heading, &stacks, catalogue);
+            let frame = |&address: &u64| Some((stacks.object_at(Addr(address))?, Addr(address)));
             let frames: Vec<_> = addresses.iter().filter_map(frame).collect();
             self.spots.add(&regions, &frames, heading.milliseconds, &mut self.symbols);
             samples.push(Sample { regions, weight: heading.milliseconds as f64, is_worker: heading.is_worker });
@@ -92,14 +119,14 @@ impl Samples {
         &mut self,
         addresses: &[u64],
         heading: &StackHeading,
-        objects: &[LoadedObject],
+        stacks: &SampledStacks,
         catalogue: &Catalogue,
     ) -> Vec<RegionId> {
         let mut regions = Vec::new();
         // This is the file that the innermost region has called into.
         let mut entered = None;
         for (depth, address) in addresses.iter().copied().map(Addr).enumerate().rev() {
-            let Some(object) = objects.iter().rfind(|object| object.span.contains(address)) else { continue };
+            let Some(object) = stacks.object_at(address) else { continue };
             let mut here = self.symbols.regions_at(object, address).to_vec();
             entered = if here.is_empty() { entered.or(Some(object)) } else { None };
             self.called.extend(here.first());

@@ -1,11 +1,13 @@
-//! Turns sampled addresses into regions, by the labels that the plugin has left in the debug information.
+//! Turns sampled addresses into regions, by the labels that the plugin has left in the debug information. In a program that
+//! we have not built, the regions are whole functions, whose addresses are known.
 
+use crate::records::Functions;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::journal::LoadedObject;
 use cere_process::Addr;
 use cere_process::arch::{DIRECT_CALL_BYTES, direct_call_target};
 use object::{Object, ObjectSegment, ReadCache};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
@@ -15,12 +17,18 @@ const MAX_PROLOGUE_BYTES: u64 = 256;
 pub struct Symbols {
     /// A file that cannot be read has `None`.
     files: HashMap<Vec<u8>, Option<File>>,
+    /// The functions of each file, by their starts. A program that we have built has none.
+    functions: HashMap<Vec<u8>, FunctionsByStart>,
 }
+
+/// Each function comes with its end.
+type FunctionsByStart = BTreeMap<u64, (u64, RegionId)>;
 
 /// Addresses here are those that the file gives its code.
 struct File {
     debug_information: addr2line::Loader,
     content: ReadCache<std::fs::File>,
+    functions: FunctionsByStart,
     regions: HashMap<u64, Vec<RegionId>>,
     lines: HashMap<u64, Vec<(String, u32)>>,
     /// These are known by the address that each call returns to.
@@ -28,11 +36,12 @@ struct File {
 }
 
 impl File {
-    fn open(path: &[u8]) -> Option<Self> {
+    fn open(path: &[u8], functions: FunctionsByStart) -> Option<Self> {
         let path = OsStr::from_bytes(path);
         Some(Self {
             debug_information: addr2line::Loader::new(path).ok()?,
             content: ReadCache::new(std::fs::File::open(path).ok()?),
+            functions,
             regions: HashMap::new(),
             lines: HashMap::new(),
             callees: HashMap::new(),
@@ -40,7 +49,10 @@ impl File {
     }
 
     fn regions_at(&mut self, address: u64) -> &[RegionId] {
-        self.regions.entry(address).or_insert_with(|| labels_at(&self.debug_information, address))
+        self.regions.entry(address).or_insert_with(|| match self.functions.range(..=address).next_back() {
+            Some((_, &(end, function))) if address < end => vec![function],
+            _ => labels_at(&self.debug_information, address),
+        })
     }
 
     fn callee(&mut self, return_address: u64) -> Option<RegionId> {
@@ -61,6 +73,9 @@ impl File {
 
     /// A function's prologue has no label, so this looks for the first instruction that has one.
     fn function_that_starts_at(&self, entry: u64) -> Option<RegionId> {
+        if let Some(&(_, function)) = self.functions.get(&entry) {
+            return Some(function);
+        }
         let debug_information = &self.debug_information;
         let is_inside = |&address: &u64| {
             debug_information.find_symbol_info(address).is_some_and(|symbol| symbol.address() == entry)
@@ -71,8 +86,20 @@ impl File {
 }
 
 impl Symbols {
+    pub fn new(sampled: Option<&Functions>) -> Self {
+        let mut functions = HashMap::<_, FunctionsByStart>::new();
+        for (&region, function) in sampled.iter().flat_map(|sampled| &sampled.by_region) {
+            functions
+                .entry(function.file.clone())
+                .or_default()
+                .insert(function.code.start, (function.code.end, region));
+        }
+        Self { files: HashMap::new(), functions }
+    }
+
     fn file(&mut self, object: &LoadedObject) -> Option<&mut File> {
-        self.files.entry(object.path.clone()).or_insert_with(|| File::open(&object.path)).as_mut()
+        let open = || File::open(&object.path, self.functions.remove(&object.path).unwrap_or_default());
+        self.files.entry(object.path.clone()).or_insert_with(open).as_mut()
     }
 
     /// The regions around the instruction at `address`, outermost first: its real function, and what that inlines.

@@ -84,6 +84,8 @@ impl RegionRecord {
 #[derive(Clone, Copy)]
 pub enum RecordName {
     Survey,
+    /// The functions of a program that we have not built.
+    Functions,
     LastBuild,
     Home,
     Inputs,
@@ -117,6 +119,7 @@ impl RecordName {
     fn path(self) -> String {
         match self {
             Self::Survey => "survey".into(),
+            Self::Functions => "functions".into(),
             Self::LastBuild => "built".into(),
             Self::Home => "home".into(),
             Self::Inputs => "inputs".into(),

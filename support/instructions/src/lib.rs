@@ -2,6 +2,7 @@
 //!
 //! `cere flops` multiplies each instruction's [`Cost`] by how often it ran, and adds that up in a [`Tally`].
 //! `cere check` uses [`list`] to compare two builds of a loop, class by class.
+//! `cere extract` uses [`x86_64::entry`] to make room for a probe in a program that it has not built.
 #![forbid(unsafe_code)]
 
 mod cost;

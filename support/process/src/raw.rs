@@ -26,7 +26,7 @@ fn arguments_of_mmap(span: Span, access: Access, placement: i32) -> [u64; 5] {
 }
 
 /// Puts zero pages at `span`, or fails with `EEXIST` where something is mapped.
-pub(crate) fn occupy(span: Span, access: Access) -> Result<()> {
+pub fn occupy(span: Span, access: Access) -> Result<()> {
     // SAFETY: with this flag the call changes no existing mapping.
     unsafe { call_with_key(libc::SYS_mmap, arguments_of_mmap(span, access, libc::MAP_FIXED_NOREPLACE)) }
 }

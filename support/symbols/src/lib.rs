@@ -1,4 +1,4 @@
-//! Turns C++ and Fortran symbols into names that people can read.
+//! Turns C++, Fortran and Rust symbols into names that people can read.
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
@@ -25,7 +25,8 @@ pub fn name_in_source(symbol: &str) -> String {
 /// scopes, so `_QMsolverPrelax` becomes `solver::relax`. Any other name is returned as it is.
 pub fn qualified_name(symbol: &str) -> String {
     let options = DemangleOptions::new().no_params().no_return_type().hide_expression_literal_types();
-    demangle_cpp(symbol, &options).or_else(|| demangle_flang(symbol)).unwrap_or_else(|| symbol.into())
+    let demangled = demangle_rust(symbol).or_else(|| demangle_cpp(symbol, &options));
+    demangled.or_else(|| demangle_flang(symbol)).unwrap_or_else(|| symbol.into())
 }
 
 /// Writes `<…>` for each outermost list of template arguments.
@@ -59,6 +60,13 @@ pub fn full_name(symbol: &str) -> String {
     demangle_cpp(symbol, &DemangleOptions::new()).unwrap_or_else(|| symbol.into())
 }
 
+/// The name loses its hash. Rust's older symbols are valid in C++ too, where only that hash tells them apart.
+pub fn demangle_rust(symbol: &str) -> Option<String> {
+    let demangled = rustc_demangle::try_demangle(symbol).ok()?;
+    let without_hash = format!("{demangled:#}");
+    (symbol.starts_with("_R") || without_hash != demangled.to_string()).then_some(without_hash)
+}
+
 fn demangle_cpp(symbol: &str, options: &DemangleOptions) -> Option<String> {
     // The demangler also reads bare types, and would turn a C function named `f` into `float`.
     if !symbol.starts_with("_Z") {
@@ -86,6 +94,13 @@ fn demangle_flang(symbol: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_symbol_of_rust_loses_its_hash() {
+        assert_eq!(qualified_name("_ZN4grep6search4line17h0123456789abcdefE"), "grep::search::line");
+        assert_eq!(qualified_name("_RNvCs1234_4grep4line"), "grep::line");
+        assert_eq!(demangle_rust("_ZN4grep4lineE"), None);
+    }
 
     #[test]
     fn only_the_full_name_of_a_cpp_function_has_its_parameters() {

@@ -46,6 +46,7 @@ use units::Recompiled;
 pub fn try_edits(project: &Project, compiler: &Compiler, settings: &Settings) -> Result<Outcome> {
     const ADVICE: &str =
         "there are no slices to try an edit on: run `cere extract` on the sources as they were before it";
+    project.config.ensure_build()?;
     let slices = Slices::slot(&project.store).load()?.context(ADVICE)?;
     let run = SlicedRun::new(&project.store, slices, Reuse::Allowed)?;
     if let Some(reason) = run.objection() {

@@ -339,7 +339,9 @@ fn read_ir(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn open_project(options: Options, named: Option<&str>) -> Result<(Project, Option<Application>, Vec<Target>)> {
-    let (context, mut application) = cere_pipeline::open_configured(options)?;
+    let project = Project::open_configured()?;
+    project.config.ensure_build()?;
+    let (context, mut application) = cere_pipeline::open(project, options, Reuse::Allowed)?;
     let targets = targets::of_project(&context, &mut application, named)?;
     Ok((context.project.clone(), Some(application), targets))
 }

@@ -33,6 +33,7 @@ const NO_STEPS: &str =
 
 /// Gives the slices. If there are none yet, that costs a build and two runs after the census.
 pub fn slices(context: &Context, application: &mut impl BuildAndRun) -> Result<Slices> {
+    context.project.config.ensure_build()?;
     if let Some(known) = known(context)? {
         return Ok(known);
     }
@@ -60,6 +61,10 @@ pub fn plan_and_build(
     profile: &Profile,
     reuse: Reuse,
 ) -> Result<BTreeSet<RegionId>> {
+    // Slices serve to time a change, which needs sources.
+    if !context.project.config.has_build() {
+        return Ok(BTreeSet::new());
+    }
     let is_placed = context.slice_plan()?.is_some_and(|plan| plan.slices.is_some());
     if reuse.is_allowed() && (is_placed || known(context)?.is_some()) {
         return Ok(BTreeSet::new());
