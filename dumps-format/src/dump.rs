@@ -268,7 +268,10 @@ impl fmt::Display for Failure {
             Self::SystemCall(number) if self.is_io() => {
                 write!(f, "it makes the system call `{}`, which cannot be recorded", sys::name(*number))
             }
-            Self::SystemCall(_) => write!(f, "it waits for another thread"),
+            Self::SystemCall(_) => write!(
+                f,
+                "it waits for another thread. If that is one of a library's, such as OpenBLAS or libgomp, run with OMP_NUM_THREADS=1"
+            ),
             Self::TooLarge { limit } => write!(f, "it touches more than {limit} bytes: raise --max-dump-bytes"),
             Self::Crashed { signal, address } => {
                 write!(f, "it got signal {signal} at {address:?} while being captured")

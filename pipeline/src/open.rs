@@ -80,9 +80,12 @@ fn surveyed(project: Project, options: Options, reuse: Reuse) -> Result<Applicat
 
 /// Without a build, only a run can show which functions there are. That run is the profile too.
 fn sampled(project: Project, known_inputs: Option<RunInputs>, options: Options, reuse: Reuse) -> Result<Application> {
+    let stored = Functions::slot(&project.store).load()?;
+    // Another run may find other functions, so no result outlives the list that names its regions.
+    let known_inputs = known_inputs.filter(|inputs| stored.as_ref().is_some_and(|stored| stored.basis == inputs.basis));
     let inputs = RunInputs::settle(&project, known_inputs, &Survey::without_build(Catalogue::default()))?;
     let basis = inputs.basis;
-    let known = Functions::slot(&project.store).load()?.filter(|known| known.basis == basis);
+    let known = stored.filter(|stored| stored.basis == basis);
     let is_reused = known.is_some() && reuse.is_allowed();
     let mut functions = known.unwrap_or(Functions { basis, by_region: BTreeMap::new() });
     let context = Context::new(project, functions.catalogue(), options, basis)?;

@@ -52,6 +52,7 @@ struct Outcome {
 pub fn check(arguments: &Check, options: Options, json: bool) -> Result<ExitCode> {
     let options = arguments.limit.added_to(options);
     let project = Project::open_configured()?;
+    project.config.ensure_build()?;
     let (context, mut application, region, traces) = cere_pipeline::open_traced(project, options, &arguments.region)?;
     let comparison = check::compare_code(&context, &mut application, region, &traces)?;
 

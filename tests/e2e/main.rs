@@ -2,6 +2,7 @@
 //!
 //! Read `sandbox.rs` first: every test works in a `Sandbox`. `checks.rs` has the assertions that they share.
 
+mod as_it_is;
 mod borders;
 mod check;
 mod checkpoints;

@@ -79,7 +79,9 @@ impl Subject {
     }
 
     pub fn open_exported(path: &Path) -> Result<Self> {
-        Self::open(path)?.with_context(|| format!("{} holds no IR: capture and export it again", path.display()))
+        Self::open(path)?.with_context(|| {
+            format!("{} holds no IR: capture and export it again, from a build with cerec", path.display())
+        })
     }
 
     /// Assembles the codelet of a project's region. Its file lasts for as long as the second value does.

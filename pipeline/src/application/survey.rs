@@ -84,7 +84,8 @@ pub(crate) fn survey(project: &Project, reuse: Reuse) -> Result<Survey> {
     ensure!(
         !outcome.units.is_empty(),
         "the build compiled nothing with cerec, cerec++ or ceref. Name them as its compilers, as in `make CC=cerec` or \
-         `cmake -DCMAKE_C_COMPILER=cerec`, and give a --clean-cmd that removes what is already built. {}",
+         `cmake -DCMAKE_C_COMPILER=cerec`, and give a --clean-cmd that removes what is already built. \
+         `cere extract -- COMMAND` takes a program of any compiler as it is. {}",
         shell::tail(&store.log("build"))
     );
     let products = outcome.products.clone();

@@ -6,8 +6,9 @@ use crate::application::{BuildAndRun, Run};
 use crate::catalogue::Region;
 use crate::context::Context;
 use crate::payloads;
-use crate::records::{Functions, SampledFunction};
+use crate::records::{Functions, Profile, SampledFunction};
 use anyhow::{Result, ensure};
+use cere_cluster::hot::MIN_SHARE;
 use cere_console::log;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::patch::Patch;
@@ -43,6 +44,14 @@ pub fn sample(context: &Context, application: &mut impl BuildAndRun, functions: 
         }
     }
     Ok(run)
+}
+
+/// Whether nearly every sampled stack has all of its callers, so that the profile has each function's whole time.
+pub fn are_stacks_whole(context: &Context, profile: &Profile) -> Result<bool> {
+    let Some(functions) = Functions::of(&context.project)? else { return Ok(true) };
+    let hides_callers = |region| functions.by_region.get(region).is_some_and(|function| !function.shows_its_callers);
+    let cut_short = profile.stacks.iter().filter(|stack| stack.regions.iter().any(hides_callers));
+    Ok(cut_short.map(|stack| stack.share).sum::<f64>() < MIN_SHARE)
 }
 
 fn milliseconds_of_children() -> Result<f64> {
@@ -149,6 +158,7 @@ impl ProgramFile<'_> {
         SampledFunction {
             region: Region { name, unit: self.path.to_string_lossy().into(), site },
             code: function.start..function.end,
+            shows_its_callers: function.shows_its_callers(),
             patch: entry.ok().zip(self.table.offset_of(function.start)).map(patch),
             file,
         }

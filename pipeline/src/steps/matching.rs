@@ -1,7 +1,7 @@
 //! Times each region's replay against the application, and gives the verdict on it.
 
 use super::pairing::{self, RegionUnderTest};
-use super::{codelet, findings, profile};
+use super::{codelet, findings, functions, profile};
 use crate::application::BuildAndRun;
 use crate::context::Context;
 use crate::records::{CaptureVersion, Captures, Match, Measured, Traces};
@@ -36,7 +36,10 @@ pub fn match_regions(
     }
     let measurements = measure(context, application, &all_evidence, traces)?;
 
-    let profile = profile::known(context)?;
+    let profile = match profile::known(context)? {
+        Some(profile) if functions::are_stacks_whole(context, &profile)? => Some(profile),
+        _ => None,
+    };
     let plain =
         profile.as_ref().map(|profile| PlainRun { profile, cycles_per_second: *TSC_HZ as f64, tick: sys::tick() });
     let mut verdicts = Vec::new();

@@ -76,9 +76,7 @@ pub(super) fn run_sampled(context: &Context, application: &mut impl BuildAndRun)
 /// Stores the profile and the results of a sampled run.
 pub(crate) fn keep(context: &Context, run: &Run) -> Result<Profile> {
     PlainResults::keep(context, run.results.as_ref())?;
-    let has_build = context.project.config.has_build();
-    let functions = if has_build { None } else { Functions::slot(context.store()).load()? };
-    let mut samples = Samples::new(functions.as_ref());
+    let mut samples = Samples::new(Functions::of(&context.project)?.as_ref());
     for process in &run.processes {
         samples.add(process, &context.catalogue)?;
     }
@@ -89,7 +87,7 @@ pub(crate) fn keep(context: &Context, run: &Run) -> Result<Profile> {
         for part in samples.by_rank.values_mut().chain([&mut weights]) {
             *part = Weights::default();
         }
-    } else if has_build {
+    } else if context.project.config.has_build() {
         ensure!(
             weights.has_any_region(),
             "no sample fell in code that this build compiled. If the build strips the program, take that step out"

@@ -14,8 +14,17 @@ pub struct Function {
     /// This is zero while the end is unknown.
     pub end: u64,
     pub name: Option<String>,
+    /// Other files can call it by name.
+    pub(crate) is_exported: bool,
     /// Where its entry is in `.eh_frame`.
     pub(crate) unwinding_entry: Option<usize>,
+}
+
+impl Function {
+    /// Without an entry in the unwinding table, a sampled stack ends at this function.
+    pub fn shows_its_callers(&self) -> bool {
+        self.unwinding_entry.is_some()
+    }
 }
 
 struct Segment {
@@ -103,13 +112,15 @@ fn add_unwinding_entries(elf: &Elf, by_start: &mut BTreeMap<u64, Function>) {
         {
             let start = entry.initial_address();
             let unwinding_entry = Some(entry.offset());
-            by_start.insert(start, Function { start, end: entry.end_address(), name: None, unwinding_entry });
+            by_start
+                .insert(start, Function { start, end: entry.end_address(), unwinding_entry, ..Function::default() });
         }
     }
 }
 
 fn add_symbols(elf: &Elf, by_start: &mut BTreeMap<u64, Function>) {
-    for symbol in elf.symbols().chain(elf.dynamic_symbols()) {
+    let private = elf.symbols().map(|symbol| (symbol, false));
+    for (symbol, is_exported) in private.chain(elf.dynamic_symbols().map(|symbol| (symbol, true))) {
         if symbol.kind() != SymbolKind::Text || !symbol.is_definition() {
             continue;
         }
@@ -124,6 +135,7 @@ fn add_symbols(elf: &Elf, by_start: &mut BTreeMap<u64, Function>) {
             _ => start.saturating_add(symbol.size()),
         };
         function.end = function.end.max(end);
+        function.is_exported |= is_exported;
         // Of `__libc_malloc` and `malloc`, the shorter is the one that people know.
         if let Ok(name) = symbol.name()
             && function.name.as_ref().is_none_or(|known| name.len() < known.len())

@@ -19,7 +19,7 @@ pub struct Entry {
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Obstacle {
-    #[error("it has no unwinding table, which would show how it is called")]
+    #[error("it has no unwinding table and is not exported, so nothing shows how it is called")]
     NoUnwindingTable,
     #[error("it is not entered by a call: it starts a thread, or is a part of another function")]
     NotCalled,
@@ -87,7 +87,9 @@ impl FunctionTable {
     }
 
     fn entry(&self, elf: &Elf, function: &Function, code: &[u8], arrivals: &[Arrival]) -> Result<Entry, Obstacle> {
-        let frame = Frame::of(elf, function).ok_or(Obstacle::NoUnwindingTable)?;
+        // Kernels in assembly often have no table. One that any other file may call has to keep to the convention.
+        let usual = function.is_exported.then_some(Frame { starts_as_called: true, saves_rbx: true });
+        let frame = Frame::of(elf, function).or(usual).ok_or(Obstacle::NoUnwindingTable)?;
         if !frame.starts_as_called || self.is_part_of_another(function, code, arrivals) {
             return Err(Obstacle::NotCalled);
         }
