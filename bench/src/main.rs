@@ -10,6 +10,7 @@ mod edits;
 mod flops;
 mod folder;
 mod freq;
+mod installed;
 mod programs;
 mod report;
 mod scaling;
@@ -62,6 +63,9 @@ struct Options {
     /// Measure the prediction for two OpenMP threads in place of extraction
     #[arg(long, conflicts_with_all = ["only", "tuning", "size"])]
     scaling: bool,
+    /// Measure extraction from installed programs, which are not built
+    #[arg(long, conflicts_with_all = ["only", "project", "tuning", "transfer", "shipping", "scaling", "edits", "size"])]
+    installed: bool,
     /// Measure `cere try` in place of extraction
     #[arg(long, value_enum, conflicts_with_all = ["tuning", "transfer", "scaling", "size"])]
     edits: Option<edits::Part>,
@@ -109,7 +113,9 @@ impl Options {
     }
 
     fn measures_extraction(&self) -> bool {
-        self.tuning.or(self.transfer).or(self.shipping).is_none() && self.edits.is_none() && !self.size && !self.scaling
+        self.tuning.or(self.transfer).or(self.shipping).is_none()
+            && self.edits.is_none()
+            && !(self.size || self.scaling || self.installed)
     }
 }
 
@@ -131,6 +137,8 @@ fn main() -> Result<()> {
 
     let mut results = if options.size {
         size::measure(&chosen, &root)?
+    } else if options.installed {
+        installed::measure(&root)?
     } else if options.scaling {
         scaling::measure(project.as_ref().unwrap_or(&scaling::SQUISH), &root, options.rounds)?
     } else if let Some(part) = options.edits {

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use std::f64::consts::TAU;
 use std::fmt::Write;
 
-const CONFIGURE: &str = "./configure CC=cerec CFLAGS=-O2 --disable-shared";
 const SAMPLES_A_SECOND: u32 = 44_100;
 
 /// A generator of our own, since that of a library could change with its version.
@@ -39,8 +38,7 @@ pub fn music(folder: &Folder) -> Result<()> {
             }
         }
     }
-    folder.write("input.wav", wave_file(&samples))?;
-    folder.run(&format!("{CONFIGURE} --disable-gtktest"))
+    folder.write("input.wav", wave_file(&samples))
 }
 
 /// Puts a header before 16-bit samples in two channels.
@@ -94,6 +92,5 @@ pub fn linear_program(folder: &Folder) -> Result<()> {
         }
         writeln!(text, " <= {}", 100 + random.below(400))?;
     }
-    folder.write("input.lp", text + "End\n")?;
-    folder.run(CONFIGURE)
+    folder.write("input.lp", text + "End\n")
 }

@@ -1,7 +1,7 @@
 //! The Debian source packages that are measured: how each is fetched, built and given an input.
 
 mod fortran;
-mod inputs;
+pub mod inputs;
 
 use crate::folder::Folder;
 use anyhow::{Context, Result};
@@ -33,6 +33,7 @@ impl Program {
     }
 }
 
+const CONFIGURE: &str = "./configure CC=cerec CFLAGS=-O2 --disable-shared";
 const FORTRAN_BUILD: &str = "make -j2 -f bench.mk";
 const FORTRAN_CLEAN: &str = "rm -f driver *.o *.mod";
 
@@ -46,7 +47,10 @@ pub static ALL: [Program; 6] = [
     },
     Program {
         name: "lame",
-        prepare: inputs::music,
+        prepare: |folder| {
+            inputs::music(folder)?;
+            folder.run(&format!("{CONFIGURE} --disable-gtktest"))
+        },
         build: "make -j2",
         clean: "make clean",
         run: "frontend/lame --quiet -V2 input.wav output.mp3",
@@ -60,7 +64,10 @@ pub static ALL: [Program; 6] = [
     },
     Program {
         name: "glpk",
-        prepare: inputs::linear_program,
+        prepare: |folder| {
+            inputs::linear_program(folder)?;
+            folder.run(CONFIGURE)
+        },
         build: "make -j2",
         clean: "make clean",
         run: "examples/glpsol --lp input.lp",
@@ -109,7 +116,7 @@ pub fn of_project(root: &Folder, project: &Path) -> Result<Program> {
 }
 
 /// Fetches a package once, with lists of our own, so that it needs no root and leaves the system's alone.
-fn fetch(root: &Folder, package: &str) -> Result<()> {
+pub fn fetch(root: &Folder, package: &str) -> Result<()> {
     root.run(&format!(
         r#"test -d sources/{package} && exit
            mkdir -p sources/lists/partial sources/none && cd sources &&
