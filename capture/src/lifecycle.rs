@@ -112,7 +112,7 @@ unsafe extern "C" fn after_fork_in_child() {
         word.store(0, Relaxed);
     }
     thread.is_worker.store(false, Relaxed);
-    for cell in &thread.cells {
+    for cell in &thread.cells[..Session::region_count()] {
         cell.countdown.store(0, Relaxed);
     }
     enrol();

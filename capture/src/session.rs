@@ -25,6 +25,11 @@ impl Session {
         SESSION.get()?.as_ref()
     }
 
+    /// Returns how many of each thread's cells are in use.
+    pub fn region_count() -> usize {
+        Self::get().map_or(0, |session| session.plan.regions.len())
+    }
+
     /// The first call reads the plan, if this process was given one, and calls `begin` with it.
     pub fn get_or_start(begin: impl FnOnce(&Self) -> Result<()>) -> Option<&'static Self> {
         let start = || {

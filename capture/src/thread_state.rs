@@ -68,8 +68,9 @@ pub struct ThreadState {
     pub parking_spot: ParkingSpot,
     /// The module `probes` keeps the thread's counts here. It has no type, because that module lies far above this one.
     probes: AtomicPtr<()>,
+    /// A run with patches has few regions, and keeps their [`Call`]s in place of the later cells. More storage would not fit in
+    /// the smallest stacks that programs give their threads.
     pub cells: [ProbeCell; MAX_REGIONS],
-    calls: [Call; MAX_PATCHES],
 }
 
 arch::reserve_thread_storage!(size_of::<ThreadState>());
@@ -86,7 +87,8 @@ pub fn cell_offset(region: usize) -> u64 {
 
 /// Returns the same for the call of the patch with that number, if there is room for so many.
 pub fn call_offset(patch: usize) -> Option<u64> {
-    (patch < MAX_PATCHES).then(|| from_thread_pointer(offset_of!(ThreadState, calls) + patch * size_of::<Call>()))
+    const { assert!(MAX_PATCHES * (size_of::<ProbeCell>() + size_of::<Call>()) <= MAX_REGIONS * size_of::<ProbeCell>()) };
+    (patch < MAX_PATCHES).then(|| cell_offset(MAX_PATCHES).wrapping_add((patch * size_of::<Call>()) as u64))
 }
 
 impl ThreadState {

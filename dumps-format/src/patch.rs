@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 /// The name of the file of [`Patches`] in a run's folder. If it is there, every process of the run is watched.
 pub const PATCHES_FILE: &str = "patches";
 
-/// The most functions that one run patches. Each takes room in every thread's storage.
-pub const MAX_PATCHES: usize = 256;
+/// The most regions in a run with patches. Each takes six times as much of every thread's storage as a compiled probe.
+pub const MAX_PATCHES: usize = crate::plan::MAX_REGIONS / 6;
 
 /// Says how to lead one function through a probe. The project's list of functions stores this.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -83,7 +83,10 @@ impl Config {
     /// The configuration for a `command` that is taken as it is. It does not replace one with a build, whose results would be lost.
     pub fn without_build(folder: &Path, command: &[String]) -> Result<Self> {
         let run_cmd = shlex::try_join(command.iter().map(String::as_str))?;
-        let Ok(old) = Self::load(folder) else { return Ok(Self::new(String::new(), run_cmd)) };
+        if !Self::exists(folder) {
+            return Ok(Self::new(String::new(), run_cmd));
+        }
+        let old = Self::load(folder)?;
         ensure!(
             !old.has_build(),
             "{} has a build command, whose results this would replace. Use another folder, or set CERE_WORKING_PATH to one",

@@ -9,10 +9,11 @@ use crate::options::{Options, Reuse};
 use crate::project::Project;
 use crate::records::{Functions, Traces};
 use crate::steps::{functions, profile, trace};
+use crate::store::Origin;
 use anyhow::Result;
 use cere_console::log;
 use cere_dumps_format::RegionId;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 /// Surveys the project by a plain build, unless `reuse` allows the stored survey and nothing has changed since.
@@ -82,13 +83,15 @@ fn surveyed(project: Project, options: Options, reuse: Reuse) -> Result<Applicat
 fn sampled(project: Project, known_inputs: Option<RunInputs>, options: Options, reuse: Reuse) -> Result<Application> {
     let stored = Functions::slot(&project.store).load()?;
     // Another run may find other functions, so no result outlives the list that names its regions.
-    let known_inputs = known_inputs.filter(|inputs| stored.as_ref().is_some_and(|stored| stored.basis == inputs.basis));
-    let inputs = RunInputs::settle(&project, known_inputs, &Survey::without_build(Catalogue::default()))?;
+    let has_list = |inputs: &RunInputs| stored.as_ref().is_some_and(|stored| stored.origin.rests_on(inputs.basis));
+    let no_regions = Survey::without_build(Catalogue::default());
+    let inputs = RunInputs::settle(&project, known_inputs.filter(has_list), &no_regions)?;
     let basis = inputs.basis;
-    let known = stored.filter(|stored| stored.basis == basis);
-    let is_reused = known.is_some() && reuse.is_allowed();
-    let mut functions = known.unwrap_or(Functions { basis, by_region: BTreeMap::new() });
+    let known = stored.filter(|stored| stored.origin.rests_on(basis));
+    let (origin, by_region) = known.map(|known| (known.origin, known.by_region)).unzip();
+    let mut functions = Functions { origin: Origin::here(basis), by_region: by_region.unwrap_or_default() };
     let context = Context::new(project, functions.catalogue(), options, basis)?;
+    let is_reused = reuse.is_allowed() && origin.is_some_and(|origin| context.can_reuse(&origin, basis));
     let mut application = Application::new(context.clone(), Survey::without_build(functions.catalogue()), inputs);
     if !is_reused {
         let run = functions::sample(&context, &mut application, &mut functions)?;

@@ -46,9 +46,12 @@ fn each_way_of_calling_a_function_survives_its_probe() {
         assert_verified(region);
         assert_eq!(region["invocations"], 100, "{region:#}");
     }
-    for (name, reason) in
-        [("throwing", "an exception"), ("early_loop", "first five bytes"), ("other_result", "left different bytes")]
-    {
+    for (name, reason) in [
+        ("throwing", "an exception"),
+        ("early_loop", "first five bytes"),
+        ("nosy", "its own return address"),
+        ("other_result", "left different bytes"),
+    ] {
         let region = region_named(&result, name);
         assert_eq!(region["verified"], false, "{region:#}");
         assert_contains(text(&region["reason"]), reason);
@@ -84,4 +87,13 @@ fn a_static_program_is_refused_and_a_project_with_a_build_is_kept() {
     sandbox.fails("cere extract -- ./app", 1, &["linked statically"]);
     sandbox.configure("cerec main.c", "./app");
     sandbox.fails("cere extract -- ./app", 1, &["has a build command"]);
+    sandbox.fails("echo , >> cere.json && cere extract -- ./app", 1, &["cere.json is not valid"]);
+}
+
+#[test]
+fn what_an_installed_program_has_loaded_is_among_its_inputs() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("cere extract -- gzip --version");
+    let inputs = std::fs::read(sandbox.path(".cere/state/inputs")).unwrap();
+    assert_contains(&String::from_utf8_lossy(&inputs), "libc.so.6");
 }

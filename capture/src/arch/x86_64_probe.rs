@@ -94,15 +94,13 @@ impl Stub {
         }
 
         let to_moved = |code: &[u8], field_bytes| (offset_of!(Self, moved) - code.len() - field_bytes) as u32;
-        let mut code = Vec::new();
-        for flag in [places.cell + 4, places.busy] {
-            code.extend([0x64, 0x83, 0x3c, 0x25]); // cmp dword ptr fs:[flag], 0
-            code.extend((flag as u32).to_le_bytes());
-            code.extend([0, 0x75]); // jne moved
-            code.push(to_moved(&code, 1) as u8);
-        }
-        code.extend([0x64, 0xc7, 0x04, 0x25]); // mov dword ptr fs:[cell + 4], 1
-        code.extend(((places.cell + 4) as u32).to_le_bytes());
+        let inside = ((places.cell + 4) as u32).to_le_bytes();
+        let mut code = vec![0x64, 0x83, 0x3c, 0x25]; // cmp dword ptr fs:[inside], 0
+        code.extend(inside);
+        code.extend([0, 0x75]); // jne moved
+        code.push(to_moved(&code, 1) as u8);
+        code.extend([0x64, 0xc7, 0x04, 0x25]); // mov dword ptr fs:[inside], 1
+        code.extend(inside);
         code.extend(1u32.to_le_bytes());
         code.extend([0x50, 0x48, 0x8d, 0x05]); // push rax; lea rax, [moved]
         code.extend(to_moved(&code, 4).to_le_bytes());
@@ -191,6 +189,7 @@ global_asm!(
         pop rax
         pop qword ptr [rbx + {return_address}]
         jc .Lcere_to_hook
+    .Lcere_without_hook:
         cere_call_function
     .Lcere_return:
         push qword ptr [rbx + {return_address}]
@@ -206,6 +205,13 @@ global_asm!(
         ret
 
     .Lcere_to_hook:
+        // A busy hook would call the thunk without a frame of its own.
+        push rax
+        mov rax, [rbx + {moved}]
+        mov rax, [rax + {busy}]
+        cmp qword ptr fs:[rax], 0
+        pop rax
+        jne .Lcere_without_hook
         sub rsp, {frame_and_return_address}
         cere_registers store
         mov rax, [rbx + {moved}]
@@ -234,10 +240,6 @@ global_asm!(
         mov rax, [rsp + 8 + {hook_started}]
         mov [rbx + {started}], rax
         mov qword ptr [rsp + 8 + {hook_started}], 0
-        // A dump is made while the hook is busy, and the probes in a replay must count as they do in the application.
-        mov rax, [rbx + {moved}]
-        mov rax, [rax + {busy}]
-        mov qword ptr fs:[rax], 0
         mov rsp, rdi
         cere_registers load
         add rsp, {frame_and_return_address}

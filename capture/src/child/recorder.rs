@@ -224,7 +224,7 @@ fn unregister_rseq() {
 
 /// Keeps nested regions from the hook. Their probes go on counting, as they do in the application.
 fn silence_probes(job: &Job) {
-    for cell in job.threads().flat_map(|thread| &thread.cells) {
+    for cell in job.threads().flat_map(|thread| &thread.cells[..Session::region_count()]) {
         cell.countdown.store(LONGEST_COUNTDOWN, Relaxed);
     }
     // A history ends at the region's next invocation, so that one must come to the hook.

@@ -56,8 +56,8 @@ pub struct Run {
     pub was_stopped: bool,
     /// Whether a signal or a timeout ended it.
     pub was_killed: bool,
-    /// Whether the command ran once more before, so that its files could be watched.
-    pub was_repeated: bool,
+    /// What the command used with all of its processes, watched or not.
+    pub processor_milliseconds: f64,
     /// What a sampled or traced run printed and wrote, if it came to its end.
     pub results: Option<Results>,
 }

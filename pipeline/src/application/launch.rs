@@ -103,6 +103,7 @@ pub(super) struct Ended {
     pub footprint: Footprint,
     pub results: Option<Results>,
     has_read_input: bool,
+    has_build: bool,
     command: String,
     log: PathBuf,
 }
@@ -120,6 +121,9 @@ impl Ended {
         };
         if self.has_read_input {
             message += &format!(" It reads standard input. {GIVE_IT_A_FILE}.");
+        }
+        if !self.has_build && matches!(self.ending, Ending::Exited) {
+            message += " After `--`, the signs of a shell need `sh -c '…'` around the command.";
         }
         anyhow!("{message} {}", shell::tail(&self.log))
     }
@@ -170,7 +174,8 @@ impl Launcher<'_> {
         let is_whole = wanted.all_inputs && !was_stopped && ending.is_whole(status);
         self.inputs.learn(self.project, self.made_by_build, watch, &footprint, is_whole)?;
         let command = self.project.config.run_cmd.clone();
-        Ok(Ended { status, ending, footprint, results, has_read_input, command, log: log.to_owned() })
+        let has_build = self.project.config.has_build();
+        Ok(Ended { status, ending, footprint, results, has_read_input, has_build, command, log: log.to_owned() })
     }
 
     /// Runs `command`, which is the run command, and fails unless it exits with 0.

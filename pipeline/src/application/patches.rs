@@ -18,15 +18,17 @@ pub(super) fn refusals(context: &Context, regions: &BTreeSet<RegionId>) -> Resul
     Ok(refused)
 }
 
-/// Tells the run that reports in `folder` how to patch these `regions`.
+/// Tells the run that reports in `folder` how to patch those of `regions` that are not refused.
 pub(super) fn save(context: &Context, regions: &[RegionId], folder: &Path) -> Result<()> {
+    let count = regions.len();
+    ensure!(count <= MAX_PATCHES, "one run can patch {MAX_PATCHES} functions, and {count} were named");
+    let refused = refusals(context, &regions.iter().copied().collect())?;
     let mut patches = Vec::new();
     if !regions.is_empty() {
         let functions = Functions::slot(context.store()).load()?;
         let mut functions = functions.context("the list of functions is gone: give the command again")?.by_region;
-        patches.extend(regions.iter().filter_map(|&region| Some((region, functions.remove(&region)?.patch?))));
+        let wanted = regions.iter().filter(|region| !refused.contains_key(region));
+        patches.extend(wanted.filter_map(|&region| Some((region, functions.remove(&region)?.patch?))));
     }
-    let count = patches.len();
-    ensure!(count <= MAX_PATCHES, "one run can patch {MAX_PATCHES} functions, and {count} were named");
     Ok(Patches(patches).save(&folder.join(PATCHES_FILE))?)
 }

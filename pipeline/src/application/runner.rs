@@ -14,11 +14,16 @@ use anyhow::{Result, ensure};
 use cere_console::log::{self, Progress};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::plan::{CapturePlan, MAX_REGIONS, PLAN_FILE, RUN_FOLDER, RunPlan, Task};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use std::path::Path;
 use std::process::Command;
 use tempfile::TempDir;
 
 const MAKE_IT_REPEAT: &str = "check that it can run again and again, and end it in `|| true` if that status is normal";
+
+const MAY_BE_PATCHES: &str = "the program has run well without probes, so one of its functions may not bear one. \
+                              `cere check-matching --region` patches only those that you name";
 
 /// Whether the run's times are used, and its results compared.
 fn is_timed(plan: &RunPlan) -> bool {
@@ -77,7 +82,12 @@ pub(super) fn run(
     let activity = format!("{activity} again, without watching its files");
     let timed =
         Attempt { context, plan, step, is_attached: false }.run(launcher, context.store().scratch()?, &activity)?;
-    Ok(Run { results: run.results, was_repeated: true, ..timed })
+    Ok(Run { results: run.results, ..timed })
+}
+
+fn milliseconds_of_children() -> Result<f64> {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    Ok((usage.user_time() + usage.system_time()).num_milliseconds() as f64)
 }
 
 /// One run under a plan.
@@ -99,7 +109,9 @@ impl Attempt<'_> {
         let watch = launcher.watch(&mut command, is_attached)?;
         let has_all_dumps = || matches!(&plan.task, Task::Capture(plan) if is_concluded(plan, path));
         let stop = context.options.stop_early.then_some(&has_all_dumps as StopCondition);
+        let used_before = milliseconds_of_children()?;
         let exit = supervise(&mut command, &log, path, step, stop)?;
+        let processor_milliseconds = milliseconds_of_children()? - used_before;
 
         let processes = Process::read_all(path, plan.regions.len());
         let has_started = processes.as_ref().is_ok_and(|all| !all.is_empty());
@@ -116,7 +128,7 @@ impl Attempt<'_> {
         launcher.inputs.proven |= has_started;
         if is_compared {
             let cycles = processes::cycles(&Vec::from_iter(&processes));
-            launcher.inputs.weigh_cost(&ended.footprint, cycles.float() / *TSC_HZ as f64);
+            launcher.inputs.weigh_cost(&context.project, &ended.footprint, cycles.float() / *TSC_HZ as f64);
         }
         launcher.inputs.save(&context.project)?;
         ensure!(
@@ -131,7 +143,7 @@ impl Attempt<'_> {
             processes,
             was_stopped: exit.was_stopped,
             was_killed,
-            was_repeated: false,
+            processor_milliseconds,
             results: ended.results,
         })
     }
@@ -144,7 +156,9 @@ impl Attempt<'_> {
             Ending::Crashed(cause) if has_started && concerns_dumps(self.plan) => cause,
             _ => {
                 launcher.inputs.save(&self.context.project)?;
-                return Err(ended.failure(if launcher.inputs.proven { MAKE_IT_REPEAT } else { MEND_IT }));
+                let failure = ended.failure(if launcher.inputs.proven { MAKE_IT_REPEAT } else { MEND_IT });
+                let has_patches = !self.context.project.config.has_build() && !self.plan.regions.is_empty();
+                return Err(if has_patches { failure.context(MAY_BE_PATCHES) } else { failure });
             }
         };
         let tail = shell::tail(log);

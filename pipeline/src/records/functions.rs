@@ -2,7 +2,7 @@
 
 use crate::catalogue::{Catalogue, Region};
 use crate::project::Project;
-use crate::store::{Basis, RecordName, Slot, Store};
+use crate::store::{Origin, RecordName, Slot, Store};
 use anyhow::Result;
 use cere_dumps_format::patch::Patch;
 use cere_dumps_format::{RegionId, record};
@@ -12,8 +12,8 @@ use std::ops::Range;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Functions {
-    /// The files that hold the functions are among the inputs that this stands for.
-    pub basis: Basis,
+    /// The files that hold the functions are among the inputs of its basis. A library may choose others on another processor.
+    pub origin: Origin,
     pub by_region: BTreeMap<RegionId, SampledFunction>,
 }
 record!(Functions, b"CEREFUNS", "list of functions");

@@ -152,7 +152,7 @@ impl Runner for Fake {
             processes,
             was_stopped: false,
             was_killed: false,
-            was_repeated: false,
+            processor_milliseconds: 0.0,
             results: Some(self.print()),
         })
     }

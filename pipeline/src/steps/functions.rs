@@ -8,15 +8,12 @@ use crate::context::Context;
 use crate::payloads;
 use crate::records::{Functions, Profile, SampledFunction};
 use anyhow::{Result, ensure};
-use cere_cluster::hot::MIN_SHARE;
 use cere_console::log;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::patch::Patch;
 use cere_dumps_format::region::{Kind, Place, Site, digest, shortened};
 use cere_functions::{Entry, Function, FunctionTable, Obstacle};
 use cere_process::Addr;
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -24,14 +21,13 @@ use std::path::Path;
 
 /// The C library and the dynamic linker define these. Our probes run on their code, so their functions count as part of their callers.
 const MARKS_OF_C_LIBRARY: [&str; 2] = ["gnu_get_libc_version", "_rtld_global"];
-/// From this percentage on, the user is told of code that no file holds.
-const NOTABLE_PERCENT: u64 = 5;
+/// From this percentage on, the user is told of time that can have no region.
+const NOTABLE_PERCENT: u64 = 10;
 
 /// Samples a run, and adds the functions that it has been in. Those that are known keep their names.
 pub fn sample(context: &Context, application: &mut impl BuildAndRun, functions: &mut Functions) -> Result<Run> {
-    let used_before = milliseconds_of_children()?;
     let run = profile::run_sampled(context, application)?;
-    ensure_seen(&run, milliseconds_of_children()? - used_before)?;
+    check_unwatched_time(&run)?;
 
     let own_libraries = payloads::root()?.canonicalize()?;
     for (file, addresses) in sampled_addresses(&run)? {
@@ -46,30 +42,27 @@ pub fn sample(context: &Context, application: &mut impl BuildAndRun, functions: 
     Ok(run)
 }
 
-/// Whether nearly every sampled stack has all of its callers, so that the profile has each function's whole time.
-pub fn are_stacks_whole(context: &Context, profile: &Profile) -> Result<bool> {
-    let Some(functions) = Functions::of(&context.project)? else { return Ok(true) };
+/// Returns the share of the samples whose stacks lack their callers. It is missing from the shares of those.
+pub fn share_without_callers(context: &Context, profile: &Profile) -> Result<f64> {
+    let Some(functions) = Functions::of(&context.project)? else { return Ok(0.0) };
     let hides_callers = |region| functions.by_region.get(region).is_some_and(|function| !function.shows_its_callers);
-    let cut_short = profile.stacks.iter().filter(|stack| stack.regions.iter().any(hides_callers));
-    Ok(cut_short.map(|stack| stack.share).sum::<f64>() < MIN_SHARE)
+    Ok(profile.stacks.iter().filter(|stack| stack.regions.iter().any(hides_callers)).map(|stack| stack.share).sum())
 }
 
-fn milliseconds_of_children() -> Result<f64> {
-    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-    Ok((usage.user_time() + usage.system_time()).num_milliseconds() as f64)
-}
-
-/// Fails if the run's processes have `used` far more time than those had that our library was loaded into.
-fn ensure_seen(run: &Run, used: f64) -> Result<()> {
-    let seen: f64 = run.processes.iter().map(|process| process.processor_milliseconds()).sum();
-    let runs = if run.was_repeated { 2.0 } else { 1.0 };
-    let unseen = used / runs - seen;
-    ensure!(
-        unseen < seen.max(MIN_MILLISECONDS as f64),
-        "{:.0}% of the run is in a program that cere cannot load its library into. That is one which is linked statically, is \
-         set-user-ID, or is started without LD_PRELOAD. Link it dynamically, or run a copy without that mode",
-        100.0 * unseen / (unseen + seen)
+/// Tells of the time in processes that our library was not loaded into, and fails if that is most of the run.
+fn check_unwatched_time(run: &Run) -> Result<()> {
+    let watched: f64 = run.processes.iter().map(|process| process.processor_milliseconds()).sum();
+    let unwatched = run.processor_milliseconds - watched;
+    let percent = (100.0 * unwatched / run.processor_milliseconds) as u64;
+    if unwatched < MIN_MILLISECONDS as f64 || percent < NOTABLE_PERCENT {
+        return Ok(());
+    }
+    let fact = format!(
+        "cere cannot see {percent}% of the run's processor time. It cannot enter a program that is linked statically, is \
+         set-user-ID, or is started without LD_PRELOAD"
     );
+    ensure!(unwatched < watched, "{fact}. Link it dynamically, or run a copy without that mode");
+    log::warn(LOG_NAME, format_args!("{fact}. All shares are of the rest"));
     Ok(())
 }
 

@@ -36,12 +36,12 @@ pub fn match_regions(
     }
     let measurements = measure(context, application, &all_evidence, traces)?;
 
-    let profile = match profile::known(context)? {
-        Some(profile) if functions::are_stacks_whole(context, &profile)? => Some(profile),
-        _ => None,
-    };
-    let plain =
-        profile.as_ref().map(|profile| PlainRun { profile, cycles_per_second: *TSC_HZ as f64, tick: sys::tick() });
+    let profile = profile::known(context)?;
+    let mut plain = None;
+    if let Some(profile) = &profile {
+        let without_callers = functions::share_without_callers(context, profile)?;
+        plain = Some(PlainRun { profile, without_callers, cycles_per_second: *TSC_HZ as f64, tick: sys::tick() });
+    }
     let mut verdicts = Vec::new();
     for evidence in all_evidence {
         let measured = measurements.get(&evidence.region);

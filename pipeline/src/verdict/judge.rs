@@ -40,6 +40,8 @@ pub struct Evidence<'a> {
 #[derive(Clone, Copy)]
 pub struct PlainRun<'a> {
     pub profile: &'a Profile,
+    /// The share of the samples whose stacks lack their callers. They may belong to any region.
+    pub without_callers: f64,
     pub cycles_per_second: f64,
     /// The time between two samples.
     pub tick: Duration,
@@ -184,7 +186,9 @@ fn compare_with_plain(evidence: &Evidence, plain: PlainRun, paired: Cycles, quie
         plain: in_cycles(milliseconds),
         delay_of_rest: has_enough_rest.then(|| in_cycles(plain_rest) / traced_rest),
         // Each sample falls into the region or does not, and one more is lost or won at the run's ends.
-        sampling_noise: 1.96 * ((1.0 - share).max(0.0) / samples).sqrt() + 1.0 / samples,
+        sampling_noise: 1.96 * ((1.0 - share).max(0.0) / samples).sqrt()
+            + 1.0 / samples
+            + plain.without_callers / share,
         outlined: [trace.on_all_ranks.float(), paired.float() * ranks],
         quiet_share,
     })

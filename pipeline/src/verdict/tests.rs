@@ -112,6 +112,7 @@ impl Case {
             team: None,
             plain: self.profile.as_ref().map(|profile| PlainRun {
                 profile,
+                without_callers: 0.0,
                 cycles_per_second: CYCLES_PER_SECOND,
                 tick,
             }),

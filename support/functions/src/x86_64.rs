@@ -1,11 +1,11 @@
 //! Decides whether a jump to a probe can replace a function's first instructions.
 //!
 //! The probe takes the return address off the stack, and lends `rbx` to the function for the time of the call. So the code must be
-//! entered as a function is, must give `rbx` back, and must not be entered in the bytes that the jump overwrites.
+//! entered as a function is, must give `rbx` back, must not read that address, and must not be entered in the bytes that the jump overwrites.
 
 use crate::Elf;
 use crate::table::{Function, FunctionTable, unwinding_table};
-use cere_instructions::x86_64::entry::{self, BranchKind, Immovable, MovedEntry};
+use cere_instructions::x86_64::entry::{self, BranchKind, Immovable, MovedEntry, StackRead};
 use gimli::{CfaRule, RegisterRule, UnwindSection, X86_64};
 use object::{Object, ObjectSection, SectionKind};
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +25,8 @@ pub enum Obstacle {
     NotCalled,
     #[error("it does not keep to the usual calling convention")]
     OtherConvention,
+    #[error("it reads its own return address, which a probe would change")]
+    ReadsReturnAddress,
     #[error("a branch leads into its first five bytes, which the jump to a probe would overwrite")]
     BranchIntoEntry,
     #[error("it ends or jumps away within five bytes, so a jump to a probe has no room")]
@@ -88,13 +90,17 @@ impl FunctionTable {
 
     fn entry(&self, elf: &Elf, function: &Function, code: &[u8], arrivals: &[Arrival]) -> Result<Entry, Obstacle> {
         // Kernels in assembly often have no table. One that any other file may call has to keep to the convention.
-        let usual = function.is_exported.then_some(Frame { starts_as_called: true, saves_rbx: true });
+        let usual =
+            function.is_exported.then_some(Frame { starts_as_called: true, saves_rbx: true, tops: BTreeMap::new() });
         let frame = Frame::of(elf, function).or(usual).ok_or(Obstacle::NoUnwindingTable)?;
         if !frame.starts_as_called || self.is_part_of_another(function, code, arrivals) {
             return Err(Obstacle::NotCalled);
         }
         if !frame.saves_rbx && entry::uses_rbx(code) {
             return Err(Obstacle::OtherConvention);
+        }
+        if entry::stack_reads(code, function.start).any(|read| frame.is_return_address(&read)) {
+            return Err(Obstacle::ReadsReturnAddress);
         }
         let moved = entry::move_entry(code, function.start).map_err(|immovable| match immovable {
             Immovable::NoRoom => Obstacle::NoRoom,
@@ -126,6 +132,8 @@ struct Frame {
     /// At its first instruction, the stack holds only a return address.
     starts_as_called: bool,
     saves_rbx: bool,
+    /// From each of these instructions on, the rule gives the address just above the return address.
+    tops: BTreeMap<u64, CfaRule<usize>>,
 }
 
 impl Frame {
@@ -138,10 +146,18 @@ impl Frame {
         let first = rows.next_row().ok()??;
         let starts_as_called = *first.cfa() == CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 }
             && first.registers().eq([&(X86_64::RA, RegisterRule::Offset(-8))]);
+        let mut tops = BTreeMap::from([(first.start_address(), first.cfa().clone())]);
         let mut saves_rbx = false;
         while let Some(row) = rows.next_row().ok()? {
+            tops.insert(row.start_address(), row.cfa().clone());
             saves_rbx |= row.registers().any(|(register, _)| *register == X86_64::RBX);
         }
-        Some(Self { starts_as_called, saves_rbx })
+        Some(Self { starts_as_called, saves_rbx, tops })
+    }
+
+    fn is_return_address(&self, read: &StackRead) -> bool {
+        let register = if read.is_from_frame_pointer { X86_64::RBP } else { X86_64::RSP };
+        let just_above = CfaRule::RegisterAndOffset { register, offset: read.distance + 8 };
+        self.tops.range(..=read.instruction).next_back().is_some_and(|(_, top)| *top == just_above)
     }
 }

@@ -48,6 +48,7 @@ HOT unsigned long throwing(int call) {
 
 HOT unsigned long in_thread(int call) { return churn(call); }
 HOT unsigned long in_child(int call) { return churn(call); }
+HOT unsigned long nosy(int call) { return churn(call) + (unsigned long)__builtin_return_address(0); }
 HOT unsigned long other_result(int call) { return churn(call) + __rdtsc(); }
 
 // As gcc may, the caller keeps values in scratch registers, and leaves the stack unaligned. It returns 0 if they have survived.
@@ -112,10 +113,19 @@ int main() {
     require(no_table(call) == call);
     recursive(3);
     early_loop(2 * STEPS);
+    nosy(call);
     other_result(call);
     try {
       throwing(call);
     } catch (const std::runtime_error &) {
+      caught++;
+    }
+  }
+  // The unwinder itself is hot here, and so is a candidate for probes.
+  for (int call = 0; call < 100000; call++) {
+    try {
+      throw call;
+    } catch (int) {
       caught++;
     }
   }

@@ -62,13 +62,14 @@ fn is_built_code(path: &Path, made_by_build: &BTreeSet<OsString>) -> bool {
 /// The files whose content a run depends on, by the names under which it found them: a link may come to lead elsewhere.
 ///
 /// What the system's programs read of the system's files is left out. A shell's libraries and a launcher's list of hosts
-/// differ between the nodes of a cluster, and the results do not.
-pub fn files_read(footprint: &Footprint, made_by_build: &BTreeSet<OsString>) -> BTreeSet<PathBuf> {
+/// differ between the nodes of a cluster, and the results do not. Without a build, those programs may be the application.
+pub fn files_read(project: &Project, footprint: &Footprint, made_by_build: &BTreeSet<OsString>) -> BTreeSet<PathBuf> {
     let is_read = |path: &Path| path.canonicalize().is_ok_and(|file| footprint.read.contains(&file));
     let is_unwritten = |path: &Path| path.canonicalize().is_ok_and(|file| !footprint.written.contains(&file));
     let opened = footprint.opened_by.iter().filter(|(_, path)| is_read(path));
     let loaded = footprint.loaded_by.iter().filter(|(_, path)| is_unwritten(path));
-    let used = opened.chain(loaded).filter(|(program, path)| !is_of_system(program) || !is_of_system(path));
+    let is_launcher = |program| project.config.has_build() && is_of_system(program);
+    let used = opened.chain(loaded).filter(|(program, path)| !is_launcher(program) || !is_of_system(path));
     let changed = footprint.changed_inputs.intersection(&footprint.read);
     let mut files: BTreeSet<_> = used.map(|(_, path)| path).chain(changed).cloned().collect();
     files.retain(|path| !is_built_code(path, made_by_build));

@@ -177,12 +177,12 @@ impl RunInputs {
     }
 
     /// Judges by a watched run, in which the program took `seconds`.
-    pub fn weigh_cost(&mut self, footprint: &Footprint, seconds: f64) {
+    pub fn weigh_cost(&mut self, project: &Project, footprint: &Footprint, seconds: f64) {
         // A launcher's time is no part of the program's, unless it loads the user's code, as an interpreter does.
         let started: BTreeSet<_> = footprint.loaded_by.iter().map(|(program, _)| program).collect();
         let is_library = |object: &Path| object.canonicalize().is_ok_and(|file| !started.contains(&file));
         let holds_own_code = |(program, object): &&(PathBuf, PathBuf)| {
-            !is_of_system(program) || (!is_of_system(object) && is_library(object))
+            !project.config.has_build() || !is_of_system(program) || (!is_of_system(object) && is_library(object))
         };
         let holders = footprint.loaded_by.iter().filter(holds_own_code);
         let programs: BTreeSet<_> = holders.map(|(program, _)| program.as_path()).collect();
@@ -234,7 +234,7 @@ impl RunInputs {
         watch.put_back()?;
         self.tell_of_changed_inputs(project, footprint);
 
-        let read = observed::files_read(footprint, made_by_build);
+        let read = observed::files_read(project, footprint, made_by_build);
         let unknown: Vec<_> = read.iter().filter(|path| !self.files.has(path)).cloned().collect();
         if let Some(path) = unknown.iter().find(|path| self.was_different_before(project, path, made_by_build)) {
             Self::slot(&project.store).remove()?;

@@ -94,6 +94,27 @@ pub fn branches(code: &[u8], address: u64) -> impl Iterator<Item = (u64, BranchK
     })
 }
 
+/// A word that an instruction copies from the stack.
+pub struct StackRead {
+    pub instruction: u64,
+    /// The `distance` is from `rbp`, and otherwise from `rsp`.
+    pub is_from_frame_pointer: bool,
+    pub distance: i64,
+}
+
+pub fn stack_reads(code: &[u8], address: u64) -> impl Iterator<Item = StackRead> {
+    let reads_stack = |instruction: &Instruction| {
+        matches!(instruction.code(), Code::Mov_r64_rm64 | Code::Push_rm64)
+            && matches!(instruction.memory_base(), Register::RSP | Register::RBP)
+            && instruction.memory_index() == Register::None
+    };
+    decode(code, address).filter(reads_stack).map(|instruction| StackRead {
+        instruction: instruction.ip(),
+        is_from_frame_pointer: instruction.memory_base() == Register::RBP,
+        distance: instruction.memory_displacement64() as i64,
+    })
+}
+
 /// Whether any instruction reads or writes a part of `rbx`.
 pub fn uses_rbx(code: &[u8]) -> bool {
     let mut factory = InstructionInfoFactory::new();
