@@ -23,11 +23,19 @@ pub const GRACE: Duration = Duration::from_secs(1);
 /// Where a guard says how its command ended.
 pub struct Report(PipeReader);
 
+pub struct Ended {
+    pub status: ExitStatus,
+    /// Whether the command has left processes running, which the guard stays for.
+    pub has_survivors: bool,
+}
+
 impl Report {
     /// `None` if the guard was told to end first, or was killed.
-    pub fn wait(mut self) -> Option<ExitStatus> {
-        let mut status = [0; 4];
-        self.0.read_exact(&mut status).ok().map(|()| ExitStatus::from_raw(i32::from_ne_bytes(status)))
+    pub fn wait(mut self) -> Option<Ended> {
+        let mut message = [0; 5];
+        self.0.read_exact(&mut message).ok()?;
+        let [status @ .., has_survivors] = message;
+        Some(Ended { status: ExitStatus::from_raw(i32::from_ne_bytes(status)), has_survivors: has_survivors != 0 })
     }
 }
 
@@ -96,7 +104,7 @@ fn watch(command: Pid, mut report: &PipeWriter, lock: Option<RawFd>) -> ! {
             close(lock);
         }
         if let Some(status) = status {
-            let _ = report.write_all(&status.to_ne_bytes());
+            let _ = report.write_all(&[&status.to_ne_bytes()[..], &[has_children.into()]].concat());
             is_running = false;
         }
         if !has_children || events.wait() != Ok(Signal::SIGCHLD) {

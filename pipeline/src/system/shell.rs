@@ -75,7 +75,7 @@ fn finish_with_its_input(command: &mut Command) -> Result<Output> {
     let stdout = guard.stdout.take();
     let stderr = guard.stderr.take();
     // The guard outlives the command for as long as anything that the command started does.
-    std::thread::spawn(move || {
+    let reaper = std::thread::spawn(move || {
         let _ = guard.wait();
         drop(guarded);
     });
@@ -83,13 +83,17 @@ fn finish_with_its_input(command: &mut Command) -> Result<Output> {
     let stderr_reader = std::thread::spawn(|| drain(stderr));
     let stdout = drain(stdout);
     let stderr = stderr_reader.join().expect("reading does not panic");
-    let status = report.and_then(guard::Report::wait);
+    let ended = report.and_then(guard::Report::wait);
     // The interruption has the last word.
     while IS_INTERRUPTED.load(SeqCst) {
         std::thread::park();
     }
-    let status = status.with_context(|| format!("{} was killed", command.get_program().display()))?;
-    Ok(Output { status, stdout: stdout?, stderr: stderr? })
+    let ended = ended.with_context(|| format!("{} was killed", command.get_program().display()))?;
+    // The kernel counts the command's processor time among that of our children only once its guard has been waited for.
+    if !ended.has_survivors {
+        reaper.join().expect("waiting does not panic");
+    }
+    Ok(Output { status: ended.status, stdout: stdout?, stderr: stderr? })
 }
 
 /// A command under a guard, for a caller that waits for the guard itself. An interruption ends it until this is dropped.
@@ -114,7 +118,7 @@ impl Guarded {
 
     /// How the command ended. It is `None` if the guard was ended first.
     pub fn status(mut self) -> Option<ExitStatus> {
-        self.report.take()?.wait()
+        Some(self.report.take()?.wait()?.status)
     }
 }
 
