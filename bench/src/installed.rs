@@ -34,7 +34,7 @@ const PROGRAMS: [Installed; 7] = [
             inputs::text(folder)?;
             folder.run("mkdir texts && for copy in 1 2 3 4; do split -C 100000 input texts/$copy; done")
         },
-        command: r"rg -j1 --sort path -c '\w+\s*=.*\w{5}\s*\(' texts",
+        command: r"rg -j1 --sort path -c '\w+\s*=.*\w{5}\s*\(' $(yes texts | head -n 15)",
     },
 ];
 
