@@ -9,7 +9,8 @@ use crate::{census, child, hook, lifecycle, openmp, patching, probes, process, r
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::patch::{PATCHES_FILE, Patches};
 use cere_dumps_format::plan::{Announcement, RunPlan, Task};
-use cere_process::sys::{Errno, Result};
+use cere_process::sys::Result;
+use std::sync::Once;
 
 /// Arms the switches of those of the unit's regions that the plan names. The first call also starts to watch the process.
 ///
@@ -60,13 +61,13 @@ static CONSTRUCTOR: extern "C" fn() = attach_patches;
 static DESTRUCTOR: extern "C" fn() = detach_patches;
 
 extern "C" fn attach_patches() {
-    let Some(Ok(sealed)) = Folder::of_run().map(|folder| folder.read(PATCHES_FILE)) else { return };
-    let Some(plan) = watch_process() else { return };
-    match Patches::unseal(&sealed) {
-        // SAFETY: `cere` has made the patches from the files' code, and the hook is written for probes to call.
-        Ok(patches) => unsafe { patching::start(patches, &plan.regions, hook::address()) },
-        Err(_) => process::fail(Errno::EINVAL),
+    if patches_of_run().is_some_and(|patches| patches.are_for_every_process) {
+        watch_process();
     }
+}
+
+fn patches_of_run() -> Option<Patches> {
+    Patches::unseal(&Folder::of_run()?.read(PATCHES_FILE).ok()?).ok()
 }
 
 extern "C" fn detach_patches() {
@@ -85,6 +86,13 @@ fn watch_process() -> Option<&'static RunPlan> {
     {
         process::fail(errno);
     }
+    static PATCHING: Once = Once::new();
+    PATCHING.call_once(|| {
+        if let Some(patches) = patches_of_run() {
+            // SAFETY: `cere` has made the patches from the files' code, and the hook is written for probes to call.
+            unsafe { patching::start(patches, &plan.regions, hook::address()) };
+        }
+    });
     Some(plan)
 }
 

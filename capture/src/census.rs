@@ -17,7 +17,13 @@ use std::sync::atomic::Ordering::Relaxed;
 const STUB_BYTES: usize = 32;
 
 /// The OpenMP runtime's functions whose names start like this need the rest of the team.
-const TEAM_WORK: [&str; 7] = [
+const TEAM_WORK: [&str; 13] = [
+    "GOMP_barrier",
+    "GOMP_loop_",
+    "GOMP_ordered",
+    "GOMP_sections",
+    "GOMP_single",
+    "GOMP_task",
     "__kmpc_barrier",
     "__kmpc_cancel",
     "__kmpc_copyprivate",

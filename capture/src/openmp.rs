@@ -1,4 +1,4 @@
-//! Finds LLVM's OpenMP runtime in the application and, in a capture run, keeps its state apart from the program's.
+//! Finds the application's OpenMP runtime, which is LLVM's or libgomp. In a capture run, it also keeps its state apart from the program's.
 //!
 //! A replay resets the program's memory before each call, and must leave the runtime's alone, since the runtime's threads live
 //! on. To tell the two apart, we give the runtime its own arena in place of `malloc`, and note which of the program's variables
@@ -8,7 +8,7 @@ use crate::objects::{self, Import, Object, Slot};
 use crate::thread_state::ThreadState;
 use cere_dumps_format::plan::Task;
 use cere_dumps_format::team::{Functions, Service};
-use cere_process::openmp::{ARENA, Arena};
+use cere_process::openmp::{ARENA, Arena, Fork};
 use cere_process::sys::Result;
 use cere_process::{Addr, Lock, Span};
 use std::collections::BTreeSet;
@@ -18,7 +18,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// Functions whose names start like this hand out the runtime's memory for the program's own data. That data would then be
 /// neither reset nor verified.
-const ALLOCATORS: [&str; 9] = [
+const ALLOCATORS: [&str; 10] = [
+    "GOMP_alloc",
     "omp_alloc",
     "omp_aligned_",
     "omp_calloc",
@@ -41,7 +42,7 @@ pub struct Runtime {
     /// `omp_get_max_threads`
     pub max_threads: Query,
     /// `__kmpc_threadprivate_cached`
-    threadprivate: Addr,
+    threadprivate: Option<Addr>,
     /// Only a capture run gives the runtime an arena.
     pub arena: Option<Arena>,
     /// The runtime's slots that the loader must point at functions of its own. Only a capture run lists them.
@@ -138,12 +139,14 @@ fn find_runtime(objects: &[Object]) -> Option<(&Object, Runtime)> {
 
 impl Runtime {
     fn in_object(object: &Object) -> Option<Self> {
-        let functions = Functions {
-            fork: object.find(c"__kmpc_fork_call").filter(|&address| object.holds(address))?,
-            set_threads: object.find(c"omp_set_num_threads")?,
-            clause: object.find(c"__kmpc_push_num_threads")?,
-            use_locale: objects::find(c"uselocale")?,
+        let own = |name: &CStr| object.find(name).filter(|&address| object.holds(address));
+        // LLVM's runtime also has libgomp's functions.
+        let fork = match own(c"__kmpc_fork_call") {
+            Some(fork_call) => Fork::Llvm { fork_call, clause: own(c"__kmpc_push_num_threads")? },
+            None => Fork::Gnu { parallel: own(c"GOMP_parallel")?, thread_number: own(c"omp_get_thread_num")? },
         };
+        let functions =
+            Functions { fork, set_threads: own(c"omp_set_num_threads")?, use_locale: objects::find(c"uselocale")? };
         let query = |name: &CStr| {
             let address = object.find(name)?;
             // SAFETY: OpenMP gives both functions that are asked for below this signature.
@@ -155,7 +158,7 @@ impl Runtime {
             functions,
             level: query(c"omp_get_level")?,
             max_threads: query(c"omp_get_max_threads")?,
-            threadprivate: object.find(c"__kmpc_threadprivate_cached")?,
+            threadprivate: own(c"__kmpc_threadprivate_cached"),
             arena: None,
             imports: Vec::new(),
         })
@@ -186,10 +189,11 @@ impl Runtime {
 
     fn watch_calls_from(&self, object: &Object) -> Result<()> {
         let watched = [
-            ("__kmpc_push_num_threads", Addr::of(push_num_threads as *const ()), self.functions.clause),
+            ("__kmpc_push_num_threads", Addr::of(push_num_threads as *const ()), self.functions.fork.clause()),
             ("__kmpc_threadprivate_cached", Addr::of(threadprivate_cached as *const ()), self.threadprivate),
         ];
         for (name, ours, original) in watched {
+            let Some(original) = original else { continue };
             for Import { slot, .. } in object.imports(|imported| imported == name) {
                 if slot.get() != Some(ours) {
                     // SAFETY: our function has the same signature, and calls the runtime's.
@@ -210,6 +214,7 @@ fn service_named(name: &CStr) -> Option<Service> {
         b"malloc" => Some(Service::Malloc),
         b"calloc" => Some(Service::Calloc),
         b"realloc" => Some(Service::Realloc),
+        b"memalign" | b"aligned_alloc" => Some(Service::AlignedAlloc),
         b"free" => Some(Service::Free),
         b"pthread_create" => Some(Service::StartThread),
         b"pthread_getattr_np" => Some(Service::DescribeThread),
@@ -222,6 +227,7 @@ fn arena_function(service: Service) -> Option<Addr> {
         Service::Malloc => malloc as *const (),
         Service::Calloc => calloc as *const (),
         Service::Realloc => realloc as *const (),
+        Service::AlignedAlloc => aligned_alloc as *const (),
         Service::Free => free as *const (),
         Service::StartThread | Service::DescribeThread => return None,
     };
@@ -229,12 +235,16 @@ fn arena_function(service: Service) -> Option<Addr> {
 }
 
 fn arena() -> Arena {
-    // SAFETY: only the four functions below call this, and nothing leads to them before the arena is made.
+    // SAFETY: only the functions below call this, and nothing leads to them before the arena is made.
     unsafe { Arena::existing() }
 }
 
 extern "C" fn malloc(bytes: u64) -> Addr {
     arena().allocate(bytes)
+}
+
+extern "C" fn aligned_alloc(alignment: u64, bytes: u64) -> Addr {
+    arena().allocate_aligned(alignment, bytes)
 }
 
 extern "C" fn calloc(count: u64, each: u64) -> Addr {
@@ -270,7 +280,7 @@ unsafe extern "C" fn free(block: Addr) {
 unsafe extern "C" fn push_num_threads(location: Addr, thread: i32, threads: i32) {
     type Original = unsafe extern "C" fn(Addr, i32, i32);
     ThreadState::current().largest_num_threads.fetch_max(threads.max(0) as u32, Relaxed);
-    let original = runtime().map_or(0, |runtime| runtime.functions.clause.0);
+    let original = runtime().and_then(|runtime| runtime.functions.fork.clause()).unwrap_or_default().0;
     // SAFETY: the runtime was found before any slot led here, and its function has this signature.
     unsafe { std::mem::transmute::<u64, Original>(original)(location, thread, threads) }
 }
@@ -287,7 +297,7 @@ unsafe extern "C" fn threadprivate_cached(
     cache: *const *const Addr,
 ) -> Addr {
     type Original = unsafe extern "C" fn(Addr, i32, Addr, u64, *const *const Addr) -> Addr;
-    let original = runtime().map_or(0, |runtime| runtime.threadprivate.0);
+    let original = runtime().and_then(|runtime| runtime.threadprivate).unwrap_or_default().0;
     // SAFETY: the runtime reads the cache in the same way.
     let is_new = unsafe {
         let instances = cache.read_volatile();

@@ -9,7 +9,7 @@ use crate::thread_state::{self, ThreadState};
 use crate::{objects, process};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::patch::{Patch, Patches};
-use cere_dumps_format::plan::Switch;
+use cere_dumps_format::plan::{ALL_NUMBER_SIZES, Switch};
 use cere_process::maps::{self, Area};
 use cere_process::sys::{self, Errno, Result};
 use cere_process::{Access, Addr, Span, raw};
@@ -48,7 +48,7 @@ pub fn is_used() -> bool {
 pub unsafe fn start(patches: Patches, regions: &'static [RegionId], hook: Addr) {
     let patcher = PATCHER.get_or_init(|| Patcher { patches, regions, hook });
     let patched = patcher.patch_loaded_code();
-    let has_all = patched.is_ok_and(|count| count == patcher.patches.0.len());
+    let has_all = patched.is_ok_and(|count| count == patcher.patches.all.len());
     report(patched.and_then(|_| if has_all { Ok(()) } else { follow_dynamic_linker() }));
 }
 
@@ -102,7 +102,8 @@ impl Patcher {
             // SAFETY: nothing writes to the stubs again.
             unsafe { raw::protect(room, Access::READ_EXECUTE) }?;
             for (position, site) in sites.iter().enumerate() {
-                let jump = probe::jump_to_stub(site.function, place_of(position)).ok_or(Errno::ENOEXEC)?;
+                let jump =
+                    probe::way_to_stub(site.function, place_of(position), site.patch.is_call).ok_or(Errno::ENOEXEC)?;
                 // SAFETY: the caller of `start` has vouched for the patch, whose stub does what these bytes did.
                 unsafe { overwrite(site.function, &jump, area.access) }?;
             }
@@ -113,13 +114,13 @@ impl Patcher {
 
     fn sites_in(&self, area: &Area) -> Vec<Site<'_>> {
         let mut sites = Vec::new();
-        for (number, (region, patch)) in self.patches.0.iter().enumerate() {
+        for (number, (region, patch)) in self.patches.all.iter().enumerate() {
             if patch.file != area.name || !(area.offset..area.offset + area.span.len()).contains(&patch.offset) {
                 continue;
             }
             let function = area.span.start + (patch.offset - area.offset);
-            let mut present = vec![0; patch.original.len()];
-            if sys::peek(function, &mut present).is_ok() && present == patch.original {
+            let mut present = vec![0; patch.start.original.len()];
+            if sys::peek(function, &mut present).is_ok() && present == patch.start.original {
                 sites.push(Site { number, region: *region, patch, function });
             }
         }
@@ -129,7 +130,13 @@ impl Patcher {
     fn stub(&self, site: &Site, at: Addr) -> Option<Stub> {
         let index = self.regions.iter().position(|&region| region == site.region)?;
         let cell = thread_state::cell_offset(index);
-        let switch = Switch { cell, hook: self.hook.0, region: site.region, index: index as u64, number_sizes: 0 };
+        let switch = Switch {
+            cell,
+            hook: self.hook.0,
+            region: site.region,
+            index: index as u64,
+            number_sizes: ALL_NUMBER_SIZES,
+        };
         let call = thread_state::call_offset(site.number)?;
         let busy = thread_state::from_thread_pointer(offset_of!(ThreadState, busy));
         Stub::new(at, site.function, site.patch, switch, ThreadPlaces { call, cell, busy })

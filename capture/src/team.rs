@@ -9,7 +9,7 @@ use crate::thread_state::ThreadState;
 use crate::{stacks, threads};
 use cere_dumps_format::team::{self, Storage, Team, Worker};
 use cere_process::arch::{self, Registers, SYSTEM_CALL, THREAD_STORAGE_LIST};
-use cere_process::openmp::{ARENA, in_parallel};
+use cere_process::openmp::ARENA;
 use cere_process::rounding::Tolerance;
 use cere_process::signal::Borrowed;
 use cere_process::sys::{self, Errno, Result};
@@ -122,6 +122,8 @@ pub struct Leader {
     max_threads: u32,
     static_block: StaticBlock,
     storage: Storage,
+    /// libgomp keeps a thread's state in that thread's static storage. This is the leader's.
+    runtime_variables: Option<Span>,
 }
 
 /// A team as it is before the region's call.
@@ -141,20 +143,24 @@ impl Leader {
         let runtime = openmp::runtime()?;
         let thread = ThreadState::current();
         let is_known = thread.is_leader.load(Relaxed) || thread.id.load(Relaxed) == sys::process_id();
-        // Asking anything of a runtime that has not started would start it.
-        let may_ask = starts_a_region || (is_known && !runtime.arena?.used().is_empty());
+        // Asking anything of LLVM's runtime would start it. libgomp starts with the program.
+        let is_gnu = runtime.functions.fork.is_gnu();
+        let may_ask = starts_a_region || (is_known && (is_gnu || !runtime.arena?.used().is_empty()));
         if thread.is_worker.load(Relaxed) || !may_ask || (runtime.level)() > 0 {
             return None;
         }
-        if starts_a_region {
+        // libgomp keeps only the threads of its last team, so a region of ours would undo a `num_threads` clause.
+        if starts_a_region && !(is_gnu && thread.is_leader.load(Relaxed)) {
             // SAFETY: the function is the runtime's, and this is a thread of the application.
-            unsafe { in_parallel(runtime.functions.fork, &|_| ()) };
+            unsafe { runtime.functions.fork.in_parallel(&|_| ()) };
         }
         let max_threads = (runtime.max_threads)() as u32;
         let objects = objects::loaded();
         let static_block = StaticBlock::of_process()?;
         let storage = describe_storage(&objects, thread.thread_pointer(), static_block)?;
-        Some(Self { runtime, max_threads, static_block, storage })
+        let of_runtime = objects.iter().find(|object| object.holds(runtime.code.start)).filter(|_| is_gnu);
+        let runtime_variables = of_runtime.and_then(Object::thread_variables).map(|variables| variables.instance);
+        Some(Self { runtime, max_threads, static_block, storage, runtime_variables })
     }
 
     /// Sorts the team's memory into the runtime's, each thread's own, and the program's. `workers` describes `parked`, and
@@ -178,6 +184,11 @@ impl Leader {
         for pointer in workers.iter().map(|worker| worker.thread_pointer).chain([own_pointer]) {
             of_runtime.insert(static_block.control_block(pointer));
             private.insert(static_block.variables(pointer));
+            if let Some(of_leader) = self.runtime_variables {
+                let variables = Span::at(pointer - (own_pointer - of_leader.start), of_leader.len());
+                of_runtime.insert(variables);
+                private.remove(variables);
+            }
             always_saved.insert(static_block.whole(pointer));
             if let Some(list) = storage_list(pointer) {
                 always_saved.insert(list);
@@ -201,7 +212,7 @@ impl Leader {
 
         let stores = |bytes: usize| number_sizes & bytes as u64 != 0;
         let team = Team {
-            threads: self.max_threads,
+            threads: if runtime.functions.fork.is_gnu() { 1 + workers.len() as u32 } else { self.max_threads },
             has_clause: false,
             binding: team::binding(|name| std::env::var(name).ok()),
             workers,

@@ -11,8 +11,8 @@ use cere_process::arch::Context;
 use cere_process::maps::{self, Area};
 use cere_process::{Addr, Span, SpanSet, sys};
 use framehop::{
-    CacheNative, ExplicitModuleSectionInfo, FrameAddress, Module, MustNotAllocateDuringUnwind, Unwinder as _,
-    UnwinderNative,
+    CacheNative, ExplicitModuleSectionInfo, FrameAddress, Module, MustNotAllocateDuringUnwind, UnwindRegsNative,
+    Unwinder as _, UnwinderNative,
 };
 use object::NativeEndian as Native;
 use object::elf::{FileHeader64, PF_X, PT_GNU_EH_FRAME, PT_LOAD, ProgramHeader64};
@@ -24,6 +24,12 @@ const MAX_DEPTH: usize = 20_000;
 const MAX_FRAMES: usize = 512;
 /// A wrong guess at a return address costs a reading of the list of mappings. After this many, we only read it for a first frame.
 const MAX_WASTED_SEARCHES: u32 = 100;
+
+/// Below `main` or a thread's function there are always two frames of the C library.
+const LEAST_WHOLE_STACK: usize = 3;
+/// These limit the search for a return address above a frame without a table.
+const MAX_SEARCHED_BYTES: u64 = 64 << 10;
+const MAX_GUESSES: u32 = 32;
 
 type Segment = ProgramHeader64<Native>;
 
@@ -57,11 +63,19 @@ impl Unwinder {
 
     /// Returns an address within the running instruction of each frame, innermost first.
     pub fn stack(&mut self, context: &Context) -> &[Addr] {
-        let mut registers = arch::unwind_registers(context);
-        let mut frame = FrameAddress::InstructionPointer(context.instruction().0);
         self.frames.clear();
         self.stack_reader.forget();
-        for depth in 0..MAX_DEPTH {
+        let running = FrameAddress::InstructionPointer(context.instruction().0);
+        let is_whole = self.walk(running, arch::unwind_registers(context, context.stack()));
+        if !is_whole && self.frames.len() == 1 {
+            self.guess_callers(context);
+        }
+        &self.frames
+    }
+
+    /// Adds `frame` and those around it. Returns whether that has led to the start of the thread.
+    fn walk(&mut self, mut frame: FrameAddress, mut registers: UnwindRegsNative) -> bool {
+        for depth in self.frames.len()..MAX_DEPTH {
             let address = Addr(frame.address_for_lookup());
             if !self.is_code(address, depth) {
                 break;
@@ -71,12 +85,33 @@ impl Unwinder {
             self.frames.push(address);
             let mut read_stack = |at: u64| self.stack_reader.word(Addr(at)).ok_or(());
             let return_address = self.tables.unwind_frame(frame, &mut registers, &mut self.cache, &mut read_stack);
-            match return_address.ok().flatten().and_then(FrameAddress::from_return_address) {
-                Some(caller) if self.frames.len() < MAX_FRAMES => frame = caller,
+            match return_address.map(|address| address.and_then(FrameAddress::from_return_address)) {
+                Ok(Some(caller)) if self.frames.len() < MAX_FRAMES => frame = caller,
+                Ok(None) => return self.frames.len() >= LEAST_WHOLE_STACK,
                 _ => break,
             }
         }
-        &self.frames
+        false
+    }
+
+    /// A kernel in assembly, as OpenBLAS has them, has no table. So we take the first word on the stack that follows a call, and
+    /// from which the tables lead to the start of the thread.
+    fn guess_callers(&mut self, context: &Context) {
+        let running = self.frames[0];
+        let mut guesses = 0;
+        for slot in Span::at(context.stack(), MAX_SEARCHED_BYTES).pieces(8) {
+            let Some(word) = self.stack_reader.word(slot.start).filter(|_| guesses < MAX_GUESSES) else { break };
+            let Some(caller) = FrameAddress::from_return_address(word).filter(|_| self.known_code.contains(Addr(word)))
+            else {
+                continue;
+            };
+            guesses += 1;
+            if arch::may_follow_call(Addr(word)) && self.walk(caller, arch::unwind_registers(context, slot.end)) {
+                return;
+            }
+            self.frames.clear();
+            self.frames.push(running);
+        }
     }
 
     fn is_code(&mut self, address: Addr, depth: usize) -> bool {

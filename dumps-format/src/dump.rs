@@ -6,7 +6,7 @@
 use crate::Problem;
 use crate::envelope::{Record, decode};
 use crate::slice::Slice;
-use crate::team::Team;
+use crate::team::{Team, TeamVersion2};
 use cere_process::arch::{Features, FloatControl};
 use cere_process::calls::{KernelState, Recorded, WAITS};
 use cere_process::exchanges::{self, Exchange};
@@ -194,7 +194,7 @@ pub(crate) struct DumpVersion2 {
     history: History,
     blocks: Vec<BlockId>,
     pages: Vec<PageRef>,
-    team: Option<Team>,
+    team: Option<TeamVersion2>,
 }
 
 impl From<DumpVersion2> for Dump {
@@ -205,7 +205,7 @@ impl From<DumpVersion2> for Dump {
             history,
             blocks,
             pages,
-            team,
+            team: team.map(Team::from),
             answers: Vec::new(),
             environment: None,
             exchanges: Vec::new(),

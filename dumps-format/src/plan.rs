@@ -8,7 +8,7 @@ use crate::source::Fingerprint;
 use crate::{Cycles, Invocation, RegionId};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// This variable names the folder that a build's wrappers and plugin share. Without it, a wrapper is the plain
 /// compiler.
@@ -73,11 +73,21 @@ impl BuildPlan {
 pub struct AddedFlags {
     /// Every compilation and every link gets these.
     pub common: Vec<String>,
-    /// Only clang gets these, for C and C++.
+    /// Only the compiler of C and C++ gets these.
     pub c: Vec<String>,
     pub fortran: Vec<String>,
     /// These come last, for the source with that path. The path is absolute, and has no symbolic links.
     pub files: BTreeMap<PathBuf, Vec<String>>,
+    pub other_compiler: Option<OtherCompiler>,
+}
+
+/// A compiler of C and C++ that takes the place of the build's own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OtherCompiler {
+    pub c: PathBuf,
+    pub cxx: PathBuf,
+    /// It compiles only these sources of C, which get no added flags but their own. With none, it compiles and links everything.
+    pub only: BTreeSet<PathBuf>,
 }
 
 impl AddedFlags {
@@ -85,7 +95,20 @@ impl AddedFlags {
     pub fn of_command(&self, is_fortran: bool, sources: &[PathBuf]) -> Vec<String> {
         let of_language = if is_fortran { &self.fortran } else { &self.c };
         let of_files = sources.iter().filter_map(|source| self.files.get(source)).flatten();
-        self.common.iter().chain(of_language).chain(of_files).cloned().collect()
+        let has_own_compiler = self.compiler_of(false, sources).is_some() && !self.replaces_every_compiler();
+        let shared = self.common.iter().chain(of_language).filter(|_| !has_own_compiler);
+        shared.chain(of_files).cloned().collect()
+    }
+
+    pub fn replaces_every_compiler(&self) -> bool {
+        self.other_compiler.as_ref().is_some_and(|other| other.only.is_empty())
+    }
+
+    /// Returns the compiler that takes over such a command, if one does.
+    pub fn compiler_of(&self, is_cxx: bool, sources: &[PathBuf]) -> Option<&Path> {
+        let other = self.other_compiler.as_ref()?;
+        let takes_it = other.only.is_empty() || sources.iter().any(|source| other.only.contains(source));
+        takes_it.then_some(if is_cxx { &other.cxx } else { &other.c })
     }
 }
 
@@ -197,6 +220,9 @@ pub struct Switch {
     /// The sum of the sizes, 4 and 8, of the floating-point numbers that the region may store.
     pub number_sizes: u64,
 }
+
+/// A slice or a patched function runs code that the plugin has not looked at, so it may store both `float`s and `double`s.
+pub const ALL_NUMBER_SIZES: u64 = 4 | 8;
 
 /// The most regions that one run watches.
 pub const MAX_REGIONS: usize = 1024;

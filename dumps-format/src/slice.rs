@@ -23,11 +23,33 @@ pub fn unit_suffix(unit: u64) -> String {
 }
 
 /// What a dump of a slice has beyond that of its first step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slice {
     /// The address that the probes call. The loader puts a hook of its own there, with the same frame.
     pub hook: Addr,
+    /// While this word is not zero, a patched probe goes round the hook. It is set in the dump, which was made inside the hook.
+    pub busy: Addr,
     pub steps: u64,
+    /// If the steps' probes are patched in, this has an entry for each of their regions, in the order of the run's plan. A function
+    /// whose signature is unknown has `None`, and keeps its captured code.
+    pub callees: Vec<Option<Callee>>,
+}
+
+/// What the loader must know to call a patched function by itself, on another stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(C)]
+pub struct Callee {
+    pub function: Addr,
+    /// Its arguments take at most this many bytes of the stack. That is a multiple of 16.
+    pub stack_bytes: u64,
+    /// The bits of the result in `rax`, `rdx`, and the two halves of `xmm0` and of `xmm1`.
+    pub result_bits: [u64; 6],
+}
+
+/// Returns the name of a symbol that shows which executable or library holds a captured unit. The plugin gives that name to
+/// the function which announces the unit when it is loaded.
+pub fn unit_marker(unit: u64) -> String {
+    format!("__{}_unit{}", crate::plan::ATTACH, unit_suffix(unit))
 }
 
 /// A slice ends with the step at which one of these is used up.

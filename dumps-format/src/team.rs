@@ -5,12 +5,13 @@
 //! and `threadprivate` variables.
 
 use cere_process::arch::Registers;
+use cere_process::openmp::Fork;
 use cere_process::rounding::Tolerance;
 use cere_process::{Addr, Span, SpanSet};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Team {
+pub struct Team<F = Functions> {
     /// How many threads the application gave the region.
     pub threads: u32,
     /// Whether a `num_threads` clause chose that number.
@@ -19,7 +20,7 @@ pub struct Team {
     pub binding: [Option<String>; 2],
     /// The runtime's threads. The thread that entered the region is number 0, and these follow.
     pub workers: Vec<Worker>,
-    pub functions: Functions,
+    pub functions: F,
     /// The functions that the loader must supply, each with the place where the runtime keeps its address.
     pub imports: Vec<(Addr, Service)>,
     /// The runtime's data and heap, its threads' stacks, and the threads' control blocks. This memory is never reset,
@@ -81,14 +82,35 @@ pub struct Worker {
 /// The addresses of the captured functions that the loader calls or patches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Functions {
-    /// `__kmpc_fork_call`
-    pub fork: Addr,
+    pub fork: Fork,
     /// `omp_set_num_threads`
     pub set_threads: Addr,
-    /// `__kmpc_push_num_threads`, which a `num_threads` clause calls.
-    pub clause: Addr,
     /// `uselocale`
     pub use_locale: Addr,
+}
+
+/// A dump of version 2 knows only LLVM's runtime. It has the fork, `omp_set_num_threads`, the clause and `uselocale`.
+pub(crate) type TeamVersion2 = Team<[Addr; 4]>;
+
+impl From<TeamVersion2> for Team {
+    fn from(old: TeamVersion2) -> Self {
+        let [fork_call, set_threads, clause, use_locale] = old.functions;
+        Self {
+            threads: old.threads,
+            has_clause: old.has_clause,
+            binding: old.binding,
+            workers: old.workers,
+            functions: Functions { fork: Fork::Llvm { fork_call, clause }, set_threads, use_locale },
+            imports: old.imports,
+            runtime: old.runtime,
+            private: old.private,
+            storage: old.storage,
+            callers: old.callers,
+            tolerance: old.tolerance,
+            result: old.result,
+            first_touch: old.first_touch,
+        }
+    }
 }
 
 /// A function of the C library that the loader supplies to the captured runtime.
@@ -102,6 +124,8 @@ pub enum Service {
     StartThread,
     /// `pthread_getattr_np`
     DescribeThread,
+    /// `memalign` and `aligned_alloc`
+    AlignedAlloc,
 }
 
 /// The thread-local storage of thread 0. A thread that the application did not have gets a copy of it.

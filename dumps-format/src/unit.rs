@@ -6,6 +6,7 @@ use crate::variables::Parameter;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::path::Path;
 
 /// In this variable, the wrapper gives the plugin the [`Command::key`] of the compiler's call, in decimal.
 pub const COMMAND_KEY: &str = "CERE_COMMAND_KEY";
@@ -14,9 +15,10 @@ pub const HEADER_LIST: &str = "CC_PRINT_HEADERS_FILE";
 /// clang's name for the function that gives a C++ variable its first value starts with this.
 pub const INITIALISER: &str = "__cxx_global_var_init";
 
-/// Returns the name of the file in which the plugin leaves a captured unit as the front end made it.
-pub fn bitcode_file(unit: u64) -> String {
-    format!("{unit:016x}.bc")
+/// Returns the name of the file in which a build leaves a unit's *saved form*. That is the bitcode that the front end has made, or
+/// a stock compiler's object.
+pub fn saved_file(unit: u64) -> String {
+    format!("{unit:016x}.saved")
 }
 
 pub fn facts_file(unit: u64) -> String {
@@ -27,12 +29,18 @@ pub fn facts_file(unit: u64) -> String {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
     pub key: u64,
-    /// The name of the wrapper whose compiler it is.
-    pub wrapper: String,
+    /// The name of a wrapper, or the absolute path of a *stock* compiler: one that the build has called by itself.
+    pub compiler: OsString,
     pub folder: OsString,
     pub arguments: Vec<OsString>,
 }
 crate::record!(Command, b"CERECMND", "compiler's command");
+
+impl Command {
+    pub fn stock_compiler(&self) -> Option<&Path> {
+        Some(Path::new(&self.compiler)).filter(|path| path.is_absolute())
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UnitFacts {
@@ -46,8 +54,8 @@ pub struct UnitFacts {
     pub regions: BTreeMap<RegionId, u64>,
     /// A hash of the size and the first value of each variable that other units can name, or that holds state.
     pub variables: BTreeMap<String, u64>,
-    /// A hot function that is weak. It cannot be replaced, because the linker may have taken another unit's in its place.
-    pub weak_function: Option<String>,
+    /// Why a captured unit cannot be replaced, or why a replacement cannot take its place.
+    pub obstacle: Option<String>,
     /// A replacement lacks those of the captured unit's steps that it has no fitting code for.
     pub steps: Vec<StepFacts>,
     /// The hashes of the functions' names, by which a replacement tells which of its own are new. Only a unit with steps has them.
@@ -56,6 +64,27 @@ pub struct UnitFacts {
     pub functions: BTreeMap<String, FunctionFacts>,
     /// It also has a hash of the first value of each variable and table that is read, even of those that the compiler may fold into code.
     pub first_values: BTreeMap<String, u64>,
+    pub stock: Option<StockFacts>,
+}
+
+/// What only the unit of a stock compiler has. All its facts are read from its object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StockFacts {
+    /// A hash of all its code and data.
+    pub code: u64,
+    /// A hash of the code that runs before `main`, and constructs the unit's variables.
+    pub start_up: u64,
+    /// The alignment that each variable has in the captured program.
+    pub alignments: BTreeMap<String, u64>,
+    /// The captured functions that have no room for a jump to new code, each with a hash of its own.
+    pub fixed_functions: BTreeMap<String, u64>,
+    /// The symbol of each hot function, with the ending that the compiler has given it.
+    pub hot_symbols: BTreeMap<RegionId, String>,
+}
+
+/// Says why a unit with a hot function that is weak cannot be replaced.
+pub fn weak_obstacle(function: &str, file: &str) -> String {
+    format!("`{function}` in {file} is weak, so only the link decides whose code it is")
 }
 crate::record!(UnitFacts, b"CEREFACT", "description of a unit");
 
@@ -86,7 +115,7 @@ pub struct FrameField {
 }
 
 /// A function as the front end made it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FunctionFacts {
     /// This hash leaves out the numbers of lines, which change when the function is only moved.
     pub code: u64,

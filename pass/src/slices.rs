@@ -14,7 +14,7 @@ use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::{Role, SliceBuild, TYPED_SOURCES};
 use cere_dumps_format::region::digest;
 use cere_dumps_format::slice::{STEP_PREFIX, unit_suffix};
-use cere_dumps_format::unit::{COMMAND_KEY, HEADER_LIST, StepFacts, UnitFacts, bitcode_file};
+use cere_dumps_format::unit::{COMMAND_KEY, HEADER_LIST, StepFacts, UnitFacts, saved_file, weak_obstacle};
 use cere_llvm::{Builder, Function, Global, Level, Module, Outcome};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -66,7 +66,7 @@ impl SlicedUnit {
             let list = std::env::var(HEADER_LIST)?;
             facts.headers = std::fs::read_to_string(&list).unwrap_or_default().lines().map(String::from).collect();
             std::fs::write(list, "")?;
-            if !module.save(&folder.join(bitcode_file(facts.key))) {
+            if !module.save(&folder.join(saved_file(facts.key))) {
                 return Err(format!("cannot write in {}", folder.display()).into());
             }
         }
@@ -82,7 +82,8 @@ impl SlicedUnit {
         let hot: Vec<_> = all.iter().filter(|found| plan.hot.contains(&found.id())).collect();
         facts.regions = hot.iter().map(|found| (found.id(), lines.hash(&found.function.name()))).collect();
         let weak = hot.iter().find(|found| !found.function.global().has_final_definition());
-        facts.weak_function = weak.map(|found| found.function.name());
+        let weak = weak.filter(|_| plan.captured.is_none());
+        facts.obstacle = weak.map(|found| weak_obstacle(&found.function.name(), &facts.typed_path));
 
         let Some(captured) = &plan.captured else {
             let own = all.iter().filter(|found| plan.steps.contains(&found.id()));

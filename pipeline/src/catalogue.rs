@@ -13,8 +13,8 @@ const MAX_SUGGESTIONS: usize = 5;
 pub struct Region {
     /// The name that commands take and files carry, such as `__cere__heat_radiate_17`.
     pub name: String,
-    /// The source file that was compiled, which for a loop in a header is not the loop's own. Without a build, it is the
-    /// executable or the library.
+    /// The source file that was compiled, which for a loop in a header is not the loop's own. If the build has not compiled
+    /// it, this is the executable or the library.
     pub unit: String,
     pub site: Site,
 }
@@ -52,6 +52,12 @@ impl std::ops::Index<RegionId> for Catalogue {
 impl FromIterator<(RegionId, Region)> for Catalogue {
     fn from_iter<I: IntoIterator<Item = (RegionId, Region)>>(regions: I) -> Self {
         Self(regions.into_iter().collect())
+    }
+}
+
+impl Extend<(RegionId, Region)> for Catalogue {
+    fn extend<I: IntoIterator<Item = (RegionId, Region)>>(&mut self, regions: I) {
+        self.0.extend(regions);
     }
 }
 

@@ -3,17 +3,24 @@
 use crate::catalogue::Catalogue;
 use crate::options::Options;
 use crate::project::Project;
-use crate::records::{Census, Choice, ChosenRank, OutliningFindings, SlicePlan};
+use crate::records::{Census, Choice, ChosenRank, Functions, OutliningFindings, SampledFunction, SlicePlan};
 use crate::store::{Basis, Freshness, Origin, Store};
 use anyhow::{Result, bail, ensure};
 use cere_console::log;
 use cere_dumps_format::RegionId;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 #[derive(Clone)]
 pub struct Context {
     pub project: Project,
     pub catalogue: Catalogue,
+    /// Whether the build calls the wrappers. Otherwise it has stock compilers, or there is none, and every region is patched.
+    pub is_wrapped: bool,
+    /// The regions whose probes are patched in.
+    pub functions: Arc<BTreeMap<RegionId, SampledFunction>>,
+    /// Whether the stored profile was taken as the project was opened, so that it is new enough for any step.
+    pub(crate) is_just_sampled: bool,
     pub options: Options,
     /// The MPI rank whose invocations are clustered, captured and replayed. Without MPI it is 0.
     pub rank: u32,
@@ -33,7 +40,51 @@ impl Context {
         if options.rank.is_none() && rank != 0 {
             log::info("MPI", format_args!("Using rank {rank}, as chosen by an earlier --rank"));
         }
-        Ok(Self { project, catalogue, options, rank, previous_rank, basis_of_all_ranks: basis })
+        Ok(Self {
+            project,
+            catalogue,
+            is_wrapped: true,
+            functions: Arc::default(),
+            is_just_sampled: false,
+            options,
+            rank,
+            previous_rank,
+            basis_of_all_ranks: basis,
+        })
+    }
+
+    pub(crate) fn add_functions(&mut self, functions: Functions) {
+        self.catalogue.extend(functions.by_region.iter().map(|(&id, function)| (id, function.region.clone())));
+        self.functions = Arc::new(functions.by_region);
+    }
+
+    pub fn is_patched(&self, region: RegionId) -> bool {
+        self.functions.contains_key(&region)
+    }
+
+    /// Whether it is a function of a library, by which the code of a wrapped build enters that.
+    pub fn is_library_call(&self, region: RegionId) -> bool {
+        self.is_wrapped && self.is_patched(region)
+    }
+
+    pub fn ensure_has_ir(&self, region: RegionId) -> Result<()> {
+        self.ensure_wrapped()?;
+        ensure!(
+            !self.is_patched(region),
+            "{} is a library's function, which the wrappers have not compiled",
+            self.label(region)
+        );
+        Ok(())
+    }
+
+    /// For a command that needs the plugin in the compiler.
+    pub fn ensure_wrapped(&self) -> Result<()> {
+        self.project.config.ensure_build()?;
+        ensure!(
+            self.is_wrapped,
+            "this needs cere's plugin in the compiler: build with cerec, cerec++ or ceref, as in `make CC=cerec`"
+        );
+        Ok(())
     }
 
     pub fn store(&self) -> &Store {

@@ -57,8 +57,10 @@ pub fn worth_tuning(context: &Context, application: &mut Application) -> Result<
     let repays = |verdict: &Verdict, own: Cycles| {
         verdict.replay_cost() < own && extraction.percent(own) >= context.options.min_coverage
     };
-    let is_worth =
-        |verdict: &Verdict| own.get(&verdict.id).is_some_and(|&own| verdict.selected || repays(verdict, own));
+    let is_worth = |verdict: &Verdict| {
+        let is_large = own.get(&verdict.id).is_some_and(|&own| verdict.selected || repays(verdict, own));
+        is_large && !context.is_patched(verdict.id)
+    };
     Ok(extraction
         .own_cycles(is_worth)
         .into_iter()

@@ -1,6 +1,7 @@
 //! Finds the compilers that the wrappers stand for, and knows how their supported versions differ.
 
 use anyhow::{Result, anyhow};
+use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -23,6 +24,43 @@ pub fn fortran_runtime(clang: &Path) -> Vec<OsString> {
     }
     let folder = clang.canonicalize().unwrap_or(clang.into()).with_file_name("../lib");
     vec!["-L".into(), folder.into(), "-lFortranRuntime".into(), "-lFortranDecimal".into(), "-lm".into()]
+}
+
+/// Compilers of one family take the same flags.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Family {
+    #[default]
+    Llvm,
+    Gnu,
+}
+
+impl Family {
+    /// `cc` may be a link to either.
+    pub fn of(compiler: &Path) -> Self {
+        let real = compiler.canonicalize().unwrap_or(compiler.into());
+        let name = real.file_name().unwrap_or_default().to_string_lossy();
+        if name.contains("clang") || name.contains("flang") { Self::Llvm } else { Self::Gnu }
+    }
+
+    /// Returns the installed compilers of C and of C++ of the other family.
+    pub fn rivals(self) -> Option<[PathBuf; 2]> {
+        match self {
+            Self::Llvm => Some([which::which("gcc").ok()?, which::which("g++").unwrap_or("g++".into())]),
+            Self::Gnu => {
+                let clang = Driver::C.path().ok().or_else(|| which::which("clang").ok())?;
+                let cxx = Driver::Cxx.path().unwrap_or(clang.with_file_name("clang++"));
+                Some([clang, cxx])
+            }
+        }
+    }
+
+    /// With these a compiler warns of nothing, not even of flags that only a link would use.
+    pub fn quiet_flags(self) -> &'static [&'static str] {
+        match self {
+            Self::Llvm => &["-w", "-Qunused-arguments"],
+            Self::Gnu => &["-w"],
+        }
+    }
 }
 
 /// The compiler of one language.
@@ -62,6 +100,15 @@ impl Driver {
     /// The compiler that a program stands for, if its name is a wrapper's.
     pub fn of_wrapper(program: &Path) -> Option<Self> {
         Self::ALL.into_iter().find(|driver| program.file_name().is_some_and(|name| name == driver.wrapper()))
+    }
+
+    /// A stock compiler's language shows in the name that it is called by.
+    pub fn of_stock_compiler(program: &Path) -> Self {
+        match program.file_name().unwrap_or_default().to_string_lossy() {
+            name if name.contains("fortran") || name.starts_with('f') => Self::Fortran,
+            name if name.contains("++") => Self::Cxx,
+            _ => Self::C,
+        }
     }
 
     /// What its executable is called, without a version.

@@ -4,14 +4,14 @@
 //! the application as the hook would have. Each later step comes through a probe to our own hook, which stands where the library's
 //! did. It times the step, may call other code for it, and after the last step jumps back to the loader.
 
-use crate::arch::{self, HOOK_STATE, LoggedStep, SAVED_REGISTERS};
-use anyhow::{Result, anyhow};
+use crate::arch::{self, HOOK_FRAME_BYTES, HOOK_STATE, LoggedStep, SAVED_REGISTERS};
+use anyhow::{Context, Result, anyhow};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::plan::MAX_REGIONS;
-use cere_dumps_format::slice::Slice;
+use cere_dumps_format::slice::{Callee, Slice};
 use cere_dumps_format::variables::ARGUMENT_WORDS;
 use cere_process::arch::jump_to;
-use cere_process::{Access, Addr, ForeignMemory, Span, heap};
+use cere_process::{Access, Addr, ForeignMemory, PAGE, Span, heap};
 use std::cell::Cell;
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
@@ -35,9 +35,15 @@ pub struct Steps {
     least_outside: Cell<f64>,
 }
 
+/// Maps a page as far as possible from a heap that grows in the first 2 GiB.
+fn low_page(memory: ForeignMemory) -> Option<Addr> {
+    let mut starts = (1..2048).rev().map(|megabytes| Addr(megabytes << 20));
+    starts.find(|&start| memory.occupy(Span::at(start, PAGE), Access::READ_WRITE).is_ok())
+}
+
 impl Steps {
     /// Puts our hook in the place of the capture library's.
-    pub fn install(slice: Slice, memory: ForeignMemory) -> Result<Self> {
+    pub fn install(slice: &Slice, memory: ForeignMemory) -> Result<Self> {
         let failed = |errno| anyhow!("cannot prepare for the slice's steps: {errno}");
         let jump = jump_to(arch::step_hook());
         let pages = Span::at(slice.hook, jump.len() as u64).whole_pages();
@@ -51,6 +57,9 @@ impl Steps {
         let arguments = heap::pages((8 * ARGUMENT_WORDS * MAX_REGIONS) as u64).map_err(failed)?;
         HOOK_STATE.log_end.store(log.end.0, Relaxed);
         HOOK_STATE.thunks.store(thunks.0, Relaxed);
+        HOOK_STATE.is_in_step.store(low_page(memory).context("no address below 2 GiB is free")?.0, Relaxed);
+        HOOK_STATE.busy.store(slice.busy.0, Relaxed);
+        HOOK_STATE.room_for_thunk.store(if slice.callees.is_empty() { 0 } else { HOOK_FRAME_BYTES }, Relaxed);
         Ok(Self { memory, log, thunks, arguments, lead_in: 0, usual: Vec::new(), least_outside: f64::MAX.into() })
     }
 
@@ -78,6 +87,12 @@ impl Steps {
     /// From now on, steps leave nothing on the application's stack, so that stack is the same whichever code runs them.
     pub fn move_to_stack(&self, stack: Span) {
         HOOK_STATE.step_stack.store(stack.end.0, Relaxed);
+    }
+
+    /// From now on, the loader itself calls those patched functions whose signatures are known.
+    pub fn call_by_signatures(&self, callees: &[Option<Callee>]) {
+        let table: Vec<_> = callees.iter().map(|callee| callee.unwrap_or_default()).collect();
+        HOOK_STATE.callees.store(Addr::of(table.leak().as_ptr()).0, Relaxed);
     }
 
     /// Returns the lowest address of the application's stack that was in use when the last run ended. That includes the

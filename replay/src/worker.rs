@@ -130,7 +130,7 @@ impl Worker {
         traps::install(dump, &space, Duration::from_secs(10 * u64::from(self.job.timeout)), self.mode)?;
 
         let mut replay = Replay::new(dump, space, team, warmer, cycles_per_second);
-        replay.steps = dump.slice.map(|slice| Steps::install(slice, memory)).transpose()?;
+        replay.steps = dump.slice.as_ref().map(|slice| Steps::install(slice, memory)).transpose()?;
         replay.is_debugged = self.watcher.as_ref().is_some_and(Watcher::is_debugger);
         Ok(replay)
     }
@@ -233,6 +233,7 @@ fn serve_orders(replay: &mut Replay, codelet: &Codelet) -> Result<()> {
 
 /// Compares units on a slice until the parent has gone.
 fn serve_comparisons(replay: &mut Replay) -> Result<()> {
+    replay.wake(None)?;
     let mut bench = SliceBench::new(replay)?;
     let mut reply = DONE;
     while let Some(order) = exchange(bench.replay, reply) {

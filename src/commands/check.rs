@@ -54,6 +54,7 @@ pub fn check(arguments: &Check, options: Options, json: bool) -> Result<ExitCode
     let project = Project::open_configured()?;
     project.config.ensure_build()?;
     let (context, mut application, region, traces) = cere_pipeline::open_traced(project, options, &arguments.region)?;
+    context.ensure_has_ir(region)?;
     let comparison = check::compare_code(&context, &mut application, region, &traces)?;
 
     let name = context.name(region);

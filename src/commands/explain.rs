@@ -25,15 +25,18 @@ pub struct Explain {
 }
 
 pub fn explain(arguments: &Explain, options: Options, json: bool) -> Result<()> {
-    let (context, mut application) = cere_pipeline::open_configured(options)?;
+    let (context, mut application) =
+        cere_pipeline::open_with_known_inputs(Project::open_configured()?, options, Reuse::Allowed)?;
     let spots = profile::hot_spots(&context, &mut application)?;
     let region = match &arguments.region {
         Some(text) => context.find_region(text)?,
         None => {
             let shares =
                 profile::listed_shares(&context, &profile::profile(&context, &mut application, Reuse::Allowed)?);
+            // A library's function has no source that the user could change.
             shares
                 .iter()
+                .filter(|share| !context.catalogue[share.region].site.place.file.is_empty())
                 .max_by(|one, other| one.own.total_cmp(&other.own))
                 .context("no sample fell in a region")?
                 .region

@@ -17,7 +17,7 @@ use std::process::ExitCode;
 
 #[derive(Args)]
 pub struct Extract {
-    /// Builds the application with cerec, cerec++ or ceref [default: as in cere.json]
+    /// Builds the application with gcc, gfortran or clang, or for loops as regions with cerec, cerec++ or ceref [default: as in cere.json]
     #[arg(long, value_name = "COMMAND")]
     build_cmd: Option<String>,
     /// Runs it, the same way each time [default: as in cere.json]

@@ -110,7 +110,8 @@ fn render(context: &Context, rows: &[Row]) -> String {
 
 pub fn profile(arguments: &Profile, options: Options, json: bool) -> Result<()> {
     let reuse = Reuse::unless(arguments.force);
-    let (context, mut application) = cere_pipeline::open(Project::open_configured()?, options, reuse)?;
+    let (context, mut application) =
+        cere_pipeline::open_with_known_inputs(Project::open_configured()?, options, reuse)?;
     let profile = profile::profile(&context, &mut application, reuse)?;
     let listing = Listing::sampled(&context, &profile)?;
     pictures::write_graph(&context, &profile)?;
@@ -127,7 +128,8 @@ pub fn profile(arguments: &Profile, options: Options, json: bool) -> Result<()> 
 }
 
 pub fn regions(arguments: &Regions, options: Options, json: bool) -> Result<()> {
-    let (context, mut application) = cere_pipeline::open_configured(options)?;
+    let open = if arguments.without_running { cere_pipeline::open } else { cere_pipeline::open_with_known_inputs };
+    let (context, mut application) = open(Project::open_configured()?, options, Reuse::Allowed)?;
     let path = context.project.folder.join(&context.project.config.regions_infos);
     let long_header = format!("{HEADER},Cycles Estimation");
     let advice = "name another file with `cere configure --regions-infos`";

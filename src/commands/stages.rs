@@ -18,6 +18,9 @@ pub fn render(outcome: &Outcome) -> String {
         paragraphs.push(format!("The best recipe, and what each part adds\n{table}"));
     }
     paragraphs.push(files(outcome));
+    if !outcome.compilers.is_empty() {
+        paragraphs.push(Vec::from_iter(outcome.compilers.iter().map(ToString::to_string)).join("\n"));
+    }
     paragraphs.extend(outcome.with_tolerance.as_ref().and_then(tolerance));
     paragraphs.push(conclusion(outcome));
     paragraphs.join("\n\n")

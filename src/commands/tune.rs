@@ -10,7 +10,7 @@ use cere_pipeline::{Options, Reuse};
 use cere_tune::compile::Compiler;
 use cere_tune::findings::{Findings, RegionFindings, Variant};
 use cere_tune::rows::{self, Row};
-use cere_tune::session::{Goal, Scope, Session, Settings, Strategy};
+use cere_tune::session::{Goal, Scope, Session, Settings, Strategy, names_a_library};
 use cere_tune::slurm::{self, Submission};
 use cere_tune::stages::Wishes;
 use cere_tune::winners;
@@ -23,7 +23,7 @@ const ROWS_OF_A_SEARCH: usize = 5;
 
 #[derive(Args)]
 pub struct Flag {
-    /// A table with the header id,mid_end,back_end
+    /// A table with the header id,mid_end,back_end. A row has flags, or the path of a library to use in the place of another
     #[arg(value_name = "FLAGSFILE", required_unless_present = "ir")]
     file: Option<PathBuf>,
     /// The least pairs of timed calls for each row; a short region gets more
@@ -61,6 +61,9 @@ pub struct Tune {
     /// Time the files' flags by whole builds and runs, in place of slices
     #[arg(long)]
     whole_builds: bool,
+    /// Keep the build's own compiler. Otherwise gcc is tried against clang, where both are installed
+    #[arg(long)]
+    same_compiler: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -144,7 +147,9 @@ pub fn flag(arguments: &Flag, options: Options, json: bool) -> Result<()> {
         Some(path) => rows::read(path)?,
         None => rows::for_edited_ir(),
     };
-    let findings = arguments.common.start_session(options, false)?.try_rows(&rows, arguments.invitro_callcount)?;
+    let has_flags = !rows.iter().all(names_a_library);
+    let findings =
+        arguments.common.start_session(options, false, has_flags)?.try_rows(&rows, arguments.invitro_callcount)?;
     table::print_result(json, &findings, |findings| render(findings, &arguments.common, &rows, usize::MAX))
 }
 
@@ -154,13 +159,15 @@ pub fn tune(arguments: &Tune, options: Options, json: bool) -> Result<()> {
         target: arguments.target.clone(),
         check_command: arguments.check_cmd.clone(),
         uses_whole_builds: arguments.whole_builds,
+        keeps_compiler: arguments.same_compiler,
     };
     let has_stages = arguments.has_stages();
     ensure!(
         has_stages || wishes == Wishes::default(),
-        "--target, --check-cmd and --whole-builds are for the whole program. Leave out --regions-only, --region, --codelet, --threads, --ir and --objective"
+        "--target, --check-cmd, --whole-builds and --same-compiler are for the whole program. Leave out --regions-only, --region, --codelet, --threads, --ir and --objective"
     );
-    let mut session = arguments.common.start_session(options, has_stages)?;
+    let mut session = arguments.common.start_session(options, has_stages, true)?;
+    let has_regions = session.has_ir();
     let of_regions = |findings: &Findings| render(findings, &arguments.common, &[], ROWS_OF_A_SEARCH);
     if !has_stages {
         return table::print_result(json, &session.search(goal, arguments.budget)?, of_regions);
@@ -168,7 +175,8 @@ pub fn tune(arguments: &Tune, options: Options, json: bool) -> Result<()> {
     let (findings, outcome) = session.search_in_stages(goal, arguments.budget, &wishes)?;
     let result = with_fields(&findings, serde_json::json!({ "stages": outcome }))?;
     // The regions' winners are for this machine, and may not run on another target.
-    let regions = if wishes.target.is_none() { summarise_regions(&findings) + "\n\n" } else { String::new() };
+    let regions =
+        if has_regions && wishes.target.is_none() { summarise_regions(&findings) + "\n\n" } else { String::new() };
     table::print_result(json, &result, |_| regions + &stages::render(&outcome))
 }
 
@@ -210,7 +218,7 @@ impl Tune {
 }
 
 impl Common {
-    fn start_session(&self, options: Options, has_stages: bool) -> Result<Session> {
+    fn start_session(&self, options: Options, has_stages: bool, has_flags: bool) -> Result<Session> {
         let scope = match (&self.codelet, &self.region) {
             (Some(path), _) => Scope::Codelet(path.clone()),
             (None, Some(list)) => Scope::Named(list.clone()),
@@ -224,6 +232,7 @@ impl Common {
             slurm: self.submission()?,
             reuse: Reuse::unless(self.force),
             has_stages,
+            has_flags,
         };
         Session::start(settings, variant_compiler()?, self.limit.added_to(options))
     }

@@ -9,6 +9,7 @@ use std::path::Path;
 /// The application's own flags have this id.
 pub const DEFAULT_ID: &str = "-1";
 
+#[derive(Clone)]
 pub struct Row {
     pub id: String,
     pub cells: Cells,

@@ -254,6 +254,16 @@ pub fn rseq_area(thread_pointer: Addr) -> Option<Span> {
     Some(Span::at(Addr(thread_pointer.0.wrapping_add_signed(offset)), size.max(SMALLEST_AREA).into()))
 }
 
-pub fn unwind_registers(context: &Context) -> UnwindRegsX86_64 {
-    UnwindRegsX86_64::new(context.instruction().0, context.stack().0, context.frame().0)
+pub fn unwind_registers(context: &Context, stack: Addr) -> UnwindRegsX86_64 {
+    UnwindRegsX86_64::new(context.instruction().0, stack.0, context.frame().0)
+}
+
+/// Whether the bytes before `address` can be a call, direct or through a register or memory.
+pub fn may_follow_call(address: Addr) -> bool {
+    let mut before = [0; 7];
+    if cere_process::sys::peek(address - before.len() as u64, &mut before).is_err() {
+        return false;
+    }
+    let is_indirect = |pair: &[u8]| pair[0] == 0xff && pair[1] & 0b0011_1000 == 0b0001_0000;
+    before[2] == 0xe8 || before.windows(2).any(is_indirect)
 }

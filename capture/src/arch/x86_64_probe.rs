@@ -14,7 +14,7 @@
 use super::HookFrame;
 use cere_dumps_format::patch::Patch;
 use cere_dumps_format::plan::Switch;
-use cere_process::arch::jump_to;
+use cere_process::arch::{PatchedFrame, jump_to};
 use cere_process::{Addr, Span};
 use std::arch::{asm, global_asm};
 use std::mem::{MaybeUninit, offset_of};
@@ -32,22 +32,9 @@ pub struct Call {
     started: AtomicU64,
 }
 
-/// The frame of arguments. It holds the registers before the call, and then those after it.
-#[repr(C)]
-struct Registers {
-    /// These carry no result, and may hold leftovers that differ from call to call.
-    other_general: [u64; 13],
-    other_vectors: [[u64; 2]; 14],
-    rax_and_rdx: [u64; 2],
-    xmm0_and_xmm1: [[u64; 2]; 2],
-    /// A `long double` is returned on the x87 stack, and a complex one takes two places there.
-    x87_count: u64,
-    x87: [[u64; 2]; 2],
-}
-
-/// Returns where the result starts in a frame of arguments.
-pub fn start_of_result(arguments: Addr) -> Addr {
-    arguments + offset_of!(Registers, rax_and_rdx) as u64
+/// Whether a patched probe has called the hook, and not a compiled one.
+pub fn is_patched(frame: &HookFrame) -> bool {
+    shared_code().contains(frame.thunk)
 }
 
 /// Each patched function has one of these, within reach of a 32-bit distance.
@@ -77,21 +64,17 @@ fn distance(from: Addr, to: Addr) -> Option<i32> {
 }
 
 /// Returns the bytes that lead from the start of `function` to its stub, if that is near enough.
-pub fn jump_to_stub(function: Addr, stub: Addr) -> Option<[u8; NEAR_JUMP_BYTES]> {
+pub fn way_to_stub(function: Addr, stub: Addr, is_call: bool) -> Option<[u8; NEAR_JUMP_BYTES]> {
     let [first, second, third, fourth] = distance(function + NEAR_JUMP_BYTES as u64, stub)?.to_le_bytes();
-    Some([0xe9, first, second, third, fourth])
+    Some([if is_call { 0xe8 } else { 0xe9 }, first, second, third, fourth])
 }
 
 impl Stub {
     /// Makes the stub that is to stand `at` that address. Returns `None` if that is too far from what the `function` refers to.
     pub fn new(at: Addr, function: Addr, patch: &Patch, switch: Switch, places: ThreadPlaces) -> Option<Self> {
         let mut stub = Self { entry: [0xcc; _], moved: [0xcc; _], switch, places };
-        stub.moved.get_mut(..patch.moved.len())?.copy_from_slice(&patch.moved);
-        let shift = distance(at + offset_of!(Self, moved) as u64, function)?;
-        for &offset in &patch.distances {
-            let field = stub.moved.get_mut(offset..)?.first_chunk_mut()?;
-            *field = i32::from_le_bytes(*field).checked_add(shift)?.to_le_bytes();
-        }
+        let moved = patch.start.placed(function, at + offset_of!(Self, moved) as u64)?;
+        stub.moved.get_mut(..moved.len())?.copy_from_slice(&moved);
 
         let to_moved = |code: &[u8], field_bytes| (offset_of!(Self, moved) - code.len() - field_bytes) as u32;
         let inside = ((places.cell + 4) as u32).to_le_bytes();
@@ -128,36 +111,29 @@ macro_rules! in_stub {
 
 global_asm!(
     r#"
-    .macro cere_general operation, register, place
-        .ifc \operation, store
-            mov [rsp + \place], \register
-        .else
-            mov \register, [rsp + \place]
-        .endif
-    .endm
-    .macro cere_vector operation, register, place
-        .ifc \operation, store
-            movups [rsp + \place], \register
-        .else
-            movups \register, [rsp + \place]
-        .endif
+    .macro cere_move operation, instruction, register, place
+    .ifc \operation, store
+    \instruction [rsp + \place], \register
+    .else
+    \instruction \register, [rsp + \place]
+    .endif
     .endm
 
     // This stores or loads the frame at the stack pointer. The first word is `rbx`.
     .macro cere_registers operation
         .set cere_place, 0
         .irp register, rbx, rcx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15
-            cere_general \operation, \register, cere_place
+            cere_move \operation, mov, \register, cere_place
             .set cere_place, cere_place + 8
         .endr
         .irp number, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-            cere_vector \operation, xmm\number, cere_place
+            cere_move \operation, movups, xmm\number, cere_place
             .set cere_place, cere_place + 16
         .endr
-        cere_general \operation, rax, {rax_and_rdx}
-        cere_general \operation, rdx, ({rax_and_rdx}+8)
-        cere_vector \operation, xmm0, {xmm0_and_xmm1}
-        cere_vector \operation, xmm1, ({xmm0_and_xmm1}+16)
+        cere_move \operation, mov, rax, {rax_and_rdx}
+        cere_move \operation, mov, rdx, ({rax_and_rdx}+8)
+        cere_move \operation, movups, xmm0, {xmm0_and_xmm1}
+        cere_move \operation, movups, xmm1, ({xmm0_and_xmm1}+16)
     .endm
 
     // The table covers only this call. Our frame is empty, and an unwinder knows a frame by its stack pointer. It tells a signal's
@@ -291,11 +267,11 @@ global_asm!(
     moved = const offset_of!(Call, moved),
     thunk_return_address = const offset_of!(Call, thunk_return_address),
     started = const offset_of!(Call, started),
-    rax_and_rdx = const offset_of!(Registers, rax_and_rdx),
-    xmm0_and_xmm1 = const offset_of!(Registers, xmm0_and_xmm1),
-    x87_count = const offset_of!(Registers, x87_count),
-    x87 = const offset_of!(Registers, x87),
-    frame_and_return_address = const size_of::<Registers>() + 8,
+    rax_and_rdx = const offset_of!(PatchedFrame, rax_and_rdx),
+    xmm0_and_xmm1 = const offset_of!(PatchedFrame, xmm0_and_xmm1),
+    x87_count = const offset_of!(PatchedFrame, x87_count),
+    x87 = const offset_of!(PatchedFrame, x87),
+    frame_and_return_address = const size_of::<PatchedFrame>() + 8,
     hook_frame_bytes = const size_of::<HookFrame>(),
     hook_switch = const offset_of!(HookFrame, switch),
     hook_arguments = const offset_of!(HookFrame, arguments),

@@ -74,7 +74,9 @@ pub fn write(recorder: &mut Recorder) -> Result<Capture, Failure> {
         team.map(|team| Team { callers: recorder.callers.clone(), result: result.clone(), ..team.at_entry.team });
     let answers = std::mem::take(&mut recorder.questions.answers);
     let slice = match recorder.mission {
-        Mission::Dump { steps: Some(counter), .. } => Some(Slice { hook: recorder.hook, steps: counter.done.steps }),
+        Mission::Dump { steps: Some(counter), .. } => {
+            Some(Slice { hook: recorder.hook, busy: recorder.busy, steps: counter.done.steps, callees: Vec::new() })
+        }
         _ => None,
     };
     Ok(Capture { snapshot, team, result, answers, environment, exchanges, slice })

@@ -13,10 +13,11 @@ use crate::arch::{self, HookFrame};
 use crate::session::Session;
 use crate::switch::SwitchRef;
 use crate::thread_state::{LONGEST_COUNTDOWN, ThreadState};
-use crate::{mpi, patching, stacks};
+use crate::{mpi, stacks};
 use cere_dumps_format::dump::{Entry, Failure};
 use cere_dumps_format::team::Touches;
 use cere_environment as environment;
+use cere_process::arch::PatchedFrame;
 use cere_process::arch::{Context, FloatControl, RSEQ_SIGNATURE, thread_pointer};
 use cere_process::calls::KernelState;
 use cere_process::questions::{Asked, CLOCKS};
@@ -24,6 +25,7 @@ use cere_process::sandbox::{self, OwnCalls};
 use cere_process::signal::{self, Handler};
 use cere_process::sys::{self, File};
 use cere_process::{Addr, ForeignMemory, Span, SpanSet};
+use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
 
 const VDSO_STACK_BYTES: u64 = 512;
@@ -35,6 +37,8 @@ pub struct Recorder {
     pub entry: Entry,
     /// The address that the probes call.
     pub hook: Addr,
+    /// The address of the thread's word that says that it is in the hook.
+    pub busy: Addr,
     /// How many invocations have come to the hook, and not ended yet.
     pub open_invocations: u64,
     pub kernel_at_entry: KernelState,
@@ -86,6 +90,7 @@ impl Recorder {
 
         let entry = entry_of(job.frame);
         let hook = SwitchRef::of(job.frame).hook();
+        let busy = Addr::of(&ThreadState::current().busy);
         let heap_end = heap_end().map_err(failed_to("find the heap"))?;
         let kernel = KernelState { heap_end, blocked_signals: job.blocked_signals };
         let thread_stack = stacks::of_thread(ThreadState::current()).filter(|stack| stack.contains(entry.stack));
@@ -114,6 +119,7 @@ impl Recorder {
             files,
             entry,
             hook,
+            busy,
             open_invocations: 1,
             kernel_at_entry: kernel,
             masked,
@@ -270,8 +276,11 @@ fn bytes_outside_result(job: &Job, layout: &Layout) -> SpanSet {
     // The stack is dead from the hook's frame down, once the region has returned.
     let frame = Addr::of(job.frame);
     let mut dead_end = frame + size_of::<HookFrame>() as u64;
-    if patching::is_used() {
-        dead_end = arch::probe::start_of_result(job.frame.arguments);
+    if arch::probe::is_patched(job.frame) {
+        // A slice goes on with the result, and the loader may leave other values in the registers that carry none.
+        let dead_bytes =
+            if job.mission.is_slice() { size_of::<PatchedFrame>() } else { offset_of!(PatchedFrame, rax_and_rdx) };
+        dead_end = job.frame.arguments + dead_bytes as u64;
     }
     // The frames that a slice returns to may cover what the hook has left, and the loader's hook leaves other bytes.
     if job.mission.is_slice()

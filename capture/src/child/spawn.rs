@@ -13,6 +13,7 @@ use crate::team::{Leader, Parked, Turn};
 use crate::thread_state::ThreadState;
 use crate::{mpi, openmp, recording};
 use cere_dumps_format::dump::Exchanges;
+use cere_dumps_format::plan::ALL_NUMBER_SIZES;
 use cere_process::maps::{self, Area};
 use cere_process::signal::{self, Held};
 use cere_process::sys::{self, Errno, File, Result};
@@ -21,8 +22,6 @@ use std::mem::ManuallyDrop;
 
 /// The signal that tells a waiting child that its record is there.
 const GO: i32 = libc::SIGUSR1;
-/// A slice runs much code that no probe knows of, so it may store both `float`s and `double`s.
-const ALL_NUMBER_SIZES: u64 = 4 | 8;
 
 /// Says in which process a spawn has returned.
 pub enum Side<T> {

@@ -19,9 +19,9 @@ use cere_dumps_format::envelope::Record;
 use cere_dumps_format::extras::Carried;
 use cere_dumps_format::plan::{BUILD_FOLDER, BuildPlan, PLAN_FILE};
 use cere_dumps_format::region::Unit;
-use cere_dumps_format::unit::{self, UnitFacts, bitcode_file};
+use cere_dumps_format::unit::{self, UnitFacts, saved_file};
 use cere_dumps_format::{RegionId, record};
-use cere_footprint::Footprint;
+use cere_footprint::{COMPILER_WATCHER_VARIABLE, Footprint};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -105,6 +105,8 @@ pub struct Outcome {
     scratch: TempDir,
     /// What the build read or looked for, and did not write.
     pub(super) inputs: Vec<PathBuf>,
+    /// The files that it asked about without reading or writing them, as `make` does with what is up to date.
+    pub(super) passed_over: BTreeSet<PathBuf>,
     pub(super) variables: Variables,
     /// Every file that the build wrote and left, without symbolic links.
     pub(super) made: BTreeSet<OsString>,
@@ -118,6 +120,11 @@ pub struct Built {
     pub made: Vec<PathBuf>,
     /// The compilers' commands, without the added flags.
     pub commands: Vec<unit::Command>,
+}
+
+/// Returns the variable with which a build hands its stock compilers to [`wrapper::stock`].
+pub fn compiler_watcher() -> Result<(&'static str, OsString)> {
+    Ok((COMPILER_WATCHER_VARIABLE, std::env::current_exe()?.into()))
 }
 
 /// Lays out what the wrappers and the plugin look for.
@@ -172,6 +179,7 @@ pub fn build_with(
     Ok(Outcome {
         units: unit_files.iter().map(|path| Unit::load(path)).collect::<Result<_, _>>()?,
         inputs: inputs(&footprint, started),
+        passed_over: &(&footprint.found - &footprint.written) - &footprint.read,
         variables: variables_of(text, &footprint)?,
         made: made.map(OsString::from).collect(),
         products,
@@ -186,14 +194,14 @@ impl Outcome {
         paths.iter().map(|path| Ok(Record::load(path)?)).collect()
     }
 
-    /// Returns the units of a build for slices in the order in which they were compiled, and keeps their bitcode in `store`.
-    pub(super) fn slice_units(&self, store: &Store) -> Result<Vec<SliceUnit>> {
+    /// Returns the units in the order in which they were compiled, and keeps their saved forms where `place_of` says.
+    pub(super) fn slice_units(&self, place_of: impl Fn(u64) -> PathBuf) -> Result<Vec<SliceUnit>> {
         let folder = self.scratch.path();
         let read = |path: PathBuf| {
             let facts = UnitFacts::load(&path)?;
             let command = Record::load(&wrapper::command_file(folder, facts.command))?;
-            let bitcode = std::fs::read(folder.join(bitcode_file(facts.key)))?;
-            Carried::new(b"saved.bc", &bitcode)?.save(&store.slices().bitcode(facts.key))?;
+            let saved = std::fs::read(folder.join(saved_file(facts.key)))?;
+            Carried::new(b"saved.bc", &saved)?.save(&place_of(facts.key))?;
             Ok(SliceUnit { facts, command })
         };
         let mut paths = files::files_ending_in(folder, "facts")?;
@@ -264,7 +272,9 @@ fn variables_of(command: &str, footprint: &Footprint) -> Result<Variables> {
     let mut compilers: Vec<_> =
         Driver::ALL.iter().flat_map(|driver| driver.path()).flat_map(|path| path.canonicalize()).collect();
     compilers.push(std::env::current_exe()?);
-    Ok(Variables::of(command, footprint, |program| compilers.iter().all(|compiler| compiler != program)))
+    // These are the front ends that gcc's drivers start.
+    let is_of_gcc = |program: &Path| ["cc1", "cc1plus", "f951"].iter().any(|name| program.ends_with(name));
+    Ok(Variables::of(command, footprint, |program| !is_of_gcc(program) && compilers.iter().all(|one| one != program)))
 }
 
 #[cfg(test)]

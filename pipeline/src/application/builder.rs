@@ -1,6 +1,6 @@
 //! Decides which build a step needs, and builds only if the one in place does not serve.
 
-use super::build::{Built, LOG_NAME, LastBuild, Outcome, build_with};
+use super::build::{Built, LOG_NAME, LastBuild, Outcome, build_with, compiler_watcher};
 use super::inputs::RunInputs;
 use super::sources;
 use super::survey::Survey;
@@ -12,6 +12,8 @@ use crate::system::stamps::Stamps;
 use anyhow::{Result, bail};
 use cere_console::log;
 use cere_dumps_format::RegionId;
+use cere_dumps_format::envelope::Record;
+use cere_dumps_format::extras::Carried;
 use cere_dumps_format::marks::Marks;
 use cere_dumps_format::plan::{AddedFlags, BuildPlan, Hybrid, Role, SliceBuild, Tuning};
 use cere_dumps_format::region::Unit;
@@ -67,7 +69,8 @@ impl ShellBuilder<'_> {
             None if is_single_purpose => self.outline_only(&wanted)?,
             None => {
                 // One build can serve every region, so it takes the examined ones too.
-                let regions = &(&wanted | &self.context.examined_regions()?) - &harmful;
+                let mut regions = &(&wanted | &self.context.examined_regions()?) - &harmful;
+                regions.retain(|&region| !self.context.is_patched(region));
                 match slices {
                     Some(slices) => self.outline_for_slices(slices.build(regions))?,
                     None => self.outline_as_before(regions, &unwelcome)?,
@@ -76,6 +79,21 @@ impl ShellBuilder<'_> {
         };
         refused.extend(faults);
         Ok(refused)
+    }
+
+    /// The plain build of stock compilers serves for slices as it is. If some are planned, this hands them the survey's units.
+    pub fn offer_stock_units(&self) -> Result<()> {
+        let store = self.context.store();
+        let has_plan = self.context.slice_plan()?.is_some_and(|plan| !plan.steps.is_empty());
+        let Some(units) = self.survey.stock_units.clone().filter(|_| has_plan) else { return Ok(()) };
+        if SliceUnits::slot(store).load()?.is_some() {
+            return Ok(());
+        }
+        store.slices().remove();
+        for key in units.iter().map(|unit| unit.facts.key) {
+            Carried::load(&store.surveyed_object(key))?.save(&store.slices().saved_unit(key))?;
+        }
+        self.keep_units(units)
     }
 
     /// Makes a build that serves for exactly these regions.
@@ -104,7 +122,7 @@ impl ShellBuilder<'_> {
         SliceUnits::slot(store).remove()?;
         store.slices().remove();
         let (build, outcome) = self.outline(BuildPlan::Slices(plan), "region")?;
-        self.keep_units(outcome.slice_units(store)?)?;
+        self.keep_units(outcome.slice_units(|unit| store.slices().saved_unit(unit))?)?;
         self.finish(build)
     }
 
@@ -144,6 +162,7 @@ impl ShellBuilder<'_> {
     }
 
     pub fn build_hybrid(&mut self, regions: &BTreeMap<RegionId, Tuning>) -> Result<Vec<PathBuf>> {
+        self.context.ensure_wrapped()?;
         let activity = match regions.len() {
             0 => "Building the plain application".into(),
             count => format!("Building with {} tuned", log::count(count, "region")),
@@ -167,6 +186,7 @@ impl ShellBuilder<'_> {
     }
 
     pub fn build_marked(&mut self, marks: &Marks) -> Result<Refusals> {
+        self.context.ensure_wrapped()?;
         let activity = format!("Building with markers around {}", log::count(marks.regions.len(), "region"));
         let outcome = self.rebuild(&BuildPlan::Mark(marks.clone()), &activity)?;
         self.refusals(marks.regions.keys(), outcome.units)
@@ -187,7 +207,10 @@ impl ShellBuilder<'_> {
             }
         }
 
-        let outcome = build_with(project, plan, activity, variables)?;
+        let (name, watcher) = compiler_watcher()?;
+        let mut variables = variables.to_vec();
+        variables.extend((!self.survey.is_wrapped()).then_some((name, watcher.as_os_str())));
+        let outcome = build_with(project, plan, activity, &variables)?;
         if self.survey.complete(&outcome) {
             Survey::slot(&project.store).save(self.survey)?;
         }

@@ -37,7 +37,7 @@ fn run_key(project: &Project) -> u64 {
 
 impl InputFingerprint {
     pub fn before_run(project: &Project, outcome: Outcome) -> Self {
-        let build = Survey::of(project, outcome);
+        let build = Survey::of(project, outcome, None);
         Self { run: RunInputs::new(project, run_key(project), &build), build }
     }
 

@@ -36,7 +36,9 @@ pub struct WholeRun {
 
 /// What a run of a hybrid, or of the plain build beside it, needs beyond an ordinary one.
 #[derive(Clone, Copy, Default)]
-pub struct Precautions {
+pub struct Precautions<'a> {
+    /// This library is loaded before all others, so that its functions take the place of theirs.
+    pub library: Option<&'a Path>,
     /// The run is ended after this long. Other results can keep a loop from ever converging.
     pub time_limit: Option<Duration>,
     /// A static program cannot be watched, so the run's folder is looked through for the files that it writes.
@@ -201,6 +203,9 @@ impl Launcher<'_> {
     ) -> Result<WholeRun> {
         let project = self.project;
         let log = project.store.log(build);
+        if let Some(library) = precautions.library {
+            shell::preload(&mut command, library);
+        }
         let watch = self.watch(&mut command, true)?;
         let list_files = || Listing::of(&project.run_folder, &project.own_files());
         let before = precautions.has_static_program.then(list_files);

@@ -28,7 +28,7 @@ pub struct Application {
     context: Context,
     survey: Survey,
     inputs: RunInputs,
-    /// Without a build, these regions count as outlined.
+    /// These regions count as outlined too. Their probes are patched in as each run starts.
     patched: BTreeSet<RegionId>,
 }
 
@@ -43,24 +43,32 @@ impl Application {
         Self { context, survey, inputs, patched: BTreeSet::new() }
     }
 
-    /// Makes these the regions of a program that has no build.
-    pub(crate) fn adopt(&mut self, functions: &Functions) -> Result<()> {
+    /// Makes regions of the `functions` that a run has just been sampled in.
+    pub(crate) fn adopt(&mut self, functions: Functions) -> Result<()> {
         let files = functions.by_region.values().map(|function| PathBuf::from(OsStr::from_bytes(&function.file)));
-        self.inputs.files.add(BTreeSet::from_iter(files));
+        self.inputs.files.add(BTreeSet::from_iter(files.filter(|file| !self.survey.has_made(file))));
         self.inputs.save(&self.context.project)?;
-        self.context.catalogue = functions.catalogue();
-        self.survey = Survey::without_build(functions.catalogue());
-        Survey::slot(self.context.store()).save(&self.survey)?;
-        Functions::slot(self.context.store()).save(functions)
+        Functions::slot(self.context.store()).save(&functions)?;
+        self.context.add_functions(functions);
+        self.context.is_just_sampled = true;
+        Ok(())
     }
 
-    fn has_build(&self) -> bool {
-        self.context.project.config.has_build()
-    }
-
-    fn patch(&mut self, regions: &BTreeSet<RegionId>) -> Result<Refusals> {
-        let refused = patches::refusals(&self.context, regions)?;
-        self.patched = regions.iter().copied().filter(|region| !refused.contains_key(region)).collect();
+    /// Patches those of `regions` that get no compiled probes. `outline` builds for the others, if the build is one that can.
+    fn probe(
+        &mut self,
+        regions: &BTreeSet<RegionId>,
+        outline: impl FnOnce(&mut ShellBuilder, &BTreeSet<RegionId>) -> Result<Refusals>,
+    ) -> Result<Refusals> {
+        let (patched, outlined): (BTreeSet<_>, _) =
+            regions.iter().partition(|&&region| self.context.is_patched(region));
+        let mut refused = patches::refusals(&self.context, &patched)?;
+        if self.context.is_wrapped {
+            refused.extend(outline(&mut self.builder(), &outlined)?);
+        } else {
+            self.build_plain()?;
+        }
+        self.patched = patched.into_iter().filter(|region| !refused.contains_key(region)).collect();
         Ok(refused)
     }
 
@@ -186,26 +194,26 @@ impl Application {
 impl Builder for Application {
     fn build_plain(&mut self) -> Result<()> {
         self.patched.clear();
-        if self.has_build() { self.builder().build_plain() } else { Ok(()) }
+        if self.context.project.config.has_build() { self.builder().build_plain() } else { Ok(()) }
     }
 
     fn build_outlined(&mut self, regions: &BTreeSet<RegionId>) -> Result<Refusals> {
-        if self.has_build() { self.builder().build_outlined(regions, false) } else { self.patch(regions) }
+        self.builder().offer_stock_units()?;
+        let steps = self.context.slice_plan()?.filter(|_| !self.context.is_wrapped).map(|plan| plan.step_regions());
+        self.probe(&(regions | &steps.unwrap_or_default()), |builder, regions| builder.build_outlined(regions, false))
     }
 
     fn build_for_census(&mut self, candidates: &BTreeSet<RegionId>) -> Result<Refusals> {
-        if self.has_build() { self.builder().build_outlined(candidates, true) } else { self.patch(candidates) }
+        self.probe(candidates, |builder, regions| builder.build_outlined(regions, true))
     }
 
     fn build_with_only(&mut self, regions: &BTreeSet<RegionId>) -> Result<Refusals> {
-        if self.has_build() { self.builder().outline_only(regions) } else { self.patch(regions) }
+        self.probe(regions, |builder, regions| builder.outline_only(regions))
     }
 
     fn outlined_regions(&self) -> Result<BTreeSet<RegionId>> {
-        if !self.has_build() {
-            return Ok(self.patched.clone());
-        }
-        Ok(LastBuild::slot(self.context.store()).load()?.map(|build| build.outlined_regions()).unwrap_or_default())
+        let build = LastBuild::slot(self.context.store()).load()?.filter(|_| self.context.is_wrapped);
+        Ok(&build.map(|build| build.outlined_regions()).unwrap_or_default() | &self.patched)
     }
 }
 

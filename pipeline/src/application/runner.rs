@@ -47,9 +47,7 @@ fn is_concluded(plan: &CapturePlan, folder: &Path) -> bool {
 pub(super) fn command_under(context: &Context, plan: &RunPlan, folder: &Path) -> Result<Command> {
     plan.save(&folder.join(PLAN_FILE))?;
     let project = &context.project;
-    if !project.config.has_build() {
-        patches::save(context, &plan.regions, folder)?;
-    }
+    patches::save(context, &plan.regions, folder)?;
     let mut command = match plan.task {
         Task::Capture(_) if context.options.routines == Routines::Portable => {
             shell::script(&portable::restricted(&project.config.run_cmd), &project.run_folder)
@@ -157,7 +155,7 @@ impl Attempt<'_> {
             _ => {
                 launcher.inputs.save(&self.context.project)?;
                 let failure = ended.failure(if launcher.inputs.proven { MAKE_IT_REPEAT } else { MEND_IT });
-                let has_patches = !self.context.project.config.has_build() && !self.plan.regions.is_empty();
+                let has_patches = self.plan.regions.iter().any(|&region| self.context.is_patched(region));
                 return Err(if has_patches { failure.context(MAY_BE_PATCHES) } else { failure });
             }
         };

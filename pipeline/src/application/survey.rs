@@ -1,16 +1,17 @@
 //! The survey: what the plain build found, and what it depended on. By that we tell without building whether it is current.
 
-use super::build::{LOG_NAME, LastBuild, Outcome, build_with};
+use super::build::{LOG_NAME, LastBuild, Outcome, build_with, compiler_watcher};
 use super::variables::{Variables, key_of};
 use crate::catalogue::Catalogue;
 use crate::options::Reuse;
 use crate::project::Project;
-use crate::store::{RecordName, Slot, Store};
+use crate::records::SliceUnit;
+use crate::store::{Folder, RecordName, Slot, Store};
 use crate::system::stamps::Stamps;
 use crate::system::{files, shell};
 use crate::toolchain::Driver;
-use crate::wrapper;
-use anyhow::{Result, ensure};
+use crate::wrapper::{self, arguments::is_source};
+use anyhow::{Result, bail};
 use cere_console::log;
 use cere_dumps_format::Problem;
 use cere_dumps_format::envelope::{Record, decode};
@@ -24,9 +25,6 @@ use std::path::{Path, PathBuf};
 /// Makefiles and compilers read these without their being written in any command.
 const IMPLICIT_VARIABLES: &str =
     "$CC $CXX $FC $F77 $CPPFLAGS $CFLAGS $CXXFLAGS $FFLAGS $FCFLAGS $LDFLAGS $LDLIBS $LIBS $CPATH $LIBRARY_PATH";
-/// The programs by which `configure` and CMake try the compiler have one of these in their paths.
-const MARKS_OF_TRIALS: [&str; 5] = ["/conftest.", "/CMakeScratch/", "/CMakeTmp/", "CompilerId", "CompilerABI"];
-
 /// The key and the id of a survey without a build.
 const NO_BUILD: u64 = 0;
 
@@ -42,7 +40,10 @@ pub struct Survey {
     pub absent: Vec<OsString>,
     /// The source files beside those that were compiled, which a wildcard would take.
     neighbours: BTreeSet<OsString>,
+    /// The regions that the plugin has found.
     pub catalogue: Catalogue,
+    /// The units of a build that has called no wrapper, but stock compilers. That may also only have linked, as Rust's does.
+    pub stock_units: Option<Vec<SliceUnit>>,
     variables: Variables,
     /// The files that the build wrote and left, without symbolic links.
     pub made: BTreeSet<OsString>,
@@ -55,7 +56,7 @@ pub struct SurveyVersion1(u64, u64, Stamps, Vec<OsString>, BTreeSet<OsString>, #
 impl From<SurveyVersion1> for Survey {
     fn from(SurveyVersion1(id, key, inputs, absent, neighbours, _, catalogue): SurveyVersion1) -> Self {
         let variables = Variables::default();
-        Self { id, key, inputs, absent, neighbours, catalogue, variables, made: BTreeSet::new() }
+        Self { id, key, inputs, absent, neighbours, catalogue, stock_units: None, variables, made: BTreeSet::new() }
     }
 }
 
@@ -72,27 +73,70 @@ impl Record for Survey {
 /// Returns the stored survey if that is current, and otherwise makes one by a plain build.
 pub(crate) fn survey(project: &Project, reuse: Reuse) -> Result<Survey> {
     let store = &project.store;
-    if let Some(known) = Survey::slot(store).load()?.filter(|_| reuse.is_allowed()) {
+    let known = Survey::slot(store).load()?;
+    let was_wrapped = known.as_ref().is_some_and(|known| known.is_wrapped() && known.key == key(project));
+    if let Some(known) = known.filter(|_| reuse.is_allowed()) {
         match known.first_change(project) {
             None => return Ok(known),
             Some(change) => log::info(LOG_NAME, format_args!("Starting again, since {change}")),
         }
     }
 
-    let mut outcome = build_with(project, &BuildPlan::Survey, "Building the plain application", &[])?;
-    outcome.units.retain(|unit| !MARKS_OF_TRIALS.iter().any(|mark| unit.absolute_path.contains(mark)));
-    ensure!(
-        !outcome.units.is_empty(),
-        "the build compiled nothing with cerec, cerec++ or ceref. Name them as its compilers, as in `make CC=cerec` or \
-         `cmake -DCMAKE_C_COMPILER=cerec`, and give a --clean-cmd that removes what is already built. \
-         `cere extract -- COMMAND` takes a program of any compiler as it is. {}",
-        shell::tail(&store.log("build"))
-    );
+    let (outcome, stock_units) = first_build(project, was_wrapped)?;
     let products = outcome.products.clone();
-    let survey = Survey::of(project, outcome);
+    let survey = Survey::of(project, outcome, stock_units);
     Survey::slot(store).save(&survey)?;
     LastBuild::slot(store).save(&LastBuild::finished(survey.id, BuildPlan::Survey, products))?;
     Ok(survey)
+}
+
+/// Also returns the units of a build that uses no wrapper. One that uses any has its other compilers left alone, which takes a
+/// second build unless it is known to.
+fn first_build(project: &Project, is_known_to_be_wrapped: bool) -> Result<(Outcome, Option<Vec<SliceUnit>>)> {
+    let store = &project.store;
+    let (name, watcher) = compiler_watcher()?;
+    let variables = [(name, watcher.as_os_str())];
+    let variables = if is_known_to_be_wrapped { &[][..] } else { &variables };
+    let mut outcome = build_with(project, &BuildPlan::Survey, "Building the plain application", variables)?;
+    outcome.units.retain(|unit| !wrapper::is_trial_of_compiler(unit.absolute_path.as_ref()));
+    let has_stock_compilers = !outcome.commands()?.is_empty();
+    match (!outcome.units.is_empty(), has_stock_compilers) {
+        (true, false) => Ok((outcome, None)),
+        (true, true) => first_build(project, true),
+        (false, false) if is_known_to_be_wrapped => first_build(project, false),
+        (false, false) => bail!(
+            "the build compiled nothing with gcc, g++, gfortran, clang, cerec, cerec++ or ceref. Give a --clean-cmd that \
+             removes what is already built. `cere extract -- COMMAND` takes a program of any compiler as it is. {}",
+            shell::tail(&store.log("build"))
+        ),
+        (false, true) => {
+            ensure_is_whole(&outcome)?;
+            // The earlier survey must not outlive its objects.
+            Survey::slot(store).remove()?;
+            let _ = std::fs::remove_dir_all(store.folder(Folder::Objects));
+            let mut units = outcome.slice_units(|unit| store.surveyed_object(unit))?;
+            units.retain(|unit| unit.source().exists());
+            Ok((outcome, Some(units)))
+        }
+    }
+}
+
+/// An object that is left from the user's own build is no unit of ours, so edits of its source would go unnoticed.
+fn ensure_is_whole(outcome: &Outcome) -> Result<()> {
+    let stem = |path: &Path| Some(path.file_name()?.to_str()?.split('.').next()?.to_owned());
+    let objects =
+        outcome.passed_over.iter().chain(&outcome.inputs).filter(|path| path.extension() == Some("o".as_ref()));
+    let old_objects: BTreeSet<_> =
+        objects.filter(|path| !files::is_of_system(path)).filter_map(|path| stem(path)).collect();
+    let has_old_object =
+        |path: &&PathBuf| is_source(path) && stem(path).is_some_and(|stem| old_objects.contains(&stem));
+    if let Some(source) = outcome.passed_over.iter().find(has_old_object) {
+        bail!(
+            "the build did not compile {} again: give a --clean-cmd that removes all that the build makes",
+            source.display()
+        );
+    }
+    Ok(())
 }
 
 /// Stored surveys hold this hash, so the text that goes into it must stay as it is.
@@ -110,9 +154,10 @@ pub fn hash_of_command(build_cmd: &str) -> u64 {
     digest(format!("{build_cmd} {}", key_of(&[IMPLICIT_VARIABLES.into()])).as_bytes())
 }
 
-fn neighbours(catalogue: &Catalogue) -> BTreeSet<OsString> {
-    let units = catalogue.iter().map(|(_, region)| Path::new(&region.unit));
-    let kinds: BTreeSet<_> = units.filter_map(|unit| Some((unit.parent()?, unit.extension()))).collect();
+fn neighbours(catalogue: &Catalogue, stock_units: Option<&[SliceUnit]>) -> BTreeSet<OsString> {
+    let mut units: BTreeSet<_> = catalogue.iter().map(|(_, region)| PathBuf::from(&region.unit)).collect();
+    units.extend(stock_units.into_iter().flatten().map(SliceUnit::source));
+    let kinds: BTreeSet<_> = units.iter().filter_map(|unit| Some((unit.parent()?, unit.extension()))).collect();
     let mut neighbours = BTreeSet::new();
     for (folder, extension) in kinds {
         let paths = files::entries(folder).map(|entry| entry.path());
@@ -126,31 +171,41 @@ impl Survey {
         store.slot(RecordName::Survey)
     }
 
-    pub(super) fn of(project: &Project, outcome: Outcome) -> Self {
+    pub(super) fn of(project: &Project, outcome: Outcome, stock_units: Option<Vec<SliceUnit>>) -> Self {
         let Outcome { units, inputs, variables, made, .. } = outcome;
         let absent = inputs.iter().filter(|path| !path.exists()).map(OsString::from).collect();
         // A source counts even if the build touches it.
         let sources = units.iter().map(|unit| PathBuf::from(&unit.absolute_path));
-        let inputs = Stamps::of(inputs.into_iter().chain(sources));
+        // Unlike the system's other tools, its compiler decides the code.
+        let of_stock_unit = |unit: &SliceUnit| [unit.source(), unit.command.compiler.clone().into()];
+        let inputs =
+            Stamps::of(inputs.into_iter().chain(sources).chain(stock_units.iter().flatten().flat_map(of_stock_unit)));
         let catalogue = Catalogue::of(units);
         let sites = catalogue.those(|_| true);
         let key = key(project);
         let id = key_of(&[format!("{key} {} {} {sites:?}", inputs.digest(), variables.digest())]);
-        Self { id, key, inputs, absent, neighbours: neighbours(&catalogue), catalogue, variables, made }
+        let neighbours = neighbours(&catalogue, stock_units.as_deref());
+        Self { id, key, inputs, absent, neighbours, catalogue, stock_units, variables, made }
     }
 
     /// Such a survey depends on nothing. The files of the program count among the inputs of its run.
-    pub(crate) fn without_build(catalogue: Catalogue) -> Self {
+    pub(crate) fn without_build() -> Self {
         Self {
             id: NO_BUILD,
             key: NO_BUILD,
             inputs: Stamps::default(),
             absent: Vec::new(),
             neighbours: BTreeSet::new(),
-            catalogue,
+            catalogue: Catalogue::default(),
+            stock_units: None,
             variables: Variables::default(),
             made: BTreeSet::new(),
         }
+    }
+
+    /// Whether the build calls the wrappers, whose plugin compiles the probes in.
+    pub fn is_wrapped(&self) -> bool {
+        self.key != NO_BUILD && self.stock_units.is_none()
     }
 
     /// Takes from a later build what a survey of version 1 lacks. Returns whether it lacked anything.
@@ -170,7 +225,7 @@ impl Survey {
     /// The files that have changed, or have appeared where the build would take them.
     pub fn changed_files(&self) -> impl Iterator<Item = PathBuf> {
         let appeared = self.absent.iter().map(PathBuf::from).filter(|path| path.is_file());
-        let beside_sources = if self.key == NO_BUILD { BTreeSet::new() } else { neighbours(&self.catalogue) };
+        let beside_sources = neighbours(&self.catalogue, self.stock_units.as_deref());
         let added = (&beside_sources - &self.neighbours).into_iter().map(PathBuf::from);
         self.inputs.changed().map(Path::to_owned).chain(appeared).chain(added)
     }

@@ -1,9 +1,7 @@
-//! The regions of a program that we have not built, which are the functions that its samples have fallen in.
+//! The regions in code that the wrappers have not compiled, which are the functions that samples have fallen in.
 
-use crate::catalogue::{Catalogue, Region};
-use crate::project::Project;
+use crate::catalogue::Region;
 use crate::store::{Origin, RecordName, Slot, Store};
-use anyhow::Result;
 use cere_dumps_format::patch::Patch;
 use cere_dumps_format::{RegionId, record};
 use serde::{Deserialize, Serialize};
@@ -14,6 +12,8 @@ use std::ops::Range;
 pub struct Functions {
     /// The files that hold the functions are among the inputs of its basis. A library may choose others on another processor.
     pub origin: Origin,
+    /// The id of the survey whose build was run.
+    pub survey: u64,
     pub by_region: BTreeMap<RegionId, SampledFunction>,
 }
 record!(Functions, b"CEREFUNS", "list of functions");
@@ -25,23 +25,14 @@ pub struct SampledFunction {
     pub file: Vec<u8>,
     /// The addresses that the file gives the function's code.
     pub code: Range<u64>,
-    /// If it does not, its samples are missing from the shares of the functions around it.
+    /// Whether it has an unwinding table. Without one, the callers in its samples are only a guess.
     pub shows_its_callers: bool,
-    /// A function that has none has the reason in its site.
+    /// This is `None` if the function cannot be given a probe. The region's site then has the reason.
     pub patch: Option<Patch>,
 }
 
 impl Functions {
     pub fn slot(store: &Store) -> Slot<Self> {
         store.slot(RecordName::Functions)
-    }
-
-    /// Returns `None` if the project has a build.
-    pub fn of(project: &Project) -> Result<Option<Self>> {
-        if project.config.has_build() { Ok(None) } else { Self::slot(&project.store).load() }
-    }
-
-    pub fn catalogue(&self) -> Catalogue {
-        self.by_region.iter().map(|(&id, function)| (id, function.region.clone())).collect()
     }
 }

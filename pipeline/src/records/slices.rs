@@ -2,9 +2,11 @@
 
 use crate::catalogue::Catalogue;
 use crate::store::{Origin, RecordName, Slot, Store};
+use crate::toolchain::Family;
 use crate::wrapper::arguments::Call;
 use cere_cluster::hot::Stack;
 use cere_cluster::slice_steps::StepRegion;
+use cere_dumps_format::patch::MovedStart;
 use cere_dumps_format::plan::{Role, SliceBuild, Target};
 use cere_dumps_format::unit::{Command, UnitFacts};
 use cere_dumps_format::{RegionId, record};
@@ -107,6 +109,11 @@ impl SliceUnit {
         Path::new(&self.command.folder).join(&self.facts.typed_path)
     }
 
+    /// The wrappers call clang and flang.
+    pub fn family(&self) -> Family {
+        self.command.stock_compiler().map_or(Family::Llvm, Family::of)
+    }
+
     /// The build's command for this unit alone, without what names its outputs.
     pub fn call(&self) -> Call {
         Call::parse(&Call::parse(&self.command.arguments).words_for_one_source(self.facts.typed_path.as_ref()))
@@ -130,11 +137,13 @@ pub struct SliceMember {
 /// A name that several local symbols of one file have is left out.
 pub type ObjectSymbols = BTreeMap<String, Symbol>;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Symbol {
     /// The distance from the file's first byte in memory, or from the thread pointer.
     pub offset: u64,
     pub bytes: u64,
     pub is_thread_local: bool,
     pub is_local: bool,
+    /// A stock compiler leaves no room for a jump, so its functions need this to be replaced.
+    pub start: Option<MovedStart>,
 }

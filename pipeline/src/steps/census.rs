@@ -66,7 +66,7 @@ fn candidates(context: &Context, profile: &Profile, min_share: f64) -> Vec<Regio
             || parents.contains(region)
     });
     hot.sort_by(|a, b| shares[b].total_cmp(&shares[a]));
-    hot.truncate(if context.project.config.has_build() { MAX_REGIONS } else { MAX_PATCHES });
+    hot.truncate(if context.is_wrapped { MAX_REGIONS } else { MAX_PATCHES });
     hot
 }
 
@@ -104,7 +104,8 @@ fn count_in_a_run(
 pub fn describe(context: &Context, census: &Census, region: RegionId) -> Candidate {
     Candidate {
         kind: context.catalogue[region].kind(),
-        outermost_loop: context.catalogue.is_outermost_loop(region),
+        // A call into a library takes its time from the loop around it, as a callee's own loop would.
+        outermost_loop: context.catalogue.is_outermost_loop(region) || context.is_library_call(region),
         usable: !census.refusals.contains_key(&region),
         invocations: census.invocations.get(&region).copied().unwrap_or_default(),
         does_io: census.with_io.contains(&region),

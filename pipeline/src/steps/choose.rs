@@ -126,6 +126,7 @@ pub fn slice_steps(
     for (&region, &in_busiest_thread) in &census.in_busiest_thread {
         let mut candidate = census::describe(context, &census, region);
         candidate.usable &= !census.sometimes_mpi.contains_key(&region) && !faults.contains_key(&region);
+        candidate.usable &= !context.is_library_call(region);
         let is_called = candidate.kind == Kind::Function && profile.called.contains(&region);
         counted.insert(region, Counted { candidate, is_called, in_busiest_thread });
     }

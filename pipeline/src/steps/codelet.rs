@@ -80,7 +80,7 @@ pub fn codelet(
 
 /// The codelet of a region's representatives, with the region's IR in it. Dumps of a build that saved none are made again.
 pub fn codelet_with_ir(context: &Context, application: &mut impl BuildAndRun, region: RegionId) -> Result<Assembled> {
-    context.project.config.ensure_build()?;
+    context.ensure_has_ir(region)?;
     let traces = trace::trace(context, application, &[region].into(), Reuse::Allowed)?;
     for retry in [Retry::Missing, Retry::All] {
         let assembled = codelet(context, application, region, &traces, None, retry)?;

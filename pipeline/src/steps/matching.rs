@@ -39,7 +39,7 @@ pub fn match_regions(
     let profile = profile::known(context)?;
     let mut plain = None;
     if let Some(profile) = &profile {
-        let without_callers = functions::share_without_callers(context, profile)?;
+        let without_callers = functions::share_without_callers(context, profile);
         plain = Some(PlainRun { profile, without_callers, cycles_per_second: *TSC_HZ as f64, tick: sys::tick() });
     }
     let mut verdicts = Vec::new();

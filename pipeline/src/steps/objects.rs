@@ -2,6 +2,7 @@
 //! only they have the symbols and line tables of the captured code.
 
 use crate::store::DumpCompanion;
+use crate::wrapper::stock::MARK_OF_LINK;
 use anyhow::{Context, Result};
 use cere_console::log;
 use cere_dumps_format::dump::Dump;
@@ -54,10 +55,11 @@ impl ObjectKeeper {
     }
 }
 
-/// Whether the wrappers compiled a part of the file.
+/// Whether the wrappers compiled a part of the file, or a stock compiler linked it in a build of ours.
 pub(super) fn was_compiled_by_us(path: &Path) -> bool {
     let bytes = std::fs::read(path).unwrap_or_default();
-    object::File::parse(&*bytes).is_ok_and(|file| file.dynamic_symbols().any(|symbol| symbol.name() == Ok(ATTACH)))
+    let Ok(file) = object::File::parse(&*bytes) else { return false };
+    file.dynamic_symbols().any(|symbol| symbol.name() == Ok(ATTACH)) || file.symbol_by_name(MARK_OF_LINK).is_some()
 }
 
 /// The kept files of some dumps, each with its path, for a codelet to carry.

@@ -5,7 +5,7 @@ use super::samples::{Samples, Weights};
 use crate::application::{BuildAndRun, Run, processes};
 use crate::context::Context;
 use crate::options::Reuse;
-use crate::records::{Functions, HotSpots, Profile};
+use crate::records::{HotSpots, Profile};
 use crate::store::Origin;
 use anyhow::{Context as _, Result, bail, ensure};
 use cere_cluster::hot::{self, MIN_SHARE};
@@ -23,7 +23,7 @@ const CAUSE_OF_GAP: &str = "The program gives up its core between the kernel's t
                             run `cere profile --force` on idle cores, or name regions with `--region`";
 
 pub fn profile(context: &Context, application: &mut impl BuildAndRun, reuse: Reuse) -> Result<Profile> {
-    let profile = match known(context)?.filter(|_| reuse.is_allowed()) {
+    let profile = match known(context)?.filter(|_| reuse.is_allowed() || context.is_just_sampled) {
         Some(known) => known,
         None => sample(context, application)?,
     };
@@ -44,7 +44,7 @@ pub fn profile(context: &Context, application: &mut impl BuildAndRun, reuse: Reu
 }
 
 /// The stored profile, if it still holds.
-pub(super) fn known(context: &Context) -> Result<Option<Profile>> {
+pub(crate) fn known(context: &Context) -> Result<Option<Profile>> {
     let stored = Profile::slot(context.store()).load()?;
     Ok(stored.filter(|known| context.can_reuse(&known.origin, context.basis_of_all_ranks())))
 }
@@ -67,7 +67,7 @@ pub(crate) fn sample(context: &Context, application: &mut impl BuildAndRun) -> R
     keep(context, &run_sampled(context, application)?)
 }
 
-pub(super) fn run_sampled(context: &Context, application: &mut impl BuildAndRun) -> Result<Run> {
+pub(crate) fn run_sampled(context: &Context, application: &mut impl BuildAndRun) -> Result<Run> {
     application.build_plain()?;
     let plan = RunPlan { regions: Vec::new(), task: Task::Sample };
     application.run(&plan, context.store().scratch()?, LOG_NAME, "Sampling the application")
@@ -76,9 +76,9 @@ pub(super) fn run_sampled(context: &Context, application: &mut impl BuildAndRun)
 /// Stores the profile and the results of a sampled run.
 pub(crate) fn keep(context: &Context, run: &Run) -> Result<Profile> {
     PlainResults::keep(context, run.results.as_ref())?;
-    let mut samples = Samples::new(Functions::of(&context.project)?.as_ref());
+    let mut samples = Samples::new(context);
     for process in &run.processes {
-        samples.add(process, &context.catalogue)?;
+        samples.add(process, context)?;
     }
     let gap = add_missed_time(&mut samples, context.options.allow_busy)?;
     let mut weights = Weights::sum(samples.by_rank.values());
@@ -87,7 +87,7 @@ pub(crate) fn keep(context: &Context, run: &Run) -> Result<Profile> {
         for part in samples.by_rank.values_mut().chain([&mut weights]) {
             *part = Weights::default();
         }
-    } else if context.project.config.has_build() {
+    } else if context.is_wrapped {
         ensure!(
             weights.has_any_region(),
             "no sample fell in code that this build compiled. If the build strips the program, take that step out"

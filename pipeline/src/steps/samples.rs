@@ -3,8 +3,7 @@
 use super::hot_spots::SpotCounter;
 use super::symbols::Symbols;
 use crate::application::processes::Process;
-use crate::catalogue::Catalogue;
-use crate::records::Functions;
+use crate::context::Context;
 use anyhow::Result;
 use cere_cluster::hot::Stack;
 use cere_cluster::sight::Sight;
@@ -88,16 +87,15 @@ impl SampledStacks {
 }
 
 impl Samples {
-    /// The regions are the `functions`, if there are any, and otherwise those that the plugin has labelled.
-    pub fn new(functions: Option<&Functions>) -> Self {
-        Self { symbols: Symbols::new(functions), ..Self::default() }
+    pub fn new(context: &Context) -> Self {
+        Self { symbols: Symbols::new(&context.functions), ..Self::default() }
     }
 
-    pub fn add(&mut self, process: &Process, catalogue: &Catalogue) -> Result<()> {
+    pub fn add(&mut self, process: &Process, context: &Context) -> Result<()> {
         let stacks = SampledStacks::of(process)?;
         let mut samples = Vec::new();
         for (heading, addresses) in stacks.iter() {
-            let regions = self.regions_in(addresses, &heading, &stacks, catalogue);
+            let regions = self.regions_in(addresses, &heading, &stacks, context);
             let frame = |&address: &u64| Some((stacks.object_at(Addr(address))?, Addr(address)));
             let frames: Vec<_> = addresses.iter().filter_map(frame).collect();
             self.spots.add(&regions, &frames, heading.milliseconds, &mut self.symbols);
@@ -108,7 +106,7 @@ impl Samples {
         sight.used += process.watched_milliseconds();
         sight.seen += samples.iter().map(|sample| sample.weight).sum::<f64>();
         let weights = self.by_rank.entry(process.rank()).or_default();
-        for (regions, weight) in teams::fold(&samples, process.team_size(), catalogue) {
+        for (regions, weight) in teams::fold(&samples, process.team_size(), &context.catalogue) {
             weights.add(regions, weight);
         }
         Ok(())
@@ -120,7 +118,7 @@ impl Samples {
         addresses: &[u64],
         heading: &StackHeading,
         stacks: &SampledStacks,
-        catalogue: &Catalogue,
+        context: &Context,
     ) -> Vec<RegionId> {
         let mut regions = Vec::new();
         // This is the file that the innermost region has called into.
@@ -128,7 +126,8 @@ impl Samples {
         for (depth, address) in addresses.iter().copied().map(Addr).enumerate().rev() {
             let Some(object) = stacks.object_at(address) else { continue };
             let mut here = self.symbols.regions_at(object, address).to_vec();
-            entered = if here.is_empty() { entered.or(Some(object)) } else { None };
+            let is_foreign = here.iter().all(|&region| context.is_patched(region));
+            entered = if is_foreign { entered.or(Some(object)) } else { None };
             self.called.extend(here.first());
             // A function that ends in a tail call has given up its frame, and only its caller's call still names it.
             if depth > 0 && !here.is_empty() {
@@ -137,7 +136,7 @@ impl Samples {
                 here.extend(callee);
             }
             for region in here {
-                if catalogue.get(region).is_some() && !regions.contains(&region) {
+                if context.catalogue.get(region).is_some() && !regions.contains(&region) {
                     regions.push(region);
                 }
             }

@@ -1,7 +1,7 @@
-//! Turns sampled addresses into regions, by the labels that the plugin has left in the debug information. In a program that
-//! we have not built, the regions are whole functions, whose addresses are known.
+//! Turns sampled addresses into regions, by the labels that the plugin has left in the debug information. In code that the
+//! wrappers have not compiled, the regions are whole functions, whose addresses are known.
 
-use crate::records::Functions;
+use crate::records::SampledFunction;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::journal::LoadedObject;
 use cere_process::Addr;
@@ -17,8 +17,10 @@ const MAX_PROLOGUE_BYTES: u64 = 256;
 pub struct Symbols {
     /// A file that cannot be read has `None`.
     files: HashMap<Vec<u8>, Option<File>>,
-    /// The functions of each file, by their starts. A program that we have built has none.
+    /// The functions of each file, by their starts. A file that the wrappers have compiled has none.
     functions: HashMap<Vec<u8>, FunctionsByStart>,
+    /// The patched calls that start parallel regions, by their files and their last bytes.
+    parallel_calls: HashMap<Vec<u8>, BTreeMap<u64, RegionId>>,
 }
 
 /// Each function comes with its end.
@@ -86,15 +88,17 @@ impl File {
 }
 
 impl Symbols {
-    pub fn new(sampled: Option<&Functions>) -> Self {
+    pub fn new(sampled: &BTreeMap<RegionId, SampledFunction>) -> Self {
         let mut functions = HashMap::<_, FunctionsByStart>::new();
-        for (&region, function) in sampled.iter().flat_map(|sampled| &sampled.by_region) {
-            functions
-                .entry(function.file.clone())
-                .or_default()
-                .insert(function.code.start, (function.code.end, region));
+        let mut parallel_calls = HashMap::<_, BTreeMap<_, _>>::new();
+        for (&region, SampledFunction { file, code, patch, .. }) in sampled {
+            if patch.as_ref().is_some_and(|patch| patch.is_call) {
+                parallel_calls.entry(file.clone()).or_default().insert(code.end - 1, region);
+            } else {
+                functions.entry(file.clone()).or_default().insert(code.start, (code.end, region));
+            }
         }
-        Self { files: HashMap::new(), functions }
+        Self { files: HashMap::new(), functions, parallel_calls }
     }
 
     fn file(&mut self, object: &LoadedObject) -> Option<&mut File> {
@@ -109,14 +113,20 @@ impl Symbols {
 
     /// The lines of the instruction at `address`, outermost first: those of the calls that were inlined, and then its own.
     pub fn lines_at(&mut self, object: &LoadedObject, address: Addr) -> &[(String, u32)] {
-        let Some(File { lines, debug_information, .. }) = self.file(object) else { return &[] };
+        let Some(file) = self.file(object) else { return &[] };
         let offset = address - object.bias;
-        lines.entry(offset).or_insert_with(|| real_lines_at(debug_information, offset))
+        // Code in no region is not the application's.
+        if file.regions_at(offset).is_empty() {
+            return &[];
+        }
+        file.lines.entry(offset).or_insert_with(|| real_lines_at(&file.debug_information, offset))
     }
 
-    /// The function that a call names, given the address of that call's last byte.
+    /// The function or the parallel region that a call names, given the address of that call's last byte.
     pub fn callee_at(&mut self, object: &LoadedObject, address: Addr) -> Option<RegionId> {
-        self.file(object)?.callee(address - object.bias + 1)
+        let offset = address - object.bias;
+        let parallel = self.parallel_calls.get(&object.path).and_then(|calls| calls.get(&offset)).copied();
+        parallel.or_else(|| self.file(object)?.callee(offset + 1))
     }
 }
 
@@ -130,12 +140,11 @@ fn labels_at(debug_information: &addr2line::Loader, offset: u64) -> Vec<RegionId
     regions
 }
 
-/// The frame of a label has a made-up line, and so has the frame around it. Code without labels is not the application's.
+/// The frame of a label has a made-up line, and so has the frame around it.
 fn real_lines_at(debug_information: &addr2line::Loader, offset: u64) -> Vec<(String, u32)> {
     let mut lines = Vec::new();
     let Ok(mut frames) = debug_information.find_frames(offset) else { return lines };
     let mut follows_label = false;
-    let mut has_labels = false;
     while let Ok(Some(frame)) = frames.next() {
         let is_label = frame
             .function
@@ -143,8 +152,7 @@ fn real_lines_at(debug_information: &addr2line::Loader, offset: u64) -> Vec<(Str
         let location = frame.location.filter(|_| !is_label && !follows_label);
         lines.extend(location.and_then(|at| Some((at.file?.to_owned(), at.line.filter(|&line| line > 0)?))));
         follows_label = is_label;
-        has_labels |= is_label;
     }
     lines.reverse();
-    if has_labels { lines } else { Vec::new() }
+    lines
 }

@@ -25,6 +25,9 @@ pub enum Folder {
     Dumps,
     Flags,
     Logs,
+    /// The objects that stock compilers have made in the survey.
+    #[strum(serialize = "state/objects")]
+    Objects,
     Plots,
     Profile,
     Replays,
@@ -84,7 +87,7 @@ impl RegionRecord {
 #[derive(Clone, Copy)]
 pub enum RecordName {
     Survey,
-    /// The functions of a program that we have not built.
+    /// The functions whose probes are patched in.
     Functions,
     LastBuild,
     Home,
@@ -180,8 +183,8 @@ impl SliceFiles {
         self.0.join("codelet")
     }
 
-    /// The copy of a unit as the front end made it.
-    pub fn bitcode(&self, unit: u64) -> PathBuf {
+    /// A unit's saved form.
+    pub fn saved_unit(&self, unit: u64) -> PathBuf {
         self.0.join(format!("units/{unit:016x}"))
     }
 
@@ -228,6 +231,10 @@ impl Store {
 
     pub fn folder(&self, folder: Folder) -> PathBuf {
         self.root().join(<&str>::from(folder))
+    }
+
+    pub(crate) fn surveyed_object(&self, unit: u64) -> PathBuf {
+        self.folder(Folder::Objects).join(format!("{unit:016x}"))
     }
 
     pub(crate) fn lock_file(&self) -> PathBuf {

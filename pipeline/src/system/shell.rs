@@ -199,6 +199,13 @@ fn with_room_for(log: &Path, run: impl FnOnce() -> Result<ExitStatus>) -> Result
     }
 }
 
+/// Has `command` and all that it starts load `library` first, and then what the user preloads.
+pub fn preload(command: &mut Command, library: &Path) {
+    let mut value = library.as_os_str().to_owned();
+    value.extend([":".into(), std::env::var_os("LD_PRELOAD").unwrap_or_default()]);
+    command.env("LD_PRELOAD", value);
+}
+
 /// The end of a log, worded to follow an error.
 pub fn tail(log: &Path) -> String {
     let mut bytes = Vec::new();

@@ -108,6 +108,11 @@ pub struct Call {
     pub libraries: Vec<OsString>,
 }
 
+/// Whether the file's extension is that of a source in C, C++ or Fortran.
+pub fn is_source(path: &Path) -> bool {
+    matches!(Language::of_file(path), Language::CFamily | Language::Fortran)
+}
+
 pub fn takes_a_value(flag: &str) -> bool {
     TAKES_A_VALUE.contains(&flag)
 }

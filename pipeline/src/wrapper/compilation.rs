@@ -1,12 +1,13 @@
 //! One call of a compiler, from the arguments that a wrapper was given to the command that it runs.
 
 use super::arguments::Call;
-use super::fortran;
 use super::planned::{self, plugin_flag};
+use super::{fortran, stock};
 use crate::payloads::Library;
 use crate::toolchain::{self, Driver};
 use anyhow::Result;
 use cere_dumps_format::plan::BUILD_FOLDER;
+use cere_footprint::COMPILER_WATCHER_VARIABLE;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -82,7 +83,7 @@ impl Compilation {
         let driver = if self.driver == Driver::C && call.has_fortran() { Driver::Fortran } else { self.driver };
         let compiler = driver.path()?;
         let mut command = Command::new(&compiler);
-        command.envs(self.variables.drain(..));
+        command.envs(self.variables.drain(..)).env_remove(COMPILER_WATCHER_VARIABLE);
 
         let mut added = Vec::new();
         let mut removed = Vec::new();
@@ -98,6 +99,9 @@ impl Compilation {
             let changes = planned::follow_plan(driver, &call, folder, self.allows_main_plugin, &mut command)?;
             added.extend(changes.added);
             removed.extend(changes.removed);
+            if let Some(other) = changes.compiler {
+                command = stock::unwatched(&other, Vec::new());
+            }
         }
 
         // Removing a flag expands the response files, which are otherwise passed on as they are.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::marks::{Around, Marks};
 use cere_dumps_format::plan::{
-    ADDED_LINE_TABLES, BUILD_FOLDER, BuildPlan, PLAN_FILE, Role, SliceBuild, TYPED_FLAGS, TYPED_SOURCES,
+    ADDED_LINE_TABLES, AddedFlags, BUILD_FOLDER, BuildPlan, PLAN_FILE, Role, SliceBuild, TYPED_FLAGS, TYPED_SOURCES,
 };
 use cere_dumps_format::region::digest;
 use cere_dumps_format::unit::{self, COMMAND_KEY, HEADER_LIST};
@@ -36,6 +36,8 @@ const DEBUG_LEVELS: [&str; 5] = ["-g0", "-g1", "-g2", "-g3", "-gline-tables-only
 pub struct FlagChanges {
     pub added: Vec<OsString>,
     pub removed: Vec<&'static str>,
+    /// This runs in the place of the compiler that was called.
+    pub compiler: Option<PathBuf>,
 }
 
 /// Sets the variables of `command` for the plan in `folder`, and returns how its flags must change.
@@ -75,7 +77,7 @@ pub fn follow_plan(
     }
 
     if call.compiles() && matches!(&plan, BuildPlan::Slices(SliceBuild { role: Role::Captured(_), .. })) {
-        let key = record_command(driver, call, folder)?;
+        let key = record_command(driver.wrapper().into(), call, folder)?;
         command.env(COMMAND_KEY, key.to_string());
         command.env("CC_PRINT_HEADERS", "1").env(HEADER_LIST, folder.join(format!("{key:016x}.headers")));
     }
@@ -83,11 +85,22 @@ pub fn follow_plan(
     if let BuildPlan::Flags(flags) = &plan
         && (call.compiles() || call.links())
     {
-        record_command(driver, call, folder)?;
-        let sources: Vec<_> = call.sources().flat_map(std::fs::canonicalize).collect();
-        changes.added.extend(flags.of_command(driver == Driver::Fortran, &sources).into_iter().map(OsString::from));
+        record_command(driver.wrapper().into(), call, folder)?;
+        add_tuned_flags(flags, driver, call, &mut changes);
     }
 
+    if call.makes_executable()
+        && let BuildPlan::Mark(Marks { around: Around::Markers(markers), .. }) = &plan
+    {
+        changes.added.extend(linking::markers(markers)?);
+    }
+
+    prepare_outputs(&plan, call, folder, &mut changes)?;
+    Ok(changes)
+}
+
+/// Lists what the call writes. Unless the build is the user's own, it also makes a linked file fit to be captured.
+pub(super) fn prepare_outputs(plan: &BuildPlan, call: &Call, folder: &Path, changes: &mut FlagChanges) -> Result<()> {
     if call.links() && !plan.is_for_user() {
         // Lazy binding would make the first call differ from the rest, and tie a dump to this processor's state size.
         // What is read-only after relocation, such as the table of a region's IR, goes into every dump.
@@ -100,25 +113,21 @@ pub fn follow_plan(
         append(&folder.join(DROPPED), reported.iter().map(OsStr::new))?;
     }
 
-    if call.makes_executable()
-        && let BuildPlan::Mark(Marks { around: Around::Markers(markers), .. }) = &plan
-    {
-        changes.added.extend(linking::markers(markers)?);
-    }
-
     let outputs: Vec<_> = call.outputs().into_iter().map(std::path::absolute).collect::<Result<_, _>>()?;
     append(&folder.join(OUTPUTS), outputs.iter().map(|path| path.as_os_str()))?;
-    Ok(changes)
+    Ok(())
+}
+
+pub(super) fn add_tuned_flags(flags: &AddedFlags, driver: Driver, call: &Call, changes: &mut FlagChanges) {
+    let sources: Vec<_> = call.sources().flat_map(std::fs::canonicalize).collect();
+    changes.added.extend(flags.of_command(driver == Driver::Fortran, &sources).into_iter().map(OsString::from));
+    changes.compiler = flags.compiler_of(driver == Driver::Cxx, &sources).map(Path::to_owned);
 }
 
 /// Saves the command for whoever compiles its units again, and returns its key.
-fn record_command(driver: Driver, call: &Call, folder: &Path) -> Result<u64> {
-    let mut command = unit::Command {
-        key: 0,
-        wrapper: driver.wrapper().into(),
-        folder: std::env::current_dir()?.into(),
-        arguments: call.words_without(&[]),
-    };
+pub(super) fn record_command(compiler: OsString, call: &Call, folder: &Path) -> Result<u64> {
+    let mut command =
+        unit::Command { key: 0, compiler, folder: std::env::current_dir()?.into(), arguments: call.words_without(&[]) };
     command.key = digest(&command.seal());
     command.save(&command_file(folder, command.key))?;
     Ok(command.key)

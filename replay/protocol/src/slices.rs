@@ -1,5 +1,6 @@
 //! What the worker of a slice is given to verify and to time: whole units that have been compiled again.
 
+use cere_dumps_format::patch::MovedStart;
 use cere_dumps_format::record;
 use cere_process::{Addr, SpanSet};
 use serde::{Deserialize, Serialize};
@@ -65,12 +66,14 @@ pub struct UnitObject {
     pub symbols: BTreeMap<String, CapturedSymbol>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CapturedSymbol {
     /// For a thread-local variable, this is the distance from the thread pointer.
     pub address: Addr,
     /// A local symbol may be some file's private function, whose name a library has too.
     pub is_local: bool,
+    /// A function has this if its compiler has left no room for a jump.
+    pub start: Option<MovedStart>,
 }
 
 /// A worker that gdb starts with this variable runs a slice once, with the [`DebuggedUnits`] in the file that it names.

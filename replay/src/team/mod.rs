@@ -40,7 +40,6 @@ use cere_dumps_format::dump::Dump;
 use cere_dumps_format::replay::Warmup;
 use cere_dumps_format::team::Team;
 use cere_process::arch::{self, BorrowedThread, RETURN};
-use cere_process::openmp::in_parallel;
 use cere_process::sys::{self, Errno};
 use cere_process::{Addr, ForeignMemory, Lock, PAGE, SpanSet};
 use cere_replay_protocol::Fault;
@@ -79,8 +78,8 @@ pub struct ReplayTeam {
     memory: ForeignMemory,
     binding: Binding,
     expected: Expected,
-    /// While this is applied, a `num_threads` clause does nothing.
-    ignore_clause: Patch,
+    /// While this is applied, a `num_threads` clause does nothing. libgomp gets its clauses as arguments, and so has none.
+    ignore_clause: Option<Patch>,
     threads: u32,
     /// Each thread's pool number, by index.
     pool_numbers: Vec<usize>,
@@ -109,7 +108,8 @@ impl ReplayTeam {
         // Another number of threads takes other paths through the runtime, which may need more stack.
         space.deepen_stack(0)?;
         pool::install(captured, &dump.snapshot, memory).map_err(thread_error)?;
-        let ignore_clause = Patch::new(memory, captured.functions.clause, &RETURN).map_err(thread_error)?;
+        let ignore_clause = captured.functions.fork.clause().map(|clause| Patch::new(memory, clause, &RETURN));
+        let ignore_clause = ignore_clause.transpose().map_err(thread_error)?;
         Ok(Some(Self {
             user_tolerance: 0.0,
             captured,
@@ -151,7 +151,7 @@ impl ReplayTeam {
     /// Runs `work` on each of the team's threads, with the thread's index.
     fn on_each_thread(&self, work: &(dyn Fn(usize) + Sync)) -> Result<()> {
         // SAFETY: The dump names that function, and the storage is the captured thread's.
-        self.as_thread_0(|| unsafe { in_parallel(self.captured.functions.fork, work) })
+        self.as_thread_0(|| unsafe { self.captured.functions.fork.in_parallel(work) })
     }
 
     /// Makes the next calls take that many threads, whatever a clause says. It neither starts nor places any.
@@ -160,11 +160,21 @@ impl ReplayTeam {
         self.tell_runtime(threads)
     }
 
+    /// libgomp ends the threads that a smaller team does not need, unless that has only one. A replay cannot bring them back.
+    fn can_have(&self, threads: u32) -> bool {
+        !self.captured.functions.fork.is_gnu() || [1, self.captured.threads].contains(&threads)
+    }
+
     fn tell_runtime(&self, threads: u32) -> Result<()> {
-        if threads == self.captured.threads {
-            self.ignore_clause.remove();
-        } else {
-            self.ignore_clause.apply();
+        ensure!(
+            self.can_have(threads),
+            "libgomp replays only with one thread or with the application's {}: run the application with OMP_NUM_THREADS={threads}",
+            self.captured.threads
+        );
+        match &self.ignore_clause {
+            Some(patch) if threads == self.captured.threads => patch.remove(),
+            Some(patch) => patch.apply(),
+            None => {}
         }
         // SAFETY: The dump names that function, which is `omp_set_num_threads`.
         let set_threads =
@@ -390,7 +400,7 @@ impl ReplayTeam {
             sizes.push(self.captured.threads);
         }
         let available = pool::threads().len() + 1;
-        sizes.retain(|&size| size == self.threads || size as usize <= available);
+        sizes.retain(|&size| size == self.threads || (size as usize <= available && self.can_have(size)));
         sizes
     }
 }

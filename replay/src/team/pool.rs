@@ -75,6 +75,7 @@ pub fn install(team: &'static Team, snapshot: &Snapshot, memory: ForeignMemory) 
             Service::Malloc => malloc as *const (),
             Service::Calloc => calloc as *const (),
             Service::Realloc => realloc as *const (),
+            Service::AlignedAlloc => aligned_alloc as *const (),
             Service::Free => free as *const (),
             Service::StartThread => start_thread as *const (),
             Service::DescribeThread => describe_thread as *const (),
@@ -230,6 +231,10 @@ fn arena() -> Arena {
 
 extern "C" fn malloc(bytes: u64) -> Addr {
     arena().allocate(bytes)
+}
+
+extern "C" fn aligned_alloc(alignment: u64, bytes: u64) -> Addr {
+    arena().allocate_aligned(alignment, bytes)
 }
 
 extern "C" fn calloc(count: u64, bytes_each: u64) -> Addr {

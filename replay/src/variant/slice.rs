@@ -13,11 +13,11 @@ use crate::replay::Replay;
 use crate::space::EXTRA_STACK;
 use crate::steps::Steps;
 use crate::traps::{self, MemoryCalls, breakpoints};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::replay::Warmup;
 use cere_process::rounding::Tolerance;
-use cere_process::{Access, Span, heap};
+use cere_process::{Access, PAGE, Span, heap};
 use cere_replay_protocol::{Check, Comparison, Conditions, Fault, Finding, Series, UnitObject};
 use std::collections::BTreeMap;
 
@@ -40,6 +40,18 @@ fn steps_of(replay: &Replay) -> Result<&Steps> {
     replay.steps.as_ref().context("the dump is no slice")
 }
 
+/// The signatures come from debug information, which does not say all that an optimiser has done. So they are tried on the captured code.
+fn call_patched_steps_by_signatures(replay: &Replay) -> Result<()> {
+    let Some(slice) = replay.dump.slice.as_ref().filter(|slice| !slice.callees.is_empty()) else { return Ok(()) };
+    steps_of(replay)?.call_by_signatures(&slice.callees);
+    replay.reset_whole()?;
+    replay.call(replay.thunk())?;
+    if let Some(how) = replay.wrong_result() {
+        bail!("its functions are not called as their types say, since it then {how}");
+    }
+    Ok(())
+}
+
 impl<'a> SliceBench<'a> {
     /// The bench is prepared for [`Conditions::AsCaptured`].
     pub fn new(replay: &'a mut Replay) -> Result<Self> {
@@ -53,7 +65,10 @@ impl<'a> SliceBench<'a> {
         let used_stack = replay.space.deepen_stack(POISONED_BYTES)?.len().max(POISONED_BYTES);
         let stack =
             heap::pages(used_stack + EXTRA_STACK).map_err(anyhow::Error::msg).context("no memory for a stack")?;
+        // The thunk of a patched probe writes a word above its own frame.
+        let stack = Span::new(stack.start, stack.end - PAGE);
         steps_of(replay)?.move_to_stack(stack);
+        call_patched_steps_by_signatures(replay)?;
         let poisoned_stack = Span::new(stack.end - used_stack, stack.end);
         let mut bench = Self { replay, libraries, poisoned_stack, arguments: Vec::new(), expected: BTreeMap::new() };
         bench.prepare(Conditions::AsCaptured)?;

@@ -1,6 +1,6 @@
 //! Puts units that have been compiled again in the place of the captured ones, for the length of a slice's steps.
 //!
-//! New code is entered in two ways. The hook calls a unit's new thunk for a step. And each old function that other units or
+//! New code is entered in two ways. The hook calls a unit's new thunk for a step, if the plugin has made one. And each old function that other units or
 //! pointers can reach starts with a jump to a *detour*, which leads to the new function while a step runs. Outside the steps it
 //! leads back, because the new code has no probes, and the slice would lose count.
 
@@ -12,7 +12,7 @@ use crate::steps::Steps;
 use anyhow::{Context, Result};
 use cere_dumps_format::slice::{ROOM_FOR_JUMP, STEP_PREFIX};
 use cere_process::{Access, Addr, ForeignMemory};
-use cere_replay_protocol::UnitObject;
+use cere_replay_protocol::{CapturedSymbol, UnitObject};
 use std::collections::{BTreeMap, BTreeSet};
 
 struct UnitSymbols<'a> {
@@ -65,12 +65,13 @@ impl PlacedUnits {
         let pages = placed.detours.whole_pages();
         memory.protect(pages, Access::ALL).map_err(anyhow::Error::msg)?;
         for ((name, &new), room) in placed.functions.iter().zip(placed.detours.pieces(DETOUR_BYTES)) {
-            let Some(old) = unit.symbols.get(name).map(|symbol| symbol.address) else { continue };
+            let Some(symbol) = unit.symbols.get(name) else { continue };
+            let old = symbol.address;
             if name.starts_with(STEP_PREFIX) {
                 self.thunks.push([old, new]);
-            } else if has_room_for_jump(old) && !self.jumps.contains_key(&old) {
+            } else if !self.jumps.contains_key(&old) {
                 // A function that the link took from another library may lie too far away. It then stays as it is.
-                let detour = arch::detour(room.start, old, new);
+                let detour = arch::detour(room.start, new, |at| way_into_old_code(symbol, at));
                 let Some((detour, jump)) = detour.zip(arch::short_jump(old, room.start)) else { continue };
                 memory.write(room.start, &detour);
                 let patch = Patch::new(memory, old, &jump).map_err(anyhow::Error::msg);
@@ -101,6 +102,16 @@ impl PlacedUnits {
     }
 }
 
-fn has_room_for_jump(function: Addr) -> bool {
-    libraries::read::<u8>(function, ROOM_FOR_JUMP.len()).is_some_and(|bytes| bytes == ROOM_FOR_JUMP)
+/// Returns code for the address `at`, which does what the function's first five bytes do and goes on after them.
+fn way_into_old_code(function: &CapturedSymbol, at: Addr) -> Option<Vec<u8>> {
+    let present = libraries::read::<u8>(function.address, ROOM_FOR_JUMP.len())?;
+    if present == ROOM_FOR_JUMP {
+        return arch::short_jump(at, function.address + ROOM_FOR_JUMP.len() as u64);
+    }
+    let start = function.start.as_ref()?;
+    match arch::target_of_short_jump(&present, function.address) {
+        // The captured run may have patched a probe in.
+        Some(target) => arch::short_jump(at, target),
+        None => start.placed(function.address, at).filter(|_| start.original.starts_with(&present)),
+    }
 }

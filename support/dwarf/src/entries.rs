@@ -28,6 +28,12 @@ pub struct Entry {
     pub has_descriptor: bool,
     /// The address of a variable that has a fixed one.
     pub address: Option<u64>,
+    /// Where each stretch of a function's code starts.
+    pub code: Vec<u64>,
+    /// Whether the compiler has written a member function, in place of the programmer.
+    pub is_implicit: bool,
+    /// Only clang says whether a class is passed by a hidden pointer.
+    pub is_passed_by_reference: Option<bool>,
 }
 
 pub struct Entries {
@@ -63,6 +69,7 @@ impl Entry {
         unit: UnitRef<Reader<'a>>,
         entry: &gimli::DebuggingInformationEntry<Reader<'a>>,
         parent: Option<EntryId>,
+        is_fortran: bool,
     ) -> Self {
         let value = |name: DwAt| entry.attr_value(name);
         let text = |name| Some(unit.attr_string(value(name)?).ok()?.to_string_lossy().into_owned());
@@ -74,6 +81,16 @@ impl Entry {
             AttributeValue::UnitRef(offset) => Some(offset.0),
             _ => None,
         };
+        let count_by_bounds = || {
+            let first = signed(gimli::DW_AT_lower_bound).unwrap_or(is_fortran.into());
+            u64::try_from(signed(gimli::DW_AT_upper_bound)? - first + 1).ok()
+        };
+        let mut code = Vec::new();
+        if entry.tag() == gimli::DW_TAG_subprogram
+            && let Ok(mut ranges) = unit.die_ranges(entry)
+        {
+            code.extend(std::iter::from_fn(|| ranges.next().ok()?).map(|range| range.begin));
+        }
         let offset_in_bits = number(gimli::DW_AT_data_member_location).map(|bytes| 8 * bytes);
         Self {
             tag: entry.tag(),
@@ -92,9 +109,17 @@ impl Entry {
                 _ => None,
             },
             first_index: signed(gimli::DW_AT_lower_bound),
-            count: number(gimli::DW_AT_count),
+            count: number(gimli::DW_AT_count).or_else(count_by_bounds),
             has_descriptor: value(gimli::DW_AT_data_location).is_some(),
             address: value(gimli::DW_AT_location).and_then(|location| fixed_address(unit, location)),
+            code,
+            is_implicit: value(gimli::DW_AT_artificial).is_some() || number(gimli::DW_AT_defaulted) == Some(1),
+            is_passed_by_reference: match value(gimli::DW_AT_calling_convention) {
+                Some(AttributeValue::CallingConvention(convention)) => {
+                    Some(convention == gimli::DW_CC_pass_by_reference)
+                }
+                _ => None,
+            },
         }
     }
 
@@ -125,7 +150,7 @@ impl Entries {
             if let Some(parent) = parent.and_then(|parent| all.by_id.get_mut(&parent)) {
                 parent.children.push(id);
             }
-            all.by_id.insert(id, Entry::read(unit, entry, parent));
+            all.by_id.insert(id, Entry::read(unit, entry, parent, all.is_fortran));
             all.order.push(id);
             ancestors.push(id);
         }
@@ -139,6 +164,11 @@ impl Entries {
     /// Returns the entry that has the name of `entry`, which may be that one itself.
     pub fn declared<'a>(&'a self, entry: &'a Entry) -> &'a Entry {
         entry.declaration.map_or(entry, |declaration| self.declared(&self[declaration]))
+    }
+
+    /// Returns the type of a variable or of a function's result, without typedefs. Any entry that declares it may have that.
+    pub fn type_of(&self, entry: &Entry) -> Option<EntryId> {
+        self.bare(entry.of).or_else(|| self.type_of(&self[entry.declaration?]))
     }
 
     /// Passes over typedefs and qualifiers. Returns `None` for `void`.

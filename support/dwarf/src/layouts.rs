@@ -30,7 +30,7 @@ impl Layouts {
 }
 
 /// A named record stands by its size, since it has a layout of its own.
-fn shape_of(entries: &Entries, of: Option<EntryId>, is_behind_pointer: bool) -> String {
+pub(crate) fn shape_of(entries: &Entries, of: Option<EntryId>, is_behind_pointer: bool) -> String {
     let Some(entry) = entries.bare(of).map(|id| &entries[id]) else { return "void".into() };
     if entry.is_pointer() {
         format!("*{}", shape_of(entries, entry.of, true))

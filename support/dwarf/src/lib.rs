@@ -3,15 +3,19 @@
 //! | Method of [`DebugFile`] | What it gives |
 //! |---|---|
 //! | [`DebugFile::lines`] | The line of source that each stretch of code comes from |
+//! | [`DebugFile::frames`] | The functions that are inlined at a place |
+//! | [`DebugFile::signatures`] | Where each function has its arguments and its result |
 //! | [`DebugFile::layouts`] | How each named type and each variable is laid out, to compare two versions of a unit |
 //! | [`DebugFile::add_variables`] | The variables with their types, to name the bytes of a process |
 #![forbid(unsafe_code)]
 
 mod entries;
 mod layouts;
+mod signatures;
 mod variables;
 
 pub use layouts::Layouts;
+pub use signatures::Signature;
 pub use variables::Locals;
 
 use anyhow::Result;
@@ -34,6 +38,13 @@ pub struct DebugFile<'a> {
 
 /// For each file and line, the places in an object where its code starts. Each is a section's index and an offset.
 pub type Lines = BTreeMap<PathBuf, BTreeMap<u32, Vec<(u32, u32)>>>;
+
+/// A function that a place in the code belongs to, with the line that it is at.
+pub struct Frame {
+    pub function: String,
+    pub file: PathBuf,
+    pub line: u32,
+}
 
 /// Returns a section's bytes with its relocations applied. A section that is missing is empty.
 fn relocated(file: &object::File, name: &str) -> Result<Vec<u8>> {
@@ -67,6 +78,26 @@ impl<'a> DebugFile<'a> {
             visit(dwarf.unit(header)?.unit_ref(&dwarf))?;
         }
         Ok(())
+    }
+
+    /// Returns the frames at each of the `places` in an object, outermost first. All but that one are inlined.
+    pub fn frames(&self, places: impl Iterator<Item = (u32, u32)>) -> Result<Vec<Vec<Frame>>> {
+        let context =
+            addr2line::Context::from_dwarf(self.sections.borrow(|section| EndianSlice::new(section, LittleEndian)))?;
+        let mut all = Vec::new();
+        for (section, offset) in places {
+            let mut found =
+                context.find_frames(u64::from(section) << SECTION_SHIFT | u64::from(offset)).skip_all_loads()?;
+            let mut frames = Vec::new();
+            while let Some(frame) = found.next()? {
+                let function =
+                    frame.function.map(|name| name.raw_name().map(String::from)).transpose()?.unwrap_or_default();
+                let (file, line) = frame.location.and_then(|at| at.file.zip(at.line)).unwrap_or_default();
+                frames.insert(0, Frame { function, file: file.into(), line });
+            }
+            all.push(frames);
+        }
+        Ok(all)
     }
 
     /// The file must be an object that has not been linked.

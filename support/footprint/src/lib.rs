@@ -36,3 +36,9 @@ pub use undo::starts_with;
 
 /// The variable that names the ledger's folder to the preloaded library.
 pub const LEDGER_VARIABLE: &std::ffi::CStr = c"CERE_LEDGER";
+/// This variable names a program that is started in the place of each compiler. Its first argument is the compiler's path.
+pub const COMPILER_WATCHER_VARIABLE: &str = "CERE_COMPILER_WATCHER";
+/// That program is started under this name.
+pub const COMPILER_WATCHER_NAME: &str = "cere-watch-compiler";
+/// This variable names a file, to which a process adds each path that it opens for reading, and a NUL.
+pub const READ_LIST_VARIABLE: &str = "CERE_READ_LIST";

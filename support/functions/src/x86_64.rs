@@ -60,7 +60,40 @@ impl<'a> Code<'a> {
     }
 }
 
+impl Entry {
+    fn of(function: &Function, code: &[u8], arrivals: &[Arrival]) -> Result<Self, Obstacle> {
+        let moved = entry::move_entry(code, function.start).map_err(|immovable| match immovable {
+            Immovable::NoRoom => Obstacle::NoRoom,
+            Immovable::Instruction => Obstacle::OtherInstruction,
+        })?;
+        if arrivals.iter().any(|arrival| arrival.target != function.start) {
+            return Err(Obstacle::BranchIntoEntry);
+        }
+        Ok(Self { original: code[..moved.original_bytes].into(), moved })
+    }
+}
+
 impl FunctionTable {
+    /// Returns the address of the call that returns to `return_address`, and what leads from there to its target. Only a call that
+    /// names its target has that.
+    pub fn call_before(&self, return_address: u64) -> Option<(u64, Entry)> {
+        let start = return_address.checked_sub(entry::NEAR_CALL_BYTES as u64)?;
+        let original = Code::of_file(&Elf::parse(&self.file).ok()?).between(start, return_address);
+        Some((start, Entry { original: original.into(), moved: entry::call_as_jump(original, start)? }))
+    }
+
+    /// Returns the entry of each function that has room for a plain jump to other code. That asks less than a probe does.
+    pub fn movable_entries(&self) -> BTreeMap<u64, Entry> {
+        let Ok(elf) = Elf::parse(&self.file) else { return BTreeMap::new() };
+        let code = Code::of_file(&elf);
+        let arrivals = self.arrivals(&code, &self.by_start.keys().copied().collect());
+        let entry = |function: &Function| {
+            let arrivals = arrivals.get(&function.start).map_or(&[][..], Vec::as_slice);
+            Some((function.start, Entry::of(function, code.between(function.start, function.end), arrivals).ok()?))
+        };
+        self.by_start.values().filter_map(entry).collect()
+    }
+
     /// Judges the functions that have these `starts`. That takes one pass over all of the file's code.
     pub fn entries(&self, starts: &BTreeSet<u64>) -> BTreeMap<u64, Result<Entry, Obstacle>> {
         let Ok(elf) = Elf::parse(&self.file) else { return BTreeMap::new() };
@@ -102,15 +135,8 @@ impl FunctionTable {
         if entry::stack_reads(code, function.start).any(|read| frame.is_return_address(&read)) {
             return Err(Obstacle::ReadsReturnAddress);
         }
-        let moved = entry::move_entry(code, function.start).map_err(|immovable| match immovable {
-            Immovable::NoRoom => Obstacle::NoRoom,
-            Immovable::Call => Obstacle::CallInEntry,
-            Immovable::Instruction => Obstacle::OtherInstruction,
-        })?;
-        if arrivals.iter().any(|arrival| arrival.target != function.start) {
-            return Err(Obstacle::BranchIntoEntry);
-        }
-        Ok(Entry { original: code[..moved.original_bytes].into(), moved })
+        let entry = Entry::of(function, code, arrivals)?;
+        if entry.moved.has_call { Err(Obstacle::CallInEntry) } else { Ok(entry) }
     }
 
     /// gcc gives a function's unlikely code an unwinding entry of its own. If the function has no frame, only the branches between the

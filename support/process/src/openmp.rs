@@ -1,4 +1,4 @@
-//! What a capture and a replay both need of LLVM's OpenMP runtime: a heap of its own, and a way onto its threads.
+//! What a capture and a replay both need of an OpenMP runtime: a heap of its own, and a way onto its threads.
 //!
 //! The runtime's bookkeeping differs from call to call, and must never be rolled back under its running threads. So in a
 //! capture run we give the runtime our own `malloc`, which serves from [`ARENA`]. A dump holds the arena as it was, and the
@@ -7,10 +7,13 @@
 use crate::sys::{Errno, Result};
 use crate::{Access, Addr, Lock, PAGE, Span, raw};
 use core::ffi::c_char;
+use core::mem::transmute;
+use serde::{Deserialize, Serialize};
 
 pub const ARENA: Span = Span::new(Addr(0x3700_0000_0000), Addr(0x3701_0000_0000));
 
-/// Each block follows a header of this size, which holds its size class. The two together take `1 << class` bytes.
+/// Each block follows a header of this size, which holds its size class. The two together take `1 << class` bytes. The header's
+/// second word is zero, unless the block is an aligned part of another one. It is then the distance from that one.
 const HEADER: u64 = 16;
 const CLASSES: usize = 32;
 /// The arena is mapped in steps of this size as it fills. All of it at once would not fit under a usual `ulimit -v`.
@@ -81,6 +84,18 @@ impl Arena {
         self.with_state(|state| state.reuse(class).or_else(|| state.cut(class)).unwrap_or(NULL))
     }
 
+    /// The block must not be resized.
+    pub fn allocate_aligned(self, alignment: u64, bytes: u64) -> Addr {
+        let whole = self.allocate(bytes.saturating_add(alignment).saturating_add(HEADER));
+        if whole == NULL {
+            return NULL;
+        }
+        let block = Addr((whole.0 + HEADER).next_multiple_of(alignment.max(HEADER)));
+        // SAFETY: the word lies in the block that has just been allocated.
+        unsafe { (block - 8).pointer::<u64>().write(block - whole) };
+        block
+    }
+
     pub fn allocate_zeroed(self, count: u64, each: u64) -> Addr {
         let bytes = count.saturating_mul(each);
         let block = self.allocate(bytes);
@@ -114,7 +129,9 @@ impl Arena {
         if !ARENA.contains(block) {
             return false;
         }
-        // SAFETY: the caller promises a live block.
+        // SAFETY: the caller promises a live block, which has a header.
+        let block = block - unsafe { (block - 8).pointer::<u64>().read() };
+        // SAFETY: that is a live block too.
         let class = unsafe { class_of(block) };
         self.with_state(|state| {
             // SAFETY: the caller gives up the block, and every block has room for a word.
@@ -182,21 +199,53 @@ unsafe impl Sync for SourceLocation {}
 
 type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
-/// Runs `work` in a parallel region, and gives it each thread's number.
-///
-/// # Safety
-/// `fork_call` must be the runtime's `__kmpc_fork_call`, and this thread's storage must be that of the runtime's C library.
-pub unsafe fn in_parallel(fork_call: Addr, work: Work) {
-    type Task = extern "C" fn(&i32, &i32, &Work);
-    type ForkCall = unsafe extern "C" fn(&SourceLocation, i32, Task, ...);
-    static LOCATION: SourceLocation = SourceLocation { flags: [0, 2, 0, 0], text: c";unknown;unknown;0;0;;".as_ptr() };
-    extern "C" fn task(_global_number: &i32, number: &i32, work: &Work) {
-        work(*number as usize);
+/// The functions by which a runtime starts a parallel region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fork {
+    /// These are `__kmpc_fork_call`, and `__kmpc_push_num_threads`, which a `num_threads` clause calls before it.
+    Llvm { fork_call: Addr, clause: Addr },
+    /// These are libgomp's `GOMP_parallel` and `omp_get_thread_num`.
+    Gnu { parallel: Addr, thread_number: Addr },
+}
+
+impl Fork {
+    /// Runs `work` in a parallel region, and gives it each thread's number.
+    ///
+    /// # Safety
+    /// The functions must be the runtime's, and this thread's storage must be that of the runtime's C library.
+    pub unsafe fn in_parallel(self, work: Work) {
+        type LlvmTask = extern "C" fn(&i32, &i32, &Work);
+        type ForkCall = unsafe extern "C" fn(&SourceLocation, i32, LlvmTask, ...);
+        type GnuJob<'a> = (extern "C" fn() -> i32, Work<'a>);
+        type Parallel = unsafe extern "C" fn(extern "C" fn(&GnuJob), &GnuJob, u32, u32);
+        static LOCATION: SourceLocation =
+            SourceLocation { flags: [0, 2, 0, 0], text: c";unknown;unknown;0;0;;".as_ptr() };
+        extern "C" fn llvm_task(_global_number: &i32, number: &i32, work: &Work) {
+            work(*number as usize);
+        }
+        extern "C" fn gnu_task((thread_number, work): &GnuJob) {
+            work(thread_number() as usize);
+        }
+        // SAFETY: the caller vouches for the functions. Each returns only when every thread has finished with `work`.
+        unsafe {
+            match self {
+                Self::Llvm { fork_call, .. } => {
+                    transmute::<u64, ForkCall>(fork_call.0)(&LOCATION, 1, llvm_task, &raw const work)
+                }
+                Self::Gnu { parallel, thread_number } => {
+                    let job = (transmute::<u64, extern "C" fn() -> i32>(thread_number.0), work);
+                    transmute::<u64, Parallel>(parallel.0)(gnu_task, &job, 0, 0);
+                }
+            }
+        }
     }
-    // SAFETY: the caller vouches for the function. It returns only when every thread has finished with `work`.
-    unsafe {
-        let fork_call = core::mem::transmute::<u64, ForkCall>(fork_call.0);
-        fork_call(&LOCATION, 1, task, &raw const work);
+
+    pub fn clause(self) -> Option<Addr> {
+        if let Self::Llvm { clause, .. } = self { Some(clause) } else { None }
+    }
+
+    pub fn is_gnu(self) -> bool {
+        matches!(self, Self::Gnu { .. })
     }
 }
 

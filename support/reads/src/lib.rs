@@ -7,10 +7,11 @@
 //! a small stack. So it takes its memory straight from the kernel, keeps no descriptor open, and leaves `errno` alone.
 //!
 //! The C library's functions are in `opening`, `changing`, `asking`, `processes` and `shells`. They describe a file by a `name`,
-//! and report through `tell`. The other modules are helpers below those.
+//! and report through `tell`. `compilers` hands a build's compilers to `cere`. The other modules are helpers below those.
 
 mod asking;
 mod changing;
+mod compilers;
 mod cost;
 mod environment;
 mod errno;

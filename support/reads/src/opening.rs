@@ -1,5 +1,6 @@
 //! The C library's functions that open files.
 
+use crate::compilers;
 use crate::environment::program;
 use crate::interpose::interpose;
 use crate::name::Name;
@@ -30,6 +31,9 @@ fn before_open(name: Name, flags: c_int, mode: c_uint) -> Result<()> {
         // This tool draws its random names itself, and not through `mkstemp`.
         if access.is_exclusive && program.ends_with("mktemp") {
             return ledger.note_temporary(path);
+        }
+        if !access.writes {
+            compilers::list_as_read(path)?;
         }
         ledger.before_opening(&program, path, access)
     })

@@ -3,8 +3,8 @@
 use crate::environment::{program, value_of};
 use crate::interpose::interpose;
 use crate::name::Name;
-use crate::shells;
 use crate::tell::tell;
+use crate::{compilers, shells};
 use cere_footprint::hash;
 use libc::{c_char, c_int, c_void, pid_t};
 use std::ffi::{CStr, OsStr};
@@ -36,6 +36,9 @@ extern "C" fn note_libraries() {
 unsafe extern "C" fn note_start(count: c_int, arguments: *const *const c_char) {
     // SAFETY: there are that many arguments, and each is a C string.
     let argument = |index: usize| unsafe { CStr::from_ptr(*arguments.add(index)) }.to_bytes();
+    // SAFETY: the kernel gives every process the name that it was started by, as a C string.
+    let started_as = unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const c_char) };
+    compilers::hand_over(OsStr::from_bytes(started_as.to_bytes()), (0..count as usize).map(argument));
     shells::note_arguments((0..count as usize).map(argument));
     let _ = tell(None, |ledger| {
         let program = program()?;
@@ -45,8 +48,8 @@ unsafe extern "C" fn note_start(count: c_int, arguments: *const *const c_char) {
         }
         ledger.note_loaded(&program, &program)
     });
-    // SAFETY: the kernel gives every process the name that it was started by, as a C string.
-    note_loaded(unsafe { Name::of(libc::getauxval(libc::AT_EXECFN) as *const c_char) });
+    // SAFETY: it is a C string that lasts as long as the process.
+    note_loaded(unsafe { Name::of(started_as.as_ptr()) });
     note_libraries();
 }
 

@@ -14,19 +14,31 @@ pub fn short_name(symbol: &str) -> String {
 /// Returns the [`short_name`] of a symbol that a compiler may have added endings to, as in `sweep.omp_outlined.2`.
 /// C puts a function's name before that of its static variable, and that stays.
 pub fn name_in_source(symbol: &str) -> String {
-    let is_added = |part: &str| part == "cere" || part.starts_with("omp_") || part.parse::<u32>().is_ok();
-    let parts: Vec<_> = symbol.split('.').take_while(|part| !is_added(part)).filter(|part| !part.is_empty()).collect();
+    const ENDINGS: [&str; 7] = ["cere", "cold", "constprop", "isra", "localalias", "part", "_omp_fn"];
+    let is_added = |part: &str| ENDINGS.contains(&part) || part.starts_with("omp_") || part.parse::<u32>().is_ok();
+    let own_parts = symbol.split('.').enumerate().take_while(|&(position, part)| position == 0 || !is_added(part));
+    let parts: Vec<_> = own_parts.map(|(_, part)| part).filter(|part| !part.is_empty()).collect();
     short_name(&parts.join("."))
+}
+
+/// Returns a function's symbol without what gcc has added for a copy or a piece of it, as in `sweep.isra.0`.
+pub fn without_ending(symbol: &str) -> &str {
+    symbol.split('.').next().unwrap_or(symbol)
+}
+
+fn demangle_gfortran(symbol: &str) -> Option<String> {
+    let (module, name) = symbol.strip_prefix("__")?.split_once("_MOD_")?;
+    Some(format!("{module}::{name}"))
 }
 
 /// Returns the name by which a user would call a function.
 ///
-/// A C++ symbol loses its parameters and return type, as in `Matrix::multiply`. A symbol of flang's is written with its
-/// scopes, so `_QMsolverPrelax` becomes `solver::relax`. Any other name is returned as it is.
+/// A C++ symbol loses its parameters and return type, as in `Matrix::multiply`. A Fortran symbol is written with its
+/// scopes, so `_QMsolverPrelax` and `__solver_MOD_relax` become `solver::relax`. Any other name is returned as it is.
 pub fn qualified_name(symbol: &str) -> String {
     let options = DemangleOptions::new().no_params().no_return_type().hide_expression_literal_types();
     let demangled = demangle_rust(symbol).or_else(|| demangle_cpp(symbol, &options));
-    demangled.or_else(|| demangle_flang(symbol)).unwrap_or_else(|| symbol.into())
+    demangled.or_else(|| demangle_flang(symbol)).or_else(|| demangle_gfortran(symbol)).unwrap_or_else(|| symbol.into())
 }
 
 /// Writes `<…>` for each outermost list of template arguments.

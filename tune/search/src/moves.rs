@@ -21,7 +21,14 @@ pub enum Cue {
     CostlyCall,
 }
 
-const CUES_IN_REMARKS: [(&str, Cue); 5] = [
+const CUES_IN_REMARKS: [(&str, Cue); 11] = [
+    // These are gcc's words, and the rest are LLVM's.
+    ("loop vectorized", Cue::Vectorised),
+    ("not profitable", Cue::Declined),
+    ("possible dependence", Cue::Dependent),
+    ("possible aliasing", Cue::MayOverlap),
+    ("alias checks", Cue::MayOverlap),
+    ("limit reached", Cue::CostlyCall),
     ("vectorized loop", Cue::Vectorised),
     ("vectorization is not beneficial", Cue::Declined),
     ("unsafe dependent memory", Cue::Dependent),
@@ -61,7 +68,7 @@ pub const KEEPS_ORDER: &str = "-mllvm -hints-allow-reordering=false";
 pub const HIGHEST_LEVEL: &str = "-O3";
 
 /// A flag that only one of clang and flang knows is refused by the other at once.
-pub const FLAGS: [Move; 40] = [
+pub const LLVM_FLAGS: [Move; 40] = [
     // Otherwise one check for overlap covers a whole nest, and it fails for the neighbouring columns of one matrix.
     when(Cue::Vectorised, "hoisted checks", "-mllvm -hoist-runtime-checks=false"),
     when(Cue::Vectorised, "interleave", "-mllvm -force-vector-interleave=1"),
@@ -103,6 +110,39 @@ pub const FLAGS: [Move; 40] = [
     when(Cue::AnyCode, "straight vectors", "-mllvm -slp-threshold=-4"),
     when(Cue::AnyCode, "scheduling", "-mllvm -enable-misched=false"),
     when(Cue::AnyCode, "function alignment", "-mllvm -align-all-functions=6"),
+];
+
+pub const GNU_FLAGS: [Move; 30] = [
+    when(Cue::Vectorised, "width", "-mprefer-vector-width=128"),
+    when(Cue::Vectorised, "width", "-mprefer-vector-width=256"),
+    when(Cue::Vectorised, "width", "-mprefer-vector-width=512"),
+    when(Cue::Vectorised, "width", "-fno-tree-loop-vectorize"),
+    when(Cue::Vectorised, "tail", "--param vect-epilogues-nomask=0"),
+    when(Cue::Declined, "cost model", "-fvect-cost-model=unlimited"),
+    when(Cue::Dependent, "distribution", "-ftree-loop-distribution"),
+    when(Cue::MayOverlap, "checks", "--param vect-max-version-for-alias-checks=60"),
+    when(Cue::CostlyCall, "inlining", "-finline-limit=1000"),
+    when(Cue::CostlyCall, "inlining", "-finline-limit=4000 --param inline-unit-growth=200"),
+    when(Cue::Loop, "cost model", "-ftree-vectorize -fvect-cost-model=dynamic"),
+    when(Cue::Loop, "unrolling", "-funroll-loops"),
+    when(Cue::Loop, "unrolling", "-funroll-loops --param max-unroll-times=2"),
+    when(Cue::Loop, "unrolling", "-funroll-all-loops --param max-unroll-times=4"),
+    when(Cue::Loop, "conditional moves", "-fno-if-conversion -fno-if-conversion2"),
+    when(Cue::Loop, "conditional moves", "--param max-rtl-if-conversion-unpredictable-cost=200 -fno-split-paths"),
+    when(Cue::Loop, "loop alignment", "-falign-loops=64"),
+    when(Cue::Loop, "addresses", "-fno-ivopts"),
+    when(Cue::Loop, "library calls", "-fno-tree-loop-distribute-patterns"),
+    when(Cue::Loop, "prefetching", "-fprefetch-loop-arrays"),
+    when(Cue::Nest, "nests", "-floop-interchange -floop-unroll-and-jam"),
+    when(Cue::AnyCode, "level", HIGHEST_LEVEL),
+    when(Cue::AnyCode, "level", "-O2"),
+    when(Cue::AnyCode, "level", "-Os"),
+    when(Cue::AnyCode, "tuning", "-mtune=generic"),
+    when(Cue::AnyCode, "straight vectors", "-fno-tree-slp-vectorize"),
+    when(Cue::AnyCode, "scheduling", "-fschedule-insns -fsched-pressure"),
+    when(Cue::AnyCode, "redundancy", "-fno-tree-pre -fno-code-hoisting"),
+    when(Cue::AnyCode, "paths", "-ftracer"),
+    when(Cue::AnyCode, "function alignment", "-falign-functions=64"),
 ];
 
 /// Each of these follows `#pragma clang loop`.

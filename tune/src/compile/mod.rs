@@ -5,6 +5,7 @@
 //! pipeline of passes takes `opt` in between.
 
 mod checkout;
+mod stock;
 mod unit;
 mod workspace;
 
@@ -17,6 +18,7 @@ use cere_dumps_format::plan::Cells;
 use cere_dumps_format::record;
 use cere_dumps_format::source::{PROBE_SOURCE, RECIPE, Recipe, Source};
 use cere_pipeline::payloads::{self, Library};
+use cere_pipeline::system::files;
 use cere_pipeline::system::machine::CPU;
 use cere_pipeline::toolchain::{self, Driver};
 use cere_search::flags::Flags;
@@ -75,9 +77,10 @@ pub struct Compiler {
 }
 
 impl Compiler {
+    /// A build with stock compilers needs no clang, so its absence is no error yet.
     pub fn find() -> Result<Self> {
-        let clang = Driver::C.path()?;
-        let identity = format!("{clang:?} {:?} {} {}", clang.metadata()?.modified()?, payloads::HASH, *CPU);
+        let clang = Driver::C.path().unwrap_or(Driver::C.package().into());
+        let identity = format!("{clang:?} {:?} {} {}", files::modified(&clang), payloads::HASH, *CPU);
         let plugin = payloads::PLUGIN.unpack()?;
         Ok(Self { clang, plugin, fusion_plugin: None, identity, llvm_options: OnceLock::new() })
     }

@@ -13,6 +13,7 @@ use anyhow::Result;
 use cere_dumps_format::plan::AddedFlags;
 use cere_dumps_format::unit::Command;
 use cere_pipeline::Application;
+use cere_pipeline::application::build::Built;
 use cere_pipeline::application::results::{Comparer, Results};
 use cere_pipeline::application::{Builder, Precautions, Runner, WholeRun, Workload};
 use cere_pipeline::steps::outlining::learn_plain_results;
@@ -133,12 +134,20 @@ fn under<T>(
     }
 }
 
+/// A program without a build is its own plain one.
+fn build_plain(application: &mut Application) -> Result<Built> {
+    if !application.context().project.config.has_build() {
+        return Ok(Built { made: Vec::new(), commands: Vec::new() });
+    }
+    application.build_with_flags(&AddedFlags::default(), PLAIN, &[])
+}
+
 fn run_plain(application: &mut Application, plain: &KeptBuild) -> Result<WholeRun> {
     plain.put_in_place(&application.context().project)?;
     application.run_whole(
         LOG_NAME,
         "plain",
-        Precautions { time_limit: None, has_static_program: plain.has_static_program },
+        Precautions { has_static_program: plain.has_static_program, ..Precautions::default() },
     )
 }
 
@@ -150,7 +159,7 @@ impl Arena {
             learn_plain_results(&application.context().clone(), application)?;
         }
         let started = Instant::now();
-        let built = application.build_with_flags(&AddedFlags::default(), PLAIN, &[])?;
+        let built = build_plain(application)?;
         Ok(Self {
             build_seconds: started.elapsed().as_secs_f64(),
             plain: Rc::new(KeptBuild::of(&application.context().project, &built.made)?),
@@ -175,7 +184,7 @@ impl Arena {
 
     /// Leaves the user's own build in place, with its objects.
     pub fn leave_plain(application: &mut Application) -> Result<()> {
-        application.build_with_flags(&AddedFlags::default(), PLAIN, &[]).map(drop)
+        build_plain(application).map(drop)
     }
 
     /// Returns the time of a plain run, and fails if that does not work.
@@ -251,7 +260,9 @@ fn at_hand(application: &Application, [baseline, challenger]: [&KeptBuild; 2]) -
     baseline.put_in_place(project)?;
     let files = TwoSided::copying(&project.store, &baseline.paths, Side::Challenger)?;
     challenger.put_in_place(project)?;
-    Ok(Builds::new(files, NAMES))
+    let mut builds = Builds::new(files, NAMES);
+    builds.library = challenger.library.clone();
+    Ok(builds)
 }
 
 impl Reference {

@@ -5,7 +5,7 @@ use anyhow::Result;
 use cere_pipeline::system::{files, shell};
 use object::Endianness;
 use object::read::elf::{ElfFile64, ProgramHeader};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The files in which the two builds differ. Until [`Builds::keep`], an error or an interruption leaves the baseline's.
 pub struct Builds {
@@ -13,6 +13,8 @@ pub struct Builds {
     /// What messages and logs call each side.
     names: [&'static str; 2],
     pub has_static_program: bool,
+    /// The challenger's runs preload this.
+    pub(super) library: Option<PathBuf>,
 }
 
 impl Builds {
@@ -21,11 +23,15 @@ impl Builds {
         files.share_unreplaced();
         *shell::hold_interruptions() = Some(files.command_that_restores_baseline());
         let has_static_program = files.paths().any(is_static_program);
-        Self { files, names, has_static_program }
+        Self { files, names, has_static_program, library: None }
     }
 
     pub fn name(&self, side: Side) -> &'static str {
         self.names[side as usize]
+    }
+
+    pub(super) fn library(&self, side: Side) -> Option<&Path> {
+        self.library.as_deref().filter(|_| side == Side::Challenger)
     }
 
     pub fn differ_in(&self, file: &Path) -> bool {

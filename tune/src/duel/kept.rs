@@ -7,17 +7,20 @@ use cere_pipeline::application::products;
 use cere_pipeline::project::Project;
 use cere_pipeline::system::files;
 use object::{Object, ObjectKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use tempfile::TempDir;
 
+#[derive(Clone)]
 pub struct KeptBuild {
     /// The copy of each path is named by that path's position.
-    folder: TempDir,
+    folder: Rc<TempDir>,
     /// These are the executables and the shared libraries.
     pub(super) paths: Vec<PathBuf>,
     /// Two builds with the same hash are the same program.
     pub(super) code: blake3::Hash,
     pub(super) has_static_program: bool,
+    pub(super) library: Option<PathBuf>,
 }
 
 impl KeptBuild {
@@ -36,7 +39,13 @@ impl KeptBuild {
             }
         }
         let has_static_program = paths.iter().any(|path| is_static_program(path));
-        Ok(Self { folder, paths, code: code.finalize(), has_static_program })
+        Ok(Self { folder: folder.into(), paths, code: code.finalize(), has_static_program, library: None })
+    }
+
+    /// Returns the same program with another `library` before its own. It can only be a challenger.
+    pub fn with_library(&self, library: &Path) -> Self {
+        let code = blake3::hash(format!("{} {library:?}", self.code).as_bytes());
+        Self { code, library: Some(library.into()), ..self.clone() }
     }
 
     pub fn is_same_program(&self, other: &Self) -> bool {

@@ -43,8 +43,12 @@ struct Round {
 }
 
 impl Race<'_> {
-    fn command(&self) -> Command {
-        self.application.context().project.run_command()
+    fn command(&self, side: Side) -> Command {
+        let mut command = self.application.context().project.run_command();
+        if let Some(library) = self.builds.library(side) {
+            shell::preload(&mut command, library);
+        }
+        command
     }
 
     fn log(&self, side: Side) -> PathBuf {
@@ -76,7 +80,7 @@ impl Programs for Race<'_> {
         self.builds.show(side)?;
         let watch = self.application.guard_inputs()?;
         let started = Instant::now();
-        let status = shell::logged(&mut self.command(), &self.log(side))?;
+        let status = shell::logged(&mut self.command(side), &self.log(side))?;
         let seconds = started.elapsed().as_secs_f64();
         self.application.put_inputs_back(watch)?;
         self.check(side, status)?;
@@ -98,7 +102,7 @@ impl Programs for Race<'_> {
     fn start(&mut self, program: usize) -> Result<Child> {
         let path = self.log(Side::BOTH[program]);
         let log = File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
-        let (guard, running) = Guarded::start(self.command().stdout(log.try_clone()?).stderr(log))?;
+        let (guard, running) = Guarded::start(self.command(Side::BOTH[program]).stdout(log.try_clone()?).stderr(log))?;
         self.round().running[program] = Some(running);
         Ok(guard)
     }

@@ -40,7 +40,7 @@ fn is_script(path: &Path) -> bool {
 
 pub fn run_baseline(application: &mut Application, builds: &mut Builds) -> Result<WholeRun> {
     builds.show(Side::Baseline)?;
-    let precautions = Precautions { time_limit: None, has_static_program: builds.has_static_program };
+    let precautions = Precautions { has_static_program: builds.has_static_program, ..Precautions::default() };
     application.run_whole(LOG_NAME, builds.name(Side::Baseline), precautions)
 }
 
@@ -49,8 +49,9 @@ pub fn run_challenger(application: &mut Application, builds: &mut Builds, plain:
     let mut files = TwoSided::copying(application.context().store(), &plain.written, Side::Baseline)?;
     files.show(Side::Challenger)?;
     builds.show(Side::Challenger)?;
+    let library = builds.library(Side::Challenger);
     let time_limit = Some(Duration::from_secs_f64(HANG_FACTOR * plain.habits.seconds()) + HANG_MARGIN);
-    let precautions = Precautions { time_limit, has_static_program: builds.has_static_program };
+    let precautions = Precautions { library, time_limit, has_static_program: builds.has_static_program };
     let run = application.run_whole(LOG_NAME, builds.name(Side::Challenger), precautions)?;
     files.show(Side::Baseline)?;
 
@@ -58,7 +59,10 @@ pub fn run_challenger(application: &mut Application, builds: &mut Builds, plain:
     let built: Vec<_> =
         application.built_files().filter(|path| run.loaded.iter().any(|loaded| loaded == path)).collect();
     ensure!(
-        built.is_empty() || builds.has_static_program || built.iter().any(|path| builds.differ_in(path)),
+        built.is_empty()
+            || library.is_some()
+            || builds.has_static_program
+            || built.iter().any(|path| builds.differ_in(path)),
         "the run command runs no file that the tuning has changed. If the build installs or copies the program, give a \
          --clean-cmd that removes that copy"
     );

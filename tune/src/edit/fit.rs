@@ -2,7 +2,7 @@
 
 use super::units::Recompiled;
 use crate::compile::CompiledUnit;
-use crate::forecast::lost_step;
+use crate::forecast::why_misfit;
 use anyhow::Result;
 use cere_dumps_format::unit::INITIALISER;
 use cere_dwarf::DebugFile;
@@ -25,8 +25,15 @@ pub fn misfit(slices: &Slices, units: &Recompiled) -> Result<Option<String>> {
                 "the size or the initialiser of `{name}` has changed, and the captured memory has the old one"
             )));
         }
+        let start_up = |unit: &CompiledUnit| unit.facts.stock.as_ref().map(|stock| stock.start_up);
+        if start_up(before) != start_up(after) {
+            let file = &after.facts.typed_path;
+            return Ok(Some(format!(
+                "the code that constructs the variables of {file} has changed, and the captured memory is from the old"
+            )));
+        }
         let Some(unit) = slices.units.iter().find(|unit| unit.facts.key == after.facts.key) else { continue };
-        if let Some(reason) = lost_step(slices, unit, after).or_else(|| other_native_processor(slices, unit)) {
+        if let Some(reason) = why_misfit(slices, unit, after).or_else(|| other_native_processor(slices, unit)) {
             return Ok(Some(reason));
         }
     }

@@ -3,6 +3,8 @@
 use super::coverage::Coverage;
 use super::files::{Cut, Edits};
 use super::units::Recompiled;
+use crate::compile::CompiledUnit;
+use cere_dumps_format::RegionId;
 use cere_dumps_format::region::Kind;
 use cere_dumps_format::unit::{FunctionFacts, INITIALISER, StepFacts};
 use cere_pipeline::system::files::is_of_system;
@@ -61,13 +63,36 @@ impl ChangedFunction<'_> {
 
 pub struct ChangedFunctions<'a> {
     pub all: Vec<ChangedFunction<'a>>,
+    /// The hot functions of stock compilers that have other code, if only by what they inline.
+    pub changed_regions: BTreeSet<RegionId>,
     edits: &'a Edits<'a>,
+}
+
+/// Such an edit may be of a macro or a constant, and so reach any function.
+fn has_edit_outside_functions(old: &CompiledUnit, new: &CompiledUnit, edits: &Edits) -> bool {
+    let lines_of_functions = |unit: &CompiledUnit, path: &PathBuf| -> BTreeSet<u32> {
+        let in_file = unit.facts.functions.values().filter(|function| edits.real_path(function.file.as_ref()) == *path);
+        in_file.flat_map(|function| function.lines.iter().copied()).collect()
+    };
+    edits.files.iter().filter(|(_, file)| file.then.units.contains(&new.facts.key)).any(|(path, file)| {
+        let lost_lines: BTreeSet<_> = file.cuts.iter().flat_map(|cut| cut.old_lines.clone()).collect();
+        !file.new_lines.is_subset(&lines_of_functions(new, path))
+            || !lost_lines.is_subset(&lines_of_functions(old, path))
+    })
 }
 
 impl<'a> ChangedFunctions<'a> {
     pub fn of(units: &'a Recompiled, edits: &'a Edits) -> Self {
         let mut all = Vec::new();
+        let mut changed_regions = BTreeSet::new();
         for (old_unit, new_unit) in units.pairs() {
+            // A stock compiler's facts are of the final code, in which an edit of one function also changes those around it.
+            let is_stock = new_unit.facts.stock.is_some();
+            let goes_by_code = !is_stock || has_edit_outside_functions(old_unit, new_unit, edits);
+            let has_other_code = |region: &&RegionId| {
+                is_stock && old_unit.facts.regions.get(region) != new_unit.facts.regions.get(region)
+            };
+            changed_regions.extend(new_unit.facts.regions.keys().filter(has_other_code));
             for (symbol, after) in &new_unit.facts.functions {
                 let before = old_unit.facts.functions.get(symbol);
                 if before.is_some_and(|before| before.code_and_lines == after.code_and_lines) {
@@ -83,7 +108,8 @@ impl<'a> ChangedFunctions<'a> {
                     cuts.extend(edited.cuts.iter().filter(is_own).cloned());
                 }
                 // Without a new line, it may only have moved, or be a template that the edit has come to use.
-                let has_changed = !new_lines.is_empty() || before.is_some_and(|before| before.code != after.code);
+                let has_other_code = before.is_some_and(|before| before.code != after.code);
+                let has_changed = !new_lines.is_empty() || (has_other_code && (goes_by_code || !cuts.is_empty()));
                 let is_made_up = symbol.starts_with(INITIALISER) || symbol.starts_with("_GLOBAL__");
                 if has_changed && !is_of_system(&file) && !is_made_up {
                     let steps = new_unit.facts.steps.iter().filter(|step| step.function == *symbol).collect();
@@ -91,7 +117,7 @@ impl<'a> ChangedFunctions<'a> {
                 }
             }
         }
-        Self { all, edits }
+        Self { all, changed_regions, edits }
     }
 
     pub fn have_lost_lines(&self) -> bool {

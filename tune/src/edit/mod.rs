@@ -1,7 +1,7 @@
 //! `cere try`: verifies and times an edit of the sources on the slices that `extract` has stored. Nothing is built or run.
 //!
 //! 1. [`files`] finds what has been edited.
-//! 2. [`units`] compiles each unit that this touches twice: as it is now, and from the bitcode that the captured build saved.
+//! 2. [`units`] compiles each unit that this touches twice: as it is now, and from the form that the captured build saved.
 //! 3. [`fit`] says if the captured memory cannot serve the new code.
 //! 4. The new code is verified on each slice. Meanwhile [`coverage`] sees which of its lines run, and so which of the changed
 //!    [`functions`] have been checked.

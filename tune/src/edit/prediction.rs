@@ -50,8 +50,10 @@ fn why_unseen(bench: &SliceBench, timed: &Timed, functions: &ChangedFunctions, h
         return Some("no slice that can be used stands for any of the time".into());
     }
     let slices = &bench.run.slices;
-    let is_changed =
-        |region: &RegionId| functions.all.iter().any(|one| one.symbol == slices.catalogue[*region].site.place.function);
+    let is_changed = |region: &RegionId| {
+        let symbol = &slices.catalogue[*region].site.place.function;
+        functions.changed_regions.contains(region) || functions.all.iter().any(|one| one.symbol == symbol)
+    };
     let is_timed = |step: RegionId| timed.times.iter().any(|slice| slice.region == step.0);
     let mut seen = 0.0;
     let mut unseen = 0.0;

@@ -91,6 +91,11 @@ impl<'a> Explainer<'a> {
             "no sample fell in {}: `cere regions` lists the hot ones",
             self.context.label(region)
         );
+        ensure!(
+            !site.place.file.is_empty(),
+            "{} has no line table, so its source is unknown",
+            self.context.label(region)
+        );
         let share = |part: u64| part as f64 / milliseconds as f64;
 
         let own_file = Path::new(&site.place.file);

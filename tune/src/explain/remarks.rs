@@ -6,11 +6,13 @@ use cere_dumps_format::plan::Role;
 use cere_pipeline::catalogue::Region;
 use cere_pipeline::records::{SliceUnit, Slices};
 use cere_pipeline::store::SliceFiles;
+use cere_pipeline::toolchain::Family;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::Path;
 
-const FLAGS: [&str; 4] = [
+const GNU_FLAGS: [&str; 2] = ["-fno-lto", "-fopt-info-vec-inline-optimized-missed"];
+const LLVM_FLAGS: [&str; 4] = [
     "-gline-tables-only",
     "-Rpass=loop-vectorize",
     "-Rpass-missed=loop-vectorize|^inline$",
@@ -39,6 +41,26 @@ fn parse(line: &str) -> Option<(Place, Remark)> {
         *symbol = cere_symbols::short_name(symbol);
     }
     let remark = Remark { is_on_inlining: option.contains("=inline"), text: words.join("'") };
+    Some(((Path::new(file).file_name()?.into(), line.parse().ok()?), remark))
+}
+
+/// gcc tells every step of its vectoriser and of its inliner, and only their verdicts are of use.
+fn parse_gnu(line: &str) -> Option<(Place, Remark)> {
+    let (place, text) = line.split_once(": optimized: ").or_else(|| line.split_once(": missed: "))?;
+    let [_column, line, file] = place.rsplitn(3, ':').collect::<Vec<_>>()[..] else { return None };
+    let remark = match text.trim() {
+        "couldn't vectorize loop" => Remark { is_on_inlining: false, text: WITHOUT_REASON.into() },
+        text if text.starts_with("loop v") || text.starts_with("not vectorized") => {
+            Remark { is_on_inlining: false, text: text.into() }
+        }
+        text => {
+            let (call, reason) = text.strip_prefix("not inlinable: ")?.rsplit_once(", ")?;
+            // A number follows each function's name.
+            let (callee, _) = call.split_once(" -> ")?.1.rsplit_once('/')?;
+            let text = format!("'{callee}' not inlined: {reason}");
+            (reason != "function body not available").then_some(Remark { is_on_inlining: true, text })?
+        }
+    };
     Some(((Path::new(file).file_name()?.into(), line.parse().ok()?), remark))
 }
 
@@ -73,21 +95,18 @@ impl<'a> Remarks<'a> {
         };
         let units: Vec<_> =
             regions.filter_map(holder).filter(|unit| self.compiled_units.insert(unit.facts.key)).collect();
-        let flags = [&self.added_flags[..], &FLAGS.map(String::from)].concat();
-        let job = |unit| UnitJob {
-            slices,
-            unit,
-            source: self.saved.as_ref().map_or(UnitSource::InPlace, UnitSource::Saved),
-            role: &Role::Replacement,
-            flags: &flags,
+        let compile = |unit: &'a SliceUnit| {
+            let of_family = if unit.family() == Family::Gnu { &GNU_FLAGS[..] } else { &LLVM_FLAGS };
+            let flags: Vec<_> =
+                self.added_flags.iter().cloned().chain(of_family.iter().map(|&flag| flag.into())).collect();
+            let source = self.saved.as_ref().map_or(UnitSource::InPlace, UnitSource::Saved);
+            (unit, self.compiler.messages(&UnitJob { slices, unit, source, role: &Role::Replacement, flags: &flags }))
         };
-        let compile = |unit: &'a SliceUnit| (unit, self.compiler.messages(&job(unit)));
-
         let mut notes = Vec::new();
         for (unit, messages) in side_by_side::map(units, compilers_at_once(), compile) {
             match messages {
                 Ok(messages) => {
-                    for (place, remark) in messages.lines().filter_map(parse) {
+                    for (place, remark) in messages.lines().filter_map(|line| parse(line).or_else(|| parse_gnu(line))) {
                         self.all.entry(place).or_default().insert(remark);
                     }
                 }

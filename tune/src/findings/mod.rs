@@ -98,7 +98,10 @@ impl Findings {
     }
 
     pub(crate) fn predict_row(&mut self, id: &str, forecast: Forecast) {
-        let prediction = Prediction::of(forecast, self.speedup_by_regions(Some(id)));
+        self.add_prediction(id, Prediction::of(forecast, self.speedup_by_regions(Some(id))));
+    }
+
+    pub(crate) fn add_prediction(&mut self, id: &str, prediction: Prediction) {
         self.predicted_speedups.get_or_insert_default().insert(id.into(), prediction.speedup);
         self.predictions.get_or_insert_default().insert(id.into(), prediction);
     }
@@ -131,9 +134,14 @@ impl Findings {
         // A row that compiles to the application's own code has been compared with nothing.
         let changed: Vec<_> = self.variants().filter(|variant| !variant.has_default_code()).collect();
         let gains = |prediction: &Prediction| prediction.interval.is_some_and(|[lowest, _]| lowest > 1.0);
-        if self.predictions.iter().flat_map(BTreeMap::values).any(gains) {
+        let predictions = || self.predictions.iter().flat_map(BTreeMap::values);
+        let has_only_failures = match changed[..] {
+            [] => predictions().next().is_some() && predictions().all(|prediction| prediction.speedup.is_none()),
+            _ => changed.iter().all(|variant| variant.status != Status::Ok),
+        };
+        if predictions().any(gains) {
             Conclusion::OnlyWholeFilesGain
-        } else if !changed.is_empty() && changed.iter().all(|variant| variant.status != Status::Ok) {
+        } else if has_only_failures {
             Conclusion::EveryVariantFailed
         } else if self.regions.iter().any(|region| region.max_slowdown.is_some()) {
             Conclusion::NothingSmaller
@@ -189,7 +197,7 @@ impl fmt::Display for Conclusion {
         match self {
             Self::Predicted(prediction) => write!(f, "* Predicted speed-up of the application: {prediction}"),
             Self::OnlyWholeFilesGain => {
-                f.write_str("No region gains by itself. To get a row's speed-up, add its flags to your own build.")
+                f.write_str("No region gets flags of its own. To get a row's speed-up, put what it names into your own build.")
             }
             Self::BestWithOtherThreads => f.write_str(
                 "* The best with those threads. The application has others: set OMP_NUM_THREADS, and it can be predicted.",

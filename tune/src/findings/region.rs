@@ -56,6 +56,24 @@ impl Variant {
         }
     }
 
+    /// A region without IR has no codelet for variants, so its row is what the slices or the whole runs have shown.
+    pub(crate) fn of_whole_program(row: &Row, status: Status, reason: Option<String>, speedup: Option<f64>) -> Self {
+        Self {
+            id: row.id.clone(),
+            cells: row.cells.clone(),
+            status,
+            reason,
+            speedup: speedup.map(rounded),
+            interval: None,
+            cycles: None,
+            text_bytes: None,
+            confirmed: false,
+            same_code_as: None,
+            seconds: 0.0,
+            surely_gains: false,
+        }
+    }
+
     pub fn has_default_code(&self) -> bool {
         self.same_code_as.as_deref() == Some(DEFAULT_ID)
     }

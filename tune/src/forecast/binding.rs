@@ -1,7 +1,7 @@
 //! Finds the captured addresses of the names in a unit's object.
 
 use crate::compile::CompiledUnit;
-use cere_dumps_format::slice::unit_suffix;
+use cere_dumps_format::slice::{unit_marker, unit_suffix};
 use cere_pipeline::records::{ObjectSymbols, SliceMember, Slices, Symbol};
 use cere_process::{Addr, Span};
 use cere_replay_protocol::{CapturedSymbol, UnitObject};
@@ -16,9 +16,9 @@ struct Loaded<'a> {
 
 impl Loaded<'_> {
     fn find(self, name: &str) -> Option<CapturedSymbol> {
-        let &Symbol { offset, is_thread_local, is_local, .. } = self.symbols.get(name)?;
+        let &Symbol { offset, is_thread_local, is_local, ref start, .. } = self.symbols.get(name)?;
         let address = if is_thread_local { offset } else { self.start.wrapping_add(offset) };
-        Some(CapturedSymbol { address: Addr(address), is_local })
+        Some(CapturedSymbol { address: Addr(address), is_local, start: start.clone() })
     }
 }
 
@@ -33,8 +33,7 @@ impl<'a> Process<'a> {
     }
 
     fn home_of(&self, unit: u64) -> Option<Loaded<'a>> {
-        // Every captured unit has this function, which announces it when it is loaded.
-        let marker = format!("__{}_unit{}", cere_dumps_format::plan::ATTACH, unit_suffix(unit));
+        let marker = unit_marker(unit);
         self.0.iter().find(|object| object.symbols.contains_key(&marker)).copied()
     }
 

@@ -94,11 +94,13 @@ impl<'a> Forecaster<'a> {
         let regions_with_other_lines = sides().flat_map(|(before, after)| with_other_lines(before, after)).collect();
         let units_and_variants = || units.iter().zip(&variant);
         let answer = if let Some(name) = sides().find_map(|(before, after)| changed_variable(before, after)) {
-            Forecast::Rejected(format!(
-                "it changes the size or the first value of `{name}`, and the captured memory has the old one"
-            ))
-            .into()
-        } else if let Some(reason) = units_and_variants().find_map(|(unit, one)| lost_step(&self.run.slices, unit, one))
+            let reason =
+                format!("it changes the size or the first value of `{name}`, and the captured memory has the old one");
+            // Whole runs can judge a stock compiler's flags in any case.
+            let is_stock = baseline.iter().any(|unit| unit.facts.stock.is_some());
+            if is_stock { Forecast::Unavailable(reason) } else { Forecast::Rejected(reason) }.into()
+        } else if let Some(reason) =
+            units_and_variants().find_map(|(unit, one)| why_misfit(&self.run.slices, unit, one))
         {
             Forecast::Unavailable(reason).into()
         } else {
@@ -141,8 +143,15 @@ impl<'a> Forecaster<'a> {
         is_exact: bool,
     ) -> Forecast {
         let bench = &mut self.bench;
-        let verified = bench.verify(usable, &Verification::new(sides[0], sides[1]));
+        let mut verification = Verification::new(sides[0], sides[1]);
+        let mut verified = bench.verify(usable, &verification);
         let has_same_results = verified.is_ok();
+        if let Some(tolerance) = coverage.change.tolerance().filter(|_| !has_same_results) {
+            verification.leniency.tolerance = tolerance;
+            verified = bench.verify(usable, &verification);
+        }
+        // Other flags may give a private function other parameters, and the captured caller still passes the old ones.
+        let has_doubtful_step = sides[1].iter().flat_map(|unit| &unit.facts.steps).any(|step| step.is_guess);
         let passed = verified.or_else(|failure| {
             // The regions' codelets have verified it within a tolerance.
             let unverified: Passed =
@@ -161,7 +170,7 @@ impl<'a> Forecaster<'a> {
         let timed = match passed.and_then(|passed| timing::time(bench, sides, passed, placement, wants_more)) {
             Ok(timed) => timed,
             // Numbers within a tolerance may rightly lead to other output, which the record cannot follow.
-            Err(failure) if is_exact && failure.fault.is_wrong() => {
+            Err(failure) if is_exact && failure.fault.is_wrong() && !has_doubtful_step => {
                 return Forecast::Rejected(bench.describe(&failure));
             }
             Err(failure) => return Forecast::Unavailable(bench.describe(&failure)),
@@ -224,8 +233,7 @@ pub(crate) fn why_irreplaceable(unit: &SliceUnit, added: &[String]) -> Option<St
     if uses_link_time_optimisation(unit, added) {
         return Some(format!("{file} is compiled with -flto, so only the link makes its code"));
     }
-    let function = unit.facts.weak_function.as_ref()?;
-    Some(format!("`{function}` in {file} is weak, so only the link decides whose code it is"))
+    unit.facts.obstacle.clone()
 }
 
 fn uses_link_time_optimisation(unit: &SliceUnit, added: &[String]) -> bool {
@@ -234,8 +242,11 @@ fn uses_link_time_optimisation(unit: &SliceUnit, added: &[String]) -> bool {
     last.is_some_and(|flag| flag != "-fno-lto")
 }
 
-/// Says so if `variant` has no code for one of the captured unit's steps.
-pub(crate) fn lost_step(slices: &Slices, unit: &SliceUnit, variant: &CompiledUnit) -> Option<String> {
+/// Says why `variant` cannot take the captured unit's place, as when it has no code for one of the steps.
+pub(crate) fn why_misfit(slices: &Slices, unit: &SliceUnit, variant: &CompiledUnit) -> Option<String> {
+    if variant.facts.obstacle.is_some() {
+        return variant.facts.obstacle.clone();
+    }
     let lost =
         unit.facts.steps.iter().find(|step| variant.facts.steps.iter().all(|kept| kept.region != step.region))?;
     let label = slices.label(lost.region);

@@ -1,5 +1,6 @@
 //! What a forecast comes to, for the user.
 
+use crate::duel::Duel;
 use crate::rounded;
 use cere_search::speedup::Speedup;
 use serde::{Deserialize, Serialize};
@@ -66,9 +67,22 @@ pub enum PredictionSource {
     Slices,
     /// The regions' own speed-ups were added up. That leaves out what a change does to the code around it.
     Regions,
+    /// The whole application has run with the change and without it, in turns.
+    Runs,
 }
 
 impl Prediction {
+    /// `remark` says why slices have not answered.
+    pub(crate) fn of_runs(duel: Duel, remark: Option<String>) -> Self {
+        if duel.reason.is_some() {
+            return Self { reason: duel.reason, ..Self::default() };
+        }
+        let is_unchecked = duel.same_output.is_none() && duel.speedup != Some(1.0);
+        let reason = is_unchecked.then(|| "the run shows no computed result, so none was compared".into()).or(remark);
+        let basis = Some(PredictionSource::Runs);
+        Self { speedup: duel.speedup, interval: duel.interval, unseen: Some(0.0), basis, reason, slices: Vec::new() }
+    }
+
     /// `by_regions` is what the regions' own speed-ups add up to, for a codelet that is tried alone.
     pub fn of(forecast: Forecast, by_regions: Option<f64>) -> Self {
         match forecast {
@@ -96,6 +110,10 @@ impl std::fmt::Display for Prediction {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let reason = self.reason.as_deref().unwrap_or_default();
         match (self.speedup, self.interval.zip(self.unseen)) {
+            (Some(speedup), Some(([low, high], _))) if self.basis == Some(PredictionSource::Runs) => {
+                write!(f, "{speedup:.3} ({low:.3} to {high:.3}), by whole runs in turns")?;
+                self.reason.as_ref().map_or(Ok(()), |reason| write!(f, "; {reason}"))
+            }
             (Some(speedup), Some(([low, high], unseen))) => {
                 write!(
                     f,

@@ -14,8 +14,9 @@ pub type Tunings = BTreeMap<RegionId, Tuning>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Change {
-    /// The compiler gets more flags for the units that hold these regions. With `None`, it does for every hot unit.
-    Flags { flags: Vec<String>, regions: Option<BTreeSet<RegionId>> },
+    /// The compiler gets more flags for the units that hold these regions. With `None`, it does for every hot unit. The slices
+    /// verify within the `tolerance`, if no region's codelet has done that.
+    Flags { flags: Vec<String>, regions: Option<BTreeSet<RegionId>>, tolerance: Option<f64> },
     /// Some regions have flags of their own, as `cere hybrid` builds them.
     Regions(Tunings),
     /// Some units get other flags, and their baselines have more flags than the user's build too.
@@ -59,6 +60,10 @@ impl Change {
             Self::Regions(_) => [&[], &[]],
             Self::Units(change) => change.flags.each_ref().map(Vec::as_slice),
         }
+    }
+
+    pub(super) fn tolerance(&self) -> Option<f64> {
+        if let Self::Flags { tolerance, .. } = self { *tolerance } else { None }
     }
 
     pub(super) fn effort(&self) -> Effort {

@@ -5,9 +5,11 @@
 //! command goes on where it was stopped, and a command that differs in anything that matters starts anew.
 
 mod budget;
+mod libraries;
 mod staged;
 mod targets;
 mod whole_run;
+mod without_ir;
 
 use crate::compile::Compiler;
 use crate::executor::{Conditions, Executor};
@@ -29,6 +31,7 @@ use cere_pipeline::config::Config;
 use cere_pipeline::project::{Project, working_folder};
 use cere_pipeline::steps::slices;
 use cere_pipeline::store::Folder;
+use cere_pipeline::toolchain::Driver;
 use cere_pipeline::{Application, Options, Reuse};
 use cere_search::history::{self, Entry, Job};
 use cere_search::knobs::Space;
@@ -38,8 +41,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use targets::Target;
 use whole_run::WholeRun;
+use without_ir::WholeRuns;
 
 pub use cere_search::search::Strategy;
+pub use libraries::names_a_library;
 
 /// Which regions get variants.
 pub enum Scope {
@@ -66,6 +71,8 @@ pub struct Settings {
     pub reuse: Reuse,
     /// Whether the whole program and its files are tuned too. That needs no region that matches.
     pub has_stages: bool,
+    /// Whether any variant is compiled. Rows that only name libraries need no region.
+    pub has_flags: bool,
 }
 
 /// What a search looks for.
@@ -109,11 +116,18 @@ impl Session {
                 (project, None, vec![target])
             }
             // A region that the user names is not matched, so its trace may come from another processor.
-            Scope::Named(list) => open_project(Options { any_processor: true, ..options }, Some(list))?,
-            Scope::WorthTuning => open_project(options, None)?,
+            Scope::Named(list) => {
+                open_project(Options { any_processor: true, ..options }, Some(list), settings.has_flags)?
+            }
+            Scope::WorthTuning => open_project(options, None, settings.has_flags)?,
         };
+        let has_ir =
+            settings.has_flags && application.as_ref().is_none_or(|application| application.context().is_wrapped);
+        if has_ir {
+            Driver::C.path()?;
+        }
         ensure!(
-            settings.has_stages || !targets.is_empty(),
+            settings.has_stages || !has_ir || !targets.is_empty(),
             "no region matches the application: `cere extract` says why. Name one with --region"
         );
         ensure!(edited_ir.is_none() || targets.len() == 1, "--ir is one region's: name it with --region");
@@ -127,6 +141,34 @@ impl Session {
 
     /// Times each of the user's rows on each region, with at least `pairs` pairs of calls.
     pub fn try_rows(mut self, rows: &[Row], pairs: u64) -> Result<Findings> {
+        let (of_libraries, of_flags): (Vec<_>, Vec<_>) = rows.iter().cloned().partition(names_a_library);
+        let mut runs = WholeRuns::default();
+        let mut try_all = || {
+            let mut findings = match self.settings.has_flags {
+                false => Findings::new(Vec::new(), self.conditions.tolerance),
+                true if self.has_ir() => self.try_on_regions(&of_flags, pairs)?,
+                true => self.try_stock_flags(&of_flags, &mut runs)?,
+            };
+            self.try_libraries(&of_libraries, &mut findings, &mut runs)?;
+            Ok(findings)
+        };
+        let findings = try_all();
+        if let Some(application) = &mut self.application {
+            runs.finish(application)?;
+        }
+        findings
+    }
+
+    /// Whether the regions can be compiled again one by one, which takes the plugin.
+    pub fn has_ir(&self) -> bool {
+        self.application.as_ref().is_none_or(|application| application.context().is_wrapped)
+    }
+
+    fn application(&mut self) -> Result<&mut Application> {
+        self.application.as_mut().context("an exported codelet has no application to build and run")
+    }
+
+    fn try_on_regions(&mut self, rows: &[Row], pairs: u64) -> Result<Findings> {
         self.warn_of_skipped_passes(rows);
         let cells: Vec<_> = rows.iter().map(|row| &row.cells).collect();
         self.try_regions_and_predict(rows, |session, turn| {
@@ -139,6 +181,9 @@ impl Session {
 
     /// Searches for each region's best flags, in `seconds` for all regions together.
     pub fn search(&mut self, goal: Goal, seconds: f64) -> Result<Findings> {
+        if let Some(application) = self.application.as_ref().filter(|_| !self.settings.has_stages) {
+            application.context().ensure_wrapped()?;
+        }
         let usable = self.targets.iter().filter(|target| target.subject.is_ok());
         let mut budget = Budget::new(seconds, usable.map(|target| target.share).sum());
         self.try_regions_and_predict(&[], |session, turn| {
@@ -338,10 +383,19 @@ fn read_ir(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn open_project(options: Options, named: Option<&str>) -> Result<(Project, Option<Application>, Vec<Target>)> {
+fn open_project(
+    options: Options,
+    named: Option<&str>,
+    has_flags: bool,
+) -> Result<(Project, Option<Application>, Vec<Target>)> {
     let project = Project::open_configured()?;
-    project.config.ensure_build()?;
-    let (context, mut application) = cere_pipeline::open(project, options, Reuse::Allowed)?;
-    let targets = targets::of_project(&context, &mut application, named)?;
+    if has_flags {
+        project.config.ensure_build()?;
+    }
+    // Named regions need no profile.
+    let open = if named.is_some() && has_flags { cere_pipeline::open } else { cere_pipeline::open_with_known_inputs };
+    let (context, mut application) = open(project, options, Reuse::Allowed)?;
+    let has_targets = has_flags && context.is_wrapped;
+    let targets = if has_targets { targets::of_project(&context, &mut application, named)? } else { Vec::new() };
     Ok((context.project.clone(), Some(application), targets))
 }

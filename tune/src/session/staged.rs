@@ -7,7 +7,6 @@ use crate::findings::Findings;
 use crate::stages::outcome::Outcome;
 use crate::stages::{FileBench, Stages, Wishes};
 use anyhow::{Context, Result};
-use cere_pipeline::Application;
 use cere_pipeline::steps::slices;
 
 /// The regions' codelets get this part of the budget. Their winners serve `cere hybrid`, and suggest flags for their files.
@@ -16,10 +15,6 @@ const PART_OF_REGIONS: f64 = 0.25;
 const QUESTIONS_OF_A_TASK: usize = 2;
 
 impl Session {
-    fn application(&mut self) -> Result<&mut Application> {
-        self.application.as_mut().context("an exported codelet has no application to build")
-    }
-
     pub fn search_in_stages(mut self, goal: Goal, seconds: f64, wishes: &Wishes) -> Result<(Findings, Outcome)> {
         let sbatch = self.settings.slurm.as_ref().map(|submission| &submission.options);
         let conditions = format!("{} {sbatch:?}", self.compiler.identity());

@@ -70,7 +70,7 @@ impl WholeRun<'_> {
             Some(words) => {
                 let named = findings.regions.iter().filter_map(|region| region.id).collect();
                 let flags = words.into_iter().map(String::from).collect();
-                Change::Flags { flags, regions: self.has_named_regions.then_some(named) }
+                Change::Flags { flags, regions: self.has_named_regions.then_some(named), tolerance: None }
             }
             None if needs_source => {
                 let reason = "a row for the preprocessor cannot also have passes or a second level";

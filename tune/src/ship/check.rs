@@ -10,6 +10,8 @@ use crate::stages::own_build::{Calls, OwnBuild};
 use crate::stages::{Tuning, settings};
 use anyhow::Result;
 use cere_dumps_format::envelope::write_atomically;
+use cere_pipeline::application::build::compiler_watcher;
+use cere_pipeline::toolchain::Family;
 use cere_pipeline::{Application, payloads};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -36,7 +38,13 @@ impl Check<'_> {
             return usual;
         }
         let fragment = make::fragment(shipment, make::WITH_COMPILERS);
-        let build = self.build_once(application, &fragment)?;
+        let build = match self.build_once(application, &fragment) {
+            // The makefile's own compiler may be a wrapper with flags of its own, as MPI's is.
+            Err(_) if shipment.other_compiler.is_some() => {
+                Err(self.own.hot_sources.first().cloned().unwrap_or_default())
+            }
+            build => build?,
+        };
         if build.is_ok() {
             std::fs::write(self.folder.join(MAKE_FILE), fragment)?;
         }
@@ -63,7 +71,18 @@ impl Check<'_> {
                 settings::first_lost(&flags, &words).is_some()
             })
         };
-        Ok(self.own.hot_sources.iter().find(lacks_flags).map_or(Ok(build), |source| Err(source.clone())))
+        let lacks_compiler = |source: &&PathBuf| {
+            let Some(other) = expected.compiler_of(false, std::slice::from_ref(source)) else { return false };
+            let by_other =
+                commands.iter().filter(|command| command.stock_compiler().map(Family::of) == Some(Family::of(other)));
+            Calls::of(&Vec::from_iter(by_other.cloned())).of_source(source).is_empty()
+        };
+        Ok(self
+            .own
+            .hot_sources
+            .iter()
+            .find(|source| lacks_flags(source) || lacks_compiler(source))
+            .map_or(Ok(build), |source| Err(source.clone())))
     }
 
     fn variables(&self) -> Result<Vec<(&'static str, OsString)>> {
@@ -73,6 +92,9 @@ impl Check<'_> {
             ("MAKEFILES", format!("{} {FRAGMENT_UNDER_CHECK}", inherited("MAKEFILES")).into()),
             ("MAKEFLAGS", format!("-I{folder} {}", inherited("MAKEFLAGS")).into()),
         ];
+        if self.tuning.flags.other_compiler.is_some() {
+            variables.push(compiler_watcher()?);
+        }
         if let Ok(cmake) = which::which("cmake") {
             let programs = self.folder.join("programs");
             write_atomically(&programs.join("cmake"), 0o700, |file| file.write_all(include_bytes!("stand_in.sh")))?;

@@ -2,6 +2,7 @@
 
 use super::shipment::Shipment;
 use crate::stages::signature::SIGNATURE;
+use cere_dumps_format::plan::OtherCompiler;
 use cere_pipeline::wrapper::arguments::{C_FAMILY_EXTENSIONS, FORTRAN_EXTENSIONS};
 
 /// Nearly every makefile has these variables, and has them last in its commands.
@@ -53,6 +54,25 @@ pub fn fragment(shipment: &Shipment, variables: Variables) -> String {
         for name in names.split(' ') {
             text += &format!("%: private override {name} += $(TUNING_COMMON) {of_language} $(TUNING_FILE)\n");
         }
+    }
+    text + &shipment.other_compiler.as_ref().map(other_compiler).unwrap_or_default()
+}
+
+/// make can give one rule another compiler only by the name of its target. A name with unusual letters gets no rule, which the
+/// check of the shipped files then finds.
+fn other_compiler(OtherCompiler { c, cxx, only }: &OtherCompiler) -> String {
+    let is_plain = |text: &&str| text.chars().all(|letter| letter.is_ascii_alphanumeric() || "_./+-".contains(letter));
+    let [Some(c), Some(cxx)] = [c, cxx].map(|compiler| compiler.to_str().filter(is_plain)) else {
+        return String::new();
+    };
+    if only.is_empty() {
+        return format!("\n# Another compiler is faster.\noverride CC = {c}\noverride CXX = {cxx}\n");
+    }
+    let mut text = "\n# Another compiler is faster for these files, and gets only their own flags.\n".to_owned();
+    for stem in only.iter().filter_map(|source| source.file_stem()?.to_str().filter(is_plain)) {
+        let objects = format!("{stem}.o %/{stem}.o");
+        text += &format!("{objects}: private override CC = {c} $(TUNING_FILE)\n");
+        text += &format!("{objects}: private TUNING_COMMON =\n{objects}: private TUNING_C =\n");
     }
     text
 }

@@ -15,7 +15,7 @@ pub use outcome::Outcome;
 use crate::duel::{Arena, Terms};
 use crate::stages::own_build::{OwnBuild, shipped_name};
 use crate::stages::signature::{SIGNATURE, ensure_build_reads_no_shipped_file};
-use crate::stages::{Confirmed, Tuning};
+use crate::stages::{Confirmed, ProfileFiles, Tuning};
 use anyhow::{Context, Result, ensure};
 use cere_dumps_format::envelope::write_atomically;
 use cere_pipeline::Application;
@@ -23,30 +23,41 @@ use cere_pipeline::application::results::Comparer;
 use cere_pipeline::steps::slices::ensure_same_sources;
 use cere_pipeline::system::machine::cpu_field;
 use cere_pipeline::system::{files, overwrite};
-use cere_pipeline::toolchain::Driver;
+use cere_pipeline::toolchain::Family;
 use check::Check;
-use shipment::{CMAKE_FILE, MAKE_FILE, PATCH_FILE, PROFILE_FILE, SUMMARY_FILE, Shipment, TEXT_FILES};
+use shipment::{CMAKE_FILE, LAUNCHER_FILE, MAKE_FILE, PATCH_FILE, PROFILE_FILE, SUMMARY_FILE, Shipment, TEXT_FILES};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub fn ship(application: &mut Application, destination: &Path) -> Result<Outcome> {
     let project = application.context().project.clone();
     let confirmed = Confirmed::slot(&project.store).load()?;
-    let Confirmed { mut tuning, profile, hot_sources, speedup, may_round_differently, tolerance, check_command } =
-        confirmed.context(
-            "there is nothing to ship yet: run `cere tune` first, to its end and without --region or --regions-only",
-        )?;
+    let Confirmed {
+        mut tuning,
+        profile,
+        hot_sources,
+        compiler,
+        speedup,
+        may_round_differently,
+        tolerance,
+        check_command,
+    } = confirmed.context(
+        "there is nothing to ship yet: run `cere tune` first, to its end and without --region or --regions-only",
+    )?;
     ensure_build_reads_no_shipped_file(application)?;
     ensure_may_write(destination)?;
 
     let scratch = project.store.scratch()?;
     let folder = scratch.path();
-    let shipment = Shipment::of(&project.folder, &tuning)?;
+    let shipment = Shipment::of(&project.folder, &tuning, Family::of(&compiler))?;
     std::fs::write(folder.join(MAKE_FILE), make::fragment(&shipment, make::USUAL))?;
     std::fs::write(folder.join(CMAKE_FILE), cmake::script(&shipment))?;
+    if let Some(launcher) = cmake::launcher(&shipment)? {
+        std::fs::write(folder.join(LAUNCHER_FILE), launcher)?;
+    }
     if let Some(path) = &mut tuning.profile {
         *path = folder.join(PROFILE_FILE);
-        std::fs::write(path, profile)?;
+        profile.write(path)?;
     }
     if shipment.has_patch {
         let patches: String = tuning.patches.values().map(String::as_str).collect();
@@ -61,7 +72,7 @@ pub fn ship(application: &mut Application, destination: &Path) -> Result<Outcome
         check_command,
         tolerance: (widest_tolerance > 0.0).then_some(widest_tolerance),
         processor: processor(),
-        compiler: compiler_version()?,
+        compiler: compiler_version(&compiler)?,
         ..Outcome::default()
     };
     if tuning != Tuning::default() {
@@ -114,8 +125,8 @@ fn processor() -> String {
     format!("{name} (family {family}, model {model})")
 }
 
-fn compiler_version() -> Result<String> {
-    let output = Command::new(Driver::C.path()?).arg("--version").output()?;
+fn compiler_version(compiler: &Path) -> Result<String> {
+    let output = Command::new(compiler).arg("--version").output()?;
     Ok(String::from_utf8_lossy(&output.stdout).lines().next().unwrap_or_default().into())
 }
 
@@ -126,13 +137,19 @@ fn ensure_may_write(destination: &Path) -> Result<()> {
     for name in TEXT_FILES {
         overwrite::check_signature(&destination.join(name), advice, SIGNATURE)?;
     }
-    overwrite::check(&destination.join(PROFILE_FILE), advice, |_| destination.join(MAKE_FILE).exists())
+    let profile = destination.join(PROFILE_FILE);
+    ensure!(
+        !profile.exists() || destination.join(MAKE_FILE).exists(),
+        "{} is not ours to replace: {advice}",
+        profile.display()
+    );
+    Ok(())
 }
 
 /// Also removes what an earlier shipment had and this one has not.
 fn deliver(scratch: &Path, destination: &Path) -> Result<Vec<PathBuf>> {
     let mut written = Vec::new();
-    for name in TEXT_FILES.into_iter().chain([PROFILE_FILE]) {
+    for name in TEXT_FILES {
         let path = destination.join(name);
         if scratch.join(name).exists() {
             let bytes = std::fs::read(scratch.join(name))?;
@@ -142,5 +159,9 @@ fn deliver(scratch: &Path, destination: &Path) -> Result<Vec<PathBuf>> {
             files::remove_if_there(&path)?;
         }
     }
+    let profile = scratch.join(PROFILE_FILE);
+    let content = if profile.exists() { ProfileFiles::read(&profile)? } else { ProfileFiles::default() };
+    content.write(&destination.join(PROFILE_FILE))?;
+    written.extend(profile.exists().then(|| destination.join(PROFILE_FILE)));
     Ok(written)
 }

@@ -1,4 +1,4 @@
-# Use it with clang and flang, after your own makefile: make -f Makefile -f FOLDER/tuning.mk
+# Use it with the compiler that tuning.md names, after your own makefile: make -f Makefile -f FOLDER/tuning.mk
 
 # This finds the name and the folder of this file, whose path may hold spaces.
 TUNING_NAME := $(notdir $(lastword $(value MAKEFILE_LIST)))

@@ -4,6 +4,7 @@ use super::outcome::Outcome;
 use super::shipment::Shipment;
 use crate::duel::Duel;
 use crate::stages::signature::SIGNATURE;
+use cere_pipeline::toolchain::Family;
 
 /// Indents every line, which makes Markdown take it as it is.
 fn as_code(text: &str) -> String {
@@ -46,10 +47,18 @@ pub fn text(outcome: &Outcome, shipment: &Shipment, run_command: &str) -> String
     }
 
     text += "\n## Building\n\n";
-    text += "Use clang and flang, and start from a clean build. FOLDER is this folder.\n\n";
-    text += &as_code(
-        "make -f Makefile -f FOLDER/tuning.mk CC=clang\ncmake -DCMAKE_PROJECT_INCLUDE=FOLDER/tuning.cmake ...",
-    );
+    let (compilers, of_c) =
+        if shipment.family == Family::Gnu { ("gcc and gfortran", "gcc") } else { ("clang and flang", "clang") };
+    text += &format!("Use {compilers}, and start from a clean build. FOLDER is this folder.\n\n");
+    text += &as_code(&format!(
+        "make -f Makefile -f FOLDER/tuning.mk CC={of_c}\ncmake -DCMAKE_PROJECT_INCLUDE=FOLDER/tuning.cmake ..."
+    ));
+    if let Some(other) = &shipment.other_compiler {
+        let mut subjects: Vec<_> = other.only.iter().map(|source| source.display().to_string()).collect();
+        subjects.extend(other.only.is_empty().then(|| "Every command".into()));
+        text += "\nThese files also change the compiler. A source that has one of its own gets only its own flags.\n\n";
+        text += &as_code(&format!("{}: {}", subjects.join(", "), other.c.display()));
+    }
     if let Some(reason) = &outcome.files_unused {
         text += "\nThese files were not checked, and the figures are of a build with the flags below. Unless you configure with \
                  CMake, add those flags yourself. The reason is:\n\n";
@@ -67,6 +76,10 @@ pub fn text(outcome: &Outcome, shipment: &Shipment, run_command: &str) -> String
     text += "\n## Flags\n\n";
     for (name, flags) in all.filter(|(_, flags)| !flags.is_empty()) {
         text += &as_code(&format!("{name}: {}", flags.join(" ")));
+    }
+    if shipment.has_profile && shipment.family == Family::Gnu {
+        text += "\ngcc finds each part of the profile by the path of its object, so build in the folder that was tuned. Elsewhere it \
+                 warns, and builds without the profile.\n";
     }
     if shipment.has_profile {
         text += "\nA function that you edit may lose its part of the profile. It still builds, and the others keep theirs.\n";

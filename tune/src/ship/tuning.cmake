@@ -1,4 +1,4 @@
-# Use it with clang and flang, and CMake 3.19 or later: cmake -DCMAKE_PROJECT_INCLUDE=FOLDER/tuning.cmake ...
+# Use it with the compiler that tuning.md names, and CMake 3.19 or later: cmake -DCMAKE_PROJECT_INCLUDE=FOLDER/tuning.cmake ...
 include_guard(GLOBAL)
 
 function(tuning_apply_to_all)
@@ -30,6 +30,14 @@ function(tuning_apply_to_target target)
     "$<$<COMPILE_LANGUAGE:Fortran>:SHELL:${TUNING_COMMON} ${TUNING_FORTRAN}>"
     "${TUNING_PROFILE}")
   set_property(TARGET ${target} APPEND PROPERTY LINK_OPTIONS "SHELL:${TUNING_COMMON}")
+  if(TUNING_HAS_LAUNCHER)
+    cmake_minimum_required(VERSION 3.21)
+    foreach(language C CXX)
+      set(launcher sh "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/tuning-compiler.sh" ${language})
+      set_target_properties(${target} PROPERTIES
+        ${language}_COMPILER_LAUNCHER "${launcher}" ${language}_LINKER_LAUNCHER "${launcher}")
+    endforeach()
+  endif()
 
   get_property(folder TARGET ${target} PROPERTY SOURCE_DIR)
   get_property(sources TARGET ${target} PROPERTY SOURCES)

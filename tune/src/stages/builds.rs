@@ -1,9 +1,10 @@
 //! Sets two tunings against each other, and builds only what the memo and the last few builds do not answer.
 
+use super::ingredients::Pantry;
 use super::memo::Memo;
 use super::own_build::{Calls, OwnBuild};
-use super::settings;
 use super::tuning::Tuning;
+use super::{profile, settings};
 use crate::duel::{Arena, Duel, KeptBuild, Terms};
 use anyhow::Result;
 use cere_pipeline::Application;
@@ -70,6 +71,16 @@ pub struct Workshop {
 impl Workshop {
     pub fn new(arena: Arena, own: OwnBuild, memo: Memo) -> Self {
         Self { arena, own, memo, recent: VecDeque::new() }
+    }
+
+    /// Gives `pantry` a profile, by a training run unless the memo has one.
+    pub fn train(&mut self, application: &mut Application, pantry: &mut Pantry) -> Result<()> {
+        let path = self.memo.path(&format!("profile {:?}", pantry.family())).with_extension("profdata");
+        if !path.exists() {
+            profile::train(application, &mut self.arena, pantry, &path)?;
+        }
+        pantry.profile = Some(path);
+        Ok(())
     }
 
     /// A challenger that does not build or run has lost. That is not remembered, since the user may mend its cause.

@@ -4,7 +4,8 @@ use super::features::Features;
 use super::own_build::OwnBuild;
 use super::tuning::{Tuning, words};
 use anyhow::{Result, bail};
-use cere_dumps_format::plan::AddedFlags;
+use cere_dumps_format::plan::{AddedFlags, OtherCompiler};
+use cere_pipeline::toolchain::Family;
 use cere_search::recipes::Ingredient::{self, *};
 use cere_search::recipes::Recipe;
 use std::path::PathBuf;
@@ -17,6 +18,10 @@ const NO_FUSING: &str = "-ffp-contract=off";
 
 pub struct Pantry {
     pub available: Recipe,
+    /// The compiler that gets the flags.
+    pub compiler: PathBuf,
+    /// This is set if that is not the build's own.
+    other_compiler: Option<OtherCompiler>,
     /// The name that `-march` gets.
     target: String,
     /// Whether the target would round differently from the user's own build, unless it is told not to.
@@ -25,12 +30,22 @@ pub struct Pantry {
 }
 
 impl Pantry {
-    pub fn new(own: &OwnBuild, target: Option<&str>, has_tolerance: bool) -> Result<Self> {
+    pub fn new(
+        own: &OwnBuild,
+        other_compiler: Option<OtherCompiler>,
+        target: Option<&str>,
+        has_tolerance: bool,
+    ) -> Result<Self> {
+        let compiler = other_compiler.as_ref().map_or(&own.compiler, |other| &other.c).clone();
+        let is_llvm = Family::of(&compiler) == Family::Llvm;
         let has_target = target.is_some();
         let target = target.unwrap_or("native").to_owned();
-        let features = Features::of_flags(&[&format!("-march={target}")])?;
+        let features = Features::of_flags(&compiler, &[&format!("-march={target}")])?;
         // The target's flag is dropped if it does not pay, so the build's own flags must suit the target too.
-        if has_target && let Some(feature) = own.features()?.first_beyond(&features) {
+        if has_target
+            && other_compiler.is_none()
+            && let Some(feature) = own.features()?.first_beyond(&features)
+        {
             bail!("your build's own flags ask for {feature}, which the --target {target} lacks: take those flags out");
         }
         let starts_fusing = features.has("__FMA__") && !own.features_of_hot_files()?.has("__FMA__");
@@ -39,16 +54,20 @@ impl Pantry {
             (Level, own.has_lower_level()),
             (Target, true),
             (Profile, !own.has_flag_like("-fprofile-")),
-            (ThinLto, lacks_lto),
+            (ThinLto, lacks_lto && is_llvm),
             (FullLto, lacks_lto),
             (Fusing, starts_fusing),
             (WideVectors, features.has("__AVX512F__")),
             (NarrowVectors, features.has("__AVX512F__")),
-            (NoGathers, features.has("__AVX2__")),
+            (NoGathers, features.has("__AVX2__") && is_llvm),
             (FastMath, has_tolerance),
         ];
         let available = conditions.into_iter().filter(|&(_, holds)| holds).map(|(ingredient, _)| ingredient).collect();
-        Ok(Self { available, target, starts_fusing, profile: None })
+        Ok(Self { available, compiler, other_compiler, target, starts_fusing, profile: None })
+    }
+
+    pub fn family(&self) -> Family {
+        Family::of(&self.compiler)
     }
 
     /// What messages call an ingredient.
@@ -58,11 +77,13 @@ impl Pantry {
             Target => return format!("-march={}", self.target),
             Profile => "a profile",
             ThinLto => "-flto=thin",
+            FullLto if self.family() == Family::Gnu => "-flto=auto",
             FullLto => "-flto",
             Fusing => "fused multiplications",
             WideVectors => "-mprefer-vector-width=512",
             NarrowVectors => "-mprefer-vector-width=256",
             NoGathers => "-mno-gather",
+            FastMath if self.family() == Family::Gnu => "-ffast-math",
             FastMath => "-ffast-math -fveclib=libmvec",
         }
         .into()
@@ -85,12 +106,22 @@ impl Pantry {
     }
 
     pub fn tuning(&self, recipe: &Recipe) -> Tuning {
-        let mut flags = AddedFlags::default();
+        let mut flags = AddedFlags { other_compiler: self.other_compiler.clone(), ..AddedFlags::default() };
+        let is_llvm = self.family() == Family::Llvm;
+        if self.other_compiler.is_some() {
+            // The build's own flags may make errors of warnings, and those differ between compilers.
+            flags.common.extend(self.family().quiet_flags().iter().map(|&flag| flag.into()));
+        }
         for &ingredient in recipe {
             match ingredient {
                 Level | Target | WideVectors | NarrowVectors | FastMath => {
                     flags.common.extend(words(&self.name(ingredient)))
                 }
+                FullLto if !is_llvm => flags.common.push(self.name(ingredient)),
+                // Threads make the counts inexact, and neither a new function nor an edited one must stop a build.
+                Profile if !is_llvm => flags
+                    .common
+                    .extend(words("-fprofile-correction -Wno-error=coverage-mismatch -Wno-error=missing-profile")),
                 ThinLto | FullLto => flags.common.extend([self.name(ingredient), "-fuse-ld=lld".into()]),
                 Profile => {
                     flags.common.extend(words(SHORT_NAMES_IN_PROFILE));
@@ -107,7 +138,7 @@ impl Pantry {
         if self.starts_fusing && recipe.contains(&Target) && recipe.is_disjoint(&[Fusing, FastMath].into()) {
             flags.common.push(NO_FUSING.into());
         }
-        if !recipe.is_disjoint(&[Profile, ThinLto, FullLto, NoGathers].into()) {
+        if is_llvm && !recipe.is_disjoint(&[Profile, ThinLto, FullLto, NoGathers].into()) {
             flags.common.push(ALLOW_UNUSED.into());
         }
         let profile = self.profile.clone().filter(|_| recipe.contains(&Profile));

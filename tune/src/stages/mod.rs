@@ -7,12 +7,13 @@
 //! 1. Real builds choose the best recipe.
 //! 2. Slices find flags for each hot file, and pragmas for its loops, on top of that recipe.
 //! 3. Real builds add the files' winners to the recipe one by one, and keep those that pay there too. Slices cannot tell that,
-//!    because they have no profile and no link.
+//!    because they have no profile and no link. They also try the other of gcc and clang.
 //! 4. A real build holds the result against the user's own build.
 //!
 //! Nothing is recommended that the last stage has not seen to be faster, with the same results.
 
 mod builds;
+mod compilers;
 mod confirmed;
 mod features;
 mod ingredients;
@@ -32,6 +33,7 @@ mod tuning;
 
 pub use crate::duel::Duel;
 pub use confirmed::Confirmed;
+pub(crate) use profile::ProfileFiles;
 pub use tuning::Tuning;
 
 use crate::LOG_NAME;
@@ -74,6 +76,8 @@ pub struct Wishes {
     pub check_command: Option<String>,
     /// Whether whole builds and runs time the files' flags, in place of slices.
     pub uses_whole_builds: bool,
+    /// Otherwise gcc is tried against clang.
+    pub keeps_compiler: bool,
 }
 
 /// Where the files' variants are timed, and for how long.
@@ -112,7 +116,7 @@ impl Stages {
         signature::ensure_build_reads_no_shipped_file(application)?;
         let mut arena = Arena::new(application, tolerance.unwrap_or(0.0))?;
         let own = OwnBuild::of(own_build::hot_sources(&context)?, &arena.commands)?;
-        let pantry = Pantry::new(&own, wishes.target.as_deref(), tolerance.is_some())?;
+        let pantry = Pantry::new(&own, None, wishes.target.as_deref(), tolerance.is_some())?;
         let run_seconds = arena.run_seconds(application, None)?;
         let mut check_seconds = 0.0;
         if let Some(command) = &wishes.check_command {
@@ -121,7 +125,8 @@ impl Stages {
 
         // Each ingredient has a duel to come in, and about half of them one to go again. There are two more for a profile with
         // link-time optimisation, one for a tolerance and one at the end. We allow for two files that gain, with two routes each.
-        let duels = pantry.available.len() * 3 / 2 + 8;
+        // Another compiler is tried on those and on the whole program.
+        let duels = pantry.available.len() * 3 / 2 + if wishes.keeps_compiler { 8 } else { 11 };
         let runs = (duels + 2) * RUNS_OF_A_ROUGH_DUEL;
         // One more build is for the training run, and the plain one is made again up to three times.
         let builds = duels + 4;
@@ -186,17 +191,13 @@ impl Stages {
         if !self.pantry.available.contains(&Ingredient::Profile) {
             return;
         }
-        let path = self.workshop.memo.path("profile").with_extension("profdata");
-        if !path.exists()
-            && let Err(error) = profile::train(application, &mut self.workshop.arena, &self.pantry, &path)
-        {
+        if let Err(error) = self.workshop.train(application, &mut self.pantry) {
             self.pantry.available.remove(&Ingredient::Profile);
             let [recipe, baseline] =
                 [&[Ingredient::Profile].into(), &Recipe::new()].map(|one| self.pantry.describe(one));
             let change = format!("with {recipe}");
             self.outcome.recipes.push(RecipeTrial { recipe, baseline, change, duel: Duel::failed(&error) });
         }
-        self.pantry.profile = Some(path);
     }
 
     fn try_recipe(&mut self, application: &mut Application, best: &Recipe, other: &Recipe) -> Result<Duel> {
@@ -285,7 +286,8 @@ impl Stages {
         let from_folder = |source: &PathBuf| source.strip_prefix(folder).unwrap_or(source).to_owned();
         let mut confirmed = Confirmed {
             tuning: Tuning::default(),
-            profile: Vec::new(),
+            profile: ProfileFiles::default(),
+            compiler: self.pantry.compiler.clone(),
             hot_sources: self.workshop.own.hot_sources.iter().map(from_folder).collect(),
             speedup: 1.0,
             may_round_differently: false,
@@ -297,16 +299,26 @@ impl Stages {
             let speedup = finalist.duel.speedup.filter(|_| finalist.confirmed);
             self.outcome.finalists.push(finalist);
             if let Some(speedup) = speedup {
-                confirmed.profile =
-                    candidate.tuning.profile.as_ref().map(std::fs::read).transpose()?.unwrap_or_default();
+                confirmed.profile = candidate
+                    .tuning
+                    .profile
+                    .as_ref()
+                    .map(|path| ProfileFiles::read(path))
+                    .transpose()?
+                    .unwrap_or_default();
                 confirmed.may_round_differently =
                     self.workshop.own.may_reorder_sums() || self.pantry.may_round_differently(&candidate.tuning);
+                if let Some(other) = candidate.tuning.flags.compiler_of(false, &[]) {
+                    confirmed.compiler = other.into();
+                    self.outcome.files.iter_mut().for_each(|file| file.kept = false);
+                }
                 confirmed.tuning = candidate.tuning;
                 confirmed.speedup = speedup;
                 break;
             }
-            for file in &mut self.outcome.files {
-                file.kept = false;
+            self.outcome.compilers.iter_mut().for_each(|trial| trial.kept = false);
+            if kind != FinalistKind::OtherCompiler {
+                self.outcome.files.iter_mut().for_each(|file| file.kept = false);
             }
         }
         self.outcome.speedup = confirmed.speedup;
@@ -325,7 +337,9 @@ impl Stages {
         let for_any_input = &self.recipe - &[Ingredient::Profile, Ingredient::Fusing, Ingredient::FastMath].into();
         let recipe = self.candidate(&self.recipe);
         let with_files = self.add_files(application)?;
-        let mut finalists = Vec::new();
+        let with_other_compiler = self.try_other_compiler(application, &with_files)?;
+        let mut finalists =
+            Vec::from_iter(with_other_compiler.map(|candidate| (FinalistKind::OtherCompiler, candidate)));
         if with_files.tuning != recipe.tuning {
             finalists.push((FinalistKind::WithFiles, with_files));
         }

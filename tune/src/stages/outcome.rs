@@ -14,6 +14,8 @@ pub struct Outcome {
     pub files: Vec<FileOutcome>,
     /// Why no file was searched.
     pub no_files: Option<String>,
+    /// What the other of gcc and clang has given.
+    pub compilers: Vec<CompilerTrial>,
     /// The builds that were held against the plain one at the end, until one was confirmed.
     pub finalists: Vec<Finalist>,
     /// The speed-up of what `cere ship` will write. It is 1 if nothing was confirmed.
@@ -31,6 +33,24 @@ pub struct RecipeTrial {
     pub change: String,
     #[serde(flatten)]
     pub duel: Duel,
+}
+
+#[derive(Serialize)]
+pub struct CompilerTrial {
+    pub compiler: String,
+    /// It is `None` for the whole program.
+    pub file: Option<String>,
+    /// Whether it has beaten the best build before it.
+    pub kept: bool,
+    #[serde(flatten)]
+    pub duel: Duel,
+}
+
+impl std::fmt::Display for CompilerTrial {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let subject = self.file.as_deref().unwrap_or("the whole program");
+        write!(f, "Speed-up with {} for {subject}, over the best build before: {}", self.compiler, self.duel)
+    }
 }
 
 /// What one ingredient, flag or pragma adds to the others beside it.
@@ -69,6 +89,7 @@ pub struct FileOutcome {
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum FinalistKind {
+    OtherCompiler,
     WithFiles,
     Recipe,
     /// The recipe has neither its profile nor other rounding.

@@ -5,6 +5,8 @@ use anyhow::{Result, ensure};
 use cere_dumps_format::unit::Command;
 use cere_pipeline::Context;
 use cere_pipeline::steps::findings;
+use cere_pipeline::system::files;
+use cere_pipeline::toolchain::{Driver, Family};
 use cere_pipeline::wrapper::arguments::Call;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -40,29 +42,44 @@ pub fn shipped_name(project_folder: &Path, source: &Path) -> PathBuf {
 pub fn hot_sources(context: &Context) -> Result<BTreeSet<PathBuf>> {
     let stacks = findings::kept_profile(context)?.map(|profile| profile.value.stacks).unwrap_or_default();
     let regions: BTreeSet<_> = stacks.iter().flat_map(|stack| &stack.regions).collect();
-    Ok(regions.iter().flat_map(|&&region| Path::new(&context.catalogue[region].unit).canonicalize()).collect())
+    let units = regions.iter().flat_map(|&&region| Path::new(&context.catalogue[region].unit).canonicalize());
+    // A library's function has that library in the place of a source.
+    Ok(units.filter(|unit| !files::is_machine_code(unit)).collect())
 }
 
 pub struct OwnBuild {
     calls: Calls,
     pub hot_sources: BTreeSet<PathBuf>,
+    /// This compiles a hot file. Behind a wrapper it is clang.
+    pub compiler: PathBuf,
 }
 
 impl OwnBuild {
     pub fn of(hot_sources: BTreeSet<PathBuf>, commands: &[Command]) -> Result<Self> {
-        let own = Self { calls: Calls::of(commands), hot_sources };
+        ensure!(!hot_sources.is_empty(), "the run spends no time in code that the build compiles with gcc or clang");
+        let is_hot = |command: &&Command| {
+            Calls::of(std::slice::from_ref(command)).0.keys().any(|source| hot_sources.contains(source))
+        };
+        let compilers: BTreeSet<_> = commands.iter().filter(is_hot).filter_map(Command::stock_compiler).collect();
+        let families: BTreeSet<_> = commands.iter().filter_map(Command::stock_compiler).map(Family::of).collect();
+        ensure!(
+            families.len() <= 1,
+            "the build calls both gcc and clang, and no flags suit both: build with one of them"
+        );
+        let compiler = compilers.first().map_or_else(|| Driver::C.path(), |&compiler| Ok(compiler.into()))?;
+        let own = Self { calls: Calls::of(commands), hot_sources, compiler };
         own.ensure_compiles_hot_sources(&own.calls)?;
         Ok(own)
     }
 
     /// What the hot files may ask of the processor.
     pub fn features_of_hot_files(&self) -> Result<Features> {
-        Features::of_calls(self.hot_calls())
+        Features::of_calls(&self.compiler, self.hot_calls())
     }
 
     /// What any file may ask of it.
     pub fn features(&self) -> Result<Features> {
-        Features::of_calls(self.calls.0.values().flatten())
+        Features::of_calls(&self.compiler, self.calls.0.values().flatten())
     }
 
     /// An object that is left over from another build would make the times those of neither.
@@ -102,6 +119,20 @@ impl OwnBuild {
             "-ffp-model=aggressive",
         ];
         flags.into_iter().any(|flag| self.has_flag_like(flag))
+    }
+
+    pub fn has_fortran(&self) -> bool {
+        self.calls.0.values().flatten().any(Call::has_fortran)
+    }
+
+    /// Whether another compiler could take this source alone. It must be C, and must not bring a second OpenMP runtime.
+    pub fn can_change_compiler_of(&self, project_folder: &Path, source: &Path) -> bool {
+        let is_bound = |call: &Call| {
+            call.links() || call.flags().any(|flag| flag.starts_with("-fopenmp") || flag.starts_with("-flto"))
+        };
+        source.extension() == Some("c".as_ref())
+            && self.why_not_alone(project_folder, source).is_none()
+            && !self.calls.of_source(source).iter().any(is_bound)
     }
 
     /// Says why a shipped file could not give flags to this source alone.

@@ -10,8 +10,9 @@ use cere_dumps_format::region::Kind;
 use cere_pipeline::Application;
 use cere_pipeline::catalogue::Catalogue;
 use cere_pipeline::records::{SliceUnit, Slices};
+use cere_pipeline::toolchain::Family;
 use cere_search::climb::{Prospect, Slot};
-use cere_search::moves::{Cue, FLAGS, HIGHEST_LEVEL, Move, PRAGMAS};
+use cere_search::moves::{Cue, GNU_FLAGS, HIGHEST_LEVEL, LLVM_FLAGS, Move, PRAGMAS};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -51,6 +52,10 @@ impl HotFile<'_> {
         self.regions.values().sum()
     }
 
+    pub fn family(&self) -> Family {
+        self.units[0].family()
+    }
+
     pub fn is_fortran(&self) -> bool {
         self.units[0].call().has_fortran()
     }
@@ -80,7 +85,11 @@ pub fn hot_files<'a>(application: &Application, slices: &'a Slices, own: &OwnBui
         if file.share() >= LEAST_SHARE {
             file.why_not_alone = own.why_not_alone(folder, &file.source);
             let is_generated = application.built_files().any(|path| path == file.source);
-            if file.source.starts_with(folder) && !is_generated && !file.is_fortran() {
+            if file.source.starts_with(folder)
+                && !is_generated
+                && !file.is_fortran()
+                && application.context().is_wrapped
+            {
                 file.text = std::fs::read_to_string(&file.source).ok();
             }
             files.push(file);
@@ -132,7 +141,11 @@ impl Proposer<'_> {
         let on_line = |line| remarks.on(Path::new(&site.place.file), line, true).into_iter();
         let said: BTreeSet<_> =
             (site.place.line..=site.end_line).flat_map(on_line).filter_map(|text| Cue::of_remark(&text)).collect();
-        if site.place.kind == Kind::Function {
+        if self.slices.units.iter().any(|unit| unit.facts.stock.is_some()) {
+            // A stock compiler's loops are no regions, so their function stands for them.
+            cues.insert(Cue::Loop);
+            cues.extend(said);
+        } else if site.place.kind == Kind::Function {
             // The loops of a function are regions of their own.
             cues.extend(said.get(&Cue::CostlyCall));
         } else {
@@ -165,7 +178,8 @@ impl Proposer<'_> {
             let slot = Slot { file: position, knob: one.knob.into(), prospect };
             Proposal { slot, step: Step::Flag(one.text), promise }
         };
-        FLAGS.iter().map(propose).collect()
+        let moves = if file.family() == Family::Gnu { &GNU_FLAGS[..] } else { &LLVM_FLAGS };
+        moves.iter().map(propose).collect()
     }
 
     /// Where a file has one hot loop, a flag does the same as a pragma, and needs no patch.

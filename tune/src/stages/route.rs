@@ -1,7 +1,8 @@
 //! How a file's own flags reach its code.
 //!
-//! Under link-time optimisation the linker vectorises the loops and makes the code, and it sees no option that a compilation has
-//! given to LLVM. There are two ways round that. Each has a price that only a real build can tell.
+//! Under LLVM's link-time optimisation the linker vectorises the loops and makes the code, and it sees no option that a compilation has
+//! given to LLVM. There are two ways round that. Each has a price that only a real build can tell. gcc keeps each
+//! function's flags for the link by itself.
 //!
 //! Some builds cannot give one file any flag, for instance because one command compiles them all. Then every file gets it.
 
@@ -9,6 +10,7 @@ use super::ingredients::ALLOW_UNUSED;
 use super::proposals::HotFile;
 use super::settings;
 use cere_dumps_format::plan::AddedFlags;
+use cere_pipeline::toolchain::Family;
 use std::path::Path;
 
 #[derive(Clone, Copy)]
@@ -26,6 +28,7 @@ pub enum Route {
 impl Route {
     /// Lists the routes that are worth a build. The first is the likeliest to pay.
     pub fn all(file: &HotFile, has_lto: bool) -> Vec<Self> {
+        let has_lto = has_lto && file.family() == Family::Llvm;
         if file.why_not_alone.is_some() {
             vec![Self::Everywhere { is_fortran: file.is_fortran(), has_lto }]
         } else if has_lto {
@@ -36,7 +39,7 @@ impl Route {
     }
 
     /// Returns what a build needs for `source` to have `own` as its flags.
-    pub fn flags(self, source: &Path, mut own: Vec<String>) -> AddedFlags {
+    pub fn flags(self, source: &Path, family: Family, mut own: Vec<String>) -> AddedFlags {
         let mut flags = AddedFlags::default();
         if matches!(self, Self::ThroughLinker | Self::Everywhere { has_lto: true, .. }) {
             flags.common.extend(settings::for_linker(&own));
@@ -47,7 +50,7 @@ impl Route {
         if matches!(self, Self::AroundLinker) {
             own.push("-fno-lto".into());
         }
-        own.push(ALLOW_UNUSED.into());
+        own.extend((family == Family::Llvm).then(|| ALLOW_UNUSED.into()));
         match self {
             Self::Everywhere { is_fortran: true, .. } => flags.fortran = own,
             Self::Everywhere { is_fortran: false, .. } => flags.c = own,
@@ -70,7 +73,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let source = Path::new("twice.c");
         std::fs::write(folder.path().join(source), SOURCE).unwrap();
-        let flags = route.flags(source, words(own).collect());
+        let flags = route.flags(source, Family::Llvm, words(own).collect());
         let clang = |line: &str, more: &[String]| {
             let mut command = Command::new(Driver::C.path().unwrap());
             command.args(["-O2", "-flto=thin", "-fuse-ld=lld", ALLOW_UNUSED]).args(&flags.common).args(more);

@@ -64,7 +64,7 @@ impl Spelling<'_> {
         let mut tuning = Tuning::default();
         if !moves.is_empty() {
             let name = self.name(file).to_owned();
-            tuning.flags = route.flags(&name, self.flags(moves));
+            tuning.flags = route.flags(&name, self.files[file].family(), self.flags(moves));
             tuning.patches.extend(self.patch(file, moves).map(|patch| (name, patch)));
         }
         tuning

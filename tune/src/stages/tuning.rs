@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tuning {
     pub flags: AddedFlags,
-    /// The file that every compilation gets with `-fprofile-use`.
+    /// The file or the folder that every compilation gets with `-fprofile-use`.
     pub profile: Option<PathBuf>,
     /// The pragmas of each source, as a unified diff.
     pub patches: BTreeMap<PathBuf, String>,
@@ -25,6 +25,9 @@ impl Tuning {
         let mut flags = self.flags.clone();
         flags.common.extend(self.profile.iter().map(|profile| format!("-fprofile-use={}", profile.display())));
         flags.files = flags.files.into_iter().map(|(source, own)| (project.folder.join(source), own)).collect();
+        if let Some(other) = &mut flags.other_compiler {
+            other.only = other.only.iter().map(|source| project.folder.join(source)).collect();
+        }
         for (source, patch) in &self.patches {
             let source = project.folder.join(source);
             let remap = flags_for_patch(project, &source, patch)?;

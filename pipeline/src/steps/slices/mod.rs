@@ -8,6 +8,7 @@
 //! 3. [`capture_and_store`] stores the captured slices, and removes the plan.
 
 mod shares;
+pub mod stock;
 mod storing;
 mod symbols;
 
@@ -18,7 +19,7 @@ use super::{choose, profile};
 use crate::application::{Application, BuildAndRun};
 use crate::context::Context;
 use crate::options::Reuse;
-use crate::records::{Profile, SlicePlan, Slices, Sources};
+use crate::records::{Profile, SlicePlan, SliceUnits, Slices, Sources};
 use crate::store::Origin;
 use anyhow::{Context as _, Result, bail};
 use cere_cluster::hot;
@@ -70,6 +71,7 @@ pub fn plan_and_build(
         return Ok(BTreeSet::new());
     }
     Slices::slot(context.store()).remove()?;
+    SliceUnits::slot(context.store()).remove()?;
     let plan = SlicePlan {
         origin: Origin::here(context.basis()),
         steps: choose::slice_steps(context, application, profile)?,

@@ -1,6 +1,6 @@
 //! Turns what a run has captured of the slices into their codelet and their record.
 
-use super::{shares, symbols};
+use super::{shares, stock, symbols};
 use crate::application::BuildAndRun;
 use crate::context::Context;
 use crate::payloads;
@@ -17,7 +17,7 @@ use cere_dumps_format::envelope::Record;
 use cere_dumps_format::extras::Carried;
 use cere_dumps_format::plan::TracedCommands;
 use cere_dumps_format::replay::Warmup;
-use cere_dumps_format::slice::CODELET_NAME;
+use cere_dumps_format::slice::{CODELET_NAME, Slice};
 use cere_dumps_format::store::Store as Blocks;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -49,14 +49,25 @@ pub fn capture_and_store(
     let scratch = context.store().scratch()?;
     let blocks = Blocks(scratch.path().into());
     let planned = plan.slices.unwrap_or_default();
-    let dumps = pack(&captured, &blocks, &planned, &mut slices)?;
+    let mut writer = DumpWriter::new(captured.run.folder.path(), &blocks, BTreeSet::new());
+    let mut dumps = pack(&mut writer, captured.first_slice, planned.len(), &mut slices)?;
+    let files: BTreeSet<_> =
+        dumps.values().flat_map(|dump| dump.snapshot.loaded_files()).map(|(name, _)| name).collect();
+    let own_files = keep_objects(context, files, &mut slices)?;
+    if !context.is_wrapped {
+        let callees = stock::describe_units(context, &own_files, &mut slices)?;
+        for dump in dumps.values_mut() {
+            let callees = callees.in_process(&slices.plan.steps, &dump.snapshot.loaded_files());
+            dump.slice = dump.slice.take().map(|slice| Slice { callees, ..slice });
+        }
+    }
+    name_variables(&mut writer, &mut dumps, &planned, &slices)?;
     let own_shares: Vec<_> = planned.iter().map(|slice| (slice.target.region, slice.share)).collect();
     let shares = shares::handed_to_captured(&own_shares, |position| dumps.contains_key(&position));
 
     let mut members = Vec::new();
     for (position, dump) in dumps {
         let objects = dump.snapshot.loaded_files();
-        keep_objects(context, objects.iter().map(|(name, _)| name), &mut slices)?;
         slices.members.push(SliceMember {
             region: planned[position].target.region,
             share: shares[position],
@@ -102,46 +113,52 @@ fn save(context: &Context, slices: &Slices) -> Result<()> {
 
 /// Returns the dumps by their slices' positions, and notes why the first missing one is missing.
 fn pack(
-    captured: &CaptureRun,
-    blocks: &Blocks,
-    planned: &[PlannedSlice],
+    writer: &mut DumpWriter,
+    first_target: usize,
+    count: usize,
     slices: &mut Slices,
 ) -> Result<BTreeMap<usize, Dump>> {
-    let Slices { units, plan, failure, .. } = slices;
-    let steps = || units.iter().flat_map(|unit| &unit.facts.steps);
-    let parameters_of = |&region| steps().find(|step| step.region == region).map_or(&[][..], |step| &step.parameters);
-    let frames: Vec<_> = plan.steps.iter().map(parameters_of).collect();
-
-    let mut writer = DumpWriter::new(captured.run.folder.path(), blocks, BTreeSet::new());
     let mut dumps = BTreeMap::new();
-    for (position, slice) in planned.iter().enumerate() {
-        let reason = match writer.pack(captured.first_slice + position)? {
-            Some(Ok(mut dump)) => {
-                let entry_frame = plan.steps.iter().position(|&region| region == slice.target.region).unwrap_or(0);
-                writer.namer.name(&mut dump, &frames, entry_frame)?;
+    for position in 0..count {
+        let reason = match writer.pack(first_target + position)? {
+            Some(Ok(dump)) => {
                 dumps.insert(position, dump);
                 continue;
             }
             Some(Err(reason)) => reason.to_string(),
             None => "the run did not get to its start".into(),
         };
-        failure.get_or_insert(reason);
+        slices.failure.get_or_insert(reason);
     }
     Ok(dumps)
 }
 
-/// Reads the symbols of the application's own files, and keeps copies, while the captured build is still in place.
-fn keep_objects<'a>(context: &Context, names: impl Iterator<Item = &'a Vec<u8>>, slices: &mut Slices) -> Result<()> {
-    for name in names {
-        if !slices.symbols.contains_key(name) {
-            let path = Path::new(OsStr::from_bytes(name));
-            let mut found = Default::default();
-            if objects::was_compiled_by_us(path) {
-                found = symbols::of_file(path)?;
-                Carried::new(name, &std::fs::read(path)?)?.save(&context.store().slices().object(name))?;
-            }
-            slices.symbols.insert(name.clone(), found);
-        }
+fn name_variables(
+    writer: &mut DumpWriter,
+    dumps: &mut BTreeMap<usize, Dump>,
+    planned: &[PlannedSlice],
+    slices: &Slices,
+) -> Result<()> {
+    let steps = || slices.units.iter().flat_map(|unit| &unit.facts.steps);
+    let parameters_of = |&region| steps().find(|step| step.region == region).map_or(&[][..], |step| &step.parameters);
+    let frames: Vec<_> = slices.plan.steps.iter().map(parameters_of).collect();
+    for (&position, dump) in dumps {
+        let entry_frame = slices.plan.steps.iter().position(|&region| region == planned[position].target.region);
+        writer.namer.name(dump, &frames, entry_frame.unwrap_or(0))?;
     }
     Ok(())
+}
+
+/// Reads the symbols of the application's own files, and keeps copies, while the captured build is still in place. Returns their names.
+fn keep_objects(context: &Context, names: BTreeSet<Vec<u8>>, slices: &mut Slices) -> Result<Vec<Vec<u8>>> {
+    let mut own = Vec::new();
+    for name in names {
+        let path = Path::new(OsStr::from_bytes(&name));
+        if objects::was_compiled_by_us(path) {
+            Carried::new(&name, &std::fs::read(path)?)?.save(&context.store().slices().object(&name))?;
+            slices.symbols.insert(name.clone(), symbols::of_file(path)?);
+            own.push(name);
+        }
+    }
+    Ok(own)
 }

@@ -30,6 +30,7 @@ pub fn of_file(path: &Path) -> Result<ObjectSymbols> {
             bytes: symbol.size(),
             is_thread_local,
             is_local: symbol.is_local(),
+            start: None,
         };
         // The local symbols come first, so a global one replaces them.
         if symbols.insert(name.into(), new).is_some() {

@@ -1,7 +1,7 @@
-//! The hook through which a slice's steps go in a replay, and the jumps by which old functions lead to new ones.
+//! The hook through which a slice's steps go in a replay.
 
 use cere_dumps_format::plan::Switch;
-use cere_dumps_format::slice::ROOM_FOR_JUMP;
+use cere_dumps_format::slice::Callee;
 use cere_dumps_format::variables::ARGUMENT_WORDS;
 use cere_process::{Addr, PAGE, clear_registers, read_clock};
 use std::arch::naked_asm;
@@ -11,8 +11,16 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 /// What the hook works with. A step starts with every register cleared, so all of it is in memory.
 #[repr(C)]
 pub struct HookState {
-    /// This is not zero while a step runs.
+    /// The address of a byte that is not zero while a step runs. It lies in the first 2 GiB, so a detour needs no register to read it.
     pub is_in_step: AtomicU64,
+    /// The address of the word that the first step must clear, so that later ones come to the hook.
+    pub busy: AtomicU64,
+    /// The room that a step's thunk needs between itself and the probe. Only a patched one needs any.
+    pub room_for_thunk: AtomicU64,
+    /// A table with a `Callee` for each region of steps. While this is zero, all steps go through their thunks.
+    pub callees: AtomicU64,
+    /// The entry of that table for the present step.
+    pub(super) callee: AtomicU64,
     /// Where the next [`LoggedStep`] goes, and where the log ends. The slice is over when the log is full.
     pub next_entry: AtomicU64,
     pub log_end: AtomicU64,
@@ -45,6 +53,8 @@ pub struct LoggedStep {
 /// The offset of the caller's registers in the hook's frame. The frame is that of the capture library's, since a slice starts in
 /// one of those.
 pub const SAVED_REGISTERS: u64 = 40;
+/// A patched probe's thunk builds the hook's frame again when its function has returned. That has six registers more.
+pub const HOOK_FRAME_BYTES: u64 = SAVED_REGISTERS + 6 * 8;
 
 /// Stands in for the capture library's hook, and takes the same arguments: a switch, a region's arguments and its thunk.
 #[unsafe(naked)]
@@ -53,10 +63,18 @@ unsafe extern "C" fn hook() {
         // The region's next invocation must come here too.
         "mov rax, [rdi + {cell}]",
         "mov dword ptr fs:[rax], 0",
-        "cmp qword ptr [rip + {state} + {is_in_step}], 0",
+        "mov rax, [rip + {state} + {is_in_step}]",
+        "cmp byte ptr [rax], 0",
         "je 2f",
         "mov rdi, rsi",
+        "cmp qword ptr [rip + {state} + {room_for_thunk}], 0",
+        "jne 3f",
         "jmp rdx",
+        "3:",
+        "sub rsp, [rip + {state} + {room_for_thunk}]",
+        "call rdx",
+        "add rsp, [rip + {state} + {room_for_thunk}]",
+        "ret",
         "2:",
         ".irp register, rbp, rbx, r12, r13, r14, r15",
         "push \\register",
@@ -69,6 +87,7 @@ unsafe extern "C" fn hook() {
         cell = const offset_of!(Switch, cell),
         state = sym HOOK_STATE,
         is_in_step = const offset_of!(HookState, is_in_step),
+        room_for_thunk = const offset_of!(HookState, room_for_thunk),
         run_step = sym run_step,
     )
 }
@@ -78,8 +97,11 @@ unsafe extern "C" fn hook() {
 unsafe extern "C" fn enter_slice() {
     naked_asm!(
         "pop qword ptr [rip + {state} + {return_address}]",
+        "mov rax, [rip + {state} + {busy}]",
+        "mov qword ptr [rax], 0",
         "jmp {run_step}",
         state = sym HOOK_STATE,
+        busy = const offset_of!(HookState, busy),
         return_address = const offset_of!(HookState, return_address),
         run_step = sym run_step,
     )
@@ -116,6 +138,17 @@ unsafe extern "C" fn run_step() {
         "cmove rdx, [rax - 8]",
         "test rcx, rcx",
         "jnz 2b",
+        // A patched function that the table describes is called by a thunk of ours.
+        "mov rcx, [rip + {state} + {callees}]",
+        "jrcxz 6f",
+        "mov rax, [rsp]",
+        "imul rax, [rax + {index}], {callee_bytes}",
+        "add rax, rcx",
+        "cmp qword ptr [rax], 0",
+        "je 6f",
+        "mov [rip + {state} + {callee}], rax",
+        "lea rdx, [rip + {call_patched}]",
+        "6:",
         "mov [rip + {state} + {thunk}], rdx",
         "mov rdi, [rsp + 8]",
         // On another stack, the step still gets the same place within a page, and so the same conflicts in the cache.
@@ -125,7 +158,8 @@ unsafe extern "C" fn run_step() {
         "and rsp, {page} - 1",
         "lea rsp, [rsp + rax - {page}]",
         "3:",
-        "mov qword ptr [rip + {state} + {is_in_step}], 1",
+        "mov rax, [rip + {state} + {is_in_step}]",
+        "mov byte ptr [rax], 1",
         read_clock!(),
         "sub rax, [rip + {state} + {delay}]",
         "mov [rip + {state} + {started}], rax",
@@ -134,7 +168,8 @@ unsafe extern "C" fn run_step() {
         read_clock!(),
         "sub rax, [rip + {state} + {delay}]",
         "sub rax, [rip + {state} + {started}]",
-        "mov qword ptr [rip + {state} + {is_in_step}], 0",
+        "mov rcx, [rip + {state} + {is_in_step}]",
+        "mov byte ptr [rcx], 0",
         "mov rsp, [rip + {state} + {frame}]",
         "mov rcx, [rip + {state} + {next_entry}]",
         "mov [rcx + {cycles}], rax",
@@ -160,6 +195,10 @@ unsafe extern "C" fn run_step() {
         arguments = const offset_of!(HookState, arguments),
         argument_words = const ARGUMENT_WORDS,
         thunks = const offset_of!(HookState, thunks),
+        callees = const offset_of!(HookState, callees),
+        callee = const offset_of!(HookState, callee),
+        callee_bytes = const size_of::<Callee>(),
+        call_patched = sym super::patched_step::call,
         thunk = const offset_of!(HookState, thunk),
         step_stack = const offset_of!(HookState, step_stack),
         is_in_step = const offset_of!(HookState, is_in_step),
@@ -183,25 +222,4 @@ pub fn step_hook() -> Addr {
 /// Returns the thunk that runs a whole slice.
 pub fn slice_thunk() -> Addr {
     Addr::of(enter_slice as *const ())
-}
-
-/// The room that a [`detour`] takes.
-pub const DETOUR_BYTES: u64 = 32;
-
-/// Returns a jump of five bytes, or `None` if it would not reach.
-pub fn short_jump(at: Addr, to: Addr) -> Option<Vec<u8>> {
-    let distance = i32::try_from(to.0 as i64 - (at.0 as i64 + 5)).ok()?;
-    Some([&[0xe9][..], &distance.to_le_bytes()].concat())
-}
-
-/// Returns code for the address `at`, which goes to the `new` function within a step, and otherwise on with the `old` one.
-pub fn detour(at: Addr, old: Addr, new: Addr) -> Option<Vec<u8>> {
-    let mut code = vec![0x49, 0xbb]; // movabs r11, is_in_step
-    code.extend(Addr::of(&HOOK_STATE.is_in_step).0.to_le_bytes());
-    code.extend([0x41, 0x80, 0x3b, 0x00]); // cmp byte ptr [r11], 0
-    code.extend([0x74, 0x05]); // je over the next jump
-    for target in [new, old + ROOM_FOR_JUMP.len() as u64] {
-        code.extend(short_jump(at + code.len() as u64, target)?);
-    }
-    Some(code)
 }

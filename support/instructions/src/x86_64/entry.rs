@@ -15,14 +15,14 @@ pub struct MovedEntry {
     pub code: Vec<u8>,
     /// The offset in `code` of each 32-bit distance from an instruction to a place in the function's file.
     pub distances: Vec<usize>,
+    /// A moved call returns to code that has no unwinding table.
+    pub has_call: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Immovable {
     /// The function ends, or jumps away, before there is room.
     NoRoom,
-    /// A moved call would return to code that has no unwinding table.
-    Call,
     /// The instruction is unknown, or cannot reach far.
     Instruction,
 }
@@ -40,7 +40,7 @@ fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
 
 /// `function` is all of a function's code, which starts at `address`.
 pub fn move_entry(function: &[u8], address: u64) -> Result<MovedEntry, Immovable> {
-    let mut moved = MovedEntry { original_bytes: 0, code: Vec::new(), distances: Vec::new() };
+    let mut moved = MovedEntry { original_bytes: 0, code: Vec::new(), distances: Vec::new(), has_call: false };
     for instruction in decode(function, address) {
         moved.original_bytes += instruction.len();
         let has_room = moved.original_bytes >= NEAR_JUMP_BYTES;
@@ -52,7 +52,7 @@ pub fn move_entry(function: &[u8], address: u64) -> Result<MovedEntry, Immovable
                     break;
                 }
             }
-            FlowControl::Call | FlowControl::IndirectCall => return Err(Immovable::Call),
+            FlowControl::Call | FlowControl::IndirectCall => moved.has_call = true,
             _ => return Err(Immovable::Instruction),
         }
         moved.add(instruction, address)?;
@@ -65,6 +65,17 @@ pub fn move_entry(function: &[u8], address: u64) -> Result<MovedEntry, Immovable
     Err(Immovable::NoRoom)
 }
 
+/// The length of a call that names its target.
+pub const NEAR_CALL_BYTES: usize = NEAR_JUMP_BYTES;
+
+/// If `code` is such a call at `address`, returns a jump to the same target.
+pub fn call_as_jump(code: &[u8], address: u64) -> Option<MovedEntry> {
+    let call = decode(code, address).next().filter(|call| call.is_call_near() && call.len() == NEAR_CALL_BYTES)?;
+    let mut moved = MovedEntry { original_bytes: call.len(), code: Vec::new(), distances: Vec::new(), has_call: false };
+    moved.add(Instruction::with_branch(Code::Jmp_rel32_64, call.near_branch_target()).ok()?, address).ok()?;
+    Some(moved)
+}
+
 impl MovedEntry {
     fn add(&mut self, mut instruction: Instruction, function: u64) -> Result<(), Immovable> {
         instruction.as_near_branch();
@@ -73,7 +84,7 @@ impl MovedEntry {
         let length = encoder.encode(&instruction, function + start as u64).map_err(|_| Immovable::Instruction)?;
         if instruction.is_ip_rel_memory_operand() {
             self.distances.push(start + encoder.get_constant_offsets().displacement_offset());
-        } else if instruction.is_jmp_near() || instruction.is_jcc_near() {
+        } else if instruction.is_jmp_near() || instruction.is_jcc_near() || instruction.is_call_near() {
             self.distances.push(start + length - DISTANCE_BYTES);
         }
         self.code.extend(encoder.take_buffer());
@@ -147,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_call_a_counted_jump_and_an_early_end_cannot_move() {
-        assert_eq!(move_entry(&[0x50, 0xe8, 0, 0, 0, 0], AT), Err(Immovable::Call));
+        assert!(move_entry(&[0x50, 0xe8, 0, 0, 0, 0], AT).unwrap().has_call);
         assert_eq!(move_entry(&[0xe3, 0x10, 0x90, 0x90, 0x90], AT), Err(Immovable::Instruction));
         assert_eq!(move_entry(&[0x31, 0xc0, 0xc3, 0x90, 0x90], AT), Err(Immovable::NoRoom));
         assert_eq!(move_entry(&[0x90, 0x90], AT), Err(Immovable::NoRoom));

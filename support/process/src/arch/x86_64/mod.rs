@@ -5,6 +5,7 @@ mod clock;
 mod code;
 mod features;
 mod float;
+mod patched_frame;
 mod registers;
 mod system_call;
 mod thread;
@@ -17,6 +18,7 @@ pub use code::{
 };
 pub use features::Features;
 pub use float::{FloatControl, Rounding};
+pub use patched_frame::PatchedFrame;
 pub use registers::{Context, Registers};
 pub use system_call::own_calls;
 pub(crate) use system_call::{AUDIT_ARCHITECTURE, signal_return, system_call, system_call_site};
