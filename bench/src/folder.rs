@@ -11,6 +11,8 @@ use std::time::Instant;
 pub struct Folder {
     pub path: PathBuf,
     tools: PathBuf,
+    /// Whether gcc, g++ and gfortran stand wherever a script or a file names a wrapper.
+    pub uses_gcc: bool,
 }
 
 impl Folder {
@@ -18,7 +20,7 @@ impl Folder {
     pub fn root(path: &Path) -> Result<Self> {
         std::fs::create_dir_all(path)?;
         let path = path.canonicalize()?;
-        let root = Self { tools: path.join("tools"), path };
+        let root = Self { tools: path.join("tools"), path, uses_gcc: false };
         root.fresh_child("tools")?;
         let cere = std::env::current_exe()?.with_file_name("cere");
         std::fs::copy(cere, root.tools.join("cere")).context("build cere first")?;
@@ -42,6 +44,19 @@ impl Folder {
         Ok(Self { path: format!("{}-{ending}", self.path.display()).into(), ..self.clone() })
     }
 
+    fn with_compilers(&self, text: &str) -> String {
+        if self.uses_gcc {
+            text.replace("cerec++", "g++").replace("cerec", "gcc").replace("ceref", "gfortran")
+        } else {
+            text.into()
+        }
+    }
+
+    /// Writes a file that may name the wrappers.
+    pub fn write_commands(&self, name: &str, text: &str) -> Result<()> {
+        self.write(name, self.with_compilers(text))
+    }
+
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) -> Result<()> {
         Ok(std::fs::write(self.path.join(name), bytes)?)
     }
@@ -55,7 +70,7 @@ impl Folder {
     pub fn output(&self, script: &str) -> Result<String> {
         let mut shell = Command::new("sh");
         self.enter(&mut shell);
-        let output = shell.args(["-c", script]).stdin(Stdio::null()).output()?;
+        let output = shell.args(["-c", &self.with_compilers(script)]).stdin(Stdio::null()).output()?;
         ensure!(
             output.status.success(),
             "`{script}` failed in {}:\n{}",
@@ -88,7 +103,7 @@ impl Folder {
 
     pub fn configure(&self, build: &str, clean: &str, run: &str) -> Result<()> {
         let config = serde_json::json!({ "build_cmd": build, "clean_cmd": clean, "run_cmd": run });
-        self.write("cere.json", config.to_string())
+        self.write_commands("cere.json", &config.to_string())
     }
 
     /// Configures a run command that notes how long it takes, for [`Self::last_run_seconds`].

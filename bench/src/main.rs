@@ -10,6 +10,7 @@ mod edits;
 mod flops;
 mod folder;
 mod freq;
+mod gcc;
 mod installed;
 mod programs;
 mod report;
@@ -66,6 +67,9 @@ struct Options {
     /// Measure extraction from installed programs, which are not built
     #[arg(long, conflicts_with_all = ["only", "project", "tuning", "transfer", "shipping", "scaling", "edits", "size"])]
     installed: bool,
+    /// Measure extraction and predictions with gcc and gfortran, on two more programs
+    #[arg(long, conflicts_with_all = ["project", "tuning", "transfer", "shipping", "scaling", "installed", "edits", "size"])]
+    gcc: bool,
     /// Measure `cere try` in place of extraction
     #[arg(long, value_enum, conflicts_with_all = ["tuning", "transfer", "scaling", "size"])]
     edits: Option<edits::Part>,
@@ -90,7 +94,7 @@ impl Options {
     fn known_programs(&self) -> Vec<&'static Program> {
         let more: &[Program] = if self.size {
             &size::MORE_PROGRAMS
-        } else if self.transfer.is_some() || self.shipping.is_some() {
+        } else if self.transfer.is_some() || self.shipping.is_some() || self.gcc {
             &programs::FOR_TRANSFER
         } else {
             &[]
@@ -115,7 +119,7 @@ impl Options {
     fn measures_extraction(&self) -> bool {
         self.tuning.or(self.transfer).or(self.shipping).is_none()
             && self.edits.is_none()
-            && !(self.size || self.scaling || self.installed)
+            && !(self.size || self.scaling || self.installed || self.gcc)
     }
 }
 
@@ -145,6 +149,8 @@ fn main() -> Result<()> {
         edits::measure(part, &chosen, &root, options.rounds)?
     } else if chosen.is_empty() {
         Results::empty()
+    } else if options.gcc {
+        gcc::measure(&chosen, &root, options.rounds)?
     } else if let Some(budget) = options.tuning {
         tuning::measure(&chosen, &root, options.rounds, budget)?
     } else if let Some(budget) = options.transfer {

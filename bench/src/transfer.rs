@@ -25,15 +25,16 @@ const SLOWER: f64 = 0.99;
 
 /// What we need of a prediction's JSON.
 #[derive(Clone, Serialize, Deserialize)]
-struct Prediction {
+pub struct Prediction {
     speedup: Option<f64>,
     interval: Option<[f64; 2]>,
     reason: Option<String>,
+    basis: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Flagged {
-    predictions: BTreeMap<String, Prediction>,
+pub struct Flagged {
+    pub predictions: BTreeMap<String, Prediction>,
 }
 
 #[derive(Deserialize)]
@@ -43,9 +44,9 @@ struct Hybrid {
 }
 
 #[derive(Serialize)]
-struct Change {
-    predicted: Prediction,
-    measured: f64,
+pub struct Change {
+    pub predicted: Prediction,
+    pub measured: f64,
 }
 
 /// Every speed-up is over the program as its own build makes it.
@@ -116,8 +117,18 @@ fn measure_program(program: &Program, root: &Folder, rounds: u32, budget: f64) -
 
 impl Change {
     /// In percent. A change without a prediction has none.
-    fn error(&self) -> Option<f64> {
+    pub fn error(&self) -> Option<f64> {
         Some(100.0 * (self.predicted.speedup? / self.measured - 1.0).abs())
+    }
+
+    pub fn is_by_whole_runs(&self) -> bool {
+        self.predicted.basis.as_deref() == Some("runs")
+    }
+
+    /// An `r` marks a prediction by whole runs.
+    pub fn cell(&self) -> String {
+        let predicted = self.predicted.speedup.map_or("none".into(), |speedup| format!("{speedup:.2}"));
+        format!("{predicted}{} / {:.2}", if self.is_by_whole_runs() { "r" } else { "" }, self.measured)
     }
 
     fn is_falsely_called_faster(&self) -> bool {
@@ -153,13 +164,9 @@ fn scores(all: &[Figures]) -> Vec<Score> {
 
 fn table(all: &[Figures]) -> String {
     let headings: Vec<_> = ROWS.iter().map(|&(heading, _)| heading).chain([WINNERS]).collect();
-    let cell = |change: &Change| {
-        let predicted = change.predicted.speedup.map_or("none".into(), |speedup| format!("{speedup:.2}"));
-        format!("{predicted} / {:.2}", change.measured)
-    };
     let row = |figures: &Figures| {
         let cells: Vec<_> =
-            headings.iter().map(|heading| figures.changes.get(heading).map_or("-".into(), cell)).collect();
+            headings.iter().map(|heading| figures.changes.get(heading).map_or("-".into(), Change::cell)).collect();
         format!("{} | {} | {:.1}", figures.program, cells.join(" | "), figures.row_seconds)
     };
     summary::table(&format!("Program | {} | Row (s)", headings.join(" | ")), all.iter().map(row))

@@ -50,6 +50,7 @@ mod shipping;
 mod slices;
 mod slurm;
 mod status;
+mod stock;
 mod stored;
 mod survival;
 mod systems;

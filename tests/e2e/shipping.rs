@@ -5,7 +5,9 @@
 use crate::checks::{assert_contains, assert_lacks, list, text};
 use crate::sandbox::{Sandbox, program};
 use cere_dumps_format::envelope::Record;
-use cere_tune::stages::{Confirmed, Tuning};
+use cere_dumps_format::plan::OtherCompiler;
+use cere_pipeline::toolchain::Driver;
+use cere_tune::stages::{Confirmed, ProfileFiles, Tuning};
 use std::os::unix::fs::PermissionsExt;
 
 /// The library is two makes deep, and the top makefile overrides its flags.
@@ -69,11 +71,17 @@ fn pretend_tuned(sandbox: &Sandbox, check_command: Option<&str>) {
          for (int index = 0; index < count; index++) {{\n"
     );
     tuning.patches.insert("lib/hot/mix.c".into(), patch);
+    let profile = ProfileFiles::read(&sandbox.path("../profile")).unwrap();
+    store(sandbox, tuning, profile, check_command);
+}
+
+fn store(sandbox: &Sandbox, tuning: Tuning, profile: ProfileFiles, check_command: Option<&str>) {
     let check_command = check_command.map(String::from);
     let path = sandbox.path(".cere/state/confirmed");
     Confirmed {
         tuning,
-        profile: std::fs::read(sandbox.path("../profile")).unwrap(),
+        profile,
+        compiler: Driver::C.path().unwrap(),
         hot_sources: vec!["lib/hot/mix.c".into()],
         speedup: 2.0,
         may_round_differently: false,
@@ -89,7 +97,7 @@ fn pretend_tuned(sandbox: &Sandbox, check_command: Option<&str>) {
 fn a_killed_search_goes_on_and_what_it_ships_builds_elsewhere() {
     let sandbox = project("make CC=cerec");
     pretend_tuned(&sandbox, None);
-    let tune = "cere tune --json --budget 1 --target x86-64 --check-cmd './app | tail -n 1'";
+    let tune = "cere tune --json --same-compiler --budget 1 --target x86-64 --check-cmd './app | tail -n 1'";
     for (log, sign) in [("../killed", "over the best so far"), ("../killed-on-slices", "for lib/hot/mix.c on slices")] {
         sandbox.ok(&format!(
             "{tune} 2> {log} & until grep -qs '{sign}' {log}; do kill -0 $!; sleep 0.05; done
@@ -125,7 +133,7 @@ fn a_killed_search_goes_on_and_what_it_ships_builds_elsewhere() {
 fn whole_builds_search_a_file_that_slices_cannot_time() {
     let sandbox = project("make CC=cerec");
     sandbox.ok("sed -i 's/^unsigned mix/__attribute__((weak)) &/' lib/hot/mix.c");
-    let stages = &sandbox.json("cere tune --json --budget 6 --target x86-64")["stages"];
+    let stages = &sandbox.json("cere tune --json --same-compiler --budget 6 --target x86-64")["stages"];
     let file = &stages["files"][0];
     assert_contains(text(&file["reason"]), "`mix` in mix.c is weak");
     assert!(file["by_whole_builds"] == true && file["trials"].as_u64() > Some(0), "{stages:#}");
@@ -200,4 +208,52 @@ fn a_shipment_is_checked_after_an_edit_and_beside_an_earlier_one_but_not_on_top_
     let shipped = sandbox.json("cere ship --json -o .");
     assert_contains(text(&shipped["files_unused"]), "lib/hot/mix.c");
     assert_eq!(shipped["measured"]["same_output"], true, "{shipped:#}");
+}
+
+#[test]
+fn a_build_with_gcc_gets_gccs_recipe_and_is_tried_with_clang() {
+    let sandbox = project("make CC=gcc");
+    let stages = &sandbox.json("cere tune --json --budget 2 --target x86-64")["stages"];
+    let has_all = |trial: &&serde_json::Value| text(&trial["recipe"]).ends_with("a profile, -flto=auto");
+    assert!(list(&stages["recipes"]).iter().find(has_all).unwrap()["reason"].is_null(), "{stages:#}");
+    assert!(
+        stages["files"][0]["trials"].as_u64() > Some(0) && stages["files"][0]["by_whole_builds"] == false,
+        "{stages:#}"
+    );
+    let subjects: Vec<_> =
+        list(&stages["compilers"]).iter().map(|trial| (trial["file"].as_str(), trial["speedup"].is_f64())).collect();
+    assert_eq!(subjects, [(Some("lib/hot/mix.c"), true), (None, true)], "{stages:#}");
+    let shipped = sandbox.json("cere ship --json -o tuning");
+    assert!(shipped["files_unused"].is_null() && shipped["measured"]["same_output"] == true, "{shipped:#}");
+}
+
+#[test]
+fn make_and_cmake_give_one_file_or_all_to_the_other_compiler() {
+    let cmake = r#"cmake -S . -B build "$@" && cmake --build build && cp build/app ."#;
+    let sandbox = project("make CC=cerec");
+    sandbox.ok("cere profile");
+    for (only, makers) in [(vec![], ["GCC", "GCC"]), (vec!["lib/hot/mix.c".into()], ["GCC", "clang"])] {
+        let mut tuning = Tuning::default();
+        // Only clang knows the second flag.
+        let common = if only.is_empty() { &["-O2"][..] } else { &["-O2", "-Qunused-arguments"] };
+        tuning.flags.common = common.iter().map(|&flag| flag.into()).collect();
+        tuning.flags.files.insert("lib/hot/mix.c".into(), vec!["-O2".into(), "-ftracer".into()]);
+        tuning.flags.other_compiler = Some(OtherCompiler {
+            c: "/usr/bin/gcc".into(),
+            cxx: "/usr/bin/g++".into(),
+            only: only.into_iter().collect(),
+        });
+        store(&sandbox, tuning, ProfileFiles::default(), None);
+        let shipped = sandbox.json("cere ship --json -o tuning");
+        assert!(shipped["files_unused"].is_null(), "{shipped:#}");
+        let with_cmake = format!(
+            r#"ln -sfn "$PWD" ~/link && set -- "-DCMAKE_PROJECT_INCLUDE=$HOME/link/tuning/tuning.cmake" && cd ~/link && {cmake}"#
+        );
+        for build in ["make -f Makefile -f tuning/tuning.mk", &with_cmake] {
+            let show = "for name in mix main; do echo $name $(readelf -p .comment $(find . -name \"$name*.o\")); done";
+            let log = build_elsewhere(&sandbox, &format!("{build} && {show}"));
+            line_with(&log, &["mix String dump", makers[0]]);
+            line_with(&log, &["main String dump", makers[1]]);
+        }
+    }
 }

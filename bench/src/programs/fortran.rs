@@ -30,7 +30,7 @@ fn prepare(folder: &Folder, driver: &str, own_sources: &[&str]) -> Result<()> {
         sources.extend(names_in(&text).filter_map(|name| unused.remove(name)));
         next += 1;
     }
-    folder.write("bench.mk", makefile(&sources, &folder.path)?)
+    folder.write_commands("bench.mk", &makefile(&sources, &folder.path)?)
 }
 
 /// Finds the file of each routine, which is named after it.

@@ -24,7 +24,7 @@ pub enum Order {
     /// The worker of a slice takes only the orders from here on, and needs no setup. This one runs the captured code under
     /// these conditions, to learn what it leaves.
     Prepare(Conditions),
-    /// Its conditions must have been prepared.
+    /// This prepares its conditions if that has not been done, but cannot tell a fault in that from one of the units.
     Check(Check),
     Compare(Comparison),
 }

@@ -130,6 +130,11 @@ impl Placed {
         Ok(loaded_sections(&file).iter().filter_map(start).collect())
     }
 
+    /// Code counts as constant too.
+    pub fn holds_constant(&self, address: Addr) -> bool {
+        Span::at(self.span.start, self.layout.slots).contains(address)
+    }
+
     pub fn reset_variables(&self) {
         self.memory.write(self.detours.end, &self.first_values);
     }

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, bail};
 use cere_dumps_format::Cycles;
 use cere_dumps_format::replay::Warmup;
 use cere_process::rounding::Tolerance;
-use cere_process::{Access, PAGE, Span, heap};
+use cere_process::{Access, Addr, PAGE, Span, heap};
 use cere_replay_protocol::{Check, Comparison, Conditions, Fault, Finding, Series, UnitObject};
 use std::collections::BTreeMap;
 
@@ -53,7 +53,6 @@ fn call_patched_steps_by_signatures(replay: &Replay) -> Result<()> {
 }
 
 impl<'a> SliceBench<'a> {
-    /// The bench is prepared for [`Conditions::AsCaptured`].
     pub fn new(replay: &'a mut Replay) -> Result<Self> {
         let snapshot = &replay.dump.snapshot;
         let memory = replay.space.memory();
@@ -71,7 +70,13 @@ impl<'a> SliceBench<'a> {
         call_patched_steps_by_signatures(replay)?;
         let poisoned_stack = Span::new(stack.end - used_stack, stack.end);
         let mut bench = Self { replay, libraries, poisoned_stack, arguments: Vec::new(), expected: BTreeMap::new() };
-        bench.prepare(Conditions::AsCaptured)?;
+        if bench.replay.threads() > 1 {
+            // It is not known yet whether the slice can run on one thread.
+            bench.replay.reset_whole()?;
+            bench.replay.call(bench.replay.thunk())?;
+        } else {
+            bench.prepare(Conditions::AsCaptured)?;
+        }
         if let Some(steps) = &mut bench.replay.steps {
             steps.learn_usual_times();
         }
@@ -140,6 +145,7 @@ impl<'a> SliceBench<'a> {
     }
 
     pub fn check(&mut self, check: &Check) -> Result<Finding> {
+        self.prepare(check.conditions)?;
         let units = match self.place(&check.units, 0) {
             Ok(units) => units,
             Err(error) => return Ok(Finding::Unplaceable(format!("{error:#}"))),
@@ -177,6 +183,7 @@ impl<'a> SliceBench<'a> {
         let (reference, expected_blocks) = self.expected.get(&check.conditions).context("the check is not prepared")?;
         let mut words = reference.differing_words(space)?;
         words.retain(|word| word.without(|byte| check.ignored.contains(byte.address)).is_some());
+        words.retain(|word| !units.has_own_copy_of_text(Addr(word.expected), Addr(word.found)));
         let mut tolerance = Tolerance { double: check.leniency.tolerance, float: check.leniency.tolerance };
         if let Some(team) = self.replay.dump.team.as_ref().filter(|_| check.conditions == Conditions::NewHeapAndTeam) {
             words.retain(|word| !team.private.contains(word.address) && !team.runtime.contains(word.address));

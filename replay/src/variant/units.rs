@@ -86,6 +86,18 @@ impl PlacedUnits {
         self.placed.iter().flat_map(|placed| &placed.missing).collect()
     }
 
+    /// Whether the `found` pointer leads to a constant of a unit with the same text as the `expected` one. Without optimisation gcc
+    /// gives its strings no symbols, so they cannot be bound to the captured ones.
+    pub fn has_own_copy_of_text(&self, expected: Addr, found: Addr) -> bool {
+        let text = |start: Addr| {
+            let letters = (0..).map_while(move |offset| libraries::read::<u8>(start + offset, 1)?.pop());
+            letters.take_while(|&letter| letter != 0).collect::<Vec<_>>()
+        };
+        self.placed.iter().any(|placed| placed.holds_constant(found))
+            && !text(found).is_empty()
+            && text(found) == text(expected)
+    }
+
     /// Makes the steps run these units during `action`.
     pub fn in_use<T>(&self, steps: &Steps, action: impl FnOnce() -> Result<T>) -> Result<T> {
         steps.replace_thunks(&self.thunks)?;

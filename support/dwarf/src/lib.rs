@@ -21,15 +21,21 @@ pub use variables::Locals;
 use anyhow::Result;
 use gimli::{DwarfSections, EndianSlice, LittleEndian};
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionKind};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
-/// An object's code has no addresses yet. So each section is given one, which is its index shifted by this many bits.
+const LOADED_KINDS: [SectionKind; 3] = [SectionKind::Text, SectionKind::Data, SectionKind::UninitializedData];
+/// An object's code and variables have no addresses yet. So each section is given one, which is its index shifted by this many bits.
 const SECTION_SHIFT: u32 = 32;
+
+/// Returns the index of the section that such an address is in, and the offset.
+fn place_in_object(address: u64) -> (usize, u64) {
+    ((address >> SECTION_SHIFT) as usize, u64::from(address as u32))
+}
 
 pub struct DebugFile<'a> {
     file: object::File<'a>,
@@ -53,8 +59,9 @@ fn relocated(file: &object::File, name: &str) -> Result<Vec<u8>> {
     for (offset, relocation) in section.relocations().filter(|_| file.kind() == object::ObjectKind::Relocatable) {
         let RelocationTarget::Symbol(index) = relocation.target() else { continue };
         let symbol = file.symbol_by_index(index)?;
-        let is_code = |&index: &_| file.section_by_index(index).is_ok_and(|target| target.kind() == SectionKind::Text);
-        let start = symbol.section_index().filter(is_code).map_or(0, |index| (index.0 as u64) << SECTION_SHIFT);
+        let is_loaded =
+            |&index: &_| file.section_by_index(index).is_ok_and(|target| LOADED_KINDS.contains(&target.kind()));
+        let start = symbol.section_index().filter(is_loaded).map_or(0, |index| (index.0 as u64) << SECTION_SHIFT);
         let value = (start + symbol.address()).wrapping_add_signed(relocation.addend()).to_le_bytes();
         let length = usize::from(relocation.size() / 8);
         if let Some(place) = bytes.get_mut(offset as usize..offset as usize + length) {
@@ -78,6 +85,24 @@ impl<'a> DebugFile<'a> {
             visit(dwarf.unit(header)?.unit_ref(&dwarf))?;
         }
         Ok(())
+    }
+
+    /// Returns the line of the first row at each of the `addresses` in a linked file. gcc has several rows at a function's start,
+    /// of which only this is of its heading.
+    pub fn first_lines(&self, addresses: &BTreeSet<u64>) -> Result<BTreeMap<u64, u32>> {
+        let mut lines = BTreeMap::new();
+        self.each_unit(|unit| {
+            let Some(mut rows) = unit.line_program.clone().map(gimli::IncompleteLineProgram::rows) else {
+                return Ok(());
+            };
+            while let Some((_, row)) = rows.next_row()? {
+                if let Some(line) = row.line().filter(|_| addresses.contains(&row.address()) && !row.end_sequence()) {
+                    lines.entry(row.address()).or_insert(line.get() as u32);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(lines)
     }
 
     /// Returns the frames at each of the `places` in an object, outermost first. All but that one are inlined.

@@ -2,7 +2,7 @@
 
 use crate::entries::{Entries, Entry, EntryId};
 use crate::layouts::shape_of;
-use crate::{DebugFile, SECTION_SHIFT};
+use crate::{DebugFile, place_in_object};
 use anyhow::Result;
 use gimli::{DW_TAG_inheritance, DW_TAG_member};
 use std::collections::BTreeMap;
@@ -192,7 +192,7 @@ impl DebugFile<'_> {
             for (_, function) in entries.iter().filter(|(_, entry)| !entry.code.is_empty()) {
                 let Some(signature) = signature(&entries, function) else { continue };
                 for start in &function.code {
-                    all.insert(((start >> SECTION_SHIFT) as usize, u64::from(*start as u32)), signature.clone());
+                    all.insert(place_in_object(*start), signature.clone());
                 }
             }
             Ok(())

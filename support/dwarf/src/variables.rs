@@ -1,7 +1,7 @@
 //! Reads a linked file's variables, and the types that they lead to.
 
-use crate::DebugFile;
 use crate::entries::{Entries, Entry, EntryId};
+use crate::{DebugFile, place_in_object};
 use anyhow::Result;
 use cere_variables::{Dimension, Field, Number, Place, Type, TypeId, UNKNOWN, Variable, Variables};
 use gimli::{DW_TAG_inheritance, DW_TAG_member, DW_TAG_subrange_type};
@@ -88,6 +88,22 @@ fn function_of<'a>(entries: &'a Entries, entry: &'a Entry) -> Option<&'a String>
 }
 
 impl DebugFile<'_> {
+    /// Returns the name of the function that declares each static variable of an object, by the variable's section and offset.
+    pub fn owners_of_variables(&self) -> Result<BTreeMap<(usize, u64), String>> {
+        let mut owners = BTreeMap::new();
+        self.each_unit(|unit| {
+            let entries = Entries::read(unit)?;
+            for (_, entry) in entries.iter() {
+                let function = || entries.ancestors(entry).find(|scope| scope.tag == gimli::DW_TAG_subprogram);
+                if let Some((address, function)) = entry.address.and_then(|address| Some((address, function()?))) {
+                    owners.insert(place_in_object(address), entries.declared(function).name.clone());
+                }
+            }
+            Ok(())
+        })?;
+        Ok(owners)
+    }
+
     /// Adds the variables of a file whose first byte is loaded at `start`. One without debug information gets its symbol's name
     /// and no type. Returns the variables of the functions with these `symbols`.
     pub fn add_variables(&self, start: u64, symbols: &[&str], variables: &mut Variables) -> Result<Locals> {

@@ -3,6 +3,7 @@
 use crate::file::{self, Content, Relocation, Section, Symbol};
 use crate::x86_64;
 use anyhow::Result;
+use cere_dwarf::DebugFile;
 use object::SymbolKind;
 use std::collections::{BTreeMap, HashMap};
 
@@ -68,7 +69,7 @@ impl<'a> Object<'a> {
             Self { bytes, sections, symbols: file::symbols(&elf)?, parts: Vec::new(), by_place: BTreeMap::new() };
         object.add_named_parts();
         object.add_strings();
-        object.name_private_variables();
+        object.name_private_variables()?;
         let mut hashes = HashMap::new();
         for position in 0..object.parts.len() {
             object.hash_part(position, spellings, &mut hashes);
@@ -156,19 +157,28 @@ impl<'a> Object<'a> {
         }
     }
 
-    /// Namesakes are told apart by their order. Their names also hold their count, so none is taken for another when that changes.
-    fn name_private_variables(&mut self) {
-        let mut namesakes = BTreeMap::<&str, Vec<&mut Part>>::new();
-        for part in self.parts.iter_mut().filter(|part| part.is_private && part.kind == Kind::Variable) {
-            namesakes.entry(without_number(part.symbol)).or_default().push(part);
+    /// gcc's numbers also change with the flags, so a function's variable is named after that function, as clang does. The namesakes
+    /// that remain are told apart by their order. Their names also hold their count, so none is taken for another when that changes.
+    fn name_private_variables(&mut self) -> Result<()> {
+        let is_private_variable = |part: &Part| part.is_private && part.kind == Kind::Variable;
+        let is_numbered = |part: &Part| is_private_variable(part) && without_number(part.symbol) != part.symbol;
+        let has_numbers = self.parts.iter().any(is_numbered);
+        let owners = if has_numbers { DebugFile::parse(self.bytes)?.owners_of_variables()? } else { BTreeMap::new() };
+        let mut namesakes = BTreeMap::<String, Vec<&mut Part>>::new();
+        for part in self.parts.iter_mut().filter(|part| is_private_variable(part)) {
+            let name = without_number(part.symbol);
+            let owner =
+                part.section.and_then(|section| owners.get(&(section, part.start))).filter(|_| is_numbered(part));
+            namesakes.entry(owner.map_or(name.into(), |owner| format!("{owner}.{name}"))).or_default().push(part);
         }
         for (name, mut parts) in namesakes {
             let count = parts.len();
             parts.sort_by_key(|part| (part.symbol.len(), part.symbol));
             for (rank, part) in parts.into_iter().enumerate() {
-                part.name = if count == 1 { name.into() } else { format!("{name}.{rank}.{count}") };
+                part.name = if count == 1 { name.clone() } else { format!("{name}.{rank}.{count}") };
             }
         }
+        Ok(())
     }
 
     /// Returns the part that a relocation in `source` leads to, unless it names that by a public symbol.

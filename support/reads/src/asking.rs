@@ -38,6 +38,11 @@ interpose!(faccessat = (folder: c_int, path: *const c_char, mode: c_int, flags: 
     |next| after_asking(Name::at(folder, path), next()));
 interpose!(stat, stat64, lstat, lstat64 = (path: *const c_char, answer: *mut c_void) -> c_int,
     |next| after_asking(Name::of(path), next()));
+// Before glibc 2.33 the headers turned `stat` into these, and programs that were built then still call them.
+interpose!(__xstat, __xstat64, __lxstat, __lxstat64 = (version: c_int, path: *const c_char, answer: *mut c_void) -> c_int,
+    |next| after_asking(Name::of(path), next()));
+interpose!(__fxstatat, __fxstatat64 = (version: c_int, folder: c_int, path: *const c_char, answer: *mut c_void, flags: c_int) -> c_int,
+    |next| after_asking(Name::at(folder, path), next()));
 interpose!(fstatat, fstatat64 = (folder: c_int, path: *const c_char, answer: *mut c_void, flags: c_int) -> c_int,
     |next| after_asking(Name::at(folder, path), next()));
 interpose!(statx = (folder: c_int, path: *const c_char, flags: c_int, mask: c_uint, answer: *mut c_void) -> c_int,

@@ -101,6 +101,13 @@ impl Replacement<'_> {
                 name_in_source(&variable.name)
             ));
         }
+        // An edit may rightly replace a variable, and the verification then tells whether it lacks its captured value.
+        let now = variables(object);
+        let has_new_variable = now.keys().any(|name| !self.captured.variables.contains_key(name));
+        let lost = self.captured.variables.keys().find(|name| !now.contains_key(*name));
+        if let Some(lost) = lost.filter(|_| has_new_variable && !self.is_described) {
+            return Some(format!("the new code may keep `{}` in another form", name_in_source(lost)));
+        }
         let matters =
             |part: &Part| self.is_described || captured.hot_symbols.values().any(|symbol| *symbol == part.name);
         let is_stuck = |part: &&Part| {

@@ -133,6 +133,13 @@ impl Trial<'_> {
             );
         }
 
+        if verification.has_team_alone() {
+            outcome.notes.push(
+                "Some slices cannot run on one thread. Their numbers are checked only as far as the order of threads allows, and \
+                 the lines that they run are not seen."
+                    .into(),
+            );
+        }
         let old = self.functions.have_lost_lines().then(|| self.coverage_of_old_code(bench, &positions));
         let exercise = Exercise { new: lines.coverage(verification), old: old.transpose()? };
         let unexercised = self.functions.unexercised(&exercise);

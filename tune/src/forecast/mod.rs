@@ -144,6 +144,11 @@ impl<'a> Forecaster<'a> {
     ) -> Forecast {
         let bench = &mut self.bench;
         let mut verification = Verification::new(sides[0], sides[1]);
+        for (before, after) in sides[0].iter().zip(sides[1]).filter(|(before, _)| before.facts.stock.is_some()) {
+            // Nothing pins a stock compiler's variables, so other flags may drop one that is only written.
+            let dropped = before.facts.variables.keys().filter(|name| !after.facts.variables.contains_key(*name));
+            verification.dropped_variables.extend(dropped.map(|name| (before.facts.key, name.clone())));
+        }
         let mut verified = bench.verify(usable, &verification);
         let has_same_results = verified.is_ok();
         if let Some(tolerance) = coverage.change.tolerance().filter(|_| !has_same_results) {

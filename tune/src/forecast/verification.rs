@@ -2,10 +2,11 @@
 //!
 //! The first check is the plain one: the same bytes at the same addresses. If that fails, the units may only have allocated
 //! differently, so both sides run again on a new heap. That second check has the last word. A slice with threads is checked on
-//! one thread first, which leaves nothing to chance, and then with its team, which shows a race.
+//! one thread first, which leaves nothing to chance, and then with its team, which shows a race. If it cannot run on one
+//! thread, only its team checks it.
 
 use super::binding::shared_names;
-use super::worker::{SliceWorker, out_of_turn};
+use super::worker::{SliceWorker, how, out_of_turn};
 use crate::compile::CompiledUnit;
 use cere_replay_protocol::{Check, Conditions, Fault, Finding, Leniency, Order};
 use std::collections::BTreeSet;
@@ -29,6 +30,8 @@ pub struct Verification<'a> {
     pub unreached: Mutex<BTreeSet<CodePlace>>,
     /// Whether a slice's threads have given no result to hold the units against.
     has_unchecked_team: AtomicBool,
+    /// Whether a slice could not be checked on one thread.
+    has_team_alone: AtomicBool,
 }
 
 /// What the units have done on a slice that they passed.
@@ -50,6 +53,7 @@ impl<'a> Verification<'a> {
             dropped_variables: Vec::new(),
             unreached: Mutex::default(),
             has_unchecked_team: AtomicBool::new(false),
+            has_team_alone: AtomicBool::new(false),
         }
     }
 
@@ -57,9 +61,16 @@ impl<'a> Verification<'a> {
         self.has_unchecked_team.load(Relaxed)
     }
 
+    pub fn has_team_alone(&self) -> bool {
+        self.has_team_alone.load(Relaxed)
+    }
+
     pub fn on(&self, slice: &mut SliceWorker) -> Result<Behaviour, Fault> {
+        if slice.needs_its_team() {
+            return self.as_captured(slice).inspect(|_| slice.rest());
+        }
         let outcome = self.on_one_thread(slice).and_then(|behaviour| {
-            if slice.run.team_sizes[slice.position].is_none_or(|threads| threads <= 1) {
+            if !slice.has_team() {
                 return Ok(behaviour);
             }
             self.on_team(slice)?;
@@ -72,6 +83,13 @@ impl<'a> Verification<'a> {
 
     /// The baseline is the captured source, so only the plain check will do for it.
     pub fn as_captured(&self, slice: &mut SliceWorker) -> Result<Behaviour, Fault> {
+        if slice.needs_its_team() {
+            self.has_team_alone.store(true, Relaxed);
+            slice.order(&Order::Prepare(Conditions::NewHeapAndTeam), 2).map_err(|fault| Fault::Failed(how(&fault)))?;
+            return self
+                .check(slice, self.units, Conditions::NewHeapAndTeam, true)
+                .map(|_| Behaviour::AllocatesAsCaptured);
+        }
         self.check(slice, self.units, Conditions::AsCaptured, self.leniency != Leniency::default())
     }
 

@@ -5,7 +5,7 @@ use super::sliced_run::SlicedRun;
 use crate::local::MAX_RESIDENT_BYTES;
 use cere_pipeline::payloads;
 use cere_pipeline::records::SliceMember;
-use cere_replay_protocol::{Fault, Finding, Order, Worker};
+use cere_replay_protocol::{Conditions, Fault, Finding, Order, Worker};
 use std::sync::mpsc::{self, Sender};
 use std::time::{Duration, Instant};
 
@@ -25,11 +25,15 @@ pub struct SliceWorker<'a> {
     pub run: &'a SlicedRun,
     pub position: usize,
     running: Option<Running>,
+    /// This is known once it has been tried.
+    needs_its_team: Option<bool>,
 }
 
 impl<'a> SliceWorker<'a> {
     pub fn all(run: &'a SlicedRun) -> Vec<Self> {
-        (0..run.slices.members.len()).map(|position| Self { run, position, running: None }).collect()
+        (0..run.slices.members.len())
+            .map(|position| Self { run, position, running: None, needs_its_team: None })
+            .collect()
     }
 
     pub fn member(&self) -> &'a SliceMember {
@@ -64,6 +68,19 @@ impl<'a> SliceWorker<'a> {
             outcome.recv().expect("starting does not panic").map_err(|fault| Fault::Failed(fault.to_string()))?;
         self.running = Some(Running { worker, time_to_start: started.elapsed(), _parent: parent });
         Ok(())
+    }
+
+    pub fn has_team(&self) -> bool {
+        self.run.team_sizes[self.position].is_some_and(|threads| threads > 1)
+    }
+
+    /// A program may take another way when it has one thread, and that way may need memory which the slice lacks.
+    pub fn needs_its_team(&mut self) -> bool {
+        if self.needs_its_team.is_none() {
+            self.needs_its_team =
+                Some(self.has_team() && self.order(&Order::Prepare(Conditions::AsCaptured), 2).is_err());
+        }
+        self.needs_its_team == Some(true)
     }
 
     pub fn stop(&mut self) {

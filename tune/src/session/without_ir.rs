@@ -3,12 +3,14 @@
 //! Slices time a row of flags where they can. The rest is built for real, and timed by whole runs.
 
 use super::{Scope, Session, libraries};
+use crate::LOG_NAME;
 use crate::duel::{Arena, Duel, Terms};
 use crate::findings::{Findings, RegionFindings, Variant};
 use crate::forecast::{Change, Forecast, Prediction, Question, SlicedRun};
 use crate::rows::Row;
 use crate::stages::own_build::Calls;
 use anyhow::{Context as _, Result, anyhow, ensure};
+use cere_console::log;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::AddedFlags;
 use cere_pipeline::Application;
@@ -128,6 +130,7 @@ impl Session {
             };
             let (status, prediction) = match (need_of_runs(&forecast, &flags), &forecast) {
                 (Some(reason), _) => {
+                    log::info(LOG_NAME, format_args!("Row {} needs whole runs, since {reason}", row.id));
                     let (status, duel) = self.build_and_run(row, flags, &sources, runs)?;
                     (status, Prediction::of_runs(duel, Some(format!("slices cannot time it, since {reason}"))))
                 }

@@ -1,12 +1,9 @@
 //! Writes the file for CMake.
 
+use super::launcher::MARK_OF_OWN_COMPILER;
 use super::shipment::Shipment;
 use crate::stages::signature::SIGNATURE;
-use anyhow::Result;
 use std::path::Path;
-
-/// This word precedes the flags of a file that the launcher gives to another compiler.
-const MARK_OF_OWN_COMPILER: &str = "--tuning-other-compiler";
 
 /// Quotes a text so that CMake takes it as it is.
 fn quoted(text: &str) -> String {
@@ -15,30 +12,6 @@ fn quoted(text: &str) -> String {
         fence.push('=');
     }
     format!("[{fence}[{text}]{fence}]")
-}
-
-/// CMake has chosen its compilers before it reads our file. So each of their commands goes through this script, if any is to change.
-pub fn launcher(shipment: &Shipment) -> Result<Option<String>> {
-    let Some(other) = &shipment.other_compiler else { return Ok(None) };
-    let quote = |word: &str| shlex::try_quote(word).map(String::from);
-    let [c, cxx] = [&other.c, &other.cxx].map(|compiler| quote(&compiler.to_string_lossy()));
-    let shared =
-        shipment.common.iter().chain(&shipment.c).map(|flag| quote(flag)).chain([Ok("-fprofile-use=*".into())]);
-    let body = if other.only.is_empty() {
-        format!(
-            "if [ \"$1\" = CXX ]; then compiler={}; else compiler={}; fi\nshift 2\nexec \"$compiler\" \"$@\"\n",
-            cxx?, c?
-        )
-    } else {
-        let shared = shared.collect::<Result<Vec<_>, _>>()?.join(" | ");
-        include_str!("launcher.sh")
-            .replace("@MARK@", MARK_OF_OWN_COMPILER)
-            .replace("@SHARED@", &shared)
-            .replace("@COMPILER@", &c?)
-    };
-    Ok(Some(format!(
-        "# {SIGNATURE}\n# CMake calls this with a language, its own compiler and that one's arguments.\n{body}"
-    )))
 }
 
 pub fn script(shipment: &Shipment) -> String {

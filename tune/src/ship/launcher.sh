@@ -3,14 +3,12 @@ case " $* " in
 *" @MARK@ "*) shift ;;
 *) exec "$@" ;;
 esac
-# The other compiler gets the file's own flags, which follow the mark, and none of those that all files have.
-is_own=false
+# A command with the mark goes to the other compiler, without the flags that were tuned for this one.
 for word; do
     shift
     case $word in
-    @MARK@) is_own=true ;;
-    @SHARED@) if $is_own; then set -- "$@" "$word"; fi ;;
+    @MARK@ | @SHARED@) ;;
     *) set -- "$@" "$word" ;;
     esac
 done
-exec @COMPILER@ "$@"
+exec @COMPILER@ "$@" @OWN@

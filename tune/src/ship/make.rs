@@ -1,6 +1,7 @@
 //! Writes the fragment for GNU make.
 
-use super::shipment::Shipment;
+use super::launcher::MARK_OF_OWN_COMPILER;
+use super::shipment::{LAUNCHER_FILE, Shipment};
 use crate::stages::signature::SIGNATURE;
 use cere_dumps_format::plan::OtherCompiler;
 use cere_pipeline::wrapper::arguments::{C_FAMILY_EXTENSIONS, FORTRAN_EXTENSIONS};
@@ -69,10 +70,9 @@ fn other_compiler(OtherCompiler { c, cxx, only }: &OtherCompiler) -> String {
         return format!("\n# Another compiler is faster.\noverride CC = {c}\noverride CXX = {cxx}\n");
     }
     let mut text = "\n# Another compiler is faster for these files, and gets only their own flags.\n".to_owned();
+    let launcher = format!(r"'$(subst ','\'',$(TUNING_FOLDER))/{LAUNCHER_FILE}'");
     for stem in only.iter().filter_map(|source| source.file_stem()?.to_str().filter(is_plain)) {
-        let objects = format!("{stem}.o %/{stem}.o");
-        text += &format!("{objects}: private override CC = {c} $(TUNING_FILE)\n");
-        text += &format!("{objects}: private TUNING_COMMON =\n{objects}: private TUNING_C =\n");
+        text += &format!("{stem}.o %/{stem}.o: private override CC = sh {launcher} C cc {MARK_OF_OWN_COMPILER}\n");
     }
     text
 }

@@ -5,6 +5,7 @@
 
 mod check;
 mod cmake;
+mod launcher;
 mod make;
 mod outcome;
 mod shipment;
@@ -52,7 +53,7 @@ pub fn ship(application: &mut Application, destination: &Path) -> Result<Outcome
     let shipment = Shipment::of(&project.folder, &tuning, Family::of(&compiler))?;
     std::fs::write(folder.join(MAKE_FILE), make::fragment(&shipment, make::USUAL))?;
     std::fs::write(folder.join(CMAKE_FILE), cmake::script(&shipment))?;
-    if let Some(launcher) = cmake::launcher(&shipment)? {
+    if let Some(launcher) = launcher::script(&shipment)? {
         std::fs::write(folder.join(LAUNCHER_FILE), launcher)?;
     }
     if let Some(path) = &mut tuning.profile {

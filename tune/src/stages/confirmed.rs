@@ -12,7 +12,7 @@ pub struct Confirmed {
     /// It is empty if nothing has beaten the user's own build.
     pub tuning: Tuning,
     /// The content of the tuning's profile, whose own file goes with the next search.
-    pub(crate) profile: ProfileFiles,
+    pub profile: ProfileFiles,
     /// The sources that the flags must reach. They are named as the tuning's are, and outlast the profile that found them.
     pub hot_sources: Vec<PathBuf>,
     /// The compiler that the tuning is for.

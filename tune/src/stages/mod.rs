@@ -33,7 +33,7 @@ mod tuning;
 
 pub use crate::duel::Duel;
 pub use confirmed::Confirmed;
-pub(crate) use profile::ProfileFiles;
+pub use profile::ProfileFiles;
 pub use tuning::Tuning;
 
 use crate::LOG_NAME;

@@ -6,6 +6,7 @@ use crate::records::{SampledFunction, SliceUnit};
 use cere_dumps_format::RegionId;
 use cere_dumps_format::patch::{MovedStart, Patch};
 use cere_dumps_format::region::{Kind, Place, Site, digest, shortened};
+use cere_dwarf::DebugFile;
 use cere_functions::{Entry, Function, FunctionTable, Obstacle};
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
@@ -47,6 +48,7 @@ impl ProgramFile<'_> {
                 by_start.insert(start, self.describe(function, entry, line_tables.as_ref()));
             }
         }
+        self.start_at_headings(&mut by_start);
         let mut all = Vec::new();
         for (&last_byte, &body) in calls {
             let Some((id, region)) = self.parallel_region(last_byte, body, &by_start) else { continue };
@@ -55,6 +57,26 @@ impl ProgramFile<'_> {
             all.push((id, region));
         }
         by_start.into_iter().map(|(start, function)| (self.id_of(start), function)).chain(all).collect()
+    }
+
+    /// A function's first instruction may already be that of a later line than its heading.
+    fn start_at_headings(&self, functions: &mut BTreeMap<u64, SampledFunction>) {
+        let with_lines: BTreeSet<_> = functions
+            .iter()
+            .filter(|(_, function)| function.region.site.place.line > 0)
+            .map(|(&start, _)| start)
+            .collect();
+        if with_lines.is_empty() {
+            return;
+        }
+        let bytes = std::fs::read(&self.table.debug_file).unwrap_or_default();
+        for (start, line) in DebugFile::parse(&bytes).and_then(|file| file.first_lines(&with_lines)).unwrap_or_default()
+        {
+            if let Some(site) = functions.get_mut(&start).map(|function| &mut function.region.site) {
+                site.place.line = site.place.line.min(line);
+                site.name_line = site.place.line;
+            }
+        }
     }
 
     /// The region is the call, and has the lines of its body.
