@@ -270,7 +270,7 @@ impl fmt::Display for Failure {
             }
             Self::SystemCall(_) => write!(
                 f,
-                "it waits for another thread. If that is one of a library's, such as OpenBLAS or libgomp, run with OMP_NUM_THREADS=1"
+                "it waits for another thread. If that is one of a library's, such as OpenBLAS, run with OMP_NUM_THREADS=1"
             ),
             Self::TooLarge { limit } => write!(f, "it touches more than {limit} bytes: raise --max-dump-bytes"),
             Self::Crashed { signal, address } => {

@@ -4,7 +4,7 @@
 //! loop, and the loader patches `free` and `getenv`.
 
 use cere_dumps_format::dump::{Role, Snapshot};
-use cere_process::{Addr, Span, sys};
+use cere_process::{Addr, Span, sys, vdso};
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Sym64};
 use object::read::elf::{Dyn, GnuHashTable, ProgramHeader, Sym};
 use object::{LittleEndian as Little, Pod};
@@ -37,8 +37,11 @@ struct Library {
     exports: Exports,
 }
 
-/// The objects are in order of address.
-pub struct Libraries(Vec<Library>);
+pub struct Libraries {
+    /// These are in order of address.
+    all: Vec<Library>,
+    in_vdso: Vec<vdso::Function>,
+}
 
 /// Copies `count` values out of this process's memory. Returns `None` if they cannot be read.
 pub fn read<T: Pod>(start: Addr, count: usize) -> Option<Vec<T>> {
@@ -125,23 +128,34 @@ impl Libraries {
     pub fn of(snapshot: &Snapshot) -> Self {
         let first_images = snapshot.objects().into_iter().map(|images| images[0]);
         let with_headers = first_images.filter(|image| matches!(image.role, Role::Image { offset: 0, .. }));
-        Self(with_headers.filter_map(|image| Library::at(image.span)).collect())
+        let functions = |span: Span| Some(vdso::functions(&read(span.start, span.len() as usize)?, span.start));
+        let vdso = snapshot.mappings.iter().find(|mapping| mapping.role == Role::Vdso);
+        Self {
+            all: with_headers.filter_map(|image| Library::at(image.span)).collect(),
+            in_vdso: vdso.and_then(|mapping| functions(mapping.span)).unwrap_or_default(),
+        }
     }
 
     pub fn objects(&self) -> impl Iterator<Item = LoadedObject> {
-        self.0.iter().map(|library| library.object)
+        self.all.iter().map(|library| library.object)
     }
 
     /// Returns the address that each object exports under that name.
     pub fn definitions(&self, name: &str) -> impl Iterator<Item = Addr> {
-        self.0.iter().filter_map(move |library| Some(library.exports.get(name.as_bytes())?.address))
+        self.all.iter().filter_map(move |library| Some(library.exports.get(name.as_bytes())?.address))
     }
 
     /// Returns the address of the first object's symbol of that name.
     pub fn find(&self, name: &str) -> Option<Addr> {
-        let export = self.0.iter().find_map(|library| library.exports.get(name.as_bytes()))?;
+        let export = self.all.iter().find_map(|library| library.exports.get(name.as_bytes()))?;
         if !export.is_indirect {
             return Some(export.address);
+        }
+        // For `time` and `gettimeofday` the C library would search the vDSO, through tables that a dump does not hold.
+        if let Some(function) =
+            self.in_vdso.iter().find(|function| function.name == format!("__vdso_{name}").as_bytes())
+        {
+            return Some(function.address);
         }
         // SAFETY: The library says that this function takes nothing and returns an address. It reads the processor's
         // features from the captured dynamic linker, and so chooses as it did for the application.

@@ -22,7 +22,7 @@ fn commands_that_fail_are_explained_and_keep_earlier_results() {
         &["compiled nothing with cerec", "make CC=cerec"],
     );
     sandbox.fails("cere extract --run-cmd 'echo no input; exit 7'", 1, &["exit status: 7", "    no input"]);
-    sandbox.fails("cere extract --run-cmd 'sleep 0'", 1, &["started no program that the wrappers compiled"]);
+    sandbox.fails("cere extract --run-cmd 'sleep 0'", 1, &["started no program that the build compiled"]);
 
     // The configuration is as it was, and the dump replays without another run.
     assert_eq!(sandbox.read("cere.json"), config);

@@ -55,14 +55,14 @@ fn edits_and_flags_are_judged_with_the_gcc_that_a_makefile_calls_by_its_path() {
 
     sandbox.write(
         "flags.csv",
-        "id,mid_end,back_end\nnone,-O0,\nbad,-fno-such-flag,\nrounds,-Ofast,-mfpmath=387\nlink,-lm,\n",
+        "id,mid_end,back_end\nnone,-O0,\nbad,-fno-such-flag,\nrounds,-Ofast,-mfpmath=387\nlink,-lm,\nmacro,-DUNUSED,\n",
     );
     let flagged = sandbox.json("cere flag --json --region relax flags.csv");
     let statuses: Vec<_> =
         list(&flagged["regions"][0]["variants"]).iter().map(|variant| text(&variant["status"])).collect();
-    assert_eq!(statuses, ["ok", "compile-error", "wrong-result", "ok"], "{flagged:#}");
+    assert_eq!(statuses, ["ok", "compile-error", "wrong-result", "inconclusive", "ok"], "{flagged:#}");
     assert_eq!(
-        [&flagged["predictions"]["none"]["basis"], &flagged["predictions"]["link"]["basis"]],
+        [&flagged["predictions"]["none"]["basis"], &flagged["predictions"]["macro"]["basis"]],
         ["slices", "runs"]
     );
 
@@ -94,6 +94,8 @@ fn an_edit_of_a_module_is_tried_with_gfortran_and_leaves_its_files_alone() {
         "gfortran -O2 -c field.f90 && gfortran -O2 drive.f90 field.o -o app",
         "./app",
     );
+    // The module's file of an earlier build is there already.
+    sandbox.ok("gfortran -O2 -c field.f90");
     assert_verified(region_named(&sandbox.json(EXTRACT), "__field_MOD_relax"));
     sandbox.ok("cksum field.o field.mod app > ../sums");
     let right = try_edit(
@@ -104,8 +106,18 @@ fn an_edit_of_a_module_is_tried_with_gfortran_and_leaves_its_files_alone() {
     );
     assert_eq!(right["functions"], json!(["field::relax"]));
     try_edit(&sandbox, "field.f90", "s|total = 0|total = 1|", "wrong-result");
+    let of_parameter = sandbox.json("cp field.f90 ../kept && sed -i 's|CELLS = 2|CELLS = 1|' field.f90 && (cere try --json || true) && cp ../kept field.f90");
+    assert_eq!(of_parameter["unexercised"], json!(["MAIN__"]), "{of_parameter:#}");
     try_edit(&sandbox, "field.f90", "$a ! This is a comment.", "unchanged");
     sandbox.ok("cksum field.o field.mod app | cmp - ../sums");
+}
+
+#[test]
+fn an_edit_of_what_is_caught_or_of_the_table_that_is_pointed_to_changes_the_result() {
+    let sandbox = project(&["catcher.cpp"], "g++ -O2 catcher.cpp -o app", "LD_BIND_NOW=1 ./app");
+    sandbox.json(EXTRACT);
+    try_edit(&sandbox, "catcher.cpp", "s|catch (First &) { state|catch (Second \\&) { state|", "wrong-result");
+    try_edit(&sandbox, "catcher.cpp", "s|= USUAL|= OTHER|", "wrong-result");
 }
 
 #[test]

@@ -45,6 +45,21 @@ pub struct Precautions<'a> {
     pub has_static_program: bool,
 }
 
+/// A command that sets `LD_PRELOAD` by itself drops the `library`, and would be timed without it.
+fn ensure_is_loaded(library: &Path, loaded_by: &[(PathBuf, PathBuf)]) -> Result<()> {
+    let is_library = |path: &PathBuf| path.canonicalize().is_ok_and(|path| path == library);
+    let users: BTreeSet<_> =
+        loaded_by.iter().filter(|(_, path)| is_library(path)).map(|(program, _)| program).collect();
+    if let Some((program, _)) = loaded_by.iter().find(|(program, _)| !users.contains(program)) {
+        bail!(
+            "{} did not load {}: if the run command sets LD_PRELOAD, let it keep the value that this has",
+            program.display(),
+            library.display()
+        );
+    }
+    Ok(())
+}
+
 /// How a run command came to its end.
 #[derive(Clone, Copy)]
 pub(super) struct Exit {
@@ -231,6 +246,9 @@ impl Launcher<'_> {
         let Some(results) = results else {
             bail!("`{command}` failed with the {build} build ({status}). {}", shell::tail(&log));
         };
+        if let Some(library) = precautions.library {
+            ensure_is_loaded(&library.canonicalize()?, &footprint.loaded_by)?;
+        }
         let loaded = footprint.loaded_by.iter().flat_map(|(_, path)| path.canonicalize()).collect();
         let by_system = footprint.opened_by.iter().filter(|(program, _)| files::is_of_system(program));
         let opened_by_system = by_system.map(|(_, path)| path.clone()).collect();

@@ -131,7 +131,7 @@ impl Attempt<'_> {
         launcher.inputs.save(&context.project)?;
         ensure!(
             has_started,
-            "the run command `{}` started no program that the wrappers compiled. Check that it runs what the build \
+            "the run command `{}` started no program that the build compiled. Check that it runs what the build \
              makes, linked dynamically, and that it does not clear LD_PRELOAD",
             context.project.config.run_cmd
         );

@@ -66,9 +66,9 @@ pub fn of(project: &Project, survey: &Survey, units: &[SliceUnit], earlier: Opti
         };
         sources.files.insert(path.into(), file);
     }
-    for path in
-        survey.made.iter().map(Path::new).filter(|path| path.extension().is_some_and(|extension| extension == "mod"))
-    {
+    // gfortran only reads a module's file if an earlier build has left it with the same content.
+    let made_or_read = survey.made.iter().map(Path::new).chain(inputs.iter().map(AsRef::as_ref));
+    for path in made_or_read.filter(|path| path.extension().is_some_and(|extension| extension == "mod")) {
         sources.modules.extend(path.file_name().map(Into::into).zip(std::fs::read(path).ok()));
     }
     sources.is_unasked = earlier.is_some_and(|earlier| earlier.is_unasked || !earlier.are_same_as(&sources));

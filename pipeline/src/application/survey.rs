@@ -124,8 +124,9 @@ fn first_build(project: &Project, is_known_to_be_wrapped: bool) -> Result<(Outco
 /// An object that is left from the user's own build is no unit of ours, so edits of its source would go unnoticed.
 fn ensure_is_whole(outcome: &Outcome) -> Result<()> {
     let stem = |path: &Path| Some(path.file_name()?.to_str()?.split('.').next()?.to_owned());
-    let objects =
-        outcome.passed_over.iter().chain(&outcome.inputs).filter(|path| path.extension() == Some("o".as_ref()));
+    let is_object =
+        |path: &&PathBuf| path.extension().is_some_and(|ending| ["o", "lo", "obj"].iter().any(|one| ending == *one));
+    let objects = outcome.passed_over.iter().chain(&outcome.inputs).filter(is_object);
     let old_objects: BTreeSet<_> =
         objects.filter(|path| !files::is_of_system(path)).filter_map(|path| stem(path)).collect();
     let has_old_object =

@@ -67,6 +67,8 @@ pub struct Placed {
     pub missing: BTreeSet<String>,
     /// There is room here for one detour for each of its functions.
     pub detours: Span,
+    /// The sections of constants in which no symbol names anything.
+    pub nameless_constants: Vec<Span>,
     span: Span,
     layout: Layout,
     /// What its variables hold at first.
@@ -88,14 +90,33 @@ impl Placed {
         let detours = Span::new(span.start + layout.detours, span.start + layout.variables);
         let [functions, data] = Default::default();
         // From here on, an error drops this and so unmaps the object.
-        let mut placed =
-            Self { functions, data, missing: BTreeSet::new(), detours, span, layout, first_values: Vec::new(), memory };
+        let mut placed = Self {
+            functions,
+            data,
+            missing: BTreeSet::new(),
+            detours,
+            nameless_constants: Vec::new(),
+            span,
+            layout,
+            first_values: Vec::new(),
+            memory,
+        };
         for symbol in file.symbols().filter(|symbol| symbol.is_global()) {
             if let Some(start) = symbol.section_index().and_then(|section| placed.section(section.0)) {
                 let offered = if symbol.kind() == SymbolKind::Text { &mut placed.functions } else { &mut placed.data };
                 offered.insert(symbol.name()?.into(), start + symbol.address());
             }
         }
+        let named: BTreeSet<_> = file
+            .symbols()
+            .filter(|symbol| symbol.size() > 0)
+            .filter_map(|symbol| Some(symbol.section_index()?.0))
+            .collect();
+        let is_constant =
+            |section: &Section| matches!(section.kind(), SectionKind::ReadOnlyData | SectionKind::ReadOnlyString);
+        let nameless = file.sections().filter(|section| is_constant(section) && !named.contains(&section.index().0));
+        placed.nameless_constants =
+            nameless.filter_map(|section| Some(Span::at(placed.section(section.index().0)?, section.size()))).collect();
         Ok(placed)
     }
 
@@ -128,11 +149,6 @@ impl Placed {
         let file = parse(object)?;
         let start = |section: &Section| Some((section.name().ok()?.to_owned(), self.section(section.index().0)?));
         Ok(loaded_sections(&file).iter().filter_map(start).collect())
-    }
-
-    /// Code counts as constant too.
-    pub fn holds_constant(&self, address: Addr) -> bool {
-        Span::at(self.span.start, self.layout.slots).contains(address)
     }
 
     pub fn reset_variables(&self) {

@@ -41,12 +41,18 @@ fn steps_of(replay: &Replay) -> Result<&Steps> {
 }
 
 /// The signatures come from debug information, which does not say all that an optimiser has done. So they are tried on the captured code.
-fn call_patched_steps_by_signatures(replay: &Replay) -> Result<()> {
+fn call_patched_steps_by_signatures(replay: &Replay, stack: Span) -> Result<()> {
     let Some(slice) = replay.dump.slice.as_ref().filter(|slice| !slice.callees.is_empty()) else { return Ok(()) };
+    replay.reset_whole()?;
+    replay.call(replay.thunk())?;
+    let as_in_application = Reference::take(&replay.space, None)?;
     steps_of(replay)?.call_by_signatures(&slice.callees);
     replay.reset_whole()?;
     replay.call(replay.thunk())?;
-    if let Some(how) = replay.wrong_result() {
+    // The steps now run on their own `stack`, and may leave addresses in it behind, as an exception does.
+    let words = as_in_application.differing_words(&replay.space)?;
+    let has_only_other_stack = words.iter().all(|word| stack.contains(Addr(word.found)));
+    if let Some(how) = replay.wrong_result().filter(|_| words.is_empty() || !has_only_other_stack) {
         bail!("its functions are not called as their types say, since it then {how}");
     }
     Ok(())
@@ -67,7 +73,7 @@ impl<'a> SliceBench<'a> {
         // The thunk of a patched probe writes a word above its own frame.
         let stack = Span::new(stack.start, stack.end - PAGE);
         steps_of(replay)?.move_to_stack(stack);
-        call_patched_steps_by_signatures(replay)?;
+        call_patched_steps_by_signatures(replay, stack)?;
         let poisoned_stack = Span::new(stack.end - used_stack, stack.end);
         let mut bench = Self { replay, libraries, poisoned_stack, arguments: Vec::new(), expected: BTreeMap::new() };
         if bench.replay.threads() > 1 {

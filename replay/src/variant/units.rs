@@ -93,8 +93,11 @@ impl PlacedUnits {
             let letters = (0..).map_while(move |offset| libraries::read::<u8>(start + offset, 1)?.pop());
             letters.take_while(|&letter| letter != 0).collect::<Vec<_>>()
         };
-        self.placed.iter().any(|placed| placed.holds_constant(found))
-            && !text(found).is_empty()
+        let is_printable = |text: String| {
+            !text.is_empty() && text.chars().all(|letter| letter.is_whitespace() || !letter.is_control())
+        };
+        self.placed.iter().flat_map(|placed| &placed.nameless_constants).any(|constants| constants.contains(found))
+            && String::from_utf8(text(found)).is_ok_and(is_printable)
             && text(found) == text(expected)
     }
 

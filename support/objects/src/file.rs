@@ -21,6 +21,7 @@ pub enum Content {
 }
 
 pub struct Section<'a> {
+    pub name: &'a str,
     pub content: Content,
     /// This is empty if the section holds only zeros.
     pub data: &'a [u8],
@@ -44,6 +45,7 @@ pub struct Symbol<'a> {
     pub name: &'a str,
     pub kind: SymbolKind,
     pub section: Option<usize>,
+    /// A common block has its alignment here.
     pub value: u64,
     pub bytes: u64,
     pub is_local: bool,
@@ -93,6 +95,7 @@ pub fn sections<'a>(elf: &Elf<'a>) -> Result<BTreeMap<usize, Section<'a>>> {
         all.insert(
             index,
             Section {
+                name,
                 content,
                 data: section.data()?,
                 bytes: section.size(),
@@ -113,7 +116,7 @@ pub fn symbols<'a>(elf: &Elf<'a>) -> Result<BTreeMap<usize, Symbol<'a>>> {
             name: symbol.name()?,
             kind: symbol.kind(),
             section: symbol.section_index().map(|index| index.0),
-            value: symbol.address(),
+            value: symbol.elf_symbol().st_value.get(LittleEndian),
             bytes: symbol.size(),
             is_local: symbol.is_local(),
             is_weak: symbol.is_weak(),

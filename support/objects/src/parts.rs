@@ -43,6 +43,8 @@ pub struct Object<'a> {
     pub parts: Vec<Part<'a>>,
     /// The position of the part that starts at each section and offset. Of several names for one thing, a public one counts.
     by_place: BTreeMap<(usize, u64), usize>,
+    /// The section that tells what each function catches, by the function's symbol.
+    exception_tables: BTreeMap<&'a str, usize>,
 }
 
 /// A relocation leads this far from the start of the part at this position.
@@ -65,8 +67,12 @@ impl<'a> Object<'a> {
     pub fn parse(bytes: &'a [u8], spellings: Option<[&str; 2]>) -> Result<Self> {
         let elf = file::parse(bytes)?;
         let sections = file::sections(&elf)?;
+        let table =
+            |(&index, section): (&usize, &Section<'a>)| Some((section.name.strip_prefix(".gcc_except_table.")?, index));
+        let exception_tables = sections.iter().filter_map(table).collect();
+        let symbols = file::symbols(&elf)?;
         let mut object =
-            Self { bytes, sections, symbols: file::symbols(&elf)?, parts: Vec::new(), by_place: BTreeMap::new() };
+            Self { bytes, sections, symbols, parts: Vec::new(), by_place: BTreeMap::new(), exception_tables };
         object.add_named_parts();
         object.add_strings();
         object.name_private_variables()?;
@@ -109,9 +115,13 @@ impl<'a> Object<'a> {
                 is_overridable: symbol.is_weak && section.is_some_and(|section| !section.is_in_group),
                 is_thread_local: symbol.kind == SymbolKind::Tls,
                 section: symbol.section,
-                start: symbol.value,
+                start: if symbol.is_common { 0 } else { symbol.value },
                 bytes: symbol.bytes,
-                alignment: section.filter(|_| symbol.value == 0).map_or(1, |section| section.alignment),
+                alignment: match section {
+                    None => symbol.value,
+                    Some(section) if symbol.value == 0 => section.alignment,
+                    Some(_) => 1,
+                },
                 hash: 0,
                 symbol_index: Some(index),
                 is_weak: symbol.is_weak,
@@ -246,6 +256,11 @@ impl<'a> Object<'a> {
                 None => self.describe_target(relocation),
             };
             content.extend(format!("{} {target}", relocation.offset - part.start).bytes());
+        }
+        // The types that a function catches are not in its code.
+        if let Some(table) = self.exception_tables.get(part.symbol).map(|index| &self.sections[index]) {
+            content.extend(table.data);
+            content.extend(table.relocations.iter().flat_map(|entry| self.describe_target(entry).into_bytes()));
         }
         let hash = hash_of(&content);
         known.insert(position, hash);

@@ -21,11 +21,14 @@ fn variable(name: &str) -> Option<&'static OsStr> {
     (!value.is_null()).then(|| OsStr::from_bytes(unsafe { CStr::from_ptr(value) }.to_bytes()))
 }
 
-/// A driver's name may follow that of its target and precede its version, as in `x86_64-linux-gnu-gcc-12`.
+/// A driver's name may follow that of its target and precede its version, as in `x86_64-linux-gnu-gcc-12`. One that
+/// compiles for another machine is left alone.
 fn is_driver(program: &Path) -> bool {
     let name = program.file_name().unwrap_or_default().to_string_lossy();
     let is_version = |part: &&str| part.starts_with(|letter: char| letter.is_ascii_digit());
-    name.rsplit('-').find(|part| !is_version(part)).is_some_and(|part| DRIVERS.contains(&part))
+    let parts: Vec<_> = name.split('-').filter(|part| !is_version(part)).collect();
+    let is_native = |target: &[&str]| target.is_empty() || (target[0] == "x86_64" && target.contains(&"linux"));
+    parts.split_last().is_some_and(|(driver, target)| DRIVERS.contains(driver) && is_native(target))
 }
 
 /// Returns only if this process is no compiler that is to be watched. `started_as` is the path that the kernel was given.
@@ -50,13 +53,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_driver_is_known_with_any_target_and_version_and_its_helpers_are_not() {
+    fn a_native_driver_is_known_with_any_version_and_its_helpers_are_not() {
         for name in
             ["/usr/bin/x86_64-linux-gnu-gcc-12", "clang-22", "gfortran", "x86_64-conda-linux-gnu-g++", "gcc-13.2"]
         {
             assert!(is_driver(name.as_ref()), "{name}");
         }
-        for name in ["x86_64-linux-gnu-gcc-ar-12", "cc1", "clang-scan-deps", "ccache", "cerec", "mpicc"] {
+        for name in [
+            "x86_64-linux-gnu-gcc-ar-12",
+            "cc1",
+            "clang-scan-deps",
+            "ccache",
+            "cerec",
+            "mpicc",
+            "x86_64-w64-mingw32-gcc",
+            "arm-none-eabi-gcc",
+        ] {
             assert!(!is_driver(name.as_ref()), "{name}");
         }
     }

@@ -3,7 +3,7 @@ program drive
   implicit none
   real(8) :: total
   integer :: step
-  allocate(cell(20000))
+  allocate(cell(CELLS))
   cell = 1
   total = 0
   do step = 1, 3000

@@ -1,5 +1,6 @@
 module field
   implicit none
+  integer, parameter :: CELLS = 20000
   real(8), allocatable :: cell(:)
 contains
   function relax(weight) result(total)

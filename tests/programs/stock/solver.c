@@ -1,5 +1,5 @@
 #include "solver.h"
-
+#include <time.h>
 static int calls = 7;
 
 static double halve(double value) {
@@ -36,3 +36,6 @@ long count_often(const struct grid *grid) {
   for (int least = 0; least < 4; least++) count += count_above(grid, grid->weigh(least));
   return count;
 }
+
+// The C library chooses this function when it is linked.
+long started_at(void) { return time(0); }

@@ -25,7 +25,7 @@ pub struct Replacement<'a> {
 }
 
 fn hash_of_parts<'a>(parts: impl Iterator<Item = &'a Part<'a>>) -> u64 {
-    let mut all: Vec<_> = parts.map(|part| (&part.name, part.hash)).collect();
+    let mut all: Vec<_> = parts.map(|part| (&part.name, part.hash, part.alignment)).collect();
     all.sort();
     digest(format!("{all:?}").as_bytes())
 }

@@ -85,10 +85,12 @@ impl<'a> ChangedFunctions<'a> {
     pub fn of(units: &'a Recompiled, edits: &'a Edits) -> Self {
         let mut all = Vec::new();
         let mut changed_regions = BTreeSet::new();
+        // A constant of a Fortran module reaches the functions of other units too.
+        let may_reach_any = units.pairs().any(|(old, new)| has_edit_outside_functions(old, new, edits));
         for (old_unit, new_unit) in units.pairs() {
             // A stock compiler's facts are of the final code, in which an edit of one function also changes those around it.
             let is_stock = new_unit.facts.stock.is_some();
-            let goes_by_code = !is_stock || has_edit_outside_functions(old_unit, new_unit, edits);
+            let goes_by_code = !is_stock || may_reach_any;
             let has_other_code = |region: &&RegionId| {
                 is_stock && old_unit.facts.regions.get(region) != new_unit.facts.regions.get(region)
             };

@@ -114,7 +114,8 @@ impl<'a> Forecaster<'a> {
         if baseline == variant {
             return Ok(Forecast::unchanged().into());
         }
-        let path = self.run.kept_file(&format!("{baseline} {variant} {is_exact} {:?}", coverage.change.effort()));
+        let terms = (is_exact, coverage.change.effort(), coverage.change.tolerance());
+        let path = self.run.kept_file(&format!("{baseline} {variant} {terms:?}"));
         if let Some(known) = Forecast::load(&path).ok().filter(|_| self.run.reuses_forecasts) {
             return Ok(known.into());
         }

@@ -26,21 +26,30 @@ fn flags_of(row: &Row) -> Result<Vec<String>> {
     Ok(words.into_iter().filter(|word| word != "default").collect())
 }
 
-/// Says why a row needs whole runs, if it does.
-fn need_of_runs(forecast: &Forecast, flags: &[String]) -> Option<String> {
-    let is_for_preprocessor = |flag: &String| ["-D", "-U", "-I"].iter().any(|start| flag.starts_with(start));
-    match forecast {
-        Forecast::Unavailable(reason) => Some(reason.clone()),
-        // A macro may have moved data, and then the captured memory proves nothing.
-        Forecast::Rejected(reason) if flags.iter().any(is_for_preprocessor) => Some(reason.clone()),
-        _ => None,
-    }
+/// These act in the link or in a training run, so no unit's object shows them.
+const FOR_LINK: [&str; 12] = [
+    "-flto",
+    "-fprofile",
+    "-fwhole-program",
+    "-static",
+    "-l",
+    "-L",
+    "-Wl,",
+    "-fopenmp",
+    "-fsanitize",
+    "-fuse-ld",
+    "-no-pie",
+    "-pie",
+];
+/// A macro or a header may change the values that the slices start from, and an alignment acts where the link puts the code.
+const BEYOND_SLICES: [&str; 6] = ["-D", "-U", "-I", "-include", "-isystem", "-falign-"];
+
+fn first_of<'a>(flags: &'a [String], starts: &[&str]) -> Option<&'a String> {
+    flags.iter().find(|flag| starts.iter().any(|start| flag.starts_with(start)))
 }
 
-/// These act on the whole program, as the link or a training run does, so one unit's object does not show them.
-fn flag_beyond_units(flags: &[String]) -> Option<&String> {
-    const STARTS: [&str; 8] = ["-flto", "-fprofile", "-fwhole-program", "-static", "-l", "-L", "-Wl,", "-fopenmp"];
-    flags.iter().find(|flag| STARTS.iter().any(|start| flag.starts_with(start)))
+fn flag_beyond_slices(flags: &[String]) -> Option<&String> {
+    first_of(flags, &FOR_LINK).or(first_of(flags, &BEYOND_SLICES))
 }
 
 /// Adds a row to each region's table. Only a region that gives steps has a speed-up of its own.
@@ -119,24 +128,24 @@ impl Session {
             what: format!("row {}", row.id),
             is_exact: true,
         };
-        let for_slices = rows.iter().zip(&all_flags).filter(|(_, flags)| flag_beyond_units(flags).is_none());
+        let for_slices = rows.iter().zip(&all_flags).filter(|(_, flags)| flag_beyond_slices(flags).is_none());
         let mut answers = self.forecaster(&run).answer_all(&Vec::from_iter(for_slices.map(question)))?.into_iter();
 
         let mut predictions = Vec::new();
         for (row, flags) in rows.iter().zip(all_flags) {
-            let forecast = match flag_beyond_units(&flags) {
-                Some(flag) => Forecast::Unavailable(format!("`{flag}` acts on more than one file")),
+            let forecast = match flag_beyond_slices(&flags) {
+                Some(flag) => Forecast::Unavailable(format!("`{flag}` acts on more than the code that they replay")),
                 None => answers.next().context("a row has no answer")?.forecast,
             };
-            let (status, prediction) = match (need_of_runs(&forecast, &flags), &forecast) {
-                (Some(reason), _) => {
+            let (status, prediction) = match &forecast {
+                Forecast::Unavailable(reason) => {
                     log::info(LOG_NAME, format_args!("Row {} needs whole runs, since {reason}", row.id));
                     let (status, duel) = self.build_and_run(row, flags, &sources, runs)?;
                     (status, Prediction::of_runs(duel, Some(format!("slices cannot time it, since {reason}"))))
                 }
-                (None, Forecast::NotCompiled(_)) => (Status::CompileError, Prediction::of(forecast, None)),
-                (None, Forecast::Rejected(_)) => (Status::WrongResult, Prediction::of(forecast, None)),
-                (None, _) => (Status::Ok, Prediction::of(forecast, None)),
+                Forecast::NotCompiled(_) => (Status::CompileError, Prediction::of(forecast, None)),
+                Forecast::Rejected(_) => (Status::WrongResult, Prediction::of(forecast, None)),
+                _ => (Status::Ok, Prediction::of(forecast, None)),
             };
             list_row(&mut regions, row, status, &prediction);
             predictions.push((row, prediction));
@@ -157,6 +166,10 @@ impl Session {
         sources: &BTreeSet<PathBuf>,
         runs: &mut WholeRuns,
     ) -> Result<(Status, Duel)> {
+        if let Some(flag) = first_of(&flags, &FOR_LINK).filter(|_| !sources.is_empty()) {
+            let refusal = anyhow!("`{flag}` acts on the whole program, so it cannot be tried with --region");
+            return Ok((Status::Inconclusive, Duel::failed(&refusal)));
+        }
         let tolerance = self.conditions.tolerance;
         let application = self.application()?;
         let arena = runs.arena(application, tolerance)?;
