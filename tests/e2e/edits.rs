@@ -182,6 +182,7 @@ fn an_edit_that_the_captured_memory_does_not_fit_is_neither_right_nor_wrong() {
 }
 
 #[test]
+#[ignore = "it times for long: scripts/test --long"]
 fn the_slices_serve_another_checkout_as_a_gate_and_while_files_are_watched() {
     let sandbox = extracted_model();
     sandbox.ok(
@@ -304,6 +305,7 @@ fn an_edited_fortran_module_reaches_its_users_and_leaves_the_build_s_own_alone()
 }
 
 #[test]
+#[ignore = "it times for long: scripts/test --long"]
 fn openmp_pragmas_are_tried_with_the_team_and_a_race_is_a_wrong_result() {
     let source = r#"
         #include <omp.h>

@@ -16,11 +16,7 @@ fn commands_that_fail_are_explained_and_keep_earlier_results() {
         1,
         &["the build command `cerec absent.c` failed", "no such file"],
     );
-    sandbox.fails(
-        "cere extract --build-cmd 'cc simulation.c -o other'",
-        1,
-        &["compiled nothing with cerec", "make CC=cerec"],
-    );
+    sandbox.fails("cere extract --build-cmd 'touch other'", 1, &["compiled nothing with gcc", "--clean-cmd"]);
     sandbox.fails("cere extract --run-cmd 'echo no input; exit 7'", 1, &["exit status: 7", "    no input"]);
     sandbox.fails("cere extract --run-cmd 'sleep 0'", 1, &["started no program that the build compiled"]);
 

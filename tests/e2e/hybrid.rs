@@ -96,6 +96,7 @@ fn the_flags_reach_the_loop_or_its_function_and_nothing_else() {
 }
 
 #[test]
+#[ignore = "it times for long: scripts/test --long"]
 fn a_hybrid_links_in_every_way_and_is_timed_beside_the_prediction() {
     for (build, run) in [
         ("cerec -O2 -no-pie -fno-pic main.c -o app", "./app"),
@@ -265,6 +266,7 @@ fn a_winner_is_compared_within_the_tolerance_that_it_carries() {
 
 /// The commands misbehave in the hybrid's place, so that the test does not depend on the processor.
 #[test]
+#[ignore = "it times for long: scripts/test --long"]
 fn a_hybrid_that_crashes_or_does_not_build_or_is_slower_leaves_the_plain_program() {
     let if_tuned = |action: &str| format!("if {IS_TUNED}; then {action}; fi");
     for (build, run, code, words) in [

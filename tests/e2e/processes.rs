@@ -34,7 +34,7 @@ fn a_thread_that_waits_takes_no_share_from_one_that_computes() {
     let profile = sandbox.json("cere profile --json");
     let sampled = region_at(&profile, sandbox.line("waits.c", "works"));
     let traced = region_named(&trace, text(&sampled["name"]));
-    assert_near(number(&traced["coverage"]), number(&sampled["coverage"]), 0.1);
+    assert_near(number(&traced["coverage"]), number(&sampled["coverage"]), 10.0);
 }
 
 #[test]

@@ -12,6 +12,7 @@ fn replayed_coverage(result: &Value) -> f64 {
 }
 
 #[test]
+#[ignore = "it times for long: scripts/test --long"]
 fn scale_counts_a_result_with_a_few_other_words_as_unverified_and_predicts_nothing_from_a_wrong_one() {
     let sandbox = with_threads("by_thread.c", 1);
     let scale_with_step = |step: u32| {
@@ -93,6 +94,7 @@ fn scale_predicts_the_application_from_its_slices() {
 }
 
 #[test]
+#[ignore = "it times for long: scripts/test --long"]
 fn scale_counts_a_region_whole_whatever_else_is_traced_and_leaves_a_clause_alone() {
     let sandbox = with_threads("two_teams.c", 2);
     let places = sandbox.places("two_teams.c", &["outer", "free", "inner", "fixed"]);

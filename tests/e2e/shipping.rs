@@ -94,6 +94,7 @@ fn store(sandbox: &Sandbox, tuning: Tuning, profile: ProfileFiles, check_command
 }
 
 #[test]
+#[ignore = "it times for long: scripts/test --long"]
 fn a_killed_search_goes_on_and_what_it_ships_builds_elsewhere() {
     let sandbox = project("make CC=cerec");
     pretend_tuned(&sandbox, None);
@@ -130,6 +131,7 @@ fn a_killed_search_goes_on_and_what_it_ships_builds_elsewhere() {
 }
 
 #[test]
+#[ignore = "it times for long: scripts/test --long"]
 fn whole_builds_search_a_file_that_slices_cannot_time() {
     let sandbox = project("make CC=cerec");
     sandbox.ok("sed -i 's/^unsigned mix/__attribute__((weak)) &/' lib/hot/mix.c");

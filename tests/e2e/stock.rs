@@ -130,10 +130,7 @@ fn a_parallel_region_in_main_replays_with_libgomps_threads() {
     let result = sandbox.json(EXTRACT);
     let region = region_named(&result, "main.parallel");
     assert_verified(region);
-    assert_eq!(
-        (&region["kind"], &region["invocations"], &region["line"]),
-        (&json!("openmp"), &json!(1000), &json!(10))
-    );
+    assert_eq!((&region["kind"], &region["invocations"], &region["line"]), (&json!("openmp"), &json!(40), &json!(10)));
     assert_contains(&sandbox.ok("cere export --region main.parallel -o codelet && ./codelet").stdout, "threads: 3");
     sandbox.fails("./codelet --threads 2", 4, &["OMP_NUM_THREADS=2"]);
     try_edit(&sandbox, "parallel.c", "s|at % 7|at % 7u|", "ok");

@@ -71,7 +71,10 @@ pub fn plan_and_build(
         return Ok(BTreeSet::new());
     }
     Slices::slot(context.store()).remove()?;
-    SliceUnits::slot(context.store()).remove()?;
+    if !context.is_wrapped {
+        // No build makes these anew, so they are taken from the survey again.
+        SliceUnits::slot(context.store()).remove()?;
+    }
     let plan = SlicePlan {
         origin: Origin::here(context.basis()),
         steps: choose::slice_steps(context, application, profile)?,
