@@ -3,7 +3,7 @@
 //! A plan's file lives for one step only. The record of a project's last build holds its [`BuildPlan`], so that one is
 //! stored.
 
-use crate::slice::SliceTarget;
+use crate::slice::{SliceTarget, unit_suffix};
 use crate::source::Fingerprint;
 use crate::{Cycles, Invocation, RegionId};
 use serde::{Deserialize, Serialize};
@@ -180,6 +180,12 @@ pub struct Cells {
 /// The command by which the plugin gets a region's assembly from `cere`. It takes the two [`Cells`], and a sealed
 /// [`crate::source::Source`] as its input.
 pub const ASSEMBLE: &str = "assemble-region";
+
+/// Returns the name of a symbol that shows which executable or library holds a captured unit. The plugin gives that name to
+/// the function which announces the unit when it is loaded.
+pub fn unit_marker(unit: u64) -> String {
+    format!("__{ATTACH}_unit{}", unit_suffix(unit))
+}
 
 /// Every unit calls these weak symbols of the preloaded library with its [`Announcement`], when it is loaded and
 /// unloaded. Their number changes with the probe, since a build may keep objects that an earlier release compiled.

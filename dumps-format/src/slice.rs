@@ -46,12 +46,6 @@ pub struct Callee {
     pub result_bits: [u64; 6],
 }
 
-/// Returns the name of a symbol that shows which executable or library holds a captured unit. The plugin gives that name to
-/// the function which announces the unit when it is loaded.
-pub fn unit_marker(unit: u64) -> String {
-    format!("__{}_unit{}", crate::plan::ATTACH, unit_suffix(unit))
-}
-
 /// A slice ends with the step at which one of these is used up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Length {

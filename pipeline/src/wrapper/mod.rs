@@ -13,36 +13,23 @@
 pub mod arguments;
 mod compilation;
 mod fortran;
+mod handing_over;
 pub mod linking;
 mod planned;
 pub mod stock;
 pub mod variables;
 
 pub use compilation::{Compilation, Extension, is_in_planned_build};
+pub use handing_over::exec;
+pub(crate) use handing_over::is_trial_of_compiler;
 pub use planned::{DROPPED, OUTPUTS, PLUGIN, append, command_file};
 
 use crate::toolchain::Driver;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use std::convert::Infallible;
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::Command;
-
-/// Whether the file at this absolute path belongs to a program by which `configure`, CMake or Meson tries the compiler.
-pub(crate) fn is_trial_of_compiler(path: &Path) -> bool {
-    const MARKS: [&str; 6] =
-        ["/conftest.", "/CMakeScratch/", "/CMakeTmp/", "CompilerId", "CompilerABI", "/meson-private/"];
-    MARKS.iter().any(|mark| path.to_string_lossy().contains(mark))
-}
 
 /// Acts as the wrapper of `driver`. The compiler replaces this process, so the function returns only with an error.
 pub fn run(driver: Driver, arguments: Vec<OsString>) -> Result<Infallible> {
     exec(Compilation::new(driver, arguments).into_command()?)
-}
-
-/// Replaces this process with `command`.
-pub fn exec(mut command: Command) -> Result<Infallible> {
-    let error = command.exec();
-    Err(error).with_context(|| format!("cannot run {}", command.get_program().display()))
 }

@@ -5,6 +5,7 @@
 //! baseline for later edits, and tells by its relocations where the unit's private parts lie in the linked program.
 
 use super::arguments::Call;
+use super::handing_over::{exec, is_trial_of_compiler};
 use super::planned::{self, FlagChanges};
 use crate::system::files;
 use crate::toolchain::{Driver, Family};
@@ -28,7 +29,7 @@ pub fn run(compiler: &Path, arguments: Vec<OsString>) -> Result<ExitStatus> {
     let compiler = std::path::absolute(compiler)?;
     let call = Call::parse(&arguments);
     let Some(folder) = std::env::var_os(BUILD_FOLDER).map(PathBuf::from).filter(|_| is_for_application(&call)) else {
-        match super::exec(unwatched(&compiler, arguments))? {}
+        match exec(unwatched(&compiler, arguments))? {}
     };
     let plan = BuildPlan::load(&folder.join(PLAN_FILE))?;
     let key = planned::record_command(compiler.clone().into(), &call, &folder)?;
@@ -38,7 +39,7 @@ pub fn run(compiler: &Path, arguments: Vec<OsString>) -> Result<ExitStatus> {
         let driver = if call.has_fortran() { Driver::Fortran } else { Driver::of_stock_compiler(&compiler) };
         planned::add_tuned_flags(flags, driver, &call, &mut changes);
         let compiler = changes.compiler.as_ref().unwrap_or(&compiler);
-        match super::exec(unwatched(compiler, [arguments, changes.added].concat()))? {}
+        match exec(unwatched(compiler, [arguments, changes.added].concat()))? {}
     }
 
     if call.compiles() {
@@ -66,7 +67,7 @@ pub(super) fn unwatched(compiler: &Path, arguments: Vec<OsString>) -> Command {
 /// A build also calls its compiler to ask about it, and to try it on small programs.
 fn is_for_application(call: &Call) -> bool {
     let mut paths = call.sources().map(PathBuf::from).chain(call.outputs()).flat_map(std::path::absolute);
-    let is_trial = paths.any(|path| super::is_trial_of_compiler(&path));
+    let is_trial = paths.any(|path| is_trial_of_compiler(&path));
     (call.compiles() || call.links()) && !is_trial && call.sources().all(|source| Path::new(source).is_file())
 }
 

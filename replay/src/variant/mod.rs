@@ -126,7 +126,7 @@ impl<'a> Bench<'a> {
     }
 
     fn place(&self, object: &[u8], offset: u64) -> Result<PlacedRegion> {
-        let mut placed = Placed::reserve(object, offset, self.replay.space.memory(), self.replay.thunk())?;
+        let mut placed = Placed::reserve(object, offset, |_| None, self.replay.space.memory(), self.replay.thunk())?;
         placed.link(object, &self.symbols)?;
         if let Some(name) = placed.missing.first() {
             bail!("it needs `{name}`, which the captured program does not have");

@@ -42,6 +42,7 @@ type Symbol<'a> = ElfSymbol64<'a, 'a, LittleEndian>;
 /// We look for free addresses in steps of this size, up to [`REACH`] away from the application's code.
 const STEP: u64 = 1 << 18;
 const REACH: u64 = 1 << 30;
+const CACHE_LINE_BYTES: u64 = 64;
 /// Each section is followed by this many zeros, because the unwinder's records must end in them.
 const TERMINATOR_BYTES: u64 = 4;
 /// The start of an `.eh_frame_hdr`. It has version 1, and gives the records' address in eight bytes. It has no count
@@ -83,9 +84,20 @@ fn parse(object: &[u8]) -> Result<File<'_>> {
 impl Placed {
     /// Finds room for `object` near the address `near`. Its code starts `offset` bytes into a page, or as soon after that as its
     /// alignment allows. Objects that use each other all get their room before any is linked.
-    pub fn reserve(object: &[u8], offset: u64, memory: ForeignMemory, near: Addr) -> Result<Self> {
+    ///
+    /// A function that has a section of its own, and a `former_place`, starts `offset` bytes further into a cache line than that.
+    pub fn reserve(
+        object: &[u8],
+        offset: u64,
+        former_place: impl Fn(&str) -> Option<Addr>,
+        memory: ForeignMemory,
+        near: Addr,
+    ) -> Result<Self> {
         let file = parse(object)?;
-        let layout = Layout::new(&loaded_sections(&file), file.symbols().count(), offset);
+        let firsts = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.address() == 0);
+        let former_places =
+            firsts.filter_map(|symbol| Some((symbol.section_index()?.0, former_place(symbol.name().ok()?)?))).collect();
+        let layout = Layout::new(&loaded_sections(&file), file.symbols().count(), offset, &former_places);
         let span = map_near(memory, near, layout.no_access + PAGE)?;
         let detours = Span::new(span.start + layout.detours, span.start + layout.variables);
         let [functions, data] = Default::default();
@@ -189,10 +201,18 @@ struct Layout {
 }
 
 impl Layout {
-    fn new(sections: &[Section], symbol_count: usize, first_offset: u64) -> Self {
+    fn new(
+        sections: &[Section],
+        symbol_count: usize,
+        first_offset: u64,
+        former_places: &BTreeMap<usize, Addr>,
+    ) -> Self {
         let mut offsets = BTreeMap::new();
         let mut lay_out = |mut end: u64, are_variables: bool| {
             for section in sections.iter().filter(|section| holds_variables(section) == are_variables) {
+                if let Some(place) = former_places.get(&section.index().0) {
+                    end += (place.0 + first_offset).wrapping_sub(end) % CACHE_LINE_BYTES;
+                }
                 let start = end.next_multiple_of(section.align().max(1));
                 offsets.insert(section.index().0, start);
                 end = start + section.size() + TERMINATOR_BYTES;

@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 use cere_dumps_format::slice::{ROOM_FOR_JUMP, STEP_PREFIX};
 use cere_process::{Access, Addr, ForeignMemory};
 use cere_replay_protocol::{CapturedSymbol, UnitObject};
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 struct UnitSymbols<'a> {
@@ -47,7 +48,13 @@ pub struct PlacedUnits {
 impl PlacedUnits {
     /// No other units may be in use meanwhile.
     pub fn new(units: &[UnitObject], offset: u64, libraries: &Libraries, memory: ForeignMemory) -> Result<Self> {
-        let reserve = |unit: &UnitObject| Placed::reserve(&unit.bytes, offset, memory, unit.home);
+        let reserve = |unit: &UnitObject| {
+            // Only a stock compiler's functions have their starts described, and only those lay where the user's own link puts them.
+            let former_place = |name: &str| {
+                unit.symbols.get(name).filter(|symbol| symbol.start.is_some()).map(|symbol| symbol.address)
+            };
+            Placed::reserve(&unit.bytes, offset, former_place, memory, unit.home)
+        };
         let reserved = units.iter().map(reserve).collect::<Result<Vec<_>>>()?;
         let offers = reserved.iter().rev().flat_map(|placed| placed.functions.iter().chain(&placed.data));
         let offered = offers.map(|(name, &address)| (name.clone(), address)).collect();
@@ -69,13 +76,13 @@ impl PlacedUnits {
             let old = symbol.address;
             if name.starts_with(STEP_PREFIX) {
                 self.thunks.push([old, new]);
-            } else if !self.jumps.contains_key(&old) {
+            } else if let Entry::Vacant(place) = self.jumps.entry(old) {
                 // A function that the link took from another library may lie too far away. It then stays as it is.
                 let detour = arch::detour(room.start, new, |at| way_into_old_code(symbol, at));
                 let Some((detour, jump)) = detour.zip(arch::short_jump(old, room.start)) else { continue };
                 memory.write(room.start, &detour);
                 let patch = Patch::new(memory, old, &jump).map_err(anyhow::Error::msg);
-                self.jumps.insert(old, patch.context("cannot change the captured code")?);
+                place.insert(patch.context("cannot change the captured code")?);
             }
         }
         memory.protect(pages, Access::READ_EXECUTE).map_err(anyhow::Error::msg)

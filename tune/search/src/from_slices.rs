@@ -49,16 +49,28 @@ struct Variance {
 
 /// There must be at least one slice, and at least two alignments.
 pub fn speedup(slices: &[SliceTimes]) -> Speedup {
-    estimate(slices, true)
+    estimate(slices, Aim::AnyLink)
+}
+
+/// Does the same where the link is expected to give the first alignment. The interval allows for the others all the same.
+pub fn speedup_at_first_alignment(slices: &[SliceTimes]) -> Speedup {
+    estimate(slices, Aim::FirstAlignment)
+}
+
+#[derive(PartialEq)]
+enum Aim {
+    MeanOfSlices,
+    AnyLink,
+    FirstAlignment,
 }
 
 /// Returns the speed-up of the slices themselves, as the mean over all alignments. Its interval is for the scatter of the times alone.
 /// With one pair at each alignment, the scatter cannot be told from the rest, so the interval is then the whole one.
 pub fn mean_speedup(slices: &[SliceTimes]) -> Speedup {
-    estimate(slices, slices[0].series[0].len() < 2)
+    estimate(slices, if slices[0].series[0].len() < 2 { Aim::AnyLink } else { Aim::MeanOfSlices })
 }
 
-fn estimate(slices: &[SliceTimes], is_of_whole_run: bool) -> Speedup {
+fn estimate(slices: &[SliceTimes], aim: Aim) -> Speedup {
     let unseen = (1.0 - slices.iter().map(|slice| slice.share).sum::<f64>()).max(0.0);
     let time_with = |log_ratio_of: &dyn Fn(&SliceTimes) -> f64| {
         unseen + slices.iter().map(|slice| slice.share * log_ratio_of(slice).exp()).sum::<f64>()
@@ -76,14 +88,19 @@ fn estimate(slices: &[SliceTimes], is_of_whole_run: bool) -> Speedup {
     let of_one_series: f64 = slices.iter().map(|slice| weight(slice).powi(2) * variance_of_a_series(slice)).sum();
     let of_alignment = Variance { value: (among_alignments - of_one_series).max(0.0), freedom: KNOWN_EXACTLY };
     let of_scatter = Variance { value: of_one_series / alignments as f64, freedom: slices.len() * alignments };
-    if !is_of_whole_run {
+    if aim == Aim::MeanOfSlices {
         return Speedup { centre: -time.ln(), spread: half_width(&[of_scatter]) };
     }
 
     let mut of_sampling = variance_between(slices);
     of_sampling.value *= slices.iter().map(|slice| weight(slice).powi(2)).sum::<f64>();
+    let mut log_time = time.ln();
+    if aim == Aim::FirstAlignment && of_alignment.value > 0.0 {
+        // One alignment has few pairs, so it counts as far as the alignments differ by more than their scatter.
+        log_time += of_alignment.value / among_alignments * (at_alignment(0) - log_time);
+    }
     Speedup {
-        centre: -time.ln(),
+        centre: -log_time,
         spread: half_width(&[of_alignment, of_scatter, of_sampling, variance_of_shares(slices, time)]),
     }
 }
@@ -156,6 +173,13 @@ mod tests {
         assert_near(whole.value(), 1.0 / (0.25 + 0.5 + 0.25));
         assert_near(speedup(&[slice(1, 0.9, [100; 2])]).value(), 1.0 / 0.19);
         assert_eq!(whole.spread, 0.0);
+    }
+
+    #[test]
+    fn a_known_alignment_decides_between_two_speeds_and_the_interval_holds_both() {
+        let found = speedup_at_first_alignment(&[slice(1, 1.0, [250, 1000])]);
+        assert_near(found.value(), 4.0);
+        assert!(found.interval()[0] < 1.0);
     }
 
     #[test]

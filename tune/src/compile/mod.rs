@@ -5,12 +5,14 @@
 //! pipeline of passes takes `opt` in between.
 
 mod checkout;
+mod compiled_unit;
 mod stock;
 mod unit;
 mod workspace;
 
 pub use checkout::Checkout;
-pub use unit::{CompiledUnit, Complaint, UnitJob, UnitSource};
+pub use compiled_unit::CompiledUnit;
+pub use unit::{Complaint, UnitJob, UnitSource};
 
 use anyhow::{Result, bail};
 use cere_dumps_format::envelope::Record;

@@ -1,6 +1,6 @@
 //! Turns a stock compiler's object into a replacement for its captured unit, with the facts that the plugin would have reported.
 
-use super::CompiledUnit;
+use super::compiled_unit::CompiledUnit;
 use anyhow::Result;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::region::digest;

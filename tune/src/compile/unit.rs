@@ -1,5 +1,6 @@
 //! Compiles a whole unit, by the command that the user's build had for it.
 
+use super::compiled_unit::CompiledUnit;
 use super::stock::Replacement;
 use super::workspace::Workspace;
 use super::{Checkout, Compiler};
@@ -7,8 +8,7 @@ use anyhow::Result;
 use cere_dumps_format::envelope::Record;
 use cere_dumps_format::extras::Carried;
 use cere_dumps_format::plan::{BuildPlan, Role, SliceBuild};
-use cere_dumps_format::record;
-use cere_dumps_format::region::{Unit, digest};
+use cere_dumps_format::region::Unit;
 use cere_dumps_format::unit::{UnitFacts, facts_file};
 use cere_pipeline::application::build::prepare_folder;
 use cere_pipeline::records::{SliceUnit, Slices};
@@ -18,8 +18,6 @@ use cere_pipeline::toolchain::{self, Driver};
 use cere_pipeline::wrapper::Compilation;
 use cere_pipeline::wrapper::arguments::Call;
 use cere_pipeline::wrapper::stock::FLAGS_FOR_SLICES;
-use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionFlags};
-use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -47,45 +45,6 @@ pub struct UnitJob<'a> {
     pub role: &'a Role,
     /// These follow the build's own flags.
     pub flags: &'a [String],
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct CompiledUnit {
-    pub object: Vec<u8>,
-    pub facts: UnitFacts,
-}
-record!(CompiledUnit, b"CEREUOBJ", "compiled unit");
-
-impl CompiledUnit {
-    /// Returns a hash of the code and data, with the names that they refer to. Debug information does not count.
-    pub fn code(&self) -> u64 {
-        if let Some(stock) = &self.facts.stock {
-            return stock.code;
-        }
-        let Ok(file) = object::File::parse(&*self.object) else { return digest(&self.object) };
-        let is_loaded = |section: &object::Section| matches!(section.flags(), SectionFlags::Elf { sh_flags, .. } if sh_flags.contains(object::elf::SHF_ALLOC));
-        let loaded: Vec<_> = file.sections().filter(is_loaded).collect();
-        // A local symbol's name is made up, so it is known by its place.
-        let identity = |symbol: object::Symbol| {
-            if symbol.is_local() {
-                let section = loaded
-                    .binary_search_by_key(&symbol.section_index().map(|index| index.0), |one| Some(one.index().0));
-                format!("{:?} {}", section.ok(), symbol.address())
-            } else {
-                format!("{:?}", symbol.name())
-            }
-        };
-        let mut bytes = Vec::new();
-        for section in &loaded {
-            bytes.extend(section.data().unwrap_or_default());
-            for (offset, relocation) in section.relocations() {
-                let RelocationTarget::Symbol(index) = relocation.target() else { continue };
-                let target = file.symbol_by_index(index).ok().map(identity);
-                bytes.extend(format!("{offset} {} {target:?}", relocation.addend()).bytes());
-            }
-        }
-        digest(&bytes)
-    }
 }
 
 /// Why a unit does not compile.

@@ -65,6 +65,8 @@ pub struct ChangedFunctions<'a> {
     pub all: Vec<ChangedFunction<'a>>,
     /// The hot functions of stock compilers that have other code, if only by what they inline.
     pub changed_regions: BTreeSet<RegionId>,
+    /// Whether the new code will start where the old did. One function of a stock compiler does, since nothing before it has grown.
+    pub stay_in_place: bool,
     edits: &'a Edits<'a>,
 }
 
@@ -79,6 +81,15 @@ fn has_edit_outside_functions(old: &CompiledUnit, new: &CompiledUnit, edits: &Ed
         !file.new_lines.is_subset(&lines_of_functions(new, path))
             || !lost_lines.is_subset(&lines_of_functions(old, path))
     })
+}
+
+/// The functions that are inlined into one have its code as their own.
+fn has_one_new_stock_function(units: &Recompiled) -> bool {
+    let codes = |units: &[CompiledUnit]| -> BTreeSet<u64> {
+        units.iter().flat_map(|unit| unit.facts.functions.values()).map(|function| function.code).collect()
+    };
+    let (old, new) = (codes(&units.before), codes(&units.after));
+    units.after.iter().all(|unit| unit.facts.stock.is_some()) && old.symmetric_difference(&new).count() == 2
 }
 
 impl<'a> ChangedFunctions<'a> {
@@ -119,7 +130,7 @@ impl<'a> ChangedFunctions<'a> {
                 }
             }
         }
-        Self { all, changed_regions, edits }
+        Self { all, changed_regions, stay_in_place: has_one_new_stock_function(units), edits }
     }
 
     pub fn have_lost_lines(&self) -> bool {

@@ -159,6 +159,8 @@ impl Trial<'_> {
 
         let wants_more = |times: &[_], rounds| match self.settings.max_slowdown {
             Some(percent) => rounds == 0 || gate::wants_more(times, rounds, percent),
+            // The prediction may then rest on one alignment, which needs more than one pair.
+            None if self.functions.stay_in_place => rounds <= 1 && !prediction::is_narrow(times),
             None => rounds == 0 && !prediction::is_clear(times),
         };
         match timing::time(bench, [before, after], passed, Placement::Kept, wants_more) {

@@ -33,6 +33,10 @@ pub fn chosen_slices(slices: &Slices, text: Option<&str>) -> Result<Vec<usize>> 
     Ok(chosen)
 }
 
+pub fn is_narrow(times: &[SliceTimes]) -> bool {
+    from_slices::speedup(times).spread <= GOOD_SPREAD
+}
+
 /// Tells whether the interval is narrow, either by itself or beside the effect of the edit.
 pub fn is_clear(times: &[SliceTimes]) -> bool {
     let speedup = from_slices::speedup(times);
@@ -74,6 +78,7 @@ pub fn fill_in(
     outcome: &mut Outcome,
 ) {
     let slices = &bench.run.slices;
+    let estimate = if functions.stay_in_place { from_slices::speedup_at_first_alignment } else { from_slices::speedup };
     for of_region in timed.times.chunk_by(|one, next| one.region == next.region) {
         let region = RegionId(of_region[0].region);
         let share: f64 = of_region.iter().map(|slice| slice.share).sum();
@@ -82,7 +87,7 @@ pub fn fill_in(
             series: slice.series.clone(),
             ..*slice
         };
-        let speedup = from_slices::speedup(&of_region.iter().map(alone).collect::<Vec<_>>());
+        let speedup = estimate(&of_region.iter().map(alone).collect::<Vec<_>>());
         outcome.regions.push(RegionSpeedup {
             name: slices.catalogue[region].name.clone(),
             label: slices.label(region),
@@ -95,7 +100,7 @@ pub fn fill_in(
 
     outcome.reason = why_unseen(bench, timed, functions, settings.region.is_none());
     if outcome.reason.is_none() {
-        let speedup = from_slices::speedup(&timed.times);
+        let speedup = estimate(&timed.times);
         outcome.predicted_speedup = Some(rounded(speedup.value()));
         outcome.interval = Some(speedup.interval().map(rounded));
         outcome.unseen = Some(rounded(100.0 * timed.unseen()));

@@ -1,7 +1,8 @@
 //! Finds the captured addresses of the names in a unit's object.
 
 use crate::compile::CompiledUnit;
-use cere_dumps_format::slice::{unit_marker, unit_suffix};
+use cere_dumps_format::plan::unit_marker;
+use cere_dumps_format::slice::unit_suffix;
 use cere_pipeline::records::{ObjectSymbols, SliceMember, Slices, Symbol};
 use cere_process::{Addr, Span};
 use cere_replay_protocol::{CapturedSymbol, UnitObject};

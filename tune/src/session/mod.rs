@@ -6,6 +6,7 @@
 
 mod budget;
 mod libraries;
+mod plain_build;
 mod staged;
 mod targets;
 mod whole_run;
@@ -37,11 +38,11 @@ use cere_search::history::{self, Entry, Job};
 use cere_search::knobs::Space;
 use cere_search::search::Search;
 use cere_search::{list, smallest};
+use plain_build::WholeRuns;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use targets::Target;
 use whole_run::WholeRun;
-use without_ir::WholeRuns;
 
 pub use cere_search::search::Strategy;
 pub use libraries::names_a_library;

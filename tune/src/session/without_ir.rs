@@ -2,9 +2,10 @@
 //!
 //! Slices time a row of flags where they can. The rest is built for real, and timed by whole runs.
 
+use super::plain_build::WholeRuns;
 use super::{Scope, Session, libraries};
 use crate::LOG_NAME;
-use crate::duel::{Arena, Duel, Terms};
+use crate::duel::{Duel, Terms};
 use crate::findings::{Findings, RegionFindings, Variant};
 use crate::forecast::{Change, Forecast, Prediction, Question, SlicedRun};
 use crate::rows::Row;
@@ -13,7 +14,6 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 use cere_console::log;
 use cere_dumps_format::RegionId;
 use cere_dumps_format::plan::AddedFlags;
-use cere_pipeline::Application;
 use cere_pipeline::steps::{profile, slices};
 use cere_search::history::Status;
 use std::collections::BTreeSet;
@@ -61,24 +61,6 @@ fn list_row(regions: &mut [RegionFindings], row: &Row, status: Status, predictio
         let speedup = (time_after > 0.0).then(|| time_before / time_after);
         let reason = prediction.reason.clone().filter(|_| status != Status::Ok);
         region.variants.push(Variant::of_whole_program(row, status, reason, speedup));
-    }
-}
-
-/// The whole runs of one command. The plain build for them is made only when a row needs it.
-#[derive(Default)]
-pub(super) struct WholeRuns(Option<Arena>);
-
-impl WholeRuns {
-    fn arena(&mut self, application: &mut Application, tolerance: Option<f64>) -> Result<&mut Arena> {
-        if self.0.is_none() {
-            self.0 = Some(Arena::new(application, tolerance.unwrap_or(0.0))?);
-        }
-        self.0.as_mut().context("it has just been made")
-    }
-
-    /// The user's next `make` must find no object with a row's flags.
-    pub fn finish(self, application: &mut Application) -> Result<()> {
-        if self.0.is_some() { Arena::leave_plain(application) } else { Ok(()) }
     }
 }
 

@@ -4,8 +4,7 @@
 //! scraps in both. It might also change a register that the old caller knows the old code to leave alone, or need a stack that
 //! is better aligned. So we call it on the steps' own stack, and take only the bits of the result back into the frame.
 
-use super::HOOK_STATE;
-use super::steps::HookState;
+use super::hook_state::{HOOK_STATE, HookState};
 use cere_dumps_format::slice::Callee;
 use cere_process::arch::PatchedFrame;
 use std::arch::naked_asm;
