@@ -22,8 +22,9 @@ use cere_process::signal::{self, Held, Info};
 use cere_process::sys::{self, File, Result};
 use cere_process::{Addr, Lock, Span, maps, vdso};
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+const HANDLER_RAN: &str = "a signal handler ran during the application's own call";
 const SET_DISPATCH: u64 = 59;
 const DISPATCH_OFF: u64 = 0;
 const DISPATCH_ON: u64 = 1;
@@ -45,6 +46,8 @@ struct Log {
 /// The logs by the id of their thread. The signal handler takes this lock, so everyone else holds back their signals first.
 static LOGS: Lock<BTreeMap<u64, Log>> = Lock::new(BTreeMap::new());
 static KERNEL_CAN_DISPATCH: AtomicBool = AtomicBool::new(false);
+/// The address of the program's own handler of `SIGSYS`, or zero. Every main program of gfortran has one.
+static PROGRAMS_HANDLER: AtomicUsize = AtomicUsize::new(0);
 
 fn with_log<T>(action: impl FnOnce(&mut Log) -> T) -> T {
     let thread = ThreadState::current().id.load(Relaxed);
@@ -69,9 +72,8 @@ pub fn prepare() {
     }
 }
 
-/// A program that handles `SIGSYS` itself cannot be recorded.
 pub fn is_possible() -> bool {
-    KERNEL_CAN_DISPATCH.load(Relaxed) && !signal::has_other_handler(libc::SIGSYS, on_system_call)
+    KERNEL_CAN_DISPATCH.load(Relaxed)
 }
 
 fn dispatch_off() -> Result<u64> {
@@ -141,6 +143,9 @@ impl Recording {
         let thread = ThreadState::current();
         let mut held = Held::all();
         let stack = stacks::OwnAlternateStack::install()?;
+        if let Some(handler) = signal::other_handler(libc::SIGSYS, on_system_call) {
+            PROGRAMS_HANDLER.store(handler, Relaxed);
+        }
         // SAFETY: the handler changes a context only for a trapped call, and takes its lock only with signals blocked.
         unsafe { signal::handle(libc::SIGSYS, on_system_call, libc::SA_ONSTACK) }?;
         signal::allow_in_all_handlers(libc::SIGSYS);
@@ -209,8 +214,7 @@ impl ProgramMemory for OwnMemory {
 
 extern "C" fn on_system_call(_: i32, info: &Info, context: &mut Context) {
     if info.code != DISPATCHED {
-        // The program has no handler of its own, so this signal would have ended it.
-        sys::exit(128 + libc::SIGSYS as u8);
+        return pass_on(info, context);
     }
     let (number, arguments) = context.trapped_call();
     if let Some(request) = Request::decode(number, arguments, &mut OwnMemory) {
@@ -221,11 +225,25 @@ extern "C" fn on_system_call(_: i32, info: &Info, context: &mut Context) {
     } else {
         stop(match number as i64 {
             _ if exchanges::is_known(number, arguments) => too_much(),
-            libc::SYS_rt_sigreturn => Failure::Other("a signal handler ran during the application's own call".into()),
+            libc::SYS_rt_sigreturn => Failure::Other(HANDLER_RAN.into()),
             _ => Failure::SystemCall(number),
         });
         context.repeat_call();
     }
+}
+
+/// Deals with a `SIGSYS` that is meant for the program.
+fn pass_on(info: &Info, context: &mut Context) {
+    let handler = PROGRAMS_HANDLER.load(Relaxed);
+    if handler == 0 {
+        sys::exit(128 + libc::SIGSYS as u8);
+    }
+    if ThreadState::current().is_recording.load(Relaxed) {
+        stop(Failure::Other(HANDLER_RAN.into()));
+    }
+    // SAFETY: the program has installed this function for this signal. One that takes fewer arguments ignores the others.
+    let handler = unsafe { std::mem::transmute::<usize, signal::Handler>(handler) };
+    handler(libc::SIGSYS, info, context);
 }
 
 /// The capturing child carries these calls out for itself. A change of the signal mask would be undone when our handler returns.

@@ -58,7 +58,7 @@ impl Sampler {
             _ => return Ok(None),
         };
         // glibc before 2.34 claims its signal at start-up. Later versions do so at the first `pthread_cancel`.
-        let is_taken = signal::has_other_handler(GLIBC_CANCEL_SIGNAL, handler);
+        let is_taken = signal::other_handler(GLIBC_CANCEL_SIGNAL, handler).is_some();
         let signal = if is_taken { LAST_SIGNAL } else { GLIBC_CANCEL_SIGNAL };
         let sampler = Self { signal, handler, interval, unwinder: Unwinder::new(), reported_objects: 0 };
         sampler.install_handler()?;

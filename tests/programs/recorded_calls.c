@@ -15,6 +15,7 @@ int main(void) {
   struct sigaction action = {.sa_handler = on_signal};
   sigfillset(&action.sa_mask);
   sigaction(SIGPIPE, &action, 0);
+  sigaction(SIGSYS, &action, 0);
   int unread[2];
   pipe(unread);
   close(unread[0]);
@@ -54,5 +55,6 @@ int main(void) {
     for (int i = 0; i < 3; i++) // REGION io `umask`
       sum += write(1, "y", 1) + umask(022);
   }
+  raise(SIGSYS);
   printf("%ld %ld %d\n", sum, shared[599], signals_seen);
 }

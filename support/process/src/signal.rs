@@ -82,9 +82,9 @@ pub unsafe fn handle(signal: i32, handler: Handler, flags: i32) -> Result<()> {
     unsafe { action.install(signal) }
 }
 
-/// Whether a function other than `own` handles the signal.
-pub fn has_other_handler(signal: i32, own: Handler) -> bool {
-    ![libc::SIG_DFL, libc::SIG_IGN, own as usize].contains(&Action::of(signal).handler)
+/// Returns the address of the function that handles the signal, unless that is `own`.
+pub fn other_handler(signal: i32, own: Handler) -> Option<usize> {
+    Some(Action::of(signal).handler).filter(|handler| ![libc::SIG_DFL, libc::SIG_IGN, own as usize].contains(handler))
 }
 
 /// Makes sure that no handler of the program's runs with `signal` blocked.

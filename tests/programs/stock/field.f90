@@ -2,6 +2,7 @@ module field
   implicit none
   integer, parameter :: CELLS = 20000
   real(8), allocatable :: cell(:)
+  real(8) :: last_called
 contains
   function relax(weight) result(total)
     real(8), intent(in) :: weight
@@ -9,6 +10,7 @@ contains
     integer, save :: calls = 0
     integer :: at
     calls = calls + 1
+    call cpu_time(last_called)
     if (weight < 0) print *, 'The weight is negative.'
     total = 0
     do at = 2, size(cell)
