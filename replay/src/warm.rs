@@ -11,19 +11,23 @@
 use crate::arch::scrub_predictor;
 use cere_dumps_format::dump::Dump;
 use cere_dumps_format::replay::Warmup;
-use cere_process::arch::{clock, core_cache_bytes, finish_evictions};
+use cere_process::arch::{clock, core_cache_bytes, finish_evictions, shared_cache_bytes};
 use cere_process::{Addr, ForeignMemory, Span, SpanSet, heap, sys};
 
 /// How often small data is pushed out of the core's cache. A Skylake Xeon drops the lines that a core pushes out, and
 /// keeps them in the shared cache only once they have come back twice. Large data is pushed once, since it would take
 /// too long.
 const PUSHES: u32 = 4;
+/// Reading this many times the shared cache's size leaves nothing there of what was read before.
+const REFILLS: u64 = 4;
 
 pub struct Warmer {
     dump: &'static Dump,
     memory: ForeignMemory,
     /// The working set, or one thread's part of it.
     pages: SpanSet,
+    /// The last of those pages. Reading all of them would leave the caches in the same state.
+    last_pages: SpanSet,
     /// Reading this much pushes everything else out of the core's own cache. It is twice that cache's size, since a
     /// cache does not replace lines strictly by age.
     pushing_bytes: u64,
@@ -31,9 +35,21 @@ pub struct Warmer {
     filler: Span,
 }
 
+/// Returns the highest so many `bytes` of `pages`.
+fn last_of(pages: &SpanSet, bytes: u64) -> SpanSet {
+    let mut excess = pages.bytes().saturating_sub(bytes);
+    let shorten = |span: Span| {
+        let dropped = excess.min(span.len());
+        excess -= dropped;
+        Span::new(span.start + dropped, span.end)
+    };
+    pages.iter().map(shorten).filter(|span| !span.is_empty()).collect()
+}
+
 impl Warmer {
     pub fn new(dump: &'static Dump, memory: ForeignMemory, pages: SpanSet) -> Self {
-        Self { dump, memory, pages, pushing_bytes: 2 * core_cache_bytes(), filler: Span::at(Addr(0), 0) }
+        let last_pages = last_of(&pages, shared_cache_bytes().map_or(u64::MAX, |bytes| REFILLS * bytes));
+        Self { dump, memory, pages, last_pages, pushing_bytes: 2 * core_cache_bytes(), filler: Span::at(Addr(0), 0) }
     }
 
     /// Brings about `state` on the calling thread's core. It fails only for lack of memory.
@@ -59,7 +75,7 @@ impl Warmer {
     /// read.
     fn read_pages(&self) {
         for _ in 0..2 {
-            for span in self.pages.iter() {
+            for span in self.last_pages.iter() {
                 self.memory.touch(span);
             }
         }
@@ -127,5 +143,18 @@ impl Warmer {
             }
         }
         Ok(Span::at(self.filler.start, bytes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_end_of_a_large_working_set_is_read() {
+        let set = |spans: &[(u64, u64)]| spans.iter().map(|&(start, end)| Span::new(Addr(start), Addr(end))).collect();
+        let pages = set(&[(10, 20), (30, 40), (50, 60)]);
+        assert_eq!(last_of(&pages, 15), set(&[(35, 40), (50, 60)]));
+        assert_eq!(last_of(&pages, u64::MAX), pages);
     }
 }

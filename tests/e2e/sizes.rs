@@ -157,3 +157,15 @@ fn a_command_that_the_build_repeats_with_another_header_is_compiled_each_time() 
     let result = sandbox.json("cere extract --json --max-error 100");
     assert!(result["matched_coverage"].as_f64().unwrap() > 50.0, "{result:#}");
 }
+
+#[test]
+fn a_large_program_keeps_its_own_advice_on_forks() {
+    for advice in ["MADV_NORMAL", "MADV_WIPEONFORK", "MADV_DONTFORK"] {
+        let build = format!("cerec -O2 -DADVICE={advice} main.c -o app");
+        let sandbox = Sandbox::with_file("main.c", &program("large_advised.c"), &build, "./app");
+        let region = sandbox.place("main.c", "add");
+        sandbox.ok(&format!("cere capture --region {region} --invocation 2"));
+        assert_verified(&sandbox.json(&format!("cere replay --json --region {region} --invocation 2")));
+        sandbox.assert_output_unchanged();
+    }
+}

@@ -17,7 +17,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `spawn` | Clones the process. This is the only part that runs in the application |
+//! | `spawn`, `mappings` | Clone the process, and read its mappings. These are the only parts that run in the application |
 //! | `run` | Takes the child's signals and its calls from the hook, and ends it |
 //! | `dump` | Puts the capture together when the region has returned |
 //! | `recorder` | Sets the tracking up, and hands each signal to the part that deals with it |
@@ -31,6 +31,7 @@ mod failure;
 mod job;
 mod layout;
 mod lent;
+mod mappings;
 mod originals;
 mod outside;
 mod questions;

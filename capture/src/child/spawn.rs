@@ -6,7 +6,7 @@
 
 use super::job::{Files, Ids, Job, Mission, Outside};
 use super::lent::Lent;
-use super::{originals, run, shared};
+use super::{mappings, originals, run, shared};
 use crate::arch::HookFrame;
 use crate::folder::Folder;
 use crate::openmp::Diversion;
@@ -161,15 +161,20 @@ fn clone_for<T>(
         let number_sizes = if mission.is_slice() { ALL_NUMBER_SIZES } else { SwitchRef::of(frame).number_sizes() };
         team = Some(leader.describe_team(workers, parked, &notes, number_sizes));
     }
-    let mut areas = maps::read_in_detail()?;
     let workers = parked.as_ref().map_or(&[][..], |parked| &parked.workers);
     let ids = Ids::of_team(workers);
-    let has_other_threads = thread_count()? > 1 + workers.len();
+    let status = File::read_whole(b"/proc/self/status")?;
+    let has_other_threads = number_in(&status, "Threads:")? > 1 + workers.len() as u64;
+    let needed = needed_by_child(frame, workers, &notes.diversions);
+    let mut areas = if has_other_threads {
+        maps::read_in_detail()?
+    } else {
+        mappings::read_while_still(1024 * number_in(&status, "VmRSS:")?, &needed)?
+    };
     let variables = cere_environment::own_block();
 
     let stands_still = order == Order::ChildFirst && !has_other_threads;
-    let lent =
-        stands_still.then(|| Lent::withhold(&areas, &needed_by_child(frame, workers, &notes.diversions))).flatten();
+    let lent = stands_still.then(|| Lent::withhold(&areas, &needed)).flatten();
     let cloned = clone_with_all_memory(&areas);
     if cloned != Ok(0) {
         lent.into_iter().for_each(Lent::give_back);
@@ -209,11 +214,11 @@ fn clone_for<T>(
     Ok(Side::Child)
 }
 
-fn thread_count() -> Result<usize> {
-    let status = File::read_whole(b"/proc/self/status")?;
-    let status = String::from_utf8_lossy(&status);
-    let count = status.lines().find_map(|line| line.strip_prefix("Threads:")?.trim().parse().ok());
-    count.ok_or(Errno::EINVAL)
+/// Returns the number after `label` in the text of a process's status.
+fn number_in(status: &[u8], label: &str) -> Result<u64> {
+    let status = String::from_utf8_lossy(status);
+    let number = status.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok());
+    number.ok_or(Errno::EINVAL)
 }
 
 /// Returns as `fork` does. The child also gets the areas that the application keeps from its own children.

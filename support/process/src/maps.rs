@@ -19,6 +19,8 @@ pub struct Area {
     pub modified: bool,
     /// Some of it lies in huge pages.
     pub huge_pages: bool,
+    /// The kernel has said that it gives it no transparent huge pages.
+    pub has_only_small_pages: bool,
     /// A child would lack it, because of `MADV_DONTFORK`.
     pub not_inherited: bool,
     /// A child would find zeros in it, because of `MADV_WIPEONFORK`.
@@ -37,6 +39,11 @@ pub fn read() -> Result<Vec<Area>> {
 /// Returns the mappings with every flag. The kernel walks all page tables for this.
 pub fn read_in_detail() -> Result<Vec<Area>> {
     Ok(parse(&File::read_whole(b"/proc/self/smaps")?))
+}
+
+/// Returns the same of another process.
+pub fn read_in_detail_of(process: u64) -> Result<Vec<Area>> {
+    Ok(parse(&File::read_whole(alloc::format!("/proc/{process}/smaps").as_bytes())?))
 }
 
 /// The page table of the process that opened it, even when a clone reads it.
@@ -165,6 +172,7 @@ pub fn parse(text: &[u8]) -> Vec<Area> {
         match (words.next(), areas.last_mut()) {
             (Some(b"Anonymous:" | b"Swap:"), Some(area)) => area.modified |= words.next() != Some(b"0"),
             (Some(b"AnonHugePages:"), Some(area)) => area.huge_pages = words.next() != Some(b"0"),
+            (Some(b"THPeligible:"), Some(area)) => area.has_only_small_pages = words.next() == Some(b"0"),
             (Some(b"VmFlags:"), Some(area)) => note_flags(area, &words.collect::<Vec<_>>()),
             (Some(first), _) if !first.ends_with(b":") => areas.extend(parse_heading(line)),
             _ => {}
@@ -200,6 +208,7 @@ fn parse_heading(line: &[u8]) -> Option<Area> {
         name: fields.next().unwrap_or_default().trim_ascii_start().to_vec(),
         modified: false,
         huge_pages: false,
+        has_only_small_pages: false,
         not_inherited: false,
         wiped_in_child: false,
         device: false,

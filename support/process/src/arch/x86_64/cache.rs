@@ -53,26 +53,27 @@ fn has_clflushopt() -> bool {
 
 /// The size of the largest cache that a core has to itself.
 ///
-/// We ask in two ways and take the larger answer. AMD has only the extended leaf of `cpuid`, and in that leaf a Skylake Xeon
-/// reports 256 KiB for its 1 MiB.
+/// We ask in two ways and take the larger answer. Older AMD processors list no caches, and in the extended leaf of `cpuid` a
+/// Skylake Xeon reports 256 KiB for its 1 MiB.
 pub fn core_cache_bytes() -> u64 {
     let kibibytes = u64::from(__cpuid_count(0x8000_0006, 0).ecx >> 16);
-    let mut bytes = kibibytes.max(256) << 10;
-    for index in 0..8 {
-        let cache = __cpuid_count(4, index);
-        let kind = cache.eax & 31;
-        let level = cache.eax >> 5 & 7;
-        if kind == 0 {
-            break;
-        }
-        if level == 2 {
-            bytes = bytes.max(listed_bytes(cache));
-        }
-    }
-    bytes
+    (kibibytes.max(256) << 10).max(cache_bytes(2).unwrap_or(0))
 }
 
-/// Leaf 4 of `cpuid` gives each dimension of a cache less one.
+/// The size of the cache that a core shares with others, if the processor lists one.
+pub fn shared_cache_bytes() -> Option<u64> {
+    cache_bytes(3)
+}
+
+fn cache_bytes(level: u32) -> Option<u64> {
+    const INTEL_LEAF: u32 = 4;
+    const AMD_LEAF: u32 = 0x8000_001d;
+    let leaf = if __cpuid_count(0x8000_0000, 0).eax >= AMD_LEAF { AMD_LEAF } else { INTEL_LEAF };
+    let mut caches = (0..8).map(|index| __cpuid_count(leaf, index)).take_while(|cache| cache.eax & 31 != 0);
+    caches.find(|cache| cache.eax >> 5 & 7 == level).map(listed_bytes)
+}
+
+/// `cpuid` gives each dimension of a cache less one.
 fn listed_bytes(cache: CpuidResult) -> u64 {
     let ways = u64::from(cache.ebx >> 22) + 1;
     let partitions = u64::from(cache.ebx >> 12 & 1023) + 1;
@@ -83,10 +84,15 @@ fn listed_bytes(cache: CpuidResult) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    fn least_bytes_by_kernel(index: u32) -> Option<u64> {
+        let path = |core| format!("/sys/devices/system/cpu/cpu{core}/cache/index{index}/size");
+        let sizes = (0..).map_while(|core| std::fs::read_to_string(path(core)).ok());
+        sizes.map(|size| size.trim().trim_end_matches('K').parse::<u64>().unwrap() << 10).min()
+    }
+
     #[test]
-    fn a_core_s_cache_is_no_smaller_than_the_kernel_says() {
-        let size = |core| std::fs::read_to_string(format!("/sys/devices/system/cpu/cpu{core}/cache/index2/size")).ok();
-        let kibibytes = (0..).map_while(size).map(|size| size.trim().trim_end_matches('K').parse::<u64>().unwrap());
-        assert!(super::core_cache_bytes() >= kibibytes.min().unwrap_or(256) << 10);
+    fn no_cache_is_smaller_than_the_kernel_says() {
+        assert!(super::core_cache_bytes() >= least_bytes_by_kernel(2).unwrap_or(256 << 10));
+        assert!(super::shared_cache_bytes().unwrap_or(u64::MAX) >= least_bytes_by_kernel(3).unwrap_or(0));
     }
 }

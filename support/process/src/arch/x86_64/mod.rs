@@ -10,7 +10,7 @@ mod registers;
 mod system_call;
 mod thread;
 
-pub use cache::{CACHE_LINE, core_cache_bytes, finish_evictions};
+pub use cache::{CACHE_LINE, core_cache_bytes, finish_evictions, shared_cache_bytes};
 pub(crate) use cache::{evict_lines, load_lines};
 pub use clock::{clock, clock_cycles, crowding};
 pub use code::{
