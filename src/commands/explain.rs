@@ -1,7 +1,7 @@
 //! `cere explain`, and the same for each hot region of a report.
 
 use super::tune::variant_compiler;
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, anyhow};
 use cere_console::{log, table};
 use cere_dumps_format::RegionId;
 use cere_pipeline::project::Project;
@@ -13,7 +13,7 @@ use cere_report::page::roofline::{self, Placement};
 use cere_tune::explain::Explainer;
 use clap::Args;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
 const LOG_NAME: &str = "Explain";
 
@@ -48,12 +48,14 @@ pub fn explain(arguments: &Explain, options: Options, json: bool) -> Result<()> 
         None => slices::slices(&context, &mut application)?,
     };
     let explanation = Explainer::new(&context, spots, &slices, &variant_compiler()?).explain(region)?;
-    let counted = count_flops(&context, &mut application, region);
+    let Counts { flops, traffic } = count(&context, &mut application, region);
+    let (traffic_text, traffic) =
+        traffic.unwrap_or_else(|error| (format!("Its data structures are unknown: {error:#}."), Value::Null));
 
     let report = cere_report_gather::report(context.project.clone(), context.options.clone())?;
     let shown =
         report.regions.iter().find(|shown| shown.name == explanation.region).context("it is not in the report")?;
-    let under_roofline = match counted {
+    let under_roofline = match flops {
         Ok(()) => roofline::sentence(&report, shown),
         Err(error) => Some(format!("It has no place under the roofline: {error:#}.")),
     };
@@ -64,7 +66,7 @@ pub fn explain(arguments: &Explain, options: Options, json: bool) -> Result<()> 
     let ceilings = report.roofs.as_ref().map(|ceilings| &ceilings.roofs);
     let result = findings::with_fields(
         &explanation,
-        json!({ "coverage": shown.percent, "roofline": point, "ceilings": ceilings }),
+        json!({ "coverage": shown.percent, "roofline": point, "ceilings": ceilings, "traffic": traffic }),
     )?;
     let kept = shown.explanation.as_ref().context("its explanation was not kept")?;
     let heading = format!(
@@ -73,22 +75,45 @@ pub fn explain(arguments: &Explain, options: Options, json: bool) -> Result<()> 
         shown.percent,
         explanation.milliseconds
     );
-    table::print_result(json, &result, |_| render(heading, kept, under_roofline))
+    table::print_result(json, &result, |_| render(heading, kept, under_roofline, traffic_text))
+}
+
+/// What the side tools count on the region's codelet.
+struct Counts {
+    /// The FLOPs are kept in the store.
+    flops: Result<()>,
+    /// The traffic of the data structures, as text and as JSON.
+    traffic: Result<(String, Value)>,
+}
+
+impl Counts {
+    fn missing(why: &str) -> Self {
+        Self { flops: Err(anyhow!("{why}")), traffic: Err(anyhow!("{why}")) }
+    }
 }
 
 #[cfg(feature = "side-tools")]
-fn count_flops(context: &Context, application: &mut Application, region: RegionId) -> Result<()> {
-    if findings::kept::<IgnoredAny>(context, Topic::Flops, Some(region))?.is_some() {
-        return Ok(());
+fn count(context: &Context, application: &mut Application, region: RegionId) -> Counts {
+    let has_flops = findings::kept::<IgnoredAny>(context, Topic::Flops, Some(region)).is_ok_and(|kept| kept.is_some());
+    let mut counts = match cere_tune::weighted::WeightedCodelet::of(context.clone(), application, region) {
+        Ok(codelet) => {
+            let _progress = log::Progress::start(LOG_NAME, "Counting its operations and its accesses");
+            Counts {
+                flops: if has_flops { Ok(()) } else { cere_flops_command::count_for_roofline(&codelet) },
+                traffic: cere_count_command::traffic(&codelet).map(|traffic| (traffic.text(), json!(traffic))),
+            }
+        }
+        Err(error) => Counts::missing(&format!("{error:#}")),
+    };
+    if has_flops {
+        counts.flops = Ok(());
     }
-    let codelet = cere_tune::weighted::WeightedCodelet::of(context.clone(), application, region)?;
-    let _progress = log::Progress::start(LOG_NAME, "Counting its floating-point operations");
-    cere_flops_command::count_for_roofline(&codelet)
+    counts
 }
 
 #[cfg(not(feature = "side-tools"))]
-fn count_flops(_: &Context, _: &mut Application, _: RegionId) -> Result<()> {
-    anyhow::bail!("this cere was built without the tool that counts FLOPs")
+fn count(_: &Context, _: &mut Application, _: RegionId) -> Counts {
+    Counts::missing("this cere was built without the tools that count")
 }
 
 fn render_lines(title: &str, lines: &[Line]) -> String {
@@ -106,7 +131,7 @@ fn render_lines(title: &str, lines: &[Line]) -> String {
     table::render([">samples %", "line", title], rows)
 }
 
-fn render(heading: String, explanation: &Explanation, under_roofline: Option<String>) -> String {
+fn render(heading: String, explanation: &Explanation, under_roofline: Option<String>, traffic: String) -> String {
     let mut paragraphs = vec![heading, render_lines("the region", &explanation.lines)];
     if !explanation.called_lines.is_empty() {
         paragraphs.push(render_lines("what it calls", &explanation.called_lines));
@@ -114,6 +139,7 @@ fn render(heading: String, explanation: &Explanation, under_roofline: Option<Str
     let of_loop = explanation.hottest_loop.iter().flat_map(|hottest| hottest.sentences());
     let sentences: Vec<_> = of_loop.chain(under_roofline).chain(explanation.notes.iter().cloned()).collect();
     paragraphs.push(sentences.join("\n"));
+    paragraphs.push(traffic);
     paragraphs.push("Next: edit the source, and run `cere try`".into());
     paragraphs.join("\n\n")
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 /// These options turn on every kind of measurement.
 pub const EVERYTHING: &str = "-bf-by-func -bf-call-stack -bf-types -bf-inst-mix -bf-vectors -bf-mem-footprint \
-                              -bf-reuse-dist -bf-strides -bf-every-bb -bf-merge-bb=1000000";
+                              -bf-reuse-dist -bf-strides -bf-data-structs -bf-inst-deps -bf-cache-model -bf-every-bb -bf-merge-bb=1000000";
 
 /// Makes a sandbox that holds these files of `tests/programs/count`, and has the wrappers in `../links`.
 pub fn sandbox(names: &[&str]) -> Sandbox {
@@ -97,6 +97,16 @@ fn stated_figure(counts_line: &str, field: &str) -> u64 {
     }
 }
 
+const KINDS_OF_JUMPS: [&str; 7] =
+    ["calls", "invokes", "returns", "removable_branches", "taken_branches", "switches", "indirect_branches"];
+
+#[test]
+fn each_kind_of_jump_is_counted() {
+    let sandbox = sandbox(&["jumps.ll"]);
+    let report = counts(&sandbox, "bf-inst jumps.ll && bf-clang++ jumps.ll && ./a.out");
+    assert_eq!(KINDS_OF_JUMPS.map(|kind| report["totals"][kind].as_u64().unwrap()), [7, 1, 9, 1, 6, 2, 1]);
+}
+
 #[test]
 fn every_rule_gives_the_figures_worked_out_on_paper() {
     let sandbox = sandbox(&["rules.ll"]);
@@ -113,8 +123,8 @@ fn every_rule_gives_the_figures_worked_out_on_paper() {
             let counts_line = part.lines().next().unwrap();
             let name = part.split(['@', '(']).nth(1).unwrap();
             for (field, found) in function(&report, name).as_object().unwrap() {
-                // `ops` is only the sum of other fields.
-                if found.is_u64() && field != "ops" {
+                // `ops` is only the sum of other fields, and another test has the kinds of jumps.
+                if found.is_u64() && field != "ops" && !KINDS_OF_JUMPS.contains(&field.as_str()) {
                     assert_eq!(*found, stated_figure(counts_line, field), "{field} of {name} with {options}");
                 }
             }
@@ -128,7 +138,7 @@ fn the_summary_has_the_manuals_lines_in_its_order() {
     let sandbox = sandbox(&["rules.ll"]);
     let options =
         "-bf-types -bf-inst-mix -bf-vectors -bf-mem-footprint -bf-every-bb -bf-include=vectors,atomics,masked";
-    let script = format!("bf-inst {options} rules.ll && bf-clang rules.ll -lm && ./a.out");
+    let script = format!("bf-inst {options} rules.ll && bf-clang rules.ll -lm && BF_BINOUT= ./a.out");
     assert_eq!(sandbox.ok(&with_wrappers(&script)).stdout, program("count/summary.txt"));
 }
 

@@ -11,7 +11,7 @@ fn a_wrong_option_or_input_is_named_and_nothing_is_compiled() {
         ("bf-clang -bf-by-function column.c", "bf-clang: unknown option -bf-by-function"),
         ("BF_OPTS=-O2 bf-flang column.c", "with BF_OPTS, unknown option -O2"),
         ("bf-g++ -bf-include=a -bf-exclude=b column.c", "cannot be combined"),
-        ("echo -bf-call-stack > flags && bf-gcc @flags column.c", "-bf-call-stack needs -bf-by-func"),
+        ("echo -bf-merge-bb=2 > flags && bf-gcc @flags column.c", "-bf-merge-bb needs -bf-every-bb"),
         ("bf-mpicc -bf-nothing column.c", "unknown option -bf-nothing"),
         ("bf-inst -o both a.ll b.ll", "-o takes one input file"),
         ("cere count -bf-nothing", "unknown option -bf-nothing"),

@@ -11,6 +11,7 @@ mod commands;
 mod compare;
 mod count;
 mod count_commands;
+mod count_memory;
 mod dumps;
 mod edits;
 mod explain;

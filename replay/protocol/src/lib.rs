@@ -18,7 +18,7 @@ pub mod watch;
 mod worker;
 
 pub use fault::Fault;
-pub use orders::{CounterOffsets, CounterRuntime, Finding, Order, Series, Setup};
+pub use orders::{CounterOffsets, CounterRuntime, Finding, Holder, Order, Series, Setup, TRAFFIC_CLASSES, Traffic};
 pub use requests::{Blanked, Reply, Request, Threads, Timing, Turn};
 pub use sampling::Sampling;
 pub use slices::{

@@ -53,6 +53,9 @@ pub struct CounterRuntime {
     pub attachment_bytes: usize,
     /// The functions that only the object's constructors and destructors call. Those never run in a replay.
     pub uncalled_functions: Vec<String>,
+    /// If the object reports its loads and stores, these are the positions of the two functions for that in its table of hooks.
+    /// They take the table, an address, a number of bytes and a class.
+    pub traffic_hooks: Option<[usize; 2]>,
     pub offsets: CounterOffsets,
 }
 
@@ -61,6 +64,8 @@ pub struct CounterRuntime {
 pub struct CounterOffsets {
     /// In the attachment: the distance from a counter's linked address to its real one.
     pub distance: usize,
+    /// In the attachment: the address of the table of hooks.
+    pub hooks: usize,
     /// In the object's entry: the address of its first unit's entry.
     pub units: usize,
     /// In the object's entry: the linked address of its first counter.
@@ -71,6 +76,36 @@ pub struct CounterOffsets {
     pub table: usize,
     /// In a unit's entry: the length of that table.
     pub table_bytes: usize,
+}
+
+/// An object sorts its accesses into at most this many classes.
+pub const TRAFFIC_CLASSES: usize = 16;
+
+/// What holds some of the memory that a variant accesses.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Holder {
+    Variable(String),
+    /// The memory lies some way after the target of this pointer, whose array has no known length.
+    BehindPointer(String),
+    Stack,
+    Unknown,
+}
+
+/// Each pair has the loads, and then the stores.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Traffic {
+    pub accesses: [u64; 2],
+    pub bytes: [u64; 2],
+    pub by_class: [u64; TRAFFIC_CLASSES],
+}
+
+impl Traffic {
+    pub fn add(&mut self, other: &Self) {
+        let sums = self.accesses.iter_mut().chain(&mut self.bytes).chain(&mut self.by_class);
+        for (sum, count) in sums.zip(other.accesses.iter().chain(&other.bytes).chain(&other.by_class)) {
+            *sum += count;
+        }
+    }
 }
 
 /// Pairs of the baseline's time and the variant's, taken in turns.
@@ -85,8 +120,8 @@ pub enum Finding {
     Rejected(Fault),
     /// The object cannot be linked into the replay, for this reason.
     Unplaceable(String),
-    /// The object's sealed table of costs, and the values of its counters.
-    Counted { table: Vec<u8>, slots: Vec<u64> },
+    /// The object's sealed table of costs, the values of its counters, and any accesses that it has reported.
+    Counted { table: Vec<u8>, slots: Vec<u64>, traffic: Vec<(Holder, Traffic)> },
     /// The checked units were right. `reached` has the positions of those of their watched places that have run.
     Checked { has_entered_units: bool, reached: Vec<usize> },
 }

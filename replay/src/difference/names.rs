@@ -28,8 +28,8 @@ pub struct NameFinder {
     parameters: &'static [Variable],
     /// The words of the frames as the call starts. All but the first region's are zero.
     arguments_at_entry: Vec<u64>,
-    /// These are decoded only when a result is wrong.
-    variables: OnceLock<Variables>,
+    /// These are decoded only when they are needed.
+    variables: OnceLock<&'static Variables>,
 }
 
 impl NameFinder {
@@ -48,12 +48,13 @@ impl NameFinder {
     }
 
     /// Follows the pointers as they are now. Without `arguments`, those count that the call has started with.
-    pub fn map(&self, arguments: Option<&[u64]>, new_blocks: NewBlocks, forbidden: &SpanSet) -> Map<'_> {
+    pub fn map(&self, arguments: Option<&[u64]>, new_blocks: NewBlocks, forbidden: &SpanSet) -> Map<'static> {
         let variables = self.variables.get_or_init(|| {
-            let Ok(ProcessVariables(mut variables)) = ProcessVariables::unseal(&self.sealed_variables) else {
-                return Variables::default();
-            };
-            variables.all.extend_from_slice(self.parameters);
+            let variables = Box::leak(Box::<Variables>::default());
+            if let Ok(ProcessVariables(of_process)) = ProcessVariables::unseal(&self.sealed_variables) {
+                *variables = of_process;
+                variables.all.extend_from_slice(self.parameters);
+            }
             variables
         });
         let mut reader = Reader { pages: Vec::new(), positions: BTreeMap::new(), new_blocks, forbidden };

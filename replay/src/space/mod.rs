@@ -21,6 +21,7 @@ use cere_dumps_format::codelet::Codelet;
 use cere_dumps_format::dump::{Dump, Mapping, Role, Snapshot};
 use cere_process::sys::{self, Errno};
 use cere_process::{Access, Addr, ForeignMemory, PAGE, Span, SpanSet, calls, heap, maps};
+use cere_variables::Map;
 
 /// The most runs of pages that are opened. Each costs two of the 65,530 mappings that the kernel allows a process.
 const MAX_RUNS: usize = 25_000;
@@ -190,6 +191,11 @@ impl Space {
     /// Returns a judge that allows no difference.
     pub fn judge(&self) -> Judge<'_> {
         Judge::exact(self.snapshot, &self.names, &self.bridges)
+    }
+
+    /// Follows the program's pointers as they are now, from the arguments that the call starts with.
+    pub fn names_now(&self) -> Map<'static> {
+        self.names.map(None, &|_| None, &self.bridges)
     }
 
     /// Returns the pages that a call can write to at some time.

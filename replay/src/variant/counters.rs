@@ -2,6 +2,7 @@
 //!
 //! The loader knows nothing about what is counted. The order describes the runtime, and gets the raw counters back.
 
+use super::traffic;
 use crate::libraries::{read, word_at};
 use anyhow::{Context, Result};
 use cere_process::{Addr, Lock, heap};
@@ -15,6 +16,7 @@ struct Counters {
     offsets: CounterOffsets,
     /// Where the counters really are. The variant's own mapping cannot be written.
     slots: Addr,
+    hooks: Addr,
     /// The variant's entry, once it has attached.
     object: Option<Addr>,
 }
@@ -32,6 +34,7 @@ unsafe extern "C" fn attach(object: Addr, attachment: Addr) {
             let linked_slots = (object + counters.offsets.slots as u64).pointer::<u64>().read();
             let distance = counters.slots.0.wrapping_sub(linked_slots);
             (attachment + counters.offsets.distance as u64).pointer::<u64>().write(distance);
+            (attachment + counters.offsets.hooks as u64).pointer::<Addr>().write(counters.hooks);
         }
     });
 }
@@ -40,7 +43,15 @@ unsafe extern "C" fn attach(object: Addr, attachment: Addr) {
 pub fn start(runtime: &CounterRuntime) -> Result<Vec<(String, Addr)>> {
     let slots = heap::pages(SLOT_BYTES).map_err(anyhow::Error::msg)?.start;
     let attachment = heap::pages(runtime.attachment_bytes as u64).map_err(anyhow::Error::msg)?.start;
-    COUNTERS.with(|counters| *counters = Some(Counters { offsets: runtime.offsets, slots, object: None }));
+    let mut hooks = Vec::new();
+    for (&position, hook) in
+        runtime.traffic_hooks.iter().flatten().zip([traffic::load as *const (), traffic::store as *const ()])
+    {
+        hooks.resize(hooks.len().max(position + 1), Addr(0));
+        hooks[position] = Addr::of(hook);
+    }
+    let hooks = Addr::of(hooks.leak().as_ptr());
+    COUNTERS.with(|counters| *counters = Some(Counters { offsets: runtime.offsets, slots, hooks, object: None }));
 
     let mut symbols = vec![
         (runtime.attach_function.clone(), Addr::of(attach as *const ())),
@@ -57,7 +68,7 @@ pub fn collect() -> Result<Finding> {
     COUNTERS.with(|counters| *counters).and_then(read_counters).context("no function that has counters ran")
 }
 
-fn read_counters(Counters { offsets, slots, object }: Counters) -> Option<Finding> {
+fn read_counters(Counters { offsets, slots, object, .. }: Counters) -> Option<Finding> {
     let field = |structure: Addr, offset: usize| word_at(structure + offset as u64);
     let object = object?;
     let unit = field(object, offsets.units)?;
@@ -66,5 +77,6 @@ fn read_counters(Counters { offsets, slots, object }: Counters) -> Option<Findin
     Some(Finding::Counted {
         table: read(field(unit, offsets.table)?, table_bytes as usize)?,
         slots: read(slots, slot_bytes as usize / size_of::<u64>())?,
+        traffic: traffic::finish(),
     })
 }

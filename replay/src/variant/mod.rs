@@ -20,6 +20,7 @@ mod place;
 mod reference;
 mod slice;
 mod symbol_table;
+mod traffic;
 mod units;
 mod unwinding;
 
@@ -192,6 +193,9 @@ impl<'a> Bench<'a> {
         // Verifying may have taken several calls, so we count one more with new counters.
         self.symbols.define(counters::start(runtime)?);
         let placed = self.place(&self.variant, 0)?;
+        if runtime.traffic_hooks.is_some() {
+            traffic::start(self.replay.space.snapshot(), self.replay.space.names_now());
+        }
         self.replay.with_one_thread(|replay| replay.call(placed.entry))?;
         counters::collect()
     }

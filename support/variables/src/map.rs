@@ -196,8 +196,17 @@ impl<'a> Map<'a> {
         (address - start < FARTHEST && self.bounded.range(start..=address).next().is_none()).then_some(position)
     }
 
+    pub fn block_at(&self, address: u64) -> Option<usize> {
+        self.bounded_around(address).or_else(|| self.unbounded_before(address))
+    }
+
+    /// Returns where a block starts, and its size if that is known.
+    pub fn extent_of(&self, block: usize) -> (u64, Option<u64>) {
+        (self.blocks[block].start, self.blocks[block].bytes)
+    }
+
     pub fn part_at(&self, address: u64) -> Option<Part> {
-        let position = self.bounded_around(address).or_else(|| self.unbounded_before(address))?;
+        let position = self.block_at(address)?;
         let block = &self.blocks[position];
         let leaf = self.descend(block, address, &mut Path(None));
         let is_in_first = address - block.start < self.variables.bytes_of(block.of).unwrap_or(0);

@@ -5,12 +5,13 @@ use std::path::Path;
 use std::process::Command;
 
 /// Counted programs may use only these symbols of the runtime.
-const EXPORTS: [&str; 5] = [
-    "__cere_count_load_1",
-    "__cere_count_unload_1",
-    "__cere_count_attach_1",
-    "__cere_count_runtime_1",
+const EXPORTS: [&str; 6] = [
+    "__cere_count_load_2",
+    "__cere_count_unload_2",
+    "__cere_count_attach_2",
+    "__cere_count_runtime_2",
     "bf_enable_counting",
+    "bf_tag_data_region",
 ];
 
 fn main() {

@@ -4,6 +4,7 @@
 #include "llvm/Analysis/LoopInfo.h"
 #include "llvm/AsmParser/Parser.h"
 #include "llvm/Demangle/Demangle.h"
+#include "llvm/IR/DebugInfoMetadata.h"
 #include "llvm/IR/Dominators.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InstIterator.h"
@@ -43,6 +44,36 @@ static void inlineSnippets(Function &function, const char *prefix) {
     InlineFunctionInfo unused;
     InlineFunction(*call, unused, /*MergeAttributes=*/false, nullptr, /*InsertLifetime=*/false);
   }
+}
+
+// Of a value's variables, this takes the one that was inlined least deeply. A parameter only passes on what another has got.
+static DIVariable *localVariableOf(Value *value) {
+  auto *metadata = LocalAsMetadata::getIfExists(value);
+  if (!metadata)
+    return nullptr;
+  DIVariable *best = nullptr;
+  unsigned bestDepth = UINT_MAX;
+  for (DbgVariableRecord *record : metadata->getAllDbgVariableRecordUsers()) {
+    bool isAddress = record->isDbgAssign() ? record->getAddress() == value : record->isDbgDeclare();
+    bool isValue = !isAddress && record->getExpression()->getNumElements() == 0 && !record->getVariable()->isParameter();
+    unsigned depth = 0;
+    for (DILocation *outer = record->getDebugLoc().getInlinedAt(); outer; outer = outer->getInlinedAt())
+      depth++;
+    if ((isa<AllocaInst>(value) ? isAddress : isValue) && depth < bestDepth) {
+      best = record->getVariable();
+      bestDepth = depth;
+    }
+  }
+  return best;
+}
+
+static DIVariable *variableOf(Value *value) {
+  auto *global = dyn_cast<GlobalVariable>(value);
+  if (!global)
+    return isa<Instruction>(value) ? localVariableOf(value) : nullptr;
+  SmallVector<DIGlobalVariableExpression *> all;
+  global->getDebugInfo(all);
+  return all.size() == 1 ? all[0]->getVariable() : nullptr;
 }
 
 extern "C" {
@@ -135,6 +166,31 @@ void cere_count_expand(Module *module, const char *prefix) {
   for (Function &function : make_early_inc_range(*module))
     if (isSnippet(&function, prefix))
       function.eraseFromParent();
+}
+
+struct CereDeclaration {
+  char *name;
+  char *folder;
+  char *file;
+  uint32_t line;
+};
+
+bool cere_count_declaration(Value *value, CereDeclaration *declaration) {
+  DIVariable *variable = variableOf(value);
+  if (!variable)
+    return false;
+  auto copy = [](StringRef text) { return strdup(text.str().c_str()); };
+  *declaration = {copy(variable->getName()), copy(variable->getDirectory()), copy(variable->getFilename()), variable->getLine()};
+  return true;
+}
+
+uint64_t cere_count_listable_bytes(GlobalVariable *variable) {
+  // The linker may drop a group, and nothing outside may then refer to its private members.
+  bool mayVanish = variable->hasLocalLinkage() && variable->hasComdat();
+  bool isPlain = !variable->isThreadLocal() && variable->getAddressSpace() == 0 && variable->getSection() != "llvm.metadata";
+  if (variable->isDeclarationForLinker() || variable->hasAppendingLinkage() || mayVanish || !isPlain)
+    return 0;
+  return variable->getParent()->getDataLayout().getTypeAllocSize(variable->getValueType());
 }
 
 char *cere_count_demangle(const char *name) { return strdup(demangle(name).c_str()); }

@@ -1,7 +1,7 @@
 //! The programs of Byfl's manual, which are this executable under other names.
 
 use crate::arguments::Converter;
-use crate::{bitcode, byfl_options, compilers, converters, printing};
+use crate::{binary_tools, bitcode, byfl_options, compilers, converters, printing};
 use anyhow::Result;
 use cere_pipeline::toolchain::Driver;
 use cere_pipeline::wrapper::Extension;
@@ -15,9 +15,10 @@ enum Role {
     MpiCompiler(Driver),
     Bitcode,
     Converter,
+    BinaryTool,
 }
 
-const ALIASES: [(&str, Role); 14] = [
+const ALIASES: [(&str, Role); 21] = [
     ("bf-clang", Role::Compiler(Driver::C)),
     ("bf-clang++", Role::Compiler(Driver::Cxx)),
     ("bf-flang", Role::Compiler(Driver::Fortran)),
@@ -32,6 +33,13 @@ const ALIASES: [(&str, Role); 14] = [
     ("bfmerge", Role::Converter),
     ("bf2cgrind", Role::Converter),
     ("bf2hpctk", Role::Converter),
+    ("bfbin2csv", Role::BinaryTool),
+    ("bfbin2xmlss", Role::BinaryTool),
+    ("bfbin2cgrind", Role::BinaryTool),
+    ("bfbin2hpctk", Role::BinaryTool),
+    ("bfbin2sqlite3", Role::BinaryTool),
+    ("bfbin2hdf5", Role::BinaryTool),
+    ("bf-parse-cache-dump", Role::BinaryTool),
 ];
 
 /// Returns the names under which the executable must be linked.
@@ -50,6 +58,7 @@ pub fn run_by_name(extensions: &[Extension]) -> Option<ExitCode> {
         Role::MpiCompiler(driver) => compilers::compile_through_mpi(name, driver, arguments.collect()),
         Role::Bitcode => bitcode::instrument(arguments.collect()),
         Role::Converter => run_converter(),
+        Role::BinaryTool => binary_tools::run(),
     };
     Some(match outcome {
         Ok(()) => ExitCode::SUCCESS,

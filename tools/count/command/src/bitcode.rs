@@ -20,7 +20,7 @@ const BITCODE_MAGIC: &[u8] = b"BC\xc0\xde";
 #[derive(Parser)]
 #[command(name = "bf-inst", version)]
 struct Arguments {
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required_unless_present = "print_libdir", value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Where to write [default: over the input]
     #[arg(short, value_name = "FILE")]
@@ -28,11 +28,18 @@ struct Arguments {
     /// Optimise after adding the counters, which does not change the counts
     #[arg(short = 'O', value_name = "LEVEL", default_value = "0", value_parser = ["0", "1", "2", "3", "s", "z"])]
     level: String,
+    /// Print the folder for `clang -L FOLDER -lbyfl`, which links the result without bf-clang
+    #[arg(long, exclusive = true)]
+    print_libdir: bool,
 }
 
 pub fn instrument(words: Vec<OsString>) -> Result<()> {
     let (options, others) = byfl_options::take(words)?;
-    let Arguments { files, output, level } = Arguments::parse_from(std::iter::once("bf-inst".into()).chain(others));
+    let Arguments { files, output, level, print_libdir } =
+        Arguments::parse_from(std::iter::once("bf-inst".into()).chain(others));
+    if print_libdir {
+        return cere_console::table::print(embedded::RUNTIME_AS_ARCHIVE.unpack()?.with_file_name("").display());
+    }
     ensure!(output.is_none() || files.len() == 1, UsageError("-o takes one input file".into()));
     for file in &files {
         let bytes = add_counters(file, &level, &options)?;

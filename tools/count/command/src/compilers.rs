@@ -15,7 +15,9 @@ use std::process::Command;
 
 /// Becomes the compiler, and so returns only with an error.
 pub fn compile(driver: Driver, arguments: Vec<OsString>, extensions: &[Extension]) -> Result<()> {
-    let (options, arguments) = byfl_options::take(expand_response_files_if_needed(arguments))?;
+    let (options, mut arguments) = byfl_options::take(expand_response_files_if_needed(arguments))?;
+    // That is Byfl's name for the runtime, which we add ourselves.
+    arguments.retain(|word| word != "-lbyfl");
     let mut compilation = Compilation::new(driver, arguments);
     let call = compilation.call();
     let counts = options.disabled == Disabled::Nothing && call.compiles();
@@ -53,9 +55,15 @@ fn prepare_for_counters(compilation: &mut Compilation, call: &Call, options: &Op
     compilation.set_variable(PLUGIN_OPTIONS, options.words.join("\n"));
     compilation.set_variable(TYPED_SOURCES, call.sources().collect::<Vec<_>>().join(OsStr::new("\n")));
 
+    let features = options.features;
     // In a build that `cere` has started, the plan adds line tables itself.
-    let reports_places = options.features.by_func || options.features.strides || options.only_static;
-    if reports_places && !call.has_line_tables && !wrapper::is_in_planned_build() {
+    let reports_places =
+        features.by_func || features.strides || features.blocks_per_line.is_some() || options.only_static;
+    if features.data_structs {
+        // Only the whole debug information has the names of variables. flang lets no later `-g` raise a lower level.
+        compilation.arguments.retain(|word| !["-g0", "-g1", "-gline-tables-only"].iter().any(|low| word == low));
+        compilation.add_flags(["-g"]);
+    } else if reports_places && !call.has_line_tables && !wrapper::is_in_planned_build() {
         compilation.add_flags(["-gline-tables-only"]);
     }
     // With link-time optimisation, half of the optimising would come after the counting.
@@ -78,7 +86,7 @@ fn add_header_and_runtime(compilation: &mut Compilation, call: &Call) -> Result<
         let runtime = embedded::RUNTIME.unpack()?;
         compilation.add_flags([OsString::from_iter(["-Wl,".as_ref(), runtime.as_os_str()])]);
         // Libraries that are loaded later must find this copy of the runtime.
-        compilation.add_flags(["-Wl,--export-dynamic-symbol=__cere_count_runtime_1"]);
+        compilation.add_flags(["-Wl,--export-dynamic-symbol=__cere_count_runtime_2"]);
     }
     Ok(())
 }

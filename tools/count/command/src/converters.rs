@@ -10,7 +10,7 @@ use cere_count_converters::{callgrind, hpctoolkit, merge};
 use cere_pipeline::system::overwrite;
 use serde_json::json;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const STANDARD_INPUT: &str = "-";
 
@@ -36,13 +36,19 @@ fn convert_for_callgrind(arguments: &Callgrind, json: bool) -> Result<()> {
 
 fn convert_for_hpctoolkit(arguments: &HpcToolkit, json: bool) -> Result<()> {
     let program = arguments.run.executable.file_name().unwrap_or_default().to_string_lossy();
-    let folder = arguments.output.clone().unwrap_or_else(|| format!("hpctoolkit-{program}-database").into());
+    let folder = write_for_hpctoolkit(&read_profile(&arguments.run)?, &program, arguments.output.as_deref())?;
+    table::print_only_as_json(json, &json!({ "folder": folder.to_string_lossy() }))
+}
+
+/// Returns the database's folder, which is named after the `program` unless it is given.
+pub fn write_for_hpctoolkit(profile: &Profile, program: &str, folder: Option<&Path>) -> Result<PathBuf> {
+    let folder = folder.map_or_else(|| format!("hpctoolkit-{program}-database").into(), Path::to_owned);
     // We replace only a database of our own. Those of HPCToolkit have a document type after the first line.
     let signature = "?>\n<HPCToolkitExperiment version=\"2.0\">\n<Header";
     overwrite::check_signature(&folder.join("experiment.xml"), "give -o another folder", signature)?;
-    hpctoolkit::write(&read_profile(&arguments.run)?, &program, &folder)?;
+    hpctoolkit::write(profile, program, &folder)?;
     eprintln!("Wrote {}", folder.display());
-    table::print_only_as_json(json, &json!({ "folder": folder.to_string_lossy() }))
+    Ok(folder)
 }
 
 fn read_profile(run: &CountedRun) -> Result<Profile> {

@@ -11,6 +11,7 @@
 mod aliases;
 mod application;
 mod arguments;
+mod binary_tools;
 mod bitcode;
 mod byfl_options;
 mod commands;
@@ -19,8 +20,10 @@ mod converters;
 mod embedded;
 mod printing;
 mod region;
+mod traffic;
 
 pub use aliases::{names, run_by_name};
 pub use arguments::Command;
 pub use commands::run;
 pub use region::flops_in_ir;
+pub use traffic::{Traffic, traffic};

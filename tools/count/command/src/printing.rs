@@ -21,7 +21,7 @@ pub fn warn_and_report(tally: Tally) -> Report {
 
 pub fn report_text(report: &Report) -> String {
     let mut bytes = Vec::new();
-    cere_count::text::write(report, "", &Style::of_user(), &mut bytes).expect("a vector takes any bytes");
+    cere_count::text::write(report, None, "", &Style::of_user(), &mut bytes).expect("a vector takes any bytes");
     String::from_utf8_lossy(&bytes).trim_end().into()
 }
 

@@ -1,6 +1,6 @@
 //! Writes a profile in Callgrind's format, for `bf2cgrind`.
 
-use crate::profile::{Profile, add_values, describe_column};
+use crate::profile::{Column, Profile, add_values};
 use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -19,8 +19,8 @@ pub fn write(profile: &Profile, command: &str, excluded: &[String]) -> Result<St
     writeln!(text, "cmd: {}", command.replace(char::is_control, "?"))?;
     let mut events = String::new();
     for &column in &columns {
-        let name = &profile.columns[column];
-        writeln!(text, "event: {} : {}", name.to_lowercase(), describe_column(name))?;
+        let Column { name, description } = &profile.columns[column];
+        writeln!(text, "event: {} : {description}", name.to_lowercase())?;
         write!(events, " {}", name.to_lowercase())?;
     }
     writeln!(text, "events:{events}")?;
@@ -51,7 +51,7 @@ pub fn write(profile: &Profile, command: &str, excluded: &[String]) -> Result<St
 /// Returns the positions of the columns that are not excluded.
 fn kept_columns(profile: &Profile, excluded: &[String]) -> Result<Vec<usize>> {
     let is_in = |names: &[String], name: &str| names.iter().any(|other| other.eq_ignore_ascii_case(name));
-    let columns = &profile.columns;
+    let columns: &[String] = &Vec::from_iter(profile.columns.iter().map(|column| column.name.clone()));
     let kept: Vec<_> = (0..columns.len()).filter(|&column| !is_in(excluded, &columns[column])).collect();
     let are_all_known = excluded.iter().all(|name| is_in(columns, name));
     ensure!(are_all_known && !kept.is_empty(), "--exclude takes some of {}", columns.join(", "));
@@ -77,7 +77,7 @@ struct CallGraph<'a> {
 
 impl<'a> CallGraph<'a> {
     fn of(profile: &'a Profile) -> Self {
-        let invocations_column = profile.columns.iter().position(|column| column == "Invocations");
+        let invocations_column = profile.columns.iter().position(|column| column.name == "Invocations");
         let mut graph = Self { has_root: profile.rows.keys().any(|path| path.len() > 1), ..Self::default() };
         for (path, values) in &profile.rows {
             let mut path: Vec<_> = path.iter().map(String::as_str).collect();
@@ -158,8 +158,11 @@ mod tests {
         let rows = [("main", [1, 1]), ("main body", [20, 2]), ("body", [300, 3])];
         let rows = rows.map(|(path, values)| (path.split(' ').map(str::to_owned).collect(), values.into())).into();
         let functions = ["main", "body"].map(|name| (name.into(), Function { demangled: name.into(), place: None }));
-        let profile =
-            Profile { columns: vec!["Flops".into(), "Invocations".into()], rows, functions: functions.into() };
+        let profile = Profile {
+            columns: ["Flops", "Invocations"].map(Column::of_text).into(),
+            rows,
+            functions: functions.into(),
+        };
         let text = write(&profile, "app", &["invocations".into()]).unwrap();
         for call in ["body\ncalls=2 0\n0 20\n", "body\ncalls=3 0\n0 300\n", "main\ncalls=1 0\n0 21\n"] {
             assert!(text.contains(call), "{call} in {text}");

@@ -2,7 +2,7 @@
 //!
 //! The database is a folder with copies of the sources, and `experiment.xml` in version 2.0 of that format.
 
-use crate::profile::{Profile, describe_column};
+use crate::profile::Profile;
 use anyhow::{Context, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Write};
@@ -61,7 +61,7 @@ impl<'a> Experiment<'a> {
         writeln!(xml, r#"<SecCallPathProfile i="0" n="{program}">"#)?;
         writeln!(xml, "<SecHeader>\n<MetricTable>")?;
         for (number, column) in self.profile.columns.iter().enumerate() {
-            let name = escape(describe_column(column));
+            let name = escape(&column.description);
             writeln!(xml, r#"<Metric i="{number}" n="{name}" v="raw" t="nil" show="1" show-percent="1">"#)?;
             writeln!(xml, r#"<Info><NV n="units" v="events"/><NV n="period" v="1"/></Info></Metric>"#)?;
         }
@@ -143,7 +143,7 @@ impl<'a> Experiment<'a> {
     }
 }
 
-fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     text.replace(char::is_control, "?")
         .replace('&', "&amp;")
         .replace('<', "&lt;")

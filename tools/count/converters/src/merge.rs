@@ -19,7 +19,7 @@ const ONE: Fixed = 10_000;
 const HOLE: &str = "\0";
 const STATISTICS: [&str; 7] = ["sum", "min", "max", "median", "mad", "mean", "stdev"];
 /// The tags of the tables, in the order in which they are printed, before the summary.
-const TABLES: [&str; 4] = ["BYFL_FUNC", "BYFL_CALLEE", "BYFL_VECTOR", "BYFL_STRIDE"];
+const TABLES: [&str; 6] = ["BYFL_FUNC", "BYFL_CALLEE", "BYFL_VECTOR", "BYFL_STRIDE", "BYFL_DATA", "BYFL_DEPS"];
 
 /// One line, in all the reports that have it.
 struct Series {
@@ -127,7 +127,8 @@ fn take_apart(line: &Line) -> (Series, Vec<Fixed>) {
             // The numbers before this one give the vector's shape.
             "BYFL_VECTOR" => position == 3,
             "BYFL_WARNING" => false,
-            tag if tag.starts_with(SUMMARY) => true,
+            // What follows an equals sign is a setting, such as the size of a cache's lines.
+            tag if tag.starts_with(SUMMARY) => template.last().is_none_or(|last| last != "="),
             // In the other tables, the figures come before all other words.
             _ => position == figures.len(),
         };

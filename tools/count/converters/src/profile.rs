@@ -1,17 +1,33 @@
-//! Reads the reports' table of functions, and finds each function's place in the sources from the executable.
+//! Reads the table of functions from reports or from the binary output. Only the latter has each function's place in the sources,
+//! which we otherwise find from the executable.
 
 use crate::reports::Report;
 use anyhow::{Context, Result, anyhow, ensure};
+use cere_count::binary::{Kind, Table, event_name};
 use object::{Object, ObjectSymbol, SymbolKind};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 pub struct Profile {
-    pub columns: Vec<String>,
+    pub columns: Vec<Column>,
     /// The values of each call path, summed over the reports. A path's symbols start with the outermost caller.
     pub rows: BTreeMap<Vec<String>, Vec<u64>>,
     /// Every function on any path, by its symbol.
     pub functions: BTreeMap<String, Function>,
+}
+
+pub struct Column {
+    /// This is one word.
+    pub name: String,
+    /// A viewer shows this.
+    pub description: String,
+}
+
+impl Column {
+    /// Takes a heading of the text's table.
+    pub fn of_text(name: &str) -> Self {
+        Self { name: name.into(), description: describe_column(name).into() }
+    }
 }
 
 pub struct Function {
@@ -53,12 +69,49 @@ impl Profile {
         let symbols = rows.keys().flatten().map(String::as_str).collect();
         let functions = look_up(executable, &symbols)
             .with_context(|| format!("cannot read {} as an executable", executable.display()))?;
-        Ok(Self { columns, rows, functions })
+        Ok(Self { columns: columns.iter().map(|name| Column::of_text(name)).collect(), rows, functions })
+    }
+
+    pub fn of_tables(tables: &[Table]) -> Result<Self> {
+        let table = tables.iter().find(|table| table.name == "Functions");
+        let table = table.context("it has no table of functions: compile with -bf-by-func or -bf-call-stack")?;
+        let position = |names: [&str; 2]| {
+            let found = table.columns.iter().position(|(name, _)| names.contains(&&**name));
+            found.with_context(|| format!("its table of functions has no column {:?}", names[0]))
+        };
+        let symbols = position(["Mangled function name", "Mangled call stack"])?;
+        let file = position(["File name", "Leaf file name"])?;
+        let line = position(["Line number", "Leaf line number"])?;
+        let counters: Vec<_> = (0..table.columns.len())
+            .filter(|&column| table.columns[column].1 == Kind::Number && column != line)
+            .collect();
+
+        let mut rows = BTreeMap::new();
+        let mut places = BTreeMap::<String, BTreeSet<Place>>::new();
+        for row in table.rows() {
+            let path: Vec<_> = row[symbols].text().split_whitespace().rev().map(str::to_owned).collect();
+            let leaf = path.last().context("a function has no name")?;
+            let place = Place { file: row[file].text().into(), line: row[line].number() as u32 };
+            places.entry(leaf.clone()).or_default().extend(Some(place).filter(|place| !place.file.is_empty()));
+            let values: Vec<_> = counters.iter().map(|&column| row[column].number()).collect();
+            add_values(rows.entry(path).or_default(), &values);
+        }
+        ensure!(!rows.is_empty(), "no function with counters has run");
+        let function = |symbol: &String| {
+            let place = places.get(symbol).filter(|all| all.len() == 1).and_then(|all| all.first().cloned());
+            (symbol.clone(), Function { demangled: cere_symbols::full_name(symbol), place })
+        };
+        let functions = rows.keys().flatten().map(function).collect();
+        let column = |&column: &usize| {
+            let heading = &table.columns[column].0;
+            Column { name: event_name(heading), description: heading.replace(char::is_control, "?") }
+        };
+        Ok(Self { columns: counters.iter().map(column).collect(), rows, functions })
     }
 }
 
 /// Returns the name that a viewer shows for one of Byfl's columns.
-pub fn describe_column(column: &str) -> &str {
+fn describe_column(column: &str) -> &str {
     match column {
         "LD_bytes" => "Bytes loaded",
         "ST_bytes" => "Bytes stored",

@@ -7,7 +7,8 @@ use crate::access::{Access, Extent, Lanes, Places};
 use crate::frame::{Frame, call_hook, call_hook_rarely, word_at};
 use crate::shim::Shape;
 use crate::snippets::Snippets;
-use cere_count::abi::{CACHE_ENTRIES, CACHE_ENTRY_BYTES, CHUNK_BITS, Hook, PLANES, TALLY_CACHES_OFFSET};
+use crate::strides;
+use cere_count::abi::{CACHE_ENTRIES, CACHE_ENTRY_BYTES, CHUNK_BITS, Hook, NO_STRIDE, PLANES, TALLY_CACHES_OFFSET};
 use cere_count::cost::Direction;
 use cere_count::options::Features;
 use cere_llvm::Value;
@@ -132,17 +133,28 @@ fn tally(bytes: u64, unit: u64) -> String {
     word_at("cache", "%thread", cache) + &through_cache(bytes, unit, &hit, &miss)
 }
 
+/// Says what becomes of an access that lies in no data structure which the runtime knows.
+#[derive(Clone, Copy)]
+pub enum Outsider {
+    /// It counts for the structure with this label.
+    Labelled(Value),
+    /// A codelet has its own names for everything, and wants the access's stride instead.
+    LeftToCodelet,
+}
+
 /// The probes of one segment.
 pub struct Probes {
     frame: Frame,
     features: Features,
+    /// This is `None` without `-bf-data-structs`.
+    outsider: Option<Outsider>,
     /// The segment has put these pointers and sizes into the set of bytes already.
     marked: HashSet<(Value, u64)>,
 }
 
 impl Probes {
-    pub fn new(frame: Frame, features: Features) -> Self {
-        Self { frame, features, marked: HashSet::new() }
+    pub fn new(frame: Frame, features: Features, outsider: Option<Outsider>) -> Self {
+        Self { frame, features, outsider, marked: HashSet::new() }
     }
 
     /// How many times the access counts for reuse distances.
@@ -159,17 +171,40 @@ impl Probes {
         if self.features.footprint { access.moves().len() } else { 0 }
     }
 
+    /// Lists the hooks that hear of the whole access each time, each with its third argument. That may be `%note`.
+    fn plain_hooks(&self, access: Access) -> Vec<(Hook, String)> {
+        let mut hooks = vec![(Hook::Reuse, "0".into()); self.reuses(access)];
+        for &direction in access.moves() {
+            hooks.extend(self.features.cache.map(|shape| (Hook::Cache, shape.to_word().to_string())));
+            let hook = if direction == Direction::Load { Hook::Load } else { Hook::Store };
+            hooks.extend(self.outsider.map(|_| (hook, "%note".into())));
+        }
+        hooks
+    }
+
+    /// Returns the third argument of the hooks for data structures.
+    fn note(&self, snippets: &mut Snippets, before: Value, stride_bin: Option<Value>) -> Value {
+        match self.outsider {
+            Some(Outsider::Labelled(label)) => {
+                snippets.insert(before, &[("label", label)], "%result = ptrtoint ptr %label to i64")
+            }
+            _ => stride_bin.unwrap_or_else(|| snippets.word(NO_STRIDE as u64)),
+        }
+    }
+
     pub fn follow(&mut self, snippets: &mut Snippets, instruction: Value, access: Access, stride_slot: Option<u32>) {
-        let Some(thread) = self.frame.thread else { return };
         let bytes = access.shape.bytes;
         if bytes == 0 {
             return;
         }
         let (pointer, alignment) = match access.extent {
             Extent::Whole { pointer, alignment } => (pointer, alignment),
-            Extent::Masked(lanes) => return self.follow_lanes(snippets, instruction, access, thread, lanes),
+            Extent::Masked(lanes) => return self.follow_lanes(snippets, instruction, access, lanes),
         };
-        let stride_offset = stride_slot.map(|slot| snippets.word(8 * u64::from(slot)));
+        let stride_bin =
+            stride_slot.map(|slot| strides::count(snippets, instruction, self.frame, slot, pointer, bytes));
+        let Some(thread) = self.frame.thread else { return };
+        let note = self.note(snippets, instruction, stride_bin);
         let mut insert = |others: &[(&str, Value)], body: &str| {
             let body = format!("%address = ptrtoint {} %pointer to i64\n{body}", pointer.type_of().text());
             snippets.insert(instruction, &[&[("pointer", pointer), ("thread", thread)], others].concat(), &body);
@@ -185,29 +220,26 @@ impl Probes {
         for _ in 0..self.tallies(access) {
             insert(&[], &tally(bytes, unit));
         }
-        for _ in 0..self.reuses(access) {
-            insert(&[], &call_hook("reuse", Hook::Reuse, ["%address", &size, "0"]));
-        }
-        if let Some(offset) = stride_offset {
-            let hook = call_hook("stride", Hook::Stride, ["%address", &size, "%bins"]);
-            let body = format!("%bins = add i64 %slots, %offset\n{hook}");
-            insert(&[("slots", self.frame.slots), ("offset", offset)], &body);
+        for (hook, third) in self.plain_hooks(access) {
+            insert(&[("note", note)], &call_hook("call", hook, ["%address", &size, &third]));
         }
     }
 
     /// Each lane goes to the runtime, with a size of zero if it is off.
-    fn follow_lanes(&self, snippets: &mut Snippets, instruction: Value, access: Access, thread: Value, lanes: Lanes) {
+    fn follow_lanes(&self, snippets: &mut Snippets, instruction: Value, access: Access, lanes: Lanes) {
+        let Some(thread) = self.frame.thread else { return };
         let Lanes { mask, count, places } = lanes;
         let mut arguments = vec![("thread", thread), ("mask", mask), ("base", places.base())];
+        arguments.push(("note", self.note(snippets, instruction, None)));
         let widest_plane = (PLANES - 1).to_string();
         // Each hook comes with its third argument.
         let mut hooks = Vec::new();
         if let Some(view) = self.frame.view {
             arguments.push(("view", view));
-            hooks.push((Hook::Mark, "%view"));
+            hooks.push((Hook::Mark, "%view".into()));
         }
-        hooks.extend(std::iter::repeat_n((Hook::Tally, &*widest_plane), self.tallies(access)));
-        hooks.extend(std::iter::repeat_n((Hook::Reuse, "0"), self.reuses(access)));
+        hooks.extend(std::iter::repeat_n((Hook::Tally, widest_plane), self.tallies(access)));
+        hooks.extend(self.plain_hooks(access));
         if hooks.is_empty() {
             return;
         }
@@ -227,8 +259,8 @@ impl Probes {
                 "%is_on.{lane} = extractelement <{count} x i1> %active, i32 {lane}
                  {bytes} = select i1 %is_on.{lane}, i64 {size}, i64 0\n"
             );
-            for (number, &(hook, third)) in hooks.iter().enumerate() {
-                body += &call_hook(&format!("call.{lane}.{number}"), hook, [&address, &bytes, third]);
+            for (number, (hook, third)) in hooks.iter().enumerate() {
+                body += &call_hook(&format!("call.{lane}.{number}"), *hook, [&address, &bytes, third]);
             }
         }
         snippets.insert(instruction, &arguments, &body);

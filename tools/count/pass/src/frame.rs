@@ -13,7 +13,7 @@ use cere_llvm::Value;
 pub const VIEW_SLOTS: u32 = 1;
 
 /// Defines `%place` as the address of this thread's attachment to the runtime.
-const ATTACHMENT: &str = "%place = call ptr @llvm.threadlocal.address.p0(ptr @__cere_count_attachment_1)\n";
+const ATTACHMENT: &str = "%place = call ptr @llvm.threadlocal.address.p0(ptr @__cere_count_attachment_2)\n";
 /// Defines `%home` as the address of slot `%first` in the section.
 const HOME: &str = "%own = getelementptr i64, ptr @cere.count.slots, i64 %first\n%home = ptrtoint ptr %own to i64\n";
 
@@ -88,7 +88,8 @@ fn calls_hooks(features: Features) -> bool {
     features.call_stack
         || features.unique_bytes
         || features.reuse()
-        || features.strides
+        || features.data_structs
+        || features.cache.is_some()
         || features.blocks_per_line.is_some()
 }
 

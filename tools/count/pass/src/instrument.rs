@@ -1,13 +1,15 @@
 //! Puts the counters and the probes of a [`Plan`] into its function.
 
-use crate::addresses::{self, Probes};
+use crate::addresses::{self, Outsider, Probes};
 use crate::frame::{Frame, SlotRange, call_hook};
 use crate::plan::Plan;
-use crate::rules::{Priced, calls_out};
+use crate::rules::{self, Priced, calls_out};
+use crate::selection::{CATEGORIZE, Selection};
 use crate::shim;
 use crate::snippets::Snippets;
+use crate::structures::{self, Allocations};
 use cere_count::abi::Hook;
-use cere_count::cost::Amount;
+use cere_count::cost::{Amount, Counts};
 use cere_count::table::FunctionId;
 use cere_llvm::{Block, Opcode, Value};
 use std::cmp::Reverse;
@@ -17,13 +19,30 @@ use std::collections::{HashMap, HashSet};
 const MAX_COPIES_PER_LOOP: usize = 2;
 
 /// Returns the new variables, which belong in registers once the snippets are inlined.
-pub fn function(plan: &Plan, snippets: &mut Snippets, id: FunctionId, first_slot: u32) -> Vec<Value> {
+pub fn function(
+    plan: &Plan,
+    snippets: &mut Snippets,
+    selection: &Selection,
+    id: FunctionId,
+    first_slot: u32,
+) -> Vec<Value> {
     let copied = counters_worth_copying(plan);
     let range = SlotRange { first: first_slot, count: plan.slot_count };
     let frame = Frame::open(snippets, plan.graph.segments[0].start, plan.features, id, range);
     let stride_slots = plan.stride_sites.iter().map(|site| (site.instruction, site.first_slot)).collect();
-    let mut instrumenter = Instrumenter { plan, snippets, frame, stride_slots };
+    let outsider = match (plan.features.data_structs, selection.is_variant) {
+        (false, _) => None,
+        (true, false) => Some(Outsider::Labelled(structures::unknown_in(plan.function))),
+        (true, true) => Some(Outsider::LeftToCodelet),
+    };
+    let mut instrumenter = Instrumenter { plan, snippets, frame, id, stride_slots, outsider };
     let variables = instrumenter.add_counters(&copied);
+    if let (Some(Outsider::Labelled(_)), Some(thread)) = (outsider, frame.thread) {
+        let instructions: Vec<_> =
+            plan.graph.segments.iter().flat_map(|one| one.instructions.iter().copied()).collect();
+        let start = plan.graph.segments[0].start;
+        Allocations { function: plan.function, snippets: instrumenter.snippets, thread, start }.follow(&instructions);
+    }
 
     let segments: Vec<_> = plan.graph.segments.iter().zip(&plan.priced).collect();
     for (number, of_block) in segments.chunk_by(|(a, _), (b, _)| a.block == b.block).enumerate() {
@@ -33,7 +52,12 @@ pub fn function(plan: &Plan, snippets: &mut Snippets, id: FunctionId, first_slot
         }
         let block: Vec<_> = of_block.iter().flat_map(|&(_, priced)| priced).collect();
         instrumenter.follow_calls(&block);
-        instrumenter.report_block(&block, &moved, &format!("@cere.count.block.{first_slot}.{number}"));
+        instrumenter.report_block(
+            of_block[0].0.block,
+            &block,
+            &moved,
+            &format!("@cere.count.block.{first_slot}.{number}"),
+        );
     }
     variables
 }
@@ -80,7 +104,9 @@ struct Instrumenter<'a> {
     plan: &'a Plan,
     snippets: &'a mut Snippets,
     frame: Frame,
+    id: FunctionId,
     stride_slots: HashMap<Value, u32>,
+    outsider: Option<Outsider>,
 }
 
 impl Instrumenter<'_> {
@@ -116,7 +142,7 @@ impl Instrumenter<'_> {
     }
 
     fn follow_accesses(&mut self, segment: &[Priced], moved: &mut Vec<Moved>) {
-        let mut probes = Probes::new(self.frame, self.plan.features);
+        let mut probes = Probes::new(self.frame, self.plan.features, self.outsider);
         for priced in segment {
             let instruction = priced.instruction;
             if let Some(amount) = priced.varying_amount()
@@ -154,19 +180,34 @@ impl Instrumenter<'_> {
     }
 
     /// For `-bf-every-bb`, hands the block's counts to the runtime. They are kept in a constant called `name`.
-    fn report_block(&mut self, block: &[&Priced], moved: &[Moved], name: &str) {
+    fn report_block(&mut self, block: Block, priced: &[&Priced], moved: &[Moved], name: &str) {
         let Some(per_line) = self.plan.features.blocks_per_line else { return };
         let Some(thread) = self.frame.thread else { return };
-        let (before, executed) = place_of_report(block);
-        let words = Priced::sum(executed.iter().copied()).columns().into_iter().chain([per_line.get()]);
-        let words: Vec<_> = words.map(|word| format!("i64 {}", word as i64)).collect();
-        let content = format!("[{} x i64] [{}]", words.len(), words.join(", "));
-        self.snippets.define(&format!("{name} = private constant {content}, align 8"));
+        let (before, executed) = place_of_report(priced);
+        let counts = Priced::sum(executed.iter().copied());
+        let mut define_entry = |name: &str, counts: Counts| {
+            let others = [per_line.get(), self.id.0, self.plan.blocks[&block].line.into()];
+            let words: Vec<_> =
+                counts.words().into_iter().chain(others).map(|word| format!("i64 {}", word as i64)).collect();
+            let array = format!("[{} x i64]", words.len());
+            let content = format!("{{ {array}, ptr }} {{ {array} [{}], ptr @{CATEGORIZE} }}", words.join(", "));
+            self.snippets.define(&format!("{name} = private constant {content}, align 8"));
+        };
+        define_entry(name, counts);
+        let mut arguments = vec![("thread", thread)];
+        let mut body = format!("%entry = ptrtoint ptr {name} to i64\n");
+        if let Some(condition) = rules::condition_of(before) {
+            define_entry(&format!("{name}.taken"), Counts { taken_branches: 1, ..counts });
+            arguments.push(("condition", condition));
+            body = format!(
+                "%one = select i1 %condition, ptr {name}, ptr {name}.taken\n%entry = ptrtoint ptr %one to i64\n"
+            );
+        }
 
-        let loaded = self.add_up(before, moved, Amount::Loaded);
-        let stored = self.add_up(before, moved, Amount::Stored);
-        let body = call_hook("block", Hook::Block, [&format!("ptrtoint (ptr {name} to i64)"), "%loaded", "%stored"]);
-        self.snippets.insert(before, &[("thread", thread), ("loaded", loaded), ("stored", stored)], &body);
+        arguments.push(("loaded", self.add_up(before, moved, Amount::Loaded)));
+        arguments.push(("stored", self.add_up(before, moved, Amount::Stored)));
+        body += &call_hook("block", Hook::Block, ["%entry", "%loaded", "%stored"]);
+        self.snippets.insert(before, &arguments, &body);
     }
 
     fn add_up(&mut self, before: Value, moved: &[Moved], amount: Amount) -> Value {

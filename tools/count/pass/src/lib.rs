@@ -16,6 +16,8 @@ mod rules;
 mod selection;
 mod shim;
 mod snippets;
+mod strides;
+mod structures;
 
 use cere_count::PLUGIN_OPTIONS;
 use cere_count::abi::{ATTACHMENT, SLOTS_SECTION, UNITS_SECTION};
@@ -25,7 +27,7 @@ use cere_count::table::Unit;
 use cere_dumps_format::envelope::Record;
 use cere_llvm::{Module, Outcome, PassBuilder, Stage, Value};
 use plan::Plan;
-use selection::Selection;
+use selection::{CATEGORIZE, Selection};
 use snippets::Snippets;
 use std::fmt::Write as _;
 use std::io::Write as _;
@@ -41,7 +43,7 @@ fn register(passes: &PassBuilder) {
 
 fn run(module: Module) -> Outcome {
     // Bitcode that is compiled a second time has been here already.
-    if module.function_named("__cere_count_constructor_1").is_some() {
+    if module.function_named("__cere_count_constructor_2").is_some() {
         return Ok(());
     }
     let target = module.target();
@@ -56,19 +58,25 @@ fn run(module: Module) -> Outcome {
     }
 
     let mut unit = Unit { command_line: words.join(" "), features: options.features, functions: Vec::new() };
+    // A codelet finds the variables by itself.
+    let lists_variables = options.features.data_structs && !selection.is_variant;
+    let listed = if lists_variables { structures::variables(module, &selection.path()) } else { Vec::new() };
     let mut snippets = Snippets::new(module);
     let mut slots = 0;
     let mut variables = Vec::new();
     for &function in &selection.functions {
         let plan = Plan::of(function, options.features);
         let entry = plan.table_entry(&selection, slots);
-        variables.push(instrument::function(&plan, &mut snippets, entry.id, slots));
+        variables.push(instrument::function(&plan, &mut snippets, &selection, entry.id, slots));
         slots += entry.slots;
         unit.functions.push(entry);
     }
-    define_unit(&mut snippets, &unit, slots);
+    define_unit(&mut snippets, &unit, &selection, slots, listed.len());
     if !snippets.finish() {
         return Err(format!("cannot add counters to {}", selection.source).into());
+    }
+    if let Some(placeholder) = module.global_named("cere.count.variables").filter(|_| !listed.is_empty()) {
+        placeholder.value().replace_uses_by(module.add_private_constant("cere.count.listed", &listed).value());
     }
     for of_function in &variables {
         Value::promote_to_registers(of_function);
@@ -97,7 +105,7 @@ fn print_static_counts(selection: &Selection, options: &Options) -> std::io::Res
 }
 
 /// Adds the table of prices, the slots, and what tells the runtime of them.
-fn define_unit(snippets: &mut Snippets, unit: &Unit, slots: u32) {
+fn define_unit(snippets: &mut Snippets, unit: &Unit, selection: &Selection, slots: u32, variables: usize) {
     let table = unit.seal();
     let mut escaped = String::new();
     for byte in &table {
@@ -109,6 +117,10 @@ fn define_unit(snippets: &mut Snippets, unit: &Unit, slots: u32) {
         .replace("SLOTS_SECTION", SLOTS_SECTION)
         // Every unit has a slot, so that no two start at one place.
         .replace("SLOT_COUNT", &slots.max(1).to_string())
-        .replace("TABLE_BYTES", &table.len().to_string());
+        .replace("TABLE_BYTES", &table.len().to_string())
+        .replace("VARIABLE_COUNT", &variables.to_string())
+        .replace("HAS_HISTORY", &u8::from(unit.features.strides).to_string())
+        .replace("CATEGORIZE", &if selection.is_variant { "null".into() } else { format!("@{CATEGORIZE}") });
+    snippets.define(&format!("declare extern_weak ptr @{CATEGORIZE}()"));
     snippets.define(&linkage);
 }

@@ -4,7 +4,7 @@ use crate::access::Access;
 use crate::arch;
 use crate::selection::symbol_name;
 use crate::shim::{self, Shape};
-use cere_count::cost::{Amount, Counts, Direction, Element, MemoryType, VectorKind};
+use cere_count::cost::{Amount, Counts, Dependency, Direction, Element, MemoryType, VectorKind};
 use cere_llvm::{Opcode, Value};
 
 /// These intrinsics only inform the compiler.
@@ -110,7 +110,45 @@ fn operation_counts(instruction: Value, intrinsic: Option<&str>, access: Option<
     if counts.flops > 0 {
         counts.flop_bits = counts.op_bits;
     }
+    add_kind_of_jump(&mut counts, instruction);
     counts
+}
+
+/// Counts the kinds of calls and branches that only the binary output and the JSON tell apart.
+fn add_kind_of_jump(counts: &mut Counts, instruction: Value) {
+    use Opcode::*;
+    let is_jump = |other: Value| other.is(LLVMBr) && other.operand_count() == 1;
+    match instruction.opcode() {
+        LLVMCall if calls_out(instruction) => counts.calls = 1,
+        LLVMInvoke => counts.invokes = 1,
+        LLVMRet => counts.returns = 1,
+        LLVMSwitch => counts.switches = 1,
+        LLVMIndirectBr => counts.indirect_branches = 1,
+        _ if is_jump(instruction) => {
+            let has_rival = instruction.operand(0).users().any(|other| other != instruction && is_jump(other));
+            counts.removable_branches = u64::from(!has_rival);
+        }
+        _ => {}
+    }
+}
+
+/// Returns the condition of a conditional `br`.
+pub fn condition_of(instruction: Value) -> Option<Value> {
+    (instruction.is(Opcode::LLVMBr) && instruction.operand_count() > 1).then(|| instruction.operand(0))
+}
+
+pub fn opcode_name(instruction: Value) -> String {
+    format!("{:?}", instruction.opcode()).replace("LLVM", "")
+}
+
+/// As in Byfl, every operand that no instruction makes counts as a constant.
+pub fn dependency(instruction: Value) -> Dependency {
+    let maker = |operand: Value| if operand.is_instruction() { opcode_name(operand) } else { "[Constant]".into() };
+    Dependency {
+        opcode: opcode_name(instruction),
+        operands: instruction.operands().take(2).map(maker).collect(),
+        has_more: instruction.operand_count() > 2,
+    }
 }
 
 fn intrinsic_flops(call: Value, name: &str, lanes: u64) -> Option<u64> {

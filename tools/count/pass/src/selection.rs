@@ -4,10 +4,13 @@ use crate::shim::demangle;
 use cere_count::options::Options;
 use cere_count::table::Identity;
 use cere_dumps_format::plan::TYPED_SOURCES;
-use cere_dumps_format::source::{COPY_PREFIX, RECIPE};
+use cere_dumps_format::source::{COPY_PREFIX, ENTRY, RECIPE};
 use cere_llvm::{Function, Global, Module, Scope, Value, absolute_path};
 use std::collections::HashSet;
 use std::path::Path;
+
+/// The runtime calls the program's function of this name for each basic block, which is no work of the program's.
+pub const CATEGORIZE: &str = "bf_categorize_counters";
 
 pub struct Selection {
     pub functions: Vec<Function>,
@@ -35,10 +38,14 @@ impl Selection {
         self.symbols.contains(&symbol)
     }
 
+    pub fn path(&self) -> String {
+        absolute_path(Path::new(&self.source))
+    }
+
     pub fn identity(&self, function: Function) -> Identity {
         let name = symbol_name(function.global());
         let (file, line) = function.scope().and_then(|scope| file_and_line(scope, scope.line())).unzip();
-        let file = file.unwrap_or_else(|| absolute_path(Path::new(&self.source)));
+        let file = file.unwrap_or_else(|| self.path());
         Identity { demangled: demangle(&name), name, file, line }
     }
 }
@@ -46,7 +53,9 @@ impl Selection {
 fn can_count(function: Function) -> bool {
     // The dynamic linker calls a resolver before threads have their storage.
     let is_resolver = function.value().users().filter_map(Value::as_global).any(Global::is_indirect_function);
-    !is_resolver && !function.has_attribute("naked") && !function.is_only_for_inlining()
+    // The function through which a codelet calls its region is ours.
+    let is_of_program = ![CATEGORIZE, ENTRY].contains(&&*function.name());
+    !is_resolver && is_of_program && !function.has_attribute("naked") && !function.is_only_for_inlining()
 }
 
 fn all_names(function: Function) -> Vec<String> {

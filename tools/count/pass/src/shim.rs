@@ -1,6 +1,6 @@
 //! What counting needs of LLVM beyond `cere_llvm`. These calls into `shim.cpp` follow that crate's rule for handles.
 
-use cere_llvm::{Block, Function, Module, Value, c_string, llvm, owned_string};
+use cere_llvm::{Block, Function, Global, Module, Value, absolute_path, c_string, llvm, owned_string};
 use std::collections::HashMap;
 use std::ffi::{c_char, c_void};
 
@@ -25,7 +25,25 @@ pub struct Frequencies {
     pub edges: HashMap<(Block, Block), u64>,
 }
 
+/// Where the source declares a variable.
+pub struct Declaration {
+    pub name: String,
+    pub file: String,
+    pub line: u32,
+}
+
+#[derive(Default)]
+#[repr(C)]
+struct RawDeclaration {
+    name: *mut c_char,
+    folder: *mut c_char,
+    file: *mut c_char,
+    line: u32,
+}
+
 unsafe extern "C" {
+    fn cere_count_declaration(value: Value, declaration: &mut RawDeclaration) -> bool;
+    fn cere_count_listable_bytes(variable: Global) -> u64;
     fn cere_count_shape(value: Value, near: Value, shape: &mut Shape);
     fn cere_count_is_float_update(update: Value) -> bool;
     fn cere_count_always_returns(call: Value) -> bool;
@@ -81,6 +99,22 @@ impl Frequencies {
 pub fn demangle(name: &str) -> String {
     // SAFETY: the shim takes a C string, and returns one from `strdup`.
     unsafe { owned_string(cere_count_demangle(c_string(name).as_ptr())) }
+}
+
+/// Finds the variable that a global or an `alloca` is, or that holds another instruction's result.
+pub fn declaration_of(value: Value) -> Option<Declaration> {
+    let mut raw = RawDeclaration::default();
+    if !llvm!(cere_count_declaration(value, &mut raw)) {
+        return None;
+    }
+    // SAFETY: the shim has made each of these by `strdup`.
+    let [name, folder, file] = [raw.name, raw.folder, raw.file].map(|text| unsafe { owned_string(text) });
+    Some(Declaration { name, file: absolute_path(&std::path::Path::new(&folder).join(file)), line: raw.line })
+}
+
+/// Returns the size of a variable that this file defines, unless it has no one address that a constant can hold.
+pub fn listable_bytes(variable: Global) -> Option<u64> {
+    Some(llvm!(cere_count_listable_bytes(variable))).filter(|&bytes| bytes > 0)
 }
 
 /// Whether an `atomicrmw` computes with floating-point numbers.

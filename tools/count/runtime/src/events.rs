@@ -2,14 +2,15 @@
 
 use crate::guards::{BlockedSignals, SavedErrno};
 use crate::process::{self, Attached, IS_COUNTING, LockedProcess, Process};
+use crate::shared::{self, Shared};
 use crate::thread::Thread;
 use crate::{hooks, output, summing};
 use cere_count::abi::{Attachment, ObjectEntry};
 use std::cell::Cell;
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
-use std::sync::Once;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{MutexGuard, Once};
 
 /// # Safety
 /// `entry` must be one that the plugin made, in an object that is mapped.
@@ -35,6 +36,9 @@ pub unsafe extern "C" fn unload(entry: *mut ObjectEntry) {
     // SAFETY: the caller vouches for the entry.
     let object = unsafe { process.find_or_add_object(entry) };
     process.objects[object].is_loaded = false;
+    if let Some(mut shared) = shared::lock() {
+        shared.structures.forget_labels();
+    }
     if process.objects.iter().any(|object| object.is_loaded) {
         return;
     }
@@ -72,6 +76,7 @@ pub unsafe extern "C" fn attach(entry: *mut ObjectEntry, attachment: *mut Attach
         }
     };
     process.attachments.insert((thread.number, object), Attached { slots, variable: Some(attachment as usize) });
+    thread.has_history.fetch_or(process.objects[object].has_history, Relaxed);
     let distance = (slots.as_ptr() as usize).wrapping_sub(process.objects[object].section.start);
     let key = process.thread_key;
     drop(process);
@@ -136,14 +141,31 @@ pub extern "C" fn enable(enable: c_int) {
     process::lock().set_counting(enable != 0);
 }
 
+/// # Safety
+/// `tag` must be null, or a C string.
+pub unsafe extern "C" fn tag(address: *const c_void, tag: *const c_char) {
+    let _process = process::lock();
+    if let Some(mut shared) = shared::lock().filter(|_| !tag.is_null()) {
+        // SAFETY: the caller vouches for the string.
+        shared.structures.tag(address.addr(), unsafe { CStr::from_ptr(tag) }.to_string_lossy().into());
+    }
+}
+
+/// The fields are dropped in this order.
+struct Locks {
+    shared: Option<MutexGuard<'static, Shared>>,
+    process: LockedProcess,
+}
+
 thread_local! {
-    /// The forking thread holds the lock, so that the child gets a consistent copy. `ManuallyDrop` spares the variable a
+    /// The forking thread holds the locks, so that the child gets a consistent copy. `ManuallyDrop` spares the variable a
     /// destructor, which the C library would register with `malloc`.
-    static HELD_OVER_FORK: Cell<Option<ManuallyDrop<LockedProcess>>> = const { Cell::new(None) };
+    static HELD_OVER_FORK: Cell<Option<ManuallyDrop<Locks>>> = const { Cell::new(None) };
 }
 
 extern "C" fn before_fork() {
-    HELD_OVER_FORK.set(Some(ManuallyDrop::new(process::lock())));
+    let process = process::lock();
+    HELD_OVER_FORK.set(Some(ManuallyDrop::new(Locks { shared: shared::lock(), process })));
 }
 
 extern "C" fn after_fork_in_parent() {
@@ -152,7 +174,8 @@ extern "C" fn after_fork_in_parent() {
 
 /// The child starts from zero, since the parent reports what came before.
 extern "C" fn after_fork_in_child() {
-    if let Some(mut process) = HELD_OVER_FORK.take().map(ManuallyDrop::into_inner) {
+    if let Some(Locks { shared, mut process }) = HELD_OVER_FORK.take().map(ManuallyDrop::into_inner) {
+        drop(shared);
         process.restart();
         output::announce();
     }

@@ -12,8 +12,10 @@
 //! over to the first copy that the dynamic linker can see, so a process has one set of counts and one report.
 
 mod blocks;
+mod cache;
 mod call_paths;
 mod events;
+mod files;
 mod guards;
 mod hooks;
 mod memory;
@@ -21,12 +23,15 @@ mod output;
 mod process;
 mod reuse;
 mod shadow;
+mod shared;
+mod structures;
 mod summing;
 mod thread;
+mod ticks;
 
 use cere_count::abi::{Attachment, ObjectEntry};
 use std::cell::Cell;
-use std::ffi::c_int;
+use std::ffi::{c_char, c_int, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 
 #[global_allocator]
@@ -39,13 +44,19 @@ pub struct Runtime {
     unload: unsafe extern "C" fn(*mut ObjectEntry),
     attach: unsafe extern "C" fn(*mut ObjectEntry, *mut Attachment),
     enable: extern "C" fn(c_int),
+    tag: unsafe extern "C" fn(*const c_void, *const c_char),
 }
 
 /// This is a constant, because the dynamic linker may resolve [`EXPORTED`] to another object's copy.
-const THIS_COPY: Runtime =
-    Runtime { load: events::load, unload: events::unload, attach: events::attach, enable: events::enable };
+const THIS_COPY: Runtime = Runtime {
+    load: events::load,
+    unload: events::unload,
+    attach: events::attach,
+    enable: events::enable,
+    tag: events::tag,
+};
 
-#[unsafe(export_name = "__cere_count_runtime_1")]
+#[unsafe(export_name = "__cere_count_runtime_2")]
 pub static EXPORTED: Runtime = THIS_COPY;
 
 /// Returns the copy of the runtime that serves the whole process.
@@ -66,7 +77,7 @@ fn first_visible_copy() -> Option<&'static Runtime> {
     let _errno = guards::SavedErrno::new();
     // SAFETY: the name is a C string, any symbol of that name is a `Runtime`, and `dlerror` only forgets the failure.
     unsafe {
-        let found = libc::dlsym(libc::RTLD_DEFAULT, c"__cere_count_runtime_1".as_ptr());
+        let found = libc::dlsym(libc::RTLD_DEFAULT, c"__cere_count_runtime_2".as_ptr());
         if found.is_null() {
             libc::dlerror();
         }
@@ -77,7 +88,7 @@ fn first_visible_copy() -> Option<&'static Runtime> {
 /// # Safety
 /// Only an object's first constructor may call this, with the entry that the plugin made.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn __cere_count_load_1(object: *mut ObjectEntry) {
+pub unsafe extern "C" fn __cere_count_load_2(object: *mut ObjectEntry) {
     // SAFETY: every copy of the runtime has the same contract as this function.
     unsafe { (runtime().load)(object) }
 }
@@ -85,7 +96,7 @@ pub unsafe extern "C" fn __cere_count_load_1(object: *mut ObjectEntry) {
 /// # Safety
 /// Only an object's last destructor may call this, with the entry that the plugin made.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn __cere_count_unload_1(object: *mut ObjectEntry) {
+pub unsafe extern "C" fn __cere_count_unload_2(object: *mut ObjectEntry) {
     // SAFETY: every copy of the runtime has the same contract as this function.
     unsafe { (runtime().unload)(object) }
 }
@@ -94,7 +105,7 @@ pub unsafe extern "C" fn __cere_count_unload_1(object: *mut ObjectEntry) {
 /// Only a thread that finds the object's thread-local `attachment` empty may call this, with the entry that the plugin
 /// made.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn __cere_count_attach_1(object: *mut ObjectEntry, attachment: *mut Attachment) {
+pub unsafe extern "C" fn __cere_count_attach_2(object: *mut ObjectEntry, attachment: *mut Attachment) {
     // SAFETY: every copy of the runtime has the same contract as this function.
     unsafe { (runtime().attach)(object, attachment) }
 }
@@ -102,4 +113,12 @@ pub unsafe extern "C" fn __cere_count_attach_1(object: *mut ObjectEntry, attachm
 #[unsafe(no_mangle)]
 pub extern "C" fn bf_enable_counting(enable: c_int) {
     (runtime().enable)(enable);
+}
+
+/// # Safety
+/// `tag` must be null, or a C string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn bf_tag_data_region(address: *const c_void, tag: *const c_char) {
+    // SAFETY: every copy of the runtime has the same contract as this function.
+    unsafe { (runtime().tag)(address, tag) }
 }

@@ -1,8 +1,9 @@
 //! The runtime's own memory. It does not come from the program's `malloc`, because the program's addresses and counts
-//! must not depend on us. Nothing here takes a lock, so a signal handler may use all of it.
+//! must not depend on us. Nothing here waits for a lock, so a signal handler may use all of it.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr::null_mut;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
@@ -10,18 +11,31 @@ const ARENA_BYTES: usize = 8 << 20;
 /// From this size up, an allocation is a mapping of its own, and is really freed.
 const LARGE_BYTES: usize = 128 << 10;
 
-/// Hands out small allocations one after the other from arenas, and never reuses them.
+/// Blocks of up to so many grains are used again. The maps of the data structures change all the time, and consist of those.
+const REUSED_GRAINS: usize = 64;
+const GRAIN_BYTES: usize = 16;
+
+/// Hands out small allocations one after the other from arenas, and reuses only the smallest.
 ///
 /// The kernel chooses the arenas' addresses, since a process can hold several copies of this allocator, and a
 /// sanitizer too.
 pub struct ArenaAllocator {
     /// This points to the newest arena's first word, which says how many of the bytes after it are used.
     newest_arena: AtomicPtr<AtomicUsize>,
+    /// For each size, this has the address of a free block, or zero. Each such block starts with the address of the next.
+    free_blocks: [Mutex<usize>; REUSED_GRAINS],
 }
 
 impl ArenaAllocator {
     pub const fn new() -> Self {
-        Self { newest_arena: AtomicPtr::new(null_mut()) }
+        Self { newest_arena: AtomicPtr::new(null_mut()), free_blocks: [const { Mutex::new(0) }; _] }
+    }
+
+    /// Returns the list for a block that can be used again, with the layout that all blocks of that list have.
+    fn free_list(&self, layout: Layout) -> Option<(&Mutex<usize>, Layout)> {
+        let grains = layout.size().div_ceil(GRAIN_BYTES);
+        let list = self.free_blocks.get(grains - 1).filter(|_| layout.align() <= GRAIN_BYTES)?;
+        Some((list, Layout::from_size_align(grains * GRAIN_BYTES, GRAIN_BYTES).ok()?))
     }
 
     /// Returns `None` if there is no arena yet, or if the newest is full.
@@ -46,12 +60,28 @@ fn map(bytes: usize) -> *mut u8 {
     if start == libc::MAP_FAILED { null_mut() } else { start.cast() }
 }
 
-// SAFETY: each range is handed out once, by an atomic step, and has room to be aligned.
+// SAFETY: a new range is handed out by an atomic step and has room to be aligned, and a free one by the holder of its list.
 unsafe impl GlobalAlloc for ArenaAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if let Some((list, _)) = self.free_list(layout)
+            && let Ok(mut first) = list.try_lock()
+            && *first != 0
+        {
+            let block = *first as *mut usize;
+            // SAFETY: `dealloc` has written the next block's address there.
+            *first = unsafe { block.read() };
+            return block.cast();
+        }
+        // SAFETY: that has the same contract.
+        unsafe { self.alloc_zeroed(layout) }
+    }
+
+    /// This takes only memory that has never been used, and is still zero.
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         if layout.size() >= LARGE_BYTES {
             return map(layout.size());
         }
+        let layout = self.free_list(layout).map_or(layout, |(_, common)| common);
         loop {
             if let Some(start) = self.take_from_arena(layout) {
                 return start;
@@ -64,15 +94,16 @@ unsafe impl GlobalAlloc for ArenaAllocator {
         }
     }
 
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: `alloc` has the same contract. It hands nothing out twice, so the memory is still zero.
-        unsafe { self.alloc(layout) }
-    }
-
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
         if layout.size() >= LARGE_BYTES {
             // SAFETY: the mapping was made for this allocation alone.
             unsafe { libc::munmap(start.cast(), layout.size()) };
+        } else if let Some((list, _)) = self.free_list(layout)
+            && let Ok(mut first) = list.try_lock()
+        {
+            // SAFETY: the block is ours again, and has at least one aligned grain.
+            unsafe { start.cast::<usize>().write(*first) };
+            *first = start as usize;
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Writes the report. Where it goes is settled when the program starts, before the program can change its folder or
 //! its variables.
 
+use crate::files::{self, Files};
 use crate::guards::BlockedSignals;
 use cere_count::numbers::Style;
 use cere_count::report::Report;
@@ -42,6 +43,8 @@ struct Destinations {
     prefix: String,
     text_file: Option<PathBuf>,
     json_file: Option<PathBuf>,
+    /// A privileged program writes none of these.
+    files: Option<Files>,
     /// The standard output and the standard error that the program was given.
     streams: Vec<Stream>,
     warnings: Vec<String>,
@@ -101,6 +104,13 @@ impl Destinations {
         if let Some(path) = destinations.expanded_variable("BF_JSON") {
             destinations.json_file = Some(destinations.start_file(path));
         }
+        if !is_privileged() {
+            let binary = match std::env::var_os("BF_BINOUT") {
+                Some(_) => destinations.expanded_variable("BF_BINOUT"),
+                None => Some(files::usual_binary_name()),
+            };
+            destinations.files = Some(Files::prepare(binary));
+        }
         destinations
     }
 
@@ -130,7 +140,9 @@ impl Destinations {
         if let Some(path) = &self.json_file {
             self.append_or_warn(path, |out| out.write_all((serde_json::to_string(&report)? + "\n").as_bytes()));
         }
-        let write_text = |out: &mut dyn Write| text::write(&report, &self.prefix, &Style::of_user(), out);
+        let binary = self.write_files(&report);
+        let write_text =
+            |out: &mut dyn Write| text::write(&report, binary.as_deref(), &self.prefix, &Style::of_user(), out);
         if let Some(path) = &self.text_file {
             self.append_or_warn(path, write_text);
         } else if let Some(stream) = self.first_intact_stream(STDOUT_FILENO)
@@ -139,6 +151,20 @@ impl Destinations {
         {
             self.warn("the report", error);
         }
+    }
+
+    /// Returns the path of the binary output, if that has been written.
+    fn write_files(&self, report: &Report) -> Option<PathBuf> {
+        let files = self.files.as_ref()?;
+        let check = |(path, outcome): (PathBuf, Result<()>)| {
+            outcome.map_err(|error| self.warn(path.display(), error)).ok().map(|()| path)
+        };
+        if let Some((caches, shape)) = report.caches.as_ref().zip(report.features.cache) {
+            for (name, hits) in caches.named() {
+                check(files.write_dump(name, hits, shape));
+            }
+        }
+        files.write_binary(report).and_then(check)
     }
 
     fn append_or_warn(&self, path: &Path, fill: impl FnOnce(&mut dyn Write) -> Result<()>) {
@@ -191,10 +217,13 @@ fn borrow_descriptor(descriptor: RawFd) -> ManuallyDrop<File> {
     ManuallyDrop::new(unsafe { File::from_raw_fd(descriptor) })
 }
 
-/// Returns `None` in a privileged program, which must not run commands or write files on its caller's word.
-fn trusted_variable(name: &str) -> Option<OsString> {
+/// Such a program must not run commands or write files on its caller's word.
+fn is_privileged() -> bool {
     // SAFETY: it only reads the auxiliary vector.
-    let is_privileged = || unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
+fn trusted_variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty() && !is_privileged())
 }
 

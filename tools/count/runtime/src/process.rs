@@ -7,8 +7,9 @@ use crate::call_paths::{FunctionCopy, Scope, Scopes};
 use crate::guards::{BlockedSignals, SavedErrno};
 use crate::memory::{self, Words};
 use crate::shadow::{SetView, Shadow};
+use crate::shared;
 use crate::thread::{History, Thread};
-use cere_count::abi::ObjectEntry;
+use cere_count::abi::{ObjectEntry, UnitEntry};
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::atomic::AtomicBool;
@@ -26,6 +27,10 @@ pub struct Object {
     pub section: Range<usize>,
     pub units: Vec<SealedUnit>,
     pub is_loaded: bool,
+    /// Whether its slots hold addresses, which no later thread may carry on with.
+    pub has_history: bool,
+    /// Whether the program has a `bf_categorize_counters`.
+    pub has_categories: bool,
 }
 
 impl Object {
@@ -136,6 +141,21 @@ impl DerefMut for LockedProcess {
     }
 }
 
+/// # Safety
+/// The `units` must be entries that the plugin made, in an object that is mapped.
+unsafe fn add_variables(units: &[UnitEntry]) {
+    for unit in units.iter().filter(|unit| unit.variable_count > 0) {
+        let Some(mut shared) = shared::lock() else { return };
+        // SAFETY: the entry points to that many variables, and each of those to its label.
+        unsafe {
+            for variable in std::slice::from_raw_parts(unit.variables, unit.variable_count) {
+                let structure = shared.structures.labelled(variable.label);
+                shared.structures.add_variable(variable.address, variable.bytes, structure);
+            }
+        }
+    }
+}
+
 impl Process {
     /// Returns the object's position in `objects`, and adds it if it is new.
     ///
@@ -154,7 +174,15 @@ impl Process {
                 let table = unsafe { std::slice::from_raw_parts(unit.table, unit.table_bytes) };
                 units.push(SealedUnit { first_slot: (unit.slots - entry.slots) / SLOT_BYTES, table: table.to_vec() });
             }
-            self.objects.push(Object { section: entry.slots..entry.slots_end, units, is_loaded: true });
+            // SAFETY: the entries are the plugin's.
+            unsafe { add_variables(unit_entries) };
+            self.objects.push(Object {
+                section: entry.slots..entry.slots_end,
+                units,
+                is_loaded: true,
+                has_history: unit_entries.iter().any(|unit| unit.has_history != 0),
+                has_categories: unit_entries.iter().any(|unit| unit.categorize.is_some()),
+            });
             entry.number = self.objects.len();
         }
         entry.number - 1
@@ -215,6 +243,10 @@ impl Process {
             if let Some(mut history) = thread.try_lock_history() {
                 *history = History::default();
             }
+        }
+        if let Some(mut shared) = shared::lock() {
+            shared.structures.take_usage();
+            shared.cache = None;
         }
     }
 }

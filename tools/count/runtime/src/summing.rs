@@ -3,17 +3,13 @@
 use crate::blocks::MAX_LINES;
 use crate::call_paths::Scope;
 use crate::process::Process;
-use crate::shadow;
 use crate::thread::{History, Thread};
+use crate::{shadow, shared, ticks};
 use cere_count::table::Unit;
 use cere_count::tally::{Tally, add_all};
 use cere_dumps_format::envelope::Record;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::{Duration, Instant};
-
-/// A thread lets go of its history soon, unless a signal handler that interrupted it is ending the program.
-const WAIT_FOR_HISTORY: Duration = Duration::from_secs(2);
 
 /// Counting must be paused.
 pub fn tally(process: &Process) -> Tally {
@@ -29,6 +25,12 @@ pub fn tally(process: &Process) -> Tally {
     add_bytes(process, &mut tally);
     for thread in &process.threads {
         add_history(thread, &mut tally);
+    }
+    add_shared(&mut tally);
+    let has_blocks = tally.features.is_some_and(|features| features.blocks_per_line.is_some());
+    if !has_blocks && process.objects.iter().any(|object| object.has_categories) {
+        let advice = format!("add that, and -bf-merge-bb={} for its totals alone", u64::MAX);
+        tally.warnings.insert(format!("bf_categorize_counters has no effect without -bf-every-bb: {advice}."));
     }
     tally
 }
@@ -114,24 +116,35 @@ fn add_bytes(process: &Process, tally: &mut Tally) {
 }
 
 fn add_history(thread: &Thread, tally: &mut Tally) {
-    let Some(History { reuse, mut blocks }) = take_history(thread) else {
-        tally.warnings.insert("An interrupted thread's blocks and reuse distances are left out.".into());
+    let history = shared::patiently(|| thread.try_lock_history()).map(|mut history| std::mem::take(&mut *history));
+    let Some(History { reuse, mut blocks, cache, .. }) = history else {
+        tally.warnings.insert("An interrupted thread's blocks, reuse distances and private cache are left out.".into());
         return;
     };
-    add_all(&mut tally.reuse_distances, (0..).zip(reuse.by_distance).filter(|&(_, count)| count > 0));
-    tally.blocks.append(&mut blocks.lines);
-    if blocks.overflowed {
+    add_all(&mut tally.reuse_distances, ticks::histogram(reuse.by_distance));
+    let lines = blocks.take_lines();
+    if lines.count() > MAX_LINES {
         let warning = format!("A thread's blocks after line {MAX_LINES} are in one line: raise -bf-merge-bb.");
         tally.warnings.insert(warning);
     }
+    tally.blocks.append(lines);
+    tally.add_categories(blocks.categories);
+    if let Some(cache) = cache {
+        tally.caches.aligned += cache.aligned;
+        tally.caches.misaligned += cache.misaligned;
+        tally.caches.private.add(cache.into_hits().0);
+    }
 }
 
-fn take_history(thread: &Thread) -> Option<History> {
-    let deadline = Instant::now() + WAIT_FOR_HISTORY;
-    while Instant::now() < deadline {
-        if let Some(mut history) = thread.try_lock_history() {
-            return Some(std::mem::take(&mut *history));
-        }
+fn add_shared(tally: &mut Tally) {
+    let Some(mut shared) = shared::lock() else {
+        tally
+            .warnings
+            .insert("A thread was interrupted, so the data structures and the shared cache are left out.".into());
+        return;
+    };
+    tally.structures = shared.structures.take_usage();
+    if let Some(cache) = shared.cache.take() {
+        (tally.caches.shared, tally.caches.remote_shared) = cache.into_hits();
     }
-    None
 }

@@ -1,9 +1,11 @@
 //! What the runtime keeps for each thread. Instrumented code reads the first fields directly.
 
 use crate::blocks::Blocks;
+use crate::cache::Cache;
 use crate::call_paths::Context;
 use crate::reuse::ReuseDistances;
 use crate::shadow::Footprint;
+use crate::structures::StructureId;
 use cere_count::abi::{CONTEXT_OFFSET, HOOKS, TALLY_CACHES_OFFSET};
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
@@ -29,6 +31,9 @@ const _: () = assert!(offset_of!(Thread, footprint) == TALLY_CACHES_OFFSET);
 pub struct History {
     pub reuse: ReuseDistances,
     pub blocks: Blocks,
+    pub cache: Option<Cache>,
+    /// The structure of the block that the thread has released last.
+    pub released: Option<StructureId>,
 }
 
 impl Thread {

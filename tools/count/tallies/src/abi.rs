@@ -4,15 +4,15 @@
 //! to link instead of miscounting.
 
 /// This section holds a [`UnitEntry`] for each compiled file, so every file with counters has it.
-pub const UNITS_SECTION: &str = "cere_count_units_1";
+pub const UNITS_SECTION: &str = "cere_count_units_2";
 /// This section is never written: it only lets the linker lay out the units' slots. Each thread has a block
 /// of the same shape.
-pub const SLOTS_SECTION: &str = "cere_count_slots_1";
+pub const SLOTS_SECTION: &str = "cere_count_slots_2";
 
 /// The runtime's function that fills an [`Attachment`].
-pub const ATTACH: &str = "__cere_count_attach_1";
+pub const ATTACH: &str = "__cere_count_attach_2";
 /// Each object's thread-local [`Attachment`].
-pub const ATTACHMENT: &str = "__cere_count_attachment_1";
+pub const ATTACHMENT: &str = "__cere_count_attachment_2";
 
 /// Describes one compiled file.
 #[repr(C)]
@@ -22,6 +22,38 @@ pub struct UnitEntry {
     pub table_bytes: usize,
     /// The address of the file's first slot in [`SLOTS_SECTION`].
     pub slots: usize,
+    /// With `-bf-data-structs`, these are the file's variables.
+    pub variables: *const VariableEntry,
+    pub variable_count: usize,
+    /// This is not zero if the slots hold addresses, which no later thread may carry on with.
+    pub has_history: usize,
+    pub categorize: Option<Categorize>,
+}
+
+/// The program's `bf_categorize_counters`.
+pub type Categorize = extern "C" fn() -> *const std::ffi::c_char;
+
+#[repr(C)]
+pub struct VariableEntry {
+    pub address: usize,
+    pub bytes: usize,
+    pub label: *const Label,
+}
+
+/// Describes a data structure. So many bytes of a sealed [`crate::structures::Structure`] follow.
+#[repr(C)]
+pub struct Label {
+    pub bytes: usize,
+}
+
+/// Describes a basic block, for `-bf-every-bb`.
+#[repr(C)]
+pub struct BlockEntry {
+    pub counts: crate::cost::Counts,
+    pub blocks_per_line: u64,
+    pub function: u64,
+    pub line: u64,
+    pub categorize: Option<Categorize>,
 }
 
 /// Describes one executable or shared library, by the bounds of its two sections.
@@ -60,10 +92,23 @@ pub enum Hook {
     Tally,
     /// `(address, bytes, unused)` measures an access's reuse distance.
     Reuse,
-    /// `(address, bytes, slots)` counts an access's stride in its instruction's [`STRIDE_SLOTS`].
-    Stride,
-    /// `(costs, more_loaded, more_stored)` records that a block has run. `costs` points to a [`crate::cost::BlockLine`],
-    /// followed by how many blocks make a line. The other two are the bytes that only the run can tell.
+    /// `(address, bytes, shape)` runs an access through the model of the caches.
+    Cache,
+    /// `(address, bytes, label)` adds a load to the data structure at that address, or else to the one with that [`Label`]. On a
+    /// codelet, the last word is instead the bin of the load's stride, or [`NO_STRIDE`].
+    Load,
+    /// This does the same for a store.
+    Store,
+    /// `(address, bytes, label)` adds a block to a data structure.
+    Allocate,
+    /// This does the same, but keeps the structure of the block that the thread has just released, if that had one.
+    Reallocate,
+    /// `(descriptor, unused, label)` does the same for the array that a Fortran descriptor describes.
+    AllocateArray,
+    /// `(address, unused, unused)` takes the block that starts there from its data structure.
+    Release,
+    /// `(entry, more_loaded, more_stored)` records that the block with that [`BlockEntry`] has run. The other two are the
+    /// bytes that only the run can tell.
     Block,
 }
 pub const HOOKS: usize = Hook::Block as usize + 1;
@@ -86,3 +131,5 @@ pub const PLANES: usize = 4;
 pub const STRIDE_BINS: usize = 10;
 /// An instruction's slots hold its bins, and then the address that it last accessed.
 pub const STRIDE_SLOTS: usize = STRIDE_BINS + 1;
+/// This stands in for the bin of an access that has no stride, such as an instruction's first.
+pub const NO_STRIDE: usize = STRIDE_BINS - 1;

@@ -7,11 +7,17 @@ macro_rules! counts {
     ($($(#[$note:meta])* $field:ident,)*) => {
         /// The cost of one segment, or a sum of such costs.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        #[repr(C)]
         pub struct Counts { $($(#[$note])* pub $field: u64,)* }
 
         impl Counts {
             pub fn add(&mut self, other: &Self, times: u64) {
                 $(self.$field = self.$field.saturating_add(other.$field.saturating_mul(times));)*
+            }
+
+            /// Returns the fields in their order in memory.
+            pub fn words(&self) -> Vec<u64> {
+                vec![$(self.$field),*]
             }
         }
     };
@@ -34,10 +40,19 @@ counts! {
     memset_bytes,
     memcpy_calls,
     memcpy_bytes,
+    /// These are among the integer ops. Intrinsics are no calls.
+    calls,
+    /// These two are among the other branches.
+    invokes,
+    returns,
+    /// These are among the unconditional branches, and no other such branch has their target.
+    removable_branches,
+    /// These three are among the conditional branches. As in Byfl, a branch is *taken* if its condition is false.
+    taken_branches,
+    switches,
+    indirect_branches,
 }
 
-/// The values of [`COLUMNS`].
-pub type BlockLine = [u64; 8];
 /// The first columns of Byfl's tables. `Int_ops` holds all operations.
 pub const COLUMNS: [&str; 8] =
     ["LD_bytes", "ST_bytes", "LD_ops", "ST_ops", "Flops", "FP_bits", "Int_ops", "Int_op_bits"];
@@ -59,7 +74,8 @@ impl Counts {
         self.flops + self.integer_ops + self.memory_ops() + self.branches()
     }
 
-    pub fn columns(&self) -> BlockLine {
+    /// Returns the values of [`COLUMNS`].
+    pub fn columns(&self) -> [u64; 8] {
         let Self { bytes_loaded, bytes_stored, loads, stores, flops, flop_bits, op_bits, .. } = *self;
         [bytes_loaded, bytes_stored, loads, stores, flops, flop_bits, self.ops(), op_bits]
     }
@@ -130,6 +146,30 @@ pub struct Callee {
     /// If the function is private to the caller's file, this says whether it is instrumented. Of any other function,
     /// only the run can tell that.
     pub private: Option<bool>,
+    /// Whether the call is an `invoke`, which has a handler for exceptions.
+    pub is_invoked: bool,
+}
+
+/// An instruction with those that make its first two operands, for `-bf-inst-deps`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Dependency {
+    pub opcode: String,
+    pub operands: Vec<String>,
+    pub has_more: bool,
+}
+
+impl std::fmt::Display for Dependency {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}({}{})", self.opcode, self.operands.join(", "), if self.has_more { ", ..." } else { "" })
+    }
+}
+
+/// A basic block of a function, for `-bf-every-bb`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct BasicBlock {
+    pub number: u32,
+    pub instructions: u32,
+    pub line: u32,
 }
 
 /// A line of one of the optional tables.
@@ -139,4 +179,6 @@ pub enum Detail {
     Opcode(String),
     Vector(VectorKind),
     Call(Callee),
+    Dependency(Dependency),
+    Block(BasicBlock),
 }

@@ -6,18 +6,22 @@
 //!    those prices in the compiled file, as a [`table::Unit`].
 //! 2. The program only counts how often some of the segments and edges run, in 64-bit counters that we call *slots*.
 //! 3. A [`tally::Tally`] derives how often the others ran (see [`flow`]), and multiplies by the prices.
-//! 4. A [`report::Report`] holds the figures that users see, and [`text`] prints it as Byfl does.
+//! 4. A [`report::Report`] holds the figures that users see, and [`text`] and [`binary`] write it as Byfl does.
 //!
 //! The plugin, the runtime and the command all use this crate. Nothing here needs the linked runtime: a unit and its
 //! slots are enough to make a report.
 #![deny(unsafe_code)]
 
 pub mod abi;
+pub mod binary;
+pub mod blocks;
+pub mod cache;
 pub mod cost;
 pub mod flow;
 pub mod numbers;
 pub mod options;
 pub mod report;
+pub mod structures;
 pub mod table;
 pub mod tally;
 pub mod text;

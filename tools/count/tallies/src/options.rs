@@ -1,5 +1,6 @@
 //! Parses Byfl's `-bf-` options. The wrappers and the plugin both do that, from the same words.
 
+use crate::cache;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::num::NonZeroU64;
@@ -7,7 +8,11 @@ use std::path::{Path, PathBuf};
 
 const KNOWN: &str = "-bf-types, -bf-inst-mix, -bf-vectors, -bf-by-func, -bf-call-stack, -bf-every-bb, -bf-merge-bb=N, \
     -bf-include=NAMES, -bf-exclude=NAMES, -bf-unique-bytes, -bf-mem-footprint, -bf-reuse-dist[=loads,stores], \
-    -bf-strides, -bf-thread-safe, -bf-static, -bf-verbose and -bf-disable=WHAT";
+    -bf-strides, -bf-data-structs, -bf-inst-deps, -bf-cache-model, -bf-line-size=BYTES, -bf-max-set-bits=N, \
+    -bf-thread-safe, -bf-static, -bf-verbose and -bf-disable=WHAT";
+
+/// The model of the caches takes memory for each of its sets.
+const MOST_SET_BITS: u32 = 24;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -40,6 +45,9 @@ pub struct Features {
     pub reuse_of_loads: bool,
     pub reuse_of_stores: bool,
     pub strides: bool,
+    pub data_structs: bool,
+    pub inst_deps: bool,
+    pub cache: Option<cache::Shape>,
     /// With `-bf-every-bb`, this is how many blocks make a line.
     pub blocks_per_line: Option<NonZeroU64>,
 }
@@ -71,6 +79,9 @@ impl Features {
             reuse_of_loads: self.reuse_of_loads && same_reuse,
             reuse_of_stores: self.reuse_of_stores && same_reuse,
             strides: self.strides && other.strides,
+            data_structs: self.data_structs && other.data_structs,
+            inst_deps: self.inst_deps && other.inst_deps,
+            cache: self.cache.filter(|_| self.cache == other.cache),
             blocks_per_line: self.blocks_per_line.filter(|_| self.blocks_per_line == other.blocks_per_line),
         }
     }
@@ -137,6 +148,8 @@ struct Parser {
     options: Options,
     every_block: bool,
     merged_blocks: Option<NonZeroU64>,
+    models_cache: bool,
+    cache_shape: cache::Shape,
 }
 
 impl Parser {
@@ -153,6 +166,16 @@ impl Parser {
                 let blocks = value.and_then(|value| value.parse().ok());
                 self.merged_blocks = Some(blocks.ok_or_else(|| needs("a whole number from 1 up"))?);
             }
+            "-bf-line-size" => {
+                let bytes = value.and_then(|value| value.parse::<u32>().ok()).filter(|bytes| bytes.is_power_of_two());
+                self.cache_shape.line_bytes = bytes.ok_or_else(|| needs("a power of two"))?;
+            }
+            "-bf-max-set-bits" => {
+                let bits = value.and_then(|value| value.parse().ok()).filter(|bits| (1..=MOST_SET_BITS).contains(bits));
+                self.cache_shape.set_bits = bits.ok_or_else(|| needs("a whole number from 1 to 24"))?;
+            }
+            // These name Byfl's own files, and we carry ours.
+            "-bf-plugin" | "-bf-libdir" => return value.map(drop).ok_or_else(|| needs("a path")),
             "-bf-include" | "-bf-exclude" => {
                 let names = if name == "-bf-include" { &mut options.included } else { &mut options.excluded };
                 let list = add_names(value.unwrap_or_default(), names)?;
@@ -200,13 +223,19 @@ impl Parser {
             "-bf-inst-mix" => features.inst_mix = true,
             "-bf-vectors" => features.vectors = true,
             "-bf-by-func" => features.by_func = true,
-            "-bf-call-stack" => features.call_stack = true,
+            "-bf-call-stack" => {
+                features.call_stack = true;
+                features.by_func = true;
+            }
             "-bf-unique-bytes" => features.unique_bytes = true,
             "-bf-mem-footprint" => {
                 features.footprint = true;
                 features.unique_bytes = true;
             }
             "-bf-strides" => features.strides = true,
+            "-bf-data-structs" => features.data_structs = true,
+            "-bf-inst-deps" => features.inst_deps = true,
+            "-bf-cache-model" => self.models_cache = true,
             "-bf-every-bb" => self.every_block = true,
             "-bf-static" => self.options.only_static = true,
             "-bf-verbose" => self.options.verbose = true,
@@ -218,13 +247,11 @@ impl Parser {
     }
 
     fn finish(self) -> Result<Options, Error> {
-        let Self { mut options, every_block, merged_blocks } = self;
+        let Self { mut options, every_block, merged_blocks, models_cache, cache_shape } = self;
         if !options.included.is_empty() && !options.excluded.is_empty() {
             return Err(Error::IncludeAndExclude);
         }
-        if options.features.call_stack && !options.features.by_func {
-            return Err(Error::Needs("-bf-call-stack", "-bf-by-func"));
-        }
+        options.features.cache = models_cache.then_some(cache_shape);
         if every_block {
             options.features.blocks_per_line = Some(merged_blocks.unwrap_or(NonZeroU64::MIN));
         } else if merged_blocks.is_some() {
@@ -328,7 +355,8 @@ mod tests {
             ("-bf-types=1", "-bf-types takes no value"),
             ("-bf-every-bb -bf-merge-bb=0", "-bf-merge-bb needs a whole number"),
             ("-bf-merge-bb=2", "-bf-merge-bb needs -bf-every-bb"),
-            ("-bf-call-stack", "-bf-call-stack needs -bf-by-func"),
+            ("-bf-cache-model -bf-line-size=48", "-bf-line-size needs a power of two"),
+            ("-bf-cache-model -bf-max-set-bits=0", "-bf-max-set-bits needs a whole number"),
             ("-bf-include=f -bf-exclude=g", "cannot be combined"),
             ("-bf-include=", "-bf-include needs names"),
             ("-bf-exclude=@/dev/null", "/dev/null names no function"),

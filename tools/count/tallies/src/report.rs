@@ -1,8 +1,11 @@
 //! The figures that users see. As JSON, a [`Report`] is the documented format, and what was not measured is `null`.
 
 use crate::abi::STRIDE_BINS;
-use crate::cost::{BlockLine, Counts, Detail, MemoryType, VectorKind};
+use crate::blocks::Lines;
+use crate::cache::Caches;
+use crate::cost::{BasicBlock, Counts, Dependency, Detail, MemoryType, VectorKind};
 use crate::options::Features;
+use crate::structures::{Structure, Usage};
 use crate::table::{FunctionId, Identity, Site};
 use crate::tally::{CallPath, Histogram, Row, Tally, add_all};
 use cere_statistics::histogram_median;
@@ -27,7 +30,41 @@ pub struct Report {
     pub functions: Option<Vec<Function>>,
     pub callees: Option<Vec<Counted<Callee>>>,
     pub strides: Option<Vec<Strides>>,
-    pub blocks: Option<Vec<BlockLine>>,
+    pub dependencies: Option<Vec<Counted<Dependency>>>,
+    pub data_structures: Option<Vec<DataStructure>>,
+    pub caches: Option<Caches>,
+    #[serde(serialize_with = "serialize_columns")]
+    pub blocks: Option<Lines>,
+    pub categories: Option<BTreeMap<String, Figures>>,
+    /// Only the binary output has the fields from here on.
+    #[serde(skip)]
+    pub identities: BTreeMap<FunctionId, Identity>,
+    /// The functions that are called with a handler for exceptions.
+    #[serde(skip)]
+    pub invoked: BTreeSet<String>,
+    #[serde(skip)]
+    pub block_runs: Vec<BlockRuns>,
+    #[serde(skip)]
+    pub footprint_histogram: Histogram,
+    #[serde(skip)]
+    pub reuse_histogram: Histogram,
+}
+
+/// How often a basic block has run.
+#[derive(Debug)]
+pub struct BlockRuns {
+    pub function: FunctionId,
+    pub block: BasicBlock,
+    pub count: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct DataStructure {
+    pub description: String,
+    #[serde(flatten)]
+    pub structure: Structure,
+    #[serde(flatten)]
+    pub usage: Usage,
 }
 
 /// The totals of the whole program, or of one function.
@@ -117,6 +154,13 @@ fn serialize_by_key<S: serde::Serializer>(ratios: &[Ratio], serializer: S) -> Re
     serializer.collect_map(ratios.iter().map(|ratio| (ratio.key, ratio.value)))
 }
 
+fn serialize_columns<S: serde::Serializer>(lines: &Option<Lines>, serializer: S) -> Result<S::Ok, S::Error> {
+    match lines {
+        Some(lines) => serializer.collect_seq(lines.iter().map(|line| line.counts.columns())),
+        None => serializer.serialize_none(),
+    }
+}
+
 pub fn total<T>(lines: &[Counted<T>]) -> u64 {
     lines.iter().map(|line| line.count).sum()
 }
@@ -125,6 +169,10 @@ impl Report {
     pub fn of(tally: Tally) -> Self {
         let features = tally.features.unwrap_or_default();
         let functions = features.by_func.then(|| functions(&tally.rows, &tally.identities, features));
+        let block_runs = block_runs(&tally.rows);
+        let has_blocks = features.blocks_per_line.is_some();
+        let categories =
+            tally.categories.into_iter().map(|(name, counts)| (name, figures(counts, 0, Features::default())));
         let mut whole = Row::default();
         for row in tally.rows.into_values() {
             whole.add(row);
@@ -143,10 +191,24 @@ impl Report {
             functions,
             callees: features.by_func.then(|| callees(&whole, &tally.instrumented)),
             strides: features.strides.then(|| strides(tally.strides, &tally.identities)),
-            blocks: features.blocks_per_line.is_some().then_some(tally.blocks),
+            dependencies: features.inst_deps.then(|| dependencies(&whole)),
+            data_structures: features.data_structs.then(|| data_structures(tally.structures)),
+            caches: features.cache.is_some().then_some(tally.caches),
+            blocks: has_blocks.then_some(tally.blocks),
+            categories: has_blocks.then(|| categories.collect()),
+            identities: tally.identities,
+            invoked: invoked(&whole),
+            block_runs,
+            footprint_histogram: tally.footprint,
+            reuse_histogram: tally.reuse_distances,
         };
         report.ratios = report.work_out_ratios();
         report
+    }
+
+    /// Returns a report that has only these totals.
+    pub fn of_counts(counts: Counts) -> Self {
+        Self::of(Tally { rows: [(Vec::new(), Row { counts, ..Row::default() })].into(), ..Tally::default() })
     }
 
     fn work_out_ratios(&self) -> Vec<Ratio> {
@@ -196,7 +258,7 @@ impl Report {
         ratios
     }
 
-    fn sum_over_vectors(&self, weight: fn(&VectorKind) -> u64) -> Option<u64> {
+    pub(crate) fn sum_over_vectors(&self, weight: fn(&VectorKind) -> u64) -> Option<u64> {
         let lines = self.vectors.as_ref()?;
         Some(lines.iter().map(|line| weight(&line.what) * line.count).sum())
     }
@@ -292,24 +354,77 @@ fn callees(row: &Row, instrumented_names: &BTreeSet<String>) -> Vec<Counted<Call
     }))
 }
 
-/// Takes the most accessed bytes first. There is a point whenever their share has grown by more than five percent of all
-/// accesses, and one at the end.
-fn coverage(footprint: &Histogram) -> Vec<Coverage> {
-    let accesses = |times: u64, bytes: u64| u128::from(times) * u128::from(bytes);
-    let all_accesses: u128 = footprint.iter().map(|(&times, &bytes)| accesses(times, bytes)).sum();
+fn invoked(row: &Row) -> BTreeSet<String> {
+    let name = |detail: &Detail| match detail {
+        Detail::Call(callee) if callee.is_invoked => Some(callee.name.clone()),
+        _ => None,
+    };
+    row.details.keys().filter_map(name).collect()
+}
+
+fn dependencies(row: &Row) -> Vec<Counted<Dependency>> {
+    most_frequent_first(table(row, |detail| match detail {
+        Detail::Dependency(dependency) => Some(dependency.clone()),
+        _ => None,
+    }))
+}
+
+/// Lists the blocks that have run most often first.
+fn block_runs(rows: &BTreeMap<CallPath, Row>) -> Vec<BlockRuns> {
+    let mut sums = BTreeMap::new();
+    for (path, row) in rows {
+        for (detail, &count) in &row.details {
+            if let Detail::Block(block) = detail {
+                *sums.entry((path[0], *block)).or_default() += count;
+            }
+        }
+    }
+    let mut runs: Vec<_> =
+        sums.into_iter().map(|((function, block), count)| BlockRuns { function, block, count }).collect();
+    runs.sort_by_key(|one| Reverse(one.count));
+    runs
+}
+
+/// Lists those that were accessed, with the most bytes first.
+fn data_structures(structures: BTreeMap<Structure, Usage>) -> Vec<DataStructure> {
+    let mut used = Vec::new();
+    for (structure, usage) in structures.into_iter().filter(|(_, usage)| usage.bytes() > 0) {
+        used.push(DataStructure { description: structure.to_string(), structure, usage });
+    }
+    used.sort_by_key(|one| Reverse(one.usage.bytes()));
+    used
+}
+
+/// Takes the most accessed bytes first, and lists the bytes so far with their accesses.
+pub(crate) fn running_coverage(footprint: &Histogram) -> impl Iterator<Item = (u64, u128)> {
+    footprint.iter().rev().scan((0, 0), |so_far: &mut (u64, u128), (&times, &bytes)| {
+        *so_far = (so_far.0 + bytes, so_far.1 + u128::from(times) * u128::from(bytes));
+        Some(*so_far)
+    })
+}
+
+/// Keeps a point of that list whenever the accesses have grown by more than one of so many `steps`, and the last one.
+pub(crate) fn coverage_in_steps(footprint: &Histogram, steps: u128) -> Vec<(u64, u128)> {
+    let all_accesses = running_coverage(footprint).last().map_or(0, |(_, accesses)| accesses);
     let mut points = Vec::new();
-    let mut bytes_so_far = 0;
-    let mut covered = 0;
-    let mut covered_at_last_point = 0;
-    for (&times, &bytes) in footprint.iter().rev() {
-        bytes_so_far += bytes;
-        covered += accesses(times, bytes);
-        if 20 * (covered - covered_at_last_point) > all_accesses || covered == all_accesses {
-            covered_at_last_point = covered;
-            points.push(Coverage { bytes: bytes_so_far, percent: 100.0 * covered as f64 / all_accesses as f64 });
+    let mut at_last_point = 0;
+    for (bytes, accesses) in running_coverage(footprint) {
+        if steps * (accesses - at_last_point) > all_accesses || accesses == all_accesses {
+            at_last_point = accesses;
+            points.push((bytes, accesses));
         }
     }
     points
+}
+
+/// There is a point for about every five percent of the accesses.
+fn coverage(footprint: &Histogram) -> Vec<Coverage> {
+    let points = coverage_in_steps(footprint, 20);
+    let all_accesses = points.last().map_or(0, |&(_, accesses)| accesses) as f64;
+    points
+        .iter()
+        .map(|&(bytes, accesses)| Coverage { bytes, percent: 100.0 * accesses as f64 / all_accesses })
+        .collect()
 }
 
 fn reuse(distances: &Histogram) -> Reuse {

@@ -30,6 +30,8 @@ pub struct Function {
     pub segments: Vec<Segment>,
     /// Each segment is an edge too. Those come first, in the same order, and the edges between blocks follow.
     pub edges: Vec<Edge>,
+    /// The positions of the edges on which a conditional branch is taken.
+    pub taken_edges: Vec<u32>,
     /// The totals that gain bytes which only the run can tell, each with the slot that sums them.
     pub amounts: Vec<(Amount, u32)>,
     /// The instructions whose strides are measured, each with the first of its [`crate::abi::STRIDE_SLOTS`].
@@ -71,6 +73,9 @@ pub struct Site {
     pub number: u32,
     pub direction: Direction,
     pub bytes: u64,
+    /// Whether its address is known before the run, and the variable whose address that is.
+    pub is_constant: bool,
+    pub variable: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
 }

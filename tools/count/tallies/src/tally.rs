@@ -1,9 +1,12 @@
 //! Turns slots into totals, and sums those over threads and processes.
 
 use crate::abi::STRIDE_BINS;
-use crate::cost::{BlockLine, Counts, Detail};
+use crate::blocks::Lines;
+use crate::cache::Caches;
+use crate::cost::{Counts, Detail};
 use crate::flow;
 use crate::options::Features;
+use crate::structures::{Structure, Usage};
 use crate::table::{Function, FunctionId, Identity, Segment, Site, Unit};
 use cere_dumps_format::record;
 use serde::{Deserialize, Serialize};
@@ -39,7 +42,11 @@ pub struct Tally {
     /// For each number of accesses, how many bytes had it.
     pub footprint: Histogram,
     pub reuse_distances: Histogram,
-    pub blocks: Vec<BlockLine>,
+    pub blocks: Lines,
+    /// The blocks' counts, by what `bf_categorize_counters` has returned for them.
+    pub categories: BTreeMap<String, Counts>,
+    pub structures: BTreeMap<Structure, Usage>,
+    pub caches: Caches,
 }
 record!(Tally, b"CERETALY", "tally");
 
@@ -99,6 +106,7 @@ impl Tally {
                 row.add_segment(segment, times);
             }
         }
+        row.counts.taken_branches += function.taken_edges.iter().map(|&edge| taken[edge as usize]).sum::<u64>();
         for &(amount, slot) in &function.amounts {
             *amount.of(&mut row.counts) += slots[slot as usize];
         }
@@ -125,7 +133,18 @@ impl Tally {
         self.unique_bytes += other.unique_bytes;
         add_all(&mut self.footprint, other.footprint);
         add_all(&mut self.reuse_distances, other.reuse_distances);
-        self.blocks.extend(other.blocks);
+        self.blocks.append(other.blocks);
+        self.add_categories(other.categories);
+        for (structure, usage) in other.structures {
+            self.structures.entry(structure).or_default().add(usage);
+        }
+        self.caches.add(other.caches);
+    }
+
+    pub fn add_categories(&mut self, categories: BTreeMap<String, Counts>) {
+        for (name, counts) in categories {
+            self.categories.entry(name).or_default().add(&counts, 1);
+        }
     }
 
     fn add_strides(&mut self, site: (FunctionId, Site), bins: &[u64]) {

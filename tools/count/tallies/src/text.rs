@@ -3,9 +3,10 @@
 use crate::abi::STRIDE_BINS;
 use crate::cost::{COLUMNS, Counts, Direction, Element, MemoryType, VectorKind};
 use crate::numbers::Style;
-use crate::report::{Callee, Counted, Function, Opcode, Report, Reuse, Section, Strides, total};
+use crate::report::{Callee, Counted, DataStructure, Function, Opcode, Report, Reuse, Section, Strides, total};
 use std::fmt::{Display, Write as _};
 use std::io::{Result, Write};
+use std::path::Path;
 
 const STRIDE_COLUMNS: [&str; STRIDE_BINS] = [
     "Stride_0",
@@ -21,17 +22,18 @@ const STRIDE_COLUMNS: [&str; STRIDE_BINS] = [
 ];
 
 /// Writes the report one line at a time, and starts every line with `prefix`. `style` is for the summary, and the
-/// tables have bare digits.
-pub fn write(report: &Report, prefix: &str, style: &Style, out: &mut dyn Write) -> Result<()> {
-    let mut printer = Printer { out, prefix, style, buffer: String::new(), needs_rule: true };
+/// tables have bare digits. `binary` is the file that has got the binary output.
+pub fn write(report: &Report, binary: Option<&Path>, prefix: &str, style: &Style, out: &mut dyn Write) -> Result<()> {
+    let mut printer =
+        Printer { out, prefix, style, buffer: String::new(), summary_tag: String::new(), needs_rule: true };
     printer.line(format_args!("BYFL_INFO: Byfl command line: {}", report.options))?;
     for warning in &report.warnings {
         printer.line(format_args!("BYFL_WARNING: {warning}"))?;
     }
     if let Some(blocks) = &report.blocks {
         printer.row("BYFL_BB_HEADER:", &COLUMNS, "")?;
-        for block in blocks {
-            printer.row("BYFL_BB:       ", block, "")?;
+        for line in blocks.iter() {
+            printer.row("BYFL_BB:       ", &line.counts.columns(), "")?;
         }
     }
     if let Some(functions) = &report.functions {
@@ -46,7 +48,23 @@ pub fn write(report: &Report, prefix: &str, style: &Style, out: &mut dyn Write) 
     if let Some(strides) = &report.strides {
         printer.stride_table(strides)?;
     }
-    printer.summary(report)
+    if let Some(structures) = &report.data_structures {
+        printer.structure_table(structures)?;
+    }
+    if let Some(dependencies) = &report.dependencies {
+        printer.row("BYFL_DEPS_HEADER:", &["Tally"], "Instruction")?;
+        for line in dependencies {
+            printer.row("BYFL_DEPS:       ", &[line.count], &line.what.to_string())?;
+        }
+    }
+    for (name, figures) in report.categories.iter().flatten() {
+        printer.summary(&format!("BYFL_SUMMARY({name})"), &Report::of_counts(figures.counts))?;
+    }
+    printer.summary("BYFL_SUMMARY", report)?;
+    if let Some(path) = binary {
+        printer.line(format_args!("BYFL_INFO: More detailed counter data was written to {}", path.display()))?;
+    }
+    Ok(())
 }
 
 struct Printer<'a> {
@@ -55,6 +73,7 @@ struct Printer<'a> {
     style: &'a Style,
     /// This is reused, since a table of blocks can have millions of lines.
     buffer: String,
+    summary_tag: String,
     /// The summary has had a figure since its last rule.
     needs_rule: bool,
 }
@@ -149,11 +168,22 @@ impl Printer<'_> {
         }
         Ok(())
     }
+
+    fn structure_table(&mut self, structures: &[DataStructure]) -> Result<()> {
+        self.row("BYFL_DATA_HEADER:", &COLUMNS[..4], "Description")?;
+        for DataStructure { description, usage, .. } in structures {
+            let cells = [usage.bytes_loaded, usage.bytes_stored, usage.loads, usage.stores];
+            self.row("BYFL_DATA:       ", &cells, description)?;
+        }
+        Ok(())
+    }
 }
 
 /// The summary, whose parts are separated by rules.
 impl Printer<'_> {
-    fn summary(&mut self, report: &Report) -> Result<()> {
+    fn summary(&mut self, tag: &str, report: &Report) -> Result<()> {
+        self.summary_tag = tag.into();
+        self.needs_rule = true;
         let counts = &report.totals.counts;
         let unique_bytes = report.totals.unique_bytes;
         self.rule()?;
@@ -197,13 +227,26 @@ impl Printer<'_> {
             self.ratios(report, section)?;
             self.rule()?;
         }
-        Ok(())
+
+        if let Some((caches, shape)) = report.caches.as_ref().zip(report.features.cache) {
+            let [aligned, misaligned] = [caches.aligned, caches.misaligned].map(|count| self.style.write(count));
+            let line_bytes = shape.line_bytes;
+            let cause =
+                format!("{aligned} aligned + {misaligned} misaligned memory ops; line size = {line_bytes} bytes");
+            self.figure(caches.private.accesses, format_args!("cache lines accessed (due to {cause})"))?;
+        }
+        self.rule()
+    }
+
+    fn summary_line(&mut self, text: impl Display) -> Result<()> {
+        let line = format!("{}: {text}", self.summary_tag);
+        self.line(line)
     }
 
     fn figure(&mut self, value: impl Display, label: impl Display) -> Result<()> {
         self.needs_rule = true;
         let value = self.style.write(value);
-        self.line(format_args!("BYFL_SUMMARY: {value:>25} {label}"))
+        self.summary_line(format_args!("{value:>25} {label}"))
     }
 
     /// Writes a sum, with its terms in brackets.
@@ -217,7 +260,7 @@ impl Printer<'_> {
     fn rule(&mut self) -> Result<()> {
         if self.needs_rule {
             self.needs_rule = false;
-            self.line(format_args!("BYFL_SUMMARY: {:-<65}", ""))?;
+            self.summary_line(format_args!("{:-<65}", ""))?;
         }
         Ok(())
     }
@@ -244,7 +287,7 @@ impl Printer<'_> {
             (Some(median), Some(deviation)) => {
                 self.figure(median, format!("median reuse distance (+/- {})", self.style.write(deviation)))
             }
-            _ => self.line(format_args!("BYFL_SUMMARY: {:>25} median reuse distance", "infinite")),
+            _ => self.summary_line(format_args!("{:>25} median reuse distance", "infinite")),
         }
     }
 
@@ -295,7 +338,7 @@ fn call_path(function: &Function) -> String {
     path
 }
 
-fn type_label(MemoryType { direction, vector, bits, element }: MemoryType) -> String {
+pub(crate) fn type_label(MemoryType { direction, vector, bits, element }: MemoryType) -> String {
     let width = bits.map_or("oddly sized".into(), |bits| format!("{bits}-bit"));
     let values = match element {
         Element::Integer => format!("{width} integers"),
