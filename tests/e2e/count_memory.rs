@@ -152,17 +152,17 @@ fn a_plain_compiler_links_what_bf_inst_has_made_and_a_child_has_its_own_file() {
 const GATHER: &str = r#"
     #include <stdio.h>
     #include <stdlib.h>
-    static volatile int order[1024];
+    static volatile int order[8192];
     __attribute__((noinline)) static void gather(volatile double *to, volatile double **rows) {
     #pragma nounroll
-      for (int i = 0; i < 1024; i++) // REGION gather
+      for (int i = 0; i < 8192; i++) // REGION gather
         to[i] = rows[i % 4][order[i]];
     }
     int main(void) {
-      volatile double *to = malloc(8192), **rows = malloc(32);
-      for (int row = 0; row < 4; row++) rows[row] = calloc(1024, 8);
-      for (int i = 0; i < 1024; i++) order[i] = i * 37 % 1024;
-      for (int step = 0; step < 500000; step++) gather(to, rows);
+      volatile double *to = malloc(65536), **rows = malloc(32);
+      for (int row = 0; row < 4; row++) rows[row] = calloc(8192, 8);
+      for (int i = 0; i < 8192; i++) order[i] = i * 37 % 8192;
+      for (int step = 0; step < 50000; step++) gather(to, rows);
       printf("%g\n", to[5]);
     }
 "#;
@@ -174,15 +174,15 @@ fn a_codelet_tells_the_traffic_and_the_strides_of_each_data_structure() {
     sandbox.ok("cere extract --max-error 100");
     let report = sandbox.json(&format!("cere count --json --region {region} -bf-data-structs -bf-strides"));
     assert_structures_add_up(&report);
-    let per_call = |value: &Value| value.as_u64().unwrap() as f64 / 500_000.0;
+    let per_call = |value: &Value| value.as_u64().unwrap() as f64 / 50_000.0;
     let order = structure(&report, "Variable order");
-    assert_eq!([per_call(&order["bytes_loaded"]), per_call(&order["strides"][1])], [4096.0, 1023.0]);
-    assert_eq!(per_call(&structure(&report, "Variable to")["bytes_stored"]), 8192.0);
-    assert_eq!(per_call(&structure(&report, "Variable rows[]")["strides"][8]), 1023.0);
+    assert_eq!([per_call(&order["bytes_loaded"]), per_call(&order["strides"][1])], [32768.0, 8191.0]);
+    assert_eq!(per_call(&structure(&report, "Variable to")["bytes_stored"]), 65536.0);
+    assert_eq!(per_call(&structure(&report, "Variable rows[]")["strides"][8]), 8191.0);
     assert_eq!(list(&report["strides"]).len(), 4);
 
     let traffic = &sandbox.json(&format!("cere explain --json --region {region}"))["traffic"];
-    assert_eq!(traffic["bytes_per_invocation"], 28 * 1024);
+    assert_eq!(traffic["bytes_per_invocation"], 28 * 8192);
     let rows = list(&traffic["data_structures"]).iter().find(|row| row["name"] == "rows[]").unwrap();
     assert_eq!(json!([rows["percent"], rows["strides"]["other"]]), json!([28.6, 100.0]));
 }
