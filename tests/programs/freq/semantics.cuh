@@ -119,6 +119,27 @@ __global__ void hailstones_stepped(float *v) {
     v[0] = 1;
 }
 
+// NVIDIA's cooperative groups keep their ranks like this, and LLVM then holds the numbers in a pointer.
+union Group {
+  void *grid;
+  struct {
+    unsigned size, rank;
+  } tile;
+};
+
+__device__ Group tile_of(unsigned size) {
+  Group group;
+  group.tile.size = size;
+  group.tile.rank = threadIdx.x / size;
+  return group;
+}
+
+__global__ void union_with_pointer_stepped(unsigned n, float *v) {
+  Group group = tile_of(8);
+  if (group.tile.rank * group.tile.size < n)
+    v[0] = 1;
+}
+
 static void semantics() {
   LAUNCH(signs, (3), (100), 150, F);
   LAUNCH(wide, (2), (64), 0x17fffffd0, 0x0300000000000001, F);
@@ -130,4 +151,5 @@ static void semantics() {
   LAUNCH(exits, (2), (32), 70, F);
   LAUNCH(bits, (2, 2), (40, 2), F);
   LAUNCH(hailstones_stepped, (8), (128), F);
+  LAUNCH(union_with_pointer_stepped, (2), (64), 21, F);
 }

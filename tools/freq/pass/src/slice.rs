@@ -123,8 +123,21 @@ impl<'a, 'b> Slice<'a, 'b> {
             },
             Opcode::LLVMLoad => data("a value in memory"),
             Opcode::LLVMAtomicRMW => data("the result of an atomic operation"),
-            Opcode::LLVMPtrToInt => data("an address"),
+            Opcode::LLVMPtrToInt => self.integer_in(item.operand(0)),
             _ => data("an instruction that is not followed"),
+        }
+    }
+
+    /// The number that a pointer only carries. LLVM keeps a union of a pointer and integers as a pointer, and puts
+    /// the integers into it one by one, starting from an undefined one.
+    fn integer_in(&mut self, pointer: Item) -> Source {
+        if pointer.is_undefined() {
+            return Source::Constant(0);
+        }
+        match opcode_of(pointer) {
+            Some(Opcode::LLVMIntToPtr) => self.apply(Operation::Resize(Unsigned), &[pointer.operand(0)]),
+            Some(Opcode::LLVMExtractValue) if let Some(field) = inserted_field(pointer) => self.integer_in(field),
+            _ => data("an address"),
         }
     }
 
