@@ -170,15 +170,11 @@ fn write_text(
 
 fn write_csv(mut tables: Vec<Table>, arguments: &Csv) -> Result<()> {
     let is_in = |names: &[String], table: &Table| names.iter().any(|name| name.eq_ignore_ascii_case(&table.name));
-    // What we have written starts with the name of a table or of a column, or with a number.
+    // What we have written starts with the name of a table or of a column.
     let names = tables.iter().flat_map(|table| table.columns.iter().map(|(name, _)| name).chain([&table.name]));
     let openings: Vec<_> =
         names.map(|name| format!("\"{name}\"")).chain(["\"Basic blocks\"".into(), "\"Functions\"".into()]).collect();
-    let has_no_names = arguments.no_table_names && arguments.no_column_names;
-    let is_ours = |start: &[u8]| {
-        let is_data = has_no_names && start.first().is_some_and(|&first| first == b'"' || first.is_ascii_digit());
-        is_data || openings.iter().any(|opening| start.starts_with(opening.as_bytes()))
-    };
+    let is_ours = |start: &[u8]| openings.iter().any(|opening| start.starts_with(opening.as_bytes()));
     for name in
         arguments.include.iter().filter(|&name| !tables.iter().any(|table| is_in(std::slice::from_ref(name), table)))
     {
