@@ -186,3 +186,59 @@ fn a_codelet_tells_the_traffic_and_the_strides_of_each_data_structure() {
     let rows = list(&traffic["data_structures"]).iter().find(|row| row["name"] == "rows[]").unwrap();
     assert_eq!(json!([rows["percent"], rows["strides"]["other"]]), json!([28.6, 100.0]));
 }
+
+/// The loop's results are computed under conditions, so the optimiser could not move their stores out of it.
+const SEARCH: &str = r#"
+#include <stdio.h>
+int values[8192];
+__attribute__((noinline)) long search(int wanted) {
+  long sum = 0;
+  int i = 0, last = 0;
+  while (i < 8192) { // REGION search
+    last = values[i++];
+    if (last == wanted) return sum * last + i;
+    sum += last;
+    if (sum < 0) return sum ^ i;
+  }
+  return sum;
+}
+int main(int argc, char **argv) {
+  long total = 0;
+  for (int i = 0; i < 8192; i++) values[i] = i * argc;
+  for (int call = 0; call < 50000; call++) total += search(-1 - call);
+  printf("%ld\n", total);
+}
+"#;
+
+#[test]
+fn an_outlined_loop_stores_its_results_only_as_it_ends() {
+    let sandbox = Sandbox::with_main(SEARCH);
+    let region = sandbox.place("main.c", "search");
+    let totals = &sandbox.json(&format!("cere count --json --region {region}"))["totals"];
+    assert_eq!(totals["loads"], 50_000 * 8192);
+    assert!(totals["stores"].as_u64().unwrap() <= 50_000, "{totals}");
+}
+
+#[test]
+fn what_the_optimiser_copies_or_replaces_counts_as_in_the_source() {
+    let sandbox = sandbox(&["copies.cpp"]);
+    let report = counts(&sandbox, "bf-clang++ -O2 -bf-data-structs copies.cpp && ./a.out");
+    assert_eq!(structure(&report, "copies.cpp:23")["bytes_stored"], 40);
+    assert_eq!(structure(&report, "Variable kept allocated")["bytes_stored"], 908);
+    assert_lacks(&report.to_string(), "Variable __");
+
+    // Each rank of an MPI job has files of its own.
+    let report = counts(&sandbox, "bf-clang++ -O2 -bf-cache-model -bf-include=copy copies.cpp && PMI_RANK=3 ./a.out");
+    assert_eq!(json!([report["totals"]["memcpy_calls"], report["caches"]["private"]["cold_misses"]]), json!([1, 200]));
+    sandbox.ok("test -s a.out.rank3.byfl && test -s private-cache.rank3.dump && test ! -e private-cache.dump");
+}
+
+#[test]
+fn what_a_signal_handler_hides_from_the_counting_is_told() {
+    let sandbox = sandbox(&["interrupted.c"]);
+    let report = counts(&sandbox, "bf-clang -bf-data-structs -bf-cache-model -bf-every-bb interrupted.c && ./a.out");
+    assert_contains(&report["warnings"].to_string(), "Signal handlers have interrupted the counting");
+    let report = counts(&sandbox, "./a.out jump");
+    assert_contains(&report["warnings"].to_string(), "has not returned to the counting");
+    assert_eq!(json!([report["data_structures"], report["caches"]]), json!([null, null]));
+}

@@ -14,6 +14,9 @@ const NOTABLE_PERCENT: f64 = 3.0;
 #[derive(Serialize)]
 pub struct Traffic {
     pub bytes_per_invocation: u64,
+    /// What `memset`, `memcpy` and `memmove` write is in no other figure.
+    pub bulk_bytes_per_invocation: u64,
+    pub counted_invocations: usize,
     /// This is false if the region calls code of the application that has no counters.
     pub complete: bool,
     pub data_structures: Vec<StructureTraffic>,
@@ -46,12 +49,15 @@ pub fn traffic(codelet: &WeightedCodelet) -> Result<Traffic> {
     let options = Options::parse(&[], &["-bf-data-structs".into(), "-bf-strides".into()])?;
     let counted = region::count_on_codelet(codelet, &options)?;
     let report = Report::of(counted.tally);
-    let bytes = report.totals.counts.bytes();
+    let counts = report.totals.counts;
+    let bytes = counts.bytes();
     let mut data_structures: Vec<_> =
         report.data_structures.into_iter().flatten().map(|one| shares(one, bytes)).collect();
     data_structures.retain(|one| one.percent >= NOTABLE_PERCENT);
     Ok(Traffic {
         bytes_per_invocation: bytes / codelet.invocations().max(1),
+        bulk_bytes_per_invocation: (counts.memset_bytes + counts.memcpy_bytes) / codelet.invocations().max(1),
+        counted_invocations: codelet.cluster_sizes.len(),
         complete: counted.is_complete,
         data_structures,
     })
@@ -88,6 +94,14 @@ impl Traffic {
         let headings = [">bytes %", ">stored %", ">stride 0 or 1 %", ">2 to 64 %", ">other %", "data structure"];
         let table = cere_console::table::render(headings, self.data_structures.iter().map(row));
         let scope = if self.complete { "" } else { ", without its calls into other files" };
-        format!("An invocation loads and stores {} bytes in the mean{scope}.\n{table}", self.bytes_per_invocation)
+        let bulk = match self.bulk_bytes_per_invocation {
+            0 => String::new(),
+            bytes => format!(", and sets or copies {bytes} more"),
+        };
+        format!(
+            "An invocation loads and stores {} bytes in the mean{bulk}{scope}. That is from {} of them, so buffers \
+             that take turns may each show only one role.\n{table}",
+            self.bytes_per_invocation, self.counted_invocations
+        )
     }
 }

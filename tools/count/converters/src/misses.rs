@@ -48,7 +48,7 @@ impl Dump {
             let most = self.hits.by_sets().last().map_or(0, |(sets, _)| sets);
             bail!(
                 "a cache of {bytes} bytes with {ways} ways and lines of {} bytes is not in the model, whose numbers of sets are \
-                 the powers of two up to {most}. -bf-max-set-bits raises that",
+                 the powers of two up to {most}. Give the nearest such size, or raise that bound with -bf-max-set-bits",
                 self.line_bytes
             );
         };

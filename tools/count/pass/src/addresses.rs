@@ -5,6 +5,7 @@
 
 use crate::access::{Access, Extent, Lanes, Places};
 use crate::frame::{Frame, call_hook, call_hook_rarely, word_at};
+use crate::rules::Priced;
 use crate::shim::Shape;
 use crate::snippets::Snippets;
 use crate::strides;
@@ -222,6 +223,23 @@ impl Probes {
         }
         for (hook, third) in self.plain_hooks(access) {
             insert(&[("note", note)], &call_hook("call", hook, ["%address", &size, &third]));
+        }
+    }
+
+    /// A `memset`, `memcpy` or `memmove` goes through the caches like the loop that it often was. The source comes first.
+    pub fn follow_bulk(&self, snippets: &mut Snippets, priced: &Priced) {
+        let Some((thread, shape)) = self.frame.thread.zip(self.features.cache) else { return };
+        let call = priced.instruction;
+        for (calls, operand) in
+            [(priced.counts.memcpy_calls, 1), (priced.counts.memcpy_calls + priced.counts.memset_calls, 0)]
+        {
+            if calls > 0 {
+                let pointer = call.operand(operand);
+                let bytes = as_word(snippets, call, call.operand(2));
+                let hook = call_hook("call", Hook::Cache, ["%address", "%bytes", &shape.to_word().to_string()]);
+                let body = format!("%address = ptrtoint {} %pointer to i64\n{hook}", pointer.type_of().text());
+                snippets.insert(call, &[("pointer", pointer), ("bytes", bytes), ("thread", thread)], &body);
+            }
         }
     }
 

@@ -154,6 +154,7 @@ impl Instrumenter<'_> {
             if let Some(access) = priced.access {
                 probes.follow(self.snippets, instruction, access, self.stride_slots.get(&instruction).copied());
             }
+            probes.follow_bulk(self.snippets, priced);
         }
     }
 

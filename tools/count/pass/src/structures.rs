@@ -9,7 +9,7 @@ use crate::snippets::Snippets;
 use cere_count::abi::Hook;
 use cere_count::structures::{Storage, Structure, Symbol};
 use cere_dumps_format::envelope::Record;
-use cere_llvm::{Function, Global, Module, Opcode, Value};
+use cere_llvm::{Function, Global, Module, Opcode, TypeKind, Value};
 
 /// What a function of the C library, or of the runtime of C++ or Fortran, does to memory. The numbers are positions of arguments.
 #[derive(Clone, Copy)]
@@ -27,10 +27,9 @@ enum Role {
 }
 
 fn role_of(name: &str) -> Option<Role> {
-    // The forms of `new` and `delete` that take a place only construct there.
-    let is_placing = ["_ZnwmPv", "_ZnamPv", "_ZdlPvS_", "_ZdaPvS_"].contains(&name);
-    Some(match name {
-        _ if is_placing => return None,
+    // The forms of `new` and `delete` that take a place or an arena leave the memory in its structure.
+    let operator = name.trim_end_matches("RKSt9nothrow_t").trim_end_matches("St11align_val_t");
+    Some(match operator {
         "malloc" | "valloc" | "pvalloc" => Role::Allocates(&[0]),
         "aligned_alloc" | "memalign" | "mmap" | "mmap64" => Role::Allocates(&[1]),
         "calloc" => Role::Allocates(&[0, 1]),
@@ -40,8 +39,8 @@ fn role_of(name: &str) -> Option<Role> {
         "free" | "munmap" => Role::Releases,
         "_FortranAAllocatableAllocate" | "_FortranAPointerAllocate" => Role::AllocatesArray,
         "_FortranAAllocatableDeallocate" | "_FortranAPointerDeallocate" => Role::ReleasesArray,
-        _ if name.starts_with("_Znwm") || name.starts_with("_Znam") => Role::Allocates(&[0]),
-        _ if name.starts_with("_ZdlPv") || name.starts_with("_ZdaPv") => Role::Releases,
+        "_Znwm" | "_Znam" => Role::Allocates(&[0]),
+        "_ZdlPv" | "_ZdaPv" | "_ZdlPvm" | "_ZdaPvm" => Role::Releases,
         _ => return None,
     })
 }
@@ -79,8 +78,8 @@ pub fn variables(module: Module, source: &str) -> Vec<Value> {
     for variable in module.variables() {
         let Some(bytes) = shim::listable_bytes(variable) else { continue };
         let (name, file, line) = match shim::declaration_of(variable.value()) {
-            Some(Declaration { name, file, line }) => (name, Some(file), Some(line)),
-            None => (String::new(), variable.is_private().then(|| source.into()), None),
+            Some(Declaration { name, file, line }) if line > 0 => (name, Some(file), Some(line)),
+            _ => (String::new(), variable.is_private().then(|| source.into()), None),
         };
         let name = if name.is_empty() { demangle(&symbol_name(variable)) } else { name };
         let structure =
@@ -96,11 +95,34 @@ pub fn unknown_in(function: Function) -> Value {
     label(function.module(), &Structure { function: symbol(function.global()), file, line, ..Structure::default() })
 }
 
-/// Returns the place of a call in the program's own source, and not in a header of the system's that was inlined there.
-fn place_of(call: Value) -> Option<(String, u32)> {
+fn is_of_the_system(file: &str) -> bool {
+    file.starts_with("/usr/")
+}
+
+/// Returns the file, line and column of a call in the program's own source, and not in a header of the system's that was inlined there.
+fn place_of(call: Value) -> Option<((String, u32), u32)> {
     let frames = std::iter::successors(call.location(), |inner| inner.inlined_at());
-    let places: Vec<_> = frames.filter_map(|frame| file_and_line(frame.scope(), frame.line())).collect();
-    places.iter().find(|(file, _)| !file.starts_with("/usr/")).or(places.last()).cloned()
+    let places: Vec<_> =
+        frames.filter_map(|frame| Some((file_and_line(frame.scope(), frame.line())?, frame.column()))).collect();
+    places.iter().find(|((file, _), _)| !is_of_the_system(file)).or(places.last()).cloned()
+}
+
+/// Returns the program's name for a new block: that of the pointer to it, or of the variable in which that pointer is stored first.
+fn name_of(pointer: Value) -> Option<String> {
+    let stores = pointer.users().filter(|user| user.is(Opcode::LLVMStore) && user.operand(0) == pointer);
+    let first_store = stores.min_by_key(|&store| place_of(store));
+    // An array gets many blocks, and only the first is stored at its own address.
+    let holder = first_store.map(|store| store.operand(1)).filter(|&holder| !is_array(holder));
+    let mut declarations = std::iter::once(pointer).chain(holder).filter_map(shim::declaration_of);
+    declarations.find(|declared| !is_of_the_system(&declared.file)).map(|declared| declared.name)
+}
+
+fn is_array(variable: Value) -> bool {
+    let held = match variable.as_global() {
+        Some(global) => global.initializer().map(Value::type_of),
+        None => variable.is(Opcode::LLVMAlloca).then(|| variable.allocated_type()),
+    };
+    held.is_some_and(|held| held.kind() == TypeKind::LLVMArrayTypeKind)
 }
 
 /// Adds the calls of the hooks to one function.
@@ -166,8 +188,9 @@ impl Allocations<'_> {
             number,
             ..Structure::default()
         };
-        if let Some(Declaration { name, file, line }) = shim::declaration_of(local) {
-            structure = Structure { variable: Some(name), file: Some(file), line: Some(line), ..structure };
+        if let Some(Declaration { name, file, line }) = shim::declaration_of(local).filter(|declared| declared.line > 0)
+        {
+            structure = Structure { variable: Some(name), file: Some(file), line: Some(line), number: 0, ..structure };
         }
         let label = label(self.function.module(), &structure);
         let markers = |name| local.users().filter(|user| user.is_call() && user.calls(name)).collect::<Vec<_>>();
@@ -204,13 +227,14 @@ impl Allocations<'_> {
             _ => {}
         }
         let holder = if matches!(role, Role::StoresBlock | Role::AllocatesArray) { first } else { call };
-        let (file, line) = place_of(call).unzip();
+        let (place, column) = place_of(call).unzip();
+        let (file, line) = place.unzip();
         let structure = Structure {
             storage: Storage::Heap,
-            variable: shim::declaration_of(holder).map(|declared| declared.name),
+            variable: name_of(holder),
             function: symbol(self.function.global()),
             allocator: symbol(callee),
-            number,
+            number: column.unwrap_or(number),
             file,
             line,
             tag: None,

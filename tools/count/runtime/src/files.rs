@@ -6,6 +6,7 @@ use cere_count::binary::{self, Run};
 use cere_count::cache::{DUMP_START, Hits, Shape};
 use cere_count::report::Report;
 use cere_dumps_format::envelope::write_atomically;
+use cere_dumps_format::plan::mpi_rank;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{BufWriter, Error, Read, Result, Write};
@@ -33,7 +34,23 @@ fn command_line() -> Vec<OsString> {
 pub fn usual_binary_name() -> OsString {
     let mut name = command_line().swap_remove(0);
     name.push(".byfl");
-    name
+    of_this_rank(name.as_ref()).into()
+}
+
+/// MPI's ranks share their folder, so all but the first put their number before a file's extension.
+pub fn of_this_rank(path: &Path) -> PathBuf {
+    match mpi_rank() {
+        Some(rank @ 1..) => with_mark(path, &format!("rank{rank}")),
+        _ => path.into(),
+    }
+}
+
+/// A pipe or a device keeps its name.
+fn with_mark(path: &Path, mark: &str) -> PathBuf {
+    if path.exists() && !path.is_file() {
+        return path.into();
+    }
+    path.with_extension(mark).with_added_extension(path.extension().unwrap_or_default())
 }
 
 fn is_replaceable(path: &Path, start: &[u8]) -> bool {
@@ -83,12 +100,8 @@ impl Files {
 
     /// A child of `fork` puts its process id before a file's extension, so that it does not replace its parent's.
     fn of_this_process(&self, path: &Path) -> PathBuf {
-        let is_special = path.exists() && !path.is_file();
-        if std::process::id() == self.first_process || is_special {
-            return path.into();
-        }
-        let own = path.with_extension(std::process::id().to_string());
-        own.with_added_extension(path.extension().unwrap_or_default())
+        let process = std::process::id();
+        if process == self.first_process { path.into() } else { with_mark(path, &process.to_string()) }
     }
 
     /// Returns the path, with the outcome.
@@ -100,7 +113,8 @@ impl Files {
 
     /// `name` is that of the kind of cache.
     pub fn write_dump(&self, name: &str, hits: &Hits, shape: Shape) -> (PathBuf, Result<()>) {
-        let path = self.of_this_process(&self.folder.join(name.to_lowercase().replace(' ', "-") + ".dump"));
+        let path = self.folder.join(name.to_lowercase().replace(' ', "-") + ".dump");
+        let path = self.of_this_process(&of_this_rank(&path));
         let outcome = write(&path, DUMP_START.as_bytes(), |out| hits.write_dump(shape, out));
         (path, outcome)
     }

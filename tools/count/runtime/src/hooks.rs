@@ -87,7 +87,8 @@ extern "C" fn cache(thread: &Thread, address: usize, bytes: usize, shape: u64) {
     }
     record(thread, |history| {
         let _errno = SavedErrno::new();
-        for cache in [&mut history.cache, &mut shared::lock_in_hook().cache] {
+        let Some(mut shared) = shared::lock() else { return };
+        for cache in [&mut history.cache, &mut shared.cache] {
             let cache = cache.get_or_insert_with(|| Cache::new(Shape::from_word(shape)));
             cache.access(address..address.saturating_add(bytes), thread.number as u32);
         }
@@ -166,10 +167,11 @@ extern "C" fn release(thread: &Thread, address: usize, _: usize, _: usize) {
 
 /// `event` also gets the structure of the block that the thread has released last.
 fn with_structures(thread: &Thread, event: impl FnOnce(&mut Structures, &mut Option<StructureId>)) {
-    if let Some(mut history) = thread.try_lock_history() {
-        // Waiting for the lock may set `errno`.
-        let _errno = SavedErrno::new();
-        event(&mut shared::lock_in_hook().structures, &mut history.released);
+    let Some(mut history) = thread.history_in_hook() else { return };
+    // Waiting for the lock may set `errno`.
+    let _errno = SavedErrno::new();
+    if let Some(mut shared) = shared::lock() {
+        event(&mut shared.structures, &mut history.released);
     }
 }
 
@@ -189,7 +191,7 @@ extern "C" fn block(thread: &Thread, entry: &BlockEntry, more_loaded: u64, more_
 fn record(thread: &Thread, event: impl FnOnce(&mut History)) {
     thread.has_history.store(true, Relaxed);
     if IS_COUNTING.load(Relaxed)
-        && let Some(mut history) = thread.try_lock_history()
+        && let Some(mut history) = thread.history_in_hook()
     {
         event(&mut history);
     }

@@ -106,7 +106,10 @@ impl Destinations {
         }
         if !is_privileged() {
             let binary = match std::env::var_os("BF_BINOUT") {
-                Some(_) => destinations.expanded_variable("BF_BINOUT"),
+                // A name that expands is the user's own way to keep the ranks apart.
+                Some(given) => destinations
+                    .expanded_variable("BF_BINOUT")
+                    .map(|name| if name == given { files::of_this_rank(name.as_ref()).into() } else { name }),
                 None => Some(files::usual_binary_name()),
             };
             destinations.files = Some(Files::prepare(binary));

@@ -240,6 +240,7 @@ impl Process {
         }
         for thread in &self.threads {
             thread.footprint.clear();
+            thread.lost_events.store(0, Relaxed);
             if let Some(mut history) = thread.try_lock_history() {
                 *history = History::default();
             }

@@ -4,6 +4,7 @@ use cere_count::abi::Label;
 use cere_count::structures::{Life, Structure, Usage};
 use cere_dumps_format::envelope::Record;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 /// A position among the structures.
 pub type StructureId = usize;
@@ -15,10 +16,33 @@ struct Entry {
     live_bytes: u64,
 }
 
+impl Entry {
+    fn add_allocation(&mut self, bytes: u64, now: u64) {
+        if self.life.allocations == 0 {
+            self.life.first_allocation = now;
+        }
+        self.life.allocations += 1;
+        self.life.bytes_allocated += bytes;
+        self.live_bytes += bytes;
+        self.life.most_bytes = self.life.most_bytes.max(self.live_bytes);
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Block {
     end: usize,
     structure: StructureId,
+}
+
+fn block_at(blocks: &BTreeMap<usize, Block>, address: usize) -> Option<(usize, Block)> {
+    let (&start, &block) = blocks.range(..=address).next_back()?;
+    (address < block.end).then_some((start, block))
+}
+
+/// Returns the start of the last block that overlaps these addresses.
+fn last_in(blocks: &BTreeMap<usize, Block>, addresses: Range<usize>) -> Option<usize> {
+    let (&start, block) = blocks.range(..addresses.end).next_back()?;
+    (block.end > addresses.start).then_some(start)
 }
 
 pub struct Structures {
@@ -28,6 +52,8 @@ pub struct Structures {
     ids_of_labels: BTreeMap<usize, StructureId>,
     /// The blocks by their starts. They do not overlap.
     blocks: BTreeMap<usize, Block>,
+    /// The static variables, in the same way. They outlive the blocks that an allocator cuts out of them.
+    variables: BTreeMap<usize, Block>,
     clock: u64,
 }
 
@@ -38,6 +64,7 @@ impl Structures {
             ids: BTreeMap::new(),
             ids_of_labels: BTreeMap::new(),
             blocks: BTreeMap::new(),
+            variables: BTreeMap::new(),
             clock: 0,
         }
     }
@@ -74,44 +101,39 @@ impl Structures {
         self.clock
     }
 
-    fn block_at(&self, address: usize) -> Option<(usize, Block)> {
-        let (&start, &block) = self.blocks.range(..=address).next_back()?;
-        (address < block.end).then_some((start, block))
-    }
-
     pub fn structure_at(&self, address: usize) -> Option<StructureId> {
-        self.block_at(address).map(|(_, block)| block.structure)
+        block_at(&self.blocks, address).or_else(|| block_at(&self.variables, address)).map(|(_, block)| block.structure)
     }
 
     /// Several files may list a variable that the linker has merged. Variables exist from time zero.
     pub fn add_variable(&mut self, start: usize, bytes: usize, structure: StructureId) {
         if self.structure_at(start) != Some(structure) {
-            self.add_block(start, bytes, structure, 0);
+            let end = start.saturating_add(bytes);
+            self.release_all_in(start..end);
+            // Those in its way belong to a library that has been unloaded.
+            while let Some(other) = last_in(&self.variables, start..end) {
+                self.variables.remove(&other);
+            }
+            self.variables.insert(start, Block { end, structure });
+            self.entries[structure].add_allocation(bytes as u64, 0);
         }
     }
 
     pub fn allocate(&mut self, start: usize, bytes: usize, structure: StructureId) {
         if bytes > 0 {
             let now = self.tick();
-            self.add_block(start, bytes, structure, now);
+            let end = start.saturating_add(bytes);
+            self.release_all_in(start..end);
+            self.blocks.insert(start, Block { end, structure });
+            self.entries[structure].add_allocation(bytes as u64, now);
         }
     }
 
-    /// The blocks that lie in its way have been released unseen.
-    fn add_block(&mut self, start: usize, bytes: usize, structure: StructureId, now: u64) {
-        let end = start.saturating_add(bytes);
-        while let Some((&other, _)) = self.blocks.range(..end).next_back().filter(|(_, block)| block.end > start) {
+    /// The blocks that lie in the way of a new one have been released unseen.
+    fn release_all_in(&mut self, addresses: Range<usize>) {
+        while let Some(other) = last_in(&self.blocks, addresses.clone()) {
             self.release(other);
         }
-        self.blocks.insert(start, Block { end, structure });
-        let Entry { life, live_bytes, .. } = &mut self.entries[structure];
-        if life.allocations == 0 {
-            life.first_allocation = now;
-        }
-        life.allocations += 1;
-        life.bytes_allocated += bytes as u64;
-        *live_bytes += bytes as u64;
-        life.most_bytes = life.most_bytes.max(*live_bytes);
     }
 
     /// Returns the structure of the block that starts there, if there is one.
@@ -124,18 +146,31 @@ impl Structures {
         Some(block.structure)
     }
 
-    /// Moves the block around `address` to a structure of its own, as if it had been allocated there.
+    /// Moves the block around `address` to a structure of its own. If it is its structure's only one so far, its past goes with it.
     pub fn tag(&mut self, address: usize, tag: String) {
-        let Some((start, block)) = self.block_at(address) else { return };
-        let bytes = block.end - start;
-        self.release(start);
-        let Entry { structure, life, live_bytes, .. } = &mut self.entries[block.structure];
-        life.allocations -= 1;
-        life.bytes_allocated -= bytes as u64;
-        life.most_bytes = life.most_bytes.min(life.bytes_allocated).max(*live_bytes);
-        let tagged = Structure { tag: Some(tag), ..structure.clone() };
-        let tagged = self.find_or_add(tagged);
-        self.allocate(start, bytes, tagged);
+        let Some(old) = self.structure_at(address) else { return };
+        let new = self.find_or_add(Structure { tag: Some(tag), ..self.entries[old].structure.clone() });
+        let now = self.tick();
+        let Ok([from, to]) = self.entries.get_disjoint_mut([old, new]) else { return };
+        let blocks = if block_at(&self.blocks, address).is_some() { &mut self.blocks } else { &mut self.variables };
+        let Some((start, block)) = block_at(blocks, address) else { return };
+        blocks.insert(start, Block { structure: new, ..block });
+
+        let bytes = (block.end - start) as u64;
+        let is_only = from.life.allocations == 1;
+        to.add_allocation(bytes, if is_only { from.life.first_allocation } else { now });
+        from.live_bytes -= bytes;
+        from.life.allocations -= 1;
+        from.life.bytes_allocated -= bytes;
+        from.life.most_bytes = from.life.most_bytes.min(from.life.bytes_allocated).max(from.live_bytes);
+        if is_only {
+            to.usage.add(std::mem::take(&mut from.usage));
+            let past = std::mem::take(&mut from.life);
+            to.life.last_access = to.life.last_access.max(past.last_access);
+            if to.life.first_access == 0 {
+                to.life.first_access = past.first_access;
+            }
+        }
     }
 
     /// Notes the time of an access, and returns the counts that it must be added to.
@@ -177,5 +212,25 @@ mod tests {
         let found = [19, 20, 25, 39, 40, 50].map(|address| structures.structure_at(address));
         assert_eq!(found, [Some(old), None, Some(new), Some(new), Some(old), None]);
         assert_eq!((structures.entries[old].live_bytes, structures.entries[old].life.most_bytes), (20, 40));
+    }
+
+    #[test]
+    fn a_variable_outlives_the_blocks_in_it_and_takes_its_past_to_its_tag() {
+        let mut structures = Structures::new();
+        let [pool, part] = [0, 1].map(|number| structures.find_or_add(Structure { number, ..Structure::default() }));
+        structures.add_variable(100, 50, pool);
+        structures.allocate(100, 10, part);
+        assert_eq!([100, 110].map(|address| structures.structure_at(address)), [Some(part), Some(pool)]);
+        structures.release(100);
+        assert_eq!(structures.structure_at(100), Some(pool));
+
+        structures.access(pool).bytes_loaded = 8;
+        structures.tag(120, "grid".into());
+        let rows = Vec::from_iter(structures.take_usage());
+        let [(structure, usage)] = &rows[..] else { panic!("{rows:?}") };
+        assert_eq!(
+            (structure.tag.as_deref(), usage.bytes_loaded, usage.life.unwrap().bytes_allocated),
+            (Some("grid"), 8, 50)
+        );
     }
 }

@@ -10,6 +10,7 @@ use cere_count::tally::{Tally, add_all};
 use cere_dumps_format::envelope::Record;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Counting must be paused.
 pub fn tally(process: &Process) -> Tally {
@@ -27,6 +28,12 @@ pub fn tally(process: &Process) -> Tally {
         add_history(thread, &mut tally);
     }
     add_shared(&mut tally);
+    let lost: u64 = process.threads.iter().map(|thread| thread.lost_events.load(Relaxed)).sum();
+    if lost > 0 {
+        tally.warnings.insert(format!(
+            "Signal handlers have interrupted the counting. The data structures, caches, blocks and reuse distances lack {lost} events."
+        ));
+    }
     let has_blocks = tally.features.is_some_and(|features| features.blocks_per_line.is_some());
     if !has_blocks && process.objects.iter().any(|object| object.has_categories) {
         let advice = format!("add that, and -bf-merge-bb={} for its totals alone", u64::MAX);
@@ -118,8 +125,7 @@ fn add_bytes(process: &Process, tally: &mut Tally) {
 fn add_history(thread: &Thread, tally: &mut Tally) {
     let history = shared::patiently(|| thread.try_lock_history()).map(|mut history| std::mem::take(&mut *history));
     let Some(History { reuse, mut blocks, cache, .. }) = history else {
-        tally.warnings.insert("An interrupted thread's blocks, reuse distances and private cache are left out.".into());
-        return;
+        return leave_out_interrupted(tally);
     };
     add_all(&mut tally.reuse_distances, ticks::histogram(reuse.by_distance));
     let lines = blocks.take_lines();
@@ -136,12 +142,19 @@ fn add_history(thread: &Thread, tally: &mut Tally) {
     }
 }
 
+/// Takes the figures that need every thread's accesses out of the report.
+fn leave_out_interrupted(tally: &mut Tally) {
+    if let Some(features) = &mut tally.features {
+        features.cache = None;
+        features.data_structs = false;
+    }
+    let missing = "the data structures, the caches, and its thread's blocks and reuse distances";
+    tally.warnings.insert(format!("A signal handler has not returned to the counting, so the report lacks {missing}."));
+}
+
 fn add_shared(tally: &mut Tally) {
     let Some(mut shared) = shared::lock() else {
-        tally
-            .warnings
-            .insert("A thread was interrupted, so the data structures and the shared cache are left out.".into());
-        return;
+        return leave_out_interrupted(tally);
     };
     tally.structures = shared.structures.take_usage();
     if let Some(cache) = shared.cache.take() {

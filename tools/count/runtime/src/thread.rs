@@ -3,12 +3,13 @@
 use crate::blocks::Blocks;
 use crate::cache::Cache;
 use crate::call_paths::Context;
+use crate::process::IS_COUNTING;
 use crate::reuse::ReuseDistances;
 use crate::shadow::Footprint;
 use crate::structures::StructureId;
 use cere_count::abi::{CONTEXT_OFFSET, HOOKS, TALLY_CACHES_OFFSET};
 use std::mem::offset_of;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
 #[repr(C)]
@@ -20,6 +21,8 @@ pub struct Thread {
     root_context: &'static Context,
     /// The thread has figures that depend on the order of its events, so no later thread may carry on with them.
     pub has_history: AtomicBool,
+    /// How many of its events came from a signal handler that had interrupted a hook, and so are not in the history.
+    pub lost_events: AtomicU64,
     /// Only the report contends for this lock.
     history: Mutex<History>,
 }
@@ -68,5 +71,14 @@ impl Thread {
     /// Returns `None` in a signal handler that has interrupted a hook, and while the report reads the history.
     pub fn try_lock_history(&self) -> Option<MutexGuard<'_, History>> {
         self.history.try_lock().ok()
+    }
+
+    /// Does the same, and counts the event that is lost without the history.
+    pub fn history_in_hook(&self) -> Option<MutexGuard<'_, History>> {
+        let history = self.try_lock_history();
+        if history.is_none() && IS_COUNTING.load(Relaxed) {
+            self.lost_events.fetch_add(1, Relaxed);
+        }
+        history
     }
 }

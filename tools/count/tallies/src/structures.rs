@@ -30,7 +30,7 @@ pub struct Structure {
     /// The function that allocates it or, if it is unknown, that accesses it.
     pub function: Option<Symbol>,
     pub allocator: Option<Symbol>,
-    /// Its number among the structures of that function.
+    /// This tells the structures of one line apart, but not the copies that the optimiser makes. Without a line, it is a number in the function.
     pub number: u32,
     pub file: Option<String>,
     pub line: Option<u32>,
