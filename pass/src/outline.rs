@@ -87,18 +87,26 @@ fn extract(mut blocks: Vec<Block>, entered: Entered) -> Option<Function> {
 
     // A call that may throw needs its landing pad in its own function. The region gets a copy of each, which returns
     // to the clean-up code outside.
+    let pads: Vec<_> = blocks.iter().filter_map(|block| block.terminator().landing_block()).collect();
+    let mut exits: Vec<_> = match entered {
+        Entered::Once => blocks.iter().flat_map(|block| block.successors()).collect(),
+        Entered::InEachIteration => pads.clone(),
+    };
     let mut seen = inside.clone();
-    let pads: Vec<_> =
-        blocks.iter().filter_map(|block| block.terminator().landing_block()).filter(|&pad| seen.insert(pad)).collect();
-    for &pad in &pads {
-        let mut throwers = pad.predecessors();
-        throwers.retain(|block| inside.contains(block));
-        blocks.push(pad.split_predecessors(&throwers)?);
+    exits.retain(|&exit| seen.insert(exit));
+    for &exit in &exits {
+        let mut leaving = exit.predecessors();
+        leaving.retain(|block| inside.contains(block));
+        blocks.push(exit.split_predecessors(&leaving)?);
+    }
+    // The extractor stores each result where it is computed. That must be at a loop's exits, and not in each iteration.
+    if entered == Entered::Once {
+        blocks[0].close_loop();
     }
 
     let body = Function::extract(&blocks, entered)?;
     body.remove_attribute("alwaysinline");
-    if !pads.is_empty() {
+    if pads.iter().any(|pad| !inside.contains(pad)) {
         // Inlined into a caller that catches, the host would compare this pad's type number with the caller's own.
         host.forbid_inlining();
         // The code generator deletes a `resume` that no landing pad of its own function leads to.

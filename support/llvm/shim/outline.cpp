@@ -9,6 +9,7 @@
 #include "llvm/IR/Module.h"
 #include "llvm/Transforms/Utils/BasicBlockUtils.h"
 #include "llvm/Transforms/Utils/CodeExtractor.h"
+#include "llvm/Transforms/Utils/LoopUtils.h"
 #include "llvm/Transforms/Utils/ModuleUtils.h"
 #include "versions.h"
 
@@ -71,6 +72,12 @@ void cere_each_loop(Function *function, void *context,
 
 BasicBlock *cere_split_predecessors(BasicBlock *block, BasicBlock **from, size_t count) {
   return SplitBlockPredecessors(block, ArrayRef(from, count), ".cere");
+}
+
+void cere_close_loop(BasicBlock *header) {
+  DominatorTree dominators(*header->getParent());
+  LoopInfo loops(dominators);
+  formLCSSARecursively(*loops.getLoopFor(header), dominators, &loops, /*SE=*/nullptr);
 }
 
 bool cere_is_address_taken(BasicBlock *block) { return block->hasAddressTaken(); }

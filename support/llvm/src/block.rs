@@ -8,6 +8,7 @@ use llvm_sys::prelude::LLVMBasicBlockRef;
 use std::collections::HashSet;
 
 unsafe extern "C" {
+    fn cere_close_loop(header: Block);
     fn cere_split_after_phis(block: Block) -> Block;
     fn cere_is_address_taken(block: Block) -> bool;
     fn cere_split_predecessors(block: Block, from: *const Block, count: usize) -> LLVMBasicBlockRef;
@@ -57,6 +58,11 @@ impl Block {
     /// Makes `from` reach this block through a new one, which gets its own copy of a landing pad.
     pub fn split_predecessors(self, from: &[Self]) -> Option<Self> {
         non_null(llvm!(cere_split_predecessors(self, from.as_ptr(), from.len()))).map(Self)
+    }
+
+    /// Makes every value that outlives the loop with this header pass through a phi in one of the loop's exits.
+    pub fn close_loop(self) {
+        llvm!(cere_close_loop(self));
     }
 
     /// Moves all but the phis into a new block that follows this one, and returns that.
