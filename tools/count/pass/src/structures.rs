@@ -107,13 +107,13 @@ fn place_of(call: Value) -> Option<((String, u32), u32)> {
     places.iter().find(|((file, _), _)| !is_of_the_system(file)).or(places.last()).cloned()
 }
 
-/// Returns the program's name for a new block: that of the pointer to it, or of the variable in which that pointer is stored first.
+/// Returns the program's name for a new block: that of the variable in which the pointer to it is stored first, or else of the pointer.
 fn name_of(pointer: Value) -> Option<String> {
     let stores = pointer.users().filter(|user| user.is(Opcode::LLVMStore) && user.operand(0) == pointer);
     let first_store = stores.min_by_key(|&store| place_of(store));
     // An array gets many blocks, and only the first is stored at its own address.
     let holder = first_store.map(|store| store.operand(1)).filter(|&holder| !is_array(holder));
-    let mut declarations = std::iter::once(pointer).chain(holder).filter_map(shim::declaration_of);
+    let mut declarations = holder.into_iter().chain([pointer]).filter_map(shim::declaration_of);
     declarations.find(|declared| !is_of_the_system(&declared.file)).map(|declared| declared.name)
 }
 
