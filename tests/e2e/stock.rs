@@ -32,6 +32,16 @@ fn try_edit(sandbox: &Sandbox, file: &str, edit: &str, status: &str) -> Value {
     outcome
 }
 
+/// In so short a run, one stray sample can put a slice in the shell that starts the program. Nothing else may be amiss.
+#[track_caller]
+fn assert_timed(outcome: &Value) {
+    let is_about_the_shell = |note: &Value| text(note).contains("runs another program");
+    assert!(
+        outcome["predicted_speedup"].is_f64() && list(&outcome["notes"]).iter().all(is_about_the_shell),
+        "{outcome:#}"
+    );
+}
+
 #[test]
 fn edits_and_flags_are_judged_with_the_gcc_that_a_makefile_calls_by_its_path() {
     let sandbox = solver("make CC=/usr/bin/gcc");
@@ -42,7 +52,7 @@ fn edits_and_flags_are_judged_with_the_gcc_that_a_makefile_calls_by_its_path() {
 
     let right = try_edit(&sandbox, "solver.c", "s|(one + other) / 2|one / 2 + other / 2|", "ok");
     assert_eq!((&right["functions"], &right["unexercised"]), (&json!(["mean"]), &json!([])));
-    assert!(right["predicted_speedup"].is_f64() && list(&right["notes"]).is_empty(), "{right:#}");
+    assert_timed(&right);
     let wrong = try_edit(&sandbox, "solver.c", "s|(uses & 3)|(uses \\& 7)|", "wrong-result");
     assert_contains(text(&wrong["reason"]), "heat.cell[");
     try_edit(&sandbox, "solver.c", "s|at % 100|at % 101|", "wrong-result");
@@ -76,7 +86,7 @@ fn plain_clang_is_followed_in_a_command_that_also_links_code_for_fixed_addresses
     sandbox.ok(r#"cere wrappers ../plain && ln -s "$(../plain/cerec -print-prog-name=clang)" ../clang"#);
     assert_verified(region_named(&sandbox.json(EXTRACT), "relax"));
     let right = try_edit(&sandbox, "solver.c", "s|(one + other) / 2|one / 2 + other / 2|", "ok");
-    assert!(right["predicted_speedup"].is_f64() && list(&right["notes"]).is_empty(), "{right:#}");
+    assert_timed(&right);
     try_edit(&sandbox, "solver.c", "s|on_stack \\* also|on_stack + also|", "wrong-result");
 }
 

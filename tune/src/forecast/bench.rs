@@ -106,7 +106,10 @@ impl<'a> SliceBench<'a> {
         let verification = Verification::new(baseline, baseline);
         let outcomes = self.side_by_side(&Vec::from_iter(0..self.workers.len()), |worker| {
             if !worker.run.slices.units.iter().any(|unit| worker.process().holds(unit.facts.key)) {
-                return Err("cannot be found in the captured one, which may be stripped of its symbols".into());
+                return Err(
+                    "cannot be found in its process, which runs another program or one that is stripped of its symbols"
+                        .into(),
+                );
             }
             let outcome = verification.as_captured(worker).map_err(|fault| how(&fault));
             worker.rest();
