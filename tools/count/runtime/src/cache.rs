@@ -124,7 +124,7 @@ impl Cache {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use cere_count::tally::Histogram;
+    use cere_count::histogram::Histogram;
 
     #[test]
     fn depths_are_those_of_a_plain_stack_for_each_set() {

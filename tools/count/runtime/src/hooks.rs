@@ -16,6 +16,7 @@ use cere_count::cache::Shape;
 use cere_count::structures::Usage;
 use cere_count::table::FunctionId;
 use std::ffi::CStr;
+use std::sync::MutexGuard;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -167,7 +168,7 @@ extern "C" fn release(thread: &Thread, address: usize, _: usize, _: usize) {
 
 /// `event` also gets the structure of the block that the thread has released last.
 fn with_structures(thread: &Thread, event: impl FnOnce(&mut Structures, &mut Option<StructureId>)) {
-    let Some(mut history) = thread.history_in_hook() else { return };
+    let Some(mut history) = history_of(thread) else { return };
     // Waiting for the lock may set `errno`.
     let _errno = SavedErrno::new();
     if let Some(mut shared) = shared::lock() {
@@ -191,8 +192,17 @@ extern "C" fn block(thread: &Thread, entry: &BlockEntry, more_loaded: u64, more_
 fn record(thread: &Thread, event: impl FnOnce(&mut History)) {
     thread.has_history.store(true, Relaxed);
     if IS_COUNTING.load(Relaxed)
-        && let Some(mut history) = thread.history_in_hook()
+        && let Some(mut history) = history_of(thread)
     {
         event(&mut history);
     }
+}
+
+/// A signal handler that has interrupted a hook gets no history, and its event counts as lost.
+fn history_of(thread: &Thread) -> Option<MutexGuard<'_, History>> {
+    let history = thread.try_lock_history();
+    if history.is_none() && IS_COUNTING.load(Relaxed) {
+        thread.lost_events.fetch_add(1, Relaxed);
+    }
+    history
 }

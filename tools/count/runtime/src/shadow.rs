@@ -8,7 +8,7 @@
 
 use crate::memory::{self, List, Words};
 use cere_count::abi::{CACHE_ENTRIES, CACHE_ENTRY_BYTES, CHUNK_BITS, PLANES};
-use cere_count::tally::Histogram;
+use cere_count::histogram::Histogram;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::AtomicUsize;

@@ -3,7 +3,6 @@
 use crate::blocks::Blocks;
 use crate::cache::Cache;
 use crate::call_paths::Context;
-use crate::process::IS_COUNTING;
 use crate::reuse::ReuseDistances;
 use crate::shadow::Footprint;
 use crate::structures::StructureId;
@@ -71,14 +70,5 @@ impl Thread {
     /// Returns `None` in a signal handler that has interrupted a hook, and while the report reads the history.
     pub fn try_lock_history(&self) -> Option<MutexGuard<'_, History>> {
         self.history.try_lock().ok()
-    }
-
-    /// Does the same, and counts the event that is lost without the history.
-    pub fn history_in_hook(&self) -> Option<MutexGuard<'_, History>> {
-        let history = self.try_lock_history();
-        if history.is_none() && IS_COUNTING.load(Relaxed) {
-            self.lost_events.fetch_add(1, Relaxed);
-        }
-        history
     }
 }

@@ -90,6 +90,6 @@ pub fn count_at(counts: &mut Vec<u64>, position: usize, more: u64) {
     counts[position] += more;
 }
 
-pub fn histogram(counts: Vec<u64>) -> cere_count::tally::Histogram {
+pub fn histogram(counts: Vec<u64>) -> cere_count::histogram::Histogram {
     (0..).zip(counts).filter(|&(_, count)| count > 0).collect()
 }

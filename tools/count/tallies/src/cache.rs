@@ -1,6 +1,6 @@
 //! The figures of `-bf-cache-model`, from which the hits of any cache that drops its least recently used line follow.
 
-use crate::tally::{Histogram, add_all};
+use crate::histogram::{Histogram, add_all};
 use serde::{Deserialize, Serialize};
 use std::io::{Result, Write};
 

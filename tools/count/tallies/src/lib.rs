@@ -18,6 +18,7 @@ pub mod blocks;
 pub mod cache;
 pub mod cost;
 pub mod flow;
+pub mod histogram;
 pub mod numbers;
 pub mod options;
 pub mod report;

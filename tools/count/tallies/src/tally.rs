@@ -5,6 +5,7 @@ use crate::blocks::Lines;
 use crate::cache::Caches;
 use crate::cost::{Counts, Detail};
 use crate::flow;
+use crate::histogram::{Histogram, add_all};
 use crate::options::Features;
 use crate::structures::{Structure, Usage};
 use crate::table::{Function, FunctionId, Identity, Segment, Site, Unit};
@@ -14,8 +15,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// A function. With `-bf-call-stack` its callers follow, the nearest first.
 pub type CallPath = Vec<FunctionId>;
-/// How often each value occurred.
-pub type Histogram = BTreeMap<u64, u64>;
 
 /// The counts of one function, or of one call path.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -49,13 +48,6 @@ pub struct Tally {
     pub caches: Caches,
 }
 record!(Tally, b"CERETALY", "tally");
-
-/// Adds each count to the sum under its key.
-pub fn add_all<K: Ord>(sums: &mut BTreeMap<K, u64>, counts: impl IntoIterator<Item = (K, u64)>) {
-    for (key, count) in counts {
-        *sums.entry(key).or_default() += count;
-    }
-}
 
 impl Row {
     pub fn add(&mut self, other: Self) {
