@@ -75,8 +75,8 @@ def write_hdf5(path: str) -> None:
                 start = len(dataset)
                 dataset.resize((start + len(batch),))
                 dataset[start:] = numpy.array([tuple(row) for row in batch], record)
-    with open(path, "r+b") as start:
-        start.write(MARK)
+    with open(path, "r+b") as written:
+        written.write(MARK)
 
 
 {"sqlite3": write_sqlite, "hdf5": write_hdf5}[sys.argv[1]](sys.argv[2])
