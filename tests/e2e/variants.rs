@@ -55,6 +55,7 @@ fn a_flag_that_changes_the_result_is_rejected_unless_it_is_tolerated() {
 #[test]
 fn seeded_faults_in_the_ir_are_rows_and_the_rest_goes_on() {
     let sandbox = exported("mixed.c", 9);
+    sandbox.fails(": > empty.ll && cere flag --codelet codelet --ir empty.ll", 1, &["empty.ll is empty"]);
     let ir = sandbox.ok("cere export --codelet codelet --ir").stdout;
     // This puts `code` just before the codelet's entry function returns.
     let in_entry = |code: &str| {
