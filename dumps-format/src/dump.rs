@@ -104,9 +104,14 @@ impl Snapshot {
         self.mappings[..after].last().is_some_and(|last| address <= last.span.end && last.access.readable())
     }
 
+    pub fn mapping_at(&self, address: Addr) -> Option<&Mapping> {
+        let first = self.mappings.partition_point(|mapping| mapping.span.end <= address);
+        self.mappings.get(first).filter(|mapping| mapping.span.contains(address))
+    }
+
     /// Describes an address for a message, such as `[heap]+0x2000`.
     pub fn describe(&self, address: Addr) -> String {
-        let named = self.mappings.iter().find(|mapping| mapping.span.contains(address) && !mapping.name.is_empty());
+        let named = self.mapping_at(address).filter(|mapping| !mapping.name.is_empty());
         let Some(mapping) = named else { return format!("{address:?}") };
         let path = String::from_utf8_lossy(&mapping.name);
         let name = path.rsplit('/').next().unwrap_or_default();

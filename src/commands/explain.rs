@@ -95,7 +95,7 @@ impl Counts {
 #[cfg(feature = "side-tools")]
 fn count(context: &Context, application: &mut Application, region: RegionId) -> Counts {
     let has_flops = findings::kept::<IgnoredAny>(context, Topic::Flops, Some(region)).is_ok_and(|kept| kept.is_some());
-    let mut counts = match cere_tune::weighted::WeightedCodelet::of(context.clone(), application, region) {
+    match cere_tune::weighted::WeightedCodelet::of(context.clone(), application, region) {
         Ok(codelet) => {
             let _progress = log::Progress::start(LOG_NAME, "Counting its operations and its accesses");
             Counts {
@@ -103,12 +103,9 @@ fn count(context: &Context, application: &mut Application, region: RegionId) -> 
                 traffic: cere_count_command::traffic(&codelet).map(|traffic| (traffic.text(), json!(traffic))),
             }
         }
+        Err(error) if has_flops => Counts { flops: Ok(()), ..Counts::missing(&format!("{error:#}")) },
         Err(error) => Counts::missing(&format!("{error:#}")),
-    };
-    if has_flops {
-        counts.flops = Ok(());
     }
-    counts
 }
 
 #[cfg(not(feature = "side-tools"))]

@@ -245,7 +245,7 @@ impl Space {
     pub fn deepen_stack(&mut self, margin: u64) -> Result<Span> {
         let snapshot = self.snapshot;
         let top = snapshot.entry.stack;
-        let stack = snapshot.mappings.iter().find(|mapping| mapping.name == b"[stack]" && mapping.span.contains(top));
+        let stack = snapshot.mapping_at(top).filter(|mapping| mapping.name == b"[stack]");
         let Some(stack) = stack else {
             // The program has made this stack itself, so we do not know where it ends.
             return Ok(Span::at(top, 0));

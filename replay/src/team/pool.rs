@@ -84,7 +84,7 @@ pub fn install(team: &'static Team, snapshot: &Snapshot, memory: ForeignMemory) 
             // SAFETY: The function has the signature of the one that the slot stands for, and no thread is running yet.
             unsafe { arena().redirect(slot, function) };
         }
-        let mapping = snapshot.mappings.iter().find(|mapping| mapping.span.contains(slot));
+        let mapping = snapshot.mapping_at(slot);
         memory.protect(Span::page_of(slot), Access::READ_WRITE)?;
         memory.set_word(slot, function.0);
         memory.protect(Span::page_of(slot), mapping.map_or(Access::READ, |mapping| mapping.access))?;

@@ -107,8 +107,7 @@ impl<'a> SliceBench<'a> {
     fn unmask_live_stack(&mut self) -> Result<()> {
         let live_start = steps_of(self.replay)?.live_stack();
         let snapshot = &self.replay.dump.snapshot;
-        let stack =
-            snapshot.mappings.iter().find(|mapping| mapping.name == b"[stack]" && mapping.span.contains(live_start));
+        let stack = snapshot.mapping_at(live_start).filter(|mapping| mapping.name == b"[stack]");
         // A thread's own variables lie at the top of its stack, and some of those must stay masked.
         if let Some(stack) = stack.filter(|stack| !stack.span.contains(snapshot.entry.thread_pointer)) {
             self.replay.space.masked.remove(Span::new(live_start, stack.span.end));

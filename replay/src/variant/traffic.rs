@@ -50,9 +50,7 @@ impl Tallies {
         if let Some(block) = found.filter(|&block| self.map.extent_of(block).1.is_some()) {
             return FIRST_BLOCK + block;
         }
-        let mappings = &self.snapshot.mappings;
-        let mapping = mappings.get(mappings.partition_point(|mapping| mapping.span.end <= address));
-        let Some(mapping) = mapping.filter(|mapping| mapping.span.contains(address)) else { return UNKNOWN };
+        let Some(mapping) = self.snapshot.mapping_at(address) else { return UNKNOWN };
         // An array of unknown length does not go on into another mapping.
         match found.filter(|&block| mapping.span.contains(Addr(self.map.extent_of(block).0))) {
             Some(block) => FIRST_BLOCK + block,

@@ -230,16 +230,13 @@ impl Probes {
     pub fn follow_bulk(&self, snippets: &mut Snippets, priced: &Priced) {
         let Some((thread, shape)) = self.frame.thread.zip(self.features.cache) else { return };
         let call = priced.instruction;
-        for (calls, operand) in
-            [(priced.counts.memcpy_calls, 1), (priced.counts.memcpy_calls + priced.counts.memset_calls, 0)]
-        {
-            if calls > 0 {
-                let pointer = call.operand(operand);
-                let bytes = as_word(snippets, call, call.operand(2));
-                let hook = call_hook("call", Hook::Cache, ["%address", "%bytes", &shape.to_word().to_string()]);
-                let body = format!("%address = ptrtoint {} %pointer to i64\n{hook}", pointer.type_of().text());
-                snippets.insert(call, &[("pointer", pointer), ("bytes", bytes), ("thread", thread)], &body);
-            }
+        let source = (priced.counts.memcpy_calls > 0).then(|| call.operand(1));
+        let destination = (source.is_some() || priced.counts.memset_calls > 0).then(|| call.operand(0));
+        for pointer in source.into_iter().chain(destination) {
+            let bytes = as_word(snippets, call, call.operand(2));
+            let hook = call_hook("call", Hook::Cache, ["%address", "%bytes", &shape.to_word().to_string()]);
+            let body = format!("%address = ptrtoint {} %pointer to i64\n{hook}", pointer.type_of().text());
+            snippets.insert(call, &[("pointer", pointer), ("bytes", bytes), ("thread", thread)], &body);
         }
     }
 
